@@ -1,0 +1,1 @@
+"""Image classifiers that learn new classes over time and explain each prediction in named concepts."""

@@ -1,0 +1,1 @@
+"""Settings: `ml_collections` at the edge, validated once into frozen dataclasses."""

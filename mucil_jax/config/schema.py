@@ -1,0 +1,108 @@
+"""Every config key, with its type, default and allowed values.
+
+A field without a default depends on the method: it is a placeholder until `resolve` fills it in.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """Allowed values of a number: `low <= value < high`."""
+
+    low: float
+    high: float = float("inf")
+
+
+Count = Annotated[int, Range(0, 2**31)]
+Positive = Annotated[int, Range(1, 2**31)]
+Amount = Annotated[float, Range(0)]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    name: str = "folder"
+    path: str = ""
+    concepts: str = ""
+    tfds: str = ""
+    num_classes: Count = 0
+    train_per_class: Count = 0
+    test_per_class: Count = 0
+    shuffle_classes: bool = False
+    class_order: tuple[str, ...] = ()
+    attribute_threshold: Annotated[float, Range(0, 100.001)] = 0.0
+    validation_fraction: Annotated[float, Range(0, 1)] = 0.0
+    score_on: Literal["test", "validation"] = "test"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageEncoderConfig:
+    name: str = "google/vit-base-patch16-224-in21k"
+    revision: str = ""
+    size: Count = 0
+    resize: Literal["checkpoint", "bicubic"] = "checkpoint"
+    cache: bool = True
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TextEncoderConfig:
+    name: str = "facebook/flava-full"
+    revision: str = ""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    width: Positive = 768
+    depth: Positive = 2
+    heads: Positive = 12
+    hidden: Positive = 2304
+    attention: Literal["softmax", "linear"] = "softmax"
+    norm: Literal["pre", "post"] = "pre"
+    cls_token: bool = True
+    class_pooling: Literal["mean", "sum"] = "mean"
+    logit_scale: Amount = 1.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LossConfig:
+    concept_weight: Amount
+    grounding_weight: Amount
+    concept_form: Literal["code", "paper"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplayConfig:
+    strategy: Literal["none", "er", "agem", "derpp", "derpp_frozen"]
+    size: Count = 500
+    concepts: bool = True
+    distill_weight: Amount
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    epochs: Positive
+    batch_size: Positive
+    learning_rate: Amount
+    final_learning_rate: Amount
+    weight_decay: Amount
+    clip_norm: Amount
+    keep: Literal["last", "best"] = "last"
+    micro_batch_size: Count = 0
+    checkpoint_seconds: Amount = 300.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    seed: Count = 0
+    num_experiences: Positive = 5
+    method: str = "mucil"
+    data: DataConfig
+    image_encoder: ImageEncoderConfig
+    text_encoder: TextEncoderConfig
+    model: ModelConfig
+    loss: LossConfig
+    replay: ReplayConfig
+    train: TrainConfig
+    options: Mapping[str, Any]

@@ -1,0 +1,1 @@
+"""Data sets, concept lists, and the split into experiences."""

@@ -1,0 +1,75 @@
+"""What a data set is: named classes, and labelled images that are read on demand."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, Self
+
+import numpy as np
+from PIL import Image
+
+
+class ImageSource(Protocol):
+    """One image. Its methods may be called from several threads, and raise `MucilError` naming it if it is bad."""
+
+    @property
+    def name(self) -> str:
+        """Identifies the image within its data set, wherever that is stored: `train/apple/01.png`."""
+
+    def digest(self) -> str:
+        """A hexadecimal SHA-256 of the content."""
+
+    def check(self) -> None:
+        """Raises if `load` would, at a lower cost where the format allows."""
+
+    def load(self) -> Image.Image:
+        """The upright picture in 8-bit RGB."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Images, and for each the index of its class."""
+
+    images: Sequence[ImageSource]
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def select(self, rows: np.ndarray) -> Self:
+        return dataclasses.replace(self, images=[self.images[row] for row in rows], labels=self.labels[rows])
+
+
+@dataclasses.dataclass(frozen=True)
+class ConceptLists:
+    """Each class's concepts, under the class names that their source uses.
+
+    Attributes:
+        by_class: Class name to concepts.
+        source: Where they came from, for messages.
+        vocabulary: Concepts known from the first experience on, in order, even if no class has them.
+    """
+
+    by_class: Mapping[str, Sequence[str]]
+    source: str = "the data set's concept lists"
+    vocabulary: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """A data set in its own label order.
+
+    Attributes:
+        classes: The name that results show for each label.
+        train: The training images.
+        test: The test images. A class may have none.
+        concepts: Reads the data set's own concept lists. It is not called when `data.concepts` names a file.
+        aliases: Other names under which a concept file may list a class.
+        phrases: What the text encoder reads for a class, where that is not its tidied name.
+    """
+
+    classes: Sequence[str]
+    train: Split
+    test: Split
+    concepts: Callable[[], ConceptLists] | None = None
+    aliases: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    phrases: Mapping[str, str] = dataclasses.field(default_factory=dict)

@@ -1,0 +1,97 @@
+"""Spreading work over devices. This is the only module that calls `jax.pmap`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "batch"
+
+PyTree = Any
+
+
+def device_count() -> int:
+    return jax.local_device_count()
+
+
+def describe_devices() -> list[str]:
+    return [device.device_kind for device in jax.devices()]
+
+
+def pmap(function: Callable[..., PyTree], donate: tuple[int, ...] = ()) -> Callable[..., PyTree]:
+    """Compiles `function` for every device. Each argument has a leading device axis: see `replicate` and `split`."""
+    return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
+
+
+def total(tree: PyTree) -> PyTree:
+    """Inside `pmap`: the sum over devices."""
+    return jax.lax.psum(tree, AXIS)
+
+
+def own_rows(rows: jax.Array) -> jax.Array:
+    """Inside `pmap`: this device's part of an array that all devices hold whole, laid out as by `split`."""
+    devices = jax.lax.axis_size(AXIS)
+    size = -(-len(rows) // devices)
+    padded = jnp.pad(rows, [(0, size * devices - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+    return jax.lax.dynamic_slice_in_dim(padded, jax.lax.axis_index(AXIS) * size, size)
+
+
+def _sharding() -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec(AXIS))
+
+
+def replicate(tree: PyTree) -> PyTree:
+    """Puts a fresh copy of `tree` on every device, so donating the result leaves `tree` valid."""
+    sharding = _sharding()
+
+    def copy(leaf: Any) -> jax.Array:
+        row = leaf[None] if isinstance(leaf, jax.Array) else np.array(leaf)[None]
+        copies = [jax.device_put(row, device, may_alias=False) for device in jax.local_devices()]
+        return jax.make_array_from_single_device_arrays((len(copies), *row.shape[1:]), sharding, copies)
+
+    return jax.tree.map(copy, tree)
+
+
+def unreplicate(tree: PyTree) -> PyTree:
+    """The first device's copy, on the host."""
+    return jax.tree.map(lambda leaf: np.array(leaf.addressable_shards[0].data)[0], tree)
+
+
+def split(tree: PyTree, size: int) -> PyTree:
+    """Pads rows with zeros to `size` or just above, and deals them to the devices in consecutive equal parts."""
+    devices = device_count()
+    each = -(-size // devices)
+
+    def deal(rows: np.ndarray) -> np.ndarray:
+        if len(rows) < each * devices:
+            rows = np.pad(rows, [(0, each * devices - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+        return rows.reshape(devices, each, *rows.shape[1:])
+
+    return jax.device_put(jax.tree.map(deal, tree), _sharding())
+
+
+class RowMap:
+    """Runs `function(shared, rows)` on all devices, for any number of host rows, and returns host rows.
+
+    It always runs at one shape, `per_device` rows on each device. So it compiles once, and a row's result does not
+    depend on how many rows came with it.
+    """
+
+    def __init__(self, function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, per_device: int) -> None:
+        self.batch_size = per_device * device_count()
+        self._function = pmap(function)
+        self._shared = replicate(shared)
+
+    def __call__(self, rows: PyTree) -> PyTree:
+        count = len(jax.tree.leaves(rows)[0])
+        # With no rows, one batch of padding still gives the outputs their shapes.
+        parts = [self._run(rows, start) for start in range(0, max(count, 1), self.batch_size)]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
+
+    def _run(self, rows: PyTree, start: int) -> PyTree:
+        batch = jax.tree.map(lambda leaf: np.asarray(leaf[start : start + self.batch_size]), rows)
+        outputs = self._function(self._shared, split(batch, self.batch_size))
+        return jax.tree.map(lambda leaf: np.asarray(leaf).reshape(self.batch_size, *leaf.shape[2:]), outputs)

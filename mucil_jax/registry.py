@@ -1,0 +1,37 @@
+"""Explicit tables of named parts: methods, data sets and encoders."""
+
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+from mucil_jax.errors import MucilError, suggest
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    """The built-in entries of one kind, and those that a user's program adds."""
+
+    def __init__(self, kind: str, entries: Mapping[str, T]) -> None:
+        self._kind = kind
+        self._entries = dict(entries)
+        self._built_in = frozenset(entries)
+
+    def register(self, name: str, entry: T) -> None:
+        # A plug-in may replace itself, because a config file or a notebook cell can run twice.
+        if name in self._built_in:
+            raise MucilError(f"The {self._kind} {name!r} is built in. Register yours under another name.")
+        self._entries[name] = entry
+
+    def names(self) -> list[str]:
+        return sorted(self._entries)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self._entries:
+            raise MucilError(
+                f"Unknown {self._kind} {name!r}.{suggest(name, self._entries)} "
+                f"Choose one of: {', '.join(self.names())}; or register your own first."
+            )
+        return self._entries[name]

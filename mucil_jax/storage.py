@@ -1,0 +1,69 @@
+"""Where caches live, and writes that a kill cannot leave half done."""
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from mucil_jax.errors import MucilError
+
+STAGING_PREFIX = ".staging-"
+
+
+def cache_dir() -> Path:
+    """The folder for tokens and downloaded data sets: `MUCIL_CACHE_DIR`, or the user's cache folder."""
+    chosen = os.environ.get("MUCIL_CACHE_DIR")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("mucil_jax")
+
+
+@contextlib.contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yields an unused path beside `target`. The file or folder made there becomes `target` by one rename."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    staging = target.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}")
+    try:
+        yield staging
+        _flush(staging)
+        staging.replace(target)
+    finally:
+        remove(staging)
+
+
+def _flush(path: Path) -> None:
+    """Without this, a power cut can keep the rename and lose the contents."""
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb+") as stream:
+                os.fsync(stream.fileno())
+
+
+def remove(path: Path) -> None:
+    """Deletes a file or a folder, if it is there."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with staged(path) as staging:
+        # A file name that is not valid UTF-8 reaches us as lone surrogates.
+        staging.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    """Reads a JSON file that this package wrote."""
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise MucilError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
