@@ -51,6 +51,12 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def remove_staging(folder: Path) -> None:
+    """Deletes what killed writers left in `folder`. The caller must hold the lock that keeps live ones out."""
+    for path in folder.glob(f"{STAGING_PREFIX}*"):
+        remove(path)
+
+
 def write_text(path: Path, text: str) -> None:
     with staged(path) as staging:
         # A file name that is not valid UTF-8 reaches us as lone surrogates.

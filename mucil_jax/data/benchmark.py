@@ -1,0 +1,122 @@
+"""A data set cut for one run: its classes in learning order, split into experiences."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mucil_jax.config.schema import Config, DataConfig
+from mucil_jax.console import log
+from mucil_jax.data import names
+from mucil_jax.data.concept_bank import ConceptBank, build_bank
+from mucil_jax.data.concept_files import read_concept_file
+from mucil_jax.data.dataset import ConceptLists, Dataset, Split
+from mucil_jax.data.registry import DATASETS
+from mucil_jax.errors import MucilError, listing, suggest
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    """Labels number the classes in learning order, and each split is sorted by label.
+
+    Attributes:
+        classes: Class names.
+        phrases: What the text encoder reads for each class.
+        bank: The concepts.
+        experiences: The labels that each experience brings.
+        train: The images to learn from.
+        validation: Training images held out to choose settings on.
+        test: The images that the scores come from.
+    """
+
+    classes: tuple[str, ...]
+    phrases: tuple[str, ...]
+    bank: ConceptBank
+    experiences: tuple[range, ...]
+    train: Split
+    validation: Split
+    test: Split
+
+
+def load_benchmark(config: Config) -> Benchmark:
+    data = config.data
+    dataset = DATASETS[data.name](data)
+    order = _class_order(dataset, data, config.seed)
+    classes = tuple(dataset.classes[label] for label in order)
+    experiences = split_into_experiences(len(classes), config.num_experiences)
+    bank = build_bank(classes, _concept_lists(dataset, data), dataset.classes, dataset.aliases)
+    train = _arrange(dataset.train, order, data.train_per_class)
+    if empty := _without_images(classes, train):
+        raise MucilError(f"No training images for {listing(empty)}. Add some, or remove the class from the data.")
+    train, validation = _hold_out(train, data.validation_fraction)
+    test = validation if data.score_on == "validation" else _arrange(dataset.test, order, data.test_per_class)
+    if not len(test):
+        raise MucilError(
+            f"There are no {data.score_on} images to score on. Add test/<class>/ folders, or score on held-out "
+            "training images with --config.data.score_on=validation --config.data.validation_fraction=0.2."
+        )
+    if unscored := _without_images(classes, test):
+        message = "%d of %d classes have no %s images, so no score covers them: %s."
+        log.warning(message, len(unscored), len(classes), data.score_on, listing(unscored))
+    phrases = tuple(dataset.phrases.get(name) or names.tidy(name) for name in classes)
+    return Benchmark(classes, phrases, bank, experiences, train, validation, test)
+
+
+def split_into_experiences(classes: int, experiences: int) -> tuple[range, ...]:
+    """Consecutive slices of equal size. The first ones take a class more each when the division is uneven."""
+    if experiences > classes:
+        raise MucilError(
+            f"{classes} classes cannot fill {experiences} experiences. Set --config.num_experiences to {classes} or less."
+        )
+    return tuple(range(int(part[0]), int(part[-1]) + 1) for part in np.array_split(np.arange(classes), experiences))
+
+
+def _class_order(dataset: Dataset, data: DataConfig, seed: int) -> list[int]:
+    order = list(range(len(dataset.classes)))
+    if data.class_order:
+        found = names.match(dataset.classes, dataset.aliases, data.class_order, "data.class_order")
+        label_of = {name: dataset.classes.index(label) for label, name in found.items()}
+        for position, name in enumerate(data.class_order):
+            if name in data.class_order[:position]:
+                raise MucilError(f"data.class_order lists {name!r} twice. List each class once.")
+            if name not in label_of:
+                raise MucilError(f"data.class_order lists {name!r}, which is no class.{suggest(name, dataset.classes)}")
+        order = [label_of[name] for name in data.class_order]
+    order = order[: data.num_classes or None]
+    if data.shuffle_classes:
+        # NumPy freezes this generator's stream, so a seed means one order for good.
+        order = [order[position] for position in np.random.RandomState(seed).permutation(len(order))]
+    return order
+
+
+def _concept_lists(dataset: Dataset, data: DataConfig) -> ConceptLists:
+    if data.concepts:
+        return read_concept_file(Path(data.concepts).expanduser())
+    if dataset.concepts is None:
+        raise MucilError(
+            "These classes have no concepts yet. Write a JSON file that maps each class name to a list of concepts, "
+            "and name it with --config.data.concepts."
+        )
+    return dataset.concepts()
+
+
+def _arrange(split: Split, order: Sequence[int], per_class: int) -> Split:
+    """The first `per_class` images of each class in `order`, relabelled by that order."""
+    groups = [np.flatnonzero(np.asarray(split.labels) == label)[: per_class or None] for label in order]
+    labels = np.repeat(np.arange(len(order), dtype=np.int32), [len(rows) for rows in groups])
+    return Split([split.images[row] for row in np.concatenate(groups)], labels)
+
+
+def _hold_out(train: Split, fraction: float) -> tuple[Split, Split]:
+    """Holds out the last images of each class, whatever the seed, and leaves each class one at least."""
+    held = np.zeros(len(train), bool)
+    for label in np.unique(train.labels):
+        rows = np.flatnonzero(train.labels == label)
+        count = min(max(round(fraction * len(rows)), 1), len(rows) - 1) if fraction else 0
+        held[rows[len(rows) - count :]] = True
+    return train.select(np.flatnonzero(~held)), train.select(np.flatnonzero(held))
+
+
+def _without_images(classes: Sequence[str], split: Split) -> list[str]:
+    return [classes[label] for label in np.flatnonzero(np.bincount(split.labels, minlength=len(classes)) == 0)]

@@ -1,0 +1,52 @@
+"""The concepts of a run, numbered, and which classes have which."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Bool
+
+from mucil_jax.data import names
+from mucil_jax.data.dataset import ConceptLists
+from mucil_jax.errors import MucilError, listing, suggest
+
+
+@dataclasses.dataclass(frozen=True)
+class ConceptBank:
+    """Concepts are numbered by first appearance, so those known at any time are a prefix.
+
+    Attributes:
+        concepts: Their names.
+        matrix: Whether a class has a concept.
+        initial: How many are known before any class.
+    """
+
+    concepts: tuple[str, ...]
+    matrix: Bool[np.ndarray, "class concept"]
+    initial: int = 0
+
+    def known(self, classes: int) -> int:
+        """The number of concepts known once the first `classes` classes are."""
+        used = np.flatnonzero(self.matrix[:classes].any(axis=0))
+        return max(self.initial, int(used[-1]) + 1 if len(used) else 0)
+
+
+def build_bank(
+    classes: Sequence[str], lists: ConceptLists, all_classes: Sequence[str], aliases: Mapping[str, Sequence[str]]
+) -> ConceptBank:
+    """The bank for `classes`, in that order. Names are matched against `all_classes`, the data set's full list."""
+    keys = names.match(all_classes, aliases, lists.by_class, lists.source)
+    bare = [label for label in classes if label not in keys or not lists.by_class[keys[label]]]
+    if bare:
+        hint = suggest(bare[0], set(lists.by_class) - set(keys.values()))
+        raise MucilError(
+            f"No concepts for {listing(bare)} in {lists.source}.{hint} "
+            "Every class needs at least one: list them in a file, and name it with --config.data.concepts."
+        )
+    own = [lists.by_class[keys[label]] for label in classes]
+    concepts = tuple(dict.fromkeys([*lists.vocabulary, *(concept for row in own for concept in row)]))
+    number = {concept: index for index, concept in enumerate(concepts)}
+    matrix = np.zeros((len(classes), len(concepts)), bool)
+    for label, row in enumerate(own):
+        matrix[label, [number[concept] for concept in row]] = True
+    return ConceptBank(concepts, matrix, len(set(lists.vocabulary)))

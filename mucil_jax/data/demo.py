@@ -1,0 +1,28 @@
+"""The 2,000 Fashion-MNIST photos that ship with the package. `scripts/cut_demo_images.py` made the sheets."""
+
+import numpy as np
+from PIL import Image
+
+from mucil_jax.config.schema import DataConfig
+from mucil_jax.data.concept_files import RESOURCES, shipped_concepts
+from mucil_jax.data.dataset import Dataset, Split
+from mucil_jax.data.images import ArrayImage
+
+CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot")
+SIDE = 28
+
+
+def load(config: DataConfig) -> Dataset:
+    return Dataset(CLASSES, _split("train"), _split("test"), concepts=lambda: shipped_concepts("demo"))
+
+
+def _split(name: str) -> Split:
+    """A sheet has one column of photos for each class."""
+    with Image.open(RESOURCES / "demo" / f"{name}.png") as sheet:
+        photos = np.asarray(sheet).reshape(-1, SIDE, len(CLASSES), SIDE).transpose(2, 0, 1, 3)
+    images = [
+        ArrayImage(f"{name}/{label}/{row:03d}", photo)
+        for label, column in zip(CLASSES, photos, strict=True)
+        for row, photo in enumerate(column)
+    ]
+    return Split(images, np.repeat(np.arange(len(CLASSES), dtype=np.int32), photos.shape[1]))

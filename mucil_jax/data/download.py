@@ -1,0 +1,65 @@
+"""Fetching a data set's archive once, with its checksum."""
+
+import dataclasses
+import hashlib
+import http.client
+import tarfile
+import urllib.request
+from pathlib import Path
+
+import filelock
+
+from mucil_jax import storage
+from mucil_jax.console import log, progress
+from mucil_jax.errors import MucilError
+
+_MEGABYTE = 10**6
+
+
+@dataclasses.dataclass(frozen=True)
+class Archive:
+    name: str
+    url: str
+    size: int
+    sha256: str
+
+
+def unpacked(archive: Archive) -> Path:
+    """The folder with the archive's contents, which is downloaded if it is not there yet."""
+    home = storage.cache_dir() / "datasets" / archive.name
+    target = home / "unpacked"
+    if target.is_dir():
+        return target
+    home.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(home / "lock"):  # Jobs of one sweep start together; one downloads and the rest wait.
+        if not target.is_dir():
+            storage.remove_staging(home)
+            file = home / "download"
+            try:
+                _download(archive, file)
+                with storage.staged(target) as staging, tarfile.open(file) as tar:
+                    tar.extractall(staging, filter="data")
+            finally:
+                storage.remove(file)
+    return target
+
+
+def _download(archive: Archive, file: Path) -> None:
+    log.info("Downloading %s (%d MB) from %s", archive.name, archive.size // _MEGABYTE, archive.url)
+    advice = "Try again, or download and unpack it yourself and set --config.data.path to its folder."
+    digest = hashlib.sha256()
+    request = urllib.request.Request(archive.url, headers={"User-Agent": "mucil-jax"})
+    try:
+        with (
+            urllib.request.urlopen(request, timeout=60) as response,
+            file.open("wb") as stream,
+            progress(f"Downloading {archive.name}, MB", -(-archive.size // _MEGABYTE)) as advance,
+        ):
+            while chunk := response.read(_MEGABYTE):
+                stream.write(chunk)
+                digest.update(chunk)
+                advance()
+    except (OSError, http.client.HTTPException) as error:
+        raise MucilError(f"Cannot download {archive.url}: {error}. {advice}") from error
+    if digest.hexdigest() != archive.sha256:
+        raise MucilError(f"The download of {archive.url} has the wrong checksum: it is cut short or changed. {advice}")

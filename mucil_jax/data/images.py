@@ -1,0 +1,119 @@
+"""Images in files, archives and arrays, read as a photo viewer would show them."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import io
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from mucil_jax.errors import MucilError
+
+# Pillow knows more, but some of those start other programs (EPS) or are not pictures (HDF5).
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
+_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
+    | {".pbm", ".jp2", ".heic", ".heif"}
+)
+
+
+@functools.cache
+def _formats() -> list[str]:
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def is_image(path: Path) -> bool:
+    """Whether a file is meant as an image, by its suffix or else by its first bytes."""
+    if path.suffix.lower() in _SUFFIXES:
+        return True
+    try:
+        Image.open(path, formats=_formats()).close()
+    except Exception:  # Pillow's parsers raise many types on a file of another kind.
+        return False
+    return True
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Turns `image` upright, brings deep pixels to 8 bits, and lays transparent parts on white."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I") or image.mode == "F":
+        image = _to_8_bits(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
+    pixels = np.nan_to_num(np.asarray(image, np.float64))
+    # Only 16-bit modes state their range. For the others, take the smallest usual one that holds the picture.
+    ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+    white = next((top for top in ranges if pixels.max() <= top), pixels.max())
+    return Image.fromarray(np.clip(np.rint(pixels * (255 / white)), 0, 255).astype(np.uint8))
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class EncodedImage:
+    """A JPEG, PNG or the like. `read` returns its bytes, and `place` tells a user where it is."""
+
+    name: str
+    place: str
+    read: Callable[[], bytes]
+
+    def digest(self) -> str:
+        with self._named_errors():
+            return hashlib.sha256(self.read()).hexdigest()
+
+    def check(self) -> None:
+        with self._named_errors(), self._open() as image:
+            image.draft(None, (32, 32))  # A JPEG is still read to its end, at an eighth of the size.
+            image.load()
+
+    def load(self) -> Image.Image:
+        with self._named_errors(), self._open() as image:
+            return to_rgb(image)
+
+    def _open(self) -> Image.Image:
+        return Image.open(io.BytesIO(self.read()), formats=_formats())
+
+    @contextlib.contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Pillow's decoders raise many types on a damaged file.
+            cause = "not an image in a known format" if isinstance(error, Image.UnidentifiedImageError) else error
+            raise MucilError(
+                f"Cannot read the image {self.place}: {cause}. Replace it with a JPEG or PNG, or remove it."
+            ) from error
+
+
+def file_image(path: Path, name: str) -> EncodedImage:
+    return EncodedImage(name, str(path), path.read_bytes)
+
+
+def read_part(path: Path, offset: int, size: int) -> bytes:
+    with path.open("rb") as stream:
+        stream.seek(offset)
+        return stream.read(size)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class ArrayImage:
+    """Decoded 8-bit pixels: (height, width) or (height, width, 3)."""
+
+    name: str
+    pixels: np.ndarray
+
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self.pixels.shape).encode() + self.pixels.tobytes()).hexdigest()
+
+    def check(self) -> None:
+        """Pixels in memory are always readable."""
+
+    def load(self) -> Image.Image:
+        return Image.fromarray(self.pixels).convert("RGB")
