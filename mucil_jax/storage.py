@@ -23,6 +23,18 @@ def cache_dir() -> Path:
 
 
 @contextlib.contextmanager
+def cache_errors() -> Iterator[None]:
+    """Turns a full or read-only cache disk into a message that says how to move the cache."""
+    try:
+        yield
+    except OSError as error:
+        raise MucilError(
+            f"Cannot write to the cache in {cache_dir()}: {error.strerror or error}. "
+            "Make room there, or set MUCIL_CACHE_DIR to another folder."
+        ) from error
+
+
+@contextlib.contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yields an unused path beside `target`. The file or folder made there becomes `target` by one rename."""
     target.parent.mkdir(parents=True, exist_ok=True)

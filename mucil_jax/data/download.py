@@ -30,8 +30,8 @@ def unpacked(archive: Archive) -> Path:
     target = home / "unpacked"
     if target.is_dir():
         return target
-    home.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(home / "lock"):  # Jobs of one sweep start together; one downloads and the rest wait.
+    # Jobs of one sweep start together; one downloads and the rest wait.
+    with storage.cache_errors(), filelock.FileLock(home / "lock"):
         if not target.is_dir():
             storage.remove_staging(home)
             file = home / "download"

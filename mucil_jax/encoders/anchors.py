@@ -1,0 +1,29 @@
+"""Text anchors: the frozen text encoder's vector for each concept and class name."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from mucil_jax import storage
+from mucil_jax.encoders.protocols import TextEncoder
+
+
+def anchors(encoder: TextEncoder, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
+    """The phrases' vectors, from the cache if this list was encoded before.
+
+    Unit-length vectors are multiplied by sqrt(width). That gives them the scale of a LayerNorm's output, which other
+    text encoders and all image tokens have.
+    """
+    key = hashlib.sha256(json.dumps([encoder.fingerprint, list(phrases)]).encode()).hexdigest()
+    path = storage.cache_dir() / "anchors" / f"{key[:32]}.npy"
+    try:
+        vectors = np.load(path)
+    except (OSError, ValueError, EOFError):
+        vectors = np.asarray(encoder.encode(phrases), np.float32)
+        with storage.cache_errors(), storage.staged(path) as staging, staging.open("wb") as stream:
+            np.save(stream, vectors)
+    is_unit = np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-3)
+    return vectors * np.float32(np.sqrt(vectors.shape[1])) if is_unit else vectors

@@ -1,0 +1,90 @@
+"""The token cache: immutable, memory-mapped shards that appear by atomic rename.
+
+A shard is a folder with `digests.txt` (one image's digest a line), `pooled.npy` and, if tokens were asked for,
+`tokens.npy`. Nothing is ever changed in place, so killed and parallel jobs cannot harm it, on a network disk either.
+"""
+
+import functools
+import hashlib
+import shutil
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import filelock
+import numpy as np
+
+from mucil_jax import storage
+from mucil_jax.console import log
+
+Kind = Literal["tokens", "pooled"]
+
+# Part of the key: tokens are computed in float32 and stored in float16.
+_PRECISION = "float32-float16"
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+@functools.lru_cache(maxsize=192)  # Each map holds a file descriptor, and macOS allows 256.
+def _mapped(path: Path) -> np.ndarray:
+    return np.load(path, mmap_mode="r")
+
+
+class TokenCache:
+    """One encoder's outputs, by the digest of the image."""
+
+    def __init__(self, fingerprint: str) -> None:
+        key = hashlib.sha256(f"{fingerprint} {_PRECISION}".encode()).hexdigest()
+        self.folder = storage.cache_dir() / "tokens" / key[:32]
+        self._places: dict[Kind, dict[str, tuple[Path, int]]] = {"tokens": {}, "pooled": {}}
+        self._seen: set[Path] = set()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Notices the shards that have appeared since the last look."""
+        for shard in sorted(set(self.folder.glob("shard-*")) - self._seen):
+            self._seen.add(shard)
+            try:
+                self._index(shard)
+            except (OSError, ValueError, EOFError) as error:
+                log.warning("Passing over the damaged cache shard %s (%s). You can delete it.", shard, error)
+
+    def _index(self, shard: Path) -> None:
+        digests = (shard / "digests.txt").read_text(encoding="ascii").split()
+        files = {kind: shard / f"{kind}.npy" for kind in self._places}
+        files = {kind: path for kind, path in files.items() if kind == "pooled" or path.exists()}
+        if any(len(np.load(path, mmap_mode="r")) != len(digests) for path in files.values()):
+            raise ValueError("its files differ in length")
+        for kind, path in files.items():
+            for row, digest in enumerate(digests):
+                self._places[kind].setdefault(digest, (path, row))
+
+    def has(self, kind: Kind, digest: str) -> bool:
+        return digest in self._places[kind]
+
+    def read(self, kind: Kind, digest: str) -> np.ndarray:
+        path, row = self._places[kind][digest]
+        return _mapped(path)[row]
+
+    def write(self, digests: Sequence[str], pooled: np.ndarray, tokens: np.ndarray | None) -> None:
+        with storage.cache_errors(), storage.staged(self.folder / f"shard-{uuid.uuid4().hex}") as staging:
+            staging.mkdir()
+            (staging / "digests.txt").write_text("\n".join(digests), encoding="ascii")
+            np.save(staging / "pooled.npy", pooled)
+            if tokens is not None:
+                np.save(staging / "tokens.npy", tokens)
+        self.refresh()
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(next(path for path in (self.folder, *self.folder.parents) if path.exists())).free
+
+    def lock(self, digests: Sequence[str]) -> filelock.BaseFileLock:
+        """A lock that jobs which want the same images share, so that one encodes while the others wait."""
+        with storage.cache_errors():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            for staging in self.folder.glob(f"{storage.STAGING_PREFIX}*"):
+                if staging.exists() and time.time() - staging.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                    storage.remove(staging)
+        key = hashlib.sha256("".join(sorted(digests)).encode()).hexdigest()
+        return filelock.FileLock(self.folder / f"lock-{key[:16]}")

@@ -1,0 +1,192 @@
+"""Encoded images: computed once, kept in the token cache, and read back by row."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+import filelock
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from mucil_jax import parallel, storage
+from mucil_jax.console import log, progress
+from mucil_jax.data.dataset import ImageSource
+from mucil_jax.encoders.cache import Kind, TokenCache
+from mucil_jax.encoders.protocols import ImageEncoder
+from mucil_jax.errors import MucilError
+
+T = TypeVar("T")
+
+_SHARD_BYTES = 2**28
+_SHARD_SECONDS = 20.0  # The most work that a kill can lose.
+_SPARE_BYTES = 2**30
+
+
+def pool(tokens: Float[np.ndarray, "image token width"]) -> Float[np.ndarray, "image 2 width"]:
+    """CLS and the mean patch token."""
+    return np.stack([tokens[:, 0], tokens[:, 1:].mean(axis=1, dtype=np.float32)], axis=1).astype(np.float16)
+
+
+class FeatureStore:
+    """Gets an encoder's outputs for any images, from the cache where it has them."""
+
+    def __init__(self, encoder: ImageEncoder) -> None:
+        self.encoder = encoder
+        self._cache = TokenCache(encoder.fingerprint)
+
+    def survey(self, images: Sequence[ImageSource]) -> list[str]:
+        """The images' digests. Those that were never encoded are test-read, and all bad ones are named at once."""
+
+        def look(image: ImageSource) -> str | MucilError:
+            try:
+                digest = image.digest()
+                if not self._cache.has("pooled", digest):
+                    image.check()
+            except MucilError as error:
+                return error
+            return digest
+
+        with progress("Checking images", len(images)) as advance:
+            found = []
+            for start in range(0, len(images), 512):
+                found += _in_threads(look, images[start : start + 512])
+                advance(len(found) - start)
+        if errors := [str(item) for item in found if isinstance(item, MucilError)]:
+            more = [f"{len(errors) - 5} more images cannot be read."] if len(errors) > 5 else []
+            raise MucilError("\n".join(errors[:5] + more))
+        return [str(digest) for digest in found]
+
+    def missing(self, kind: Kind, digests: Sequence[str]) -> int:
+        return sum(not self._cache.has(kind, digest) for digest in set(digests))
+
+    def fill(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> None:
+        """Encodes what the cache lacks. If the tokens do not fit on the disk, it keeps the pooled features only."""
+        if not self.missing(kind, digests):
+            return
+        with _waiting(self._cache.lock(digests)):
+            self._cache.refresh()
+            needed = self.missing(kind, digests) * int(np.prod(self.encoder.token_shape)) * 2
+            if kind == "tokens" and needed and needed + _SPARE_BYTES > self._cache.free_bytes():
+                log.warning(
+                    "The image tokens need %.1f GB, and %s has %.1f GB free. Images will be encoded each time they "
+                    "are used, which is slower. Set MUCIL_CACHE_DIR to a larger disk to avoid that.",
+                    *(needed / 1e9, storage.cache_dir(), self._cache.free_bytes() / 1e9),
+                )
+                kind = "pooled"
+            todo = {d: image for d, image in zip(digests, images, strict=True) if not self._cache.has(kind, d)}
+            if todo:
+                self._encode_into_cache(kind, list(todo.values()), list(todo))
+
+    def _encode_into_cache(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> None:
+        pooled, tokens = [], []
+        saved, done, saved_at = 0, 0, time.monotonic()
+        with progress("Encoding images", len(images)) as advance:
+            for batch in self._encode(images):
+                pooled.append(pool(batch))
+                tokens += [batch] if kind == "tokens" else []
+                done += len(batch)
+                is_due = time.monotonic() - saved_at > _SHARD_SECONDS or len(tokens) * batch.nbytes >= _SHARD_BYTES
+                if is_due or done == len(images):
+                    self._cache.write(
+                        digests[saved:done], np.concatenate(pooled), np.concatenate(tokens) if tokens else None
+                    )
+                    pooled, tokens, saved, saved_at = [], [], done, time.monotonic()
+                advance(len(batch))
+
+    def read(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> np.ndarray:
+        """Half-precision features. What the cache lacks is encoded now, with the same rounding."""
+        count, width = self.encoder.token_shape
+        values = np.empty((len(images), count if kind == "tokens" else 2, width), np.float16)
+        absent = []
+        for row, digest in enumerate(digests):
+            if self._cache.has(kind, digest):
+                values[row] = self._cache.read(kind, digest)
+            else:
+                absent.append(row)
+        if absent:
+            tokens = self._encode([images[row] for row in absent])
+            values[absent] = np.concatenate([batch if kind == "tokens" else pool(batch) for batch in tokens])
+        return values
+
+    @functools.cached_property
+    def _run(self) -> parallel.RowMap:
+        def tokens(params: Any, pixels: Array) -> Array:
+            with jax.default_matmul_precision("highest"):  # So that a cache means the same on every device.
+                return self.encoder.apply(params, pixels).astype(jnp.float16)
+
+        return parallel.RowMap(tokens, self.encoder.params, 8 if jax.default_backend() == "cpu" else 64)
+
+    def _encode(self, images: Sequence[ImageSource]) -> Iterator[np.ndarray]:
+        """Yields batches of tokens. The next batch is decoded while the device works."""
+        size = self._run.batch_size
+        with ThreadPoolExecutor() as threads:
+
+            def decode(start: int) -> Iterator[np.ndarray]:
+                return threads.map(lambda image: self.encoder.preprocess(image.load()), images[start : start + size])
+
+            upcoming = decode(0)
+            for start in range(0, len(images), size):
+                pixels, upcoming = np.stack(list(upcoming)), decode(start + size)
+                tokens = self._run(pixels)
+                # On the bits, because NumPy's half-precision arithmetic is slow: all exponent bits set is not finite.
+                if (tokens.view(np.uint16) & 0x7C00).max() == 0x7C00:
+                    raise MucilError("The image encoder's output is not finite in half precision. Choose another.")
+                yield tokens
+
+
+def _in_threads(function: Callable[[ImageSource], T], images: Sequence[ImageSource]) -> list[T]:
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(function, images))
+
+
+@contextlib.contextmanager
+def _waiting(lock: filelock.BaseFileLock) -> Iterator[None]:
+    with storage.cache_errors():
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            log.info("Another job is encoding these images. Waiting for it.")
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Features:
+    """The encoded images of a split. They stay on disk until their rows are taken."""
+
+    store: FeatureStore
+    kind: Kind
+    images: Sequence[ImageSource]
+    digests: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of one row that `take` returns."""
+        count, width = self.store.encoder.token_shape
+        return (count if self.kind == "tokens" else 2), width
+
+    def select(self, rows: Sequence[int] | np.ndarray) -> Self:
+        return dataclasses.replace(
+            self, images=[self.images[row] for row in rows], digests=[self.digests[row] for row in rows]
+        )
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> Float[np.ndarray, "row token width"]:
+        """The method's input in half precision: all tokens, or CLS and the mean patch token."""
+        chosen = self.select(rows)
+        return self.store.read(self.kind, chosen.images, chosen.digests)
+
+    def pooled(self) -> Float[np.ndarray, "image 2 width"]:
+        """CLS and the mean patch token of every image, in single precision."""
+        return self.store.read("pooled", self.images, self.digests).astype(np.float32)

@@ -1,0 +1,91 @@
+"""Resizing, cropping and normalising images as a checkpoint's own image processor does."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+from PIL import Image
+
+from mucil_jax.encoders.hub import Checkpoint
+from mucil_jax.encoders.layouts import unsupported
+
+_CLIP_COLOURS = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
+
+# What each processor class does where its file is silent. `short_side` is how it reads a size of one number.
+PROCESSORS: dict[str, dict[str, Any]] = {
+    "vit": {"resample": 2, "do_center_crop": False, "image_mean": 0.5, "image_std": 0.5, "short_side": False},
+    "flava": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": False},
+    "clip": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": True},
+    "bit": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": True},
+}
+
+_LONGEST_RATIO = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """Resize to `resize` (both sides, or the short one), cut out the middle `size` pixels, and normalise."""
+
+    size: int
+    resize: int
+    short_side: bool
+    resample: int
+    scale: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def at_size(self, size: int) -> Self:
+        """The same crop of the picture at another resolution."""
+        return dataclasses.replace(self, size=size, resize=round(self.resize * size / self.size))
+
+    def plain_bicubic(self) -> Self:
+        return dataclasses.replace(self, resize=self.size, short_side=False, resample=int(Image.Resampling.BICUBIC))
+
+    def pixels(self, image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
+        width = height = self.resize
+        if self.short_side:
+            short = min(image.size)
+            # Resizing all of a thin strip could take gigabytes, and only its middle is kept.
+            image = _middle(image, *(min(side, _LONGEST_RATIO * short) for side in image.size))
+            width, height = (int(self.resize * side / short) for side in image.size)
+        return np.asarray(_middle(image.resize((width, height), self.resample), self.size, self.size))
+
+    def normalise(self, pixels: UInt8[Array, "*image 3"]) -> Float[Array, "*image 3"]:
+        return (pixels.astype(np.float32) * self.scale - np.float32(self.mean)) / np.float32(self.std)
+
+
+def _middle(image: Image.Image, width: int, height: int) -> Image.Image:
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return image.crop((left, top, left + width, top + height))
+
+
+def read_preprocessing(checkpoint: Checkpoint, processor: str, size: int) -> Preprocessing:
+    """`processor` and `size` are the family's usual ones, for a checkpoint that does not state its own."""
+    stated = checkpoint.optional_json("preprocessor_config.json")
+    stated = stated or (checkpoint.optional_json("processor_config.json") or {}).get("image_processor", {})
+    kind = str(stated.get("image_processor_type") or stated.get("feature_extractor_type")).lower()
+    settings = {"size": size, "crop_size": size, "do_rescale": True, "rescale_factor": 1 / 255, "do_normalize": True}
+    settings |= PROCESSORS[next((name for name in PROCESSORS if kind.startswith(name)), processor)]
+    settings |= {key: value for key, value in stated.items() if value is not None}
+
+    def side(value: Any) -> int:
+        sides = set(value.values()) - {None} if isinstance(value, Mapping) else {value}
+        if len(sides) != 1:
+            raise unsupported(checkpoint, f"the image size {value}")
+        return int(sides.pop())
+
+    def colours(key: str, neutral: float) -> tuple[float, ...]:
+        return tuple(np.broadcast_to(settings[key] if settings["do_normalize"] else neutral, 3).astype(float).tolist())
+
+    resize: Any = settings["size"]
+    return Preprocessing(
+        size=side(settings["crop_size"] if settings["do_center_crop"] else resize),
+        resize=side(resize),
+        short_side=bool(resize.get("shortest_edge") if isinstance(resize, Mapping) else settings["short_side"]),
+        resample=int(settings["resample"]),
+        scale=settings["rescale_factor"] if settings["do_rescale"] else 1.0,
+        mean=colours("image_mean", 0.0),
+        std=colours("image_std", 1.0),
+    )

@@ -1,0 +1,128 @@
+"""The text transformer under BERT, MiniLM, FLAVA and CLIP."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from mucil_jax import parallel
+from mucil_jax.console import log
+from mucil_jax.encoders.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
+from mucil_jax.encoders.weights import Params, fingerprint
+from mucil_jax.errors import MucilError, listing
+
+_PHRASES_PER_DEVICE = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class TextSpec:
+    """`clip_style`: a causal mask, and no segment or input LayerNorm. `projection`: the output width, or 0 for none."""
+
+    block: BlockSpec
+    depth: int
+    vocabulary: int
+    positions: int
+    clip_style: bool = False
+    projection: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Pooling:
+    """How tokens become one vector, and the most tokens that are read."""
+
+    token: Literal["first", "mean", "last"]
+    unit_length: bool
+    max_tokens: int
+
+
+class TextTransformer(nn.Module):
+    spec: TextSpec
+
+    @nn.compact
+    def __call__(
+        self, ids: Int[Array, "batch token"], mask: Bool[Array, "batch token"]
+    ) -> Float[Array, "batch token width"]:
+        spec, width, length = self.spec, self.spec.block.width, ids.shape[1]
+        x = jnp.asarray(self.param("words", WEIGHT_INIT, (spec.vocabulary, width)))[ids]
+        x = x + self.param("positions", WEIGHT_INIT, (spec.positions, width))[:length]
+        allowed = mask[:, None, None, :]
+        if spec.clip_style:
+            allowed = allowed & jnp.tri(length, dtype=bool)
+        else:
+            x = layer_norm(spec.block.eps, "input_norm")(x + self.param("segment", WEIGHT_INIT, (width,)))
+        for index in range(spec.depth):
+            x = Block(spec.block, name=f"block_{index}")(x, allowed)
+        if spec.block.norm == "pre":
+            x = layer_norm(spec.block.eps, "output_norm")(x)
+        return nn.Dense(spec.projection, use_bias=False, name="projection")(x) if spec.projection else x
+
+
+def param_shapes(spec: TextSpec) -> Params:
+    inputs = np.zeros((1, 1), np.int32), np.ones((1, 1), bool)
+    return jax.eval_shape(TextTransformer(spec).init, jax.random.key(0), *inputs)["params"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PretrainedTextEncoder:
+    """A `TextEncoder`. `transformers` is slow to import, so that waits until there is text to split."""
+
+    spec: TextSpec
+    pooling: Pooling
+    params: Params
+    tokenizer_files: Sequence[Path]
+    revision: str
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        tokenizer = [hashlib.sha256(path.read_bytes()).hexdigest() for path in self.tokenizer_files]
+        return fingerprint(self.params, dataclasses.asdict(self.spec), dataclasses.asdict(self.pooling), tokenizer)
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would advise installing PyTorch.
+        import transformers
+
+        folder = self.tokenizer_files[0].parent
+        try:
+            return transformers.AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+        except Exception as error:  # The Rust tokenizers raise the bare type.
+            raise MucilError(f"Cannot load the tokenizer in {folder}: {error}. Download the model again.") from error
+
+    def tokenize(self, phrases: Sequence[str]) -> tuple[Int[np.ndarray, "phrase token"], np.ndarray]:
+        """Token ids, padded on the right, and a mask of the real ones. "[SEP]" in a phrase is just text."""
+        limit = self.pooling.max_tokens
+        split = functools.partial(self._tokenizer, list(phrases), truncation=True, split_special_tokens=True)
+        rows = split(max_length=limit)["input_ids"]
+        longer = split(max_length=limit + 1)["input_ids"]
+        if cut := [phrase[:40] for phrase, row in zip(phrases, longer, strict=True) if len(row) > limit]:
+            log.warning("The text encoder reads only the first %d tokens of %s.", limit, listing(cut, 3))
+        lengths = np.array([len(row) for row in rows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.zeros(mask.shape, np.int32)
+        ids[mask] = np.concatenate(rows)
+        return ids, mask
+
+    def encode(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
+        return parallel.RowMap(self._vectors, self.params, _PHRASES_PER_DEVICE)(self.tokenize(phrases))
+
+    def _vectors(self, params: Params, inputs: tuple[Array, Array]) -> Float[Array, "phrase width"]:
+        ids, mask = inputs
+        with jax.default_matmul_precision("highest"):
+            tokens = jnp.asarray(TextTransformer(self.spec).apply({"params": params}, ids, mask))
+        lengths = jnp.maximum(mask.sum(axis=1), 1)
+        if self.pooling.token == "mean":
+            vectors = (tokens * mask[..., None]).sum(axis=1) / lengths[:, None]
+        else:
+            vectors = tokens[jnp.arange(len(ids)), lengths - 1 if self.pooling.token == "last" else 0]
+        if self.pooling.unit_length:
+            vectors /= jnp.maximum(jnp.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return vectors
