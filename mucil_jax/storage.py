@@ -63,6 +63,12 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def discard(path: Path) -> None:
+    """Deletes a folder so that a kill cannot leave part of it under its own name."""
+    if path.exists():
+        remove(path.replace(path.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}")))
+
+
 def remove_staging(folder: Path) -> None:
     """Deletes what killed writers left in `folder`. The caller must hold the lock that keeps live ones out."""
     for path in folder.glob(f"{STAGING_PREFIX}*"):
@@ -85,3 +91,15 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
         raise MucilError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """Reads a JSON object with a `format_version` of at most `newest`."""
+    content = read_json(path)
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
+        raise MucilError(f"{path} was not written by mucil_jax: it has no format_version. Check the path.")
+    if content["format_version"] > newest:
+        raise MucilError(
+            f"{path} has format {content['format_version']}, and this release reads up to {newest}. Upgrade mucil_jax."
+        )
+    return content

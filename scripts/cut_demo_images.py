@@ -1,7 +1,7 @@
 """Cuts the demo's photos from Fashion-MNIST: the first 120 training and 80 test images of each class.
 
-    apt-get install dataset-fashion-mnist
-    python scripts/cut_demo_images.py /usr/share/datasets/fashion-mnist mucil_jax/resources/demo
+apt-get install dataset-fashion-mnist
+python scripts/cut_demo_images.py /usr/share/datasets/fashion-mnist mucil_jax/resources/demo
 """
 
 import argparse
@@ -14,7 +14,9 @@ from PIL import Image
 
 def sheet(source: Path, prefix: str, per_class: int) -> Image.Image:
     """One column of 28 x 28 photos for each class."""
-    labels = np.frombuffer(gzip.decompress((source / f"{prefix}-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8)
+    labels = np.frombuffer(
+        gzip.decompress((source / f"{prefix}-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8
+    )
     pixels = gzip.decompress((source / f"{prefix}-images-idx3-ubyte.gz").read_bytes())
     photos = np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 28, 28)
     return Image.fromarray(np.hstack([np.vstack(list(photos[labels == label][:per_class])) for label in range(10)]))

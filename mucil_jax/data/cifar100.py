@@ -37,7 +37,9 @@ def _is_python(root: Path) -> bool:
 
 def _read(path: str) -> Dataset:
     expected = f"cifar-100-binary, cifar-100-python, or {folders.LAYOUT}"
-    root = folders.find_root(path, lambda it: _is_binary(it) or _is_python(it) or folders.has_class_folders(it), expected)
+    root = folders.find_root(
+        path, lambda it: _is_binary(it) or _is_python(it) or folders.has_class_folders(it), expected
+    )
     if folders.has_class_folders(root):
         return folders.read_class_folders(root)
     try:

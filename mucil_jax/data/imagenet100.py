@@ -39,7 +39,9 @@ def load(config: DataConfig) -> Dataset:
     dataset = tfds.read(config, _choose) if config.tfds else _read(config.path)
     wnid_of = _wnids(dataset.classes)
     if unnamed := [name for name in dataset.classes if name not in wnid_of and re.fullmatch(r"n\d{8}", name)]:
-        log.warning("%s are not ImageNet-100's. Give their folders words: the text encoder reads them.", listing(unnamed))
+        log.warning(
+            "%s are not ImageNet-100's. Give their folders words: the text encoder reads them.", listing(unnamed)
+        )
     shown = {name: synsets()[wnid][0] for name, wnid in wnid_of.items()}
     return dataclasses.replace(
         dataset,

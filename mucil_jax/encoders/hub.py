@@ -83,7 +83,11 @@ class Checkpoint:
         except huggingface_hub.errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:  # The client lets its HTTP library's errors through, and has changed that library.
-            cause = str(error.__cause__ or error).strip().splitlines()[0][:160]
+            # A mirror may answer with a bare 404. Once config.json has come, that can only mean this file.
+            statuses = [getattr(getattr(it, "response", None), "status_code", 0) for it in (error, error.__cause__)]
+            if 404 in statuses and file != "config.json":
+                return None
+            cause = str(error.__cause__ or error).strip().partition("\n")[0][:160].removesuffix(": None.")
             raise _UnreachableError(
                 f"Cannot download {file} of {self.name} from Hugging Face ({cause}). Check the name and the "
                 f"connection, or set --config.{self.key} to another model or to a folder with a copy."

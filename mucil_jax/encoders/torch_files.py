@@ -73,7 +73,9 @@ def _read_legacy(stream: IO[bytes]) -> Any:
     storages: dict[str, np.ndarray] = {}
 
     def load() -> Any:
-        return _TensorUnpickler(stream, lambda key, dtype, count: storages.setdefault(key, np.empty(count, dtype))).load()
+        return _TensorUnpickler(
+            stream, lambda key, dtype, count: storages.setdefault(key, np.empty(count, dtype))
+        ).load()
 
     *_, tensors, keys = (load() for _ in range(5))
     for key in keys:

@@ -1,0 +1,19 @@
+"""100 CUB species with the small model, for a CPU.
+
+    python -m mucil_jax.main --config=configs/cub100_cpu.py
+
+docs/results.md has its scores and times.
+"""
+
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from mucil_jax import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config(Path(__file__).with_name("cifar100_cpu.py"))
+    config.data.name = "cub"
+    config.data.attribute_threshold = 50.0
+    return config

@@ -1,0 +1,1 @@
+"""The command line: parse flags, call one function, print. Heavy imports wait until a command needs them."""

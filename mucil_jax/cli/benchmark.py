@@ -1,0 +1,52 @@
+"""The commands that run a benchmark: `python -m mucil_jax.main`, `mucil run` and `mucil demo`."""
+
+import argparse
+import hashlib
+from pathlib import Path
+
+from mucil_jax.cli.common import OVERRIDES_HELP, Flags
+from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
+from mucil_jax.errors import MucilError
+
+_WORKDIR_HELP = "the folder for checkpoints and results; the same one resumes (default: under runs/)"
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description, parser.epilog = "Trains or scores a continual-learning benchmark.", OVERRIDES_HELP
+    parser.add_argument("--config", help="a config file, or the name of a shipped one, such as cifar20_cpu")
+    parser.add_argument("--workdir", type=Path, help=_WORKDIR_HELP)
+    parser.add_argument("--mode", choices=("train", "eval"), default="train", help="eval scores the saved checkpoints")
+    parser.set_defaults(command=_run)
+
+
+def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Learns ten kinds of clothing, two at a time, from photos that come with the package."
+    parser.add_argument("--workdir", type=Path, help=_WORKDIR_HELP)
+    parser.set_defaults(command=_run, config="demo", mode="train")
+
+
+def default_workdir(config: str, flags: Flags) -> Path:
+    """`runs/<config>`, and a digest of the flags that make it another run. Moving the data does not."""
+    telling = sorted((key, str(text)) for key, text in flags.items() if key not in OPERATIONAL_KEYS | {"data.path"})
+    suffix = "-" + hashlib.sha256(ascii(telling).encode()).hexdigest()[:8] if telling else ""
+    return Path("runs", Path(config).stem + suffix)
+
+
+def _run(arguments: argparse.Namespace, flags: Flags) -> None:
+    from mucil_jax.config.files import load_config, shipped_configs
+
+    if not arguments.config and not (arguments.mode == "eval" and arguments.workdir):
+        raise MucilError(f"Name a config with --config: a Python file, or one of {', '.join(shipped_configs())}.")
+    values = flatten(load_config(arguments.config)) if arguments.config else {}
+    workdir = (arguments.workdir or default_workdir(arguments.config, flags)).expanduser()
+
+    from mucil_jax.experiment.running import run
+    from mucil_jax.report.page import number
+
+    # A run knows its own settings, flags included. To score it, the file is only needed for what it registers.
+    results = run(flags if arguments.mode == "eval" else values | flags, workdir, arguments.mode)
+    print(f"Final average accuracy (FAA): {number(results['faa'])}")
+    print(f"Average forgetting (AF): {number(results['af'])}")
+    print(f"Average incremental accuracy: {number(results['average_incremental_accuracy'])}")
+    print(f"Results: {(workdir / 'results.json').absolute()}")
+    print(f"Report: {(workdir / 'report.html').absolute()}")

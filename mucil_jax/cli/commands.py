@@ -1,0 +1,22 @@
+"""The `mucil` command."""
+
+import argparse
+from collections.abc import Sequence
+
+from mucil_jax import __version__
+from mucil_jax.cli import benchmark
+from mucil_jax.cli.common import execute
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="mucil", description="Image classifiers that learn new classes over time.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary, add_arguments in (
+        ("demo", "learn from the photos that come with the package", benchmark.add_demo_arguments),
+        ("run", "train or score a benchmark, as python -m mucil_jax.main does", benchmark.add_run_arguments),
+    ):
+        add_arguments(commands.add_parser(name, help=summary, allow_abbrev=False))
+    return execute(parser, arguments)

@@ -1,0 +1,58 @@
+"""What all commands share: `--config.KEY=VALUE` flags, and errors without tracebacks."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from mucil_jax.config.resolving import FlagText, check_names, keys
+from mucil_jax.errors import MucilError
+
+Flags = dict[str, FlagText]
+Command = Callable[[argparse.Namespace, Flags], None]
+
+_PREFIX = "--config."
+
+OVERRIDES_HELP = "Any config key can be set with --config.KEY=VALUE, for example --config.train.epochs=1."
+
+
+def split_flags(arguments: Sequence[str]) -> tuple[list[str], Flags]:
+    """Takes out `--config.KEY=VALUE`, `--config.KEY VALUE`, and a bare `--config.KEY` for a switch."""
+    left, rest, flags = list(arguments), [], {}
+    while left:
+        argument = left.pop(0)
+        if not argument.startswith(_PREFIX):
+            rest.append(argument)
+            continue
+        key, has_value, value = argument.removeprefix(_PREFIX).partition("=")
+        check_names({key: value})
+        if not has_value and left and not left[0].startswith("--"):
+            value = left.pop(0)
+        elif not has_value:
+            if key in keys() and keys()[key].type is not bool:
+                raise MucilError(f"{argument} needs a value: {argument}=VALUE.")
+            value = "true"
+        flags[key] = FlagText(value)
+    return rest, flags
+
+
+def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
+    """Runs the `command` that `parser` chooses, and returns the exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # A name that the terminal cannot show must not end the run.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        rest, flags = split_flags(sys.argv[1:] if arguments is None else arguments)
+        parsed = parser.parse_args(rest)
+        parsed.command(parsed, flags)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (MucilError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,71 @@
+"""Config files: Python files whose `get_config()` returns a `ConfigDict`."""
+
+import contextlib
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+from ml_collections import ConfigDict, config_dict
+
+from mucil_jax.config.resolving import check_names, flatten, keys, nest
+from mucil_jax.errors import MucilError, suggest
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def default_config() -> ConfigDict:
+    """Every key at its base default. A key whose default depends on the method is None until the run starts."""
+    flat = {
+        name: config_dict.placeholder(key.type) if key.default is None else key.default for name, key in keys().items()
+    }
+    # Types and names are checked when the run starts, with better messages than ConfigDict's own.
+    return ConfigDict(nest(flat) | {"options": {}}, type_safe=False)
+
+
+def shipped_configs() -> dict[str, Path]:
+    """A wheel holds them inside the package, and a checkout beside it."""
+    folder = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def find_config(name: str | Path) -> Path:
+    path, shipped = Path(name).expanduser(), shipped_configs()
+    if path.is_file():
+        return path
+    if path.stem in shipped and path.suffix in ("", ".py") and path.parent in (Path(), Path("configs")):
+        return shipped[path.stem]
+    raise MucilError(
+        f"There is no config {str(name)!r}.{suggest(path.stem, shipped)} "
+        f"Give a Python file, or one of: {', '.join(shipped)}."
+    )
+
+
+def load_config(name: str | Path) -> ConfigDict:
+    """Runs a config file, given by path or by the name of a shipped one, and returns its config."""
+    path = find_config(name)
+    try:
+        with _importable(path.resolve().parent):
+            get_config = runpy.run_path(str(path)).get("get_config")
+            config = get_config() if callable(get_config) else None
+    except MucilError:
+        raise
+    except Exception as error:  # The file is the user's program.
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f", line {lines[-1]}" if lines else ""
+        raise MucilError(f"The config file {path}{where} failed: {type(error).__name__}: {error}") from error
+    if not hasattr(config, "items"):
+        raise MucilError(f"{path} must define get_config(), and return from it an edited mucil_jax.default_config().")
+    check_names(flatten(config))
+    return config if isinstance(config, ConfigDict) else ConfigDict(config, type_safe=False)
+
+
+@contextlib.contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    """Lets a config file import the modules beside it, such as a plug-in, from any working directory."""
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))

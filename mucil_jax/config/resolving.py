@@ -1,0 +1,158 @@
+"""From flat keys such as `train.epochs` to the typed `Config`, checked once; and back."""
+
+import ast
+import dataclasses
+import functools
+import math
+import numbers
+import os
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from mucil_jax.config.schema import Config, Range
+from mucil_jax.errors import MucilError, suggest
+
+OPTIONS = "options."
+# These change how a result is reached, and not the result.
+OPERATIONAL_KEYS = frozenset({"train.micro_batch_size", "train.checkpoint_seconds", "image_encoder.cache"})
+
+
+class FlagText(str):
+    """A value from the command line, which is parsed once its key's type is known."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    """`default` is None where the method decides."""
+
+    type: type
+    default: Any
+    choices: tuple[str, ...] = ()
+    range: Range | None = None
+
+
+def _key(hint: Any, default: Any) -> Key:
+    default = None if default is dataclasses.MISSING else default
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Literal:
+        return Key(str, default, choices=arguments)
+    if origin is Annotated:
+        return Key(arguments[0], default, range=arguments[1])
+    return Key(origin or hint, default)
+
+
+@functools.cache
+def keys() -> dict[str, Key]:
+    """Every key but those under `options`, which belong to the method."""
+
+    def walk(section: Any, prefix: str) -> dict[str, Key]:
+        found = {}
+        for field in dataclasses.fields(section):
+            if dataclasses.is_dataclass(field.type):
+                found |= walk(field.type, f"{field.name}.")
+            elif field.name != "options":
+                found[prefix + field.name] = _key(field.type, field.default)
+        return found
+
+    return walk(Config, "")
+
+
+def flatten(config: Any) -> dict[str, Any]:
+    """The values that are set in a `Config`, a `ConfigDict` or nested dicts, by flat key."""
+    flat: dict[str, Any] = {}
+    for name, value in (vars(config) if dataclasses.is_dataclass(config) else config).items():
+        if dataclasses.is_dataclass(value) or hasattr(value, "items"):
+            flat |= {f"{name}.{inner}": item for inner, item in flatten(value).items()}
+        elif value is not None:
+            flat[name] = value
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in flat.items():
+        section, dot, inner = name.partition(".")
+        if dot:
+            nested.setdefault(section, {})[inner] = value
+        else:
+            nested[name] = value
+    return nested
+
+
+def check_names(values: Mapping[str, Any]) -> None:
+    for name in values:
+        if name not in keys() and not name.startswith(OPTIONS):
+            same_end = [key for key in keys() if key.endswith(f".{name.rpartition('.')[2]}")]
+            hint = suggest(name, keys()) or (f" Did you mean {same_end[0]!r}?" if same_end else "")
+            raise MucilError(f"Unknown config key {name!r}.{hint} docs/configuration.md lists the keys.")
+
+
+def resolve(values: Mapping[str, Any], method_defaults: Mapping[str, Any]) -> Config:
+    """`values` beat the method's defaults, which beat the base ones. A key that neither sets stays None."""
+    check_names({**method_defaults, **values})
+    options = {name: Key(type(value), value) for name, value in method_defaults.items() if name.startswith(OPTIONS)}
+    known = keys() | options
+    for name in values.keys() - known.keys():
+        offer = f"It has: {', '.join(options)}." if options else "It has none."
+        raise MucilError(f"The chosen method has no {name}.{suggest(name, options)} {offer}")
+    chosen = {name: key.default for name, key in known.items()} | dict(method_defaults) | dict(values)
+    checked = {name: None if value is None else _checked(name, known[name], value) for name, value in chosen.items()}
+    nested: dict[str, Any] = {"options": {}} | nest(checked)
+    for field in dataclasses.fields(Config):
+        if isinstance(field.type, type) and dataclasses.is_dataclass(field.type):
+            nested[field.name] = field.type(**nested[field.name])
+    config = Config(**nested)
+    _check_together(config)
+    return config
+
+
+def _parse(text: str, kind: type) -> Any:
+    """Returns the text itself where it is not of that kind."""
+    try:
+        if kind is bool:
+            return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
+        if kind in (tuple, list):
+            is_literal = text.lstrip().startswith(("(", "["))
+            return (
+                ast.literal_eval(text.strip()) if is_literal else [it.strip() for it in text.split(",") if it.strip()]
+            )
+        return kind(text) if kind in (int, float) else str(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _checked(name: str, key: Key, value: Any) -> Any:
+    value = _parse(value, key.type) if isinstance(value, FlagText) else value
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    accepted, words = {
+        bool: (bool, "true or false"),
+        int: (numbers.Integral, "a whole number"),
+        float: (numbers.Real, "a number"),
+        str: (str, "text"),
+        tuple: ((tuple, list), "a list"),
+        list: ((tuple, list), "a list"),
+    }.get(key.type, (key.type, f"a {key.type.__name__}"))
+    if not isinstance(value, accepted) or (isinstance(value, bool) and key.type is not bool):  # type: ignore[arg-type]
+        raise MucilError(f"{name} must be {words}, not {value!r}.")
+    value = key.type(value)
+    if key.type is tuple and not name.startswith(OPTIONS):
+        value = tuple(map(str, value))
+    if key.choices and value not in key.choices:
+        raise MucilError(f"{name} must be one of {', '.join(key.choices)}; not {value!r}.{suggest(value, key.choices)}")
+    if key.type is float and not math.isfinite(value):
+        raise MucilError(f"{name} must be a finite number, not {value!r}.")
+    if key.range and not key.range.low <= value < key.range.high:
+        limit = f"at least {key.range.low:g}" if value < key.range.low else f"under {key.range.high:g}"
+        raise MucilError(f"{name} must be {limit}, not {value!r}.")
+    return value
+
+
+def _check_together(config: Config) -> None:
+    if config.model.width % config.model.heads:
+        raise MucilError(f"model.heads ({config.model.heads}) must divide model.width ({config.model.width}).")
+    if not config.data.validation_fraction and (config.train.keep == "best" or config.data.score_on == "validation"):
+        key = "train.keep=best" if config.train.keep == "best" else "data.score_on=validation"
+        raise MucilError(f"{key} needs held-out training images. Set --config.data.validation_fraction=0.2, say.")
+    if config.replay.strategy not in (None, "none") and config.replay.size and config.train.batch_size == 1:
+        raise MucilError("train.batch_size must be at least 2 with replay, which takes half of each batch.")

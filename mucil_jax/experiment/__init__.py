@@ -1,0 +1,1 @@
+"""A benchmark run: for each experience, learn, save and score."""

@@ -1,0 +1,77 @@
+"""`results.json` and `predictions.jsonl`."""
+
+import importlib.metadata
+import json
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from mucil_jax import __version__, checkpoints, parallel, storage
+from mucil_jax.evaluation import accuracy
+from mucil_jax.experiment.inputs import Inputs
+from mucil_jax.experiment.workdir import Workdir
+
+FORMAT_VERSION = 1
+
+
+def write_results(workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """`scores` has an entry for each finished experience."""
+    benchmark, record = inputs.benchmark, workdir.record()
+    headers = [checkpoints.read_header(workdir.checkpoint(index)) for index in range(len(scores))]
+    matrix = [entry["accuracy"] for entry in scores]
+    results = {
+        "format_version": FORMAT_VERSION,
+        "complete": len(scores) == len(benchmark.experiences),
+        "faa": accuracy.final_average_accuracy(matrix),
+        "af": accuracy.average_forgetting(matrix),
+        "af_from_best": accuracy.average_forgetting(matrix, from_best=True),
+        "average_incremental_accuracy": accuracy.average_incremental_accuracy(matrix),
+        "accuracy_matrix": matrix,
+        "scored_on": record["config"]["data"]["score_on"],
+        "class_order": list(benchmark.classes),
+        "experiences": [
+            {
+                "classes": list(benchmark.classes[classes.start : classes.stop]),
+                "known_concepts": benchmark.bank.known(classes.stop),
+                "train_images": len(inputs.train.of_classes(classes)),
+                "test_images": len(inputs.test.of_classes(classes)),
+            }
+            for classes in benchmark.experiences
+        ],
+        "stored_exemplars": headers[-1]["exemplars"],
+        "memory_bytes": headers[-1]["memory_bytes"],
+        "learning_seconds": sum(header["seconds"] for header in headers),
+        **{key: record[key] for key in ("resumed_from", "config", "encoders", "content")},
+        "versions": _versions(),
+        "devices": parallel.describe_devices(),
+    }
+    _write_predictions(workdir, inputs, len(scores) - 1)
+    storage.write_json(workdir.path / "results.json", results)
+    return results
+
+
+def _versions() -> dict[str, str]:
+    libraries = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
+    found = {name: importlib.metadata.version(name) for name in libraries}
+    return {"mucil_jax": __version__, "python": platform.python_version()} | found
+
+
+def _write_predictions(workdir: Workdir, inputs: Inputs, experience: int) -> None:
+    with np.load(workdir.scores(experience) / "predictions.npz") as saved:
+        labels, probabilities = saved["labels"], np.asarray(jax.nn.softmax(saved["class_logits"]))
+    classes = inputs.benchmark.classes
+    # The split is sorted by label, so the images that were scored come first.
+    lines = (
+        {
+            "image": image.name,
+            "label": classes[label],
+            "predicted": classes[row.argmax()],
+            "probability": float(row.max()),
+        }
+        for image, label, row in zip(inputs.test.features.images, labels, probabilities, strict=False)
+    )
+    text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+    storage.write_text(workdir.path / "predictions.jsonl", text)

@@ -1,0 +1,132 @@
+"""The loop over experiences."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from mucil_jax import checkpoints, console
+from mucil_jax.checkpoints import Checkpoint
+from mucil_jax.config.resolving import check_names, flatten, keys, resolve
+from mucil_jax.config.schema import Config
+from mucil_jax.errors import MucilError
+from mucil_jax.evaluation import accuracy
+from mucil_jax.experiment import scoring
+from mucil_jax.experiment.estimate import warn_if_slow
+from mucil_jax.experiment.inputs import Inputs
+from mucil_jax.experiment.results import write_results
+from mucil_jax.experiment.workdir import Workdir
+from mucil_jax.methods.protocol import Experience, Method
+from mucil_jax.methods.registry import METHODS
+from mucil_jax.report.page import write_report
+from mucil_jax.training.monitor import Monitor
+
+Log = Callable[[int, Mapping[str, float]], None]
+
+
+def resolve_config(config: Any) -> Config:
+    """Fills in the chosen method's defaults, and checks every value."""
+    values = flatten(config)
+    check_names(values)
+    return resolve(values, METHODS[str(values.get("method", keys()["method"].default))].defaults)
+
+
+def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "train") -> dict[str, Any]:
+    """Runs a benchmark, or goes on with the one in `workdir`, and returns what it writes to `results.json`.
+
+    Args:
+        config: From `load_config` or `default_config`; or a dict, nested or with keys such as `train.epochs`.
+            For `eval`, whatever it leaves out is as the run had it, and it may be None.
+        workdir: The folder for checkpoints, results and the report.
+        mode: `eval` learns nothing, and scores the saved checkpoints afresh.
+
+    Raises:
+        MucilError: For a mistake in the config or the inputs, or a loss that is not finite.
+    """
+    if mode not in ("train", "eval"):
+        raise MucilError(f"mode must be train or eval, not {mode!r}.")
+    folder = Workdir(workdir)
+    settings = resolve_config((folder.saved_values() if mode == "eval" else {}) | flatten(config or {}))
+    method = METHODS[settings.method](settings)
+    folder.check_settings(settings)
+    if mode == "eval" and not folder.finished():
+        raise MucilError(f"The run in {folder.path} has not finished an experience yet. Train it first.")
+    with console.notices():
+        inputs = Inputs(settings, method.input)
+        with folder.locked():
+            folder.claim(settings, inputs.content(), inputs.encoders())
+            folder.tidy()
+            if mode == "train":
+                warn_if_slow(settings, method, inputs, folder.finished())
+            inputs.encode()
+            scores = [_rescore(folder, method, inputs, index, mode == "eval") for index in range(folder.finished())]
+            if mode == "train":
+                scores += _learn(settings, folder, method, inputs)
+            elif len(scores) < settings.num_experiences:
+                console.log.warning(
+                    "Only %d of %d experiences are learned so far.", len(scores), settings.num_experiences
+                )
+            results = write_results(folder, inputs, scores)
+            write_report(results, folder.path / "report.html")
+    return results
+
+
+def _rescore(folder: Workdir, method: Method, inputs: Inputs, index: int, afresh: bool) -> dict[str, Any]:
+    saved = None if afresh else scoring.saved_scores(folder.scores(index))
+    return saved or scoring.score(
+        folder.scores(index), method, checkpoints.load(folder.checkpoint(index)), inputs, index
+    )
+
+
+def _learn(config: Config, folder: Workdir, method: Method, inputs: Inputs) -> Iterator[dict[str, Any]]:
+    """Learns the experiences that are left, and yields the scores of each."""
+    experiences, first = inputs.benchmark.experiences, folder.finished()
+    if first == len(experiences):
+        console.log.info("%s is trained already.", folder.path)
+        return
+    last = checkpoints.load(folder.checkpoint(first - 1), with_memory=True) if first else None
+    step = Monitor(folder=folder.partial(first)).saved_step()
+    if first or step:
+        console.log.info("Resuming at experience %d, step %d.", first + 1, step)
+        folder.note_resume(first, step)
+    state, steps = (last.state, last.steps) if last else (None, 0)
+    with _tensorboard(folder.path / "tensorboard") as log:
+        for index, classes in list(enumerate(experiences))[first:]:
+            title, known, started = f"Experience {index + 1}/{len(experiences)}", inputs.known(index), time.monotonic()
+            monitor = Monitor(title, folder.partial(index), steps, _prefixed(log, "train"))
+            train, validation = inputs.train.of_classes(classes), inputs.validation.of_classes(classes)
+            state = method.learn(state, Experience(index, known, train, validation, monitor))
+            steps = monitor.steps
+            checkpoint = Checkpoint(config, inputs.encoders(), known, state, steps, time.monotonic() - started)
+            checkpoints.save(folder.checkpoint(index), checkpoint)
+            folder.tidy()
+            scores = scoring.score(folder.scores(index), method, checkpoint, inputs, index)
+            _report_progress(title, scores["accuracy"], _prefixed(log, config.data.score_on))
+            yield scores
+
+
+def _report_progress(title: str, row: list[float | None], log: Log) -> None:
+    if (average := accuracy.mean(row)) is not None:
+        each = {f"accuracy_on_experience_{i + 1}": value for i, value in enumerate(row) if value is not None}
+        log(len(row), each | {"average_accuracy": average})
+        shown = " ".join("-" if value is None else f"{value:.2f}" for value in row)
+        console.log.info("%s: average accuracy %.3f (%s)", title, average, shown)
+
+
+def _prefixed(log: Log, prefix: str) -> Log:
+    return lambda step, scalars: log(step, {f"{prefix}/{name}": value for name, value in scalars.items()})
+
+
+@contextlib.contextmanager
+def _tensorboard(folder: Path) -> Iterator[Log]:
+    from tensorboardX import SummaryWriter
+
+    # An absolute path, because the writer takes a leading "s3:" or "gs:" for a bucket.
+    with SummaryWriter(str(folder.absolute()), flush_secs=10) as writer:
+
+        def log(step: int, scalars: Mapping[str, float]) -> None:
+            for name, value in scalars.items():
+                writer.add_scalar(name, value, step)
+
+        yield log

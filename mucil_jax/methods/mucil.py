@@ -1,0 +1,132 @@
+"""MuCIL (Agrawal et al., AAAI 2025), as the paper has it."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from mucil_jax import parallel
+from mucil_jax.config.schema import Config, ModelConfig
+from mucil_jax.encoders.cache import Kind
+from mucil_jax.methods import rehearsal
+from mucil_jax.methods.protocol import Experience, Known, Predictor, State
+from mucil_jax.models import losses
+from mucil_jax.models.mucil import Mucil, MucilOutputs, forward_flops
+from mucil_jax.models.outputs import Prediction
+from mucil_jax.replay import buffer as buffers
+from mucil_jax.replay.strategies import distillation
+from mucil_jax.training.loop import fit
+from mucil_jax.training.step import Batch, Scalars, masked_mean
+
+PyTree = Any
+
+
+class Constants(NamedTuple):
+    concept_anchors: Any
+    class_anchors: Any
+    matrix: Any
+
+    @classmethod
+    def of(cls, known: Known) -> "Constants":
+        return cls(known.concept_anchors, known.class_anchors, known.matrix)
+
+
+def forward(model: ModelConfig, params: PyTree, constants: Constants, tokens: Array) -> MucilOutputs:
+    outputs = Mucil(model).apply({"params": params}, tokens, constants.concept_anchors, constants.class_anchors)
+    assert isinstance(outputs, MucilOutputs)
+    return outputs
+
+
+def initial_params(config: Config, token_shape: tuple[int, int], known: Known) -> PyTree:
+    tokens, anchor = np.zeros((1, 2, token_shape[1]), np.float16), known.class_anchors[:1]
+    return jax.jit(Mucil(config.model).init)(jax.random.key(config.seed), tokens, anchor, anchor)["params"]
+
+
+def _prediction(outputs: MucilOutputs) -> Prediction:
+    return Prediction(outputs.class_logits, jax.nn.sigmoid(outputs.concept_logits))
+
+
+@functools.lru_cache(maxsize=8)  # The same function object finds its compiled code again.
+def _predict_function(model: ModelConfig) -> Any:
+    return lambda shared, tokens: _prediction(forward(model, *shared, tokens))
+
+
+@dataclasses.dataclass(frozen=True)
+class MucilObjective:
+    """Cross-entropy + weighted BCE on the concept neurons + grounding (Eq. 2), and DER++'s term where it applies."""
+
+    config: Config
+
+    def totals(self, constants: Constants, batch: Batch) -> Scalars:
+        counted = rehearsal.concept_rows(self.config, batch)
+        return {
+            "rows": batch.mask.sum(),
+            "replayed": (batch.mask & batch.replayed).sum(),
+            "concept_rows": counted.sum(),
+            "active": (constants.matrix[batch.rows["labels"]] & counted[:, None]).sum(),
+        }
+
+    def losses(self, params: PyTree, constants: Constants, batch: Batch, totals: Scalars) -> Scalars:
+        config, labels = self.config, batch.rows["labels"]
+        outputs, active = forward(config.model, params, constants, batch.rows["inputs"]), constants.matrix[labels]
+        if config.loss.concept_form == "paper":
+            concept = losses.paper_concept_loss(outputs.concept_logits, active)
+        else:
+            share = totals["active"] / (totals["concept_rows"].clip(1) * active.shape[1])
+            concept = losses.code_concept_loss(outputs.concept_logits, active, share)
+        mean = functools.partial(masked_mean, mask=batch.mask, total=totals["rows"])
+        terms = {
+            "class_loss": mean(losses.class_loss(outputs.class_logits, labels)),
+            "concept_loss": masked_mean(concept, rehearsal.concept_rows(config, batch), totals["concept_rows"]),
+            "grounding_loss": mean(losses.grounding_loss(outputs.grounded, constants.concept_anchors)),
+            "distillation_loss": masked_mean(
+                distillation(_prediction(outputs), batch.rows), batch.mask & batch.replayed, totals["replayed"]
+            ),
+        }
+        loss = (
+            terms["class_loss"]
+            + config.loss.concept_weight * terms["concept_loss"]
+            + config.loss.grounding_weight * terms["grounding_loss"]
+            + config.replay.distill_weight * terms["distillation_loss"]
+        )
+        return terms | {"loss": loss, "accuracy": mean(outputs.class_logits.argmax(axis=1) == labels)}
+
+
+class MucilMethod:
+    input: ClassVar[Kind] = "tokens"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "loss.concept_weight": 5.0,
+        "loss.grounding_weight": 10.0,
+        "loss.concept_form": "code",
+        "replay.strategy": "er",
+        "replay.distill_weight": 1.0,
+        "train.epochs": 5,
+        "train.batch_size": 48,
+        "train.learning_rate": 1e-3,
+        "train.final_learning_rate": 1e-4,
+        "train.weight_decay": 1e-5,
+        "train.clip_norm": 0.0,
+    }
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def learn(self, state: State | None, experience: Experience) -> State:
+        config, known = self._config, experience.known
+        state = state or State(initial_params(config, experience.train.features.shape, known))
+        predictor = functools.partial(self.predictor, known=known)
+        task = rehearsal.task(config, experience, MucilObjective(config), Constants.of(known), state.memory, predictor)
+        params = fit(state.model, task, config.train, experience.monitor)
+        buffer = rehearsal.next_buffer(config, experience, state.memory, predictor(params))
+        return State(params, buffer, buffers.count(buffer))
+
+    def predictor(self, model: PyTree, known: Known) -> Predictor:
+        shared = (model, Constants.of(known))
+        return parallel.RowMap(_predict_function(self._config.model), shared, rehearsal.rows_per_device())
+
+    def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
+        return 3 * forward_flops(self._config.model, token_shape[0], concepts)

@@ -1,0 +1,122 @@
+"""What a method is given, and what it must do."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Protocol, runtime_checkable
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from mucil_jax.config.schema import Config
+from mucil_jax.encoders.cache import Kind
+from mucil_jax.encoders.features import Features
+from mucil_jax.models.outputs import Prediction
+from mucil_jax.training.monitor import Monitor
+
+Predictor = Callable[[Float[np.ndarray, "image token width"]], Prediction]
+
+_IMAGES_IN_MEMORY = 1024
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Known:
+    """The classes and concepts met so far. Later ones are appended, so a label or a concept's number never changes."""
+
+    classes: tuple[str, ...]
+    concepts: tuple[str, ...]
+    matrix: Bool[np.ndarray, "class concept"]
+    class_anchors: Float[np.ndarray, "class text_width"]
+    concept_anchors: Float[np.ndarray, "concept text_width"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Examples:
+    features: Features
+    labels: Int[np.ndarray, " image"]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def of_classes(self, labels: range) -> "Examples":
+        rows = np.flatnonzero((self.labels >= labels.start) & (self.labels < labels.stop))
+        return Examples(self.features.select(rows), self.labels[rows])
+
+    def rows(self, chosen: np.ndarray) -> dict[str, Any]:
+        return {"inputs": self.features.take(chosen), "labels": self.labels[chosen]}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Experience:
+    """One lesson.
+
+    Attributes:
+        index: How many came before it.
+        known: All classes and concepts, this experience's included.
+        train: Its images. Earlier ones are gone, unless the method has kept them.
+        validation: Its held-out images; there may be none.
+        monitor: For the gradient loop.
+    """
+
+    index: int
+    known: Known
+    train: Examples
+    validation: Examples
+    monitor: Monitor
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class State:
+    """All that a method has learned. Its trees are dicts, lists and tuples of arrays, and may grow.
+
+    Attributes:
+        model: What predicting needs.
+        memory: What only later learning needs: exemplars, statistics. Its size is reported as `memory_bytes`.
+        exemplars: How many training images `memory` holds.
+        info: Plain JSON.
+    """
+
+    model: Any
+    memory: Any = None
+    exemplars: int = 0
+    info: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+class Method(Protocol):
+    """A way to learn. It keeps nothing between calls: all is in the `State`, which is saved and may be reloaded.
+
+    Attributes:
+        input: `tokens` for every image token, or `pooled` for just CLS and the mean patch token.
+        defaults: Its config values by flat key. Keys under `options.` declare settings of its own.
+    """
+
+    input: ClassVar[Kind]
+    defaults: ClassVar[Mapping[str, Any]]
+
+    def __init__(self, config: Config) -> None:
+        """Raises `MucilError` for settings that the method cannot work with."""
+
+    def learn(self, state: State | None, experience: Experience) -> State:
+        """`state` is None in the first experience."""
+
+    def predictor(self, model: Any, known: Known) -> Predictor:
+        """A function from any number of half-precision inputs to their predictions."""
+
+
+@runtime_checkable
+class Costly(Protocol):
+    """A method that can tell how long it will take."""
+
+    def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
+        """Roughly the arithmetic for one image in one step."""
+
+
+def predict_all(
+    predictor: Predictor, features: Features, advance: Callable[[int], None] = lambda _: None
+) -> Prediction:
+    """Predictions for a whole split, which is read a part at a time."""
+    parts = []
+    for start in range(0, max(len(features), 1), _IMAGES_IN_MEMORY):
+        parts.append(predictor(features.take(np.arange(start, min(start + _IMAGES_IN_MEMORY, len(features))))))
+        advance(len(parts[-1].class_logits))
+    logits, scores = zip(*parts, strict=True)
+    return Prediction(np.concatenate(logits), None if scores[0] is None else np.concatenate(scores))

@@ -1,0 +1,80 @@
+"""Training with a replay strategy: the part that all gradient methods share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from mucil_jax.config.schema import Config
+from mucil_jax.console import log
+from mucil_jax.methods.protocol import Experience, Predictor, predict_all
+from mucil_jax.replay import buffer as buffers
+from mucil_jax.replay.strategies import stored_outputs
+from mucil_jax.training.loop import Task
+from mucil_jax.training.step import Batch, Objective
+
+PyTree = Any
+
+
+def rows_per_device() -> int:
+    """For predicting. A CPU is fastest when a batch's activations stay in its caches."""
+    return 8 if jax.default_backend() == "cpu" else 64
+
+
+def concept_rows(config: Config, batch: Batch) -> Array:
+    """The rows that count in a concept loss. Without concept replay, exemplars do not."""
+    return batch.mask if config.replay.concepts else batch.mask & ~batch.replayed
+
+
+def task(
+    config: Config,
+    experience: Experience,
+    objective: Objective,
+    constants: PyTree,
+    buffer: buffers.Buffer | None,
+    predictor: Callable[[PyTree], Predictor] | None,
+) -> Task:
+    """The experience's images with the buffer. `predictor` takes parameters, and serves `train.keep=best`."""
+    held_out = experience.validation
+
+    def accuracy(params: PyTree) -> float:
+        assert predictor is not None
+        logits = predict_all(predictor(params), held_out.features).class_logits
+        return float(np.mean(logits.argmax(axis=1) == held_out.labels))
+
+    return Task(
+        objective,
+        constants,
+        size=len(experience.train),
+        rows=experience.train.rows,
+        seed=(config.seed, experience.index),
+        buffer=buffer,
+        agem=config.replay.strategy == "agem",
+        score=accuracy if predictor and config.train.keep == "best" and len(held_out) else None,
+    )
+
+
+def next_buffer(
+    config: Config, experience: Experience, buffer: buffers.Buffer | None, predict: Predictor
+) -> buffers.Buffer | None:
+    """The buffer after this experience. `predict` is the model that has just learned it."""
+    replay, train, classes = config.replay, experience.train, len(experience.known.classes)
+    if replay.strategy == "none" or not replay.size:
+        return None
+    if replay.size < classes:
+        log.warning(
+            "replay.size is %d, so %d of %d classes keep no exemplar.", replay.size, classes - replay.size, classes
+        )
+
+    def exemplars(chosen: np.ndarray) -> buffers.Buffer:
+        rows = train.rows(chosen)
+        return rows | stored_outputs(replay, rows["inputs"], predict)
+
+    quota = buffers.quotas(replay.size, classes, config.seed)
+    buffer = buffers.refill(buffer, quota, train.labels, train.features.pooled()[:, 0], exemplars)
+    if buffer and replay.strategy == "derpp_frozen":
+        # A frozen copy of this model would only ever see these exemplars, so its outputs can stand in for it.
+        buffer |= stored_outputs(replay, np.asarray(buffer["inputs"]), predict)
+    return buffer

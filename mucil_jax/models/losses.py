@@ -1,0 +1,65 @@
+"""MuCIL's losses. Each returns one value per example, so that a batch can be masked and split."""
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+
+def class_loss(logits: Float[Array, "batch class"], labels: Int[Array, " batch"]) -> Float[Array, " batch"]:
+    """Cross-entropy."""
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+
+def _bce_sums(logits: Array, active: Array) -> tuple[Array, Array]:
+    bce = optax.sigmoid_binary_cross_entropy(logits, active.astype(logits.dtype))
+    return jnp.where(active, bce, 0).sum(axis=-1), jnp.where(active, 0, bce).sum(axis=-1)
+
+
+def paper_concept_loss(
+    logits: Float[Array, "batch concept"], active: Bool[Array, "batch concept"]
+) -> Float[Array, " batch"]:
+    """The weighted BCE as the paper writes it, where active and inactive concepts weigh the same in total.
+
+    (1 - p) * sum of BCE over active concepts + p * sum over inactive ones, with p the example's active share.
+    """
+    share = active.mean(axis=-1)
+    on, off = _bce_sums(logits, active)
+    return (1 - share) * on + share * off
+
+
+def code_concept_loss(
+    logits: Float[Array, "batch concept"], active: Bool[Array, "batch concept"], share: Float[Array, ""]
+) -> Float[Array, " batch"]:
+    """The weighted BCE as the released code computes it, where a false positive costs almost nothing.
+
+    Its mean over a batch is (1 - p) * mean BCE of the batch's active concepts + p * mean BCE of its inactive ones.
+
+    Args:
+        logits: The concept neurons, before the sigmoid.
+        active: The targets.
+        share: p, the active share of all the targets in the whole batch.
+    """
+    on, off = _bce_sums(logits, active)
+    is_mixed = (share > 0) & (share < 1)  # Otherwise one kind has no members, and the other no weight.
+    odds = jnp.where(is_mixed, share / (1 - share), 1)
+    return jnp.where(is_mixed, on / odds + off * odds, 0) / logits.shape[-1]
+
+
+def cosine(a: Float[Array, "*#row width"], b: Float[Array, "*#row width"]) -> Float[Array, "*row"]:
+    return (a * b).sum(axis=-1) / jnp.sqrt(jnp.maximum((a * a).sum(axis=-1) * (b * b).sum(axis=-1), 1e-16))
+
+
+def grounding_loss(
+    grounded: Float[Array, "batch concept width"], anchors: Float[Array, "concept width"]
+) -> Float[Array, " batch"]:
+    """Minus the mean cosine between each concept's grounded embedding and its anchor (Eq. 1)."""
+    return -cosine(grounded, anchors).mean(axis=-1)
+
+
+def distillation_loss(
+    outputs: Float[Array, "batch output"], targets: Float[Array, "batch old_output"], known: Int[Array, " batch"]
+) -> Float[Array, " batch"]:
+    """DER++'s mean squared error, on the first `known` outputs: those that existed when the target was stored."""
+    width = targets.shape[-1]
+    errors = jnp.where(jnp.arange(width) < known[:, None], outputs[:, :width] - targets, 0)
+    return (errors**2).sum(axis=-1) / jnp.maximum(known, 1)

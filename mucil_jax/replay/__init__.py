@@ -1,0 +1,1 @@
+"""What is kept of past experiences, and how it enters a step."""

@@ -1,0 +1,83 @@
+"""The replay buffer: exemplars in device arrays, drawn from inside the compiled step.
+
+A buffer is a dict of pytrees whose leaves have one row an exemplar. It always has `labels`, and a class's rows are in
+order of merit. Its size is fixed within an experience.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+Buffer = dict[str, Any]
+
+
+def count(buffer: Buffer | None) -> int:
+    return len(buffer["labels"]) if buffer else 0
+
+
+def draw(buffer: Buffer, key: Array, size: int) -> Int[Array, " size"]:
+    """Rows drawn uniformly, with replacement."""
+    return jax.random.randint(key, (size,), 0, count(buffer))
+
+
+def take(buffer: Buffer, rows: Any) -> Buffer:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], buffer)
+
+
+def quotas(size: int, classes: int, seed: int) -> Int[np.ndarray, " class"]:
+    """floor(size / classes) exemplars a class. Where that is none, `size` classes get one each, by lot.
+
+    A class keeps its lot as more classes come, so it never gets back a slot that it has lost.
+    """
+    if size >= classes:
+        return np.full(classes, size // classes)
+    lots = np.random.RandomState(seed).random_sample(classes)
+    return (lots.argsort().argsort() < size).astype(int)
+
+
+def nearest_to_mean(features: Float[np.ndarray, "image width"]) -> Int[np.ndarray, " image"]:
+    """Orders one class's images by the distance of their unit-length features from the mean of those."""
+    unit = features.astype(np.float64)
+    unit /= np.maximum(np.linalg.norm(unit, axis=1, keepdims=True), 1e-12)
+    # Rounded, so that a tie (any class of two images) goes to the first image on every machine.
+    return np.argsort(np.linalg.norm(unit - unit.mean(axis=0), axis=1).round(10), kind="stable")
+
+
+def refill(
+    buffer: Buffer | None,
+    quota: Int[np.ndarray, " class"],
+    labels: Int[np.ndarray, " image"],
+    features: Float[np.ndarray, "image width"],
+    exemplars: Callable[[Int[np.ndarray, " exemplar"]], Buffer],
+) -> Buffer | None:
+    """Cuts the old classes to their quotas, and adds the best images of the new ones.
+
+    Args:
+        buffer: The buffer so far, if any.
+        quota: How many exemplars each class may have.
+        labels: The current experience's labels.
+        features: Its frozen CLS features.
+        exemplars: Builds buffer rows for the chosen images.
+    """
+    parts = []
+    if buffer:
+        old = np.asarray(buffer["labels"])
+        kept = [np.flatnonzero(old == label)[: quota[label]] for label in np.unique(old)]
+        parts.append(take(buffer, np.concatenate(kept)))
+    by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    chosen = np.concatenate([rows[nearest_to_mean(features[rows])[: quota[labels[rows[0]]]]] for rows in by_class])
+    if len(chosen):
+        parts.append(exemplars(chosen))
+    merged = jax.tree.map(_stack, *parts) if parts else None
+    return merged if count(merged) else None
+
+
+def _stack(*leaves: Any) -> Array:
+    """Joins rows. Stored outputs widen as classes are added, so narrower rows are padded with zeros."""
+    widest = np.max([leaf.shape for leaf in leaves], axis=0)
+    padding = [[(0, 0)] + [(0, int(gap)) for gap in (widest - leaf.shape)[1:]] for leaf in leaves]
+    return jnp.concatenate([jnp.pad(leaf, pad) for leaf, pad in zip(leaves, padding, strict=True)])

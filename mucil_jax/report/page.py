@@ -1,0 +1,30 @@
+"""`report.html`: one page with no outside files."""
+
+from pathlib import Path
+
+import jinja2
+
+from mucil_jax import storage
+from mucil_jax.config.resolving import flatten
+from mucil_jax.report import figures
+from mucil_jax.report.figures import Results
+
+
+def number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"
+
+
+def write_report(results: Results, path: Path) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = number
+    with figures.style():
+        drawn = {"matrix": figures.accuracy_matrix(results), "curve": figures.accuracy_curve(results)}
+        images = {name: figures.data_uri(figure) for name, figure in drawn.items()}
+    page = environment.get_template("page.html").render(run=results, images=images, settings=flatten(results["config"]))
+    storage.write_text(path, page)

@@ -1,0 +1,1 @@
+"""The gradient loop, and saving arrays."""

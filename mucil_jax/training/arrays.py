@@ -1,0 +1,72 @@
+"""Nested dicts and lists of arrays on disk: Orbax holds the arrays, and JSON their nesting. There are no pickles."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mucil_jax import storage
+from mucil_jax.errors import MucilError
+
+PyTree = Any
+
+
+def save_tree(folder: Path, tree: PyTree) -> None:
+    """Writes into `folder`, which must not exist. Use `storage.staged` to make that atomic."""
+    import orbax.checkpoint as ocp  # Slow to import, and not needed before the first save.
+
+    arrays: dict[str, np.ndarray] = {}
+
+    def describe(node: PyTree) -> Any:
+        if node is None:
+            return None
+        if isinstance(node, Mapping) and all(isinstance(key, str) for key in node):
+            return {"dict": {key: describe(value) for key, value in node.items()}}
+        if type(node) in (list, tuple):
+            return {type(node).__name__: [describe(item) for item in node]}
+        if not isinstance(node, np.ndarray | np.generic | jax.Array | int | float):
+            raise MucilError(
+                f"A method's state holds a {type(node).__name__}, which cannot be saved. "
+                "Build it from arrays, lists, tuples and dicts with string keys."
+            )
+        array = np.asarray(node)
+        if not array.size:  # Orbax refuses these.
+            return {"empty": [list(array.shape), array.dtype.name]}
+        arrays[name := f"array_{len(arrays):04d}"] = array
+        return {"array": name}
+
+    storage.write_json(folder / "tree.json", {"tree": describe(tree), "arrays": len(arrays)})
+    if arrays:
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            checkpointer.save(folder.absolute() / "arrays", arrays)
+
+
+def load_tree(folder: Path) -> PyTree:
+    """The saved tree, with NumPy arrays as leaves."""
+    import orbax.checkpoint as ocp
+
+    saved = storage.read_json(folder / "tree.json")
+
+    def build(node: Any) -> PyTree:
+        if node is None:
+            return None
+        ((kind, content),) = node.items()
+        if kind == "dict":
+            return {key: build(value) for key, value in content.items()}
+        if kind in ("list", "tuple"):
+            return (list if kind == "list" else tuple)(map(build, content))
+        return np.zeros(*content) if kind == "empty" else np.asarray(arrays[content])
+
+    try:
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            arrays = checkpointer.restore(folder.absolute() / "arrays") if saved["arrays"] else {}
+        return build(saved["tree"])
+    except Exception as error:  # TensorStore raises several types, the bare one included.
+        cause = str(error).splitlines()[0][:200]
+        raise MucilError(f"The arrays in {folder} are damaged ({cause}). Restore the folder from a copy.") from error
+
+
+def count_bytes(tree: PyTree) -> int:
+    return sum(leaf.nbytes if hasattr(leaf, "nbytes") else np.asarray(leaf).nbytes for leaf in jax.tree.leaves(tree))

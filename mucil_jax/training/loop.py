@@ -1,0 +1,144 @@
+"""The gradient loop over one experience."""
+
+import collections
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from mucil_jax import parallel
+from mucil_jax.config.schema import TrainConfig
+from mucil_jax.console import Advance, progress
+from mucil_jax.errors import MucilError
+from mucil_jax.replay import buffer as buffers
+from mucil_jax.training.memory import fitting_micro_batch
+from mucil_jax.training.monitor import Monitor
+from mucil_jax.training.step import Objective, Scalars, Step, TrainState, make_optimizer
+
+PyTree = Any
+
+_STEPS_AHEAD = 2  # Scalars are read this late, so that the device never waits for the host.
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """What to minimise, and on what.
+
+    Attributes:
+        objective: The loss.
+        constants: Arrays that it needs.
+        size: The number of new images.
+        rows: Reads some of them, as a dict with `inputs` and `labels`.
+        seed: The run's seed, and the experience's index.
+        buffer: Exemplars for half of each batch, if any.
+        agem: Whether they only constrain the gradient.
+        score: Rates parameters on held-out images, higher being better. With it, the best epoch is kept.
+    """
+
+    objective: Objective
+    constants: PyTree
+    size: int
+    rows: Callable[[np.ndarray], dict[str, Any]]
+    seed: tuple[int, int]
+    buffer: buffers.Buffer | None = None
+    agem: bool = False
+    score: Callable[[PyTree], float] | None = None
+
+
+def plan(task: Task, config: TrainConfig, params: PyTree) -> tuple[Step, int]:
+    """The step function, and the number of steps in an epoch."""
+    replayed = config.batch_size // 2 if task.buffer else 0
+    new = min(config.batch_size - replayed, task.size)
+    per_epoch = math.ceil(task.size / new)
+    micro_batch = config.micro_batch_size or fitting_micro_batch(
+        task.objective, params, task.constants, task.rows(np.zeros(1, int))
+    )
+    optimizer = make_optimizer(config, per_epoch * config.epochs)
+    return Step(task.objective, optimizer, new, min(replayed, new), task.agem, micro_batch), per_epoch
+
+
+def batches(task: Task, size: int, first: int, last: int) -> Iterator[tuple[PyTree, PyTree, PyTree]]:
+    """The rows, mask and seed of steps `first` to `last - 1`, on the devices. The next is read during each step."""
+    per_epoch = math.ceil(task.size / size)
+    orders: dict[int, np.ndarray] = {}
+
+    def read(step: int) -> tuple[PyTree, PyTree, PyTree]:
+        epoch, position = divmod(step, per_epoch)
+        if epoch not in orders:
+            orders.clear()
+            orders[epoch] = np.random.RandomState([*task.seed, epoch]).permutation(task.size)
+        chosen = orders[epoch][position * size : (position + 1) * size]
+        rows, mask = parallel.split((task.rows(chosen), np.ones(len(chosen), bool)), size)
+        return rows, mask, parallel.replicate(np.array([*task.seed, step], np.uint32))
+
+    with ThreadPoolExecutor(1) as reader:
+        upcoming = reader.submit(read, first)
+        for step in range(first, last):
+            ready, upcoming = upcoming, reader.submit(read, min(step + 1, last - 1))
+            yield ready.result()
+
+
+def fit(params: PyTree, task: Task, config: TrainConfig, monitor: Monitor) -> PyTree:
+    """Trains `params` with a fresh optimiser, from the monitor's checkpoint if it has one."""
+    step_function, per_epoch = plan(task, config, params)
+    total = per_epoch * config.epochs
+    best = (np.float64(-np.inf), params if task.score else None)
+    first, (state, best) = monitor.restore((TrainState(params, step_function.optimizer.init(params)), best))
+    state, constants, buffer = parallel.replicate((state, task.constants, task.buffer))
+    run_step = parallel.pmap(step_function, donate=(0,))
+    saved_at = time.monotonic()
+    with progress(monitor.title, total, first) as advance:
+        watch = _Watch(monitor, advance)
+        for done, batch in enumerate(batches(task, step_function.new, first, total), first + 1):
+            state, scalars = run_step(state, constants, buffer, *batch)
+            watch.add(done, scalars)
+            if task.score and done % per_epoch == 0:
+                params = watch.checked(state.params)
+                score = task.score(params)
+                monitor.log(done, {"validation_accuracy": score})
+                best = (np.float64(score), params) if score >= best[0] else best
+            if done < total and time.monotonic() - saved_at >= config.checkpoint_seconds:
+                monitor.save(done, (watch.checked(state), best))
+                saved_at = time.monotonic()
+        params = watch.checked(state.params)
+    monitor.end_stage(total)
+    return best[1] if task.score else params
+
+
+class _Watch:
+    """Logs each step's scalars, and stops the run when one is not finite."""
+
+    def __init__(self, monitor: Monitor, advance: Advance) -> None:
+        self._monitor, self._advance, self._step = monitor, advance, 0
+        self._pending: collections.deque[tuple[int, Scalars]] = collections.deque()
+
+    def add(self, step: int, scalars: Scalars) -> None:
+        self._pending.append((step, scalars))
+        self._read(leave=_STEPS_AHEAD)
+
+    def checked(self, replicated: PyTree) -> PyTree:
+        """A host copy of the state, once it is sure that it and every step so far are finite."""
+        self._read(leave=0)
+        tree = parallel.unreplicate(replicated)
+        self._require_finite("A parameter", jax.tree.leaves(tree))
+        return tree
+
+    def _read(self, leave: int) -> None:
+        while len(self._pending) > leave:
+            self._step, replicated = self._pending.popleft()
+            scalars = {name: float(value) for name, value in parallel.unreplicate(replicated).items()}
+            self._require_finite("The loss or its gradient", list(scalars.values()))
+            self._monitor.log(self._step, scalars)
+            self._advance(note=f"loss {scalars['loss']:.3f}")
+
+    def _require_finite(self, what: str, values: list[Any]) -> None:
+        if not all(np.isfinite(value).all() for value in values):
+            raise MucilError(
+                f"{what} is NaN or infinite ({self._monitor.title}, step {self._step}). The run has stopped, and any "
+                "earlier checkpoint is intact. Lower train.learning_rate or set train.clip_norm, in a new workdir."
+            )

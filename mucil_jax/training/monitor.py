@@ -1,0 +1,67 @@
+"""The gradient loop's link to the outside: checkpoints within an experience, and scalars to log."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from mucil_jax import storage
+from mucil_jax.training.arrays import load_tree, save_tree
+
+PyTree = Any
+
+
+class Monitor:
+    """Serves one experience. A method may run the loop several times in it; each time is a stage.
+
+    Args:
+        title: Names the experience in progress bars.
+        folder: For checkpoints of unfinished stages; None keeps none.
+        steps: Gradient steps in earlier experiences, which is where the logged curves go on from.
+        log: Takes a step and its scalars.
+    """
+
+    def __init__(
+        self,
+        title: str = "Training",
+        folder: Path | None = None,
+        steps: int = 0,
+        log: Callable[[int, Mapping[str, float]], None] = lambda step, scalars: None,
+    ) -> None:
+        self.title, self.steps = title, steps
+        self._folder, self._log, self._stage = folder, log, 0
+
+    def saved_step(self) -> int:
+        """The step of the newest checkpoint in the latest stage that has one, or 0."""
+        saved = self._saved("*")
+        return _step_of(saved[-1]) if saved else 0
+
+    def restore(self, like: PyTree) -> tuple[int, PyTree]:
+        """This stage's newest checkpoint and the steps done by then; or 0 and `like` itself."""
+        saved = self._saved(f"{self._stage:03d}")
+        if not saved:
+            return 0, like
+        return _step_of(saved[-1]), jax.tree.unflatten(jax.tree.structure(like), load_tree(saved[-1]))
+
+    def save(self, step: int, tree: PyTree) -> None:
+        if self._folder is not None:
+            older = self._saved(f"{self._stage:03d}")
+            with storage.staged(self._folder / f"stage_{self._stage:03d}_step_{step:010d}") as staging:
+                save_tree(staging, jax.tree.leaves(tree))
+            for path in older:
+                storage.discard(path)
+
+    def log(self, step: int, scalars: Mapping[str, float]) -> None:
+        self._log(self.steps + step, scalars)
+
+    def end_stage(self, steps: int) -> None:
+        self._stage += 1
+        self.steps += steps
+
+    def _saved(self, stage: str) -> list[Path]:
+        return sorted(self._folder.glob(f"stage_{stage}_step_*")) if self._folder else []
+
+
+def _step_of(path: Path) -> int:
+    return int(path.name.rpartition("_")[2])

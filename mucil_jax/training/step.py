@@ -1,0 +1,149 @@
+"""One gradient step, as a pure function. Its result depends on neither the device count nor the micro-batch size."""
+
+import dataclasses
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Int
+
+from mucil_jax import parallel
+from mucil_jax.config.schema import TrainConfig
+from mucil_jax.replay import buffer as buffers
+from mucil_jax.replay.strategies import project
+
+PyTree = Any
+Scalars = dict[str, Array]
+
+
+class Batch(NamedTuple):
+    """Some rows of a step's batch.
+
+    Attributes:
+        rows: `inputs`, `labels`, and whatever else the buffer keeps with an exemplar (zeros for a new image).
+        mask: False for padding, which must not count.
+        replayed: True for an exemplar.
+        seeds: Random-key data of each row's own, the same however the batch is split.
+    """
+
+    rows: dict[str, Any]
+    mask: Bool[Array, " row"]
+    replayed: Bool[Array, " row"]
+    seeds: Int[Array, "row key"]
+
+
+class Objective(Protocol):
+    """A loss that can be computed piece by piece. `constants` are arrays that it needs and that do not train."""
+
+    def totals(self, constants: PyTree, batch: Batch) -> PyTree:
+        """Counts that the loss is normalised by. They are summed over the whole batch before it is split."""
+
+    def losses(self, params: PyTree, constants: PyTree, batch: Batch, totals: PyTree) -> Scalars:
+        """These rows' share of each term: the shares of all pieces add up to it. `loss` is minimised."""
+
+
+class TrainState(NamedTuple):
+    params: PyTree
+    optimizer: PyTree
+
+
+def masked_mean(values: Array, mask: Array, total: Array) -> Array:
+    """The masked rows' share of a mean over `total` rows."""
+    return jnp.where(mask, values, 0).sum() / jnp.maximum(total, 1)
+
+
+def make_optimizer(config: TrainConfig, steps: int) -> optax.GradientTransformation:
+    """Adam with coupled L2, as `torch.optim.Adam` has it, and a cosine decay over the experience."""
+    final = min(config.final_learning_rate / config.learning_rate, 1.0) if config.learning_rate else 0.0
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        optax.add_decayed_weights(config.weight_decay),
+        optax.adam(optax.cosine_decay_schedule(config.learning_rate, steps, alpha=final)),
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Step:
+    """Call it inside `parallel.pmap`.
+
+    Attributes:
+        objective: The loss.
+        optimizer: The update.
+        new: New images in a full batch, over all devices.
+        replayed: Exemplars in a full batch, over all devices.
+        agem: Whether exemplars only constrain the gradient, in place of joining the loss.
+        micro_batch: The most rows that one device differentiates at once.
+    """
+
+    objective: Objective
+    optimizer: optax.GradientTransformation
+    new: int
+    replayed: int
+    agem: bool
+    micro_batch: int
+
+    def __call__(
+        self, state: TrainState, constants: PyTree, buffer: PyTree, rows: PyTree, mask: Array, seed: Array
+    ) -> tuple[TrainState, Scalars]:
+        gradient, scalars = self.gradient(state.params, constants, buffer, rows, mask, seed)
+        updates, optimizer = self.optimizer.update(gradient, state.optimizer, state.params)
+        scalars["gradient_norm"] = optax.tree.norm(gradient)
+        return TrainState(optax.apply_updates(state.params, updates), optimizer), scalars
+
+    def gradient(
+        self, params: PyTree, constants: PyTree, buffer: PyTree, rows: PyTree, mask: Array, seed: Array
+    ) -> tuple[PyTree, Scalars]:
+        """`rows` and `mask` are this device's new images. `seed` is the step's: (run, experience, step)."""
+        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), seed[2])
+        new_key, draw_key, old_key = jax.random.split(key, 3)
+        new = Batch(rows, mask, jnp.zeros_like(mask), _own_seeds(new_key, self.new))
+        if not self.replayed:
+            return self._accumulate(params, constants, new)
+        # A short last batch gets fewer exemplars too, which keeps them half of it.
+        wanted = jnp.arange(self.replayed) < parallel.total(mask.sum())
+        drawn = buffers.take(buffer, parallel.own_rows(buffers.draw(buffer, draw_key, self.replayed)))
+        old_mask = parallel.own_rows(wanted)
+        old = Batch(drawn, old_mask, jnp.ones_like(old_mask), _own_seeds(old_key, self.replayed))
+        if self.agem:
+            gradient, scalars = self._accumulate(params, constants, new)
+            return project(gradient, self._accumulate(params, constants, old)[0]), scalars
+        blank = jax.tree.map(lambda leaf: jnp.zeros((len(mask), *leaf.shape[1:]), leaf.dtype), drawn)
+        both = jax.tree.map(lambda *halves: jnp.concatenate(halves), new._replace(rows=blank | rows), old)
+        return self._accumulate(params, constants, both)
+
+    def _accumulate(self, params: PyTree, constants: PyTree, batch: Batch) -> tuple[PyTree, Scalars]:
+        totals = parallel.total(self.objective.totals(constants, batch))
+
+        def loss(params: PyTree, piece: Batch) -> tuple[Array, Scalars]:
+            scalars = self.objective.losses(params, constants, piece, totals)
+            return scalars["loss"], scalars
+
+        differentiate = jax.grad(loss, has_aux=True)
+        if len(batch.mask) <= self.micro_batch:
+            return parallel.total(differentiate(params, batch))
+        pieces = _cut(batch, self.micro_batch)
+        shapes = jax.eval_shape(differentiate, params, jax.tree.map(lambda leaf: leaf[0], pieces))
+        summed, _ = jax.lax.scan(
+            lambda sums, piece: (jax.tree.map(jnp.add, sums, differentiate(params, piece)), None),
+            jax.tree.map(jnp.zeros_like, shapes),
+            pieces,
+        )
+        return parallel.total(summed)
+
+
+def _own_seeds(key: Array, rows: int) -> Array:
+    return parallel.own_rows(jax.random.key_data(jax.random.split(key, rows)))
+
+
+def _cut(batch: Batch, limit: int) -> Batch:
+    """Stacks equal pieces of at most `limit` rows, with as little padding as that allows."""
+    rows = len(batch.mask)
+    pieces = -(-rows // limit)
+    size = -(-rows // pieces)
+
+    def cut(leaf: Array) -> Array:
+        padded = jnp.pad(leaf, [(0, pieces * size - rows)] + [(0, 0)] * (leaf.ndim - 1))
+        return padded.reshape(pieces, size, *leaf.shape[1:])
+
+    return jax.tree.map(cut, batch)
