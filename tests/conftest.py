@@ -1,6 +1,9 @@
+import logging
 import os
 
 import pytest
+
+from tests import tiny
 
 # TensorFloat-32, a GPU's default, is too coarse for the tolerances here.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
@@ -14,3 +17,48 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MUCIL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_compilation(tmp_path_factory):
+    """Many tests compile the same tiny step."""
+    import jax
+
+    folder = str(tmp_path_factory.mktemp("compiled"))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUCIL_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def log(caplog):
+    """The package's notices and warnings, in `.text`."""
+    caplog.set_level(logging.INFO, logger="mucil_jax")
+    return caplog
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("encoders")
+    tiny.write_vit(folder / "vit")
+    tiny.write_bert(folder / "bert")
+    return folder
+
+
+@pytest.fixture
+def colours(tmp_path):
+    return tiny.write_colours(tmp_path / "colours")
+
+
+@pytest.fixture
+def settings(colours, encoders):
+    return tiny.settings(colours, encoders)

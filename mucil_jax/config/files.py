@@ -58,7 +58,7 @@ def load_config(name: str | Path) -> ConfigDict:
     if not hasattr(config, "items"):
         raise MucilError(f"{path} must define get_config(), and return from it an edited mucil_jax.default_config().")
     check_names(flatten(config))
-    return config if isinstance(config, ConfigDict) else ConfigDict(config, type_safe=False)
+    return config if isinstance(config, ConfigDict) else ConfigDict(nest(flatten(config)), type_safe=False)
 
 
 @contextlib.contextmanager

@@ -47,7 +47,7 @@ def keys() -> dict[str, Key]:
     """Every key but those under `options`, which belong to the method."""
 
     def walk(section: Any, prefix: str) -> dict[str, Key]:
-        found = {}
+        found: dict[str, Key] = {}
         for field in dataclasses.fields(section):
             if dataclasses.is_dataclass(field.type):
                 found |= walk(field.type, f"{field.name}.")

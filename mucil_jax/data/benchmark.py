@@ -66,9 +66,7 @@ def load_benchmark(config: Config) -> Benchmark:
 def split_into_experiences(classes: int, experiences: int) -> tuple[range, ...]:
     """Consecutive slices of equal size. The first ones take a class more each when the division is uneven."""
     if experiences > classes:
-        raise MucilError(
-            f"{classes} classes cannot fill {experiences} experiences. Set --config.num_experiences to {classes} or less."
-        )
+        raise MucilError(f"{classes} classes cannot fill {experiences} experiences. Lower --config.num_experiences.")
     return tuple(range(int(part[0]), int(part[-1]) + 1) for part in np.array_split(np.arange(classes), experiences))
 
 
@@ -119,4 +117,5 @@ def _hold_out(train: Split, fraction: float) -> tuple[Split, Split]:
 
 
 def _without_images(classes: Sequence[str], split: Split) -> list[str]:
-    return [classes[label] for label in np.flatnonzero(np.bincount(split.labels, minlength=len(classes)) == 0)]
+    present = set(split.labels.tolist())
+    return [name for label, name in enumerate(classes) if label not in present]

@@ -53,7 +53,9 @@ class Preprocessing:
         return np.asarray(_middle(image.resize((width, height), self.resample), self.size, self.size))
 
     def normalise(self, pixels: UInt8[Array, "*image 3"]) -> Float[Array, "*image 3"]:
-        return (pixels.astype(np.float32) * self.scale - np.float32(self.mean)) / np.float32(self.std)
+        return (pixels.astype(np.float32) * self.scale - np.array(self.mean, np.float32)) / np.array(
+            self.std, np.float32
+        )
 
 
 def _middle(image: Image.Image, width: int, height: int) -> Image.Image:

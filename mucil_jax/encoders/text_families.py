@@ -46,7 +46,7 @@ def _clip(checkpoint: Checkpoint) -> _Model:
     config = layouts.tower_config(checkpoint, "text_config", CLIP_DEFAULTS)
     tensors = Tensors(checkpoint, ["text_model."], r"vision_model\.|visual_projection\.|logit_scale")
     block, depth = layouts.CLIP.spec(checkpoint, config), config["num_hidden_layers"]
-    params = layouts.CLIP.blocks(tensors, block, depth) | {
+    params: Params = layouts.CLIP.blocks(tensors, block, depth) | {
         "words": tensors.take("embeddings.token_embedding.weight"),
         "positions": tensors.take("embeddings.position_embedding.weight"),
         "output_norm": tensors.norm("final_layer_norm"),

@@ -62,7 +62,7 @@ def _clip(checkpoint: Checkpoint) -> _Model:
     config = layouts.tower_config(checkpoint, "vision_config", CLIP_DEFAULTS)
     tensors = Tensors(checkpoint, ["vision_model."], r"text_model\.|text_projection\.|logit_scale")
     block, depth = layouts.CLIP.spec(checkpoint, config), config["num_hidden_layers"]
-    params = layouts.CLIP.blocks(tensors, block, depth) | {
+    params: Params = layouts.CLIP.blocks(tensors, block, depth) | {
         "patches": tensors.dense("embeddings.patch_embedding", bias=False),
         "cls": tensors.take("embeddings.class_embedding"),
         "positions": tensors.take("embeddings.position_embedding.weight"),

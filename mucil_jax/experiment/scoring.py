@@ -22,7 +22,7 @@ def score(folder: Path, method: Method, checkpoint: Checkpoint, inputs: Inputs, 
         prediction = predict_all(method.predictor(checkpoint.state.model, checkpoint.known), test.features, advance)
     if not np.isfinite(prediction.class_logits).all():
         raise MucilError(f"The model of experience {index + 1} gives class logits that are NaN or infinite.")
-    correct = prediction.class_logits.argmax(axis=1) == test.labels
+    correct = np.asarray(prediction.class_logits).argmax(axis=1) == test.labels
     scores = {"accuracy": accuracy.by_experience(correct, test.labels, experiences)}
     arrays: dict[str, Any] = {name: values for name, values in prediction._asdict().items() if values is not None}
     storage.discard(folder)

@@ -87,7 +87,7 @@ class Workdir:
     def claim(self, config: Config, content: Mapping[str, str], encoders: Mapping[str, Any]) -> None:
         """Records this run in the folder, after checking that one already there had the same settings and inputs."""
         self.check_settings(config)
-        record = self.record() if self._record.is_file() else {"content": content, "resumed_from": None}
+        record: dict[str, Any] = self.record() if self._record.is_file() else {"content": {}, "resumed_from": None}
         self._refuse([f"the {name} changed" for name, digest in record["content"].items() if content[name] != digest])
         fresh = {"format_version": FORMAT_VERSION, "config": _with_absolute_paths(config), "encoders": encoders}
         storage.write_json(self._record, record | fresh | {"content": content})

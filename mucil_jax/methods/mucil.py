@@ -52,7 +52,7 @@ def _prediction(outputs: MucilOutputs) -> Prediction:
 
 @functools.lru_cache(maxsize=8)  # The same function object finds its compiled code again.
 def _predict_function(model: ModelConfig) -> Any:
-    return lambda shared, tokens: _prediction(forward(model, *shared, tokens))
+    return lambda shared, tokens: _prediction(forward(model, shared[0], shared[1], tokens))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,103 @@
+import json
+
+import numpy as np
+import pytest
+
+from mucil_jax import ConceptLists, MucilError
+from mucil_jax.data import demo, imagenet100, names
+from mucil_jax.data.concept_bank import build_bank
+from mucil_jax.data.concept_files import read_concept_file, shipped_concepts
+
+
+def bank(classes, lists, vocabulary=()):
+    return build_bank(classes, ConceptLists(lists, vocabulary=vocabulary), classes, {})
+
+
+def test_concepts_are_numbered_by_first_appearance_in_class_order():
+    built = bank(["b", "a", "c"], {"a": ["x", "y"], "c": ["x"], "b": ["y", "z"], "unused": ["w"]})
+    assert built.concepts == ("y", "z", "x")
+    np.testing.assert_array_equal(built.matrix, [[1, 1, 0], [1, 0, 1], [0, 0, 1]])
+    assert [built.known(count) for count in (1, 2, 3)] == [2, 3, 3]
+
+
+def test_a_vocabulary_is_known_from_the_start():
+    built = bank(["a"], {"a": ["y"]}, vocabulary=["x", "y", "z"])
+    assert (built.concepts, built.known(1)) == (("x", "y", "z"), 3)
+
+
+@pytest.mark.parametrize(
+    ("folder", "key"),
+    [
+        ("aquarium_fish", "Aquarium Fish"),
+        ("001.Black_footed_Albatross", "black-footed albatross"),
+        ("cafe\u0301", "caf\u00e9"),
+        ("022.Chuck_will_Widow", "Chuck will Widow"),
+    ],
+)
+def test_names_match_however_they_are_spelt(folder, key):
+    assert names.match([folder, "other"], {}, ["other", key], "file") == {folder: key, "other": "other"}
+
+
+def test_names_that_differ_in_meaning_do_not_match():
+    assert names.match(["c++", "1.5"], {}, ["c", "5"], "file") == {}
+    assert names.match(["Apple", "apple"], {}, ["apple", "Apple"], "file") == {"Apple": "Apple", "apple": "apple"}
+
+
+def test_an_ambiguous_name_is_refused():
+    with pytest.raises(MucilError, match="Cannot tell how 'Oak Tree', 'oak tree'"):
+        names.match(["oak_tree"], {}, ["oak tree", "Oak Tree"], "file")
+
+
+@pytest.mark.parametrize("key", ["n01514668", "cock", "rooster", "Rooster"])
+def test_imagenet_classes_match_by_wnid_or_any_usual_name(key):
+    synsets = imagenet100.synsets()
+    found = names.match(list(synsets), synsets, [key, "tench, Tinca tinca"], "file")
+    assert found == {"n01514668": key, "n01440764": "tench, Tinca tinca"}
+
+
+@pytest.mark.parametrize("lists", [{"aple": ["x"]}, {"apple": []}])
+def test_a_class_without_concepts_is_named(lists):
+    with pytest.raises(MucilError, match=r"No concepts for 'apple'.*data\.concepts"):
+        bank(["apple"], lists)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+def test_a_concept_file_is_read_in_any_encoding(tmp_path, encoding):
+    lists = {"crème brûlée": ["sucre caramélisé", "très doré"]}
+    (tmp_path / "c.json").write_bytes(json.dumps(lists, ensure_ascii=False, indent=1).encode(encoding))
+    assert read_concept_file(tmp_path / "c.json").by_class == lists
+
+
+def test_repeats_and_blanks_lose_nothing(tmp_path):
+    (tmp_path / "c.json").write_text('{"a": [" x  y ", "", "x y"], "a": ["z"]}')
+    assert read_concept_file(tmp_path / "c.json").by_class == {"a": ["x y", "z"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"a": ["x"', "line 1, column"),
+        ('[["a", ["x"]]]', "must map"),
+        ('{"a": "x"}', "'a' must be"),
+        ('{"a": {}}', "'a'"),
+    ],
+)
+def test_a_malformed_concept_file_says_what_is_wrong(tmp_path, text, message):
+    (tmp_path / "c.json").write_text(text)
+    with pytest.raises(MucilError, match=message):
+        read_concept_file(tmp_path / "c.json")
+
+
+@pytest.mark.parametrize(("name", "classes"), [("cifar100", 100), ("imagenet100", 100), ("demo", 10)])
+def test_shipped_lists_follow_the_recipe(name, classes):
+    lists = shipped_concepts(name).by_class
+    assert len({frozenset(concepts) for concepts in lists.values()}) == len(lists) == classes
+    assert all(10 <= len(concepts) <= 20 and max(map(len, concepts)) <= 30 for concepts in lists.values())
+    rows = list(lists.values())
+    early = {concept for row in rows[: classes // 2] for concept in row}
+    assert np.mean([concept in early for row in rows[classes // 2 :] for concept in row]) > 0.25
+
+
+def test_shipped_lists_cover_their_classes():
+    assert list(shipped_concepts("imagenet100").by_class) == list(imagenet100.synsets())
+    assert tuple(shipped_concepts("demo").by_class) == demo.CLASSES

@@ -1,0 +1,119 @@
+import dataclasses
+import threading
+
+import numpy as np
+import pytest
+
+from mucil_jax import ArrayImage, MucilError, file_image
+from mucil_jax.config.schema import ImageEncoderConfig
+from mucil_jax.encoders import features
+from mucil_jax.encoders.cache import TokenCache
+from mucil_jax.encoders.features import FeatureStore
+from mucil_jax.encoders.registry import load_image_encoder
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
+
+COUNT = 150  # More than two batches on any device.
+
+
+@dataclasses.dataclass
+class Counted:
+    """An image that counts how often it is decoded."""
+
+    image: ArrayImage
+    loads: int = 0
+    fails: bool = False
+
+    def __getattr__(self, name):
+        return getattr(self.image, name)
+
+    def load(self):
+        if self.fails:
+            raise KeyboardInterrupt
+        self.loads += 1
+        return self.image.load()
+
+
+@pytest.fixture
+def images():
+    pixels = np.random.RandomState(0).randint(0, 256, (COUNT, 8, 8, 3), np.uint8)
+    return [Counted(ArrayImage(str(index), image)) for index, image in enumerate(pixels)]
+
+
+@pytest.fixture
+def encoder(encoders):
+    return load_image_encoder(ImageEncoderConfig(name=str(encoders / "vit")))
+
+
+def encoded(encoder, images, kind="tokens"):
+    store = FeatureStore(encoder)
+    digests = store.survey(images)
+    store.fill(kind, images, digests)
+    return store.read(kind, images, digests)
+
+
+def test_no_image_is_encoded_twice(encoder, images):
+    first = encoded(encoder, images[:20] + images[:3])
+    everything = encoded(encoder, images[::-1])[::-1]
+    pooled = encoded(encoder, images, "pooled")
+    assert {image.loads for image in images} == {1}
+    np.testing.assert_array_equal(first[:20], everything[:20])
+    np.testing.assert_array_equal(pooled[:, 0], everything[:, 0])
+    np.testing.assert_allclose(pooled[:, 1], everything[:, 1:].astype(float).mean(axis=1), atol=2e-3)
+    direct = encoder.apply(encoder.params, np.stack([encoder.preprocess(image.load()) for image in images]))
+    np.testing.assert_allclose(everything, direct, atol=3e-3)
+
+
+def test_an_interrupted_job_keeps_its_finished_shards(encoder, images, monkeypatch):
+    monkeypatch.setattr(features, "_SHARD_SECONDS", -1)
+    images[-1].fails = True
+    with pytest.raises(KeyboardInterrupt):
+        encoded(encoder, images)
+    images[-1].fails = False
+    assert len(encoded(encoder, images)) == COUNT
+    assert {image.loads for image in images[:128]} == {1}
+
+
+def test_parallel_jobs_share_the_work(encoder, images):
+    jobs = [threading.Thread(target=encoded, args=(encoder, images)) for _ in range(2)]
+    for job in jobs:
+        job.start()
+    for job in jobs:
+        job.join()
+    assert {image.loads for image in images} == {1}
+
+
+def test_pooled_features_store_no_tokens(encoder, images, empty_cache):
+    assert encoded(encoder, images, "pooled").shape == (COUNT, 2, 16)
+    assert {path.name for path in empty_cache.rglob("*.npy")} == {"pooled.npy"}
+
+
+def test_tokens_that_do_not_fit_are_encoded_on_the_fly_with_the_same_rounding(encoder, images, empty_cache, log):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TokenCache, "free_bytes", lambda self: 1000)
+        on_the_fly = encoded(encoder, images)
+    assert "MUCIL_CACHE_DIR" in log.text
+    assert not list(empty_cache.rglob("tokens.npy"))
+    np.testing.assert_array_equal(on_the_fly, encoded(encoder, images))
+
+
+def test_a_damaged_shard_is_passed_over(encoder, images, empty_cache, log):
+    expected = encoded(encoder, images)
+    file = next(empty_cache.rglob("tokens.npy"))
+    file.write_bytes(file.read_bytes()[:-100])
+    np.testing.assert_array_equal(encoded(encoder, images), expected)
+    assert "damaged cache shard" in log.text
+
+
+def test_every_unreadable_image_is_named_before_any_is_encoded(encoder, images, tmp_path):
+    (tmp_path / "empty.jpg").touch()
+    bad = [file_image(tmp_path / name, name) for name in ("empty.jpg", "gone.jpg")]
+    with pytest.raises(MucilError, match=r"(?s)empty\.jpg.*gone\.jpg"):
+        encoded(encoder, images + bad)
+    assert {image.loads for image in images} == {0}
+
+
+def test_a_cache_that_cannot_be_written_names_the_variable(encoder, images, empty_cache):
+    empty_cache.write_text("a file is in the way")
+    with pytest.raises(MucilError, match="MUCIL_CACHE_DIR"):
+        encoded(encoder, images)

@@ -1,0 +1,121 @@
+"""Tiny random checkpoints in Hugging Face's format, and a toy data set, so that whole runs take seconds."""
+
+import json
+import string
+
+import numpy as np
+import safetensors.numpy
+from PIL import Image
+
+WIDTH = 16
+COLOURS = {
+    "red": (220, 30, 30),
+    "green": (30, 200, 40),
+    "blue": (30, 40, 220),
+    "yellow": (230, 220, 30),
+    "white": (235, 235, 235),
+}
+CONCEPTS = {
+    "red": ["reddish", "warm"],
+    "green": ["greenish", "cool"],
+    "blue": ["bluish", "cool"],
+    "yellow": ["reddish", "greenish", "warm", "bright"],
+    "white": ["reddish", "greenish", "bluish", "bright"],
+}
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.ascii_lowercase]
+VOCABULARY += [f"##{letter}" for letter in string.ascii_lowercase]
+
+
+def _write(folder, config, shapes, seed):
+    random = np.random.RandomState(seed)
+    tensors = {}
+    for name, shape in shapes.items():
+        is_gain = "norm" in name.lower() and name.endswith("weight")
+        scale = np.prod(shape[1:]) ** -0.5 if len(shape) in (2, 4) else 0.1
+        tensors[name] = (is_gain + scale * random.randn(*shape)).astype(np.float32)
+    folder.mkdir(parents=True, exist_ok=True)
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    sizes = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": WIDTH}
+    (folder / "config.json").write_text(json.dumps(config | sizes))
+    return folder
+
+
+def _layers(dense, norms):
+    weights = {f"{name}.weight": (WIDTH, WIDTH) for name in dense} | {f"{name}.weight": (WIDTH,) for name in norms}
+    return weights | {f"{name}.bias": (WIDTH,) for name in [*dense, *norms]}
+
+
+def _block(attention, norms):
+    dense = [f"{attention}.{part}" for part in ("query", "key", "value")]
+    dense += ["attention.output.dense", "intermediate.dense", "output.dense"]
+    return {f"encoder.layer.0.{name}": shape for name, shape in _layers(dense, norms).items()}
+
+
+def write_vit(folder, seed=0):
+    shapes = _block("attention.attention", ["layernorm_before", "layernorm_after"]) | _layers([], ["layernorm"])
+    shapes |= {
+        "embeddings.cls_token": (1, 1, WIDTH),
+        "embeddings.position_embeddings": (1, 5, WIDTH),
+        "embeddings.patch_embeddings.projection.weight": (WIDTH, 3, 4, 4),
+        "embeddings.patch_embeddings.projection.bias": (WIDTH,),
+    }
+    return _write(folder, {"model_type": "vit", "image_size": 8, "patch_size": 4}, shapes, seed)
+
+
+def write_bert(folder, seed=0):
+    shapes = _block("attention.self", ["attention.output.LayerNorm", "output.LayerNorm"])
+    shapes |= _layers([], ["embeddings.LayerNorm"]) | {
+        "embeddings.word_embeddings.weight": (len(VOCABULARY), WIDTH),
+        "embeddings.position_embeddings.weight": (32, WIDTH),
+        "embeddings.token_type_embeddings.weight": (2, WIDTH),
+    }
+    _write(folder, {"model_type": "bert"}, shapes, seed)
+    (folder / "vocab.txt").write_text("\n".join(VOCABULARY))
+    # Mean pooling: the first token of a random model hardly depends on the text.
+    steps = [{"type": "models.Transformer", "path": ""}, {"type": "models.Pooling", "path": "pool"}]
+    (folder / "modules.json").write_text(json.dumps(steps))
+    (folder / "pool").mkdir(exist_ok=True)
+    (folder / "pool" / "config.json").write_text('{"pooling_mode_mean_tokens": true}')
+    return folder
+
+
+def write_image(path, colour=(200, 30, 30), seed=0):
+    pixels = np.clip(np.array(colour) + np.random.RandomState(seed).randint(-25, 25, (8, 8, 3)), 0, 255)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels.astype(np.uint8)).save(path, format="PNG")
+    return path
+
+
+def write_colours(root, train=6, test=3):
+    """Five classes of noisy colour, with their concept file."""
+    seeds = iter(range(10_000))
+    for split, count in (("train", train), ("test", test)):
+        for name, colour in COLOURS.items():
+            for index in range(count):
+                write_image(root / split / name / f"{index:02d}.png", colour, next(seeds))
+    (root / "concepts.json").write_text(json.dumps(CONCEPTS))
+    return root
+
+
+def settings(data, encoders):
+    """A run of two experiences on `write_colours`, by flat key."""
+    return {
+        "data.path": str(data),
+        "data.concepts": str(data / "concepts.json"),
+        "image_encoder.name": str(encoders / "vit"),
+        "text_encoder.name": str(encoders / "bert"),
+        "num_experiences": 2,
+        "model.width": 8,
+        "model.heads": 2,
+        "model.hidden": 8,
+        "model.depth": 1,
+        "replay.size": 10,
+        "train.epochs": 3,
+        "train.batch_size": 8,
+        "train.micro_batch_size": 8,
+    }
+
+
+def write_config(path, values):
+    path.write_text(f"def get_config():\n    return {values!r}\n")
+    return path

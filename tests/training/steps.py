@@ -1,0 +1,72 @@
+"""Takes real training steps on however many devices there are: `python -m tests.training.steps OUT MICRO...`."""
+
+import dataclasses
+import sys
+
+import jax
+import numpy as np
+import optax
+
+from mucil_jax import Known, Prediction, parallel
+from mucil_jax.experiment.running import resolve_config
+from mucil_jax.methods.mucil import Constants, MucilObjective, initial_params
+from mucil_jax.replay.strategies import stored_outputs
+from mucil_jax.training.loop import Task, batches, plan
+from mucil_jax.training.step import TrainState
+
+CASES = {
+    "none": {"replay.strategy": "none", "loss.concept_form": "paper"},
+    "er": {"replay.strategy": "er", "replay.concepts": False},
+    "agem": {"replay.strategy": "agem"},
+    "derpp": {"replay.strategy": "derpp"},
+    "derpp_frozen": {"replay.strategy": "derpp_frozen"},
+}
+# Neither half of a batch divides by four devices, and the third batch is short.
+SIZES = {"model.width": 8, "model.heads": 2, "model.hidden": 8, "model.depth": 1, "train.batch_size": 19}
+IMAGES = 23
+
+
+def setup(values):
+    config, random = resolve_config(SIZES | values), np.random.RandomState(0)
+    anchors = [random.randn(count, 8).astype(np.float32) for count in (4, 6)]
+    matrix = np.arange(6) < np.array([[1], [2], [4], [5]])
+    known = Known(tuple("abcd"), tuple("uvwxyz"), matrix, *anchors)
+    inputs, labels = random.randn(IMAGES + 7, 3, 8).astype(np.float16), random.randint(2, 4, IMAGES).astype(np.int32)
+    buffer = {"inputs": inputs[IMAGES:], "labels": np.arange(7, dtype=np.int32) % 2}
+    outputs = Prediction(random.randn(7, 2).astype(np.float32), random.rand(7, 2).astype(np.float32))
+    buffer |= stored_outputs(config.replay, None, lambda _: outputs)
+    task = Task(
+        MucilObjective(config),
+        Constants.of(known),
+        size=IMAGES,
+        rows=lambda chosen: {"inputs": inputs[chosen], "labels": labels[chosen]},
+        seed=(0, 1),
+        buffer=None if config.replay.strategy == "none" else buffer,
+        agem=config.replay.strategy == "agem",
+    )
+    return config, task, jax.tree.map(np.asarray, initial_params(config, (3, 8), known))
+
+
+def trajectory(values):
+    """The losses and the gradient of four steps. Plain descent, because Adam amplifies rounding noise."""
+    config, task, params = setup(values)
+    step = dataclasses.replace(plan(task, config.train, params)[0], optimizer=optax.sgd(0.01))
+    state, constants, buffer = parallel.replicate(
+        (TrainState(params, step.optimizer.init(params)), task.constants, task.buffer)
+    )
+    run, rows = parallel.pmap(step), []
+    for batch in batches(task, step.new, 0, 4):
+        state, scalars = run(state, constants, buffer, *batch)
+        before, params = params, parallel.unreplicate(state.params)
+        gradient = jax.tree.map(lambda old, new: (old - new) / 0.01, before, params)
+        rows.append(np.concatenate([np.ravel(x) for x in jax.tree.leaves((parallel.unreplicate(scalars), gradient))]))
+    return np.array(rows)
+
+
+if __name__ == "__main__":
+    found = {
+        f"{name} {micro}": trajectory(values | {"train.micro_batch_size": int(micro)})
+        for name, values in CASES.items()
+        for micro in sys.argv[2:]
+    }
+    np.savez(sys.argv[1], devices=parallel.device_count(), **found)

@@ -1,0 +1,60 @@
+import jax
+import numpy as np
+from hypothesis import given, settings, strategies
+
+from mucil_jax import Prediction
+from mucil_jax.config.schema import ReplayConfig
+from mucil_jax.replay import buffer as buffers
+from mucil_jax.replay.strategies import distillation, project, stored_outputs
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(strategies.integers(0, 40), strategies.integers(1, 30), strategies.integers(1, 10), strategies.integers(0, 9))
+def test_quotas_fit_the_buffer_and_never_grow(size, classes, more, seed):
+    before, after = buffers.quotas(size, classes, seed), buffers.quotas(size, classes + more, seed)
+    assert before.sum() == (size // classes * classes if size >= classes else size)
+    assert before.max() - before.min() <= 1
+    assert (after[:classes] <= before).all()
+
+
+def test_exemplars_are_the_nearest_to_the_mean_of_unit_length_features():
+    angles = np.radians([0, 90, 40, 60])  # Their mean direction is 48 degrees; lengths must not matter.
+    features = np.stack([np.cos(angles), np.sin(angles)], axis=1) * [[100], [1], [0.01], [1]]
+    assert buffers.nearest_to_mean(features).tolist() == [2, 3, 1, 0]
+
+
+def test_refilling_keeps_each_old_classs_best_and_widens_stored_outputs():
+    def refill(buffer, quota, label, outputs):
+        angles = np.radians([0, 90, 40, 60])
+        features, labels = np.stack([np.cos(angles), np.sin(angles)], axis=1), np.full(4, label)
+
+        def rows(chosen):
+            return {"labels": labels[chosen], "image": chosen, "logits": np.ones((len(chosen), outputs))}
+
+        return buffers.refill(buffer, np.array(quota), labels, features, rows)
+
+    first = refill(None, [9], label=0, outputs=1)
+    assert first["image"].tolist() == [2, 3, 1, 0]
+    second = refill(first, [2, 1], label=1, outputs=2)
+    assert (second["labels"].tolist(), second["image"].tolist()) == ([0, 0, 1], [2, 3, 2])
+    assert second["logits"].tolist() == [[1, 0], [1, 0], [1, 1]]
+    assert all(isinstance(leaf, jax.Array) for leaf in second.values())
+    assert refill(first, [0, 0], label=1, outputs=2) is None
+
+
+def test_agem_projects_only_a_gradient_that_opposes_the_buffers():
+    reference = {"a": np.array([1.0]), "b": np.array([1.0])}
+    assert jax.jit(project)({"a": np.array([1.0]), "b": np.array([-3.0])}, reference) == {"a": 2, "b": -2}
+    assert jax.jit(project)({"a": np.array([3.0]), "b": np.array([-1.0])}, reference) == {"a": 3, "b": -1}
+    assert jax.jit(project)(reference, jax.tree.map(np.zeros_like, reference)) == reference
+
+
+def test_each_form_of_derpp_distils_its_own_outputs():
+    then = Prediction(np.array([[1.0, 1.0]]), np.array([[0.5]]))
+    now = Prediction(np.array([[2.0, 4.0, 9.0]]), np.array([[1.0, 0.9]]))
+
+    def error(strategy, concepts=True):
+        config = ReplayConfig(strategy=strategy, concepts=concepts, distill_weight=1)
+        return distillation(now, {"labels": np.zeros(1)} | stored_outputs(config, None, lambda _: then)).item()
+
+    assert [error("er"), error("derpp"), error("derpp_frozen"), error("derpp_frozen", False)] == [0, 5, 5.25, 5]

@@ -1,0 +1,106 @@
+import dataclasses
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mucil_jax import parallel
+from mucil_jax.training import memory
+from mucil_jax.training.loop import batches, plan
+from mucil_jax.training.step import Batch, make_optimizer
+from tests.training import steps
+
+
+@pytest.mark.slow
+def test_devices_and_micro_batches_change_neither_losses_nor_gradients(tmp_path):
+    def take_steps(devices, *micro_batches):
+        forced = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}"}
+        command = [sys.executable, "-m", "tests.training.steps", tmp_path / f"{devices}.npz", *micro_batches]
+        subprocess.run(command, env=os.environ | forced, cwd=Path(__file__).parents[2], check=True)
+        return dict(np.load(tmp_path / f"{devices}.npz"))
+
+    one, four = take_steps(1, "99", "4"), take_steps(4, "99", "2")
+    assert (one["devices"], four["devices"]) == (1, 4)
+    for name in steps.CASES:
+        for other in (one[f"{name} 4"], four[f"{name} 99"], four[f"{name} 2"]):
+            np.testing.assert_allclose(other, one[f"{name} 99"], atol=1e-4, rtol=1e-4, err_msg=name)
+    assert len({one[f"{name} 99"].tobytes() for name in steps.CASES}) == len(steps.CASES)
+
+
+def test_an_epoch_shows_every_image_once_and_a_resumed_one_the_same():
+    _, task, _ = steps.setup({})
+    task = dataclasses.replace(task, rows=lambda chosen: {"labels": chosen})
+
+    def shown(first, last):
+        return [
+            np.asarray(rows["labels"])[np.asarray(mask)].tolist() for rows, mask, _ in batches(task, 10, first, last)
+        ]
+
+    unbroken = shown(0, 6)
+    assert [len(batch) for batch in unbroken] == [10, 10, 3] * 2
+    assert sorted(np.concatenate(unbroken[:3])) == sorted(np.concatenate(unbroken[3:])) == list(range(steps.IMAGES))
+    assert unbroken[:3] != unbroken[3:]
+    assert shown(4, 6) == unbroken[4:]
+
+
+class Counting:
+    """Its gradient is (+1, -3) for a new image and (1, 1) for an exemplar, averaged."""
+
+    def totals(self, constants, batch):
+        return batch.mask.sum()
+
+    def losses(self, params, constants, batch, totals):
+        slopes = jnp.where(batch.replayed[:, None], 1.0, jnp.array([1.0, -3.0]))
+        old = batch.mask & (batch.rows["labels"] < 2)
+        return {"loss": (batch.mask * (slopes @ params)).sum() / totals, "old": old.sum(), "rows": batch.mask.sum()}
+
+
+@pytest.mark.parametrize(("strategy", "gradient", "rows"), [("er", [1, -1], (19, 6)), ("agem", [2, -2], (10, 3))])
+def test_half_of_each_batch_is_exemplars(strategy, gradient, rows):
+    config, task, _ = steps.setup({"replay.strategy": strategy, "train.micro_batch_size": 3})
+    task, params = dataclasses.replace(task, objective=Counting()), np.zeros(2, np.float32)
+    step, per_epoch = plan(task, config.train, params)
+    shared, run = parallel.replicate((params, None, task.buffer)), parallel.pmap(step.gradient)
+    full, _, short = (parallel.unreplicate(run(*shared, *batch)) for batch in batches(task, step.new, 0, per_epoch))
+    assert (full[1]["rows"], short[1]["rows"]) == rows
+    assert short[1]["old"] == (3 if strategy == "er" else 0)
+    np.testing.assert_allclose(short[0], gradient, rtol=1e-5)
+
+
+def test_without_concept_replay_exemplars_add_nothing_to_the_concept_loss():
+    def concept_loss(concepts, count):
+        _, task, params = steps.setup({"replay.concepts": concepts})
+        rows = task.rows(np.arange(count)) | {"labels": np.array([2, 3, 3, 0, 1])[:count]}
+        batch = Batch(rows, np.ones(count, bool), np.arange(count) >= 3, None)
+        totals = task.objective.totals(task.constants, batch)
+        return jax.jit(task.objective.losses)(params, task.constants, batch, totals)["concept_loss"].item()
+
+    assert concept_loss(False, 5) == pytest.approx(concept_loss(False, 3), rel=1e-5)
+    assert concept_loss(True, 5) != pytest.approx(concept_loss(False, 3), rel=1e-2)
+
+
+def test_the_learning_rate_falls_by_a_cosine_to_its_final_value():
+    config, *_ = steps.setup({"train.weight_decay": 0.0})
+    optimizer, params, rates = make_optimizer(config.train, steps=4), np.zeros(1), []
+    state = optimizer.init(params)
+    for _ in range(5):
+        update, state = optimizer.update(np.ones(1), state, params)
+        rates.append(-update.item())
+    np.testing.assert_allclose(rates[::2], [1e-3, 5.5e-4, 1e-4], rtol=1e-3)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator states its own memory")
+def test_the_micro_batch_follows_the_memory(monkeypatch):
+    _, task, params = steps.setup({})
+
+    def fitting(budget):
+        monkeypatch.setattr(memory, "_CPU_BYTES", budget)
+        return memory.fitting_micro_batch(task.objective, params, task.constants, task.rows(np.zeros(1, int)))
+
+    assert fitting(1) == 1
+    assert fitting(2 * 10**7) == pytest.approx(2 * fitting(10**7), rel=0.02)
