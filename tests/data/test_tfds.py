@@ -16,10 +16,10 @@ LABELS = [1, 0, 1, 2, 2, 0]
 
 # Runs before the real command: TFDS is handed the local archive in place of the download.
 LOCAL_ARCHIVE = """
-import pathlib, tensorflow_datasets as tfds
+import functools, pathlib, tensorflow_datasets as tfds
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
 tfds.download.DownloadManager.download_and_extract = lambda self, url: pathlib.Path({source!r})
-tfds.core.DatasetBuilder.download_and_prepare = __import__("functools").partialmethod(
+tfds.core.DatasetBuilder.download_and_prepare = functools.partialmethod(
     tfds.core.DatasetBuilder.download_and_prepare, file_format={file_format!r}
 )
 """
