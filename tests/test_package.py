@@ -26,7 +26,7 @@ def test_the_demo_runs_from_an_installed_package(tmp_path, source):
     environment = tmp_path / "environment"
     venv.create(environment)
     subprocess.run([*pip, "--python", environment / "bin" / "python", "install", "--no-deps", requirement], check=True)
-    # The dependencies are borrowed. A folder named in a .pth file has its own .pth files ignored, so the checkout is not.
+    # This borrows the dependencies but not the checkout: .pth files in a borrowed folder are ignored.
     (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     command = [environment / "bin" / "mucil", "demo", "--workdir", "run", *flags]

@@ -15,7 +15,11 @@ from mucil_jax.errors import MucilError, suggest
 
 OPTIONS = "options."
 # These change how a result is reached, and not the result.
-OPERATIONAL_KEYS = frozenset({"train.micro_batch_size", "train.checkpoint_seconds", "image_encoder.cache"})
+OPERATIONAL_KEYS = frozenset({"train.micro_batch_size", "train.checkpoint_seconds", "image_encoder.cache"}) | {
+    "eval.concepts",
+    "eval.yardsticks",
+    "eval.probe_per_class",
+}
 
 
 class FlagText(str):

@@ -31,6 +31,7 @@ class DataConfig:
     train_per_class: Count = 0
     test_per_class: Count = 0
     shuffle_classes: bool = False
+    shuffle_concepts: bool = False
     class_order: tuple[str, ...] = ()
     attribute_threshold: Annotated[float, Range(0, 100.001)] = 0.0
     validation_fraction: Annotated[float, Range(0, 1)] = 0.0
@@ -94,6 +95,13 @@ class TrainConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class EvalConfig:
+    concepts: bool = True
+    yardsticks: bool = True
+    probe_per_class: Count = 0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     seed: Count = 0
     num_experiences: Positive = 5
@@ -105,4 +113,5 @@ class Config:
     loss: LossConfig
     replay: ReplayConfig
     train: TrainConfig
+    eval: EvalConfig
     options: Mapping[str, Any]

@@ -1,7 +1,7 @@
 """A data set cut for one run: its classes in learning order, split into experiences."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from mucil_jax.config.schema import Config, DataConfig
 from mucil_jax.console import log
 from mucil_jax.data import names
-from mucil_jax.data.concept_bank import ConceptBank, build_bank
+from mucil_jax.data.concept_bank import ConceptBank, build_bank, shuffled_lists
 from mucil_jax.data.concept_files import read_concept_file
-from mucil_jax.data.dataset import ConceptLists, Dataset, Split
+from mucil_jax.data.dataset import ConceptLists, Dataset, Parts, Split
 from mucil_jax.data.registry import DATASETS
 from mucil_jax.errors import MucilError, listing, suggest
 
@@ -28,6 +28,7 @@ class Benchmark:
         train: The images to learn from.
         validation: Training images held out to choose settings on.
         test: The images that the scores come from.
+        parts: Reads where objects' parts lie in the images, if the data set says.
     """
 
     classes: tuple[str, ...]
@@ -37,15 +38,20 @@ class Benchmark:
     train: Split
     validation: Split
     test: Split
+    parts: Callable[[], Parts] | None
 
 
-def load_benchmark(config: Config) -> Benchmark:
+def load_benchmark(config: Config, allow_bare: bool = False) -> Benchmark:
+    """`allow_bare`: whether a class may have an empty list of concepts."""
     data = config.data
     dataset = DATASETS[data.name](data)
     order = _class_order(dataset, data, config.seed)
     classes = tuple(dataset.classes[label] for label in order)
     experiences = split_into_experiences(len(classes), config.num_experiences)
-    bank = build_bank(classes, _concept_lists(dataset, data), dataset.classes, dataset.aliases)
+    bank = build_bank(classes, _concept_lists(dataset, data), dataset.classes, dataset.aliases, allow_bare)
+    if data.shuffle_concepts:
+        lists = shuffled_lists(bank, classes, config.seed)
+        bank = build_bank(classes, lists, classes, {}, allow_bare)
     train = _arrange(dataset.train, order, data.train_per_class)
     if empty := _without_images(classes, train):
         raise MucilError(f"No training images for {listing(empty)}. Add some, or remove the class from the data.")
@@ -60,7 +66,7 @@ def load_benchmark(config: Config) -> Benchmark:
         message = "%d of %d classes have no %s images, so no score covers them: %s."
         log.warning(message, len(unscored), len(classes), data.score_on, listing(unscored))
     phrases = tuple(dataset.phrases.get(name) or names.tidy(name) for name in classes)
-    return Benchmark(classes, phrases, bank, experiences, train, validation, test)
+    return Benchmark(classes, phrases, bank, experiences, train, validation, test, dataset.parts)
 
 
 def split_into_experiences(classes: int, experiences: int) -> tuple[range, ...]:

@@ -32,11 +32,15 @@ class ConceptBank:
 
 
 def build_bank(
-    classes: Sequence[str], lists: ConceptLists, all_classes: Sequence[str], aliases: Mapping[str, Sequence[str]]
+    classes: Sequence[str],
+    lists: ConceptLists,
+    all_classes: Sequence[str],
+    aliases: Mapping[str, Sequence[str]],
+    allow_bare: bool = False,
 ) -> ConceptBank:
     """The bank for `classes`, in that order. Names are matched against `all_classes`, the data set's full list."""
     keys = names.match(all_classes, aliases, lists.by_class, lists.source)
-    bare = [label for label in classes if label not in keys or not lists.by_class[keys[label]]]
+    bare = [label for label in classes if label not in keys or not (allow_bare or lists.by_class[keys[label]])]
     if bare:
         hint = suggest(bare[0], set(lists.by_class) - set(keys.values()))
         raise MucilError(
@@ -45,8 +49,20 @@ def build_bank(
         )
     own = [lists.by_class[keys[label]] for label in classes]
     concepts = tuple(dict.fromkeys([*lists.vocabulary, *(concept for row in own for concept in row)]))
+    if not concepts:
+        raise MucilError(f"There is not one concept for these classes in {lists.source}. List some.")
     number = {concept: index for index, concept in enumerate(concepts)}
     matrix = np.zeros((len(classes), len(concepts)), bool)
     for label, row in enumerate(own):
         matrix[label, [number[concept] for concept in row]] = True
     return ConceptBank(concepts, matrix, len(set(lists.vocabulary)))
+
+
+def shuffled_lists(bank: ConceptBank, classes: Sequence[str], seed: int) -> ConceptLists:
+    """A control: the same lists, dealt so that no class keeps its own."""
+    cycle = np.random.RandomState([seed, 1]).permutation(len(classes))
+    by_class = {
+        classes[taker]: [bank.concepts[number] for number in np.flatnonzero(bank.matrix[giver])]
+        for taker, giver in zip(cycle, np.roll(cycle, 1), strict=True)
+    }
+    return ConceptLists(by_class, "the shuffled concept lists", bank.concepts[: bank.initial])

@@ -1,6 +1,7 @@
 """CUB-200-2011 (Wah et al., 2011), whose concepts are its 312 attributes."""
 
 import dataclasses
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.data import download, folders, tfds
 from mucil_jax.data.concept_files import read_text
-from mucil_jax.data.dataset import ConceptLists, Dataset, Split
+from mucil_jax.data.dataset import ConceptLists, Dataset, Parts, Split
 from mucil_jax.data.images import file_image
 from mucil_jax.errors import MucilError, listing
 
@@ -64,7 +65,36 @@ def _read_official(root: Path) -> Dataset:
         images = [file_image(root / "images" / files[image], files[image]) for image in ids]
         return Split(images, np.array([label_of[class_ids[image]] for image in ids], np.int32))
 
-    return Dataset(list(classes.values()), split("1"), split("0"))
+    parts = functools.partial(_parts, root, files) if (root / "parts" / "part_locs.txt").is_file() else None
+    return Dataset(list(classes.values()), split("1"), split("0"), parts=parts)
+
+
+def _parts(root: Path, files: dict[int, str]) -> Parts:
+    """Left and right are merged, because the attributes do not tell them apart."""
+    part_names = {number: name.split()[-1] for number, name in _table(root / "parts" / "parts.txt").items()}
+    points: dict[str, dict[str, list[tuple[float, float]]]] = {file: {} for file in files.values()}
+    try:
+        for image, part, x, y, visible in map(
+            str.split, read_text(root / "parts" / "part_locs.txt").strip().splitlines()
+        ):
+            if visible == "1" and int(image) in files:
+                points[files[int(image)]].setdefault(part_names[int(part)], []).append((float(x), float(y)))
+    except (ValueError, KeyError) as error:
+        raise MucilError(f"{root / 'parts' / 'part_locs.txt'} is damaged ({error}). Unpack CUB again.") from error
+    names = _attribute_names(root)
+    of_concept = {
+        attribute: part
+        for attribute in (map(attribute_phrase, _table(names).values()) if names else ())
+        for part in set(part_names.values())
+        if part in attribute.partition(":")[0].replace("bill", "beak").split()
+    }
+    return Parts(of_concept, points)
+
+
+def _attribute_names(root: Path) -> Path | None:
+    """The official archive puts this file beside CUB_200_2011; copies often move it inside."""
+    places = (root, root / "attributes", root.resolve().parent)
+    return next((place / "attributes.txt" for place in places if (place / "attributes.txt").is_file()), None)
 
 
 def attribute_phrase(attribute: str) -> str:
@@ -74,9 +104,7 @@ def attribute_phrase(attribute: str) -> str:
 
 def _concepts(root: Path, threshold: float) -> ConceptLists:
     """A class has an attribute if any of its images does, and at least `threshold` percent of them."""
-    # The official archive puts attributes.txt beside CUB_200_2011; copies often move it inside.
-    places = (root / "attributes.txt", root / "attributes" / "attributes.txt", root.resolve().parent / "attributes.txt")
-    names = next((place for place in places if place.is_file()), None)
+    names = _attribute_names(root)
     if names is None or not (root / _SHARES).is_file() or not (root / "classes.txt").is_file():
         raise MucilError(
             f"CUB's concepts come from attributes.txt, classes.txt and {_SHARES}, and {root} lacks some. "

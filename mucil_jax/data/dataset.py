@@ -55,6 +55,19 @@ class ConceptLists:
 
 
 @dataclasses.dataclass(frozen=True)
+class Parts:
+    """Where the parts of objects lie, for measuring heat maps.
+
+    Attributes:
+        of_concept: The part that a concept describes. Concepts about no one part are left out.
+        points: For each image name, each visible part's (x, y) positions in pixels. A bird has two wings.
+    """
+
+    of_concept: Mapping[str, str]
+    points: Mapping[str, Mapping[str, Sequence[tuple[float, float]]]]
+
+
+@dataclasses.dataclass(frozen=True)
 class Dataset:
     """A data set in its own label order.
 
@@ -65,6 +78,7 @@ class Dataset:
         concepts: Reads the data set's own concept lists. It is not called when `data.concepts` names a file.
         aliases: Other names under which a concept file may list a class.
         phrases: What the text encoder reads for a class, where that is not its tidied name.
+        parts: Reads the part locations, if there are any.
     """
 
     classes: Sequence[str]
@@ -73,3 +87,4 @@ class Dataset:
     concepts: Callable[[], ConceptLists] | None = None
     aliases: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     phrases: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    parts: Callable[[], Parts] | None = None

@@ -187,6 +187,10 @@ class Features:
         chosen = self.select(rows)
         return self.store.read(self.kind, chosen.images, chosen.digests)
 
+    def tokens(self, rows: Sequence[int] | np.ndarray) -> Float[np.ndarray, "row token width"]:
+        """All tokens, even where the method's input is pooled."""
+        return dataclasses.replace(self, kind="tokens").take(rows)
+
     def pooled(self) -> Float[np.ndarray, "image 2 width"]:
         """CLS and the mean patch token of every image, in single precision."""
         return self.store.read("pooled", self.images, self.digests).astype(np.float32)

@@ -10,6 +10,7 @@ from PIL import Image
 
 from mucil_jax.encoders.hub import Checkpoint
 from mucil_jax.encoders.layouts import unsupported
+from mucil_jax.encoders.protocols import Box
 
 _CLIP_COLOURS = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
 
@@ -51,6 +52,12 @@ class Preprocessing:
             image = _middle(image, *(min(side, _LONGEST_RATIO * short) for side in image.size))
             width, height = (int(self.resize * side / short) for side in image.size)
         return np.asarray(_middle(image.resize((width, height), self.resample), self.size, self.size))
+
+    def view(self, width: int, height: int) -> Box:
+        """The part of an image that `pixels` keeps."""
+        sides = (min(width, height),) * 2 if self.short_side else (width, height)
+        across, down = (side * self.size / self.resize for side in sides)
+        return (width - across) / 2, (height - down) / 2, (width + across) / 2, (height + down) / 2
 
     def normalise(self, pixels: UInt8[Array, "*image 3"]) -> Float[Array, "*image 3"]:
         return (pixels.astype(np.float32) * self.scale - np.array(self.mean, np.float32)) / np.array(

@@ -1,11 +1,13 @@
 """What the rest of the package asks of a frozen encoder."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
+
+Box = tuple[float, float, float, float]  # Left, top, right and bottom, in pixels.
 
 
 class ImageEncoder(Protocol):
@@ -32,6 +34,17 @@ class ImageEncoder(Protocol):
 
     def apply(self, params: Any, pixels: UInt8[Array, "batch height width 3"]) -> Float[Array, "batch token width"]:
         """A pure function, which is compiled."""
+
+
+@runtime_checkable
+class Cropping(Protocol):
+    """An image encoder that may not see all of an image. Heat maps need to know what it does see."""
+
+    def view(self, width: int, height: int) -> Box: ...
+
+
+def view(encoder: ImageEncoder, image: Image.Image) -> Box:
+    return encoder.view(*image.size) if isinstance(encoder, Cropping) else (0, 0, *image.size)
 
 
 class TextEncoder(Protocol):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from mucil_jax.encoders.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
 from mucil_jax.encoders.preprocessing import Preprocessing
+from mucil_jax.encoders.protocols import Box
 from mucil_jax.encoders.weights import Params, fingerprint
 
 
@@ -99,6 +100,9 @@ class PretrainedImageEncoder:
 
     def preprocess(self, image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
         return self.preprocessing.pixels(image)
+
+    def view(self, width: int, height: int) -> Box:
+        return self.preprocessing.view(width, height)
 
     def apply(self, params: Params, pixels: UInt8[Array, "batch side side 3"]) -> Float[Array, "batch token width"]:
         return jnp.asarray(VisionTransformer(self.spec).apply({"params": params}, self.preprocessing.normalise(pixels)))

@@ -43,3 +43,14 @@ def average_forgetting(matrix: Matrix, from_best: bool = False) -> float | None:
         if final is not None:
             drops.append(max(value for value in earlier if value is not None) - final)
     return mean(drops)
+
+
+def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float | None:
+    """The expected gap between confidence and accuracy, over ten equal ranges of confidence."""
+    if not len(labels):
+        return None
+    confidence = probabilities.max(axis=1)
+    gaps = np.bincount(
+        np.minimum(confidence * 10, 9).astype(int), confidence - (probabilities.argmax(axis=1) == labels)
+    )
+    return float(np.abs(gaps).sum() / len(labels))

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from mucil_jax.config.schema import Config
 from mucil_jax.console import duration, log
 from mucil_jax.experiment.inputs import Inputs
-from mucil_jax.methods.protocol import Costly, Method
+from mucil_jax.methods.abilities import Costly
+from mucil_jax.methods.protocol import Method
 
 _PAPER_SIZE_FLOPS = 2e10  # For one training image. The paper's model takes about 1e11, and the CPU one 1e9.
 _LONG_SECONDS = 2 * 3600
@@ -36,7 +37,10 @@ def warn_if_slow(config: Config, method: Method, inputs: Inputs, first_experienc
             per_image = method.training_flops(encoder.token_shape, benchmark.bank.known(classes.stop))
             halves = 2 if index and config.replay.size and config.replay.strategy != "none" else 1
             trained = len(inputs.train.of_classes(classes)) * halves * config.train.epochs
-            flops += per_image * (trained + len(inputs.test.of_classes(range(classes.stop))) / 3)
+            scored = len(inputs.test.of_classes(range(classes.stop)))
+            if config.eval.concepts:
+                scored = len(inputs.test) + len(inputs.train.of_classes(range(classes.stop)))
+            flops += per_image * (trained + scored / 3)
     seconds = flops / _flops_per_second()
     if per_image > _PAPER_SIZE_FLOPS or seconds > _LONG_SECONDS:
         log.warning(

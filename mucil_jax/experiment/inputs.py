@@ -17,7 +17,8 @@ from mucil_jax.encoders.anchors import anchors
 from mucil_jax.encoders.cache import Kind
 from mucil_jax.encoders.features import Features, FeatureStore
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
-from mucil_jax.methods.protocol import Examples, Known
+from mucil_jax.methods.abilities import Locating, TakesBareClasses
+from mucil_jax.methods.protocol import Examples, Known, Method
 
 
 def _digest(*parts: Any) -> str:
@@ -27,9 +28,11 @@ def _digest(*parts: Any) -> str:
 class Inputs:
     """Building it finds every mistake that can be found cheaply. The long work waits for `encode`."""
 
-    def __init__(self, config: Config, kind: Kind) -> None:
-        self._config, self._kind = config, kind
-        self.benchmark = benchmark = load_benchmark(config)
+    def __init__(self, config: Config, method: Method) -> None:
+        self._config, self._kind = config, method.input
+        self.benchmark = benchmark = load_benchmark(config, allow_bare=isinstance(method, TakesBareClasses))
+        is_located = config.eval.concepts and isinstance(method, Locating)
+        self.parts = benchmark.parts() if is_located and benchmark.parts else None
         self._text_encoder = load_text_encoder(config.text_encoder)
         self.store = FeatureStore(load_image_encoder(config.image_encoder))
         self._announce()
@@ -62,8 +65,10 @@ class Inputs:
         return self.store.missing(self._cached_kind, [d for part in self._all_features() for d in part.digests])
 
     def encode(self) -> None:
-        parts = self._all_features()
-        images, digests = [i for part in parts for i in part.images], [d for part in parts for d in part.digests]
+        if self.parts and self._config.image_encoder.cache:  # Heat maps need tokens, whatever the method learns from.
+            self.store.fill("tokens", self.test.features.images, self.test.features.digests)
+        splits = self._all_features()
+        images, digests = [i for it in splits for i in it.images], [d for it in splits for d in it.digests]
         self.store.fill(self._cached_kind, images, digests)
 
     @functools.cached_property

@@ -11,6 +11,7 @@ import numpy as np
 
 from mucil_jax import __version__, checkpoints, parallel, storage
 from mucil_jax.evaluation import accuracy
+from mucil_jax.evaluation.concepts import relationship_forgetting
 from mucil_jax.experiment.inputs import Inputs
 from mucil_jax.experiment.workdir import Workdir
 
@@ -30,8 +31,15 @@ def write_results(workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, A
         "af_from_best": accuracy.average_forgetting(matrix, from_best=True),
         "average_incremental_accuracy": accuracy.average_incremental_accuracy(matrix),
         "accuracy_matrix": matrix,
+        "calibration_error": scores[-1]["final"]["calibration_error"],
+        "yardsticks": scores[-1]["final"].get("yardsticks"),
+        "concepts": _concept_results(scores),
         "scored_on": record["config"]["data"]["score_on"],
         "class_order": list(benchmark.classes),
+        "class_concepts": {
+            name: [benchmark.bank.concepts[number] for number in np.flatnonzero(row)]
+            for name, row in zip(benchmark.classes, benchmark.bank.matrix, strict=True)
+        },
         "experiences": [
             {
                 "classes": list(benchmark.classes[classes.start : classes.stop]),
@@ -51,6 +59,23 @@ def write_results(workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, A
     _write_predictions(workdir, inputs, len(scores) - 1)
     storage.write_json(workdir.path / "results.json", results)
     return results
+
+
+def _concept_results(scores: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """Every key is there for every concept method, with None where a measure does not apply."""
+    if "concepts" not in scores[-1]["final"]:
+        return None
+    linear_accuracies = [entry["linear_accuracy"] for entry in scores]
+    forgetting, unseen = relationship_forgetting(linear_accuracies), [entry["unseen"] for entry in scores]
+    return {
+        "ccrf": accuracy.mean(forgetting),
+        "ccrf_by_experience": forgetting,
+        "la_matrix": linear_accuracies,
+        "unseen_average_precision": accuracy.mean(entry["average_precision"] for entry in unseen),
+        "unseen_constant_guess": accuracy.mean(entry["constant_guess"] for entry in unseen),
+        **dict.fromkeys(("grounding_similarity", "similarity_error", "localisation", "heat_maps")),
+        **scores[-1]["final"]["concepts"],
+    }
 
 
 def _versions() -> dict[str, str]:

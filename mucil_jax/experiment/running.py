@@ -12,10 +12,10 @@ from mucil_jax.config.resolving import check_names, flatten, keys, resolve
 from mucil_jax.config.schema import Config
 from mucil_jax.errors import MucilError
 from mucil_jax.evaluation import accuracy
-from mucil_jax.experiment import scoring
 from mucil_jax.experiment.estimate import warn_if_slow
 from mucil_jax.experiment.inputs import Inputs
 from mucil_jax.experiment.results import write_results
+from mucil_jax.experiment.scoring import Scorer, Scores, saved_scores
 from mucil_jax.experiment.workdir import Workdir
 from mucil_jax.methods.protocol import Experience, Method
 from mucil_jax.methods.registry import METHODS
@@ -53,14 +53,14 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
     if mode == "eval" and not folder.finished():
         raise MucilError(f"The run in {folder.path} has not finished an experience yet. Train it first.")
     with console.notices():
-        inputs = Inputs(settings, method.input)
+        inputs = Inputs(settings, method)
         with folder.locked():
             folder.claim(settings, inputs.content(), inputs.encoders())
             folder.tidy()
             if mode == "train":
                 warn_if_slow(settings, method, inputs, folder.finished())
             inputs.encode()
-            scores = [_rescore(folder, method, inputs, index, mode == "eval") for index in range(folder.finished())]
+            scores = list(_scores_so_far(settings, folder, method, inputs, afresh=mode == "eval"))
             if mode == "train":
                 scores += _learn(settings, folder, method, inputs)
             elif len(scores) < settings.num_experiences:
@@ -72,14 +72,18 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
     return results
 
 
-def _rescore(folder: Workdir, method: Method, inputs: Inputs, index: int, afresh: bool) -> dict[str, Any]:
-    saved = None if afresh else scoring.saved_scores(folder.scores(index))
-    return saved or scoring.score(
-        folder.scores(index), method, checkpoints.load(folder.checkpoint(index)), inputs, index
-    )
+def _scores_so_far(config: Config, folder: Workdir, method: Method, inputs: Inputs, afresh: bool) -> Iterator[Scores]:
+    """For each experience that has a checkpoint. With `afresh`, the last of those counts as the run's last."""
+    last = (folder.finished() if afresh else config.num_experiences) - 1
+    for index in range(folder.finished()):
+        scores = None if afresh else saved_scores(folder.scores(index), config, index == last)
+        if scores is None:
+            scorer = Scorer(config, method, checkpoints.load(folder.checkpoint(index)), inputs, index)
+            scores = scorer.write(folder.scores(index), index == last)
+        yield scores
 
 
-def _learn(config: Config, folder: Workdir, method: Method, inputs: Inputs) -> Iterator[dict[str, Any]]:
+def _learn(config: Config, folder: Workdir, method: Method, inputs: Inputs) -> Iterator[Scores]:
     """Learns the experiences that are left, and yields the scores of each."""
     experiences, first = inputs.benchmark.experiences, folder.finished()
     if first == len(experiences):
@@ -96,12 +100,15 @@ def _learn(config: Config, folder: Workdir, method: Method, inputs: Inputs) -> I
             title, known, started = f"Experience {index + 1}/{len(experiences)}", inputs.known(index), time.monotonic()
             monitor = Monitor(title, folder.partial(index), steps, _prefixed(log, "train"))
             train, validation = inputs.train.of_classes(classes), inputs.validation.of_classes(classes)
-            state = method.learn(state, Experience(index, known, train, validation, monitor))
+            state = method.learn(
+                state, Experience(index, known, train, validation, monitor, len(inputs.benchmark.bank.concepts))
+            )
             steps = monitor.steps
             checkpoint = Checkpoint(config, inputs.encoders(), known, state, steps, time.monotonic() - started)
             checkpoints.save(folder.checkpoint(index), checkpoint)
             folder.tidy()
-            scores = scoring.score(folder.scores(index), method, checkpoint, inputs, index)
+            scorer = Scorer(config, method, checkpoint, inputs, index)
+            scores = scorer.write(folder.scores(index), is_last=index == len(experiences) - 1)
             _report_progress(title, scores["accuracy"], _prefixed(log, config.data.score_on))
             yield scores
 

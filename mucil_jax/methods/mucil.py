@@ -3,56 +3,21 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
-import jax
-import numpy as np
-from jaxtyping import Array
-
-from mucil_jax import parallel
-from mucil_jax.config.schema import Config, ModelConfig
+from mucil_jax.config.schema import Config
 from mucil_jax.encoders.cache import Kind
 from mucil_jax.methods import rehearsal
-from mucil_jax.methods.protocol import Experience, Known, Predictor, State
+from mucil_jax.methods.multimodal import Constants, MultimodalReader, forward, initial_params, prediction
+from mucil_jax.methods.protocol import Experience, State
 from mucil_jax.models import losses
-from mucil_jax.models.mucil import Mucil, MucilOutputs, forward_flops
-from mucil_jax.models.outputs import Prediction
+from mucil_jax.models.mucil import Mucil
 from mucil_jax.replay import buffer as buffers
 from mucil_jax.replay.strategies import distillation
 from mucil_jax.training.loop import fit
 from mucil_jax.training.step import Batch, Scalars, masked_mean
 
 PyTree = Any
-
-
-class Constants(NamedTuple):
-    concept_anchors: Any
-    class_anchors: Any
-    matrix: Any
-
-    @classmethod
-    def of(cls, known: Known) -> "Constants":
-        return cls(known.concept_anchors, known.class_anchors, known.matrix)
-
-
-def forward(model: ModelConfig, params: PyTree, constants: Constants, tokens: Array) -> MucilOutputs:
-    outputs = Mucil(model).apply({"params": params}, tokens, constants.concept_anchors, constants.class_anchors)
-    assert isinstance(outputs, MucilOutputs)
-    return outputs
-
-
-def initial_params(config: Config, token_shape: tuple[int, int], known: Known) -> PyTree:
-    tokens, anchor = np.zeros((1, 2, token_shape[1]), np.float16), known.class_anchors[:1]
-    return jax.jit(Mucil(config.model).init)(jax.random.key(config.seed), tokens, anchor, anchor)["params"]
-
-
-def _prediction(outputs: MucilOutputs) -> Prediction:
-    return Prediction(outputs.class_logits, jax.nn.sigmoid(outputs.concept_logits))
-
-
-@functools.lru_cache(maxsize=8)  # The same function object finds its compiled code again.
-def _predict_function(model: ModelConfig) -> Any:
-    return lambda shared, tokens: _prediction(forward(model, shared[0], shared[1], tokens))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,17 +27,15 @@ class MucilObjective:
     config: Config
 
     def totals(self, constants: Constants, batch: Batch) -> Scalars:
-        counted = rehearsal.concept_rows(self.config, batch)
-        return {
-            "rows": batch.mask.sum(),
-            "replayed": (batch.mask & batch.replayed).sum(),
-            "concept_rows": counted.sum(),
-            "active": (constants.matrix[batch.rows["labels"]] & counted[:, None]).sum(),
-        }
+        active = constants.matrix[batch.rows["labels"]] & rehearsal.concept_rows(self.config, batch)[:, None]
+        return rehearsal.row_counts(self.config, batch) | {"active": active.sum()}
 
     def losses(self, params: PyTree, constants: Constants, batch: Batch, totals: Scalars) -> Scalars:
         config, labels = self.config, batch.rows["labels"]
-        outputs, active = forward(config.model, params, constants, batch.rows["inputs"]), constants.matrix[labels]
+        outputs, active = (
+            forward(Mucil(config.model), params, constants, batch.rows["inputs"]),
+            constants.matrix[labels],
+        )
         if config.loss.concept_form == "paper":
             concept = losses.paper_concept_loss(outputs.concept_logits, active)
         else:
@@ -84,7 +47,7 @@ class MucilObjective:
             "concept_loss": masked_mean(concept, rehearsal.concept_rows(config, batch), totals["concept_rows"]),
             "grounding_loss": mean(losses.grounding_loss(outputs.grounded, constants.concept_anchors)),
             "distillation_loss": masked_mean(
-                distillation(_prediction(outputs), batch.rows), batch.mask & batch.replayed, totals["replayed"]
+                distillation(prediction(outputs), batch.rows), batch.mask & batch.replayed, totals["replayed"]
             ),
         }
         loss = (
@@ -96,7 +59,7 @@ class MucilObjective:
         return terms | {"loss": loss, "accuracy": mean(outputs.class_logits.argmax(axis=1) == labels)}
 
 
-class MucilMethod:
+class MucilMethod(MultimodalReader):
     input: ClassVar[Kind] = "tokens"
     defaults: ClassVar[Mapping[str, Any]] = {
         "loss.concept_weight": 5.0,
@@ -113,20 +76,16 @@ class MucilMethod:
     }
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._config, self.network = config, Mucil(config.model)
 
     def learn(self, state: State | None, experience: Experience) -> State:
         config, known = self._config, experience.known
-        state = state or State(initial_params(config, experience.train.features.shape, known))
+        state = state or State(initial_params(self.network, config.seed, experience.train.features.shape[1], known))
         predictor = functools.partial(self.predictor, known=known)
         task = rehearsal.task(config, experience, MucilObjective(config), Constants.of(known), state.memory, predictor)
         params = fit(state.model, task, config.train, experience.monitor)
         buffer = rehearsal.next_buffer(config, experience, state.memory, predictor(params))
         return State(params, buffer, buffers.count(buffer))
 
-    def predictor(self, model: PyTree, known: Known) -> Predictor:
-        shared = (model, Constants.of(known))
-        return parallel.RowMap(_predict_function(self._config.model), shared, rehearsal.rows_per_device())
-
     def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
-        return 3 * forward_flops(self._config.model, token_shape[0], concepts)
+        return 3 * self.network.forward_flops(token_shape[0], concepts)

@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -38,7 +39,9 @@ class Examples:
         return len(self.labels)
 
     def of_classes(self, labels: range) -> "Examples":
-        rows = np.flatnonzero((self.labels >= labels.start) & (self.labels < labels.stop))
+        return self.select(np.flatnonzero((self.labels >= labels.start) & (self.labels < labels.stop)))
+
+    def select(self, rows: np.ndarray) -> "Examples":
         return Examples(self.features.select(rows), self.labels[rows])
 
     def rows(self, chosen: np.ndarray) -> dict[str, Any]:
@@ -55,6 +58,7 @@ class Experience:
         train: Its images. Earlier ones are gone, unless the method has kept them.
         validation: Its held-out images; there may be none.
         monitor: For the gradient loop.
+        concepts_in_all: How many concepts there will be in the end, for a method that assumes it knows.
     """
 
     index: int
@@ -62,6 +66,7 @@ class Experience:
     train: Examples
     validation: Examples
     monitor: Monitor
+    concepts_in_all: int
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -102,14 +107,6 @@ class Method(Protocol):
         """A function from any number of half-precision inputs to their predictions."""
 
 
-@runtime_checkable
-class Costly(Protocol):
-    """A method that can tell how long it will take."""
-
-    def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
-        """Roughly the arithmetic for one image in one step."""
-
-
 def predict_all(
     predictor: Predictor, features: Features, advance: Callable[[int], None] = lambda _: None
 ) -> Prediction:
@@ -118,5 +115,4 @@ def predict_all(
     for start in range(0, max(len(features), 1), _IMAGES_IN_MEMORY):
         parts.append(predictor(features.take(np.arange(start, min(start + _IMAGES_IN_MEMORY, len(features))))))
         advance(len(parts[-1].class_logits))
-    logits, scores = zip(*parts, strict=True)
-    return Prediction(np.concatenate(logits), None if scores[0] is None else np.concatenate(scores))
+    return Prediction(*jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts))

@@ -1,10 +1,28 @@
 """The methods that `method` can choose."""
 
+from mucil_jax.methods import cbm
+from mucil_jax.methods.label_free import LabelFree
+from mucil_jax.methods.labo import Labo
 from mucil_jax.methods.mucil import MucilMethod
+from mucil_jax.methods.mucil_plus import MucilPlus
 from mucil_jax.methods.protocol import Method
+from mucil_jax.methods.ridge_cbm import RidgeCbm
 from mucil_jax.registry import Registry
 
-METHODS: Registry[type[Method]] = Registry("method", {"mucil": MucilMethod})
+METHODS: Registry[type[Method]] = Registry(
+    "method",
+    {
+        "mucil": MucilMethod,
+        "mucil_plus": MucilPlus,
+        "ridge_cbm": RidgeCbm,
+        "cbm_joint": cbm.CbmJoint,
+        "cbm_sequential": cbm.CbmSequential,
+        "iciap_joint": cbm.IciapJoint,
+        "iciap_sequential": cbm.IciapSequential,
+        "label_free": LabelFree,
+        "labo": Labo,
+    },
+)
 
 
 def register_method(name: str, method: type[Method]) -> None:

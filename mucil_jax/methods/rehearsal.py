@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from mucil_jax.config.schema import Config
 from mucil_jax.console import log
+from mucil_jax.errors import MucilError
 from mucil_jax.methods.protocol import Experience, Predictor, predict_all
 from mucil_jax.replay import buffer as buffers
 from mucil_jax.replay.strategies import stored_outputs
@@ -26,6 +27,15 @@ def rows_per_device() -> int:
 def concept_rows(config: Config, batch: Batch) -> Array:
     """The rows that count in a concept loss. Without concept replay, exemplars do not."""
     return batch.mask if config.replay.concepts else batch.mask & ~batch.replayed
+
+
+def row_counts(config: Config, batch: Batch) -> dict[str, Array]:
+    """An objective's totals: all real rows, the exemplars among them, and those that count in a concept loss."""
+    return {
+        "rows": batch.mask.sum(),
+        "replayed": (batch.mask & batch.replayed).sum(),
+        "concept_rows": concept_rows(config, batch).sum(),
+    }
 
 
 def task(
@@ -54,6 +64,23 @@ def task(
         agem=config.replay.strategy == "agem",
         score=accuracy if predictor and config.train.keep == "best" and len(held_out) else None,
     )
+
+
+def at_hand(experience: Experience, buffer: buffers.Buffer | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For a method on pooled features: those of the new images and the exemplars, their labels, and weights.
+
+    The weights add up to 1. Exemplars have half of that, as they have half of each batch in the gradient loop.
+    """
+    parts = [(experience.train.features.pooled(), experience.train.labels)]
+    parts += [(np.asarray(buffer["inputs"], np.float32), np.asarray(buffer["labels"]))] if buffer else []
+    features, labels = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    weights = np.concatenate([np.full(len(part), 1 / len(part) / len(parts), np.float32) for _, part in parts])
+    return features, labels, weights
+
+
+def require_plain_replay(config: Config) -> None:
+    if config.replay.strategy not in ("none", "er"):
+        raise MucilError(f"{config.method} works with replay.strategy er or none, not {config.replay.strategy}.")
 
 
 def next_buffer(

@@ -13,30 +13,32 @@ from jaxtyping import Array, Float
 from mucil_jax.encoders.block import Heads
 
 Weights = Float[Array, "*batch head query key"]
+Group = tuple[Heads, Heads, Float[Array, " key"] | None]  # Keys, values, and a bias on the logarithm of each weight.
 
 _LINEAR_EPS = 1e-6
 
 
-def softmax_attention(queries: Heads, groups: Sequence[tuple[Heads, Heads]]) -> tuple[Heads, Weights]:
-    """softmax(q k^T / sqrt(d)) v over all the groups' (keys, values). Also returns the weights on the first group."""
+def softmax_attention(queries: Heads, groups: Sequence[Group]) -> tuple[Heads, Weights]:
+    """softmax(q k^T / sqrt(d)) v over all the groups. Also returns the weights on the first group."""
     queries = queries * queries.shape[-1] ** -0.5
     peaks, exponentials = [], []
-    for keys, _ in groups:
+    for keys, _, bias in groups:
         logits = jnp.einsum("...qd,...kd->...qk", queries, keys)
+        logits = logits if bias is None else logits + bias
         # A shift cancels in the quotient below, so it needs no gradient.
         peaks.append(jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
         exponentials.append(jnp.exp(logits - peaks[-1]))
     highest = functools.reduce(jnp.maximum, peaks)
     shares = [jnp.exp(peak - highest) for peak in peaks]
     total = sum(share * e.sum(axis=-1, keepdims=True) for share, e in zip(shares, exponentials, strict=True))
-    attended = sum(share / total * (e @ v) for share, e, (_, v) in zip(shares, exponentials, groups, strict=True))
+    attended = sum(share / total * (e @ v) for share, e, (_, v, _) in zip(shares, exponentials, groups, strict=True))
     return jnp.asarray(attended), shares[0] / total * exponentials[0]
 
 
-def linear_attention(queries: Heads, groups: Sequence[tuple[Heads, Heads]]) -> tuple[Heads, Weights]:
+def linear_attention(queries: Heads, groups: Sequence[Group]) -> tuple[Heads, Weights]:
     """Attention with weights in proportion to phi(q) . phi(k), where phi = elu + 1 (Katharopoulos et al., 2020)."""
     queries = jax.nn.elu(queries) + 1
-    mapped = [(jax.nn.elu(keys) + 1, values) for keys, values in groups]
+    mapped = [((jax.nn.elu(k) + 1) * (1 if bias is None else jnp.exp(bias)[:, None]), v) for k, v, bias in groups]
     summary = sum(jnp.einsum("...kd,...ke->...de", keys, values) for keys, values in mapped)
     key_sum = sum(keys.sum(axis=-2, keepdims=True) for keys, _ in mapped)
     total = (queries * key_sum).sum(axis=-1, keepdims=True) + _LINEAR_EPS

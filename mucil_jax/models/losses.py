@@ -1,5 +1,6 @@
 """MuCIL's losses. Each returns one value per example, so that a batch can be masked and split."""
 
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
@@ -43,6 +44,27 @@ def code_concept_loss(
     is_mixed = (share > 0) & (share < 1)  # Otherwise one kind has no members, and the other no weight.
     odds = jnp.where(is_mixed, share / (1 - share), 1)
     return jnp.where(is_mixed, on / odds + off * odds, 0) / logits.shape[-1]
+
+
+def balanced_concept_loss(
+    logits: Float[Array, "batch concept"],
+    present: Float[Array, "batch concept"],
+    weights: Float[Array, "#batch concept"],
+    active: Float[Array, " batch"],
+    total: int,
+) -> Float[Array, " batch"]:
+    """The paper's form scaled to a mean: half the mean BCE of active concepts, plus half that of inactive ones.
+
+    Args:
+        logits: The neurons of some of the concepts.
+        present: Their targets, from 0 to 1.
+        weights: How many concepts each stands for.
+        active: How many of all the concepts are active.
+        total: How many there are in all.
+    """
+    on = (weights * present * jax.nn.softplus(-logits)).sum(axis=-1)
+    off = (weights * (1 - present) * jax.nn.softplus(logits)).sum(axis=-1)
+    return (on / jnp.maximum(active, 1) + off / jnp.maximum(total - active, 1)) / 2
 
 
 def cosine(a: Float[Array, "*#row width"], b: Float[Array, "*#row width"]) -> Float[Array, "*row"]:

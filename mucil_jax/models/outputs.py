@@ -1,9 +1,10 @@
-"""What every method says about an image."""
+"""What every method says about an image, and the linear heads that turn concepts into classes."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 
 class Prediction(NamedTuple):
@@ -12,7 +13,65 @@ class Prediction(NamedTuple):
     Attributes:
         class_logits: The highest is the predicted class, and their softmax gives probabilities.
         concept_scores: Near 1 for a concept that is present and near 0 for one that is not; None without concepts.
+        concept_logits: The concept neurons before they are squashed into scores; None if they are not squashed.
     """
 
     class_logits: Float[np.ndarray | Array, "image class"]
     concept_scores: Float[np.ndarray | Array, "image concept"] | None = None
+    concept_logits: Float[np.ndarray | Array, "image concept"] | None = None
+
+
+def neurons(prediction: Prediction) -> Float[np.ndarray, "image concept"]:
+    return np.asarray(prediction.concept_scores if prediction.concept_logits is None else prediction.concept_logits)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Head:
+    """A linear map from concepts to class logits, which is where an intervention acts.
+
+    Attributes:
+        weights: Each concept's effect on each class.
+        bias: None if the method's own class logits already are this head's output for the unedited concepts.
+        on: The value that a concept takes when it is set on.
+        off: And when it is set off.
+        reads: Whether it reads the concept neurons or their scores.
+    """
+
+    weights: Float[np.ndarray, "concept class"]
+    bias: Float[np.ndarray, " class"] | None
+    on: Float[np.ndarray, " concept"]
+    off: Float[np.ndarray, " concept"]
+    reads: Literal["neurons", "scores"] = "neurons"
+
+    def values(self, prediction: Prediction) -> Float[np.ndarray, "image concept"]:
+        return neurons(prediction) if self.reads == "neurons" else np.asarray(prediction.concept_scores)
+
+    def logits(
+        self,
+        prediction: Prediction,
+        edited: Bool[np.ndarray, "#image concept"] | bool = False,
+        present: Bool[np.ndarray, "#image concept"] | bool = False,
+    ) -> Float[np.ndarray, "image class"]:
+        """The class logits once each `edited` concept is set on where `present`, and off where not."""
+        before = self.values(prediction)
+        after = np.where(edited, np.where(present, self.on, self.off), before)
+        if self.bias is None:
+            return np.asarray(prediction.class_logits) + (after - before) @ self.weights
+        return after @ self.weights + self.bias
+
+
+def edit_values(
+    values: Float[np.ndarray, "image concept"], present: Bool[np.ndarray, "image concept"]
+) -> tuple[Float[np.ndarray, " concept"], Float[np.ndarray, " concept"]]:
+    """What "on" and "off" mean for each neuron: the 95th and 5th percentile of its training values (Koh et al., 2020).
+
+    A concept of one class in a hundred is still off at its 95th percentile. So "on" is at least the median over the
+    images that have the concept, and "off" at most the median over those that do not.
+    """
+    off, on = np.percentile(values, [5, 95], axis=0)
+    for concept, (column, has) in enumerate(zip(values.T, present.T, strict=True)):
+        if has.any():
+            on[concept] = max(on[concept], np.median(column[has]))
+        if not has.all():
+            off[concept] = min(off[concept], np.median(column[~has]))
+    return on.astype(np.float32), off.astype(np.float32)

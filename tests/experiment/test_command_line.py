@@ -102,7 +102,8 @@ def test_the_shipped_configs_load_from_anywhere_with_their_protocols(tmp_path, m
 
 @pytest.mark.parametrize("module", ["mucil_jax.main", "mucil_jax.cli.commands"])
 def test_help_imports_neither_jax_nor_transformers(module):
-    program = f"import sys, {module} as m\ntry: m.main(['--help'])\nfinally: print({{'jax', 'transformers'}} & set(sys.modules))"
+    program = f"import sys, {module} as m\ntry: m.main(['--help'])\n"
+    program += "finally: print({'jax', 'transformers'} & set(sys.modules))"
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert printed.startswith("usage:")
     assert printed.endswith("set()\n")

@@ -7,7 +7,9 @@ import optax
 import pytest
 
 from mucil_jax.experiment.running import resolve_config
-from mucil_jax.methods.mucil import Constants, MucilObjective, forward
+from mucil_jax.methods.mucil import MucilObjective
+from mucil_jax.methods.multimodal import Constants, forward
+from mucil_jax.models.mucil import Mucil
 from mucil_jax.training.step import Batch, make_optimizer
 
 pytestmark = pytest.mark.parity
@@ -117,7 +119,7 @@ def test_outputs_losses_and_gradients(width, heads, hidden, tokens, concepts, fo
         return scalars["loss"], scalars
 
     gradient, scalars = jax.jit(jax.grad(loss, has_aux=True))(params, constants, batch)
-    found = jax.jit(forward, static_argnums=0)(config.model, params, constants, images)
+    found = jax.jit(forward, static_argnums=0)(Mucil(config.model), params, constants, images)
     assert_close(
         (found.embeddings, found.class_logits, found.concept_logits), tuple(x.detach().numpy() for x in outputs)
     )

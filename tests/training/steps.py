@@ -9,7 +9,9 @@ import optax
 
 from mucil_jax import Known, Prediction, parallel
 from mucil_jax.experiment.running import resolve_config
-from mucil_jax.methods.mucil import Constants, MucilObjective, initial_params
+from mucil_jax.methods.mucil import MucilObjective
+from mucil_jax.methods.multimodal import Constants, initial_params
+from mucil_jax.models.mucil import Mucil
 from mucil_jax.replay.strategies import stored_outputs
 from mucil_jax.training.loop import Task, batches, plan
 from mucil_jax.training.step import TrainState
@@ -44,7 +46,7 @@ def setup(values):
         buffer=None if config.replay.strategy == "none" else buffer,
         agem=config.replay.strategy == "agem",
     )
-    return config, task, jax.tree.map(np.asarray, initial_params(config, (3, 8), known))
+    return config, task, jax.tree.map(np.asarray, initial_params(Mucil(config.model), 0, 8, known))
 
 
 def trajectory(values):

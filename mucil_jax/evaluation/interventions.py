@@ -1,0 +1,42 @@
+"""Accuracy as more and more concepts are corrected to their class's values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from mucil_jax.models.outputs import Head, Prediction
+
+_COUNTS = (0, 1, 2, 3, 5, 10, 20, 50, 100, 200, 500)
+
+
+def uncertainty_ranks(scores: Any) -> Int[np.ndarray, "image concept"]:
+    """0 for each image's concept with the score nearest 0.5, 1 for the next, and so on."""
+    return _ranks(np.abs(np.asarray(scores) - 0.5))
+
+
+def _ranks(keys: np.ndarray) -> np.ndarray:
+    return keys.argsort(axis=1, kind="stable").argsort(axis=1)
+
+
+def curves(
+    heads: Mapping[str, Head],
+    prediction: Prediction,
+    labels: np.ndarray,
+    matrix: Bool[np.ndarray, "class concept"],
+    seed: int,
+) -> dict[str, Any]:
+    """Returns `corrected`, the numbers of concepts; and for each head and order, the accuracy at each number."""
+    truth = matrix[labels]
+    counts = [count for count in _COUNTS if count < truth.shape[1]] + [truth.shape[1]]
+    orders = {
+        "uncertain": uncertainty_ranks(prediction.concept_scores),
+        "random": _ranks(np.random.RandomState(seed).random_sample(truth.shape)),
+    }
+
+    def curve(head: Head, ranks: np.ndarray) -> list[float]:
+        return [float(np.mean(head.logits(prediction, ranks < n, truth).argmax(axis=1) == labels)) for n in counts]
+
+    by_head = {name: {order: curve(head, ranks) for order, ranks in orders.items()} for name, head in heads.items()}
+    return {"corrected": counts, "heads": by_head}

@@ -1,0 +1,58 @@
+"""The pointing game: does the peak of a concept's heat map lie near the part that the concept describes?"""
+
+import collections
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from mucil_jax.console import progress
+from mucil_jax.data.dataset import Parts
+from mucil_jax.encoders.protocols import Box, view
+from mucil_jax.methods.abilities import HeatMaps, Inputs
+from mucil_jax.methods.protocol import Examples, Known
+
+RADIUS = 0.15  # As a share of the side of what the encoder sees.
+
+_GUESSES = ("heat_map", "centre", "random")
+_IMAGES_AT_ONCE = 128
+
+
+def hits(heat: Float[np.ndarray, " patch"], points: Sequence[tuple[float, float]], box: Box) -> tuple[float, ...]:
+    """The chance of landing within `RADIUS` of one of `points`: for the peak, the centre, and a random patch.
+
+    Patches that tie for the peak share it, so a flat map does as well as a random guess.
+    """
+    grid = math.isqrt(len(heat))
+    rows, columns = np.divmod(np.arange(len(heat)), grid)
+    guesses = np.vstack([np.column_stack([columns + 0.5, rows + 0.5]) / grid, [0.5, 0.5]])
+    targets = (np.array(points) - box[:2]) / np.subtract(box[2:], box[:2])
+    near = np.linalg.norm(guesses[:, None] - targets, axis=-1).min(axis=1) <= RADIUS
+    return near[:-1][heat == heat.max()].mean(), float(near[-1]), near[:-1].mean()
+
+
+def pointing_game(
+    locate: Callable[[Inputs], HeatMaps], test: Examples, known: Known, parts: Parts
+) -> dict[str, Any] | None:
+    """Hit rates over every test image and each concept of its class whose part is visible; in all, and by part."""
+    part_of = [parts.of_concept.get(concept) for concept in known.concepts]
+    found = collections.defaultdict(list)
+    with progress("Locating parts", len(test)) as advance:
+        for start in range(0, len(test), _IMAGES_AT_ONCE):
+            rows = np.arange(start, min(start + _IMAGES_AT_ONCE, len(test)))
+            for row, maps in zip(rows, locate(test.features.tokens(rows)).concepts, strict=True):
+                image = test.features.images[row]
+                visible, box = parts.points.get(image.name, {}), view(test.features.store.encoder, image.load())
+                for concept in np.flatnonzero(known.matrix[test.labels[row]]):
+                    if (part := part_of[concept]) and part in visible:
+                        found[part].append(hits(maps[concept], visible[part], box))
+            advance(len(rows))
+
+    def rates(trials: list[tuple[float, ...]]) -> dict[str, Any]:
+        return dict(zip(_GUESSES, np.mean(trials, axis=0).tolist(), strict=True)) | {"trials": len(trials)}
+
+    by_part = {part: rates(found[part]) for part in sorted(found)}
+    everything = [trial for trials in found.values() for trial in trials]
+    return rates(everything) | {"radius": RADIUS, "by_part": by_part} if found else None

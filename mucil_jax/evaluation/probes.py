@@ -1,0 +1,57 @@
+"""Linear probes on concept neurons, and the heads under which interventions are made."""
+
+import numpy as np
+import scipy.optimize
+import scipy.special
+from jaxtyping import Bool, Float, Int
+
+from mucil_jax.models.outputs import Head, edit_values
+
+_ITERATIONS = 200
+_MATCH_SCALE = 5.0
+
+
+def fit_probe(
+    values: Float[np.ndarray, "image concept"], labels: Int[np.ndarray, " image"], classes: int
+) -> tuple[Float[np.ndarray, "concept class"], Float[np.ndarray, " class"]]:
+    """Logistic regression on standardised values, with a standard normal prior on the weights. Returns (W, b)."""
+    mean, spread = values.mean(axis=0, dtype=np.float64), values.std(axis=0, dtype=np.float64)
+    spread[spread < 1e-6] = np.inf  # A constant neuron says nothing, and its rounding noise must not be magnified.
+    x = np.column_stack([(values - mean) / spread, np.ones(len(values))]).astype(np.float32)
+    rows, decay = np.arange(len(labels)), np.append(np.ones(values.shape[1]), 0)[:, None]
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(-1, classes)
+        log_probabilities = scipy.special.log_softmax(x @ weights.astype(np.float32), axis=1)
+        errors = np.exp(log_probabilities)
+        errors[rows, labels] -= 1
+        total = (decay * weights**2).sum() / 2 - log_probabilities[rows, labels].sum(dtype=np.float64)
+        return total / len(x), (x.T @ errors + decay * weights).ravel() / len(x)
+
+    options = {"maxiter": _ITERATIONS, "gtol": 1e-4}
+    found = scipy.optimize.minimize(loss, np.zeros(x.shape[1] * classes), jac=True, method="L-BFGS-B", options=options)
+    weights = found.x.reshape(-1, classes)
+    kernel = weights[:-1] / spread[:, None]
+    return kernel, weights[-1] - mean @ kernel
+
+
+def linear_accuracy(train: np.ndarray, train_labels: np.ndarray, test: np.ndarray, labels: np.ndarray) -> float | None:
+    """LA: the accuracy on `test` of a probe fitted on `train`, among the classes of `train`."""
+    if not len(labels):
+        return None
+    classes, numbered = np.unique(train_labels, return_inverse=True)
+    kernel, bias = fit_probe(train, numbered, len(classes))
+    return float(np.mean(classes[(test @ kernel + bias).argmax(axis=1)] == labels))
+
+
+def probe_head(values: np.ndarray, labels: np.ndarray, matrix: Bool[np.ndarray, "class concept"]) -> Head:
+    """The paper's head: a probe on the concept neurons of all the training images."""
+    return Head(*fit_probe(values, labels, len(matrix)), *edit_values(values, matrix[labels]))
+
+
+def match_head(matrix: Bool[np.ndarray, "class concept"]) -> Head:
+    """A head that needs no images: the class whose concept list correlates best with the scores."""
+    centred = matrix - matrix.mean(axis=1, keepdims=True)
+    weights = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
+    concepts = matrix.shape[1]
+    return Head(_MATCH_SCALE * weights.T, np.zeros(len(matrix)), np.ones(concepts), np.zeros(concepts), "scores")

@@ -1,0 +1,102 @@
+"""MuCIL with three changes: decoupled concepts, sampled concepts and patches, and replay from class statistics."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from mucil_jax.config.schema import Config
+from mucil_jax.encoders.cache import Kind
+from mucil_jax.errors import MucilError
+from mucil_jax.methods import closed_form, rehearsal
+from mucil_jax.methods.multimodal import Constants, MultimodalReader, initial_params
+from mucil_jax.methods.plus_objective import Options, PlusConstants, PlusObjective
+from mucil_jax.methods.protocol import Experience, State
+from mucil_jax.models.mucil import Mucil
+from mucil_jax.models.sampling import ConceptTable
+from mucil_jax.replay import buffer as buffers
+from mucil_jax.replay import statistics
+from mucil_jax.training.loop import fit
+
+PyTree = Any
+
+
+class MucilPlus(MultimodalReader):
+    input: ClassVar[Kind] = "tokens"
+    takes_bare_classes: ClassVar[Literal[True]] = True
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "loss.concept_weight": 5.0,
+        "loss.grounding_weight": 1.0,
+        "replay.strategy": "none",
+        "replay.distill_weight": 1.0,
+        "train.epochs": 10,
+        "train.batch_size": 48,
+        "train.learning_rate": 2e-3,
+        "train.final_learning_rate": 1e-5,
+        "train.weight_decay": 1e-5,
+        "train.clip_norm": 5.0,
+    } | {f"options.{name}": value for name, value in vars(Options()).items()}
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._options = config, Options(**config.options)
+        self._options.check()
+        rehearsal.require_plain_replay(config)
+        if config.loss.concept_form == "code":
+            raise MucilError("mucil_plus has only the paper's form of the concept loss. Leave loss.concept_form unset.")
+        self.network = Mucil(config.model, self._options.decoupled, whitened=self._options.statistics)
+
+    def learn(self, state: State | None, experience: Experience) -> State:
+        config, options, known, train = self._config, self._options, experience.known, experience.train
+        memory = dict(state.memory) if state else {}
+        params = dict(
+            state.model if state else initial_params(self.network, config.seed, train.features.shape[1], known)
+        )
+        constants = PlusConstants(Constants.of(known), ConceptTable.of(known.matrix))
+        size = len(train)
+        if options.statistics:
+            constants, memory = self._with_statistics(constants, memory, experience)
+            params.pop("whitening")
+            size = max(size, options.draws_per_class * len(known.classes))
+
+        def predictor(params: PyTree) -> Any:
+            return self.predictor(params | constants.frozen, known)
+
+        task = rehearsal.task(
+            config, experience, PlusObjective(config, options, self.network), constants, memory.get("buffer"), predictor
+        )
+        task = dataclasses.replace(task, size=size, rows=functools.partial(_repeating, train))
+        params = fit(params, task, config.train, experience.monitor)
+        memory["buffer"] = rehearsal.next_buffer(config, experience, memory.get("buffer"), predictor(params))
+        return State(params | constants.frozen, memory, buffers.count(memory["buffer"]))
+
+    def _with_statistics(
+        self, constants: PlusConstants, memory: dict[str, Any], experience: Experience
+    ) -> tuple[PlusConstants, dict[str, Any]]:
+        options, train, classes = self._options, experience.train, len(experience.known.classes)
+        kept = statistics.updated(memory.get("statistics"), train.features.pooled(), train.labels, classes)
+        root = np.linalg.cholesky(statistics.covariance(kept, options.draw_shrinkage)).T
+        gaussians = {
+            "means": kept["means"].astype(np.float32),
+            "root": np.float32(options.spread * root),
+            "is_current": np.isin(np.arange(classes), train.labels),
+        }
+        frozen = {"whitening": statistics.whitening(kept, options.whiten_shrinkage)}
+        memory, teacher = memory | {"statistics": kept}, None
+        if options.teacher_width:
+            taught, memory["teacher"] = closed_form.learn(
+                memory.get("teacher"), experience, self._config.seed, options.teacher_width, penalty=0.0, balance=0.5
+            )
+            teacher = np.float32(taught.projection), np.float32(taught.scale * taught.weights)
+        return constants._replace(gaussians=gaussians, teacher=teacher, frozen=frozen), memory
+
+    def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
+        options = self._options
+        tokens = min(token_shape[0], 1 + (options.sampled_patches or token_shape[0]))
+        return 3 * self.network.forward_flops(tokens, min(concepts, options.sampled_concepts or concepts))
+
+
+def _repeating(train: Any, chosen: np.ndarray) -> dict[str, Any]:
+    """An epoch may have more draws than there are new images."""
+    return train.rows(chosen % len(train))

@@ -1,0 +1,97 @@
+"""Reading a trained multimodal encoder: predictions, attention maps and embeddings. MuCIL and its variants share it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from mucil_jax import parallel
+from mucil_jax.errors import MucilError
+from mucil_jax.methods.abilities import Embeddings, HeatMaps, Inputs
+from mucil_jax.methods.protocol import Known, Predictor
+from mucil_jax.methods.rehearsal import rows_per_device
+from mucil_jax.models.losses import cosine
+from mucil_jax.models.mucil import Mucil, MucilOutputs
+from mucil_jax.models.outputs import Prediction
+
+PyTree = Any
+
+
+class Constants(NamedTuple):
+    concept_anchors: Any
+    class_anchors: Any
+    matrix: Any
+
+    @classmethod
+    def of(cls, known: Known) -> "Constants":
+        return cls(known.concept_anchors, known.class_anchors, known.matrix)
+
+
+def forward(network: Mucil, params: PyTree, constants: Constants, tokens: Array, **more: Any) -> MucilOutputs:
+    outputs = network.apply({"params": params}, tokens, constants.concept_anchors, constants.class_anchors, **more)
+    assert isinstance(outputs, MucilOutputs)
+    return outputs
+
+
+def initial_params(network: Mucil, seed: int, image_width: int, known: Known) -> PyTree:
+    tokens, anchor = np.zeros((1, 2, image_width), np.float16), known.class_anchors[:1]
+    return _initialiser(network)(jax.random.key(seed), tokens, anchor, anchor)["params"]
+
+
+@functools.lru_cache(maxsize=8)
+def _initialiser(network: Mucil) -> Callable[..., PyTree]:
+    return jax.jit(network.init)
+
+
+def prediction(outputs: MucilOutputs) -> Prediction:
+    return Prediction(outputs.class_logits, jax.nn.sigmoid(outputs.concept_logits), outputs.concept_logits)
+
+
+def _embeddings(outputs: MucilOutputs, anchors: Array) -> tuple[Array, Array]:
+    lengths = jnp.linalg.norm(outputs.embeddings, axis=-1, keepdims=True)
+    return cosine(outputs.grounded, anchors), outputs.embeddings / jnp.maximum(lengths, 1e-12)
+
+
+@functools.lru_cache(maxsize=8)  # The same function object finds its compiled code again.
+def _predict(network: Mucil) -> Callable[[PyTree, Array], Prediction]:
+    return lambda shared, tokens: prediction(forward(network, shared[0], shared[1], tokens))
+
+
+class MultimodalReader:
+    """The parts of a method that only read its model. A subclass sets `network`."""
+
+    network: Mucil
+
+    def predictor(self, model: PyTree, known: Known) -> Predictor:
+        return parallel.RowMap(_predict(self.network), (model, Constants.of(known)), rows_per_device())
+
+    def locator(self, model: PyTree, known: Known, block: int | None, head: int | None) -> Callable[[Inputs], HeatMaps]:
+        """A concept's row of the attention matrix, over the patches (Figure A8)."""
+        config = self.network.config
+        for name, index, count in (("block", block, config.depth), ("attention head", head, config.heads)):
+            if index is not None and not 0 <= index < count:
+                raise MucilError(f"This model has no {name} {index}. They are numbered from 0 to {count - 1}.")
+        blocks, heads = (slice(None) if index is None else slice(index, index + 1) for index in (block, head))
+
+        def maps(shared: PyTree, tokens: Array) -> HeatMaps:
+            attention = forward(self.network, shared[0], shared[1], tokens).attention
+            return HeatMaps(attention[:, blocks, heads, :, 1:].mean(axis=(1, 2)))
+
+        return parallel.RowMap(maps, (model, Constants.of(known)), rows_per_device())
+
+    def embedder(self, model: PyTree, known: Known) -> Callable[[Inputs], Embeddings]:
+        run = parallel.RowMap(
+            lambda shared, tokens: _embeddings(forward(self.network, shared[0], shared[1], tokens), shared[1][0]),
+            (model, Constants.of(known)),
+            rows_per_device(),
+        )
+
+        def embed(tokens: Inputs) -> Embeddings:
+            grounding, unit = run(tokens)
+            return Embeddings(grounding, np.tensordot(unit, unit, axes=([0, 2], [0, 2])))
+
+        return embed

@@ -1,0 +1,137 @@
+"""`mucil_plus`'s loss, and the drawing of each training row: its class, features, patches and concepts."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from mucil_jax.config.schema import Config
+from mucil_jax.errors import MucilError
+from mucil_jax.methods import rehearsal
+from mucil_jax.methods.multimodal import Constants, forward
+from mucil_jax.models import losses
+from mucil_jax.models.bottleneck import unit_features
+from mucil_jax.models.mucil import Mucil
+from mucil_jax.models.sampling import ConceptTable, draw_concepts
+from mucil_jax.training.step import Batch, Scalars, masked_mean
+
+PyTree = Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The method's `options.*`, with their defaults. docs/methods.md describes them."""
+
+    decoupled: bool = True
+    sampled_concepts: int = 32
+    sampled_patches: int = 16
+    statistics: bool = True
+    draws_per_class: int = 100
+    spread: float = 1.0
+    real_share: float = 0.5
+    teacher_width: int = 4000
+    softness: float = 1.0
+    draw_shrinkage: float = 0.1
+    whiten_shrinkage: float = 0.5
+    swap_share: float = 0.0
+
+    def check(self) -> None:
+        if (self.sampled_concepts or self.sampled_patches) and not self.decoupled:
+            raise MucilError(
+                "Sampling needs options.decoupled: under self-attention the drawn concepts give the class away. "
+                "Turn that on, or set options.sampled_concepts and options.sampled_patches to 0."
+            )
+        if negative := [name for name, value in vars(self).items() if value < 0]:
+            raise MucilError(f"options.{negative[0]} cannot be negative.")
+        if self.sampled_concepts == 1 or self.real_share > 1:
+            raise MucilError(
+                "options.sampled_concepts must be 0 (all) or at least 2, and options.real_share at most 1."
+            )
+
+
+class PlusConstants(NamedTuple):
+    """`gaussians` and `teacher` are None when unused. `frozen` is the part of the model that statistics set."""
+
+    known: Constants
+    table: ConceptTable
+    gaussians: Any = None
+    teacher: Any = None
+    frozen: Any = {}  # noqa: RUF012  It is never changed in place.
+
+
+class Row(NamedTuple):
+    """`pooled` describes the whole image. `concepts` and `weights` are None when all concepts take part."""
+
+    tokens: Float[Array, "token width"]
+    pooled: Float[Array, "2 width"]
+    label: Array
+    concepts: Array | None
+    weights: Array | None
+
+
+@dataclasses.dataclass(frozen=True)
+class PlusObjective:
+    config: Config
+    options: Options
+    network: Mucil
+
+    def totals(self, constants: PlusConstants, batch: Batch) -> Scalars:
+        return rehearsal.row_counts(self.config, batch)
+
+    def draw(self, constants: PlusConstants, tokens: Array, label: Array, replayed: Array, seed: Array) -> Row:
+        """One training row, made from one current image or exemplar."""
+        options = self.options
+        patch_key, concept_key, class_key, real_key, noise_key = jax.random.split(jax.random.wrap_key_data(seed), 5)
+        cls, patches = tokens[0].astype(jnp.float32), tokens[1:].astype(jnp.float32)
+        pooled = jnp.stack([cls, patches.mean(axis=0)])
+        if 0 < options.sampled_patches < len(patches):
+            patches = jax.random.choice(patch_key, patches, (options.sampled_patches,), replace=False)
+        if gaussians := constants.gaussians:
+            # Every class is as likely, and current ones are synthetic too, so that "synthetic" does not mean "old".
+            drawn = jax.random.randint(class_key, (), 0, len(gaussians["means"]))
+            is_real = replayed | (gaussians["is_current"][drawn] & jax.random.bernoulli(real_key, options.real_share))
+            synthetic = gaussians["means"][drawn] + jax.random.normal(noise_key, (pooled.size,)) @ gaussians["root"]
+            moved = jnp.where(is_real, pooled, synthetic.reshape(pooled.shape))
+            is_swapped = jax.random.bernoulli(jax.random.fold_in(real_key, 1), options.swap_share)
+            patches = patches + jnp.where(is_swapped, 0, moved[1] - pooled[1])
+            pooled, label = moved, jnp.where(is_real, label, drawn)
+        concepts = weights = None
+        if 0 < options.sampled_concepts < constants.table.order.shape[1]:
+            concepts, weights = draw_concepts(concept_key, constants.table, label, options.sampled_concepts)
+        return Row(jnp.concatenate([pooled[:1], patches]), pooled, label, concepts, weights)
+
+    def losses(self, params: PyTree, constants: PlusConstants, batch: Batch, totals: Scalars) -> Scalars:
+        known, draw = constants.known, jax.vmap(functools.partial(self.draw, constants))
+        rows = draw(batch.rows["inputs"], batch.rows["labels"], batch.replayed, batch.seeds)
+        outputs = forward(
+            self.network, params | constants.frozen, known, rows.tokens, chosen=rows.concepts, weights=rows.weights
+        )
+        soft = self.options.softness
+        targets = taught = jax.nn.one_hot(rows.label, len(known.matrix))
+        if constants.teacher:
+            projection, weights = constants.teacher
+            logits = jax.nn.relu(unit_features(rows.pooled) @ projection) @ weights
+            targets, taught = jax.nn.softmax(logits), jax.nn.softmax(logits / soft)
+        chosen = jnp.arange(known.matrix.shape[1])[None] if rows.concepts is None else rows.concepts
+        weights = jnp.ones(chosen.shape) if rows.weights is None else rows.weights
+        present = (targets[:, None] * known.matrix.T[chosen]).sum(axis=-1)
+        concept = losses.balanced_concept_loss(
+            outputs.concept_logits, present, weights, targets @ constants.table.active, known.matrix.shape[1]
+        )
+        cosines = losses.cosine(outputs.grounded, known.concept_anchors[chosen])
+        mean = functools.partial(masked_mean, mask=batch.mask, total=totals["rows"])
+        terms = {
+            "class_loss": soft * mean(optax.softmax_cross_entropy(outputs.class_logits / soft, taught)),
+            "concept_loss": masked_mean(concept, rehearsal.concept_rows(self.config, batch), totals["concept_rows"]),
+            "grounding_loss": -mean((cosines * weights).sum(axis=1) / known.matrix.shape[1]),
+        }
+        loss = (
+            terms["class_loss"]
+            + self.config.loss.concept_weight * terms["concept_loss"]
+            + self.config.loss.grounding_weight * terms["grounding_loss"]
+        )
+        return terms | {"loss": loss, "accuracy": mean(outputs.class_logits.argmax(axis=1) == rows.label)}

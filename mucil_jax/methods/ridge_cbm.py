@@ -1,0 +1,107 @@
+"""A concept bottleneck solved in closed form. It forgets nothing and stores no images.
+
+Its concept scores are the ridge classifier's class scores times the class-concept matrix. So they say what is typical
+of the likely classes, and nothing more about the photo.
+"""
+
+import collections
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from mucil_jax import parallel
+from mucil_jax.config.schema import Config
+from mucil_jax.console import log
+from mucil_jax.encoders.cache import Kind
+from mucil_jax.errors import MucilError, listing
+from mucil_jax.methods import closed_form
+from mucil_jax.methods.abilities import HeatMaps, Inputs
+from mucil_jax.methods.pooled import refuse_attention_choice
+from mucil_jax.methods.protocol import Experience, Known, Predictor, State
+from mucil_jax.methods.rehearsal import rows_per_device
+from mucil_jax.models import ridge
+from mucil_jax.models.bottleneck import Layer, linear, patch_evidence, unit_features
+from mucil_jax.models.outputs import Head, Prediction
+
+PyTree = Any
+
+
+def indistinguishable(known: Known) -> list[list[str]]:
+    """The groups of classes that have exactly the same concepts."""
+    groups = collections.defaultdict(list)
+    for name, row in zip(known.classes, known.matrix, strict=True):
+        groups[row.tobytes()].append(name)
+    return [names for names in groups.values() if len(names) > 1]
+
+
+def decoder(matrix: Bool[np.ndarray, "class concept"]) -> Layer:
+    """The linear map from concept scores back to class scores: the pseudo-inverse of the class-concept matrix.
+
+    A constant concept is appended, through which a class with no concepts is found by the absence of all others.
+    """
+    extended = np.column_stack([matrix, np.ones(len(matrix))])
+    inverse = np.linalg.pinv(extended, rcond=1e-10)
+    # Where some lists are sums of others, class k comes back as row k of the projector P, and not one-hot. Taking
+    # P_kk / 2 off then picks the nearest row. Otherwise P = I, and this is zero.
+    nearest = (1 - np.einsum("kc,ck->k", extended, inverse)) / 2
+    return {"kernel": inverse[:-1], "bias": inverse[-1] + nearest}
+
+
+class RidgeCbm:
+    input: ClassVar[Kind] = "pooled"
+    takes_bare_classes: ClassVar[Literal[True]] = True
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "replay.strategy": "none",
+        "options.width": ridge.WIDTH,
+        "options.penalty": 0.0,
+        "options.balance": 0.5,
+    }
+
+    def __init__(self, config: Config) -> None:
+        if config.replay.strategy != "none":
+            raise MucilError("ridge_cbm forgets nothing, and has no use for exemplars. Set replay.strategy=none.")
+        if config.options["width"] < 1 or min(config.options["penalty"], config.options["balance"]) < 0:
+            raise MucilError("options.width must be at least 1, and options.penalty and options.balance at least 0.")
+        self._config = config
+
+    def learn(self, state: State | None, experience: Experience) -> State:
+        memory, known = state.memory if state else None, experience.known
+        classifier, memory = closed_form.learn(memory, experience, self._config.seed, **self._config.options)
+        for names in indistinguishable(known):
+            log.warning("%s have the same concepts, so ridge_cbm cannot tell them apart. Add one.", listing(names))
+        # Shifting all class scores alike changes no answer. Shifted to add up to 1, they make concept scores into
+        # averages over classes.
+        weights = classifier.weights - classifier.weights.mean(axis=1, keepdims=True)
+        head = jax.tree.map(lambda part: classifier.scale * part, decoder(known.matrix))
+        model = {"projection": classifier.projection, "weights": weights.astype(np.float32), "classifier": head}
+        return State(model, memory, info={"penalty": classifier.penalty})
+
+    def predictor(self, model: PyTree, known: Known) -> Predictor:
+        def predict(pooled: Inputs) -> Prediction:
+            class_scores = np.concatenate([h @ model["weights"] for _, h in ridge.hidden(model["projection"], pooled)])
+            scores = (class_scores + 1 / len(known.classes)) @ known.matrix
+            # Rounded to single precision, so that classes with the same concepts tie exactly.
+            return Prediction(np.float32(linear(model["classifier"], scores)), scores.astype(np.float32))
+
+        return predict
+
+    def head(self, model: PyTree, known: Known) -> Head:
+        count, layer = len(known.concepts), model["classifier"]
+        return Head(layer["kernel"], layer["bias"], on=np.ones(count), off=np.zeros(count))
+
+    def locator(self, model: PyTree, known: Known, block: int | None, head: int | None) -> Callable[[Inputs], HeatMaps]:
+        """Grad-CAM, for classes as well as concepts."""
+        refuse_attention_choice(block, head)
+
+        def maps(shared: PyTree, tokens: Array) -> HeatMaps:
+            model, matrix = shared
+            projection = model["projection"].astype(jnp.float32)
+            by_class = patch_evidence(lambda x: jax.nn.relu(unit_features(x) @ projection) @ model["weights"], tokens)
+            concepts = matrix.T @ by_class
+            return HeatMaps(jax.nn.relu(concepts), jax.nn.relu(model["classifier"]["kernel"].T @ concepts))
+
+        return parallel.RowMap(maps, (model, known.matrix.astype(np.float32)), rows_per_device())
