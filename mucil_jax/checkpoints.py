@@ -40,7 +40,7 @@ def saved_config(saved: Mapping[str, Any], source: Path) -> Config:
     if saved["method"] not in METHODS:
         raise MucilError(
             f"{source} was made by the method {saved['method']!r}, which is not registered. Import the plug-in that "
-            "registers it first, for instance by passing the run's config file."
+            "registers it first, for instance with --config or --plugin."
         )
     return resolve(flatten(saved), METHODS[saved["method"]].defaults)
 

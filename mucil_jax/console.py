@@ -4,6 +4,7 @@ import contextlib
 import logging
 import sys
 import time
+import unicodedata
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -42,6 +43,11 @@ def notices() -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(logging.NOTSET)
         log.propagate = propagate
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control characters written out, so that a name cannot act on a terminal."""
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") else c for c in text)
 
 
 def duration(seconds: float) -> str:

@@ -113,6 +113,8 @@ def settings(data, encoders):
         "train.epochs": 3,
         "train.batch_size": 8,
         "train.micro_batch_size": 8,
+        "eval.concepts": False,
+        "eval.yardsticks": False,
     }
 
 

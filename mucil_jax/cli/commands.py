@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from mucil_jax import __version__
-from mucil_jax.cli import benchmark
+from mucil_jax.cli import benchmark, explain, tables
 from mucil_jax.cli.common import execute
 
 
@@ -17,6 +17,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, summary, add_arguments in (
         ("demo", "learn from the photos that come with the package", benchmark.add_demo_arguments),
         ("run", "train or score a benchmark, as python -m mucil_jax.main does", benchmark.add_run_arguments),
+        ("sweep", "run all the cells of a table", tables.add_sweep_arguments),
+        ("report", "compare runs over seeds", tables.add_report_arguments),
+        ("explain", "explain one image, and intervene on its concepts", explain.add_explain_arguments),
     ):
         add_arguments(commands.add_parser(name, help=summary, allow_abbrev=False))
     return execute(parser, arguments)

@@ -3,13 +3,12 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mucil_jax.config.resolving import FlagText, check_names, keys
 from mucil_jax.errors import MucilError
 
 Flags = dict[str, FlagText]
-Command = Callable[[argparse.Namespace, Flags], None]
 
 _PREFIX = "--config."
 
@@ -56,3 +55,8 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
         print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
         return 130
     return 0
+
+
+def refuse_flags(flags: Flags) -> None:
+    if flags:
+        raise MucilError(f"This command reads saved runs, so {_PREFIX}{next(iter(flags))} has no effect. Leave it out.")

@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict, config_dict
 
@@ -45,20 +46,25 @@ def find_config(name: str | Path) -> Path:
 def load_config(name: str | Path) -> ConfigDict:
     """Runs a config file, given by path or by the name of a shipped one, and returns its config."""
     path = find_config(name)
+    config = call_file(path, "get_config")
+    if not hasattr(config, "items"):
+        raise MucilError(f"{path} must define get_config(), and return from it an edited mucil_jax.default_config().")
+    check_names(flatten(config))
+    return config if isinstance(config, ConfigDict) else ConfigDict(nest(flatten(config)), type_safe=False)
+
+
+def call_file(path: Path, function: str | None) -> Any:
+    """Runs a user's Python file, and returns what its `function` does; None if it has no such function."""
     try:
         with _importable(path.resolve().parent):
-            get_config = runpy.run_path(str(path)).get("get_config")
-            config = get_config() if callable(get_config) else None
+            found = runpy.run_path(str(path)).get(function or "")
+            return found() if callable(found) else None
     except MucilError:
         raise
     except Exception as error:  # The file is the user's program.
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f", line {lines[-1]}" if lines else ""
-        raise MucilError(f"The config file {path}{where} failed: {type(error).__name__}: {error}") from error
-    if not hasattr(config, "items"):
-        raise MucilError(f"{path} must define get_config(), and return from it an edited mucil_jax.default_config().")
-    check_names(flatten(config))
-    return config if isinstance(config, ConfigDict) else ConfigDict(nest(flatten(config)), type_safe=False)
+        raise MucilError(f"The file {path}{where} failed: {type(error).__name__}: {error}") from error
 
 
 @contextlib.contextmanager

@@ -14,8 +14,7 @@ from mucil_jax.evaluation import accuracy
 from mucil_jax.evaluation.concepts import relationship_forgetting
 from mucil_jax.experiment.inputs import Inputs
 from mucil_jax.experiment.workdir import Workdir
-
-FORMAT_VERSION = 1
+from mucil_jax.report.comparison import RESULTS_VERSION
 
 
 def write_results(workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -24,7 +23,7 @@ def write_results(workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, A
     headers = [checkpoints.read_header(workdir.checkpoint(index)) for index in range(len(scores))]
     matrix = [entry["accuracy"] for entry in scores]
     results = {
-        "format_version": FORMAT_VERSION,
+        "format_version": RESULTS_VERSION,
         "complete": len(scores) == len(benchmark.experiences),
         "faa": accuracy.final_average_accuracy(matrix),
         "af": accuracy.average_forgetting(matrix),

@@ -1,4 +1,4 @@
-"""A calibrated ridge classifier that learns from running sums. `ridge_cbm` is built on it, and it teaches `mucil_plus`."""
+"""A calibrated ridge classifier that learns from running sums: the core of `ridge_cbm`, and `mucil_plus`'s teacher."""
 
 from typing import Any, NamedTuple
 

@@ -33,7 +33,7 @@ class MucilPlus(MultimodalReader):
         "replay.distill_weight": 1.0,
         "train.epochs": 10,
         "train.batch_size": 48,
-        "train.learning_rate": 2e-3,
+        "train.learning_rate": 3e-3,
         "train.final_learning_rate": 1e-5,
         "train.weight_decay": 1e-5,
         "train.clip_norm": 5.0,
@@ -76,13 +76,13 @@ class MucilPlus(MultimodalReader):
     ) -> tuple[PlusConstants, dict[str, Any]]:
         options, train, classes = self._options, experience.train, len(experience.known.classes)
         kept = statistics.updated(memory.get("statistics"), train.features.pooled(), train.labels, classes)
-        root = np.linalg.cholesky(statistics.covariance(kept, options.draw_shrinkage)).T
+        root = np.linalg.cholesky(statistics.covariance(kept)).T
         gaussians = {
             "means": kept["means"].astype(np.float32),
             "root": np.float32(options.spread * root),
             "is_current": np.isin(np.arange(classes), train.labels),
         }
-        frozen = {"whitening": statistics.whitening(kept, options.whiten_shrinkage)}
+        frozen = {"whitening": statistics.whitening(kept)}
         memory, teacher = memory | {"statistics": kept}, None
         if options.teacher_width:
             taught, memory["teacher"] = closed_form.learn(

@@ -21,6 +21,8 @@ from mucil_jax.training.step import Batch, Scalars, masked_mean
 
 PyTree = Any
 
+_SOFTNESS = 2.0  # The temperature at which the teacher's class probabilities are matched.
+
 
 @dataclasses.dataclass(frozen=True)
 class Options:
@@ -31,13 +33,9 @@ class Options:
     sampled_patches: int = 16
     statistics: bool = True
     draws_per_class: int = 100
-    spread: float = 1.0
+    spread: float = 1.25
     real_share: float = 0.5
     teacher_width: int = 4000
-    softness: float = 1.0
-    draw_shrinkage: float = 0.1
-    whiten_shrinkage: float = 0.5
-    swap_share: float = 0.0
 
     def check(self) -> None:
         if (self.sampled_concepts or self.sampled_patches) and not self.decoupled:
@@ -96,9 +94,7 @@ class PlusObjective:
             is_real = replayed | (gaussians["is_current"][drawn] & jax.random.bernoulli(real_key, options.real_share))
             synthetic = gaussians["means"][drawn] + jax.random.normal(noise_key, (pooled.size,)) @ gaussians["root"]
             moved = jnp.where(is_real, pooled, synthetic.reshape(pooled.shape))
-            is_swapped = jax.random.bernoulli(jax.random.fold_in(real_key, 1), options.swap_share)
-            patches = patches + jnp.where(is_swapped, 0, moved[1] - pooled[1])
-            pooled, label = moved, jnp.where(is_real, label, drawn)
+            patches, pooled, label = patches + (moved[1] - pooled[1]), moved, jnp.where(is_real, label, drawn)
         concepts = weights = None
         if 0 < options.sampled_concepts < constants.table.order.shape[1]:
             concepts, weights = draw_concepts(concept_key, constants.table, label, options.sampled_concepts)
@@ -110,7 +106,7 @@ class PlusObjective:
         outputs = forward(
             self.network, params | constants.frozen, known, rows.tokens, chosen=rows.concepts, weights=rows.weights
         )
-        soft = self.options.softness
+        soft = _SOFTNESS if constants.teacher else 1.0
         targets = taught = jax.nn.one_hot(rows.label, len(known.matrix))
         if constants.teacher:
             projection, weights = constants.teacher

@@ -30,7 +30,7 @@ class MultimodalEncoder(nn.Module):
     first block their norms, projections and attention to each other are computed once. In the last block, the image
     rows supply keys and values only.
 
-    If `decoupled`, a concept attends to the image tokens alone, and those are not updated. The patches' attention logits
+    If `decoupled`, a concept attends to the image tokens alone, and those are not updated. The patches' logits
     then lose log(number of patches), so that their share stays the same whether a few are given or all.
     """
 
@@ -99,7 +99,7 @@ class Mucil(nn.Module):
         chosen: Int[Array, "batch drawn"] | None = None,
         weights: Float[Array, "batch drawn"] | None = None,
     ) -> MucilOutputs:
-        """With `chosen`, each image meets only those concepts, and each stands for `weights` of all in the class logit."""
+        """With `chosen`, an image meets only those concepts. Each stands for `weights` of them in the class logit."""
         config, (total, text_width) = self.config, concept_anchors.shape
         image, classes = tokens.astype(jnp.float32), class_anchors
         concepts = concept_anchors if chosen is None else concept_anchors[chosen]

@@ -10,6 +10,8 @@ from jaxtyping import Float, Int
 
 Statistics = dict[str, Any]
 
+_SHRINKAGE = 0.5
+
 
 def updated(
     statistics: Statistics | None,
@@ -17,7 +19,7 @@ def updated(
     labels: Int[np.ndarray, " image"],
     classes: int,
 ) -> Statistics:
-    """Adds images to each class's count and mean, and to the pooled within-class scatter. Their order does not matter."""
+    """Adds images to each class's count and mean, and to the pooled within-class scatter. Order does not matter."""
     x, old = pooled.reshape(len(pooled), -1).astype(np.float64), statistics or {}
     counts, means = np.zeros(classes, np.int64), np.zeros((classes, x.shape[1]))
     scatter = np.zeros((x.shape[1],) * 2) + old.get("scatter", 0)
@@ -31,21 +33,21 @@ def updated(
     return {"counts": counts, "means": means, "scatter": scatter}
 
 
-def covariance(statistics: Statistics, shrinkage: float) -> Float[np.ndarray, "features features"]:
-    """The within-class covariance, plus `shrinkage` times its mean variance in every direction."""
+def covariance(statistics: Statistics) -> Float[np.ndarray, "features features"]:
+    """The within-class covariance, plus half its mean variance in every direction."""
     freedom = statistics["counts"].sum() - np.count_nonzero(statistics["counts"])
     within = statistics["scatter"] / max(freedom, 1)
     # With one image a class there is no spread to measure, so a share of the features' size stands in.
     variance = np.trace(within) / len(within) or 0.1 * np.mean(statistics["means"] ** 2)
-    return within + shrinkage * variance * np.eye(len(within))
+    return within + _SHRINKAGE * variance * np.eye(len(within))
 
 
-def whitening(statistics: Statistics, shrinkage: float) -> dict[str, np.ndarray]:
+def whitening(statistics: Statistics) -> dict[str, np.ndarray]:
     """A `mean` and `matrix` after which CLS varies about equally within a class in all directions, at unit scale.
 
     It is the symmetric such matrix, which changes least as the statistics grow.
     """
     width = statistics["means"].shape[1] // 2
-    within, means = covariance(statistics, shrinkage)[:width, :width], statistics["means"][:, :width]
+    within, means = covariance(statistics)[:width, :width], statistics["means"][:, :width]
     values, vectors = np.linalg.eigh(within)
     return {"mean": means.mean(axis=0).astype(np.float32), "matrix": np.float32(vectors / np.sqrt(values) @ vectors.T)}

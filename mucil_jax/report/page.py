@@ -6,7 +6,7 @@ import jinja2
 
 from mucil_jax import storage
 from mucil_jax.config.resolving import flatten
-from mucil_jax.report import figures
+from mucil_jax.report import concept_figures, figures
 from mucil_jax.report.figures import Results
 
 
@@ -23,8 +23,18 @@ def write_report(results: Results, path: Path) -> None:
         lstrip_blocks=True,
     )
     environment.filters["number"] = number
+    environment.globals["heads"] = concept_figures.HEADS
     with figures.style():
         drawn = {"matrix": figures.accuracy_matrix(results), "curve": figures.accuracy_curve(results)}
+        if concepts := results["concepts"]:
+            drawn |= {
+                "ccrf": concept_figures.ccrf_curve(results),
+                "acr": concept_figures.acr_matrix(results),
+                "interventions": concept_figures.intervention_curves(results),
+                "web": concept_figures.concept_web(results),
+            }
+            if concepts["heat_maps"]:
+                drawn["heat_maps"] = concept_figures.heat_maps(concepts["heat_maps"])
         images = {name: figures.data_uri(figure) for name, figure in drawn.items()}
     page = environment.get_template("page.html").render(run=results, images=images, settings=flatten(results["config"]))
     storage.write_text(path, page)

@@ -51,6 +51,13 @@ def test_a_seed_means_one_shuffle(settings):
     assert load(settings | {"seed": 1}, shuffle_classes=True).classes == ("red", "green", "yellow", "blue", "white")
 
 
+def test_the_shuffled_control_gives_every_class_another_ones_list(settings):
+    bank, classes = load(settings, shuffle_concepts=True).bank, sorted(tiny.CONCEPTS)
+    lists = [sorted(np.array(bank.concepts)[row]) for row in bank.matrix]
+    assert sorted(lists) == sorted(map(sorted, tiny.CONCEPTS.values()))
+    assert all(found != sorted(tiny.CONCEPTS[name]) for name, found in zip(classes, lists, strict=True))
+
+
 def test_validation_images_are_cut_from_the_training_ones(settings, colours):
     for path in sorted((colours / "train" / "red").iterdir())[1:]:
         path.unlink()

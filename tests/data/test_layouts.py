@@ -78,6 +78,9 @@ def write_cub(parent):
     (root / "images.txt").write_text("".join(f"{i} {file}\r\n" for i, file in enumerate(files, 1)))
     (root / "image_class_labels.txt").write_text("3 2\n1 1\n2 2\n")
     (root / "train_test_split.txt").write_text("1 1\n2 0\n3 1\n")
+    (root / "parts").mkdir()
+    (root / "parts" / "parts.txt").write_text("1 beak\n2 left wing\n3 right wing\n")
+    (root / "parts" / "part_locs.txt").write_text("2 1 0.0 0.0 0\n2 2 1.0 2.0 1\n2 3 7.0 2.5 1\n")
     (parent / "attributes.txt").write_text("1 has_wing_color::blue\n2 has_size::small_(5_-_9_in)\n3 has_shape::owl\n")
     return root
 
@@ -90,6 +93,8 @@ def test_cub_uses_the_official_split_and_thresholds_its_attributes(tmp_path):
     blue, small, owl = dataset.concepts().vocabulary
     assert (blue, small) == ("wing color: blue", "size: small (5 - 9 in)")
     assert list(dataset.concepts().by_class.values()) == [[blue, owl], [blue, small]]
+    assert dataset.parts().of_concept == {blue: "wing"}
+    assert dataset.parts().points["002.Laysan_Albatross/a.jpg"] == {"wing": [(1, 2), (7, 2.5)]}
     strict = cub.load(DataConfig(path=str(tmp_path), attribute_threshold=50))
     assert list(strict.concepts().by_class.values()) == [[blue], [small]]
 

@@ -114,7 +114,8 @@ def test_a_nan_stops_the_run_and_leaves_the_last_good_checkpoint(settings, unbro
 def test_eval_scores_the_checkpoints_from_the_workdir_alone(copy, unbroken):
     for name in ("results.json", "predictions.jsonl", "report.html"):
         (copy / name).unlink()
-    (copy / "scores" / "experience_00" / "scores.json").write_text('{"accuracy": [0.123]}')
+    scores = json.loads((copy / "scores" / "experience_00" / "scores.json").read_text())
+    (copy / "scores" / "experience_00" / "scores.json").write_text(json.dumps(scores | {"accuracy": [0.123]}))
     mucil_jax.run(None, copy, mode="eval")
     assert_same_outcome(copy, unbroken)
     assert (copy / "report.html").is_file()

@@ -80,7 +80,8 @@ def test_awkward_sizes_work_with_a_class_of_one_image(settings, colours, tmp_pat
 def test_an_experience_without_test_images_has_no_score_and_no_nan(settings, colours, tmp_path, log):
     for name in ("blue", "green", "red"):
         shutil.rmtree(colours / "test" / name)
-    results = mucil_jax.run(settings, tmp_path / "run")
+    results = mucil_jax.run(settings | {"eval.concepts": True}, tmp_path / "run")
+    assert results["concepts"]["ccrf"] is None
     assert results["accuracy_matrix"] == [[None], [None, results["faa"]]]
     assert results["af"] is None
     assert "3 of 5 classes have no test images" in log.text
@@ -126,6 +127,7 @@ def test_replay_helps_on_real_photos(tmp_path):
     config.data.train_per_class, config.data.test_per_class = 40, 25
     config.num_experiences, config.image_encoder.size = 2, 56
     config.replay.size, config.train.batch_size, config.train.epochs = 40, 16, 4
+    config.eval.concepts = config.eval.yardsticks = False
     replay = mucil_jax.run(config, tmp_path / "er")
     config.replay.strategy = "none"
     none = mucil_jax.run(config, tmp_path / "none")

@@ -33,6 +33,12 @@ def test_a_batch_with_one_kind_of_target_has_no_concept_loss_and_finite_gradient
     assert not gradient.any()
 
 
+def test_the_balanced_concept_loss_weighs_drawn_concepts():
+    weights = np.array([[2.0, 1, 1, 6]])
+    found = jax.jit(losses.balanced_concept_loss)(LOGITS[:1], ACTIVE[:1] * 1.0, weights, np.array([2.0]), 10)
+    np.testing.assert_allclose(found, [((LN4 - LN3) + (2 * LN2 + 6 * (LN4 - LN3)) / 8) / 2], rtol=1e-6)
+
+
 def test_grounding_is_minus_the_mean_cosine():
     grounded = np.array([[[3.0, 4.0], [0.0, -2.0], [0.0, 0.0]]])
     anchors = np.array([[5.0, 0.0], [0.0, 7.0], [1.0, 1.0]])

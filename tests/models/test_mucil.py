@@ -80,6 +80,18 @@ def test_a_prediction_depends_on_neither_the_batch_nor_the_order_of_concepts(att
     assert np.abs(whole.class_logits[0] - whole.class_logits[1]).max() > 1e-3
 
 
+@pytest.mark.parametrize("attention", ["softmax", "linear"])
+def test_a_decoupled_concept_ignores_other_concepts_and_the_number_of_patches(attention):
+    module = Mucil(dataclasses.replace(SMALL, attention=attention), decoupled=True, whitened=True)
+    params, apply = lively(module, IMAGE, CONCEPTS, CLASSES), jax.jit(module.apply)
+    whole = apply(params, IMAGE, CONCEPTS, CLASSES)
+    chosen = np.array([[3, 1], [0, 2], [2, 2]])
+    every_patch_twice = np.concatenate([IMAGE, IMAGE[:, 1:]], axis=1)
+    some = apply(params, every_patch_twice, CONCEPTS, CLASSES, chosen, np.full((3, 2), 2.0))
+    np.testing.assert_allclose(some.concept_logits, np.take_along_axis(whole.concept_logits, chosen, 1), atol=1e-4)
+    np.testing.assert_allclose(some.class_logits[2], whole.embeddings[2, 2] @ CLASSES.T, atol=1e-4)
+
+
 @pytest.mark.parametrize(("pooling", "reduce"), [("mean", np.mean), ("sum", np.sum)])
 def test_a_class_logit_pools_each_concepts_product_with_the_class_anchor(pooling, reduce):
     module = Mucil(dataclasses.replace(SMALL, class_pooling=pooling, logit_scale=0.5))

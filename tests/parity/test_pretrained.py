@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import mucil_jax
 from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
 from mucil_jax.encoders.text import TextTransformer
@@ -117,7 +118,7 @@ def test_flava_on_random_weights(hf, torch, photos, tmp_path):
     np.testing.assert_allclose(our_tokens(tmp_path, photos), expected, atol=1e-4, rtol=0)
 
 
-def test_clip_on_random_weights(hf, torch, photos, tmp_path):
+def random_clip(hf, torch, tmp_path):
     words = [*string.ascii_lowercase, *(f"{letter}</w>" for letter in string.ascii_lowercase)]
     words += ["?", "<|startoftext|>", "<|endoftext|>"]
     ids = {"vocab_size": len(words), "bos_token_id": len(words) - 2, "eos_token_id": len(words) - 1}
@@ -128,6 +129,25 @@ def test_clip_on_random_weights(hf, torch, photos, tmp_path):
     processor = hf.CLIPImageProcessorPil()
     for part in (tokenizer, processor):
         part.save_pretrained(tmp_path)
+    return model, tokenizer, processor
+
+
+@pytest.mark.parametrize(
+    ("method", "text_encoder"), [("label_free", "clip"), ("labo", "clip"), ("mucil", "clip"), ("mucil", "bert")]
+)
+def test_whole_runs_on_a_random_clip(hf, torch, settings, tmp_path, method, text_encoder):
+    random_clip(hf, torch, tmp_path / "clip")
+    tiny.write_bert(tmp_path / "bert")
+    settings |= {"image_encoder.name": tmp_path / "clip", "text_encoder.name": tmp_path / text_encoder}
+    results = mucil_jax.run(
+        settings | {"method": method, "image_encoder.size": 32, "eval.concepts": True}, tmp_path / "run"
+    )
+    assert results["stored_exemplars"] == 10
+    assert results["concepts"]["la"] > 0.6
+
+
+def test_clip_on_random_weights(hf, torch, photos, tmp_path):
+    model, tokenizer, processor = random_clip(hf, torch, tmp_path)
     inputs = tokenizer(PHRASES, padding=True, return_tensors="pt")
     text = model.text_model(**inputs)
     project = model.text_projection

@@ -10,8 +10,11 @@ import optax
 from mucil_jax import Known, Prediction, parallel
 from mucil_jax.experiment.running import resolve_config
 from mucil_jax.methods.mucil import MucilObjective
+from mucil_jax.methods.mucil_plus import MucilPlus
 from mucil_jax.methods.multimodal import Constants, initial_params
+from mucil_jax.methods.plus_objective import Options, PlusConstants, PlusObjective
 from mucil_jax.models.mucil import Mucil
+from mucil_jax.models.sampling import ConceptTable
 from mucil_jax.replay.strategies import stored_outputs
 from mucil_jax.training.loop import Task, batches, plan
 from mucil_jax.training.step import TrainState
@@ -22,6 +25,12 @@ CASES = {
     "agem": {"replay.strategy": "agem"},
     "derpp": {"replay.strategy": "derpp"},
     "derpp_frozen": {"replay.strategy": "derpp_frozen"},
+    "plus": {
+        "method": "mucil_plus",
+        "replay.strategy": "er",
+        "options.sampled_concepts": 4,
+        "options.sampled_patches": 1,
+    },
 }
 # Neither half of a batch divides by four devices, and the third batch is short.
 SIZES = {"model.width": 8, "model.heads": 2, "model.hidden": 8, "model.depth": 1, "train.batch_size": 19}
@@ -46,7 +55,15 @@ def setup(values):
         buffer=None if config.replay.strategy == "none" else buffer,
         agem=config.replay.strategy == "agem",
     )
-    return config, task, jax.tree.map(np.asarray, initial_params(Mucil(config.model), 0, 8, known))
+    network = Mucil(config.model)
+    if config.method == "mucil_plus":
+        network = MucilPlus(config).network
+        gaussians = {"means": random.randn(4, 16), "root": np.eye(16), "is_current": np.arange(4) >= 2}
+        teacher = random.randn(16, 5), random.randn(5, 4)
+        constants = PlusConstants(task.constants, ConceptTable.of(matrix), gaussians, teacher)
+        objective = PlusObjective(config, Options(**config.options), network)
+        task = dataclasses.replace(task, objective=objective, constants=constants)
+    return config, task, jax.tree.map(np.asarray, initial_params(network, 0, 8, known))
 
 
 def trajectory(values):

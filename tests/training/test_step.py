@@ -24,12 +24,17 @@ def test_devices_and_micro_batches_change_neither_losses_nor_gradients(tmp_path)
         subprocess.run(command, env=os.environ | forced, cwd=Path(__file__).parents[2], check=True)
         return dict(np.load(tmp_path / f"{devices}.npz"))
 
-    one, four = take_steps(1, "99", "4"), take_steps(4, "99", "2")
+    one, four = take_steps(1, "99"), take_steps(4, "2")
     assert (one["devices"], four["devices"]) == (1, 4)
     for name in steps.CASES:
-        for other in (one[f"{name} 4"], four[f"{name} 99"], four[f"{name} 2"]):
-            np.testing.assert_allclose(other, one[f"{name} 99"], atol=1e-4, rtol=1e-4, err_msg=name)
+        np.testing.assert_allclose(four[f"{name} 2"], one[f"{name} 99"], atol=1e-4, rtol=1e-4, err_msg=name)
     assert len({one[f"{name} 99"].tobytes() for name in steps.CASES}) == len(steps.CASES)
+
+
+@pytest.mark.parametrize("micro_batch", [1, 7])
+def test_uneven_micro_batches_equal_the_whole_batch(micro_batch):
+    whole, cut = (steps.trajectory({"train.micro_batch_size": size}) for size in (99, micro_batch))
+    np.testing.assert_allclose(cut, whole, atol=1e-4, rtol=1e-4)
 
 
 def test_an_epoch_shows_every_image_once_and_a_resumed_one_the_same():

@@ -1,0 +1,98 @@
+"""`mucil sweep` and `mucil report`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags
+from mucil_jax.errors import MucilError, suggest
+
+_FORMATS = ("table", "markdown", "csv", "latex")
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def _seeds(text: str) -> list[int]:
+    if not _words(text) or not all(word.isdecimal() for word in _words(text)):
+        raise argparse.ArgumentTypeError("give whole numbers with commas between, such as 0,1,2")
+    return [int(word) for word in _words(text)]
+
+
+def _data_path(text: str) -> tuple[str, str]:
+    name, has_path, path = text.partition("=")
+    if not has_path:
+        raise argparse.ArgumentTypeError("give a data set and its folder, such as cub=/data/cub")
+    return name, path
+
+
+def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description, parser.epilog = "Runs every cell of a table, and skips finished runs.", OVERRIDES_HELP
+    parser.add_argument("name", help="table1 to table5, tableA6 to tableA11, or a Python file with get_sweep()")
+    parser.add_argument("--rows", type=_words, default=[], help="only these rows, or starts of rows: mucil-er,labo")
+    parser.add_argument("--datasets", type=_words, default=[], help="only these data sets: cifar100,cub,imagenet100")
+    parser.add_argument("--seeds", type=_seeds, default=[0, 1, 2], help="default: 0,1,2")
+    parser.add_argument("--protocol", metavar="CONFIG", help="run the rows on this config, such as cifar20_cpu")
+    parser.add_argument(
+        "--data", type=_data_path, action="append", default=[], metavar="NAME=FOLDER", help="a local copy"
+    )
+    parser.add_argument("--root", type=Path, default=Path("runs", "sweeps"), help="where the workdirs go")
+    parser.add_argument(
+        "--list", action="store_true", help="print the unfinished runs' commands and disk needs, and stop"
+    )
+    parser.set_defaults(command=_sweep)
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Compares runs: the mean and standard deviation over seeds of each setting."
+    parser.add_argument("workdirs", nargs="+", type=Path, metavar="WORKDIR", help="workdirs, or folders above them")
+    parser.add_argument("--format", choices=_FORMATS, default="table")
+    parser.add_argument("--metrics", type=_words, default=[], help="the columns (default: faa,af,la,ccrf)")
+    parser.set_defaults(command=_report)
+
+
+def _sweep(arguments: argparse.Namespace, flags: Flags) -> None:
+    from mucil_jax import sweeps
+    from mucil_jax.experiment.disk import disk_needs
+
+    selection = sweeps.Selection(
+        arguments.rows, arguments.datasets, arguments.seeds, arguments.protocol, dict(arguments.data)
+    )
+    jobs = sweeps.expand(arguments.name, selection, flags, arguments.root.expanduser())
+    if arguments.list:
+        left = [job for job in jobs if not job.is_finished()]
+        sys.stdout.writelines(job.command() + "\n" for job in left)
+        needs = disk_needs([job.settings for job in left])
+        disk = (
+            f"about {needs[0] / 1e9:.1f} GB of token cache and {needs[1] / 1e9:.1f} GB of workdirs"
+            if needs
+            else "unknown"
+        )
+        print(f"{len(left)} of {len(jobs)} runs are left. Disk needs: {disk}.", file=sys.stderr)
+        return
+    failed = sweeps.run_jobs(jobs)
+    if finished := [job.workdir for job in jobs if job not in failed]:
+        _print_comparison(finished, "table", [])
+    if failed:
+        raise MucilError(
+            f"{len(failed)} of {len(jobs)} runs failed, for the reasons above. The same command retries them."
+        )
+
+
+def _report(arguments: argparse.Namespace, flags: Flags) -> None:
+    refuse_flags(flags)
+    _print_comparison(arguments.workdirs, arguments.format, arguments.metrics)
+
+
+def _print_comparison(workdirs: Sequence[Path], style: str, metrics: Sequence[str]) -> None:
+    from mucil_jax.report import comparison, tables
+
+    for name in set(metrics) - set(comparison.METRICS):
+        known = comparison.METRICS
+        raise MucilError(f"Unknown metric {name!r}.{suggest(name, known)} Choose from: {', '.join(known)}.")
+    compared = comparison.compare(comparison.read_runs(workdirs), metrics or comparison.USUAL_METRICS)
+    for warning in compared.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    sys.stdout.write(tables.FORMATS[style](compared))
