@@ -30,9 +30,9 @@ _SHARED_DEFAULTS = {
     "loss.concept_weight": 0.01,
     "replay.strategy": "er",
     "replay.distill_weight": 1.0,
-    "train.epochs": 20,
+    "train.epochs": 30,
     "train.batch_size": 48,
-    "train.learning_rate": 0.01,
+    "train.learning_rate": 3e-3,
     "train.final_learning_rate": 1e-4,
     "train.weight_decay": 1e-5,
     "train.clip_norm": 5.0,
@@ -141,7 +141,6 @@ class CbmJoint(PooledReader):
 class CbmSequential(CbmJoint):
     """Trains the concepts, freezes them, and trains the classifier on their predictions."""
 
-    defaults = _SHARED_DEFAULTS
     is_sequential = True
 
 

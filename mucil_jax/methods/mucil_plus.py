@@ -80,7 +80,6 @@ class MucilPlus(MultimodalReader):
         gaussians = {
             "means": kept["means"].astype(np.float32),
             "root": np.float32(options.spread * root),
-            "is_current": np.isin(np.arange(classes), train.labels),
         }
         frozen = {"whitening": statistics.whitening(kept)}
         memory, teacher = memory | {"statistics": kept}, None

@@ -34,7 +34,6 @@ class Options:
     statistics: bool = True
     draws_per_class: int = 100
     spread: float = 1.25
-    real_share: float = 0.5
     teacher_width: int = 4000
 
     def check(self) -> None:
@@ -45,10 +44,8 @@ class Options:
             )
         if negative := [name for name, value in vars(self).items() if value < 0]:
             raise MucilError(f"options.{negative[0]} cannot be negative.")
-        if self.sampled_concepts == 1 or self.real_share > 1:
-            raise MucilError(
-                "options.sampled_concepts must be 0 (all) or at least 2, and options.real_share at most 1."
-            )
+        if self.sampled_concepts == 1:
+            raise MucilError("options.sampled_concepts must be 0, for all, or at least 2.")
 
 
 class PlusConstants(NamedTuple):
@@ -83,7 +80,7 @@ class PlusObjective:
     def draw(self, constants: PlusConstants, tokens: Array, label: Array, replayed: Array, seed: Array) -> Row:
         """One training row, made from one current image or exemplar."""
         options = self.options
-        patch_key, concept_key, class_key, real_key, noise_key = jax.random.split(jax.random.wrap_key_data(seed), 5)
+        patch_key, concept_key, class_key, noise_key = jax.random.split(jax.random.wrap_key_data(seed), 4)
         cls, patches = tokens[0].astype(jnp.float32), tokens[1:].astype(jnp.float32)
         pooled = jnp.stack([cls, patches.mean(axis=0)])
         if 0 < options.sampled_patches < len(patches):
@@ -91,10 +88,9 @@ class PlusObjective:
         if gaussians := constants.gaussians:
             # Every class is as likely, and current ones are synthetic too, so that "synthetic" does not mean "old".
             drawn = jax.random.randint(class_key, (), 0, len(gaussians["means"]))
-            is_real = replayed | (gaussians["is_current"][drawn] & jax.random.bernoulli(real_key, options.real_share))
             synthetic = gaussians["means"][drawn] + jax.random.normal(noise_key, (pooled.size,)) @ gaussians["root"]
-            moved = jnp.where(is_real, pooled, synthetic.reshape(pooled.shape))
-            patches, pooled, label = patches + (moved[1] - pooled[1]), moved, jnp.where(is_real, label, drawn)
+            moved = jnp.where(replayed, pooled, synthetic.reshape(pooled.shape))
+            patches, pooled, label = patches + (moved[1] - pooled[1]), moved, jnp.where(replayed, label, drawn)
         concepts = weights = None
         if 0 < options.sampled_concepts < constants.table.order.shape[1]:
             concepts, weights = draw_concepts(concept_key, constants.table, label, options.sampled_concepts)

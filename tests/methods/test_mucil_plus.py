@@ -40,7 +40,8 @@ def test_one_image_a_class_still_gives_a_usable_covariance():
 
 def test_rows_are_drawn_evenly_from_all_classes_and_exemplars_stay_as_they_are():
     means = np.arange(1, 5)[:, None] * np.array([10.0, 10, -10, -10])
-    gaussians = {"means": means, "root": 2 * np.eye(4), "is_current": np.arange(4) == 3}
+    gaussians = {"means": means, "root": 2 * np.eye(4)}
+    gaussians = jax.tree.map(jax.numpy.asarray, gaussians)
     constants = PlusConstants(None, ConceptTable.of(np.eye(4, dtype=bool)), gaussians)
     draw = functools.partial(PlusObjective(None, Options(sampled_patches=2), None).draw, constants)
     tokens = np.array([[7.0, 7], [1, 1], [2, 2], [6, 6]])
@@ -53,9 +54,6 @@ def test_rows_are_drawn_evenly_from_all_classes_and_exemplars_stay_as_they_are()
     old = np.asarray(drawn.tokens[drawn.label == 1])
     assert old.shape[1:] == (3, 2)
     np.testing.assert_allclose([old[:, 0].mean(), old[:, 0].std(), old[:, 1:].mean()], [20, 2, -20], atol=0.25)
-    assert np.mean(np.asarray(drawn.tokens[drawn.label == 3, 0, 0]) == 7) == pytest.approx(
-        Options().real_share, abs=0.05
-    )
     assert set(np.unique(rows(True).tokens)) == {1, 2, 6, 7}
 
 

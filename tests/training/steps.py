@@ -58,7 +58,7 @@ def setup(values):
     network = Mucil(config.model)
     if config.method == "mucil_plus":
         network = MucilPlus(config).network
-        gaussians = {"means": random.randn(4, 16), "root": np.eye(16), "is_current": np.arange(4) >= 2}
+        gaussians = {"means": random.randn(4, 16), "root": np.eye(16)}
         teacher = random.randn(16, 5), random.randn(5, 4)
         constants = PlusConstants(task.constants, ConceptTable.of(matrix), gaussians, teacher)
         objective = PlusObjective(config, Options(**config.options), network)
