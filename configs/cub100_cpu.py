@@ -2,7 +2,8 @@
 
     python -m mucil_jax.main --config=configs/cub100_cpu.py
 
-docs/results.md has its scores and times.
+Without a path it takes the first 100 species of the official archive. The scores in docs/results.md are from another
+100, cropped to their bounding boxes, and will differ.
 """
 
 from pathlib import Path

@@ -50,7 +50,7 @@ class Explanation:
 class Explainer:
     """One image, under the newest checkpoint in a workdir. It needs neither the data nor the text encoder."""
 
-    def __init__(self, workdir: Path, image: Path) -> None:
+    def __init__(self, workdir: Path, image: Path, encoder: str | None = None) -> None:
         folder = Workdir(workdir)
         record, last = folder.record(), folder.finished() - 1
         if last < 0:
@@ -60,6 +60,7 @@ class Explainer:
         checkpoint = checkpoints.load(folder.checkpoint(last))
         self._model, self._known = checkpoint.state.model, checkpoint.known
         self._method = METHODS[checkpoint.config.method](checkpoint.config)
+        record["config"]["image_encoder"] |= {"name": str(encoder)} if encoder else {}
         store = _store(record, workdir)
         self._features = Features(store, self._method.input, [self._source], [self._source.digest()])
         self._prediction = self._method.predictor(self._model, self._known)(self._features.take([0]))
@@ -110,7 +111,7 @@ class Explainer:
         if path.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise MucilError(f"Cannot tell a format from the name {path}. End it in .png, .svg or .pdf.")
         numbers = self._numbers(concepts)
-        maps = self._method.locator(self._model, self._known, block, head)(self._features.tokens([0]))
+        maps = self._method.concept_locator(self._model, self._known, block, head)(self._features.tokens([0]))
         probabilities = scipy.special.softmax(np.asarray(self._prediction.class_logits)[0])
         label = int(probabilities.argmax())
         panels = [

@@ -1,12 +1,15 @@
 """Spreading work over devices. This is the only module that calls `jax.pmap`."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from mucil_jax.errors import MucilError
 
 AXIS = "batch"
 
@@ -19,6 +22,20 @@ def device_count() -> int:
 
 def describe_devices() -> list[str]:
     return [device.device_kind for device in jax.devices()]
+
+
+@contextlib.contextmanager
+def memory_errors() -> Iterator[None]:
+    """Turns running out of device memory into a message that names the settings to lower."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise MucilError(
+            "The device ran out of memory. Set --config.train.micro_batch_size lower (try 4), which does not change "
+            "the result; or lower replay.size."
+        ) from error
 
 
 def pmap(function: Callable[..., PyTree], donate: tuple[int, ...] = ()) -> Callable[..., PyTree]:

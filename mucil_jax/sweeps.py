@@ -32,8 +32,18 @@ class Job:
     workdir: Path
 
     def is_finished(self) -> bool:
-        results = self.workdir / "results.json"
-        return results.is_file() and storage.read_json(results)["complete"]
+        """False too if the inputs may have changed since. Running it then checks them, and repeats no training."""
+        path, data = self.workdir / "results.json", self.settings.data
+        if not path.is_file():
+            return False
+        results, concepts = storage.read_json(path), Path(data.concepts).expanduser()
+        is_edited = concepts.is_file() and concepts.stat().st_mtime > path.stat().st_mtime
+        is_moved = bool(data.path) and results["config"]["data"]["path"] != str(Path(data.path).expanduser().absolute())
+        return (
+            results["complete"]
+            and results["config"]["eval"] == vars(self.settings.eval)
+            and not (is_edited or is_moved)
+        )
 
     def command(self) -> str:
         flags = [f"--config.{key}={value}" for key, value in self.flags.items()]
@@ -73,13 +83,15 @@ def _paper_rows(name: str, protocol: str | None) -> list[tuple[str, str, dict[st
 
 
 def _own_rows(path: Path, protocol: str | None) -> list[tuple[str, str, dict[str, Any]]]:
+    if protocol:
+        raise MucilError(f"{path} is its own protocol. Leave out --protocol, and load that config in its get_config().")
     rows = call_file(path, "get_sweep")
     if not isinstance(rows, Mapping) or not all(isinstance(settings, Mapping) for settings in rows.values()):
         raise MucilError(f"{path} must define get_sweep(), which maps each row's name to a dict of config keys.")
-    return [(str(row), protocol or str(path), flatten(settings)) for row, settings in rows.items()]
+    return [(str(row), str(path), flatten(settings)) for row, settings in rows.items()]
 
 
-def expand(name: str, selection: Selection, flags: Mapping[str, Any], root: Path) -> list[Job]:
+def expand(name: str, selection: Selection, flags: dict[str, Any], root: Path) -> list[Job]:
     """The runs of a sweep. `flags` apply to all of them. Rows that resolve to the same run share a workdir."""
     if "seed" in flags:
         raise MucilError("A sweep sets each run's seed. Choose them with --seeds.")

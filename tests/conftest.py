@@ -7,6 +7,9 @@ from tests import tiny
 
 # TensorFloat-32, a GPU's default, is too coarse for the tolerances here.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+# The tests' programs are tiny, so compiling them takes far longer than running them.
+# On a GPU, a resumed run equals an unbroken one bit for bit only with deterministic kernels.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_gpu_deterministic_ops=true")
 # Tests start subprocesses, which share the GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

@@ -15,8 +15,9 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_installed_package(tmp_path, source):
+def test_the_demo_runs_from_an_installed_package(tmp_path, monkeypatch, source):
     """From the wheel it runs whole. From git, which installs the same files, it is cut short."""
+    monkeypatch.delenv("XLA_FLAGS")
     pip = [sys.executable, "-m", "pip", "--quiet"]
     if source == "wheel":
         subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)

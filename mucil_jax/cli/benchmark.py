@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import sys
 from pathlib import Path
 
 from mucil_jax.cli.common import OVERRIDES_HELP, Flags
@@ -43,6 +44,8 @@ def _run(arguments: argparse.Namespace, flags: Flags) -> None:
     from mucil_jax.experiment.running import run
     from mucil_jax.report.page import number
 
+    if arguments.mode == "train":
+        _warn_of_pinned_settings(values, flags)
     # A run knows its own settings, flags included. To score it, the file is only needed for what it registers.
     results = run(flags if arguments.mode == "eval" else values | flags, workdir, arguments.mode)
     print(f"Final average accuracy (FAA): {number(results['faa'])}")
@@ -50,3 +53,12 @@ def _run(arguments: argparse.Namespace, flags: Flags) -> None:
     print(f"Average incremental accuracy: {number(results['average_incremental_accuracy'])}")
     print(f"Results: {(workdir / 'results.json').absolute()}")
     print(f"Report: {(workdir / 'report.html').absolute()}")
+
+
+def _warn_of_pinned_settings(values: dict[str, object], flags: Flags) -> None:
+    """A file's training settings beat those of a method chosen by a flag, though they were chosen for another."""
+    from mucil_jax.paper import row_flags
+
+    if pinned := [f"--config.{key}={value}" for key, value in row_flags(values, flags).items() if key not in flags]:
+        advice = f"For {flags['method']}'s own, add: {' '.join(pinned)}"
+        print(f"Warning: The config file's training settings are for another method. {advice}", file=sys.stderr)

@@ -24,6 +24,7 @@ def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _explain(arguments: argparse.Namespace, flags: Flags) -> None:
+    encoder = flags.pop("image_encoder.name", None)  # For a local encoder folder that has moved.
     refuse_flags(flags)
     if not arguments.out and (arguments.map or arguments.block is not None or arguments.attention_head is not None):
         raise MucilError("Heat maps go into a file. Name it with --out FILE.png.")
@@ -36,7 +37,7 @@ def _explain(arguments: argparse.Namespace, flags: Flags) -> None:
     if arguments.plugin:
         call_file(arguments.plugin.expanduser(), None)
     with notices():
-        explainer = Explainer(arguments.model, arguments.image)
+        explainer = Explainer(arguments.model, arguments.image, encoder)
         found = explainer.explain(arguments.on, arguments.off, arguments.head)
         if arguments.out:
             concepts = arguments.map or [effect.concept for effect in found.supporting[:4]]

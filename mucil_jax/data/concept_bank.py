@@ -1,11 +1,13 @@
 """The concepts of a run, numbered, and which classes have which."""
 
+import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Bool
 
+from mucil_jax.console import log
 from mucil_jax.data import names
 from mucil_jax.data.dataset import ConceptLists
 from mucil_jax.errors import MucilError, listing, suggest
@@ -51,6 +53,9 @@ def build_bank(
     concepts = tuple(dict.fromkeys([*lists.vocabulary, *(concept for row in own for concept in row)]))
     if not concepts:
         raise MucilError(f"There is not one concept for these classes in {lists.source}. List some.")
+    spellings = collections.Counter(concept.casefold() for concept in concepts)
+    if twins := sorted((concept for concept in concepts if spellings[concept.casefold()] > 1), key=str.casefold):
+        log.warning("%s in %s differ only in case, and count as separate concepts.", listing(twins, 4), lists.source)
     number = {concept: index for index, concept in enumerate(concepts)}
     matrix = np.zeros((len(classes), len(concepts)), bool)
     for label, row in enumerate(own):

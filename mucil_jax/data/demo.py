@@ -7,12 +7,15 @@ from mucil_jax.config.schema import DataConfig
 from mucil_jax.data.concept_files import RESOURCES, shipped_concepts
 from mucil_jax.data.dataset import Dataset, Split
 from mucil_jax.data.images import ArrayImage
+from mucil_jax.errors import MucilError
 
 CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot")
 SIDE = 28
 
 
 def load(config: DataConfig) -> Dataset:
+    if config.path or config.tfds:
+        raise MucilError("The demo has its own photos. For yours, set --config.data.name=folder and data.concepts too.")
     return Dataset(CLASSES, _split("train"), _split("test"), concepts=lambda: shipped_concepts("demo"))
 
 

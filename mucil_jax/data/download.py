@@ -38,7 +38,9 @@ def unpacked(archive: Archive) -> Path:
             try:
                 _download(archive, file)
                 with storage.staged(target) as staging, tarfile.open(file) as tar:
-                    tar.extractall(staging, filter="data")
+                    # Python has this filter from 3.11.4 on. Before that, the checksum vouches for the archive.
+                    tar.extraction_filter = getattr(tarfile, "data_filter", None)
+                    tar.extractall(staging)
             finally:
                 storage.remove(file)
     return target

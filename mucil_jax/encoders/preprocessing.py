@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
+from mucil_jax.console import log
 from mucil_jax.encoders.hub import Checkpoint
 from mucil_jax.encoders.layouts import unsupported
 from mucil_jax.encoders.protocols import Box
@@ -21,6 +22,9 @@ PROCESSORS: dict[str, dict[str, Any]] = {
     "clip": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": True},
     "bit": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": True},
 }
+
+# DINOv2's checkpoints borrow BiT's processor, and state these.
+_DINOV2 = {"size": 256, "crop_size": 224, "image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
 _LONGEST_RATIO = 32
 
@@ -74,6 +78,11 @@ def read_preprocessing(checkpoint: Checkpoint, processor: str, size: int) -> Pre
     """`processor` and `size` are the family's usual ones, for a checkpoint that does not state its own."""
     stated = checkpoint.optional_json("preprocessor_config.json")
     stated = stated or (checkpoint.optional_json("processor_config.json") or {}).get("image_processor", {})
+    if not stated:
+        log.warning(
+            "%s has no preprocessor_config.json, so images are prepared as is usual for its kind.", checkpoint.name
+        )
+        stated = _DINOV2 if processor == "bit" else {}
     kind = str(stated.get("image_processor_type") or stated.get("feature_extractor_type")).lower()
     settings = {"size": size, "crop_size": size, "do_rescale": True, "rescale_factor": 1 / 255, "do_normalize": True}
     settings |= PROCESSORS[next((name for name in PROCESSORS if kind.startswith(name)), processor)]

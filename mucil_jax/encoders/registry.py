@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
 from mucil_jax.encoders import text_families, vision_families
+from mucil_jax.encoders.hub import Checkpoint
 from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder
 from mucil_jax.registry import Registry
 
@@ -27,3 +28,10 @@ def load_image_encoder(config: ImageEncoderConfig) -> ImageEncoder:
 
 def load_text_encoder(config: TextEncoderConfig) -> TextEncoder:
     return _TEXT[config.name](config) if config.name in _TEXT else text_families.load(config)
+
+
+def has_joint_space(config: ImageEncoderConfig) -> bool:
+    """Whether its image and text outputs can be compared. A registered pair under one name is trusted to."""
+    if config.name in _IMAGE:
+        return config.name in _TEXT
+    return Checkpoint(config.name, config.revision, "image_encoder.name").config.get("model_type") == "clip"

@@ -102,6 +102,7 @@ class Tensors:
 
 
 def fingerprint(params: Mapping[str, Any], *settings: object) -> str:
+    """Saved models hold this, so it must never change: a setting added later may count only where it is in use."""
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for leaf in jax.tree.leaves(params):
         digest.update(np.ascontiguousarray(leaf).data)

@@ -42,7 +42,7 @@ def pointing_game(
     with progress("Locating parts", len(test)) as advance:
         for start in range(0, len(test), _IMAGES_AT_ONCE):
             rows = np.arange(start, min(start + _IMAGES_AT_ONCE, len(test)))
-            for row, maps in zip(rows, locate(test.features.tokens(rows)).concepts, strict=True):
+            for row, maps in zip(rows.tolist(), locate(test.features.tokens(rows)).concepts, strict=True):
                 image = test.features.images[row]
                 visible, box = parts.points.get(image.name, {}), view(test.features.store.encoder, image.load())
                 for concept in np.flatnonzero(known.matrix[test.labels[row]]):

@@ -10,14 +10,15 @@ import jax
 import numpy as np
 
 from mucil_jax import __version__, checkpoints, parallel, storage
+from mucil_jax.config.schema import Config
 from mucil_jax.evaluation import accuracy
 from mucil_jax.evaluation.concepts import relationship_forgetting
 from mucil_jax.experiment.inputs import Inputs
-from mucil_jax.experiment.workdir import Workdir
+from mucil_jax.experiment.workdir import Workdir, with_absolute_paths
 from mucil_jax.report.comparison import RESULTS_VERSION
 
 
-def write_results(workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def write_results(config: Config, workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """`scores` has an entry for each finished experience."""
     benchmark, record = inputs.benchmark, workdir.record()
     headers = [checkpoints.read_header(workdir.checkpoint(index)) for index in range(len(scores))]
@@ -33,7 +34,7 @@ def write_results(workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, A
         "calibration_error": scores[-1]["final"]["calibration_error"],
         "yardsticks": scores[-1]["final"].get("yardsticks"),
         "concepts": _concept_results(scores),
-        "scored_on": record["config"]["data"]["score_on"],
+        "scored_on": config.data.score_on,
         "class_order": list(benchmark.classes),
         "class_concepts": {
             name: [benchmark.bank.concepts[number] for number in np.flatnonzero(row)]
@@ -51,7 +52,10 @@ def write_results(workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, A
         "stored_exemplars": headers[-1]["exemplars"],
         "memory_bytes": headers[-1]["memory_bytes"],
         "learning_seconds": sum(header["seconds"] for header in headers),
-        **{key: record[key] for key in ("resumed_from", "config", "encoders", "content")},
+        "resumed_from": record["resumed_from"],
+        "config": json.loads(json.dumps(with_absolute_paths(config))),  # As it reads back: tuples become lists.
+        "encoders": inputs.encoders(),
+        "content": inputs.content(),
         "versions": _versions(),
         "devices": parallel.describe_devices(),
     }

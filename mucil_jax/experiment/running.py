@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from mucil_jax import checkpoints, console
+from mucil_jax import checkpoints, console, parallel
 from mucil_jax.checkpoints import Checkpoint
 from mucil_jax.config.resolving import check_names, flatten, keys, resolve
 from mucil_jax.config.schema import Config
@@ -52,12 +52,14 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
     folder.check_settings(settings)
     if mode == "eval" and not folder.finished():
         raise MucilError(f"The run in {folder.path} has not finished an experience yet. Train it first.")
-    with console.notices():
+    with console.notices(), parallel.memory_errors():
         inputs = Inputs(settings, method)
         with folder.locked():
-            folder.claim(settings, inputs.content(), inputs.encoders())
-            folder.tidy()
-            if mode == "train":
+            if mode == "eval":
+                folder.check_model(settings, inputs.content())
+            else:
+                folder.claim(settings, inputs.content(), inputs.encoders())
+                folder.tidy()
                 warn_if_slow(settings, method, inputs, folder.finished())
             inputs.encode()
             scores = list(_scores_so_far(settings, folder, method, inputs, afresh=mode == "eval"))
@@ -67,7 +69,7 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
                 console.log.warning(
                     "Only %d of %d experiences are learned so far.", len(scores), settings.num_experiences
                 )
-            results = write_results(folder, inputs, scores)
+            results = write_results(settings, folder, inputs, scores)
             write_report(results, folder.path / "report.html")
     return results
 
@@ -76,7 +78,7 @@ def _scores_so_far(config: Config, folder: Workdir, method: Method, inputs: Inpu
     """For each experience that has a checkpoint. With `afresh`, the last of those counts as the run's last."""
     last = (folder.finished() if afresh else config.num_experiences) - 1
     for index in range(folder.finished()):
-        scores = None if afresh else saved_scores(folder.scores(index), config, index == last)
+        scores = None if afresh else saved_scores(folder.scores(index), config, inputs, index == last)
         if scores is None:
             scorer = Scorer(config, method, checkpoints.load(folder.checkpoint(index)), inputs, index)
             scores = scorer.write(folder.scores(index), index == last)

@@ -26,10 +26,14 @@ Scores = dict[str, Any]
 _EMBEDDED_AT_ONCE = 128
 
 
-def saved_scores(folder: Path, config: Config, is_last: bool) -> Scores | None:
+def _basis(config: Config, inputs: Inputs) -> dict[str, Any]:
+    return dataclasses.asdict(config.eval) | {"test images": inputs.content()["test images"]}
+
+
+def saved_scores(folder: Path, config: Config, inputs: Inputs, is_last: bool) -> Scores | None:
     """An earlier outcome, if it holds all that is wanted now."""
     saved = storage.read_json(folder / "scores.json") if folder.is_dir() else None
-    is_enough = saved and saved["eval"] == dataclasses.asdict(config.eval) and (not is_last or "final" in saved)
+    is_enough = saved and saved["basis"] == _basis(config, inputs) and (not is_last or "final" in saved)
     return saved if is_enough else None
 
 
@@ -56,7 +60,7 @@ class Scorer:
 
     def write(self, folder: Path, is_last: bool) -> Scores:
         """Writes `scores.json` and `predictions.npz` into `folder`, and returns the former."""
-        scores = {"eval": dataclasses.asdict(self._config.eval), "accuracy": self._accuracy(self._predicted)}
+        scores = {"basis": _basis(self._config, self._inputs), "accuracy": self._accuracy(self._predicted)}
         if self._has_concepts:
             scores |= {"linear_accuracy": self._linear_accuracies(), "unseen": self._on_unseen_classes()}
         if is_last:
@@ -146,7 +150,7 @@ class Scorer:
     def _grounding(self) -> Scores:
         if not isinstance(self._method, Grounded):
             return {}
-        embed, count = self._method.embedder(self._model, self._known), len(self._test)
+        embed, count = self._method.concept_embedder(self._model, self._known), len(self._test)
         grounding, similarities = 0.0, np.zeros((len(self._known.concepts),) * 2)
         with progress("Measuring grounding", count) as advance:
             for rows in np.split(np.arange(count), range(_EMBEDDED_AT_ONCE, count, _EMBEDDED_AT_ONCE)):
@@ -160,7 +164,7 @@ class Scorer:
     def _localisation(self) -> Scores:
         if not isinstance(self._method, Locating):
             return {}
-        locate, parts = self._method.locator(self._model, self._known, None, None), self._inputs.parts
+        locate, parts = self._method.concept_locator(self._model, self._known, None, None), self._inputs.parts
         return {
             "heat_maps": examples.heat_maps(locate, self._test, self._known, self._prediction),
             "localisation": localisation.pointing_game(locate, self._test, self._known, parts) if parts else None,

@@ -24,7 +24,7 @@ def _settings(config: Config) -> dict[str, Any]:
     return {k: v for k, v in flatten(config).items() if not k.startswith(_INPUT_SECTIONS) and k not in OPERATIONAL_KEYS}
 
 
-def _with_absolute_paths(config: Config) -> dict[str, Any]:
+def with_absolute_paths(config: Config) -> dict[str, Any]:
     """So that `--mode=eval` finds the inputs from any working directory."""
     flat = flatten(config)
     paths = {key: Path(flat[key]).expanduser() for key in _PATH_KEYS if flat[key]}
@@ -89,8 +89,16 @@ class Workdir:
         self.check_settings(config)
         record: dict[str, Any] = self.record() if self._record.is_file() else {"content": {}, "resumed_from": None}
         self._refuse([f"the {name} changed" for name, digest in record["content"].items() if content[name] != digest])
-        fresh = {"format_version": FORMAT_VERSION, "config": _with_absolute_paths(config), "encoders": encoders}
+        fresh = {"format_version": FORMAT_VERSION, "config": with_absolute_paths(config), "encoders": encoders}
         storage.write_json(self._record, record | fresh | {"content": content})
+
+    def check_model(self, config: Config, content: Mapping[str, str]) -> None:
+        """For scoring, which records nothing, and may use other test images than the run did."""
+        self.check_settings(config)
+        saved = self.record()["content"]
+        self._refuse(
+            [f"the {name} changed" for name in saved if name != "test images" and content[name] != saved[name]]
+        )
 
     def note_resume(self, experience: int, step: int) -> None:
         storage.write_json(self._record, self.record() | {"resumed_from": {"experience": experience, "step": step}})
@@ -121,7 +129,8 @@ class Workdir:
 
     def _refuse(self, differences: list[str]) -> None:
         # A run that stopped before its first checkpoint has nothing to lose.
-        if differences and any(self._checkpoints.glob("[ep]*/[!.]*")):
+        has_work = any(self._checkpoints.glob("[ep]*/[!.]*")) or any((self.path / it).exists() for it in _OUTPUTS[1:])
+        if differences and has_work:
             raise MucilError(
                 f"{self.path} holds a different run: {'; '.join(differences)}. "
                 "Put that back to go on with it, or choose another --workdir."

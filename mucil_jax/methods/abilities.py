@@ -30,12 +30,14 @@ class Embeddings(NamedTuple):
 class Bottleneck(Protocol):
     """Its classes are computed from its concepts, so an intervention acts on them directly."""
 
-    def head(self, model: Any, known: Known) -> Head: ...
+    def intervention_head(self, model: Any, known: Known) -> Head: ...
 
 
 @runtime_checkable
 class Locating(Protocol):
-    def locator(self, model: Any, known: Known, block: int | None, head: int | None) -> Callable[[Inputs], HeatMaps]:
+    def concept_locator(
+        self, model: Any, known: Known, block: int | None, head: int | None
+    ) -> Callable[[Inputs], HeatMaps]:
         """A function from all of some images' tokens to their heat maps.
 
         `block` and `head` choose an attention map, from 0, and None averages over them.
@@ -44,7 +46,7 @@ class Locating(Protocol):
 
 @runtime_checkable
 class Grounded(Protocol):
-    def embedder(self, model: Any, known: Known) -> Callable[[Inputs], Embeddings]:
+    def concept_embedder(self, model: Any, known: Known) -> Callable[[Inputs], Embeddings]:
         """A function from some images' inputs to their `Embeddings`, with `similarities` summed over the images."""
 
 

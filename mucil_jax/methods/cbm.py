@@ -129,11 +129,13 @@ class CbmJoint(PooledReader):
         task = rehearsal.task(self._config, experience, loss, constants, buffer, predictor)
         return model | fit({name: model[name] for name in layers}, task, self._config.train, experience.monitor)
 
-    def head(self, model: PyTree, known: Known) -> Head:
+    def intervention_head(self, model: PyTree, known: Known) -> Head:
         count = len(known.concepts)
         return Head(np.asarray(model["classifier"]["kernel"])[:count], None, model["on"][:count], model["off"][:count])
 
-    def locator(self, model: PyTree, known: Known, block: int | None, head: int | None) -> Callable[[Inputs], HeatMaps]:
+    def concept_locator(
+        self, model: PyTree, known: Known, block: int | None, head: int | None
+    ) -> Callable[[Inputs], HeatMaps]:
         refuse_attention_choice(block, head)
         return self._grad_cam(model, known)
 

@@ -120,9 +120,11 @@ class LabelFree(PooledReader):
         buffer = rehearsal.next_buffer(config, experience, buffer, self.predictor(model, known))
         return State(model, buffer, buffers.count(buffer))
 
-    def head(self, model: PyTree, known: Known) -> Head:
+    def intervention_head(self, model: PyTree, known: Known) -> Head:
         return Head(np.asarray(model["classifier"]["kernel"]), None, model["on"], model["off"])
 
-    def locator(self, model: PyTree, known: Known, block: int | None, head: int | None) -> Callable[[Inputs], HeatMaps]:
+    def concept_locator(
+        self, model: PyTree, known: Known, block: int | None, head: int | None
+    ) -> Callable[[Inputs], HeatMaps]:
         refuse_attention_choice(block, head)
         return self._grad_cam(model, known)

@@ -118,5 +118,5 @@ class Labo(PooledReader):
             association[label, chosen], selected[chosen] = 1, True
         return association, selected
 
-    def head(self, model: PyTree, known: Known) -> Head:
+    def intervention_head(self, model: PyTree, known: Known) -> Head:
         return Head(model["spread"][:, None] * np.asarray(_weights(model)), None, model["on"], model["off"])

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.cache import Kind
 from mucil_jax.methods import rehearsal
-from mucil_jax.methods.multimodal import Constants, MultimodalReader, forward, initial_params, prediction
+from mucil_jax.methods.multimodal import Constants, MultimodalReader, check_known, forward, initial_params, prediction
 from mucil_jax.methods.protocol import Experience, State
 from mucil_jax.models import losses
 from mucil_jax.models.mucil import Mucil
@@ -80,6 +80,7 @@ class MucilMethod(MultimodalReader):
 
     def learn(self, state: State | None, experience: Experience) -> State:
         config, known = self._config, experience.known
+        check_known(known)
         state = state or State(initial_params(self.network, config.seed, experience.train.features.shape[1], known))
         predictor = functools.partial(self.predictor, known=known)
         task = rehearsal.task(config, experience, MucilObjective(config), Constants.of(known), state.memory, predictor)

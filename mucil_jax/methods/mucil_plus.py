@@ -11,7 +11,7 @@ from mucil_jax.config.schema import Config
 from mucil_jax.encoders.cache import Kind
 from mucil_jax.errors import MucilError
 from mucil_jax.methods import closed_form, rehearsal
-from mucil_jax.methods.multimodal import Constants, MultimodalReader, initial_params
+from mucil_jax.methods.multimodal import Constants, MultimodalReader, check_known, initial_params
 from mucil_jax.methods.plus_objective import Options, PlusConstants, PlusObjective
 from mucil_jax.methods.protocol import Experience, State
 from mucil_jax.models.mucil import Mucil
@@ -49,6 +49,7 @@ class MucilPlus(MultimodalReader):
 
     def learn(self, state: State | None, experience: Experience) -> State:
         config, options, known, train = self._config, self._options, experience.known, experience.train
+        check_known(known)
         memory = dict(state.memory) if state else {}
         params = dict(
             state.model if state else initial_params(self.network, config.seed, train.features.shape[1], known)

@@ -10,7 +10,9 @@ import numpy as np
 from jaxtyping import Array
 
 from mucil_jax import parallel
-from mucil_jax.errors import MucilError
+from mucil_jax.config.schema import Config
+from mucil_jax.console import log
+from mucil_jax.errors import MucilError, listing
 from mucil_jax.methods.abilities import Embeddings, HeatMaps, Inputs
 from mucil_jax.methods.protocol import Known, Predictor
 from mucil_jax.methods.rehearsal import rows_per_device
@@ -47,6 +49,18 @@ def _initialiser(network: Mucil) -> Callable[..., PyTree]:
     return jax.jit(network.init)
 
 
+def check_known(known: Known) -> None:
+    if not known.concepts:
+        raise MucilError("The first experience has no concepts. Put a class that has some first, in data.class_order.")
+    _, groups, sizes = np.unique(known.class_anchors.round(4), axis=0, return_inverse=True, return_counts=True)
+    for group in np.flatnonzero(sizes > 1):
+        names = [name for name, own in zip(known.classes, groups.ravel(), strict=True) if own == group]
+        log.warning(
+            "The text encoder reads %s alike, so this method cannot tell them apart. Rename them, or use ridge_cbm.",
+            listing(names),
+        )
+
+
 def prediction(outputs: MucilOutputs) -> Prediction:
     return Prediction(outputs.class_logits, jax.nn.sigmoid(outputs.concept_logits), outputs.concept_logits)
 
@@ -62,14 +76,20 @@ def _predict(network: Mucil) -> Callable[[PyTree, Array], Prediction]:
 
 
 class MultimodalReader:
-    """The parts of a method that only read its model. A subclass sets `network`."""
+    """The parts of a method that only read its model. A subclass sets `network` and `_config`."""
 
     network: Mucil
+    _config: Config
+
+    def _rows(self) -> int:
+        return min(rows_per_device(), self._config.train.micro_batch_size or rows_per_device())
 
     def predictor(self, model: PyTree, known: Known) -> Predictor:
-        return parallel.RowMap(_predict(self.network), (model, Constants.of(known)), rows_per_device())
+        return parallel.RowMap(_predict(self.network), (model, Constants.of(known)), self._rows())
 
-    def locator(self, model: PyTree, known: Known, block: int | None, head: int | None) -> Callable[[Inputs], HeatMaps]:
+    def concept_locator(
+        self, model: PyTree, known: Known, block: int | None, head: int | None
+    ) -> Callable[[Inputs], HeatMaps]:
         """A concept's row of the attention matrix, over the patches (Figure A8)."""
         config = self.network.config
         for name, index, count in (("block", block, config.depth), ("attention head", head, config.heads)):
@@ -81,13 +101,13 @@ class MultimodalReader:
             attention = forward(self.network, shared[0], shared[1], tokens).attention
             return HeatMaps(attention[:, blocks, heads, :, 1:].mean(axis=(1, 2)))
 
-        return parallel.RowMap(maps, (model, Constants.of(known)), rows_per_device())
+        return parallel.RowMap(maps, (model, Constants.of(known)), self._rows())
 
-    def embedder(self, model: PyTree, known: Known) -> Callable[[Inputs], Embeddings]:
+    def concept_embedder(self, model: PyTree, known: Known) -> Callable[[Inputs], Embeddings]:
         run = parallel.RowMap(
             lambda shared, tokens: _embeddings(forward(self.network, shared[0], shared[1], tokens), shared[1][0]),
             (model, Constants.of(known)),
-            rows_per_device(),
+            self._rows(),
         )
 
         def embed(tokens: Inputs) -> Embeddings:

@@ -85,15 +85,17 @@ class RidgeCbm:
             class_scores = np.concatenate([h @ model["weights"] for _, h in ridge.hidden(model["projection"], pooled)])
             scores = (class_scores + 1 / len(known.classes)) @ known.matrix
             # Rounded to single precision, so that classes with the same concepts tie exactly.
-            return Prediction(np.float32(linear(model["classifier"], scores)), scores.astype(np.float32))
+            return Prediction(linear(model["classifier"], scores).astype(np.float32), scores.astype(np.float32))
 
         return predict
 
-    def head(self, model: PyTree, known: Known) -> Head:
+    def intervention_head(self, model: PyTree, known: Known) -> Head:
         count, layer = len(known.concepts), model["classifier"]
         return Head(layer["kernel"], layer["bias"], on=np.ones(count), off=np.zeros(count))
 
-    def locator(self, model: PyTree, known: Known, block: int | None, head: int | None) -> Callable[[Inputs], HeatMaps]:
+    def concept_locator(
+        self, model: PyTree, known: Known, block: int | None, head: int | None
+    ) -> Callable[[Inputs], HeatMaps]:
         """Grad-CAM, for classes as well as concepts."""
         refuse_attention_choice(block, head)
 

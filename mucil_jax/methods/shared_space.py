@@ -5,11 +5,12 @@ from typing import Any
 from jaxtyping import Float
 
 from mucil_jax.config.schema import Config
+from mucil_jax.encoders.registry import has_joint_space
 from mucil_jax.errors import MucilError
 
 
 def require_one_model(config: Config) -> None:
-    if config.image_encoder.name != config.text_encoder.name:
+    if config.image_encoder.name != config.text_encoder.name or not has_joint_space(config.image_encoder):
         raise MucilError(
             f"{config.method} compares images with text, so both must go through one CLIP model. Set "
             "--config.image_encoder.name and --config.text_encoder.name to openai/clip-vit-base-patch16, say."

@@ -154,6 +154,11 @@ def compare(runs: Mapping[Path, Results], metrics: Sequence[str] = USUAL_METRICS
     protocols = [_protocol(results) for results in firsts]
     if differing := [name for name in protocols[0] if any(it[name] != protocols[0][name] for it in protocols)]:
         warnings.append(f"These runs follow different protocols ({', '.join(differing)}): compare only like with like.")
+    plain = [
+        it for it in firsts if not any(it["config"]["data"][f"shuffle_{what}"] for what in ("classes", "concepts"))
+    ]
+    if not differing and len({it["content"].get("concepts") for it in plain}) > 1:
+        warnings.append("These runs use different concept lists.")
     rows = []
     for group, label in zip(seeds, _labels(firsts), strict=True):
         method = group[0]["config"]["method"]

@@ -93,6 +93,7 @@ def test_folders_as_people_keep_them(settings, colours, log):
         ({"concepts": ""}, r"no concepts yet.*data\.concepts"),
         ({"concepts": "/no/such.json"}, "Cannot read /no/such.json"),
         ({"name": "cifar10"}, "Did you mean 'cifar100'"),
+        ({"name": "demo"}, r"data\.name=folder"),
         ({"num_classes": 1}, "1 classes cannot fill 2 experiences"),
         ({"class_order": ("red", "gren")}, "Did you mean 'green'"),
         ({"class_order": ("red", "red")}, "'red' twice"),

@@ -101,3 +101,8 @@ def test_shipped_lists_follow_the_recipe(name, classes):
 def test_shipped_lists_cover_their_classes():
     assert list(shipped_concepts("imagenet100").by_class) == list(imagenet100.synsets())
     assert tuple(shipped_concepts("demo").by_class) == demo.CLASSES
+
+
+def test_concepts_that_differ_only_in_case_are_warned_of(log):
+    bank(["a", "b"], {"a": ["cool", "red"], "b": ["Cool"]})
+    assert "'cool', 'Cool'" in log.text

@@ -15,6 +15,8 @@ from PIL import Image
 from mucil_jax import MucilError
 from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
 from mucil_jax.encoders.anchors import anchors
+from mucil_jax.encoders.hub import Checkpoint
+from mucil_jax.encoders.preprocessing import read_preprocessing
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
 from tests import tiny
 
@@ -135,3 +137,14 @@ def test_anchors_are_encoded_once_and_unit_vectors_are_scaled(empty_cache):
     for _ in range(2):
         np.testing.assert_array_equal(anchors(encoder, ["a", "b"]), 2 * np.eye(2, 4))
     assert encoder.calls == 1
+
+
+def test_fingerprints_stay_as_saved_models_hold_them(encoders):
+    assert load(encoders / "vit").fingerprint[:16] == "8ecb1b955aad2724"
+    assert load_text_encoder(TextEncoderConfig(name=str(encoders / "bert"))).fingerprint[:16] == "221e9c28d7d0a5b2"
+
+
+def test_dinov2_without_its_preprocessor_file_gets_its_own_colours_and_a_warning(vit, log):
+    found = read_preprocessing(Checkpoint(str(vit), "", "key"), "bit", 518)
+    assert (found.resize, found.size, found.short_side, found.mean) == (256, 224, True, (0.485, 0.456, 0.406))
+    assert "no preprocessor_config.json" in log.text

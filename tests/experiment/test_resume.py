@@ -160,3 +160,17 @@ def test_workdirs_that_cannot_be_used_say_why(settings, copy, tmp_path):
     (copy / "run.json").unlink()
     with pytest.raises(MucilError, match="not from a run of ours"):
         mucil_jax.run(settings, copy)
+
+
+def test_eval_may_use_other_test_images_and_changes_nothing_about_the_run(copy, unbroken, settings):
+    held_out = mucil_jax.run({"data.score_on": "validation"}, copy, mode="eval")
+    assert (held_out["scored_on"], [part["test_images"] for part in held_out["experiences"]]) == ("validation", [3, 2])
+    assert (copy / "run.json").read_text() == (unbroken / "run.json").read_text()
+    mucil_jax.run(settings, copy)
+    assert_same_outcome(copy, unbroken)
+
+
+def test_results_are_guarded_after_their_checkpoints_are_deleted(copy, settings):
+    shutil.rmtree(copy / "checkpoints")
+    with pytest.raises(MucilError, match="seed was 0"):
+        mucil_jax.run(settings | {"seed": 1}, copy)

@@ -13,6 +13,7 @@ from mucil_jax.cli.common import split_flags
 from mucil_jax.config.resolving import flatten
 from mucil_jax.experiment.running import resolve_config
 from mucil_jax.methods.labo import Labo
+from tests import tiny
 
 PLUGIN = Path(__file__).parents[2] / "examples" / "plugin.py"
 
@@ -116,3 +117,21 @@ def test_the_example_plug_in_trains_resumes_sweeps_and_reports(encoders, tmp_pat
     ]
     refused = fresh("run", "--mode=eval", f"--workdir={next(tmp_path.rglob('run.json')).parent}")
     assert "the method 'prototypes', which is not registered" in refused.stderr
+
+
+def test_a_sweep_does_not_pass_off_old_scores_for_changed_inputs(settings, colours, tmp_path, capsys):
+    file = tiny.write_config(tmp_path / "mine.py", settings | {"method": "ridge_cbm", "options.width": 16})
+    file.write_text(file.read_text() + "def get_sweep():\n    return {'only': {}}\n")
+    sweep = ["sweep", str(file), "--seeds=0", f"--root={tmp_path / 'root'}"]
+    assert main(sweep) == 0
+    assert main([*sweep, "--data", f"folder={tiny.write_colours(tmp_path / 'more', train=7)}"]) == 1
+    (colours / "concepts.json").write_text(json.dumps(tiny.CONCEPTS | {"red": ["warm"]}))
+    assert main(sweep) == 1
+    printed = capsys.readouterr().err
+    assert "the training images changed" in printed
+    assert "the concepts changed" in printed
+
+
+def test_a_method_under_another_methods_training_settings_is_warned_of(capsys):
+    main(["run", "--config=cub", "--config.method=cbm_joint", "--config.data.path=/no/such"])
+    assert "For cbm_joint's own, add: --config.train.epochs=30" in capsys.readouterr().err

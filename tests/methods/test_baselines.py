@@ -30,7 +30,10 @@ def test_it_learns_the_classes_and_concepts_of_a_constructed_space_and_obeys_int
     assert np.mean((prediction.concept_scores >= 0.5) == MATRIX[TEST.labels]) >= 0.85
     another = (TEST.labels + 1) % 4
     assert (
-        np.mean(method.head(state.model, known).logits(prediction, True, MATRIX[another]).argmax(axis=1) == another)
+        np.mean(
+            method.intervention_head(state.model, known).logits(prediction, True, MATRIX[another]).argmax(axis=1)
+            == another
+        )
         >= 0.95
     )
     assert state.exemplars == 40

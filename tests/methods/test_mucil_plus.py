@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from mucil_jax.methods.multimodal import check_known
 from mucil_jax.methods.plus_objective import Options, PlusConstants, PlusObjective
 from mucil_jax.models.sampling import ConceptTable, draw_concepts
 from mucil_jax.replay import statistics
@@ -71,3 +72,8 @@ def test_without_exemplars_it_is_the_statistics_that_keep_old_classes(statistics
     logits = method.predictor(state.model, known)(test.features.values).class_logits
     assert low <= np.mean(logits.argmax(axis=1) == test.labels) <= high
     assert state.exemplars == 0
+
+
+def test_class_names_that_the_text_encoder_reads_alike_are_named(log):
+    check_known(toy.known(np.array([[1, 0], [0, 1], [1, 0]])))
+    assert "reads 'class 0', 'class 2' alike" in log.text

@@ -58,7 +58,7 @@ def test_any_division_into_experiences_gives_the_same_model_even_with_more_image
 
 def test_the_class_comes_from_the_concepts_alone_and_equals_the_black_box():
     prediction, method, state, known = learned([TRAIN])
-    head = method.head(state.model, known)
+    head = method.intervention_head(state.model, known)
     np.testing.assert_allclose(prediction.concept_scores @ head.weights + head.bias, prediction.class_logits, atol=1e-4)
     weights = ridge.Solution(ridge.Sums(**state.memory["sums"])).weights
     ((_, h),) = ridge.hidden(state.model["projection"], TEST.features.pooled())
@@ -106,6 +106,6 @@ def test_the_class_heat_map_peaks_on_the_patch_that_shows_the_class():
     _, method, state, known = learned([TRAIN])
     centres = np.column_stack([MATRIX, np.ones(4)])
     tokens = np.vstack([centres.mean(axis=0), centres])[None].astype(np.float16)
-    maps = method.locator(state.model, known, None, None)(tokens)
+    maps = method.concept_locator(state.model, known, None, None)(tokens)
     assert maps.classes[0].argmax(axis=1).tolist() == [0, 1, 2, 3]
     assert maps.concepts[0, 3:].argmax(axis=1).tolist() == [2, 3]

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from mucil_jax import Experience, Known
+from mucil_jax import Experience, Known, register_image_encoder, register_text_encoder
 from mucil_jax.experiment.running import resolve_config
 from mucil_jax.methods.protocol import Examples
 from mucil_jax.methods.registry import METHODS
@@ -33,6 +33,8 @@ class ArrayFeatures:
 
 
 def method(name, **values):
+    for register in (register_image_encoder, register_text_encoder):
+        register("joint", None)
     shared = {"method": name, "image_encoder.name": "joint", "text_encoder.name": "joint", "replay.size": 40}
     return METHODS[name](resolve_config(shared | values))
 

@@ -86,16 +86,16 @@ def test_grounding_and_heat_maps_are_read_from_the_right_places(workdir):
     def cosine(a, b):
         return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
 
-    found = method.embedder(model, known)(tokens)
+    found = method.concept_embedder(model, known)(tokens)
     assert found.grounding[1, 2] == pytest.approx(
         float(cosine(outputs.grounded[1, 2], known.concept_anchors[2])), abs=1e-4
     )
     assert found.similarities[0, 3] == pytest.approx(
         float(sum(cosine(e[0], e[3]) for e in outputs.embeddings)), abs=1e-4
     )
-    one_head = method.locator(model, known, 1, 0)(tokens).concepts
+    one_head = method.concept_locator(model, known, 1, 0)(tokens).concepts
     np.testing.assert_allclose(one_head, outputs.attention[:, 1, 0, :, 1:], atol=1e-5)
-    averaged = method.locator(model, known, None, None)(tokens).concepts
+    averaged = method.concept_locator(model, known, None, None)(tokens).concepts
     np.testing.assert_allclose(averaged, outputs.attention[..., 1:].mean(axis=(1, 2)), atol=1e-5)
 
 

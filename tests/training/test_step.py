@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mucil_jax import parallel
+from mucil_jax import MucilError, parallel
 from mucil_jax.training import memory
 from mucil_jax.training.loop import batches, plan
 from mucil_jax.training.step import Batch, make_optimizer
@@ -19,7 +19,7 @@ from tests.training import steps
 @pytest.mark.slow
 def test_devices_and_micro_batches_change_neither_losses_nor_gradients(tmp_path):
     def take_steps(devices, *micro_batches):
-        forced = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": f"--xla_force_host_platform_device_count={devices}"}
+        forced = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
         command = [sys.executable, "-m", "tests.training.steps", tmp_path / f"{devices}.npz", *micro_batches]
         subprocess.run(command, env=os.environ | forced, cwd=Path(__file__).parents[2], check=True)
         return dict(np.load(tmp_path / f"{devices}.npz"))
@@ -109,3 +109,8 @@ def test_the_micro_batch_follows_the_memory(monkeypatch):
 
     assert fitting(1) == 1
     assert fitting(2 * 10**7) == pytest.approx(2 * fitting(10**7), rel=0.02)
+
+
+def test_running_out_of_memory_names_the_setting():
+    with pytest.raises(MucilError, match=r"train\.micro_batch_size"), parallel.memory_errors():
+        jnp.zeros(2**50, jnp.int8).block_until_ready()
