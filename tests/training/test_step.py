@@ -80,6 +80,7 @@ def test_half_of_each_batch_is_exemplars(strategy, gradient, rows):
 def test_without_concept_replay_exemplars_add_nothing_to_the_concept_loss():
     def concept_loss(concepts, count):
         _, task, params = steps.setup({"replay.concepts": concepts})
+        params["concept_neuron"]["bias"] = np.float32([3])  # Now a hit and a miss cost very different amounts.
         rows = task.rows(np.arange(count)) | {"labels": np.array([2, 3, 3, 0, 1])[:count]}
         batch = Batch(rows, np.ones(count, bool), np.arange(count) >= 3, None)
         totals = task.objective.totals(task.constants, batch)
