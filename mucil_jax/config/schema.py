@@ -89,6 +89,7 @@ class TrainConfig:
     final_learning_rate: Amount
     weight_decay: Amount
     clip_norm: Amount
+    muon_width: Count
     keep: Literal["last", "best"] = "last"
     micro_batch_size: Count = 0
     checkpoint_seconds: Amount = 300.0

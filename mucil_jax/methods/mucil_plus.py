@@ -27,13 +27,14 @@ class MucilPlus(MultimodalReader):
     input: ClassVar[Kind] = "tokens"
     takes_bare_classes: ClassVar[Literal[True]] = True
     defaults: ClassVar[Mapping[str, Any]] = {
-        "loss.concept_weight": 5.0,
+        "loss.concept_weight": 3.0,
         "loss.grounding_weight": 1.0,
         "replay.strategy": "none",
         "replay.distill_weight": 1.0,
         "train.epochs": 10,
-        "train.batch_size": 48,
-        "train.learning_rate": 3e-3,
+        "train.batch_size": 128,
+        "train.learning_rate": 6e-3,
+        "train.muon_width": 256,
         "train.final_learning_rate": 1e-5,
         "train.weight_decay": 1e-5,
         "train.clip_norm": 5.0,

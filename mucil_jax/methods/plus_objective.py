@@ -29,11 +29,11 @@ class Options:
     """The method's `options.*`, with their defaults. docs/methods.md describes them."""
 
     decoupled: bool = True
-    sampled_concepts: int = 32
-    sampled_patches: int = 16
+    sampled_concepts: int = 8
+    sampled_patches: int = 8
     statistics: bool = True
     draws_per_class: int = 100
-    spread: float = 1.25
+    spread: float = 0.9
     teacher_width: int = 4000
 
     def check(self) -> None:

@@ -54,12 +54,24 @@ def masked_mean(values: Array, mask: Array, total: Array) -> Array:
 
 
 def make_optimizer(config: TrainConfig, steps: int) -> optax.GradientTransformation:
-    """Adam with coupled L2, as `torch.optim.Adam` has it, and a cosine decay over the experience."""
+    """Adam with coupled L2, as `torch.optim.Adam` has it, and a cosine decay over the experience.
+
+    Narrow matrices may take Muon's orthogonalised updates instead. Their cost grows with the shorter side.
+    """
     final = min(config.final_learning_rate / config.learning_rate, 1.0) if config.learning_rate else 0.0
+    schedule = optax.cosine_decay_schedule(config.learning_rate, steps, alpha=final)
+    update = optax.adam(schedule)
+    if config.muon_width:
+
+        def kind(leaf: Array) -> str:
+            return "muon" if leaf.ndim == 2 and min(leaf.shape) <= config.muon_width else "adam"
+
+        muon = optax.contrib.muon(schedule, consistent_rms=0.2)  # Updates of Adam's usual size, so one rate serves.
+        update = optax.partition({"muon": muon, "adam": update}, lambda params: jax.tree.map(kind, params))
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
         optax.add_decayed_weights(config.weight_decay),
-        optax.adam(optax.cosine_decay_schedule(config.learning_rate, steps, alpha=final)),
+        update,
     )
 
 
