@@ -96,10 +96,11 @@ def _class_order(dataset: Dataset, data: DataConfig, seed: int) -> list[int]:
 
 def _concept_lists(dataset: Dataset, data: DataConfig) -> ConceptLists:
     if data.concepts:
-        return read_concept_file(Path(data.concepts).expanduser())
+        wanted = [*dataset.classes, *(alias for aliases in dataset.aliases.values() for alias in aliases)]
+        return read_concept_file(Path(data.concepts).expanduser(), wanted)
     if dataset.concepts is None:
         raise MucilError(
-            "These classes have no concepts yet. Write a JSON file that maps each class name to a list of concepts, "
+            "These classes have no concepts yet. Write a file that lists some for each class, "
             "and name it with --config.data.concepts."
         )
     return dataset.concepts()

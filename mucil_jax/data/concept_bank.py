@@ -33,6 +33,22 @@ class ConceptBank:
         return max(self.initial, int(used[-1]) + 1 if len(used) else 0)
 
 
+def lists_by_class(
+    classes: Sequence[str], aliases: Mapping[str, Sequence[str]], lists: ConceptLists
+) -> tuple[dict[str, list[str]], list[str]]:
+    """The concepts of each class that `lists` has, under all its spellings there; and the names left over."""
+    owners = collections.defaultdict(list)
+    for label in classes:
+        owners[names.plain(label)].append(label)
+    joined: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for name, concepts in lists.by_class.items():
+        own = owners[names.plain(name)]
+        joined[own[0] if len(own) == 1 else name].update(dict.fromkeys(concepts))
+    keys = names.match(classes, aliases, joined, lists.source)
+    used = set(keys.values())
+    return {label: list(joined[key]) for label, key in keys.items()}, [name for name in joined if name not in used]
+
+
 def build_bank(
     classes: Sequence[str],
     lists: ConceptLists,
@@ -41,15 +57,14 @@ def build_bank(
     allow_bare: bool = False,
 ) -> ConceptBank:
     """The bank for `classes`, in that order. Names are matched against `all_classes`, the data set's full list."""
-    keys = names.match(all_classes, aliases, lists.by_class, lists.source)
-    bare = [label for label in classes if label not in keys or not (allow_bare or lists.by_class[keys[label]])]
-    if bare:
-        hint = suggest(bare[0], set(lists.by_class) - set(keys.values()))
+    found, unused = lists_by_class(all_classes, aliases, lists)
+    if bare := [label for label in classes if label not in found or not (allow_bare or found[label])]:
+        hint = suggest(bare[0], unused)
         raise MucilError(
             f"No concepts for {listing(bare)} in {lists.source}.{hint} "
             "Every class needs at least one: list them in a file, and name it with --config.data.concepts."
         )
-    own = [lists.by_class[keys[label]] for label in classes]
+    own = [found[label] for label in classes]
     concepts = tuple(dict.fromkeys([*lists.vocabulary, *(concept for row in own for concept in row)]))
     if not concepts:
         raise MucilError(f"There is not one concept for these classes in {lists.source}. List some.")

@@ -8,9 +8,9 @@ import numpy as np
 
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.data import download, folders, tfds
-from mucil_jax.data.concept_files import read_text
 from mucil_jax.data.dataset import ConceptLists, Dataset, Parts, Split
 from mucil_jax.data.images import file_image
+from mucil_jax.data.text_files import read_text
 from mucil_jax.errors import MucilError, listing
 
 ARCHIVE = download.Archive(

@@ -37,6 +37,12 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if path.is_dir()]
 
 
+def class_folders(root: Path) -> dict[str, Path]:
+    found = subfolders(root)
+    names.refuse_twins([folder.name for folder in found], root)
+    return {names.spaced(folder.name) or folder.name: folder for folder in found}
+
+
 def find_root(path: str, holds_data: Callable[[Path], bool], expected: str) -> Path:
     """The folder that `holds_data`: `path` itself, or the one such folder in it."""
     root = Path(path).expanduser()
@@ -71,11 +77,11 @@ def has_class_folders(root: Path) -> bool:
     return train_folder(root) is not None
 
 
-def _files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     real = folder.resolve()
     if real not in above:  # A link may lead back up.
         for path in entries(folder):
-            yield from _files(path, above | {real}) if path.is_dir() else [path]
+            yield from files(path, above | {real}) if path.is_dir() else [path]
 
 
 def read_split(root: Path, folders: Mapping[int, Path]) -> Split:
@@ -83,7 +89,7 @@ def read_split(root: Path, folders: Mapping[int, Path]) -> Split:
     images: list[ImageSource] = []
     labels, others = [], []
     for label, folder in sorted(folders.items()):
-        for path in _files(folder):
+        for path in files(folder):
             name = _composed(path.relative_to(root).as_posix())
             if is_image(path):
                 images.append(file_image(path, name))
@@ -99,8 +105,8 @@ def read_class_folders(root: Path, keep: Callable[[list[str]], list[str]] = list
     """Classes are the training folders, by name; `keep` may choose among them and order them."""
     train, test = train_folder(root), test_folder(root)
     assert train is not None
-    train_folders = {_composed(folder.name): folder for folder in subfolders(train)}
-    test_folders = {folder.name: folder for folder in subfolders(test)} if test else {}
+    train_folders = class_folders(train)
+    test_folders = class_folders(test) if test else {}
     paired = names.match(list(train_folders), {}, test_folders, str(test))
     if untaught := sorted(set(test_folders) - set(paired.values())):
         log.warning("Leaving out %s in %s: no training folder has that name.", listing(untaught), test)

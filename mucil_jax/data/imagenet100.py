@@ -15,9 +15,10 @@ from mucil_jax import storage
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.console import log
 from mucil_jax.data import folders, names, tfds
-from mucil_jax.data.concept_files import RESOURCES, read_text, shipped_concepts
+from mucil_jax.data.concept_files import RESOURCES, shipped_concepts
 from mucil_jax.data.dataset import Dataset, ImageSource, Split
 from mucil_jax.data.images import EncodedImage, file_image, read_part
+from mucil_jax.data.text_files import read_text
 from mucil_jax.errors import MucilError, listing
 
 _TRAIN_TAR, _VAL_TAR = "ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar"

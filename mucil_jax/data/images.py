@@ -11,28 +11,37 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from mucil_jax import limits
 from mucil_jax.errors import MucilError
 
 # Pillow knows more, but some of those start other programs (EPS) or are not pictures (HDF5).
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
-_SUFFIXES = frozenset(
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
+SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
     | {".pbm", ".jp2", ".heic", ".heif"}
 )
+_HUGE_PIXELS = 50_000_000
 
 
 @functools.cache
 def _formats() -> list[str]:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
     Image.init()
+    if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit refuses a 200-megapixel phone's photos. It has no other switch.
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS)
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
 def is_image(path: Path) -> bool:
     """Whether a file is meant as an image, by its suffix or else by its first bytes."""
-    if path.suffix.lower() in _SUFFIXES:
+    if path.suffix.lower() in SUFFIXES:
         return True
     try:
         Image.open(path, formats=_formats()).close()
+    except Image.DecompressionBombError:
+        return True
     except Exception:  # Pillow's parsers raise many types on a file of another kind.
         return False
     return True
@@ -76,20 +85,70 @@ class EncodedImage:
 
     def load(self) -> Image.Image:
         with self._named_errors(), self._open() as image:
+            if image.width * image.height > _HUGE_PIXELS:  # Many are decoded at once, and a JPEG can come smaller.
+                image.draft(None, (2048, 2048))
             return to_rgb(image)
 
     def _open(self) -> Image.Image:
-        return Image.open(io.BytesIO(self.read()), formats=_formats())
+        try:
+            image = Image.open(io.BytesIO(self.read()), formats=_formats())
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+            raise _too_large(self.place) from error
+        if image.width * image.height > limits.IMAGE_PIXELS:
+            raise _too_large(self.place)
+        return image
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:
         try:
             yield
+        except MucilError:
+            raise
+        except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+            raise MucilError(f"Cannot read the image {self.place}: {error.strerror}. Check the path.") from error
         except Exception as error:  # Pillow's decoders raise many types on a damaged file.
             cause = "not an image in a known format" if isinstance(error, Image.UnidentifiedImageError) else error
             raise MucilError(
                 f"Cannot read the image {self.place}: {cause}. Replace it with a JPEG or PNG, or remove it."
             ) from error
+
+
+def _too_large(name: str) -> MucilError:
+    return MucilError(f"The image {name} has more than the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down.")
+
+
+def picture_pixels(image: Image.Image, name: str) -> np.ndarray:
+    if image.width * image.height > limits.IMAGE_PIXELS:
+        raise _too_large(name)
+    try:
+        return array_pixels(np.asarray(to_rgb(image)), name)
+    except (OSError, ValueError) as error:  # A PIL image is read from its file only now.
+        raise MucilError(f"Cannot read {name}: {error}.") from error
+
+
+def array_pixels(given: object, name: str) -> np.ndarray:
+    """8-bit RGB from (height, width) or (height, width, channels): bytes, 16-bit numbers, or floats from 0 to 1."""
+    array = np.asarray(given)
+    if array.dtype.kind not in "buif":
+        raise MucilError(f"Images must be paths, PIL images or arrays of numbers, and {name} is {given!r:.60}.")
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
+        raise MucilError(
+            f"The shape of {name} is {array.shape}. Give (height, width) or (height, width, channels), and several "
+            "images as a list."
+        )
+    if array.shape[0] * array.shape[1] > limits.IMAGE_PIXELS:
+        raise _too_large(name)
+    white = 65535 if array.dtype == np.uint16 else 1 if array.dtype.kind in "bf" and array.max() < 1.5 else 255
+    if not (array.min() >= -0.01 * white and array.max() <= 1.01 * white):
+        raise MucilError(
+            f"The values of {name} run from {array.min():.3g} to {array.max():.3g}. Give pixels from 0 to 255, or "
+            "from 0 to 1, that are not normalised."
+        )
+    if array.dtype != np.uint8:
+        array = np.clip(np.rint(array.astype(np.float32) * (255 / white)), 0, 255).astype(np.uint8)
+    if array.shape[2:] == (3,):
+        return array
+    return np.asarray(to_rgb(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)))
 
 
 def file_image(path: Path, name: str) -> EncodedImage:

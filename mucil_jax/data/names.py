@@ -3,8 +3,9 @@
 import collections
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+from mucil_jax.console import log
 from mucil_jax.errors import MucilError, listing
 
 
@@ -14,9 +15,42 @@ def tidy(name: str) -> str:
     return " ".join(name.replace("_", " ").split()) or name
 
 
-def _loose(name: str) -> str:
-    folded = unicodedata.normalize("NFKC", tidy(name)).casefold()
-    return re.sub(r"[\s\-'\u2019.,]", "", folded) or folded
+def spaced(text: str) -> str:
+    """With single spaces between words, and accents composed."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def plain(name: str) -> str:
+    """Names that share this are one name. They differ in case, underscores, Unicode form or a number in front."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold()
+
+
+def loose(name: str) -> str:
+    """Names that share this are probably one name. A point between digits and a sign at either end still count."""
+    return re.sub(r"[\s'\u2019]|(?<=.)-(?=.)|(?<!\d)[.,]|[.,](?!\d)", "", plain(name)) or plain(name)
+
+
+def refuse_twins(names: Iterable[str], where: object) -> None:
+    """Two classes that read as one name could not be told apart in a concept file or a command."""
+    first: dict[str, str] = {}
+    for name in names:
+        if loose(name) in first:
+            raise MucilError(
+                f"{first[loose(name)]!r} and {name!r} in {where} read as one class name. "
+                "Put their images together, or give one another name."
+            )
+        first[loose(name)] = name
+
+
+def one_spelling(labels: Collection[str]) -> dict[str, str]:
+    """Maps each label to the first that differs from it only in case or underscores."""
+    first: dict[str, str] = {}
+    spelling = {label: first.setdefault(label.casefold().replace("_", " "), label) for label in labels}
+    for label in labels:
+        if spelling[label] != label:
+            log.warning("Reading the label %r as %r.", label, spelling[label])
+    refuse_twins(first.values(), "the labels")
+    return spelling
 
 
 def match(
@@ -47,7 +81,7 @@ def match(
             free.remove(offered[spelling][0])
 
     claim({label: label for label in classes}, str)
-    claim({label: label for label in classes}, _loose)
+    claim({label: label for label in classes}, loose)
     for rank in range(max(map(len, aliases.values()), default=0)):
-        claim({label: aliases[label][rank] for label in classes if rank < len(aliases.get(label, ()))}, _loose)
+        claim({label: aliases[label][rank] for label in classes if rank < len(aliases.get(label, ()))}, loose)
     return found

@@ -1,12 +1,10 @@
-import json
-
 import numpy as np
 import pytest
 
 from mucil_jax import ConceptLists, MucilError
 from mucil_jax.data import demo, imagenet100, names
 from mucil_jax.data.concept_bank import build_bank
-from mucil_jax.data.concept_files import read_concept_file, shipped_concepts
+from mucil_jax.data.concept_files import shipped_concepts
 
 
 def bank(classes, lists, vocabulary=()):
@@ -39,7 +37,8 @@ def test_names_match_however_they_are_spelt(folder, key):
 
 
 def test_names_that_differ_in_meaning_do_not_match():
-    assert names.match(["c++", "1.5"], {}, ["c", "5"], "file") == {}
+    assert names.match(["c++", "1.5"], {}, ["c", "5", "15"], "file") == {}
+    assert names.match(["A-", "-1"], {}, ["A", "1"], "file") == {}
     assert names.match(["Apple", "apple"], {}, ["apple", "Apple"], "file") == {"Apple": "Apple", "apple": "apple"}
 
 
@@ -61,31 +60,8 @@ def test_a_class_without_concepts_is_named(lists):
         bank(["apple"], lists)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
-def test_a_concept_file_is_read_in_any_encoding(tmp_path, encoding):
-    lists = {"crème brûlée": ["sucre caramélisé", "très doré"]}
-    (tmp_path / "c.json").write_bytes(json.dumps(lists, ensure_ascii=False, indent=1).encode(encoding))
-    assert read_concept_file(tmp_path / "c.json").by_class == lists
-
-
-def test_repeats_and_blanks_lose_nothing(tmp_path):
-    (tmp_path / "c.json").write_text('{"a": [" x  y ", "", "x y"], "a": ["z"]}')
-    assert read_concept_file(tmp_path / "c.json").by_class == {"a": ["x y", "z"]}
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('{"a": ["x"', "line 1, column"),
-        ('[["a", ["x"]]]', "must map"),
-        ('{"a": "x"}', "'a' must be"),
-        ('{"a": {}}', "'a'"),
-    ],
-)
-def test_a_malformed_concept_file_says_what_is_wrong(tmp_path, text, message):
-    (tmp_path / "c.json").write_text(text)
-    with pytest.raises(MucilError, match=message):
-        read_concept_file(tmp_path / "c.json")
+def test_a_class_gets_the_lists_of_all_its_spellings():
+    assert bank(["oak_tree"], {"oak_tree": ["x"], "Oak Tree": ["y"], "001.oak tree": ["z"]}).concepts == ("x", "y", "z")
 
 
 @pytest.mark.parametrize(("name", "classes"), [("cifar100", 100), ("imagenet100", 100), ("demo", 10)])

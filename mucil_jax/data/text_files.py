@@ -1,0 +1,41 @@
+"""Reading a user's text file in whatever encoding it was saved."""
+
+import json
+from pathlib import Path
+
+import charset_normalizer
+
+from mucil_jax import limits
+from mucil_jax.console import log
+from mucil_jax.errors import MucilError
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise MucilError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(data) > limits.FILE_BYTES:
+        raise too_large(path)
+    return data
+
+
+def too_large(path: Path) -> MucilError:
+    return MucilError(f"{path} holds more than the limit of {limits.FILE_BYTES >> 20} MB. Check the path, or split it.")
+
+
+def decode(data: bytes, path: Path) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, with or without a byte-order mark.
+    except UnicodeDecodeError:
+        pass
+    guesses = [name for guess in charset_normalizer.from_bytes(data) for name in guess.could_be_from_charset]
+    # Single-byte encodings are hard to tell apart, and this one is by far the most common.
+    encoding = "cp1252" if "cp1252" in guesses or not guesses else guesses[0]
+    log.warning("%s is not UTF-8; reading it as %s. Save it as UTF-8 if letters come out wrong.", path, encoding)
+    return data.decode(encoding, errors="replace")
+
+
+def read_text(path: Path) -> str:
+    return decode(read_bytes(path), path)

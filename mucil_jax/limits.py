@@ -1,0 +1,8 @@
+"""The largest inputs that are read. They lie far above real use, and are checked before any slow work."""
+
+IMAGE_PIXELS = 250_000_000
+FILE_BYTES = 64 * 2**20
+NESTING = 16
+CONCEPTS = 100_000
+CLASS_CONCEPT_PAIRS = 1_000_000
+PHRASE_CHARACTERS = 1000
