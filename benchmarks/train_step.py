@@ -29,9 +29,9 @@ from torch.nn import functional
 from mucil_jax import Known, parallel
 from mucil_jax.encoders.block import BlockSpec
 from mucil_jax.encoders.vision import VisionSpec, VisionTransformer
-from mucil_jax.experiment.running import resolve_config
 from mucil_jax.methods.mucil import MucilObjective
 from mucil_jax.methods.multimodal import Constants, initial_params
+from mucil_jax.methods.registry import resolve_config
 from mucil_jax.models.mucil import Mucil
 from mucil_jax.training.loop import Task, batches, plan
 from mucil_jax.training.step import TrainState

@@ -13,6 +13,8 @@ _PUBLIC = {
     "errors": ["MucilError"],
     "config.files": ["default_config", "load_config"],
     "experiment.running": ["run"],
+    "learner.learner": ["Learner"],
+    "learner.outputs": ["Answer", "Change", "Effect", "Explanation", "Neighbour", "Recall", "Score"],
     "data.dataset": ["ConceptLists", "Dataset", "ImageSource", "Split"],
     "data.images": ["ArrayImage", "file_image"],
     "data.registry": ["register_dataset"],

@@ -6,7 +6,7 @@ memory/           what only later learning needs; dropped once a later checkpoin
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,10 @@ FORMAT_VERSION = 1
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """`encoders` holds each one's name, revision and fingerprint. `steps` counts all gradient steps so far."""
+    """`encoders` holds each one's name, revision and fingerprint. `steps` counts all gradient steps so far.
+
+    An id stays with its class or concept when others are removed. None means that the ids are the positions.
+    """
 
     config: Config
     encoders: Mapping[str, Mapping[str, str]]
@@ -33,6 +36,8 @@ class Checkpoint:
     state: State
     steps: int
     seconds: float
+    class_ids: Sequence[int] | None = None
+    concept_ids: Sequence[int] | None = None
 
 
 def saved_config(saved: Mapping[str, Any], source: Path) -> Config:
@@ -47,15 +52,17 @@ def saved_config(saved: Mapping[str, Any], source: Path) -> Config:
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     known, state = checkpoint.known, checkpoint.state
+    class_ids = checkpoint.class_ids or range(len(known.classes))
+    concept_ids = checkpoint.concept_ids or range(len(known.concepts))
     header = {
         "format_version": FORMAT_VERSION,
         "config": nest(flatten(checkpoint.config)),
         "encoders": checkpoint.encoders,
         "classes": [
-            {"id": label, "name": name, "concepts": np.flatnonzero(known.matrix[label]).tolist()}
-            for label, name in enumerate(known.classes)
+            {"id": number, "name": name, "concepts": [concept_ids[column] for column in np.flatnonzero(row).tolist()]}
+            for number, name, row in zip(class_ids, known.classes, known.matrix, strict=True)
         ],
-        "concepts": [{"id": number, "name": name} for number, name in enumerate(known.concepts)],
+        "concepts": [{"id": number, "name": name} for number, name in zip(concept_ids, known.concepts, strict=True)],
         "info": dict(state.info),
         "exemplars": state.exemplars,
         "memory_bytes": count_bytes(state.memory),
@@ -74,6 +81,11 @@ def read_header(folder: Path) -> dict[str, Any]:
 
 
 def load(folder: Path, with_memory: bool = False) -> Checkpoint:
+    with storage.damage_errors(folder):
+        return _load(folder, with_memory)
+
+
+def _load(folder: Path, with_memory: bool) -> Checkpoint:
     header = read_header(folder)
     config = saved_config(header["config"], folder)
     if with_memory and not (folder / "memory").is_dir():
@@ -83,13 +95,19 @@ def load(folder: Path, with_memory: bool = False) -> Checkpoint:
         )
     arrays = load_tree(folder / "model")
     matrix = np.zeros((len(header["classes"]), len(header["concepts"])), bool)
+    class_ids, concept_ids = ([entry["id"] for entry in header[key]] for key in ("classes", "concepts"))
+    column = {number: position for position, number in enumerate(concept_ids)}
     for label, entry in enumerate(header["classes"]):
-        matrix[label, entry["concepts"]] = True
+        matrix[label, [column[number] for number in entry["concepts"]]] = True
+    if matrix.shape != (len(arrays["anchors"]["classes"]), len(arrays["anchors"]["concepts"])):
+        raise ValueError("its lists of names do not fit its arrays")
     classes, concepts = (tuple(entry["name"] for entry in header[key]) for key in ("classes", "concepts"))
     known = Known(classes, concepts, matrix, arrays["anchors"]["classes"], arrays["anchors"]["concepts"])
     memory = load_tree(folder / "memory") if with_memory else None
     state = State(arrays["model"], memory, header["exemplars"], header["info"])
-    return Checkpoint(config, header["encoders"], known, state, header["steps"], header["seconds"])
+    return Checkpoint(
+        config, header["encoders"], known, state, header["steps"], header["seconds"], class_ids, concept_ids
+    )
 
 
 def drop_memory(folder: Path) -> None:

@@ -1,17 +1,20 @@
-"""Progress and notices on standard error. Standard output is for results."""
+"""Text for a terminal. Progress and notices go to standard error, and results to standard output."""
 
 import contextlib
 import logging
 import sys
 import time
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 log = logging.getLogger("mucil_jax")
+
+HEADS = {"own": "the method's classifier", "probe": "a linear probe", "match": "matching concept lists"}
 
 _SECONDS_BETWEEN_LINES = 20.0
 
@@ -24,7 +27,7 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         # Looked up at each call: a live progress bar swaps sys.stderr to keep lines above itself.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -48,6 +51,18 @@ def notices() -> Iterator[None]:
 def printable(text: str) -> str:
     """`text` on one line, with control characters written out, so that a name cannot act on a terminal."""
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") else c for c in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table's lines."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)).rstrip() for row in cells]
+
+
+def counted(count: int, noun: str) -> str:
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def duration(seconds: float) -> str:

@@ -8,9 +8,10 @@ class MucilError(Exception):
     """Its message names the cause and the fix. The command line prints it without a traceback."""
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """Returns " Did you mean ...?" with the nearest known words, or "" when none is near."""
-    near = difflib.get_close_matches(word, list(known), n=3)
+def suggest(word: str, known: Iterable[str], always: bool = False) -> str:
+    """Returns " Did you mean ...?" with the nearest known words; or "" when none is near, unless `always`."""
+    words = list(known)
+    near = difflib.get_close_matches(word, words, n=3) or difflib.get_close_matches(word, words * always, 3, cutoff=0)
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from mucil_jax import storage
 from mucil_jax.errors import MucilError
 
 AXIS = "batch"
@@ -22,6 +23,13 @@ def device_count() -> int:
 
 def describe_devices() -> list[str]:
     return [device.device_kind for device in jax.devices()]
+
+
+def keep_compiled_code() -> None:
+    """Lets the next process start sooner, unless the user has chosen a folder for that already."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(storage.cache_dir() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @contextlib.contextmanager

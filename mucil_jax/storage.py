@@ -5,10 +5,13 @@ import json
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+import numpy as np
 import platformdirs
 
 from mucil_jax.errors import MucilError
@@ -75,6 +78,10 @@ def remove_staging(folder: Path) -> None:
         remove(path)
 
 
+def checksum(array: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
 def write_text(path: Path, text: str) -> None:
     with staged(path) as staging:
         # A file name that is not valid UTF-8 reaches us as lone surrogates.
@@ -89,8 +96,33 @@ def read_json(path: Path) -> Any:
     """Reads a JSON file that this package wrote."""
     try:
         return json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise MucilError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+
+
+@contextlib.contextmanager
+def damage_errors(path: Path) -> Iterator[None]:
+    """For taking apart what was read from `path`, which may be valid JSON and still not what was written."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise MucilError(f"{path} is damaged ({type(error).__name__}: {error}). Restore it from a copy.") from error
+
+
+@contextlib.contextmanager
+def locked(folder: Path, holder: str, way_out: str) -> Iterator[None]:
+    """Keeps other writers out of `folder`. The system lifts the lock when its process dies."""
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise MucilError(f"Another {holder} is using {folder}. Wait for it, or {way_out}.") from error
+    except OSError as error:
+        raise MucilError(f"Cannot write to {folder}: {error.strerror}. Put that right, or {way_out}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from mucil_jax.config.files import call_file, find_config, load_config
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.config.schema import Config
 from mucil_jax.errors import MucilError, listing, suggest
-from mucil_jax.experiment.running import resolve_config, run
+from mucil_jax.experiment.running import run
+from mucil_jax.methods.registry import resolve_config
 
 _PAPERS_BUFFER = 500
 

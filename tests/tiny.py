@@ -121,3 +121,24 @@ def settings(data, encoders):
 def write_config(path, values):
     path.write_text(f"def get_config():\n    return {values!r}\n")
     return path
+
+
+def learner_settings(encoders, method="ridge_cbm", **more):
+    values = {
+        "image_encoder.name": str(encoders / "vit"),
+        "text_encoder.name": str(encoders / "bert"),
+        "method": method,
+    }
+    small = {"model.width": 8, "model.heads": 2, "model.hidden": 8, "model.depth": 1, "train.epochs": 2}
+    return values | ({"options.width": 100} if method == "ridge_cbm" else small | {"train.batch_size": 8}) | more
+
+
+def mixed_colours(count=12):
+    """Images that lie between the classes, so that two different models disagree on them."""
+    return list(np.random.RandomState(0).randint(0, 255, (count, 1, 1, 3), np.uint8).repeat(8, 1).repeat(8, 2))
+
+
+def assert_same_answers(one, other, tolerance=1e-3):
+    for a, b in zip(one.predict(mixed_colours()), other.predict(mixed_colours()), strict=True):
+        assert (a.label, a.runner_up) == (b.label, b.runner_up)
+        assert abs(a.probability - b.probability) < tolerance

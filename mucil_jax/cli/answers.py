@@ -1,56 +1,78 @@
-"""`mucil explain`."""
+"""The commands that ask a model about images: `mucil predict`, `explain` and `evaluate`."""
 
 import argparse
+import sys
 from pathlib import Path
 
-from mucil_jax.cli.common import Flags, refuse_flags
+from mucil_jax.cli import printing
+from mucil_jax.cli.common import Flags, add_model_arguments, open_learner, show
 from mucil_jax.errors import MucilError
+
+_SKIP_HELP = "go on without images that cannot be read"
+
+
+def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Prints each image's class, probability, status and main concepts."
+    add_model_arguments(parser)
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="images, or folders of them")
+    parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    parser.add_argument("--skip-damaged", action="store_true", help=_SKIP_HELP)
+    parser.set_defaults(command=_predict)
 
 
 def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = "Explains the prediction for one image in concepts, and shows what changing them does."
-    parser.add_argument("model", type=Path, metavar="MODEL", help="the workdir of a run")
+    add_model_arguments(parser)
     parser.add_argument("image", type=Path, metavar="IMAGE")
     for flag, summary in (("on", "set this concept on"), ("off", "set this concept off"), ("map", "draw this concept")):
         parser.add_argument(f"--{flag}", action="append", default=[], metavar="CONCEPT", help=f"{summary}; repeatable")
     parser.add_argument("--head", choices=("own", "probe", "match"), help="what turns concepts into a class")
-    parser.add_argument("--out", type=Path, metavar="FILE.png", help="save heat maps, as PNG, SVG or PDF")
+    parser.add_argument("--out", type=Path, metavar="FILE.png", help="draw it, with heat maps, as PNG, SVG or PDF")
     parser.add_argument("--block", type=int, help="draw only this block's attention, from 0")
     parser.add_argument("--attention-head", type=int, help="draw only this head's attention, from 0")
-    parser.add_argument(
-        "--plugin", type=Path, metavar="FILE.py", help="run this file first, to register your own parts"
-    )
+    parser.add_argument("--format", choices=("table", "json"), default="table")
     parser.set_defaults(command=_explain)
 
 
+def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Scores a model on labelled images that it has not learned; without any, on held-out ones."
+    add_model_arguments(parser)
+    parser.add_argument("images", nargs="?", type=Path, metavar="IMAGES", help="class folders, or a table")
+    parser.add_argument("--format", choices=("table", "json"), default="table")
+    parser.add_argument("--skip-damaged", action="store_true", help=_SKIP_HELP)
+    parser.set_defaults(command=_evaluate)
+
+
+def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
+    answers = open_learner(arguments, flags).predict(arguments.paths, skip_damaged=arguments.skip_damaged)
+    if arguments.format == "table":
+        show(printing.answers(answers))
+    else:
+        sys.stdout.write(printing.as_json(answers) if arguments.format == "json" else printing.answers_csv(answers))
+
+
 def _explain(arguments: argparse.Namespace, flags: Flags) -> None:
-    encoder = flags.pop("image_encoder.name", None)  # For a local encoder folder that has moved.
-    refuse_flags(flags)
     if not arguments.out and (arguments.map or arguments.block is not None or arguments.attention_head is not None):
         raise MucilError("Heat maps go into a file. Name it with --out FILE.png.")
+    found = open_learner(arguments, flags).explain(
+        arguments.image,
+        on=arguments.on,
+        off=arguments.off,
+        head=arguments.head,
+        out=arguments.out,
+        maps=arguments.map,
+        block=arguments.block,
+        attention_head=arguments.attention_head,
+    )
+    if arguments.format == "json":
+        sys.stdout.write(printing.as_json(found))
+    else:
+        show(printing.explanation(found) + ([f"Picture: {arguments.out}"] if arguments.out else []))
 
-    from mucil_jax.config.files import call_file
-    from mucil_jax.console import notices, printable
-    from mucil_jax.explaining import Explainer
-    from mucil_jax.report.concept_figures import HEADS
 
-    if arguments.plugin:
-        call_file(arguments.plugin.expanduser(), None)
-    with notices():
-        explainer = Explainer(arguments.model, arguments.image, encoder)
-        found = explainer.explain(arguments.on, arguments.off, arguments.head)
-        if arguments.out:
-            concepts = arguments.map or [effect.concept for effect in found.supporting[:4]]
-            explainer.draw(arguments.out, concepts, arguments.block, arguments.attention_head)
-    lines = [
-        f"{role}: {name} ({p:.2f})" for role, (name, p) in zip(("Class", "Runner-up"), found.ranking, strict=False)
-    ]
-    lines += ["", f"Head: {found.head} ({HEADS[found.head]}). It says {', and then '.join(found.before)}."]
-    for title, effects in (("For", found.supporting), ("Against", found.opposing)):
-        lines += [f"{title} {found.before[0]}:"] if effects else []
-        lines += [f"  {effect.contribution:+6.2f}  {effect.concept} (score {effect.score:.2f})" for effect in effects]
-    if found.after is not None:
-        lines += ["", f"Before the intervention: {found.before[0]}", f"After the intervention: {found.after}"]
-    lines += ["", "Concepts are learned from class lists: a high score may only mean typical of the class."]
-    lines += [f"Heat maps: {arguments.out}"] if arguments.out else []
-    print("\n".join(map(printable, lines)))
+def _evaluate(arguments: argparse.Namespace, flags: Flags) -> None:
+    score = open_learner(arguments, flags).evaluate(arguments.images, skip_damaged=arguments.skip_damaged)
+    if arguments.format == "json":
+        sys.stdout.write(printing.as_json(score))
+    else:
+        show(printing.score(score, classes=len(score.classes)))

@@ -5,7 +5,7 @@ import hashlib
 import sys
 from pathlib import Path
 
-from mucil_jax.cli.common import OVERRIDES_HELP, Flags
+from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags, show
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.errors import MucilError
 
@@ -23,7 +23,18 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = "Learns ten kinds of clothing, two at a time, from photos that come with the package."
     parser.add_argument("--workdir", type=Path, help=_WORKDIR_HELP)
-    parser.set_defaults(command=_run, config="demo", mode="train")
+    parser.add_argument("--export", type=Path, metavar="FOLDER", help="only write the photos and their concepts there")
+    parser.set_defaults(command=_demo, config="demo", mode="train")
+
+
+def _demo(arguments: argparse.Namespace, flags: Flags) -> None:
+    if not arguments.export:
+        return _run(arguments, flags)
+    from mucil_jax.data import demo
+
+    refuse_flags(flags)
+    demo.export(arguments.export.expanduser())
+    return show([f"Wrote clothes/, shoes_and_bags/, test/ and concepts.json into {arguments.export}."])
 
 
 def default_workdir(config: str, flags: Flags) -> Path:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from mucil_jax import __version__
-from mucil_jax.cli import benchmark, explain, tables
+from mucil_jax.cli import answers, benchmark, concepts, learning, tables
 from mucil_jax.cli.common import execute
 
 
@@ -15,11 +15,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary, add_arguments in (
+        ("learn", "create a model from your images, or teach it more", learning.add_learn_arguments),
+        ("predict", "classify images", answers.add_predict_arguments),
+        ("explain", "explain one image, and intervene on its concepts", answers.add_explain_arguments),
+        ("evaluate", "score a model, class by class", answers.add_evaluate_arguments),
+        ("edit", "rename, merge, remove, relabel, change concepts, or undo", learning.add_edit_arguments),
+        ("info", "list a model's classes, concepts and revisions", learning.add_info_arguments),
+        ("concepts", "check or draft a concept file", concepts.add_concepts_arguments),
         ("demo", "learn from the photos that come with the package", benchmark.add_demo_arguments),
         ("run", "train or score a benchmark, as python -m mucil_jax.main does", benchmark.add_run_arguments),
         ("sweep", "run all the cells of a table", tables.add_sweep_arguments),
         ("report", "compare runs over seeds", tables.add_report_arguments),
-        ("explain", "explain one image, and intervene on its concepts", explain.add_explain_arguments),
     ):
         add_arguments(commands.add_parser(name, help=summary, allow_abbrev=False))
     return execute(parser, arguments)

@@ -3,10 +3,16 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mucil_jax.config.resolving import FlagText, check_names, keys
+from mucil_jax.console import printable
 from mucil_jax.errors import MucilError
+
+if TYPE_CHECKING:
+    from mucil_jax.learner.learner import Learner
 
 Flags = dict[str, FlagText]
 
@@ -40,6 +46,7 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A name that the terminal cannot show must not end the run.
             stream.reconfigure(errors="backslashreplace")
+    sys.unraisablehook = _unraisable
     try:
         rest, flags = split_flags(sys.argv[1:] if arguments is None else arguments)
         parsed = parser.parse_args(rest)
@@ -49,14 +56,49 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (MucilError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print("\n".join(map(printable, f"Error: {error}".split("\n"))), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
+        print("Interrupted. The same command goes on from what was last saved.", file=sys.stderr)
         return 130
     return 0
 
 
+def _unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """When one of Orbax's reads or writes fails, the others end in tracebacks that would bury our message."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
+
+
 def refuse_flags(flags: Flags) -> None:
     if flags:
-        raise MucilError(f"This command reads saved runs, so {_PREFIX}{next(iter(flags))} has no effect. Leave it out.")
+        raise MucilError(f"{_PREFIX}{next(iter(flags))} has no effect on this command. Leave it out.")
+
+
+def show(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(printable(line) + "\n" for line in lines)
+
+
+def add_plugin_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plugin", type=Path, metavar="FILE.py", help="run this first, to register your own parts")
+
+
+def add_model_arguments(parser: argparse.ArgumentParser, summary: str = "a model's folder, or a run's workdir") -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help=summary)
+    add_plugin_argument(parser)
+
+
+def load_plugin(arguments: argparse.Namespace) -> None:
+    if arguments.plugin:
+        from mucil_jax.config.files import call_file
+
+        call_file(arguments.plugin.expanduser(), None)
+
+
+def open_learner(arguments: argparse.Namespace, flags: Flags) -> "Learner":
+    from mucil_jax import parallel
+    from mucil_jax.learner.learner import Learner
+
+    parallel.keep_compiled_code()
+    load_plugin(arguments)
+    return Learner(arguments.model, flags)

@@ -18,12 +18,13 @@ def anchors(encoder: TextEncoder, phrases: Sequence[str]) -> Float[np.ndarray, "
     text encoders and all image tokens have.
     """
     key = hashlib.sha256(json.dumps([encoder.fingerprint, list(phrases)]).encode()).hexdigest()
-    path = storage.cache_dir() / "anchors" / f"{key[:32]}.npy"
+    path = storage.cache_dir() / "anchors" / f"{key[:32]}.npz"
     try:
-        vectors = np.load(path)
-    except (OSError, ValueError, EOFError):
+        with np.load(path) as saved:  # A zip file has a checksum.
+            vectors = saved["vectors"]
+    except Exception:  # Missing or damaged; the zip and NumPy parsers raise many types.
         vectors = np.asarray(encoder.encode(phrases), np.float32)
         with storage.cache_errors(), storage.staged(path) as staging, staging.open("wb") as stream:
-            np.save(stream, vectors)
+            np.savez(stream, vectors=vectors)
     is_unit = np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-3)
     return vectors * np.float32(np.sqrt(vectors.shape[1])) if is_unit else vectors

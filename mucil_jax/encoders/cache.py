@@ -1,11 +1,14 @@
 """The token cache: immutable, memory-mapped shards that appear by atomic rename.
 
 A shard is a folder with `digests.txt` (one image's digest a line), `pooled.npy` and, if tokens were asked for,
-`tokens.npy`. Nothing is ever changed in place, so killed and parallel jobs cannot harm it, on a network disk either.
+`tokens.npy`; and `checks.json`, with a checksum of each row. A damaged shard is thrown away.
+Nothing is ever changed in place, so killed and parallel jobs cannot harm it, on a network disk either.
 """
 
+import contextlib
 import functools
 import hashlib
+import json
 import shutil
 import time
 import uuid
@@ -31,6 +34,12 @@ def _mapped(path: Path) -> np.ndarray:
     return np.load(path, mmap_mode="r")
 
 
+@functools.lru_cache(maxsize=1024)
+def _checks(shard: Path) -> dict[str, dict[str, int]]:
+    path = shard / "checks.json"
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
 class TokenCache:
     """One encoder's outputs, by the digest of the image."""
 
@@ -39,6 +48,7 @@ class TokenCache:
         self.folder = storage.cache_dir() / "tokens" / key[:32]
         self._places: dict[Kind, dict[str, tuple[Path, int]]] = {"tokens": {}, "pooled": {}}
         self._seen: set[Path] = set()
+        self._checked: set[tuple[Kind, str]] = set()
         self.refresh()
 
     def refresh(self) -> None:
@@ -48,7 +58,14 @@ class TokenCache:
             try:
                 self._index(shard)
             except (OSError, ValueError, EOFError) as error:
-                log.warning("Passing over the damaged cache shard %s (%s). You can delete it.", shard, error)
+                self._drop(shard, error)
+
+    def _drop(self, shard: Path, cause: object) -> None:
+        log.warning("The cache shard %s is damaged (%s). Its images will be encoded again.", shard, cause)
+        for kind, places in self._places.items():
+            self._places[kind] = {digest: place for digest, place in places.items() if place[0].parent != shard}
+        with contextlib.suppress(OSError):  # The cache may be read-only, or another job may have been first.
+            storage.discard(shard)
 
     def _index(self, shard: Path) -> None:
         digests = (shard / "digests.txt").read_text(encoding="ascii").split()
@@ -63,17 +80,33 @@ class TokenCache:
     def has(self, kind: Kind, digest: str) -> bool:
         return digest in self._places[kind]
 
-    def read(self, kind: Kind, digest: str) -> np.ndarray:
+    def read(self, kind: Kind, digest: str) -> np.ndarray | None:
+        """None if the cache lacks it, or turns out to be damaged there. A row is checked when it is first read."""
+        if not self.has(kind, digest):
+            return None
         path, row = self._places[kind][digest]
-        return _mapped(path)[row]
+        try:
+            values = _mapped(path)[row]
+            if (kind, digest) not in self._checked:
+                checks = _checks(path.parent)
+                if checks and checks[kind][digest] != storage.checksum(values):
+                    raise ValueError("a checksum differs")
+                self._checked.add((kind, digest))
+        except (OSError, ValueError, EOFError, LookupError) as error:
+            self._drop(path.parent, error)
+            return None
+        return values
 
     def write(self, digests: Sequence[str], pooled: np.ndarray, tokens: np.ndarray | None) -> None:
         with storage.cache_errors(), storage.staged(self.folder / f"shard-{uuid.uuid4().hex}") as staging:
             staging.mkdir()
             (staging / "digests.txt").write_text("\n".join(digests), encoding="ascii")
-            np.save(staging / "pooled.npy", pooled)
-            if tokens is not None:
-                np.save(staging / "tokens.npy", tokens)
+            checks = {}
+            for kind, values in (("pooled", pooled), ("tokens", tokens)):
+                if values is not None:
+                    np.save(staging / f"{kind}.npy", values)
+                    checks[kind] = dict(zip(digests, map(storage.checksum, values), strict=True))
+            (staging / "checks.json").write_text(json.dumps(checks), encoding="ascii")
         self.refresh()
 
     def free_bytes(self) -> int:

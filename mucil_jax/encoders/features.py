@@ -33,15 +33,28 @@ def pool(tokens: Float[np.ndarray, "image token width"]) -> Float[np.ndarray, "i
     return np.stack([tokens[:, 0], tokens[:, 1:].mean(axis=1, dtype=np.float32)], axis=1).astype(np.float16)
 
 
+def refuse_damaged(found: Sequence[str | MucilError], *advice: str) -> None:
+    if errors := [str(item) for item in found if isinstance(item, MucilError)]:
+        more = [f"{len(errors) - 5} more images cannot be read."] if len(errors) > 5 else []
+        raise MucilError("\n".join([*errors[:5], *more, *advice]))
+
+
 class FeatureStore:
     """Gets an encoder's outputs for any images, from the cache where it has them."""
 
     def __init__(self, encoder: ImageEncoder) -> None:
         self.encoder = encoder
         self._cache = TokenCache(encoder.fingerprint)
+        self._held: dict[str, np.ndarray] = {}
 
     def survey(self, images: Sequence[ImageSource]) -> list[str]:
         """The images' digests. Those that were never encoded are test-read, and all bad ones are named at once."""
+        found = self.inspect(images)
+        refuse_damaged(found)
+        return [str(digest) for digest in found]
+
+    def inspect(self, images: Sequence[ImageSource]) -> list[str | MucilError]:
+        """Each image's digest, or why it cannot be read."""
 
         def look(image: ImageSource) -> str | MucilError:
             try:
@@ -57,10 +70,7 @@ class FeatureStore:
             for start in range(0, len(images), 512):
                 found += _in_threads(look, images[start : start + 512])
                 advance(len(found) - start)
-        if errors := [str(item) for item in found if isinstance(item, MucilError)]:
-            more = [f"{len(errors) - 5} more images cannot be read."] if len(errors) > 5 else []
-            raise MucilError("\n".join(errors[:5] + more))
-        return [str(digest) for digest in found]
+        return found
 
     def missing(self, kind: Kind, digests: Sequence[str]) -> int:
         return sum(not self._cache.has(kind, digest) for digest in set(digests))
@@ -103,16 +113,25 @@ class FeatureStore:
         """Half-precision features. What the cache lacks is encoded now, with the same rounding."""
         count, width = self.encoder.token_shape
         values = np.empty((len(images), count if kind == "tokens" else 2, width), np.float16)
-        absent = []
+        absent, cached = [], [row for row, digest in enumerate(digests) if self._cache.has(kind, digest)]
         for row, digest in enumerate(digests):
-            if self._cache.has(kind, digest):
-                values[row] = self._cache.read(kind, digest)
-            else:
+            found = self._held.get(digest) if kind == "pooled" else None
+            if (found := self._cache.read(kind, digest) if found is None else found) is None:
                 absent.append(row)
+            else:
+                values[row] = found
         if absent:
             tokens = self._encode([images[row] for row in absent])
             values[absent] = np.concatenate([batch if kind == "tokens" else pool(batch) for batch in tokens])
+        if damaged := [row for row in cached if not self._cache.has(kind, digests[row])]:
+            pooled, whole = (pool(values[damaged]), values[damaged]) if kind == "tokens" else (values[damaged], None)
+            with contextlib.suppress(MucilError):  # A cache that cannot be mended is only slower.
+                self._cache.write([digests[row] for row in damaged], pooled, whole)
         return values
+
+    def hold(self, digests: Sequence[str], pooled: Float[np.ndarray, "image 2 width"]) -> None:
+        """Keeps these pooled features in memory, in place of any held before. Their images are then never read."""
+        self._held = dict(zip(digests, pooled, strict=True))
 
     @functools.cached_property
     def _run(self) -> parallel.RowMap:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from mucil_jax import checkpoints, console, parallel
 from mucil_jax.checkpoints import Checkpoint
-from mucil_jax.config.resolving import check_names, flatten, keys, resolve
+from mucil_jax.config.resolving import flatten
 from mucil_jax.config.schema import Config
 from mucil_jax.errors import MucilError
 from mucil_jax.evaluation import accuracy
@@ -18,18 +18,11 @@ from mucil_jax.experiment.results import write_results
 from mucil_jax.experiment.scoring import Scorer, Scores, saved_scores
 from mucil_jax.experiment.workdir import Workdir
 from mucil_jax.methods.protocol import Experience, Method
-from mucil_jax.methods.registry import METHODS
+from mucil_jax.methods.registry import METHODS, resolve_config
 from mucil_jax.report.page import write_report
 from mucil_jax.training.monitor import Monitor
 
 Log = Callable[[int, Mapping[str, float]], None]
-
-
-def resolve_config(config: Any) -> Config:
-    """Fills in the chosen method's defaults, and checks every value."""
-    values = flatten(config)
-    check_names(values)
-    return resolve(values, METHODS[str(values.get("method", keys()["method"].default))].defaults)
 
 
 def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "train") -> dict[str, Any]:

@@ -14,11 +14,22 @@ from mucil_jax.checkpoints import Checkpoint
 from mucil_jax.config.schema import Config
 from mucil_jax.console import progress
 from mucil_jax.errors import MucilError
-from mucil_jax.evaluation import accuracy, concepts, examples, interventions, localisation, probes, yardsticks
+from mucil_jax.evaluation import (
+    accuracy,
+    concepts,
+    examples,
+    familiarity,
+    holdout,
+    interventions,
+    localisation,
+    probes,
+    yardsticks,
+)
 from mucil_jax.evaluation.heads import available_heads
 from mucil_jax.experiment.inputs import Inputs
 from mucil_jax.methods.abilities import Grounded, Locating
 from mucil_jax.methods.protocol import Examples, Method, predict_all
+from mucil_jax.models import ridge
 from mucil_jax.models.outputs import Head, Prediction, neurons
 
 Scores = dict[str, Any]
@@ -72,10 +83,20 @@ class Scorer:
         with storage.staged(folder) as staging:
             storage.write_json(staging / "scores.json", scores)
             np.savez(staging / "predictions.npz", **arrays)
+            if is_last:
+                self._save_familiarity(staging)
             if is_last and self._has_concepts:
                 probe: dict[str, Any] = {key: value for key, value in vars(self._probe).items() if key != "reads"}
                 np.savez(staging / "probe.npz", **probe)
         return scores
+
+    def _save_familiarity(self, folder: Path) -> None:
+        """With it, the workdir can say as a model that an image is unfamiliar."""
+        train = self._inputs.train.of_classes(self._seen)
+        pooled, labels = train.features.pooled(), train.labels
+        statistics = ridge.Sums.empty(pooled[0].size).added(ridge.plain(pooled), labels, len(self._seen))
+        groups = holdout.groups(pooled, labels, [""] * len(labels), statistics)
+        familiarity.save(folder, familiarity.calibrate(statistics, pooled, labels, groups, None), statistics)
 
     def _predict(self, images: Examples, kind: str) -> Prediction:
         with progress(f"Scoring experience {len(self._experiences)}, {kind}", len(images)) as advance:

@@ -1,11 +1,9 @@
 """A run's folder: where things are in it, and whether it belongs to this run."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from mucil_jax import checkpoints, storage
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, nest
@@ -113,19 +111,8 @@ class Workdir:
         for folder in (self.path, self._checkpoints, self.partial(finished), self.path / "scores"):
             storage.remove_staging(folder)
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = filelock.FileLock(self.path / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout as error:
-            raise MucilError(f"Another run is using {self.path}. Wait for it, or choose another --workdir.") from error
-        except OSError as error:
-            raise MucilError(f"Cannot write to {self.path}: {error.strerror}. Choose another --workdir.") from error
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        return storage.locked(self.path, "run", "choose another --workdir")
 
     def _refuse(self, differences: list[str]) -> None:
         # A run that stopped before its first checkpoint has nothing to lose.

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkab
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.methods.protocol import Known
+from mucil_jax.methods.protocol import Known, State
 from mucil_jax.models.outputs import Head
 
 Inputs = Float[np.ndarray, "image token width"]
@@ -55,6 +55,19 @@ class TakesBareClasses(Protocol):
     """It can learn a background class, whose list of concepts is empty."""
 
     takes_bare_classes: ClassVar[Literal[True]]
+
+
+@runtime_checkable
+class Summing(Protocol):
+    """Its state is a sum over each class's images, and its concept scores only restate its class scores."""
+
+    def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:
+        """As if it had learned `known`, with each old class under its entry in `labels`. It needs no images."""
+
+    def held_out_logits(
+        self, state: State, known: Known, pooled: Inputs, labels: np.ndarray, groups: np.ndarray
+    ) -> Float[np.ndarray, "image class"]:
+        """For images that it has learned: what it would say of each, had it not learned any of that one's group."""
 
 
 @runtime_checkable

@@ -97,6 +97,7 @@ class CbmJoint(PooledReader):
     def learn(self, state: State | None, experience: Experience) -> State:
         config, known, state = self._config, experience.known, state or State({})
         width = experience.concepts_in_all if self.holds_future_concepts else len(known.concepts)
+        width = max(width, len(state.model["on"])) if state.model else width
         matrix = np.pad(known.matrix, [(0, 0), (0, width - len(known.concepts))])
         random = np.random.RandomState([config.seed, experience.index])
         model = {

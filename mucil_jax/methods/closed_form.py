@@ -38,20 +38,46 @@ def learn(
     pooled, labels = experience.train.features.pooled(), experience.train.labels
     projection = memory["projection"] if memory else ridge.random_projection(seed, 2 * pooled.shape[-1], width)
     sums = ridge.Sums(**memory["sums"]) if memory else ridge.Sums.empty(width)
-    sums = sums.added(projection, pooled, labels, len(experience.known.classes))
-    solution, boost = ridge.Solution(sums, penalty), (sums.counts.mean() / np.maximum(sums.counts, 1)) ** balance
+    sums = sums.added(ridge.hidden(projection, pooled), labels, len(experience.known.classes))
+    solution, boost = ridge.Solution(sums, penalty), _boost(sums, balance)
     left_out = [solution.left_out(features, labels[rows]) for rows, features in ridge.hidden(projection, pooled)]
     # Without its one image a class does not exist, so that image says nothing about confidence.
     usable = sums.counts[labels] > 1
-    evidence = _scale_evidence((np.concatenate(left_out) * boost)[usable], labels[usable])
+    evidence = scale_evidence((np.concatenate(left_out) * boost)[usable], labels[usable])
     evidence += memory["calibration"] if memory else 0
-    scale = float(np.exp(evidence[0] / evidence[1])) if evidence[1] else _USUAL_SCALE
-    classifier = Classifier(projection, solution.weights * boost, scale, solution.penalty)
-    return classifier, {"projection": projection, "sums": vars(sums), "calibration": evidence}
+    memory = {"projection": projection, "sums": vars(sums), "calibration": evidence}
+    return _classifier(memory, solution, boost), memory
 
 
-def _scale_evidence(scores: Float[np.ndarray, "image class"], labels: Int[np.ndarray, " image"]) -> np.ndarray:
-    """(n log scale, n) for the scale at which these leave-one-out scores are likeliest. Experiences add these up."""
+def merge(
+    memory: dict[str, Any], labels: Int[np.ndarray, " class"], penalty: float, balance: float
+) -> tuple[Classifier, dict[str, Any]]:
+    """Solves again, with each class under its entry in `labels`."""
+    sums = ridge.Sums(**memory["sums"]).merged(labels)
+    memory = memory | {"sums": vars(sums)}
+    return _classifier(memory, ridge.Solution(sums, penalty), _boost(sums, balance)), memory
+
+
+def held_out(
+    memory: dict[str, Any], penalty: float, balance: float, pooled: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> Float[np.ndarray, "image class"]:
+    """The class scores of learned images, each from a fit without its group."""
+    sums = ridge.Sums(**memory["sums"])
+    return ridge.held_out(sums, penalty, memory["projection"], pooled, labels, groups) * _boost(sums, balance)
+
+
+def _boost(sums: ridge.Sums, balance: float) -> Float[np.ndarray, " class"]:
+    return (sums.counts.mean() / np.maximum(sums.counts, 1)) ** balance
+
+
+def _classifier(memory: dict[str, Any], solution: ridge.Solution, boost: np.ndarray) -> Classifier:
+    total, count = memory["calibration"]
+    scale = float(np.exp(total / count)) if count else _USUAL_SCALE
+    return Classifier(memory["projection"], solution.weights * boost, scale, solution.penalty)
+
+
+def scale_evidence(scores: Float[np.ndarray, "image class"], labels: Int[np.ndarray, " image"]) -> np.ndarray:
+    """(n log scale, n) for the scale at which these held-out scores are likeliest. Experiences add these up."""
     count, classes = scores.shape
     if not count or classes < 2:
         return np.zeros(2)
@@ -61,4 +87,4 @@ def _scale_evidence(scores: Float[np.ndarray, "image class"], labels: Int[np.nda
     def loss(log_scale: float) -> float:
         return -(targets * scipy.special.log_softmax(np.exp(log_scale) * scores, axis=1)).sum()
 
-    return count * np.array([scipy.optimize.minimize_scalar(loss, bounds=(-2, 6), method="bounded").x, 1])
+    return count * np.array([scipy.optimize.minimize_scalar(loss, bounds=(-6, 6), method="bounded").x, 1])

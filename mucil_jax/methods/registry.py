@@ -1,5 +1,9 @@
 """The methods that `method` can choose."""
 
+from typing import Any
+
+from mucil_jax.config.resolving import check_names, flatten, keys, resolve
+from mucil_jax.config.schema import Config
 from mucil_jax.methods import cbm
 from mucil_jax.methods.label_free import LabelFree
 from mucil_jax.methods.labo import Labo
@@ -28,3 +32,10 @@ METHODS: Registry[type[Method]] = Registry(
 def register_method(name: str, method: type[Method]) -> None:
     """Makes `method=name` build `method` with the run's config."""
     METHODS.register(name, method)
+
+
+def resolve_config(config: Any) -> Config:
+    """Fills in the chosen method's defaults, and checks every value."""
+    values = flatten(config)
+    check_names(values)
+    return resolve(values, METHODS[str(values.get("method", keys()["method"].default))].defaults)

@@ -51,6 +51,12 @@ def decoder(matrix: Bool[np.ndarray, "class concept"]) -> Layer:
     return {"kernel": inverse[:-1], "bias": inverse[-1] + nearest}
 
 
+def _through_concepts(model: PyTree, known: Known, class_scores: np.ndarray) -> Prediction:
+    scores = (class_scores + 1 / len(known.classes)) @ known.matrix
+    # Rounded to single precision, so that classes with the same concepts tie exactly.
+    return Prediction(linear(model["classifier"], scores).astype(np.float32), scores.astype(np.float32))
+
+
 class RidgeCbm:
     input: ClassVar[Kind] = "pooled"
     takes_bare_classes: ClassVar[Literal[True]] = True
@@ -70,7 +76,22 @@ class RidgeCbm:
 
     def learn(self, state: State | None, experience: Experience) -> State:
         memory, known = state.memory if state else None, experience.known
-        classifier, memory = closed_form.learn(memory, experience, self._config.seed, **self._config.options)
+        return self._state(*closed_form.learn(memory, experience, self._config.seed, **self._config.options), known)
+
+    def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:
+        options = self._config.options
+        return self._state(*closed_form.merge(state.memory, labels, options["penalty"], options["balance"]), known)
+
+    def held_out_logits(
+        self, state: State, known: Known, pooled: Inputs, labels: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        balance = self._config.options["balance"]
+        scores = closed_form.held_out(state.memory, state.info["penalty"], balance, pooled, labels, groups)
+        scores -= scores.mean(axis=1, keepdims=True)
+        parts = np.array_split(scores, 1 + len(scores) // 1024)
+        return np.concatenate([_through_concepts(state.model, known, part).class_logits for part in parts])
+
+    def _state(self, classifier: closed_form.Classifier, memory: dict[str, Any], known: Known) -> State:
         for names in indistinguishable(known):
             log.warning("%s have the same concepts, so ridge_cbm cannot tell them apart. Add one.", listing(names))
         # Shifting all class scores alike changes no answer. Shifted to add up to 1, they make concept scores into
@@ -83,9 +104,7 @@ class RidgeCbm:
     def predictor(self, model: PyTree, known: Known) -> Predictor:
         def predict(pooled: Inputs) -> Prediction:
             class_scores = np.concatenate([h @ model["weights"] for _, h in ridge.hidden(model["projection"], pooled)])
-            scores = (class_scores + 1 / len(known.classes)) @ known.matrix
-            # Rounded to single precision, so that classes with the same concepts tie exactly.
-            return Prediction(linear(model["classifier"], scores).astype(np.float32), scores.astype(np.float32))
+            return _through_concepts(model, known, class_scores)
 
         return predict
 

@@ -15,7 +15,9 @@ from mucil_jax.models.bottleneck import unit_features
 
 WIDTH = 4000
 
-_ROWS_AT_ONCE = 2048
+Parts = Iterator[tuple[slice, Float[np.ndarray, "row width"]]]
+
+_ROWS_AT_ONCE = 1024
 # The penalties to choose from, as multiples of the mean squared length of the random features.
 _PENALTIES = np.logspace(-4, 2, 25)
 
@@ -24,14 +26,17 @@ def random_projection(seed: int, features: int, width: int) -> Float[np.ndarray,
     return np.random.RandomState(seed).standard_normal((features, width)).astype(np.float16)
 
 
-def hidden(
-    projection: Float[np.ndarray, "features width"], pooled: Float[np.ndarray, "image 2 token_width"]
-) -> Iterator[tuple[slice, Float[np.ndarray, "row width"]]]:
-    """relu(x R), for some rows at a time."""
-    matrix = projection.astype(np.float64)
+def plain(pooled: Float[np.ndarray, "image 2 token_width"]) -> Parts:
+    """x, for some rows at a time."""
     for start in range(0, max(len(pooled), 1), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        yield rows, np.maximum(unit_features(pooled[rows].astype(np.float64)) @ matrix, 0)
+        yield rows, unit_features(pooled[rows].astype(np.float64))
+
+
+def hidden(projection: Float[np.ndarray, "features width"], pooled: Float[np.ndarray, "image 2 token_width"]) -> Parts:
+    """relu(x R), for some rows at a time."""
+    matrix = np.asarray(projection, np.float64)
+    return ((rows, np.maximum(x @ matrix, 0)) for rows, x in plain(pooled))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,13 +51,19 @@ class Sums:
     def empty(cls, width: int) -> Self:
         return cls(np.zeros((width, width)), np.zeros((0, width)), np.zeros(0, np.int64))
 
-    def added(self, projection: np.ndarray, pooled: np.ndarray, labels: np.ndarray, classes: int) -> Self:
-        more = (0, classes - len(self.counts))
+    def added(self, parts: Parts, labels: np.ndarray, classes: int, sign: int = 1) -> Self:
+        """With more images, whose features come in `parts`; or, with a `sign` of -1, without them."""
+        more, update = (0, classes - len(self.counts)), np.add if sign > 0 else np.subtract
         gram, by_class = self.gram.copy(), np.pad(self.by_class, [more, (0, 0)])
-        for rows, features in hidden(projection, pooled):
-            gram += features.T @ features
-            by_class += (labels[rows] == np.arange(classes)[:, None]) @ features
-        return type(self)(gram, by_class, np.pad(self.counts, more) + np.bincount(labels, minlength=classes))
+        for rows, features in parts:
+            update(gram, features.T @ features, out=gram)
+            update(by_class, (labels[rows] == np.arange(classes)[:, None]) @ features, out=by_class)
+        return type(self)(gram, by_class, np.pad(self.counts, more) + sign * np.bincount(labels, minlength=classes))
+
+    def merged(self, labels: Int[np.ndarray, " class"]) -> Self:
+        """With each class under its entry in `labels`."""
+        into = labels == np.arange(labels.max() + 1)[:, None]
+        return type(self)(self.gram, into @ self.by_class, into @ self.counts)
 
 
 class Solution:
@@ -74,6 +85,53 @@ class Solution:
         leverage = ((features @ self._vectors) ** 2 @ (1 / (self._values + self.penalty)))[:, None]
         onehot = labels[:, None] == np.arange(self.weights.shape[1])
         return (features @ self.weights - leverage * onehot) / (1 - leverage)
+
+
+def held_out(
+    sums: Sums, penalty: float, projection: np.ndarray, pooled: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> Float[np.ndarray, "image class"]:
+    """The class scores that each of these images, which are in `sums`, gets from a fit without all of its group.
+
+    For a group with targets Y, fitted scores F and hat matrix H, they are Y - (I - H)^-1 (Y - F).
+    """
+    classes, matrix = len(sums.counts), projection.astype(np.float64)
+    scores, (factor, weights) = np.empty((len(labels), classes)), _factored(sums, penalty)
+    for batch in _batches(groups):
+        rows = np.concatenate(batch)
+        if len(rows) > len(sums.gram) and len(batch) == 1:  # Fitting again is cheaper.
+            _, without = _factored(sums.added(hidden(matrix, pooled[rows]), labels[rows], classes, -1), penalty)
+            scores[rows] = np.concatenate([h @ without for _, h in hidden(matrix, pooled[rows])])
+            continue
+        features = np.concatenate([h for _, h in hidden(matrix, pooled[rows])])
+        whitened = scipy.linalg.solve_triangular(factor, features.T, lower=True, check_finite=False).T
+        targets = labels[rows, None] == np.arange(classes)
+        residuals, start = targets - features @ weights, 0
+        for group in batch:
+            own = slice(start, start := start + len(group))
+            hat = whitened[own] @ whitened[own].T
+            scores[group] = targets[own] - np.linalg.solve(np.eye(len(group)) - hat, residuals[own])
+    return scores
+
+
+def _factored(sums: Sums, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+    """The Cholesky factor of G + lambda I, and the weights."""
+    penalised = np.array(sums.gram, order="F")
+    penalised[np.diag_indices_from(penalised)] += penalty
+    factor = scipy.linalg.cholesky(penalised, lower=True, overwrite_a=True)
+    return factor, scipy.linalg.cho_solve((factor, True), sums.by_class.T)
+
+
+def _batches(groups: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """The rows of each group, a few whole groups at a time."""
+    order, size = np.argsort(groups, kind="stable"), 0
+    batch: list[np.ndarray] = []
+    for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        if size and size + len(rows) > _ROWS_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+        batch.append(rows)
+        size += len(rows)
+    yield batch
 
 
 def _spectrum(gram: np.ndarray, images: int) -> tuple[np.ndarray, np.ndarray]:

@@ -56,6 +56,8 @@ def refill(
 ) -> Buffer | None:
     """Cuts the old classes to their quotas, and adds the best images of the new ones.
 
+    An old class with more images shares its quota between its old exemplars and those.
+
     Args:
         buffer: The buffer so far, if any.
         quota: How many exemplars each class may have.
@@ -63,13 +65,14 @@ def refill(
         features: Its frozen CLS features.
         exemplars: Builds buffer rows for the chosen images.
     """
-    parts = []
+    parts, old = [], np.asarray(buffer["labels"]) if buffer else np.zeros(0, int)
+    had, come = (np.bincount(it, minlength=len(quota)) for it in (old, labels))
+    room = np.minimum(come, np.maximum(quota // 2, quota - had))
     if buffer:
-        old = np.asarray(buffer["labels"])
-        kept = [np.flatnonzero(old == label)[: quota[label]] for label in np.unique(old)]
+        kept = [np.flatnonzero(old == label)[: quota[label] - room[label]] for label in np.unique(old)]
         parts.append(take(buffer, np.concatenate(kept)))
     by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    chosen = np.concatenate([rows[nearest_to_mean(features[rows])[: quota[labels[rows[0]]]]] for rows in by_class])
+    chosen = np.concatenate([rows[nearest_to_mean(features[rows])[: room[labels[rows[0]]]]] for rows in by_class])
     if len(chosen):
         parts.append(exemplars(chosen))
     merged = jax.tree.map(_stack, *parts) if parts else None

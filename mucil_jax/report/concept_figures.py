@@ -9,20 +9,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from PIL import Image
 
-from mucil_jax.console import printable
+from mucil_jax.console import HEADS, printable
 from mucil_jax.report.figures import BLUE, GREY, ORANGE, Results, new_axes, share_matrix
-
-HEADS = {"own": "the method's classifier", "probe": "a linear probe", "match": "matching concept lists"}
 
 _COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00")
 _WEB_EXPERIENCES, _WEB_CLASSES, _WEB_CONCEPTS = 5, 3, 22
 
 
-def _short(name: str, width: int) -> str:
+def short(name: str, width: int) -> str:
     name = printable(name)
     return name if len(name) <= width else name[: width - 1] + "…"
 
@@ -59,18 +58,22 @@ def heat_maps(examples: Sequence[Mapping[str, Any]]) -> Figure:
     columns = 1 + max(len(example["concepts"]) for example in examples)
     figure = Figure(figsize=(1.85 * columns, 2.2 * len(examples)), layout="constrained")
     for row, example in zip(figure.subplots(len(examples), columns, squeeze=False), examples, strict=True):
-        picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(example["jpeg"]))))
-        for axes in row:
-            axes.set_axis_off()
-        row[0].imshow(picture)
-        row[0].set_title(textwrap.fill(_short(example["label"], 44), 24), size=9, weight="bold")
-        for axes, concept in zip(row[1:], example["concepts"], strict=False):
-            heat = np.array(concept["heat"], float).reshape(math.isqrt(len(concept["heat"])), -1)
-            heat = (heat - heat.min()) / (np.ptp(heat) or 1)
-            axes.imshow(picture.mean(axis=-1), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 1, 0))
-            axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.6, extent=(0, 1, 1, 0), interpolation="bicubic")
-            axes.set_title(textwrap.fill(f"{_short(concept['name'], 40)} ({concept['score']:.2f})", 26), size=8)
+        heat_map_row(row, example)
     return figure
+
+
+def heat_map_row(row: Sequence[Axes], example: Mapping[str, Any]) -> None:
+    picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(example["jpeg"]))))
+    for axes in row:
+        axes.set_axis_off()
+    row[0].imshow(picture)
+    row[0].set_title(textwrap.fill(short(example["label"], 44), 24), size=9, weight="bold")
+    for axes, concept in zip(row[1:], example["concepts"], strict=False):
+        heat = np.array(concept["heat"], float).reshape(math.isqrt(len(concept["heat"])), -1)
+        heat = (heat - heat.min()) / (np.ptp(heat) or 1)
+        axes.imshow(picture.mean(axis=-1), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 1, 0))
+        axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.6, extent=(0, 1, 1, 0), interpolation="bicubic")
+        axes.set_title(textwrap.fill(f"{short(concept['name'], 40)} ({concept['score']:.2f})", 26), size=8)
 
 
 def concept_web(results: Results) -> Figure:
@@ -101,10 +104,10 @@ def concept_web(results: Results) -> Figure:
         curves = [np.column_stack([along, y + (end - y) * along**2 * (3 - 2 * along)]) for end in ends]
         axes.add_collection(LineCollection(curves, colors=colour[index], linewidths=0.9, alpha=0.55))
         axes.plot(0, y, "o", color=colour[index])
-        axes.text(-0.03, y, f"{_short(name, 34)}  ({index + 1})", ha="right", va="center")
+        axes.text(-0.03, y, f"{short(name, 34)}  ({index + 1})", ha="right", va="center")
     for concept, y in height.items():
         axes.plot(1, y, "s", color=colour.get(introduced[concept], GREY), ms=5)
-        axes.text(1.03, y, f"({introduced[concept] + 1})  {_short(concept, 38)}", va="center")
+        axes.text(1.03, y, f"({introduced[concept] + 1})  {short(concept, 38)}", va="center")
     axes.text(0, -0.08, "Class (experience)", ha="right", weight="bold")
     axes.text(1, -0.08, "Concept (first used in)", weight="bold")
     return figure

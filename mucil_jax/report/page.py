@@ -6,6 +6,7 @@ import jinja2
 
 from mucil_jax import storage
 from mucil_jax.config.resolving import flatten
+from mucil_jax.console import HEADS
 from mucil_jax.report import concept_figures, figures
 from mucil_jax.report.figures import Results
 
@@ -23,7 +24,7 @@ def write_report(results: Results, path: Path) -> None:
         lstrip_blocks=True,
     )
     environment.filters["number"] = number
-    environment.globals["heads"] = concept_figures.HEADS
+    environment.globals["heads"] = HEADS
     with figures.style():
         drawn = {"matrix": figures.accuracy_matrix(results), "curve": figures.accuracy_curve(results)}
         if concepts := results["concepts"]:

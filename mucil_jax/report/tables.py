@@ -5,9 +5,8 @@ import io
 import re
 from collections.abc import Callable
 
-from rich.cells import cell_len
-
-from mucil_jax.console import printable
+from mucil_jax.console import aligned, printable
+from mucil_jax.data.tables import escaped
 from mucil_jax.report.comparison import Comparison, Figure
 
 _LATEX = {
@@ -46,10 +45,7 @@ def _notes(comparison: Comparison, line: str) -> list[str]:
 
 
 def terminal(comparison: Comparison) -> str:
-    cells = _cells(comparison, str, "±")
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(c + " " * (w - cell_len(c)) for c, w in zip(row, widths, strict=True)).rstrip() for row in cells]
-    return "\n".join(lines + _notes(comparison, "{}")) + "\n"
+    return "\n".join(aligned(_cells(comparison, str, "±")) + _notes(comparison, "{}")) + "\n"
 
 
 def markdown(comparison: Comparison) -> str:
@@ -70,10 +66,6 @@ def latex(comparison: Comparison) -> str:
 
 
 def comma_separated(comparison: Comparison) -> str:
-    def text(value: str) -> str:
-        """A spreadsheet would take these for the start of a formula."""
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
     headings = [f"{heading}{part}" for heading in comparison.headings for part in ("", " spread")]
@@ -81,7 +73,7 @@ def comma_separated(comparison: Comparison) -> str:
     for row in comparison.rows:
         numbers = [number for it in row.figures for number in ((it.mean, it.spread) if it else (None, None))]
         notes = " ".join(comparison.notes) if row.seeds is None else ""
-        writer.writerow([text(printable(row.method)), text(printable(row.settings)), row.seeds, *numbers, notes])
+        writer.writerow([*(escaped(printable(it)) for it in (row.method, row.settings)), row.seeds, *numbers, notes])
     return stream.getvalue()
 
 

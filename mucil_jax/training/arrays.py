@@ -1,6 +1,10 @@
 """Nested dicts and lists of arrays on disk: Orbax holds the arrays, and JSON their nesting. There are no pickles."""
 
-from collections.abc import Mapping
+import contextlib
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +15,17 @@ from mucil_jax import storage
 from mucil_jax.errors import MucilError
 
 PyTree = Any
+
+
+@contextlib.contextmanager
+def _without_orbaxs_log() -> Iterator[None]:
+    """It logs a traceback for each error that it also raises."""
+    logger = logging.getLogger("absl")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def save_tree(folder: Path, tree: PyTree) -> None:
@@ -37,10 +52,17 @@ def save_tree(folder: Path, tree: PyTree) -> None:
         arrays[name := f"array_{len(arrays):04d}"] = array
         return {"array": name}
 
-    storage.write_json(folder / "tree.json", {"tree": describe(tree), "arrays": len(arrays)})
+    described = describe(tree)
+    checks = {name: storage.checksum(array) for name, array in arrays.items()}
+    storage.write_json(folder / "tree.json", {"tree": described, "arrays": len(arrays), "checks": checks})
     if arrays:
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            checkpointer.save(folder.absolute() / "arrays", arrays)
+        try:
+            with _without_orbaxs_log(), ocp.PyTreeCheckpointer() as checkpointer:
+                checkpointer.save(folder.absolute() / "arrays", arrays)
+        except ValueError as error:  # TensorStore reports a full disk so.
+            if not (number := re.search(r"os_error_code='(\d+)'", str(error))):
+                raise
+            raise OSError(int(number[1]), os.strerror(int(number[1])), str(folder)) from error
 
 
 def load_tree(folder: Path) -> PyTree:
@@ -62,6 +84,8 @@ def load_tree(folder: Path) -> PyTree:
     try:
         with ocp.PyTreeCheckpointer() as checkpointer:
             arrays = checkpointer.restore(folder.absolute() / "arrays") if saved["arrays"] else {}
+        if any(storage.checksum(arrays[name]) != check for name, check in saved.get("checks", {}).items()):
+            raise ValueError("a checksum differs")
         return build(saved["tree"])
     except Exception as error:  # TensorStore raises several types, the bare one included.
         cause = str(error).splitlines()[0][:200]

@@ -102,7 +102,7 @@ def test_a_damaged_shard_is_passed_over(encoder, images, empty_cache, log):
     file = next(empty_cache.rglob("tokens.npy"))
     file.write_bytes(file.read_bytes()[:-100])
     np.testing.assert_array_equal(encoded(encoder, images), expected)
-    assert "damaged cache shard" in log.text
+    assert "is damaged" in log.text
 
 
 def test_every_unreadable_image_is_named_before_any_is_encoded(encoder, images, tmp_path):

@@ -11,8 +11,8 @@ from mucil_jax.cli.benchmark import default_workdir
 from mucil_jax.cli.common import split_flags
 from mucil_jax.config.files import shipped_configs
 from mucil_jax.config.resolving import keys
-from mucil_jax.experiment.running import resolve_config
 from mucil_jax.main import main
+from mucil_jax.methods.registry import resolve_config
 from tests import tiny
 
 ROOT = Path(__file__).parents[2]

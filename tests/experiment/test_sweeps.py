@@ -11,8 +11,8 @@ from mucil_jax import checkpoints, sweeps
 from mucil_jax.cli.commands import main
 from mucil_jax.cli.common import split_flags
 from mucil_jax.config.resolving import flatten
-from mucil_jax.experiment.running import resolve_config
 from mucil_jax.methods.labo import Labo
+from mucil_jax.methods.registry import resolve_config
 from tests import tiny
 
 PLUGIN = Path(__file__).parents[2] / "examples" / "plugin.py"

@@ -21,7 +21,7 @@ def learned(parts, matrix=MATRIX, test=TEST, **options):
 @pytest.mark.parametrize("images", [20, 240])  # Fewer than the features, and more.
 def test_the_solution_and_its_left_out_scores_equal_plain_fits(images):
     part, projection = TRAIN.select(np.arange(0, 240, 240 // images)), ridge.random_projection(0, 12, 50)
-    sums = ridge.Sums.empty(50).added(projection, part.features.pooled(), part.labels, 4)
+    sums = ridge.Sums.empty(50).added(ridge.hidden(projection, part.features.pooled()), part.labels, 4)
     ((_, h),), y = ridge.hidden(projection, part.features.pooled()), np.eye(4)[part.labels]
 
     def plain(h, y, penalty):

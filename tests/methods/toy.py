@@ -5,9 +5,8 @@ import dataclasses
 import numpy as np
 
 from mucil_jax import Experience, Known, register_image_encoder, register_text_encoder
-from mucil_jax.experiment.running import resolve_config
 from mucil_jax.methods.protocol import Examples
-from mucil_jax.methods.registry import METHODS
+from mucil_jax.methods.registry import METHODS, resolve_config
 from mucil_jax.training.monitor import Monitor
 
 

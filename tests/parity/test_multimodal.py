@@ -6,9 +6,9 @@ import numpy as np
 import optax
 import pytest
 
-from mucil_jax.experiment.running import resolve_config
 from mucil_jax.methods.mucil import MucilObjective
 from mucil_jax.methods.multimodal import Constants, forward
+from mucil_jax.methods.registry import resolve_config
 from mucil_jax.models.mucil import Mucil
 from mucil_jax.training.step import Batch, make_optimizer
 

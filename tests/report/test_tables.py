@@ -7,7 +7,7 @@ import pytest
 import mucil_jax
 from mucil_jax import MucilError, paper
 from mucil_jax.config.resolving import flatten, nest
-from mucil_jax.experiment.running import resolve_config
+from mucil_jax.methods.registry import resolve_config
 from mucil_jax.report import tables
 from mucil_jax.report.comparison import Comparison, Figure, Row, compare
 

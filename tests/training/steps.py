@@ -8,11 +8,11 @@ import numpy as np
 import optax
 
 from mucil_jax import Known, Prediction, parallel
-from mucil_jax.experiment.running import resolve_config
 from mucil_jax.methods.mucil import MucilObjective
 from mucil_jax.methods.mucil_plus import MucilPlus
 from mucil_jax.methods.multimodal import Constants, initial_params
 from mucil_jax.methods.plus_objective import Options, PlusConstants, PlusObjective
+from mucil_jax.methods.registry import resolve_config
 from mucil_jax.models.mucil import Mucil
 from mucil_jax.models.sampling import ConceptTable
 from mucil_jax.replay.strategies import stored_outputs

@@ -42,6 +42,27 @@ def test_refilling_keeps_each_old_classs_best_and_widens_stored_outputs():
     assert refill(first, [0, 0], label=1, outputs=2) is None
 
 
+@settings(derandomize=True, max_examples=25, deadline=None, database=None)
+@given(
+    strategies.integers(0, 12), strategies.lists(strategies.lists(strategies.integers(0, 3), min_size=1), max_size=3)
+)
+def test_the_buffer_holds_each_classs_share_of_real_images_in_any_order_of_lessons(size, lessons):
+    buffer, seen = None, np.zeros(0, int)
+    for lesson in map(np.array, lessons):
+        first, seen = len(seen), np.append(seen, lesson)
+        quota, features = buffers.quotas(size, seen.max() + 1, 0), np.random.RandomState(first).randn(len(lesson), 2)
+
+        def rows(chosen, first=first, seen=seen):
+            return {"labels": seen[first + chosen], "image": first + chosen}
+
+        buffer = buffers.refill(buffer, quota, lesson, features, rows)
+        labels, images = (np.asarray(buffer[key] if buffer else [], int) for key in ("labels", "image"))
+        assert np.bincount(labels, minlength=len(quota)).tolist() == np.minimum(quota, np.bincount(seen)).tolist()
+        assert len(set(images)) == len(images) <= size
+        assert (seen[images] == labels).all()
+        assert {label for label in lesson if quota[label] > 1} <= set(seen[images[images >= first]])
+
+
 def test_agem_projects_only_a_gradient_that_opposes_the_buffers():
     reference = {"a": np.array([1.0]), "b": np.array([1.0])}
     assert jax.jit(project)({"a": np.array([1.0]), "b": np.array([-3.0])}, reference) == {"a": 2, "b": -2}

@@ -1,0 +1,106 @@
+"""`mucil concepts check` and `mucil concepts suggest`."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mucil_jax.cli.common import Flags, add_plugin_argument, load_plugin, refuse_flags, show
+from mucil_jax.errors import MucilError, listing, suggest
+
+_IMAGES_HELP = "a folder of class folders, or a table of path and label"
+_KEY = "MUCIL_API_KEY"
+_PAIRS = 40
+
+
+def add_concepts_arguments(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    check = commands.add_parser("check", help="find what is wrong with a concept file", allow_abbrev=False)
+    check.description = "Fails if a class has no list, or if two classes have the same concepts."
+    check.add_argument("file", type=Path, metavar="FILE")
+    check.add_argument("images", type=Path, nargs="?", metavar="IMAGES", help=_IMAGES_HELP)
+    check.add_argument("--model", type=Path, help="check the file together with this model's classes and concepts")
+    check.set_defaults(command=_check)
+    draft = commands.add_parser("suggest", help="draft a concept file with a language model", allow_abbrev=False)
+    draft.description = f"It sends class and concept names, and no images. An API key is read from {_KEY}."
+    draft.add_argument("images", type=Path, metavar="IMAGES", help=_IMAGES_HELP)
+    draft.add_argument("--endpoint", required=True, metavar="URL", help="an OpenAI-compatible server, up to its /v1")
+    draft.add_argument("--llm", required=True, metavar="NAME", help="the language model's name on that server")
+    draft.add_argument("--out", required=True, type=Path, metavar="FILE.json", help="lists that are in it stay")
+    draft.add_argument("--model", type=Path, help="reuse this model's concepts, and leave out its classes")
+    draft.add_argument("--about", default="", metavar="TEXT", help="what the photos show, such as 'birds'")
+    draft.add_argument("--timeout", type=float, default=120.0, metavar="SECONDS", help="for one reply (default: 120)")
+    draft.set_defaults(command=_suggest)
+    for command in (check, draft):
+        add_plugin_argument(command)
+
+
+def _inputs(arguments: argparse.Namespace, flags: Flags) -> tuple[list[str], dict[str, list[str]], Any]:
+    """The classes of the images, the model's lists, and a function from phrases to vectors."""
+    # The similarity limits are for a sentence encoder, whichever one the model itself has.
+    encoder = flags.pop("text_encoder.name", None)
+    refuse_flags(flags)
+    load_plugin(arguments)
+
+    from mucil_jax.data import own_images
+    from mucil_jax.learner.folder import ModelFolder
+    from mucil_jax.learner.tools import Tools
+
+    photos = own_images.labelled(arguments.images, None, None, is_training=True) if arguments.images else []
+    classes, learned = list(dict.fromkeys(photo.label for photo in photos)), {}
+    if arguments.model:
+        syllabus = ModelFolder(arguments.model).required().syllabus
+        learned = {name: syllabus.lists[number] for number, name in syllabus.classes.items()}
+        found = syllabus.find(classes)
+        classes = [syllabus.classes[found[name]] if name in found else name for name in classes]
+    tools = Tools({"text_encoder.name": encoder} if encoder else {}, None)
+
+    def encode(phrases: Sequence[str]) -> Any:
+        return tools.text_encoder.encode(phrases)
+
+    return classes, learned, encode
+
+
+def _check(arguments: argparse.Namespace, flags: Flags) -> None:
+    from mucil_jax.concepts.checking import check
+    from mucil_jax.console import counted, notices
+    from mucil_jax.data.concept_files import read_concept_file
+
+    with notices():
+        classes, learned, encode = _inputs(arguments, flags)
+        found = check(read_concept_file(arguments.file.expanduser(), [*classes, *learned]), classes, learned, encode)
+    concepts = {concept for own in found.lists.values() for concept in own}
+    lines = [f"{counted(len(found.lists), 'class')} and {counted(len(concepts), 'concept')}."]
+    lines += [f"Missing: {name!r} has no list.{suggest(name, found.unused)}" for name in found.missing]
+    lines += [f"Cannot be told apart: {listing(group, 20)} have the same concepts." for group in found.alike]
+    lines += [f"Empty: {name!r} can only be a background class, of ridge_cbm or mucil_plus." for name in found.bare]
+    lines += [f"Near-duplicates: {one!r} and {other!r} ({cosine:.2f})" for one, other, cosine in found.near[:_PAIRS]]
+    lines += [f"And {len(found.near) - _PAIRS} more near-duplicates."] if len(found.near) > _PAIRS else []
+    lines += [f"Not used yet: {listing(found.unused)}."] if found.unused else []
+    show(lines if len(lines) > 1 else [*lines, "Nothing is wrong."])
+    if found.missing or found.alike:
+        raise MucilError(f"{arguments.file} cannot serve these classes as it is. Add concepts for those named above.")
+
+
+def _suggest(arguments: argparse.Namespace, flags: Flags) -> None:
+    from mucil_jax.concepts import chat, suggesting
+    from mucil_jax.console import counted, notices
+
+    if not 0 < arguments.timeout < 1e6:
+        raise MucilError("--timeout must be a number of seconds above 0.")
+    client = chat.Chat(arguments.endpoint, arguments.llm, os.environ.get(_KEY, ""), arguments.timeout)
+    with notices():
+        classes, learned, encode = _inputs(arguments, flags)
+        drafted = suggesting.suggest(classes, learned, arguments.out.expanduser(), client, encode, arguments.about)
+    if not drafted:
+        return show(["Every class has concepts already."])
+    concepts = {concept for own in drafted.values() for concept in own}
+    reused = concepts.intersection(concept for own in learned.values() for concept in own)
+    made = f"{counted(len(concepts), 'concept')} for {counted(len(drafted), 'class')}"
+    return show(
+        [
+            f"Wrote {made} to {arguments.out}{f'; {len(reused)} are from the model' if learned else ''}.",
+            "They are model-written, and were not checked against any image. Read them before you learn from them.",
+        ]
+    )

@@ -1,0 +1,91 @@
+"""The commands that change a model or describe it: `mucil learn`, `edit` and `info`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from mucil_jax.cli import printing
+from mucil_jax.cli.common import OVERRIDES_HELP, Flags, add_model_arguments, open_learner, show
+from mucil_jax.config.resolving import FlagText
+from mucil_jax.errors import MucilError
+
+
+def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description, parser.epilog = (
+        "Creates a model, or teaches it more without its earlier images.",
+        OVERRIDES_HELP,
+    )
+    add_model_arguments(parser, "its folder, which is made if it is not there")
+    parser.add_argument("images", type=Path, metavar="IMAGES", help="class folders, or a table of path, label, group")
+    parser.add_argument("--concepts", type=Path, metavar="FILE", help="each class's concepts; new classes need it")
+    parser.add_argument("--method", metavar="NAME", help="for a new model (default: ridge_cbm)")
+    parser.add_argument("--skip-damaged", action="store_true", help="go on without images that cannot be read")
+    parser.add_argument(
+        "--records", action=argparse.BooleanOptionalAction, help="keep a small record of each image (at first: yes)"
+    )
+    parser.set_defaults(command=_learn)
+
+
+def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Corrects a model without its photos. All the flags of one command make one revision."
+    add_model_arguments(parser)
+    for flag, names, summary in (
+        ("rename", ("CLASS", "NAME"), "give a class another name"),
+        ("merge", ("CLASS", "INTO"), "move a class's images and concepts into another"),
+        ("remove", ("CLASS",), "drop a class and its images"),
+        ("relabel", ("IMAGE", "CLASS"), "move a learned image to another class"),
+        ("forget", ("IMAGE",), "drop a learned image"),
+    ):
+        parser.add_argument(f"--{flag}", nargs=len(names), metavar=names, action="append", default=[], help=summary)
+    parser.add_argument("--concepts", type=Path, metavar="FILE", help="replace the lists of the classes in this file")
+    parser.add_argument("--undo", action="store_true", help="go back to the revision before the last change")
+    parser.set_defaults(command=_edit)
+
+
+def add_info_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Prints a model's classes and its history."
+    add_model_arguments(parser)
+    parser.add_argument("--concepts", action="store_true", help="print only its concept lists, as a concept file")
+    parser.set_defaults(command=_info)
+
+
+def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
+    learner = open_learner(arguments, flags | ({"method": FlagText(arguments.method)} if arguments.method else {}))
+    change = learner.learn(
+        arguments.images,
+        concepts=arguments.concepts,
+        skip_damaged=arguments.skip_damaged,
+        keep_records=arguments.records,
+    )
+    show(printing.change(change))
+
+
+def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
+    lists = [arguments.rename, arguments.merge, arguments.remove, arguments.relabel, arguments.forget]
+    if arguments.undo == any([*lists, arguments.concepts]):
+        raise MucilError(
+            "Give --undo alone; or any of --rename, --merge, --remove, --relabel, --forget and --concepts."
+        )
+    for flag in ("rename", "merge"):
+        if len(dict(vars(arguments)[flag])) < len(vars(arguments)[flag]):
+            raise MucilError(f"--{flag} names one class twice. Name it once.")
+    learner = open_learner(arguments, flags)
+    if arguments.undo:
+        return show(printing.change(learner.undo()))
+    change = learner.edit(
+        rename=dict(arguments.rename),
+        merge=dict(arguments.merge),
+        remove=[name for (name,) in arguments.remove],
+        relabel=arguments.relabel,
+        forget=[image for (image,) in arguments.forget],
+        concepts=arguments.concepts,
+    )
+    return show(printing.change(change))
+
+
+def _info(arguments: argparse.Namespace, flags: Flags) -> None:
+    learner = open_learner(arguments, flags)
+    if arguments.concepts:
+        sys.stdout.write(printing.as_json(learner.classes))
+    else:
+        show(printing.model(learner.revision, learner.classes, learner.history))

@@ -1,0 +1,1 @@
+"""Checking concept lists, and drafting them with a language model."""

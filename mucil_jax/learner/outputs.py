@@ -1,0 +1,125 @@
+"""What a `Learner` returns. `dataclasses.asdict` turns each into plain JSON."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+Status = Literal["ok", "uncertain", "unfamiliar"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Answer:
+    """The prediction for one image.
+
+    Attributes:
+        path: As it was given; None for an image from memory.
+        label: The likeliest class.
+        probability: Its probability, if the image is of a known class at all.
+        status: `unfamiliar` if the image is unlike the learned ones; else `uncertain` if the probability is low.
+        concepts: The scores of up to five of the class's concepts: those that most set it apart from the runner-up.
+        runner_up: The next likeliest class; None if the model has only one.
+        runner_up_probability: Its probability.
+        class_id: Stays the same when the class is renamed.
+        revision: Of the model that answered.
+    """
+
+    path: str | None
+    label: str
+    probability: float
+    status: Status
+    concepts: Mapping[str, float]
+    runner_up: str | None
+    runner_up_probability: float | None
+    class_id: int
+    revision: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Effect:
+    """What some concepts do. They belong to the same classes, so the model has only seen them together.
+
+    Attributes:
+        concepts: Their names.
+        score: Their mean score: near 1 if present, near 0 if not.
+        contribution: How far they move the class's logit ahead of the runner-up's, against their being off.
+        only_typical: Whether the score merely follows from the class, and so says nothing more about this image.
+    """
+
+    concepts: Sequence[str]
+    score: float
+    contribution: float
+    only_typical: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Neighbour:
+    """A training image. `path` is where it was last seen, and `similarity` the cosine of the two images' features."""
+
+    path: str | None
+    label: str
+    similarity: float
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """Why an image got its class.
+
+    Attributes:
+        answer: The model's own prediction.
+        head: What turns concepts into a class for the rest: `own`, `probe` or `match`.
+        before: The two likeliest classes under that head, with their probabilities.
+        after: The same after the intervention; None without one.
+        supporting: What most favours the first of `before` over the second.
+        opposing: What most favours the second.
+        nearest: The most similar training images, if the model keeps records.
+    """
+
+    answer: Answer
+    head: str
+    before: Mapping[str, float]
+    after: Mapping[str, float] | None
+    supporting: Sequence[Effect]
+    opposing: Sequence[Effect]
+    nearest: Sequence[Neighbour]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recall:
+    """How one class did. `recall` is None without images, and `mistaken_for` counts its errors by class."""
+
+    correct: int
+    images: int
+    recall: float | None
+    mistaken_for: Mapping[str, int]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Score:
+    """Accuracy on images that the model had not learned from.
+
+    Attributes:
+        basis: Which images those are, in words.
+        images: How many.
+        accuracy: The share that was right; None without images.
+        mean_recall: The mean over the classes that had images.
+        classes: Every class of the model.
+        left_out: For each reason why images were not scored, how many.
+        revision: Of the model.
+    """
+
+    basis: str
+    images: int
+    accuracy: float | None
+    mean_recall: float | None
+    classes: Mapping[str, Recall]
+    left_out: Mapping[str, int]
+    revision: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Change:
+    """What a call did. `summary` is for people, and is empty if nothing changed. `score` is the model's now."""
+
+    revision: int
+    summary: Sequence[str]
+    score: Score

@@ -1,0 +1,170 @@
+"""`mucil concepts`, with the real sentence encoder, and a stand-in for a chat server on loopback."""
+
+import http.server
+import json
+import threading
+
+import pytest
+
+from mucil_jax import MucilError
+from mucil_jax.cli.commands import main
+from mucil_jax.concepts import chat
+from mucil_jax.concepts.suggesting import phrases
+from tests import tiny
+
+KEY = "sk-made-up"
+QUESTION = [{"role": "user", "content": "?"}]
+
+
+def completion(text):
+    return 200, {}, json.dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """It gives the replies in `script` in turn, and then those of `usual`. None is no reply at all."""
+    over = threading.Event()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            found.requests.append((self.path, self.headers.get("Authorization"), request))
+            if (reply := found.script.pop(0) if found.script else found.usual(request)) is None:
+                over.wait()
+                return
+            self.send_response(reply[0])
+            for header in reply[1].items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(reply[2].encode())
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as found:
+        found.url, found.requests, found.script, found.waits = f"http://127.0.0.1:{found.server_port}/v1", [], [], []
+        found.usual = lambda request: completion("- fine")
+        monkeypatch.setattr(chat, "sleep", found.waits.append)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        threading.Thread(target=found.serve_forever, args=(0.01,), daemon=True).start()
+        yield found
+        over.set()
+        found.shutdown()
+
+
+def test_rate_limits_and_time_outs_are_waited_out(server):
+    server.script = [(429, {"Retry-After": "7"}, "slow down"), None, (503, {}, "")]
+    assert chat.Chat(server.url, "m", KEY, timeout=1).ask(QUESTION).text == "- fine"
+    assert server.waits == [7, 2, 4]
+    assert {request[:2] for request in server.requests} == {("/v1/chat/completions", f"Bearer {KEY}")}
+
+
+@pytest.mark.parametrize(
+    ("reply", "message", "attempts"),
+    [
+        ((429, {}, "quota"), r"answered 429 \(quota\), 5 times", 5),
+        (None, "took over 0.2 s", None),
+        ((401, {}, f"bad key {KEY}"), r"bad key \*\*\*.*Check the API key", 1),
+        ((307, {"Location": "/elsewhere"}, ""), "answered 307", 1),
+        ((200, {}, "<html>"), "did not answer with a chat completion", 1),
+        ((200, {}, "x" * 2**21), "more than 1 MB", 1),
+    ],
+    ids=["429", "silence", "401", "redirect", "html", "endless"],
+)
+def test_a_lasting_failure_is_named(server, reply, message, attempts):
+    server.usual = lambda request: reply
+    with pytest.raises(MucilError, match=message):
+        chat.Chat(server.url, "m", KEY, timeout=30 if attempts else 0.2).ask(QUESTION)
+    assert attempts in (None, len(server.requests))
+
+
+def test_a_server_that_refuses_an_option_or_streams_is_understood(server):
+    events = [{"choices": [{"delta": {"content": text}}]} for text in ("- fi", None, "ne")]
+    stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+    server.script = [(400, {}, "Unsupported parameter: 'max_tokens'"), (200, {}, stream)]
+    assert chat.Chat(server.url.removesuffix("/v1"), "m", "", 30).ask(QUESTION).text == "- fine"
+    assert [(key, "max_tokens" in request) for _, key, request in server.requests] == [(None, True), (None, False)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "- A red beak\n- long tail.",
+        "Sure! Here they are:\n\n1. **Red beak**: it is bright.\n2. **Long tail** - for balance\n\nHope it helps!",
+        "<think>\n- a wrong idea\n</think>\nRed beak\nThe long tail",
+        '```json\n["red beak", "long tail"]\n```',
+        "The main ones are: a red beak, red beak, and a long tail.",
+        "* red beak (mostly)\n* a way of sitting on a branch that many people find charming\n* long tail\n* red beak",
+    ],
+)
+def test_the_list_is_found_in_a_rambling_reply(text):
+    assert phrases(chat.Reply(text, is_cut=False)) == ["red beak", "long tail"]
+
+
+def test_talk_and_a_line_cut_short_are_no_concepts():
+    assert phrases(chat.Reply("I cannot help.\nBirds are wonderful, and there is much to say on them.", False)) == []
+    assert phrases(chat.Reply("- red beak\n- long t", is_cut=True)) == ["red beak"]
+
+
+@pytest.mark.slow
+def test_suggest_follows_the_recipe_reuses_concepts_and_resumes(server, tmp_path, encoders, monkeypatch, capsys):
+    from mucil_jax import Learner
+
+    images = {
+        name: tiny.write_image(tmp_path / "photos" / name / "a.png", seed=len(name))
+        for name in ("ox", "cat", "sea_gull")
+    }
+    Learner(tmp_path / "model", tiny.learner_settings(encoders)).learn(
+        [images["ox"]], ["ox"], concepts={"ox": ["a long tail"]}
+    )
+    replies = {"cat": "- long tail\n- whiskers\n- cats\n- sharp claws", "sea gull": "- a yellow beak\n- sharp claw"}
+
+    def answer(request):
+        return completion(
+            next(
+                text
+                for name, text in replies.items()
+                if f"a {name} " in request["messages"][-1]["content"].replace("?", " ")
+            )
+        )
+
+    server.usual, server.script = answer, [*[completion(replies["cat"])] * 6, (404, {}, "gone")]
+    monkeypatch.setenv("MUCIL_API_KEY", KEY)
+    out = tmp_path / "draft.json"
+    command = ["concepts", "suggest", str(tmp_path / "photos"), f"--endpoint={server.url}", "--llm=m", f"--out={out}"]
+    assert main([*command, f"--model={tmp_path / 'model'}"]) == 1
+    assert json.loads(out.read_text()) == {"cat": ["a long tail", "whiskers", "sharp claws"]}
+    assert main([*command, f"--model={tmp_path / 'model'}"]) == 0
+    assert json.loads(out.read_text())["sea_gull"] == ["yellow beak", "sharp claws"]
+    assert len(server.requests) == 13
+    assert "a long tail" in server.requests[0][2]["messages"][0]["content"]
+    assert server.requests[0][1] == f"Bearer {KEY}"
+    printed = capsys.readouterr()
+    assert "model-written" in printed.out
+    assert KEY not in printed.out + printed.err
+    assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_suggest_has_no_default_address(capsys):
+    with pytest.raises(SystemExit):
+        main(["concepts", "suggest", "photos", "--llm=m", "--out=a.json"])
+    assert "--endpoint" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_check(colours, tmp_path, capsys):
+    lists = {
+        "red": ["long tail", "warm"],
+        "gren": ["cool"],
+        "blue": ["a long tail"],
+        "white": ["pale"],
+        "yellow": ["pale"],
+    }
+    (tmp_path / "bad.json").write_text(json.dumps(lists))
+    assert main(["concepts", "check", str(tmp_path / "bad.json"), str(colours)]) == 1
+    printed = capsys.readouterr().out
+    assert "Missing: 'green' has no list. Did you mean 'gren'?" in printed
+    assert "Cannot be told apart: 'white', 'yellow'" in printed
+    assert printed.count("Near-duplicates") == printed.count("Near-duplicates: 'a long tail' and 'long tail'") == 1
+    assert main(["concepts", "check", str(colours / "concepts.json")]) == 0
+    assert capsys.readouterr().out == "5 classes and 6 concepts.\nNothing is wrong.\n"
