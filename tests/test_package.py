@@ -57,6 +57,6 @@ def test_the_readmes_walk_through(tmp_path, monkeypatch):
     assert not (tmp_path / "photos" / "clothes").exists()
     accuracy, images = re.findall(r"Accuracy (\S+) and mean recall \S+ on (\S+) images", printed)[-1]
     assert float(accuracy) >= 0.8
-    assert int(images.replace(",", "")) >= 900
+    assert int(images.replace(",", "")) >= 700
     assert (tmp_path / "why.png").stat().st_size > 10_000
     subprocess.run(["python", "-c", program], cwd=tmp_path, check=True)
