@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Bool
@@ -49,6 +49,12 @@ def lists_by_class(
     return {label: list(joined[key]) for label, key in keys.items()}, [name for name in joined if name not in used]
 
 
+def warn_of_twins(concepts: Collection[str]) -> None:
+    spellings = collections.Counter(map(names.loose, concepts))
+    if twins := sorted((concept for concept in concepts if spellings[names.loose(concept)] > 1), key=names.loose):
+        log.warning("%s differ only in case or punctuation, and count as separate concepts.", listing(twins, 4))
+
+
 def build_bank(
     classes: Sequence[str],
     lists: ConceptLists,
@@ -68,9 +74,7 @@ def build_bank(
     concepts = tuple(dict.fromkeys([*lists.vocabulary, *(concept for row in own for concept in row)]))
     if not concepts:
         raise MucilError(f"There is not one concept for these classes in {lists.source}. List some.")
-    spellings = collections.Counter(concept.casefold() for concept in concepts)
-    if twins := sorted((concept for concept in concepts if spellings[concept.casefold()] > 1), key=str.casefold):
-        log.warning("%s in %s differ only in case, and count as separate concepts.", listing(twins, 4), lists.source)
+    warn_of_twins(concepts)
     number = {concept: index for index, concept in enumerate(concepts)}
     matrix = np.zeros((len(classes), len(concepts)), bool)
     for label, row in enumerate(own):

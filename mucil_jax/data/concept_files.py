@@ -39,7 +39,7 @@ def read_concept_file(path: Path, classes: Iterable[str] = ()) -> ConceptLists:
     found: Iterable[Entry]
     if tables.is_workbook(data):
         found = concept_tables.entries(tables.workbook_rows(data, path, recognises), path, is_class)
-    elif not (text := text_files.decode(data, path).lstrip("\ufeff")).strip():
+    elif not (text := _unfenced(text_files.decode(data, path).lstrip("\ufeff"))).strip():
         found = []
     elif suffix in (".yaml", ".yml") or (suffix not in (".json", ".csv", ".tsv") and _looks_like_yaml(text)):
         found = _yaml_entries(text, path)
@@ -50,6 +50,12 @@ def read_concept_file(path: Path, classes: Iterable[str] = ()) -> ConceptLists:
     if not (lists := _collected(found, str(path))).by_class:
         raise MucilError(f"{path} lists no classes. A concept file looks like {_EXAMPLE}, or is a table.")
     return lists
+
+
+def _unfenced(text: str) -> str:
+    """Without the Markdown fence that comes along from a chat. Line numbers stay as they are."""
+    fenced = re.fullmatch(r"(\s*)```\w*(.*)```", text.rstrip(), re.DOTALL)
+    return fenced[1] + fenced[2] if fenced else text
 
 
 def given_concepts(given: Mapping[str, Sequence[str]]) -> ConceptLists:

@@ -1,6 +1,8 @@
 """Concept lists in tables: pairs, a class followed by its concepts, or a matrix; with classes down or across."""
 
+import functools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +22,10 @@ _CONCEPT_HEADINGS = frozenset(
     for end in ("", "s", " name", " list")
 )
 
+_TOTALS = frozenset({"total", "totals", "sum"})
+_ASIDES = _TOTALS | {f"{word}{end}" for word in ("note", "comment", "remark") for end in ("", "s")}
+_NUMBERINGS = frozenset({"", "id", "class id", "no", "nr", "number", "index", "unnamed"})
+
 _TICKS = frozenset("\u2713\u2714\u2705\u2611\u221a")
 _CROSSES = frozenset("x\u00d7\u2715\u2717\u2718")
 _YES = _TICKS | {*"1yt*+\u2022\u25cf", "yes", "true", "present", "ja", "oui", "si", "wahr", "vrai", "verdadero"}
@@ -38,8 +44,10 @@ def is_heading(cell: str) -> bool:
     return heading(cell) in CLASS_HEADINGS | _CONCEPT_HEADINGS
 
 
+@functools.lru_cache(maxsize=256)
 def _plain_mark(cell: str) -> str:
-    return re.sub(r"^([01])[.,]0*$", r"\1", cell.casefold().removesuffix("\ufe0f"))
+    plain = unicodedata.normalize("NFKC", cell).casefold().removesuffix("\ufe0f")
+    return re.sub(r"^([01])([.,]0*)?(e[+-]?0+)?$", r"\1", plain)
 
 
 def _mark(cell: str) -> bool | None:
@@ -64,7 +72,7 @@ def entries(rows: Sequence[Row], path: Path, is_class: Recognises) -> list[Entry
         name_column = max(class_columns, key=lambda column: _fit(rows, column, is_class))
         return _split_lists(list(_under_headings(rows, name_column, concept_columns, path)), path)
     body = [cell for row in rows[1:] for cell in row.cells[1:] if cell]
-    name_column = max(range(min(len(headings), 3)), key=lambda column: _fit(rows, column, is_class))
+    name_column = max([*class_columns, *range(min(len(headings), 3))], key=lambda column: _fit(rows, column, is_class))
     is_across = sum(map(is_class, rows[0].cells)) > sum(map(is_class, {row.at(name_column) for row in rows}))
     name_column = 0 if is_across else name_column
     if body and 2 * sum(map(_is_value, body)) > len(body):
@@ -139,30 +147,35 @@ def _split_lists(found: list[Entry], path: Path) -> list[Entry]:
 
 
 def _matrix(rows: Sequence[Row], name_column: int, is_across: bool, path: Path) -> Iterator[Entry]:
-    header, *body = (Row(row.line, row.cells[name_column:] or [""]) for row in rows)
+    header, *body = rows
     if header.at(0) and max(len(row.cells) for row in body) == len(header.cells) + 1 and not is_heading(header.at(0)):
-        header = Row(header.line, ["", *header.cells])  # R leaves out the corner.
+        header, name_column = Row(header.line, ["", *header.cells]), 0  # R leaves out the corner.
     if len(header.cells) > 2 and all(cell and _mark(cell) is not None for cell in header.cells[1:]):
         raise MucilError(f"In {path}, line {header.line} holds marks. A matrix needs a first row of names: add one.")
-    marks = {_plain_mark(cell) for row in body for cell in row.cells[1:]}
+    columns = [
+        column
+        for column in range(max(len(row.cells) for row in rows))
+        if column != name_column
+        and heading(header.at(column)) not in _ASIDES
+        and not (column < name_column and heading(header.at(column)) in _NUMBERINGS)
+    ]
+    marks = {_plain_mark(row.at(column)) for row in body for column in columns}
     crosses_mean_no = bool(marks & _TICKS)
     if crosses_mean_no and marks & _CROSSES:
         log.warning("%s has both ticks and crosses. Reading a cross as no.", path)
     for row in body:
-        if row.cells == header.cells or heading(row.cells[0]) in ("total", "totals", "sum"):
+        name, marked = row.at(name_column), []
+        if row.cells == header.cells or heading(name) in _TOTALS:
             continue
-        marked = []
-        for column, cell in enumerate(row.cells[1:], 1):
-            if heading(header.at(column)) in ("total", "sum", "note", "notes", "comment", "comments"):
-                continue
-            where = f"In {path}, line {row.line}, column {name_column + column + 1}"
+        for column in columns:
+            cell, where = row.at(column), f"In {path}, line {row.line}, column {column + 1}"
             if (mark := _mark(cell)) is None:
                 raise MucilError(f"{where}, {cell!r} is neither yes nor no. Use 1 and 0, or x and a blank.")
-            if mark and not (header.at(column) and row.cells[0]):
+            if mark and not (header.at(column) and name):
                 raise MucilError(f"{where}, there is a mark whose row or column has no name. Add it.")
             marked += [header.at(column)] if mark and not (crosses_mean_no and _plain_mark(cell) in _CROSSES) else []
         if is_across:
-            yield from (Entry(row.line, name, [row.cells[0]]) for name in marked)
-        elif row.cells[0]:
-            yield Entry(row.line, row.cells[0], marked)
-    yield from (Entry(header.line, name, []) for name in header.cells[1:] if is_across and name)
+            yield from (Entry(row.line, owner, [name]) for owner in marked)
+        elif name:
+            yield Entry(row.line, name, marked)
+    yield from (Entry(header.line, header.at(column), []) for column in columns if is_across and header.at(column))

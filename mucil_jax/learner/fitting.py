@@ -9,6 +9,7 @@ import numpy as np
 
 from mucil_jax.checkpoints import Checkpoint
 from mucil_jax.console import log
+from mucil_jax.data.concept_bank import warn_of_twins
 from mucil_jax.data.dataset import ImageSource
 from mucil_jax.data.images import file_image
 from mucil_jax.encoders.features import Features
@@ -80,6 +81,8 @@ def finish(draft: Draft, tools: Tools, is_regrouped: bool = False) -> Contents:
         raise MucilError(f"This model cannot make that change without its photos: {reason}. Learn a new model instead.")
     if is_afresh or (sums and has_other_lists):
         draft.syllabus.drop_unused_concepts()
+    if has_other_lists:
+        warn_of_twins(draft.syllabus.concepts)
     fit = _Fit(draft, tools)
     if is_afresh:
         fit.learn([*draft.records, *draft.lesson], afresh=True)

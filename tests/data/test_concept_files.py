@@ -142,6 +142,8 @@ def test_any_bytes_give_tidy_lists_or_a_message_that_names_the_file(tmp_path_fac
     [
         ("c.json", '{"a": [" x  y ", "", "x y"], "a": ["z"], "b": null}', {"a": ["x y", "z"], "b": []}),
         ("c.txt", '{"a": ["x"]}', {"a": ["x"]}),
+        ("c.json", '```json\n{"a": ["x"]}\n```\n', {"a": ["x"]}),
+        ("c.csv", "id,p,q,r,class,Remarks\n1,1.0e+00,0,1,a,checked\n2,0,1,0,b,\n", {"a": ["p", "r"], "b": ["q"]}),
         (
             "c.yml",
             "no: [yes, 1.10]\n007:\n  - wing color: blue\nb:\n",

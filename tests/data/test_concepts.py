@@ -80,5 +80,5 @@ def test_shipped_lists_cover_their_classes():
 
 
 def test_concepts_that_differ_only_in_case_are_warned_of(log):
-    bank(["a", "b"], {"a": ["cool", "red"], "b": ["Cool"]})
-    assert "'cool', 'Cool'" in log.text
+    bank(["a", "b"], {"a": ["cool", "red"], "b": ["Cool", "red."]})
+    assert "'cool', 'Cool', 'red', 'red.'" in log.text
