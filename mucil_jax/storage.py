@@ -19,10 +19,15 @@ from mucil_jax.errors import MucilError
 STAGING_PREFIX = ".staging-"
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. `Path.expanduser` would raise for a name such as `~1.jpg`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_dir() -> Path:
     """The folder for tokens and downloaded data sets: `MUCIL_CACHE_DIR`, or the user's cache folder."""
     chosen = os.environ.get("MUCIL_CACHE_DIR")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("mucil_jax")
+    return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("mucil_jax")
 
 
 @contextlib.contextmanager

@@ -37,9 +37,9 @@ class Job:
         path, data = self.workdir / "results.json", self.settings.data
         if not path.is_file():
             return False
-        results, concepts = storage.read_json(path), Path(data.concepts).expanduser()
+        results, concepts = storage.read_json(path), storage.user_path(data.concepts)
         is_edited = concepts.is_file() and concepts.stat().st_mtime > path.stat().st_mtime
-        is_moved = bool(data.path) and results["config"]["data"]["path"] != str(Path(data.path).expanduser().absolute())
+        is_moved = bool(data.path) and results["config"]["data"]["path"] != str(storage.user_path(data.path).absolute())
         return (
             results["complete"]
             and results["config"]["eval"] == vars(self.settings.eval)
@@ -96,7 +96,7 @@ def expand(name: str, selection: Selection, flags: dict[str, Any], root: Path) -
     """The runs of a sweep. `flags` apply to all of them. Rows that resolve to the same run share a workdir."""
     if "seed" in flags:
         raise MucilError("A sweep sets each run's seed. Choose them with --seeds.")
-    path = Path(name).expanduser()
+    path = storage.user_path(name)
     rows = _own_rows(path, selection.protocol) if path.is_file() else _paper_rows(name, selection.protocol)
     bases = {config: flatten(load_config(config)) for config in dict.fromkeys(config for _, config, _ in rows)}
     datasets = [str((bases[config] | settings | flags).get("data.name", "folder")) for _, config, settings in rows]

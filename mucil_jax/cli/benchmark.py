@@ -8,6 +8,7 @@ from pathlib import Path
 from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags, show
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.errors import MucilError
+from mucil_jax.storage import user_path
 
 _WORKDIR_HELP = "the folder for checkpoints and results; the same one resumes (default: under runs/)"
 
@@ -33,7 +34,7 @@ def _demo(arguments: argparse.Namespace, flags: Flags) -> None:
     from mucil_jax.data import demo
 
     refuse_flags(flags)
-    demo.export(arguments.export.expanduser())
+    demo.export(user_path(arguments.export))
     return show([f"Wrote clothes/, shoes_and_bags/, test/ and concepts.json into {arguments.export}."])
 
 
@@ -50,7 +51,7 @@ def _run(arguments: argparse.Namespace, flags: Flags) -> None:
     if not arguments.config and not (arguments.mode == "eval" and arguments.workdir):
         raise MucilError(f"Name a config with --config: a Python file, or one of {', '.join(shipped_configs())}.")
     values = flatten(load_config(arguments.config)) if arguments.config else {}
-    workdir = (arguments.workdir or default_workdir(arguments.config, flags)).expanduser()
+    workdir = user_path(arguments.workdir or default_workdir(arguments.config, flags))
 
     from mucil_jax.experiment.running import run
     from mucil_jax.report.page import number

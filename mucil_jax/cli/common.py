@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from mucil_jax.config.resolving import FlagText, check_names, keys
 from mucil_jax.console import printable
 from mucil_jax.errors import MucilError
+from mucil_jax.storage import user_path
 
 if TYPE_CHECKING:
     from mucil_jax.learner.learner import Learner
@@ -92,7 +93,7 @@ def load_plugin(arguments: argparse.Namespace) -> None:
     if arguments.plugin:
         from mucil_jax.config.files import call_file
 
-        call_file(arguments.plugin.expanduser(), None)
+        call_file(user_path(arguments.plugin), None)
 
 
 def open_learner(arguments: argparse.Namespace, flags: Flags) -> "Learner":

@@ -8,6 +8,7 @@ from typing import Any
 
 from mucil_jax.cli.common import Flags, add_plugin_argument, load_plugin, refuse_flags, show
 from mucil_jax.errors import MucilError, listing, suggest
+from mucil_jax.storage import user_path
 
 _IMAGES_HELP = "a folder of class folders, or a table of path and label"
 _KEY = "MUCIL_API_KEY"
@@ -69,7 +70,7 @@ def _check(arguments: argparse.Namespace, flags: Flags) -> None:
 
     with notices():
         classes, learned, encode = _inputs(arguments, flags)
-        found = check(read_concept_file(arguments.file.expanduser(), [*classes, *learned]), classes, learned, encode)
+        found = check(read_concept_file(user_path(arguments.file), [*classes, *learned]), classes, learned, encode)
     concepts = {concept for own in found.lists.values() for concept in own}
     lines = [f"{counted(len(found.lists), 'class')} and {counted(len(concepts), 'concept')}."]
     lines += [f"Missing: {name!r} has no list.{suggest(name, found.unused)}" for name in found.missing]
@@ -92,7 +93,7 @@ def _suggest(arguments: argparse.Namespace, flags: Flags) -> None:
     client = chat.Chat(arguments.endpoint, arguments.llm, os.environ.get(_KEY, ""), arguments.timeout)
     with notices():
         classes, learned, encode = _inputs(arguments, flags)
-        drafted = suggesting.suggest(classes, learned, arguments.out.expanduser(), client, encode, arguments.about)
+        drafted = suggesting.suggest(classes, learned, user_path(arguments.out), client, encode, arguments.about)
     if not drafted:
         return show(["Every class has concepts already."])
     concepts = {concept for own in drafted.values() for concept in own}

@@ -35,6 +35,7 @@ def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
         ("remove", ("CLASS",), "drop a class and its images"),
         ("relabel", ("IMAGE", "CLASS"), "move a learned image to another class"),
         ("forget", ("IMAGE",), "drop a learned image"),
+        ("release", ("NAME",), "free the former name of a renamed or merged class"),
     ):
         parser.add_argument(f"--{flag}", nargs=len(names), metavar=names, action="append", default=[], help=summary)
     parser.add_argument("--concepts", type=Path, metavar="FILE", help="replace the lists of the classes in this file")
@@ -62,10 +63,8 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
 
 def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
     lists = [arguments.rename, arguments.merge, arguments.remove, arguments.relabel, arguments.forget]
-    if arguments.undo == any([*lists, arguments.concepts]):
-        raise MucilError(
-            "Give --undo alone; or any of --rename, --merge, --remove, --relabel, --forget and --concepts."
-        )
+    if arguments.undo == any([*lists, arguments.release, arguments.concepts]):
+        raise MucilError("Give --undo alone; or any of the changes that mucil edit --help lists.")
     for flag in ("rename", "merge"):
         if len(dict(vars(arguments)[flag])) < len(vars(arguments)[flag]):
             raise MucilError(f"--{flag} names one class twice. Name it once.")
@@ -78,6 +77,7 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
         remove=[name for (name,) in arguments.remove],
         relabel=arguments.relabel,
         forget=[image for (image,) in arguments.forget],
+        release=[name for (name,) in arguments.release],
         concepts=arguments.concepts,
     )
     return show(printing.change(change))

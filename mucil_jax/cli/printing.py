@@ -42,7 +42,7 @@ def score(found: Score, classes: int) -> list[str]:
     """With the `classes` weakest ones."""
     left_out = [f"Not scored: {counted(count, 'image')}, {reason}." for reason, count in found.left_out.items()]
     if found.accuracy is None:
-        return ["There is no score: no image could be held out.", *left_out]
+        return [f"There is no score: {found.basis}.", *left_out]
     lines = [
         f"Accuracy {found.accuracy:.3f} and mean recall {found.mean_recall:.3f}, on {counted(found.images, 'image')}.",
         f"Those are {found.basis}.",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags
 from mucil_jax.errors import MucilError, suggest
+from mucil_jax.storage import user_path
 
 _FORMATS = ("table", "markdown", "csv", "latex")
 
@@ -60,7 +61,7 @@ def _sweep(arguments: argparse.Namespace, flags: Flags) -> None:
     selection = sweeps.Selection(
         arguments.rows, arguments.datasets, arguments.seeds, arguments.protocol, dict(arguments.data)
     )
-    jobs = sweeps.expand(arguments.name, selection, flags, arguments.root.expanduser())
+    jobs = sweeps.expand(arguments.name, selection, flags, user_path(arguments.root))
     if arguments.list:
         left = [job for job in jobs if not job.is_finished()]
         sys.stdout.writelines(job.command() + "\n" for job in left)

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict, config_dict
 
 from mucil_jax.config.resolving import check_names, flatten, keys, nest
 from mucil_jax.errors import MucilError, suggest
+from mucil_jax.storage import user_path
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -32,7 +33,7 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def find_config(name: str | Path) -> Path:
-    path, shipped = Path(name).expanduser(), shipped_configs()
+    path, shipped = user_path(name), shipped_configs()
     if path.is_file():
         return path
     if path.stem in shipped and path.suffix in ("", ".py") and path.parent in (Path(), Path("configs")):

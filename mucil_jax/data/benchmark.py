@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from mucil_jax.data.concept_files import read_concept_file
 from mucil_jax.data.dataset import ConceptLists, Dataset, Parts, Split
 from mucil_jax.data.registry import DATASETS
 from mucil_jax.errors import MucilError, listing, suggest
+from mucil_jax.storage import user_path
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _class_order(dataset: Dataset, data: DataConfig, seed: int) -> list[int]:
 def _concept_lists(dataset: Dataset, data: DataConfig) -> ConceptLists:
     if data.concepts:
         wanted = [*dataset.classes, *(alias for aliases in dataset.aliases.values() for alias in aliases)]
-        return read_concept_file(Path(data.concepts).expanduser(), wanted)
+        return read_concept_file(user_path(data.concepts), wanted)
     if dataset.concepts is None:
         raise MucilError(
             "These classes have no concepts yet. Write a file that lists some for each class, "

@@ -59,11 +59,14 @@ def _unfenced(text: str) -> str:
 
 
 def given_concepts(given: Mapping[str, Sequence[str]]) -> ConceptLists:
-    """Lists from a program, under the same rules as a file's."""
+    """Lists from a program, under the same rules as a file's. None and NaN are blanks."""
     for name, concepts in given.items():
         if isinstance(concepts, str) or not isinstance(concepts, Iterable) or any(type(c) is bytes for c in concepts):
             raise MucilError(f"The concepts of {name!r} must be a list of strings, like {_EXAMPLE}.")
-    return _collected((Entry(0, str(name), list(map(str, it))) for name, it in given.items()), "the given concepts")
+    return _collected(
+        (Entry(0, str(name), [str(c) for c in it if c is not None and c == c]) for name, it in given.items()),
+        "the given concepts",
+    )
 
 
 def _collected(found: Iterable[Entry], source: str) -> ConceptLists:

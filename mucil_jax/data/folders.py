@@ -12,11 +12,13 @@ from mucil_jax.data import names
 from mucil_jax.data.dataset import Dataset, ImageSource, Split
 from mucil_jax.data.images import file_image, is_image
 from mucil_jax.errors import MucilError, listing
+from mucil_jax.storage import user_path
 
 LAYOUT = "train/<class>/ beside test/<class>/ or val/<class>/"
 
 _TRAIN = ("train", "training")
 _TEST = ("test", "testing", "val", "valid", "validation")
+SPLITS = _TRAIN + _TEST
 _CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
 
 
@@ -45,7 +47,7 @@ def class_folders(root: Path) -> dict[str, Path]:
 
 def find_root(path: str, holds_data: Callable[[Path], bool], expected: str) -> Path:
     """The folder that `holds_data`: `path` itself, or the one such folder in it."""
-    root = Path(path).expanduser()
+    root = user_path(path)
     if not root.is_dir():
         problem = "is a file, not a folder (unpack an archive first)" if root.exists() else "does not exist"
         raise MucilError(f"data.path {root} {problem}. Set --config.data.path to a folder with {expected}.")

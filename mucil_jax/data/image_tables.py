@@ -9,6 +9,7 @@ from mucil_jax.data.concept_tables import CLASS_HEADINGS
 from mucil_jax.data.images import SUFFIXES
 from mucil_jax.data.tables import Row, heading, read_rows
 from mucil_jax.errors import MucilError, listing
+from mucil_jax.storage import user_path
 
 _HEADINGS = {
     "path": {
@@ -43,7 +44,7 @@ def read_image_table(path: Path) -> list[tuple[Path, str, str]]:
 
 
 def _located(cell: str, folder: Path) -> Path:
-    spellings = [Path(cell).expanduser() if cell.startswith("~/") else Path(cell), Path(cell.replace("\\", "/"))]
+    spellings = [user_path(cell), Path(cell.replace("\\", "/"))]
     places = [start / spelling for start in (folder, Path()) for spelling in spellings]
     return next((place for place in places if place.is_file()), places[0])
 
@@ -52,24 +53,43 @@ def _columns(rows: Sequence[Row], path: Path) -> tuple[dict[str, int], Sequence[
     """Where each thing is, and the rows below any titles and headings."""
     for start, row in enumerate(rows):
         if files := [column for column, cell in enumerate(row.cells) if _names_an_image(cell)]:
-            if len(row.cells) not in (2, 3) or (len(row.cells) == 3 and files[0]):
-                break
-            columns = {"path": files[0], "label": 1 - files[0]} | ({"group": 2} if len(row.cells) == 3 else {})
-            return columns, rows[start:]
-        words = [heading(cell) for cell in row.cells]
-        # A column that is headed exactly so beats one with a like heading.
-        columns = {
-            role: words.index(role) if role in words else next(i for i, word in enumerate(words) if word in known)
-            for role, known in _HEADINGS.items()
-            if not known.isdisjoint(words)
-        }
-        if {"path", "label"} <= columns.keys():
-            if others := [cell for column, cell in enumerate(row.cells) if cell and column not in columns.values()]:
-                log.warning("Passing over the columns %s of %s. A group column is headed group.", listing(others), path)
-            if wide := next((it for it in rows[start:] if len(it.cells) > len(row.cells)), None):
-                raise MucilError(
-                    f"In {path}, line {wide.line} has more cells than there are headings. Put quotation marks around "
-                    "a name that holds the separator."
-                )
-            return columns, [it for it in rows[start + 1 :] if it.cells != row.cells]
-    raise MucilError(f"Cannot tell which columns of {path} hold the images and their classes. {_LAYOUT}")
+            if start and len(rows[start - 1].cells) >= len(row.cells) > 1:
+                return _under_headings(rows[start - 1 :], files[0], path)
+            if len(row.cells) == 2 or (len(row.cells) == 3 and files[0] == 0):
+                return {"path": files[0], "label": 1 - files[0]} | ({} if files[0] else {"group": 2}), rows[start:]
+            break
+        if {"path", "label"} <= _headed(row).keys():
+            return _under_headings(rows[start:], _headed(row)["path"], path)
+    raise _unclear(path)
+
+
+def _unclear(path: Path) -> MucilError:
+    return MucilError(f"Cannot tell which columns of {path} hold the images and their classes. {_LAYOUT}")
+
+
+def _headed(row: Row) -> dict[str, int]:
+    """Of several like headings, the plainest wins: `label` before `species`, and that before `name`."""
+    words, columns = [heading(cell) for cell in row.cells], {}
+    for role, known in _HEADINGS.items():
+        if found := [column for column, word in enumerate(words) if word in known]:
+            columns[role] = min(found, key=lambda column: (words[column] != role, words[column] == "name"))
+    return columns
+
+
+def _under_headings(rows: Sequence[Row], path_column: int, path: Path) -> tuple[dict[str, int], Sequence[Row]]:
+    header = rows[0]
+    columns = {role: column for role, column in _headed(header).items() if column != path_column} | {
+        "path": path_column
+    }
+    if "label" not in columns:
+        if len(header.cells) > 2:
+            raise _unclear(path)
+        columns["label"] = 1 - path_column
+    if others := [cell for column, cell in enumerate(header.cells) if cell and column not in columns.values()]:
+        log.warning("Passing over the columns %s of %s. A group column is headed group.", listing(others), path)
+    if wide := next((row for row in rows if len(row.cells) > len(header.cells)), None):
+        raise MucilError(
+            f"In {path}, line {wide.line} has more cells than there are headings. Put quotation marks around a name "
+            "that holds the separator."
+        )
+    return columns, [row for row in rows[1:] if row.cells != header.cells]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from mucil_jax import limits
 from mucil_jax.errors import MucilError
@@ -21,6 +21,15 @@ SUFFIXES = frozenset(
     | {".pbm", ".jp2", ".heic", ".heif"}
 )
 _HUGE_PIXELS = 50_000_000
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @functools.cache
@@ -49,12 +58,22 @@ def is_image(path: Path) -> bool:
 
 def to_rgb(image: Image.Image) -> Image.Image:
     """Turns `image` upright, brings deep pixels to 8 bits, and lays transparent parts on white."""
-    image = ImageOps.exif_transpose(image)
+    image = _upright(image)
     if image.mode.startswith("I") or image.mode == "F":
         image = _to_8_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` also writes the tags back, which fails on the odd ones of some cameras."""
+    image.load()  # This turns a TIFF already, and drops its tag.
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Its parser raises many types. A viewer shows such a picture as it is stored.
+        return image
+    return image if turn is None else image.transpose(turn)
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:

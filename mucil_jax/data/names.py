@@ -11,7 +11,7 @@ from mucil_jax.errors import MucilError, listing
 
 def tidy(name: str) -> str:
     """A name as a person would write it: `001.Black_footed_Albatross` is `Black footed Albatross`."""
-    name = re.sub(r"^\d+\.(?=[^\d\s])", "", unicodedata.normalize("NFC", name))
+    name = re.sub(r"^\d+\.\s*(?=[^\d\s])", "", unicodedata.normalize("NFC", name))
     return " ".join(name.replace("_", " ").split()) or name
 
 

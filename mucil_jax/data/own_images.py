@@ -1,6 +1,7 @@
 """A user's own images, however they are handed over: class folders, a table, paths, PIL images or arrays."""
 
 import dataclasses
+import numbers
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from mucil_jax.data import folders, image_tables, names
 from mucil_jax.data.dataset import ImageSource
 from mucil_jax.data.images import ArrayImage, array_pixels, file_image, is_image, picture_pixels
 from mucil_jax.errors import MucilError, listing
+from mucil_jax.storage import user_path
 
 Picture = str | os.PathLike[str] | Image.Image | np.ndarray
 Pictures = Picture | Iterable[Picture]
@@ -44,7 +46,7 @@ def _is_path(given: Any) -> bool:
 
 def one_photo(given: Picture, name: str = "the image") -> Photo:
     if isinstance(given, str | os.PathLike):
-        return Photo.of_file(Path(given).expanduser())
+        return Photo.of_file(user_path(given))
     pixels = picture_pixels(given, name) if isinstance(given, Image.Image) else array_pixels(given, name)
     return Photo(ArrayImage(name, pixels), "")
 
@@ -65,7 +67,7 @@ def unlabelled(given: Pictures) -> list[Photo]:
     """A folder stands for all the images in it, at any depth."""
     photos = []
     for number, item in enumerate(listed(given)):
-        if _is_path(item) and (folder := Path(item).expanduser()).is_dir():
+        if _is_path(item) and (folder := user_path(item)).is_dir():
             if not (found := [Photo.of_file(path) for path in folders.files(folder) if is_image(path)]):
                 raise MucilError(f"There are no images in {folder}. Check the path.")
             photos += found
@@ -82,7 +84,7 @@ def labelled(
         photos = _zipped([one_photo(item, f"image {i}") for i, item in enumerate(listed(given))], labels, groups)
     elif not isinstance(given, str | os.PathLike) or groups is not None:
         raise MucilError("Give labels with the images; or, alone, the path of a folder of class folders or of a table.")
-    elif (path := Path(given).expanduser()).is_dir():
+    elif (path := user_path(given)).is_dir():
         photos = _in_class_folders(_split(path, is_training))
     elif path.is_file() and is_image(path):
         raise MucilError(f"{path} is one image, with no class. Give a folder with a folder of images for each class.")
@@ -96,7 +98,7 @@ def labelled(
 
 def _zipped(photos: Sequence[Photo], labels: Iterable[Any], groups: Iterable[Any] | None) -> list[Photo]:
     def texts(values: Iterable[Any], kind: str) -> list[str]:
-        each = [values] * len(photos) if isinstance(values, str) else list(values)
+        each = [values] * len(photos) if isinstance(values, str | numbers.Number) else list(values)
         if len(each) != len(photos):
             raise MucilError(f"There are {len(photos)} images and {len(each)} {kind}. Give one for each image.")
         plain = (value.item() if hasattr(value, "item") else value for value in each)
@@ -112,6 +114,10 @@ def _split(root: Path, is_training: bool) -> Path:
     """A folder with `train/<class>/` in it is a data set, and has no class called `train`."""
     train = folders.train_folder(root)
     if train is None or any(path.is_file() and is_image(path) for path in folders.entries(train)):
+        return root
+    beside = [folder for folder in folders.subfolders(root) if folder.name.lower() not in folders.SPLITS]
+    if any(is_image(path) for folder in beside for path in folders.files(folder)):
+        log.warning("Reading %s as a class. If it holds class folders, name it in place of %s.", train, root)
         return root
     if (chosen := train if is_training else folders.test_folder(root)) is None:
         raise MucilError(f"{root} has a train folder but no test or val folder. Name the folder of class folders.")

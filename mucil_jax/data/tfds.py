@@ -18,6 +18,7 @@ from mucil_jax.console import log, progress
 from mucil_jax.data.dataset import Dataset, ImageSource, Split
 from mucil_jax.data.images import EncodedImage, read_part
 from mucil_jax.errors import MucilError
+from mucil_jax.storage import user_path
 
 Record = Callable[[], bytes]
 
@@ -33,7 +34,7 @@ except Exception as error:
 
 def read(config: DataConfig, keep: Callable[[list[str]], list[str]] = list) -> Dataset:
     """Reads the data set `data.tfds`, with `data.path` as TFDS's data folder. `keep` chooses and orders classes."""
-    builder = _prepared_builder(config.tfds, str(Path(config.path).expanduser()) if config.path else "")
+    builder = _prepared_builder(config.tfds, str(user_path(config.path)) if config.path else "")
     features, splits = builder.info.features, builder.info.splits
     if not ("image" in features and "label" in features and hasattr(features["label"], "names") and "train" in splits):
         raise MucilError(f"The TFDS data set {config.tfds} needs a train split with an `image` and a class `label`.")

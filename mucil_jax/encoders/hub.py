@@ -7,6 +7,7 @@ from typing import Any
 
 from mucil_jax.console import log
 from mucil_jax.errors import MucilError
+from mucil_jax.storage import user_path
 
 
 class Checkpoint:
@@ -22,7 +23,7 @@ class Checkpoint:
 
     def __init__(self, name: str, revision: str, key: str) -> None:
         self.name, self.key, self.revision = name, key, revision
-        self.folder = Path(name).expanduser()
+        self.folder = user_path(name)
         self._is_local = bool(name) and self.folder.is_dir()
         if self._is_local:
             self.revision = ""

@@ -25,13 +25,13 @@ def _settings(config: Config) -> dict[str, Any]:
 def with_absolute_paths(config: Config) -> dict[str, Any]:
     """So that `--mode=eval` finds the inputs from any working directory."""
     flat = flatten(config)
-    paths = {key: Path(flat[key]).expanduser() for key in _PATH_KEYS if flat[key]}
+    paths = {key: storage.user_path(flat[key]) for key in _PATH_KEYS if flat[key]}
     return nest(flat | {key: str(path.absolute()) for key, path in paths.items() if path.exists()})
 
 
 class Workdir:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = storage.user_path(path)
         self._record = self.path / "run.json"
         self._checkpoints = self.path / "checkpoints"
 

@@ -58,9 +58,7 @@ class Answerer:
         is_strange = revision.familiarity.is_strange(pooled) if revision.familiarity else np.zeros(len(photos), bool)
         for row, probabilities in enumerate(scipy.special.softmax(revision.assessment.scale * logits, axis=1)):
             top = np.argsort(-probabilities, kind="stable")[:2]
-            is_sure = probabilities[top[0]] >= SURE and (
-                revision.is_calibrated or (len(top) == 1 and revision.familiarity)
-            )
+            is_sure = probabilities[top[0]] >= SURE and revision.is_assessed
             status: Status = "unfamiliar" if is_strange[row] else "ok" if is_sure else "uncertain"
             yield Answer(
                 path=photos[row].path or None,
@@ -110,7 +108,8 @@ class Answerer:
         left_out.update(filter(None, reasons))
         rows = [row for row, reason in enumerate(reasons) if not reason]
         true, answers = [given[row].class_id for row in rows], [predicted[row] for row in rows]
-        return Tally.of("the images given", true, answers, left_out).score(syllabus.classes, revision.number)
+        basis = "the images given" if rows else "all the images were left out"
+        return Tally.of(basis, true, answers, left_out).score(syllabus.classes, revision.number)
 
     def _reasons_to_leave_out(self, given: Sequence[Record]) -> list[str]:
         records, syllabus = self.revision.records, self.revision.syllabus

@@ -16,6 +16,13 @@ from mucil_jax.learner.records import Index, Record
 from mucil_jax.learner.tools import Tools
 
 
+def release(draft: Draft, names: Iterable[str]) -> None:
+    for name in names:
+        if not draft.syllabus.release(name):
+            raise MucilError(f"{name!r} is not a former name of any class.{suggest(name, draft.syllabus.former)}")
+        draft.summary.append(f"Released the former name {name!r}.")
+
+
 def remove(draft: Draft, classes: Iterable[str]) -> None:
     for number in dict.fromkeys([draft.syllabus.require(name) for name in classes]):
         kept = [record for record in draft.records if record.class_id != number]
@@ -63,6 +70,7 @@ def relabel(draft: Draft, tools: Tools, pairs: Iterable[tuple[Picture, str]], li
             syllabus.add(name)
             draft.summary.append(f"Added the class {name!r}.")
         old, number = draft.records[position], syllabus.require(name)
+        syllabus.announce({name: number})
         if number != old.class_id:
             draft.summary.append(relabelling(old, syllabus.classes[old.class_id], syllabus.classes[number]))
             draft.records[position], draft.is_unlearned = dataclasses.replace(old, class_id=number), True
@@ -90,7 +98,7 @@ def remove_emptied_classes(draft: Draft) -> None:
 def replace_concepts(draft: Draft, lists: ConceptLists) -> None:
     """Each class that `lists` names gets just those concepts."""
     syllabus = draft.syllabus
-    found, unused = syllabus.listed(lists)
+    (found, unused), named = syllabus.listed(lists), lists_by_class(list(syllabus.classes.values()), {}, lists)[0]
     if not found:
         hint = suggest(unused[0], syllabus.classes.values()) if unused else ""
         raise MucilError(f"None of the model's classes is in {lists.source}.{hint}")
@@ -98,6 +106,11 @@ def replace_concepts(draft: Draft, lists: ConceptLists) -> None:
         log.info("The model has no class %s, so those lists are not used.", listing(unused))
     for number, concepts in sorted(found.items()):
         had = syllabus.lists[number]
+        if syllabus.classes[number] not in named:  # The list may be that of only one of two merged classes.
+            log.warning(
+                "%r is listed under a former name, so it gains concepts but loses none.", syllabus.classes[number]
+            )
+            concepts = [*had, *concepts]
         syllabus.set_concepts(number, concepts)
         gained, lost = [it for it in syllabus.lists[number] if it not in had], [it for it in had if it not in concepts]
         for verb, changed in (("now has", gained), ("no longer has", lost)):
@@ -118,8 +131,14 @@ class _Finder:
         if reason := self._draft.why_not_afresh(self._tools):
             raise MucilError(f"This model cannot unlearn an image: {reason}. Learn a new model instead.")
         photo = own_images.one_photo(image)
-        found = self._by_content(photo) if not photo.path or Path(photo.path).is_file() else None
-        candidates = [found] if found is not None else self._by_path[photo.place] if photo.path else []
+        if photo.path and not Path(photo.path).is_file():
+            candidates = self._by_path[photo.place]
+        elif (found := self._by_content(photo)) is not None:
+            return found
+        elif photo.path and self._by_path[photo.place]:
+            raise MucilError(f"{photo.path} is not the image that was learned there. Move it away to mean the old one.")
+        else:
+            candidates = []
         if len(candidates) > 1:
             raise MucilError(f"The model has learned several images from {photo.place}. Give a copy of the one meant.")
         if not candidates:

@@ -1,5 +1,6 @@
 """From a changed syllabus and changed records to the next revision: learning, and scoring on held-out images."""
 
+import collections
 import dataclasses
 import time
 from collections.abc import Mapping, Sequence
@@ -26,7 +27,8 @@ from mucil_jax.methods.protocol import Examples, Experience, Known, State, predi
 from mucil_jax.models import ridge
 from mucil_jax.training.monitor import Monitor
 
-_UNSCORABLE = "whose class has only near-duplicates of them or their own group"
+_ONE_GROUP = "whose class has only near-duplicates of them or their own group"
+_UNRECORDED = "whose class has earlier images without records"
 
 
 @dataclasses.dataclass
@@ -90,6 +92,8 @@ def finish(draft: Draft, tools: Tools, is_regrouped: bool = False) -> Contents:
         fit.learn(draft.lesson, afresh=old is None)
     elif sums and (has_other_lists or is_regrouped):
         fit.regroup()
+    elif is_regrouped:
+        fit.drop_score("the images have other groups than when it was last scored")
     return fit.contents()
 
 
@@ -162,41 +166,46 @@ class _Fit:
         if self._records:
             self._assess_exactly(method)
         else:
-            tally = Tally("no images: the model has changed since it last had any", [], {})
-            self._assessment = dataclasses.replace(old.assessment, tally=tally)
+            self.drop_score("the model has changed, and has no records to score again")
             if self._familiarity and self._statistics:
                 self._familiarity = familiarity.fit(self._statistics, self._familiarity.limit)
 
+    def drop_score(self, reason: str) -> None:
+        assert self._assessment is not None
+        self._assessment = dataclasses.replace(self._assessment, tally=Tally(reason, [], {}))
+
     def _groups(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each record, its group; and whether its class has images outside that."""
-        pooled, labels = pooled_of(self._records), self._labels(self._records)
-        statistics = self._statistics or ridge.Sums.empty(pooled[0].size).added(
-            ridge.plain(pooled), labels, len(self._known.classes)
-        )
+        """For each record, its group; and why it cannot be scored, or ""."""
+        pooled, labels, classes = pooled_of(self._records), self._labels(self._records), len(self._known.classes)
+        statistics = self._statistics or ridge.Sums.empty(pooled[0].size).added(ridge.plain(pooled), labels, classes)
         if holdout.is_one_scene_a_class(statistics):
-            log.warning(
-                "The images of each class are nearly alike. If they are of one scene, the score flatters the model."
-            )
+            log.warning("The images of each class are nearly alike. If they are of one scene, the score flatters it.")
         groups = holdout.groups(pooled, labels, [record.group for record in self._records], statistics)
         _, cells, sizes = np.unique(np.column_stack([groups, labels]), axis=0, return_inverse=True, return_counts=True)
-        return groups, sizes[cells.ravel()] < statistics.counts[labels]
+        # An image without a record may be a near-duplicate of any other, and cannot be held out with it.
+        has_unrecorded = np.bincount(labels, minlength=classes) < statistics.counts
+        if self._statistics is None and self._draft.old:
+            has_unrecorded[: len(self._draft.old.checkpoint.known.classes)] = True
+        is_alone = sizes[cells.ravel()] == statistics.counts[labels]
+        return groups, np.select([has_unrecorded[labels], is_alone], [_UNRECORDED, _ONE_GROUP], "")
 
     def _assess_exactly(self, method: Summing) -> None:
         assert self._state is not None
         log.info("Scoring each image as if it had been held out.")
-        groups, is_scorable = self._groups()
+        groups, obstacles = self._groups()
         pooled, labels = pooled_of(self._records), self._labels(self._records)
         logits = method.held_out_logits(self._state, self._known, pooled, labels, groups)
         which = "all the learned images" if self._draft.is_all_recorded else "the images that are at hand or recorded"
         basis = f"{which}, each held out in turn with its near-duplicates and its group"
-        rows = np.flatnonzero(is_scorable)
-        self._assess(basis, rows, logits[rows], groups, is_scorable, replaces=self._draft.is_all_recorded)
+        rows = np.flatnonzero(obstacles == "")
+        self._assess(basis, rows, logits[rows], groups, obstacles, replaces=self._draft.is_all_recorded)
 
     def _assess_by_trial(self, examples: Examples) -> None:
         """Learns once without some of the images, only to score on them."""
-        groups, is_scorable = self._groups()
+        groups, obstacles = self._groups()
         first = len(self._records) - len(examples)
         is_held = holdout.choose(groups, self._labels(self._records), first)
+        is_held &= ~np.isin(groups, groups[obstacles != ""])
         logits = np.zeros((0, len(self._known.classes)))
         if is_held.any():
             trial = self._learned(examples.select(np.flatnonzero(~is_held[first:])), Monitor("Trial, for a score"))
@@ -204,7 +213,7 @@ class _Fit:
             held = examples.select(np.flatnonzero(is_held[first:]))
             logits = np.asarray(predict_all(predictor, held.features).class_logits)
         basis = "some of the newest images, held out of a trial with their near-duplicates and their groups"
-        self._assess(basis, np.flatnonzero(is_held), logits, groups, is_scorable, replaces=False)
+        self._assess(basis, np.flatnonzero(is_held), logits, groups, obstacles, replaces=False)
 
     def _assess(
         self,
@@ -212,13 +221,16 @@ class _Fit:
         rows: np.ndarray,
         logits: np.ndarray,
         groups: np.ndarray,
-        is_scorable: np.ndarray,
+        obstacles: np.ndarray,
         replaces: bool,
     ) -> None:
         """`logits` are held-out ones for these `rows`. Unless it `replaces` the earlier evidence, it joins that."""
         pooled, labels, ids = pooled_of(self._records), self._labels(self._records), np.array([*self._syllabus.classes])
-        tally = Tally.of(basis, ids[labels[rows]], ids[logits.argmax(axis=1)], {_UNSCORABLE: (~is_scorable).sum()})
-        if unscored := [self._known.classes[label] for label in np.unique(labels[~is_scorable])]:
+        basis = basis if len(rows) else "no image could be held out"
+        tally = Tally.of(
+            basis, ids[labels[rows]], ids[logits.argmax(axis=1)], collections.Counter(filter(None, obstacles.tolist()))
+        )
+        if unscored := [self._known.classes[label] for label in np.unique(labels[obstacles == _ONE_GROUP])]:
             log.warning(
                 "The images of %s are all near-duplicates or of one group, so none can be held out for a score. "
                 "Add others.",
@@ -229,4 +241,7 @@ class _Fit:
         self._assessment = Assessment(tally, float(np.exp(total / count)) if count else 1.0, int(count))
         if self._statistics is not None:
             before = None if replaces else self._familiarity
-            self._familiarity = familiarity.calibrate(self._statistics, pooled, labels, groups, before)
+            held = obstacles != _UNRECORDED
+            self._familiarity = familiarity.calibrate(
+                self._statistics, pooled[held], labels[held], groups[held], before
+            )

@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 
 class ModelFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = storage.user_path(path).absolute()
         self._file, self._revisions = self.path / "model.json", self.path / "revisions"
         self._open: tuple[object, Revision] | None = None
 

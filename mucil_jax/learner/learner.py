@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from mucil_jax import console, parallel
@@ -12,6 +11,7 @@ from mucil_jax.data import own_images
 from mucil_jax.data.concept_files import given_concepts, read_concept_file
 from mucil_jax.data.dataset import ConceptLists
 from mucil_jax.data.own_images import Picture, Pictures
+from mucil_jax.errors import MucilError
 from mucil_jax.learner import edits, fitting, lessons
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.explaining import Explainer
@@ -19,6 +19,7 @@ from mucil_jax.learner.fitting import Draft
 from mucil_jax.learner.folder import ModelFolder
 from mucil_jax.learner.outputs import Answer, Change, Explanation, Score
 from mucil_jax.learner.tools import Tools
+from mucil_jax.storage import user_path
 
 Concepts = str | os.PathLike[str] | Mapping[str, Sequence[str]]
 
@@ -93,6 +94,7 @@ class Learner:
         remove: Iterable[str] = (),
         relabel: Mapping[Any, str] | Iterable[tuple[Picture, str]] = (),
         forget: Pictures = (),
+        release: Iterable[str] = (),
         concepts: Concepts | None = None,
     ) -> Change:
         """Corrects the model without its photos, as one revision. A model that cannot do so says why.
@@ -103,16 +105,19 @@ class Learner:
             remove: Classes to drop, with their images.
             relabel: Each learned image to its right class. A file that is gone is found by the path that it had.
             forget: Learned images to drop.
+            release: Former names of renamed or merged classes, which are then free for new ones.
             concepts: A concept file, or lists, to replace those of the classes that it names.
         """
-        pairs = list(relabel.items() if isinstance(relabel, Mapping) else relabel)
+        pairs = [(image, str(name)) for image, name in (relabel.items() if isinstance(relabel, Mapping) else relabel)]
+        rename, merge = ({str(old): str(new) for old, new in (given or {}).items()} for given in (rename, merge))
         self._folder.required()
         with _working(), self._drafting() as (draft, tools):
-            lists = _lists(concepts, [*draft.syllabus.names(), *(rename or {}).values(), *(name for _, name in pairs)])
+            lists = _lists(concepts, [*draft.syllabus.names(), *rename.values(), *(name for _, name in pairs)])
             edits.forget(draft, tools, own_images.listed(forget))
             edits.remove(draft, _several(remove))
-            edits.merge(draft, merge or {})
-            edits.rename(draft, rename or {})
+            edits.merge(draft, merge)
+            edits.rename(draft, rename)
+            edits.release(draft, _several(release))
             edits.relabel(draft, tools, pairs, lists)
             edits.remove_emptied_classes(draft)
             if lists:
@@ -160,7 +165,7 @@ class Learner:
             explainer = Explainer(self._current(), own_images.one_photo(image))
             found = explainer.explain(_several(on), _several(off), head)
             if out is not None:
-                explainer.draw(Path(out).expanduser(), found, _several(maps), block, attention_head)
+                explainer.draw(user_path(out), found, _several(maps), block, attention_head)
             return found
 
     def evaluate(
@@ -208,7 +213,7 @@ def _working() -> Iterator[None]:
 
 
 def _several(given: Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
+    return list(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else [str(given)]
 
 
 def _lists(concepts: Concepts | None, classes: Sequence[str]) -> ConceptLists | None:
@@ -216,4 +221,6 @@ def _lists(concepts: Concepts | None, classes: Sequence[str]) -> ConceptLists | 
         return None
     if isinstance(concepts, Mapping):
         return given_concepts(concepts)
-    return read_concept_file(Path(concepts).expanduser(), classes)
+    if not isinstance(concepts, str | os.PathLike):
+        raise MucilError("concepts must be the path of a file, or a dict from each class to a list of its concepts.")
+    return read_concept_file(user_path(concepts), classes)

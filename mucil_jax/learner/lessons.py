@@ -24,9 +24,7 @@ def plan(draft: Draft, tools: Tools, photos: Sequence[Photo], lists: ConceptList
     """Puts a lesson into `draft`, and returns whether a known image has a new group."""
     syllabus, labels = draft.syllabus, list(dict.fromkeys(photo.label for photo in photos))
     ids, old_classes, old_concepts = syllabus.find(labels), set(syllabus.classes), set(syllabus.concepts)
-    for label, number in ids.items():
-        if label != syllabus.classes[number]:
-            log.info("Reading %r as the class %r.", label, syllabus.classes[number])
+    syllabus.announce(ids)
     new = [label for label in labels if label not in ids]
     _require_concepts(new, lists, isinstance(tools.method, TakesBareClasses))
     ids |= {label: syllabus.add(label) for label in new}

@@ -98,7 +98,7 @@ class Score:
     """Accuracy on images that the model had not learned from.
 
     Attributes:
-        basis: Which images those are, in words.
+        basis: Which images those are, or why there are none, in words.
         images: How many.
         accuracy: The share that was right; None without images.
         mean_recall: The mean over the classes that had images.

@@ -1,6 +1,7 @@
 """One version of a model, as a folder that is never changed.
 
 revision.json   format version, former class names, the held-out outcome, whether there are records
+checks.json     a checksum of each other JSON file
 checkpoint/     the method's state, with the config, classes and concepts
 familiarity/    what tells an unfamiliar image
 statistics/     the sums that the next revision's familiarity starts from
@@ -10,11 +11,13 @@ records/        each learned image's digest, path, class, group and pooled featu
 import copy
 import dataclasses
 import functools
+import zlib
 from pathlib import Path
 from typing import Any
 
 from mucil_jax import checkpoints, storage
 from mucil_jax.checkpoints import Checkpoint
+from mucil_jax.errors import MucilError
 from mucil_jax.evaluation import familiarity
 from mucil_jax.evaluation.familiarity import Familiarity
 from mucil_jax.experiment.scoring import saved_probe
@@ -81,6 +84,13 @@ def save(folder: Path, contents: Contents) -> None:
         familiarity.save(staging, contents.familiarity, contents.statistics)
         if contents.records:
             record_files.save(staging / "records", contents.records)
+        storage.write_json(staging / "checks.json", _checksums(staging))
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    """Of the JSON files, whatever their line endings. The arrays have their own."""
+    files = sorted(path for path in folder.rglob("[!.]*.json") if path.name != "checks.json")
+    return {it.relative_to(folder).as_posix(): zlib.crc32(it.read_bytes().replace(b"\r", b"")) for it in files}
 
 
 class Revision:
@@ -103,14 +113,18 @@ class Revision:
 
     def _own_header(self) -> dict[str, Any]:
         self._checkpoint_folder, self._beside, self._has_statistics = self._folder / "checkpoint", self._folder, True
-        return storage.read_versioned(self._folder / "revision.json", FORMAT_VERSION)
+        header, found = storage.read_versioned(self._folder / "revision.json", FORMAT_VERSION), _checksums(self._folder)
+        for name, checksum in storage.read_json(self._folder / "checks.json").items():
+            if found.get(name) != checksum:
+                raise MucilError(f"{self._folder / name} is missing or damaged. Restore the model from a copy.")
+        return header
 
     def _workdir_header(self) -> dict[str, Any]:
         workdir = Workdir(self._folder)
         last = workdir.finished() - 1
         self._checkpoint_folder, self._beside = workdir.checkpoint(last), workdir.scores(last)
         self._has_statistics, self.probe = (self._beside / "familiarity").is_dir(), saved_probe(self._beside)
-        tally = Tally("no images: results.json has this run's scores", [], {})
+        tally = Tally("this is a benchmark's model, whose scores are in results.json", [], {})
         return {
             "names": None,
             "keeps_records": True,
@@ -121,9 +135,9 @@ class Revision:
         }
 
     @property
-    def is_calibrated(self) -> bool:
-        """A benchmark's probabilities are its method's own, and `results.json` says how good they are."""
-        return self.assessment.images > 0 or not self.number
+    def is_assessed(self) -> bool:
+        """Whether enough held-out images back its answers. A benchmark's probabilities are its method's own."""
+        return self.familiarity is not None or not self.number
 
     @functools.cached_property
     def records(self) -> list[Record]:

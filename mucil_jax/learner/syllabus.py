@@ -8,6 +8,7 @@ import numpy as np
 
 from mucil_jax import limits
 from mucil_jax.checkpoints import Checkpoint
+from mucil_jax.console import log
 from mucil_jax.data import names
 from mucil_jax.data.concept_bank import lists_by_class
 from mucil_jax.data.dataset import ConceptLists
@@ -59,6 +60,22 @@ class Syllabus:
         loose = {names.loose(name): number for name, number in exact.items()}
         found = {name: exact.get(name, loose.get(names.loose(name))) for name in wanted}
         return {name: number for name, number in found.items() if number is not None}
+
+    def announce(self, ids: Mapping[str, int]) -> None:
+        """Says which of these names are read as another."""
+        for name, number in ids.items():
+            if names.loose(name) != names.loose(self.classes[number]):
+                advice = "For a class of its own, free the name first with mucil edit --release."
+                log.warning(
+                    "Reading %r as %r, which it was renamed or merged to. %s", name, self.classes[number], advice
+                )
+            elif name != self.classes[number]:
+                log.info("Reading %r as the class %r.", name, self.classes[number])
+
+    def release(self, name: str) -> bool:
+        """Lets a former name mean no class, and returns whether it was one."""
+        before, self.former = self.former, {k: v for k, v in self.former.items() if names.loose(k) != names.loose(name)}
+        return before != self.former
 
     def require(self, name: str) -> int:
         if not (found := self.find([name])):

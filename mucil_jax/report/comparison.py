@@ -80,7 +80,7 @@ def read_runs(paths: Sequence[Path]) -> dict[Path, Results]:
     """The results in some workdirs, or in any below them."""
     runs: dict[Path, Results] = {}
     for path in paths:
-        files = list(_results_files(path.expanduser()))
+        files = list(_results_files(storage.user_path(path)))
         if not files:
             raise MucilError(f"There is no results.json in or below {path}. Give the workdir of a finished run.")
         runs |= {file.resolve().parent: storage.read_versioned(file, RESULTS_VERSION) for file in files}

@@ -86,7 +86,8 @@ def test_every_layout_in_every_form_under_a_title(tmp_path, layout, name, separa
 
 
 @pytest.mark.parametrize(
-    ("yes", "no"), [("x", ""), ("X", "-"), ("✓", "✗"), ("TRUE", "FALSE"), ("1.0", "0.0"), ("yes", "no")]
+    ("yes", "no"),
+    [("x", ""), ("X", "-"), ("✓", "✗"), ("TRUE", "FALSE"), ("1.0", "0.0"), ("yes", "x"), ("o", ""), ("●", "○")],
 )
 def test_the_marks_of_a_matrix(tmp_path, yes, no):
     assert read(write(tmp_path / "c.csv", table("matrix", FRUIT, yes, no))) == as_sets(FRUIT)
@@ -154,8 +155,15 @@ def test_any_bytes_give_tidy_lists_or_a_message_that_names_the_file(tmp_path_fac
         ("c.csv", 'class,concepts\na,"p; q"\nb,"r; p"\n', {"a": ["p", "q"], "b": ["r", "p"]}),
         ("c.csv", "sep=;\na;p, q;r\nb;s\n", {"a": ["p, q", "r"], "b": ["s"]}),
         ("c.csv", "id,class,concept,notes\n1,a,p,checked\n2,a,q,\n", {"a": ["p", "q"]}),
-        ("c.csv", "class,concept,present\na,p,1\na,q,0\nb,q,1\n", {"a": ["p"], "b": ["q"]}),
+        ("c.csv", "class,concept,is_present\na,p,1\na,q,0\nb,q,1\n", {"a": ["p"], "b": ["q"]}),
         ("c.csv", '"p","q"\n"a",1,0\n"b",1,1\n', {"a": ["p"], "b": ["p", "q"]}),
+        ("c.csv", "a,a\na,warm\nbrick,a\nrose,a\n", {"a": ["a", "warm"], "brick": ["a"], "rose": ["a"]}),
+        ("c.csv", "brick,a\nrose,b\n", {"brick": ["a"], "rose": ["b"]}),
+        ("c.csv", "Colours, March 2024\n,p,notes\nc,,\na,x,\nb,,x\n", {"c": [], "a": ["p"], "b": ["notes"]}),
+        ("c.csv", "class,feature_1,feature_2\na,1,0\nb,0,1\n", {"a": ["feature_1"], "b": ["feature_2"]}),
+        ("c.csv", "a,round,1\na,long,0\nb,long,1\n", {"a": ["round"], "b": ["long"]}),
+        ("c.csv", ",c,a,d\np,1,0,1\nq,0,1,1\n", {"c": ["p"], "a": ["q"], "d": ["p", "q"]}),
+        ("c.csv", 'a,"p; q"\nb,r\nc,s\n', {"a": ["p", "q"], "b": ["r"], "c": ["s"]}),
         ("c.csv", "a\rb,p,q\r", {"a": [], "b": ["p", "q"]}),
     ],
 )
@@ -186,6 +194,8 @@ def test_the_sheet_with_the_classes_is_read(tmp_path, log):
         ("c.yaml", "b: [x]\na: [[x]]\n", "line 2, the concepts of 'a'"),
         ("c.csv", 'a,p\nb,"q\nc,r\n', "line 2, a quotation mark"),
         ("c.csv", "class,p,q\na,1,0\nb,0.5,1\n", "line 3, column 2, '0.5' is neither"),
+        ("c.csv", "class,p,q\na,x,o\nb,o,x\n", "either could mean yes"),
+        ("c.txt", "a:\n  round\nb:\n  long\n", "Cannot find the concepts"),
         ("c.csv", "a,1,0\nb,0,1\n", "line 1 holds marks"),
         ("c.csv", "class,concept\n,p\n", "line 2, there are concepts but no class"),
         ("c.xlsx", "PK\x03\x04 cut short", "as an xlsx workbook"),

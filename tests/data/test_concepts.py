@@ -29,6 +29,7 @@ def test_a_vocabulary_is_known_from_the_start():
         ("aquarium_fish", "Aquarium Fish"),
         ("001.Black_footed_Albatross", "black-footed albatross"),
         ("cafe\u0301", "caf\u00e9"),
+        ("001. apple", "apple"),
         ("022.Chuck_will_Widow", "Chuck will Widow"),
     ],
 )

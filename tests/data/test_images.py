@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from mucil_jax import MucilError, file_image
 from mucil_jax.data.images import is_image
@@ -35,6 +37,21 @@ def test_a_photo_is_turned_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(GREY).save(tmp_path / "a.png", exif=exif)
+    np.testing.assert_array_equal(load(tmp_path / "a.png")[..., 0], np.rot90(GREY, -1))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_does(tmp_path, orientation, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(GREY).convert("RGB").save(path := tmp_path / f"a.{suffix}", exif=exif)
+    np.testing.assert_array_equal(load(path), ImageOps.exif_transpose(Image.open(path)))
+
+
+def test_an_odd_tag_does_not_make_a_photo_unreadable(tmp_path):
+    tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    Image.fromarray(GREY).save(tmp_path / "a.png", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
     np.testing.assert_array_equal(load(tmp_path / "a.png")[..., 0], np.rot90(GREY, -1))
 
 

@@ -37,6 +37,12 @@ def test_two_folders_that_read_as_one_name_are_refused(tmp_path, twin):
         labelled(tmp_path)
 
 
+def test_a_class_may_be_called_train(tmp_path):
+    for name in ("bus", "train"):
+        tiny.write_image(tmp_path / name / "2024" / "a.png")
+    assert [label for _, label, _ in labelled(tmp_path)] == ["bus", "train"]
+
+
 def test_a_data_set_gives_its_training_or_its_test_images(colours):
     assert [len(labelled(colours, is_training)) for is_training in (True, False)] == [30, 15]
     assert {label for _, label, _ in labelled(colours)} == set(tiny.COLOURS)
@@ -52,6 +58,12 @@ def test_a_data_set_gives_its_training_or_its_test_images(colours):
             ";",
             [["Photos"], ["Class", "Burst", "File name"], ["cat", "7", "a/1.png"], ["big, dog", "", "a/2.png"]],
         ),
+        ("t.csv", ",", [["id", "patient", "label"], ["a/1.png", "7", "cat"], ["a/2.png", "", "big, dog"]]),
+        (
+            "t.csv",
+            ",",
+            [["file", "name", "class", "group"], ["a/1.png", "x", "cat", "7"], ["a/2.png", "y", "big, dog"]],
+        ),
         ("t.xlsx", "", [["image", "label", "group"], ["a/1.png", "cat", "7"], ["a/2.png", "big, dog"]]),
     ],
 )
@@ -65,6 +77,7 @@ def test_tables(tmp_path, name, separator, rows):
     [
         ("path,label\na.png,cat\nb.png,\n", "line 3, there is no label"),
         ("path,label\na.png,big, dog\n", "line 2 has more cells"),
+        ("filename,breed,split\na.png,pug,train\n", "Head the columns"),
         ("one,two\nthree,four\n", "Head the columns"),
         ("path,label\na.png,a-b\nb.png,ab\n", "read as one class name"),
     ],

@@ -67,6 +67,20 @@ def test_a_class_of_one_group_is_not_scored(new, colours, log):
     assert "The images of 'red'" in log.text
 
 
+def test_a_class_with_unrecorded_images_is_not_scored(new):
+    (images, labels, scenes), learner = bursts(shake=6), new()
+    learner.learn(images[::2], labels[::2], groups=scenes[::2], concepts=tiny.CONCEPTS, keep_records=False)
+    score = learner.learn(images[1::2], labels[1::2], groups=scenes[1::2]).score
+    assert (score.accuracy, score.left_out) == (None, {"whose class has earlier images without records": 80})
+
+
+def test_new_groups_leave_no_old_score_standing(new):
+    images, labels, _ = bursts(shake=6, scenes=10)
+    for method in ("ridge_cbm", "cbm_joint"):
+        assert new(method, method=method).learn(images, labels, concepts=tiny.CONCEPTS).score.images
+        assert new(method, method=method).learn(images, labels, groups=labels).score.accuracy is None
+
+
 def test_one_burst_a_class_is_warned_of(new, log):
     images, labels, _ = bursts(shake=6)
     new("many").learn(images, labels, concepts=tiny.CONCEPTS)

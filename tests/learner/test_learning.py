@@ -126,6 +126,18 @@ def test_old_names_still_work_and_ids_are_never_reused(taught, colours):
     assert ids() == {"blue": 0, "green": 1, "crimson": 2, "yellow": 5}
 
 
+def test_merged_classes_can_be_split_again(taught, new, colours):
+    taught.edit(merge={"blue": "green"})
+    assert taught.edit(concepts={"blue": ["bluish"]}).summary == []
+    taught.edit(release="blue", relabel=dict.fromkeys(colours.glob("train/blue/*"), "blue"), concepts=tiny.CONCEPTS)
+    tiny.assert_same_answers(taught, fresh(new, colours, tiny.CONCEPTS))
+
+
+def test_another_image_at_a_learned_path_is_not_taken_for_the_old_one(taught, colours):
+    with pytest.raises(MucilError, match="not the image that was learned there"):
+        taught.edit(forget=tiny.write_image(colours / "train" / "red" / "00.png", seed=777))
+
+
 def test_the_last_change_can_be_undone(taught, colours):
     before = taught.predict(colours / "test")
     taught.edit(remove=["red"])
@@ -144,6 +156,10 @@ def test_the_last_change_can_be_undone(taught, colours):
         ({"remove": ["redd"]}, "no class 'redd'. Did you mean 'red'"),
         ({"remove": list(tiny.COLOURS)}, "no class"),
         ({"rename": {"red": "Blue"}}, "already. Merge"),
+        ({"remove": [1]}, "no class '1'"),
+        ({"forget": "~1.jpg"}, "has not learned ~1.jpg"),
+        ({"concepts": ["warm"]}, "must be the path of a file"),
+        ({"release": "red"}, "not a former name"),
         ({"rename": {"red": " "}}, "must have 1 to"),
         ({"merge": {"red": "Red"}}, "one class already"),
         ({"forget": ["elsewhere/00.png"]}, r"has not learned elsewhere/00.png. It has '.*00.png'"),

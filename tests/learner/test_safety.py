@@ -121,7 +121,7 @@ def test_a_folder_of_other_things_is_not_made_into_a_model(colours, encoders):
 def test_damage_to_any_file_is_an_error_or_harmless(taught, tmp_path, harm):
     model, refused = tmp_path / "model", 0
     for name, data in files(model).items():
-        if harm == "flip" and (name.suffix == ".json" or name.name.startswith("_") or not data):
+        if harm == "flip" and (name.name == "model.json" or name.name.startswith("_") or not data):
             continue
         copy = Path(shutil.copytree(model, tmp_path / "copy"))
         middle = len(data) // 2
@@ -150,7 +150,7 @@ def test_damage_to_any_file_is_an_error_or_harmless(taught, tmp_path, harm):
         ("revisions/0001/revision.json", {"format_version": 2}, "format 2.*Upgrade"),
         ("revisions/0001/revision.json", {"assessment": []}, "damaged"),
         ("revisions/0001/checkpoint/checkpoint.json", {"classes": []}, "damaged"),
-        ("revisions/0001/checkpoint/checkpoint.json", {"config": {"method": "os.system"}}, "not registered"),
+        ("revisions/0001/checkpoint/checkpoint.json", {"config": {"method": "os.system"}}, "damaged"),
     ],
 )
 def test_a_newer_or_altered_model_is_refused(taught, tmp_path, name, change, message):

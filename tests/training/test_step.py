@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from mucil_jax import MucilError, parallel
+from mucil_jax.methods.registry import resolve_config
 from mucil_jax.training import memory
 from mucil_jax.training.loop import batches, plan
 from mucil_jax.training.step import Batch, make_optimizer
@@ -115,3 +116,21 @@ def test_the_micro_batch_follows_the_memory(monkeypatch):
 def test_running_out_of_memory_names_the_setting():
     with pytest.raises(MucilError, match=r"train\.micro_batch_size"), parallel.memory_errors():
         jnp.zeros(2**50, jnp.int8).block_until_ready()
+
+
+def test_only_narrow_matrices_take_muons_updates():
+    config = resolve_config(
+        {"method": "mucil_plus", "train.muon_width": 4, "train.clip_norm": 0, "train.weight_decay": 0}
+    )
+    random, optimizer = np.random.RandomState(0), make_optimizer(config.train, steps=4)
+    gradient = {
+        "narrow": random.randn(4, 9) * [[30], [10], [3], [1]],
+        "wide": random.randn(5, 9),
+        "bias": random.randn(4),
+    }
+    gradient = jax.tree.map(np.float32, gradient)
+    updates, _ = optimizer.update(gradient, optimizer.init(gradient), gradient)
+    for name in ("wide", "bias"):  # Adam's first step is the gradient's sign.
+        np.testing.assert_allclose(updates[name], -6e-3 * np.sign(gradient[name]), rtol=1e-3)
+    assert np.linalg.cond(updates["narrow"]) < 2 < 10 < np.linalg.cond(gradient["narrow"])
+    assert not np.allclose(np.abs(updates["narrow"]), 6e-3, rtol=0.1)
