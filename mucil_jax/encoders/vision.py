@@ -48,7 +48,10 @@ class VisionTransformer(nn.Module):
 
 
 def param_shapes(spec: VisionSpec, size: int) -> Params:
-    return jax.eval_shape(VisionTransformer(spec).init, jax.random.key(0), np.zeros((1, size, size, 3)))["params"]
+    """Tracing one block for all saves a noticeable part of a prediction's start."""
+    network = VisionTransformer(dataclasses.replace(spec, depth=1))
+    shapes = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, size, size, 3)))["params"]
+    return shapes | {f"block_{index}": shapes["block_0"] for index in range(spec.depth)}
 
 
 def _bicubic_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:

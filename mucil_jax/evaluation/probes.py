@@ -1,7 +1,7 @@
 """Linear probes on concept neurons, and the heads under which interventions are made."""
 
 import numpy as np
-import scipy.optimize
+import scipy  # Its optimize is slow to import, and loads on first use.
 import scipy.special
 from jaxtyping import Bool, Float, Int
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.optimize
+import scipy  # Its optimize is slow to import, and loads on first use.
 import scipy.special
 from jaxtyping import Float, Int
 
