@@ -61,7 +61,7 @@ def test_the_class_comes_from_the_concepts_alone_and_equals_the_black_box():
     head = method.intervention_head(state.model, known)
     np.testing.assert_allclose(prediction.concept_scores @ head.weights + head.bias, prediction.class_logits, atol=1e-4)
     weights = ridge.Solution(ridge.Sums(**state.memory["sums"])).weights
-    ((_, h),) = ridge.hidden(state.model["projection"], TEST.features.pooled())
+    h = np.concatenate([part for _, part in ridge.hidden(state.model["projection"], TEST.features.pooled())])
     np.testing.assert_array_equal(prediction.class_logits.argmax(axis=1), (h @ weights).argmax(axis=1))
     assert set(head.logits(prediction, True, MATRIX[2]).argmax(axis=1)) == {2}
 

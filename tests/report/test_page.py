@@ -105,7 +105,8 @@ def test_explain_names_the_head_and_shows_before_and_after(workdir, tmp_path, ca
     assert main(["explain", str(workdir), image, f"--off={CONCEPT}", "--on=greenish", *drawing]) == 0
     printed = capsys.readouterr().out
     assert f"Head: probe (a linear probe). It says {CLASS}, and then " in printed
-    assert f"Before the intervention: {CLASS}\nAfter the intervention: " in printed
+    assert f"Before the intervention: {CLASS} (" in printed
+    assert "\nAfter the intervention: " in printed
     assert "\x1b" not in printed
     assert Image.open(tmp_path / "maps.png").width > 300
 
