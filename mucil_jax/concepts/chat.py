@@ -1,6 +1,7 @@
 """A client for any server that speaks OpenAI's chat completions."""
 
 import json
+import re
 import urllib.parse
 from collections.abc import Mapping, Sequence
 from time import monotonic, sleep
@@ -15,11 +16,12 @@ _ATTEMPTS = 5
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _LONGEST_WAIT = 60.0
 _MOST_BYTES = 2**20
-_MOST_TOKENS = 1024
+# A small model rambles on to the limit, and a reasoning one needs far more before it answers at all.
+_TOKENS, _TOKENS_TO_REASON = 160, 8192
 
 
 class Reply(NamedTuple):
-    """`is_cut`: whether the server stopped it at the token limit."""
+    """`text` is without any reasoning. `is_cut`: whether the server stopped it at the token limit."""
 
     text: str
     is_cut: bool
@@ -52,7 +54,7 @@ class Chat:
         self._url = parts._replace(path=path).geturl()
         self._shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
         self._model, self._key, self._timeout = model, key.strip(), timeout
-        self._options: dict[str, Any] = {"max_tokens": _MOST_TOKENS, "temperature": 0.7}
+        self._options: dict[str, Any] = {"max_tokens": _TOKENS, "temperature": 0.7}
 
     def ask(self, messages: Sequence[Mapping[str, Any]]) -> Reply:
         """Tries again after a time-out, a rate limit or a server's passing fault."""
@@ -80,11 +82,15 @@ class Chat:
             advice = "Check the API key." if status in (401, 403) else "Check the endpoint and the model's name."
             raise MucilError(f"{self._shown} answered {status} ({said}). {advice}")
         try:
-            return _reply(body)
+            reply = _reply(body)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise MucilError(
                 f"{self._shown} did not answer with a chat completion ({said}). Check the endpoint."
             ) from None
+        if reply.is_cut and not reply.text.strip() and self._options.get("max_tokens") == _TOKENS:
+            self._options["max_tokens"] = _TOKENS_TO_REASON
+            return self._once(messages)
+        return reply
 
     def _post(self, request: Mapping[str, Any]) -> tuple[requests.Response, str]:
         def authorise(prepared: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -128,4 +134,5 @@ def _reply(body: str) -> Reply:
         choices = [json.loads(body)["choices"][0]]
     contents = [choice.get("message", choice.get("delta")).get("content") or "" for choice in choices]
     text = "".join(it if isinstance(it, str) else "".join(part.get("text", "") for part in it) for it in contents)
+    text = re.sub(r"<think>.*?(</think>|$)", "", text, flags=re.DOTALL).rpartition("</think>")[2]
     return Reply(text, choices[-1].get("finish_reason") == "length")

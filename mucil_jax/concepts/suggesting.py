@@ -36,11 +36,10 @@ _BULLET = re.compile(r"\s*(?:[-*+\u2022\u2013]\s|\d+[.)]\s)")
 
 def phrases(reply: Reply) -> list[str]:
     """The items of the list in a reply, without the talk around it, and without their explanations."""
-    text = re.sub(r"<think>.*?(</think>|$)", "", reply.text, flags=re.DOTALL).rpartition("</think>")[2]
-    if array := re.search(r'\[\s*"[^\[\]]*\]', text):
+    if array := re.search(r'\[\s*"[^\[\]]*\]', reply.text):
         items = re.findall(r'"([^"\n]+)"', array[0])
     else:
-        lines = [line for line in text.splitlines()[: -1 if reply.is_cut else None] if line.strip()]
+        lines = [line for line in reply.text.splitlines()[: -1 if reply.is_cut else None] if line.strip()]
         items = [line[bullet.end() :] for line in lines if (bullet := _BULLET.match(line))]
         if not items:
             parts = [line.rpartition(":")[2].split(",") if line.count(",") > 1 else [line] for line in lines]

@@ -16,8 +16,8 @@ KEY = "sk-made-up"
 QUESTION = [{"role": "user", "content": "?"}]
 
 
-def completion(text):
-    return 200, {}, json.dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
+def completion(text, reason="stop"):
+    return 200, {}, json.dumps({"choices": [{"message": {"content": text}, "finish_reason": reason}]})
 
 
 @pytest.fixture
@@ -78,6 +78,12 @@ def test_a_lasting_failure_is_named(server, reply, message, attempts):
     assert attempts in (None, len(server.requests))
 
 
+def test_a_reasoning_model_is_given_more_tokens(server):
+    server.script = [completion("<think>- a wrong", "length"), completion("<think>- a wrong idea</think>- fine")]
+    assert chat.Chat(server.url, "m", "", 30).ask(QUESTION).text == "- fine"
+    assert [request["max_tokens"] for *_, request in server.requests] == [160, 8192]
+
+
 def test_a_server_that_refuses_an_option_or_streams_is_understood(server):
     events = [{"choices": [{"delta": {"content": text}}]} for text in ("- fi", None, "ne")]
     stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
@@ -91,7 +97,7 @@ def test_a_server_that_refuses_an_option_or_streams_is_understood(server):
     [
         "- A red beak\n- long tail.",
         "Sure! Here they are:\n\n1. **Red beak**: it is bright.\n2. **Long tail** - for balance\n\nHope it helps!",
-        "<think>\n- a wrong idea\n</think>\nRed beak\nThe long tail",
+        "Red beak\nThe long tail",
         '```json\n["red beak", "long tail"]\n```',
         "The main ones are: a red beak, red beak, and a long tail.",
         "* red beak (mostly)\n* a way of sitting on a branch that many people find charming\n* long tail\n* red beak",
