@@ -48,7 +48,8 @@ def check(
     lists: ConceptLists, classes: Sequence[str], learned: Mapping[str, Sequence[str]], encode: Encode
 ) -> Findings:
     """`classes` are those that need concepts; none means all in the file. `learned` is what a model has already."""
-    new = [name for name in classes or lists.by_class if names.loose(name) not in set(map(names.loose, learned))]
+    taken = set(map(names.loose, learned))
+    new = [name for name in classes or lists.by_class if names.loose(name) not in taken]
     wanted = [*learned, *{names.plain(name): name for name in new}.values()]
     found, unused = lists_by_class(wanted, {}, lists)
     whole = {

@@ -112,7 +112,8 @@ def suggest(
     before = read_concept_file(out) if out.exists() else None
     whole = {name: list(concepts) for name, concepts in before.by_class.items()} if before else {}
     listed = lists_by_class(classes, {}, before)[0] if before else {}
-    todo = [name for name in classes if name not in listed and names.loose(name) not in set(map(names.loose, learned))]
+    taken = set(map(names.loose, [*listed, *learned]))
+    todo = [name for name in classes if names.loose(name) not in taken]
     drafted: dict[str, list[str]] = {}
     if not todo:
         return drafted

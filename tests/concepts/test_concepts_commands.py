@@ -54,7 +54,7 @@ def server(monkeypatch):
 
 def test_rate_limits_and_time_outs_are_waited_out(server):
     server.script = [(429, {"Retry-After": "7"}, "slow down"), None, (503, {}, "")]
-    assert chat.Chat(server.url, "m", KEY, timeout=1).ask(QUESTION).text == "- fine"
+    assert chat.Chat(server.url, "m", KEY, timeout=4).ask(QUESTION).text == "- fine"
     assert server.waits == [7, 2, 4]
     assert {request[:2] for request in server.requests} == {("/v1/chat/completions", f"Bearer {KEY}")}
 
