@@ -113,21 +113,21 @@ def suggest(
     whole = {name: list(concepts) for name, concepts in before.by_class.items()} if before else {}
     listed = lists_by_class(classes, {}, before)[0] if before else {}
     taken = set(map(names.loose, [*listed, *learned]))
-    todo = [name for name in classes if names.loose(name) not in taken]
+    wanted = [name for name in classes if names.loose(name) not in taken]
     drafted: dict[str, list[str]] = {}
-    if not todo:
+    if not wanted:
         return drafted
     known = [concept for concepts in (*learned.values(), *whole.values()) for concept in concepts]
     vocabulary = _Vocabulary(list(dict.fromkeys([*classes, *learned])), known, encode)
-    with progress("Asking for concepts", len(todo)) as advance:
-        for name in todo:
+    with progress("Asking for concepts", len(wanted)) as advance:
+        for name in wanted:
             if concepts := vocabulary.admit(_ask(chat, name, about, vocabulary.offered(name) if learned else ())):
                 drafted[name] = concepts
                 storage.write_text(out, json.dumps(whole | drafted, indent=2, ensure_ascii=False) + "\n")
             else:
                 log.warning("No usable concept came for %r.", name)
             advance()
-    if failed := [name for name in todo if name not in drafted]:
+    if failed := [name for name in wanted if name not in drafted]:
         saved = f"The other lists are in {out}. " if out.exists() else ""
         raise MucilError(
             f"There are still no concepts for {listing(failed)}. {saved}Run it again, or try a larger model."
