@@ -27,6 +27,7 @@ lint: $(VENV)/.with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	shellcheck launch/*.sh .ci/run
 
 format: $(VENV)/.with-lint
 	$(BIN)/ruff format .

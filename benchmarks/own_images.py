@@ -27,8 +27,8 @@ from mucil_jax.learner.lessons import encoded
 from mucil_jax.learner.tools import Tools
 
 ENCODERS = {
-    "DINOv2-small, 112 pixels": {},
-    "DINOv2-small, 224 pixels": {"image_encoder.size": 224},
+    "DINOv2-small, 112 pixels": {"image_encoder.size": 112},
+    "DINOv2-small, 224 pixels": {},
     "ViT-B/16, 224 pixels": {"image_encoder.name": "google/vit-base-patch16-224-in21k"},
 }
 

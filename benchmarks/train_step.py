@@ -1,107 +1,162 @@
-"""Times our training step beside a PyTorch step that does what MuCIL's released code does, at the paper's size.
+"""Times our training steps beside a PyTorch step that does what MuCIL's released code does, at the paper's size.
 
     pip install -e ".[parity]"
-    python benchmarks/train_step.py [--json]
+    python benchmarks/train_step.py [--json] [--random-weights]
 
 The peer runs the frozen ViT-B/16 on every batch, then `FlavaMultimodalModel` over all tokens, the three losses and
-Adam. Our time includes reading tokens from a memory-mapped file, and a tenth of the one-off encoding, since the paper
-trains for ten epochs. Weights and images are random, so nothing is downloaded. The contestants take turns, and each
-one's median counts. On a GPU both sides use TensorFloat-32 in their training steps.
+Adam. It is handed its pixels ready made. Our steps have each method's defaults, and read their tokens from the cache.
+A speed-up counts a tenth of the one-off encoding, from files to cache, against us: the paper trains for ten epochs.
+The contestants take turns in one process, and each one's median counts.
+On a GPU float32 means TensorFloat-32 in both sides' steps. With bfloat16 the peer runs under autocast.
 """
 
 import argparse
+import contextlib
 import json
+import math
 import os
+import resource
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU.
 
 import jax
 import numpy as np
-import torch
-import transformers
-from torch.nn import functional
+from PIL import Image
 
-from mucil_jax import Known, parallel
-from mucil_jax.encoders.block import BlockSpec
-from mucil_jax.encoders.vision import VisionSpec, VisionTransformer
-from mucil_jax.methods.mucil import MucilObjective
-from mucil_jax.methods.multimodal import Constants, initial_params
-from mucil_jax.methods.registry import resolve_config
-from mucil_jax.models.mucil import Mucil
-from mucil_jax.training.loop import Task, batches, plan
+import mucil_jax
+from mucil_jax import Experience, Known, MucilError, file_image, parallel
+from mucil_jax.config.schema import ImageEncoderConfig
+from mucil_jax.encoders.features import Features, FeatureStore
+from mucil_jax.encoders.registry import load_image_encoder
+from mucil_jax.experiment.inputs import Inputs
+from mucil_jax.methods.protocol import Examples
+from mucil_jax.methods.registry import METHODS, resolve_config
+from mucil_jax.training.loop import batches, plan
+from mucil_jax.training.monitor import Monitor
 from mucil_jax.training.step import TrainState
 
-TOKENS, WIDTH, CLASSES, EPOCHS = 197, 768, 100, 10
+VIT = "google/vit-base-patch16-224-in21k"
+OURS = ("mucil", "mucil_plus")
+WIDTH, CLASSES, EPOCHS = 768, 100, 10
 
 Timed = Callable[[], object]
 
 
-def our_step(known: Known, batch: int, folder: Path) -> Timed:
-    config, random = resolve_config({"train.batch_size": batch}), np.random.RandomState(0)
-    np.save(folder / "tokens.npy", random.randn(4 * batch, TOKENS, WIDTH).astype(np.float16))
-    tokens, labels = np.load(folder / "tokens.npy", mmap_mode="r"), random.randint(CLASSES, size=4 * batch)
-    task = Task(
-        MucilObjective(config),
-        Constants.of(known),
-        len(labels),
-        lambda i: {"inputs": tokens[i], "labels": labels[i]},
-        (0, 0),
-    )
-    params = initial_params(Mucil(config.model), 0, WIDTH, known)
-    step, _ = plan(task, config.train, params)
-    state, constants = parallel.replicate((TrainState(params, step.optimizer.init(params)), task.constants))
-    run, feed = parallel.pmap(step, donate=(0,)), batches(task, batch, 0, 10**6)
-
-    def take() -> None:
-        nonlocal state
-        state, _ = jax.block_until_ready(run(state, constants, None, *next(feed)))
-
-    return take
+def random_known(concepts: int, width: int = WIDTH) -> Known:
+    """Each class has about 20 concepts."""
+    random = np.random.RandomState(0)
+    anchors = (random.randn(count, width).astype(np.float32) for count in (CLASSES, concepts))
+    names = (tuple(map(str, range(count))) for count in (CLASSES, concepts))
+    return Known(*names, random.rand(CLASSES, concepts) < 20 / concepts, *anchors)
 
 
-def our_encoding(pixels: np.ndarray) -> Timed:
-    model = VisionTransformer(VisionSpec(BlockSpec(WIDTH, 12, 3072), depth=12, patch=16))
-
-    def encode(params: dict, pixels: jax.Array) -> jax.Array:
-        with jax.default_matmul_precision("highest"):  # As the token cache is filled.
-            return model.apply(params, pixels).astype(np.float16)
-
-    run = parallel.RowMap(encode, jax.jit(model.init)(jax.random.key(0), pixels[:1]), len(pixels))
-    return lambda: run(pixels)
+def write_photos(folder: Path, count: int) -> list[Path]:
+    """Smooth random pictures of ImageNet's usual size."""
+    random, paths = np.random.RandomState(0), [folder / f"{number}.jpg" for number in range(count)]
+    for path in paths:
+        Image.fromarray(random.randint(0, 256, (38, 50, 3), np.uint8)).resize((500, 375)).save(path, quality=90)
+    return paths
 
 
-def peer_steps(known: Known, pixels: np.ndarray) -> tuple[Timed, Timed]:
+class Encoding:
+    """Each call takes the next `batch` files into the cache."""
+
+    def __init__(self, config: ImageEncoderConfig, paths: list[Path], batch: int) -> None:
+        self.store, self._paths, self._batch = FeatureStore(load_image_encoder(config)), iter(paths), batch
+        self._images, self._digests = [], []
+
+    def __call__(self) -> None:
+        images = [file_image(path, path.name) for _, path in zip(range(self._batch), self._paths, strict=False)]
+        digests = self.store.survey(images)
+        self.store.fill("tokens", images, digests)
+        self._images, self._digests = self._images + images, self._digests + digests
+
+    def examples(self, count: int) -> Examples:
+        """The images so far, repeated."""
+        features = Features(self.store, "tokens", self._images, self._digests)
+        return Examples(features.select(np.arange(count) % len(features)), np.arange(count, dtype=np.int32) % CLASSES)
+
+
+class OurStep:
+    """A method's step as the gradient loop takes it."""
+
+    def __init__(self, values: dict[str, Any], known: Known, train: Examples) -> None:
+        config = resolve_config(values)
+        self.method = METHODS[config.method](config)
+        start, task = self.method.begin(None, Experience(0, known, train, train, Monitor(), len(known.concepts)))
+        step, _ = plan(task, config.train, start.model)
+        state = TrainState(start.model, step.optimizer.init(start.model))
+        self._state, self._constants = parallel.replicate((state, task.constants))
+        self._run, self._feed = parallel.pmap(step, donate=(0,)), batches(task, step.new, 0, 10**6)
+        self.model, self.micro_batch = start.model | getattr(task.constants, "frozen", {}), step.micro_batch
+
+    def __call__(self) -> None:
+        self._state, _ = jax.block_until_ready(self._run(self._state, self._constants, None, *next(self._feed)))
+
+    def scratch_bytes(self) -> int:
+        program = self._run.lower(self._state, self._constants, None, *next(self._feed)).compile()
+        return program.memory_analysis().temp_size_in_bytes
+
+    def flops(self) -> float:
+        return product_flops(jax.make_jaxpr(self._run)(self._state, self._constants, None, *next(self._feed)).jaxpr)
+
+
+def product_flops(program: Any) -> float:
+    """In the matrix products whose results are used. XLA's own count takes a loop's body only once."""
+    from jax.interpreters import partial_eval
+
+    total = 0.0
+    for equation in partial_eval.dce_jaxpr(program, [True] * len(program.outvars))[0].eqns:
+        if equation.primitive.name == "dot_general":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            total += 2 * equation.outvars[0].aval.size * math.prod(equation.invars[0].aval.shape[i] for i in summed)
+        for inner in equation.params.values():
+            if hasattr(inner := getattr(inner, "jaxpr", inner), "eqns"):
+                total += equation.params.get("length", 1) * product_flops(inner)
+    return total
+
+
+def peer_steps(vit_name: str, known: Known, batch: int, precision: str) -> tuple[Timed, Timed]:
     """As released; and given cached tokens."""
+    import torch
+    import transformers
+    from torch.nn import functional
+
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
     torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
-    vit = transformers.ViTModel(transformers.ViTConfig(), add_pooling_layer=False).to(device).eval()
+    autocast = torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16")
+    vit = transformers.ViTModel.from_pretrained(vit_name, add_pooling_layer=False).to(device).eval()
     sizes = transformers.FlavaMultimodalConfig(num_hidden_layers=2, intermediate_size=2304)
     encoder = transformers.FlavaMultimodalModel(sizes, add_pooling_layer=False)
     neuron, grounding = torch.nn.Linear(WIDTH, 1), torch.nn.Linear(WIDTH, WIDTH)
-    adam = torch.optim.Adam(
-        torch.nn.ModuleList([encoder, neuron, grounding]).to(device).parameters(), weight_decay=1e-5
-    )
-    anchors, classes, matrix = (torch.as_tensor(array, device=device) for array in Constants.of(known))
-    images, labels = torch.as_tensor(pixels).permute(0, 3, 1, 2).contiguous(), torch.randint(CLASSES, (len(pixels),))
+    trained = torch.nn.ModuleList([encoder, neuron, grounding]).to(device)
+    adam = torch.optim.Adam(trained.parameters(), weight_decay=1e-5)
+    arrays = known.concept_anchors, known.class_anchors, known.matrix
+    anchors, classes, matrix = (torch.as_tensor(array, device=device) for array in arrays)
+    images, labels = torch.randn(batch, 3, 224, 224), torch.randint(CLASSES, (batch,))
 
     def encode() -> torch.Tensor:
-        with torch.no_grad():
+        with torch.no_grad(), autocast:
             return vit(images.to(device)).last_hidden_state
 
     def train(tokens: torch.Tensor) -> float:
         targets = labels.to(device)
-        sequence = torch.cat([tokens, anchors.expand(len(tokens), -1, -1)], dim=1)
-        embeddings, active = encoder(sequence).last_hidden_state[:, -len(anchors) :], matrix[targets]
-        bce = functional.binary_cross_entropy_with_logits(neuron(embeddings)[..., 0], active.float(), reduction="none")
-        share = active.float().mean()
-        loss = functional.cross_entropy((embeddings @ classes.T).mean(dim=1), targets)
-        loss = loss + 5 * ((1 - share) * bce[active].mean() + share * bce[~active].mean())
-        loss = loss - 10 * functional.cosine_similarity(grounding(embeddings), anchors, dim=-1).mean()
+        with autocast:
+            sequence = torch.cat([tokens, anchors.expand(len(tokens), -1, -1)], dim=1)
+            embeddings, active = encoder(sequence).last_hidden_state[:, -len(anchors) :], matrix[targets]
+            logits, share = neuron(embeddings)[..., 0], active.float().mean()
+            bce = functional.binary_cross_entropy_with_logits(logits, active.float(), reduction="none")
+            loss = functional.cross_entropy((embeddings @ classes.T).mean(dim=1), targets)
+            loss = loss + 5 * ((1 - share) * bce[active].mean() + share * bce[~active].mean())
+            loss = loss - 10 * functional.cosine_similarity(grounding(embeddings), anchors, dim=-1).mean()
         adam.zero_grad()
         loss.backward()
         adam.step()
@@ -111,43 +166,139 @@ def peer_steps(known: Known, pixels: np.ndarray) -> tuple[Timed, Timed]:
     return lambda: train(encode()), lambda: train(cached.to(device).float())
 
 
+def products(precision: str) -> tuple[dict[str, Timed], float]:
+    """One large matrix product in each library, and its arithmetic. The faster sets the machine's rate."""
+    import torch
+
+    is_gpu = jax.default_backend() == "gpu"
+    side = 8192 if is_gpu else 2048
+    ours, multiply = jax.random.normal(jax.random.key(0), (side, side), precision), jax.jit(jax.numpy.matmul)
+    theirs = torch.randn(side, side, dtype=getattr(torch, precision), device="cuda" if is_gpu else "cpu")
+    timed = {
+        "jax_product": lambda: multiply(ours, ours).block_until_ready(),
+        "pytorch_product": lambda: (theirs @ theirs)[0, 0].item(),
+    }
+    return timed, 2.0 * side**3
+
+
 def seconds(function: Timed) -> float:
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
 
 
-def measure(batch: int, concepts: int, rounds: int) -> dict[str, object]:
-    random = np.random.RandomState(0)
-    anchors = (random.randn(count, WIDTH).astype(np.float32) for count in (CLASSES, concepts))
-    known = Known((), (), random.rand(CLASSES, concepts) < 0.02, *anchors)
-    pixels = random.randn(batch, 224, 224, 3).astype(np.float32)
-    with tempfile.TemporaryDirectory() as folder:
-        timed = {"mucil_step": our_step(known, batch, Path(folder)), "our_encoding": our_encoding(pixels)}
-        timed["pytorch"], timed["pytorch_cached_tokens"] = peer_steps(known, pixels)
-        first = {name: seconds(function) for name, function in timed.items()}
-        turns = [{name: seconds(function) for name, function in timed.items()} for _ in range(rounds)]
+def peak_bytes(is_ours: bool = True) -> int:
+    """Of the GPU's memory, or else of this whole process."""
+    if jax.default_backend() == "cpu":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if is_ours:
+        return jax.local_devices()[0].memory_stats()["peak_bytes_in_use"]
+    return sys.modules["torch"].cuda.max_memory_allocated()
+
+
+def vit_for(given: argparse.Namespace, folder: Path) -> str:
+    if not given.random_weights:
+        with contextlib.suppress(MucilError):
+            load_image_encoder(ImageEncoderConfig(name=given.vit))
+            return given.vit
+        print(f"{given.vit} cannot be had, so the weights are random.", file=sys.stderr)
+    import transformers
+
+    transformers.ViTModel(transformers.ViTConfig()).save_pretrained(folder / "vit")
+    return str(folder / "vit")
+
+
+def contestants(given: argparse.Namespace, vit: str, folder: Path, names: tuple[str, ...]) -> dict[str, Any]:
+    known, timed = random_known(given.concepts), {}
+    if ours := [name for name in OURS if name in names]:
+        paths = write_photos(folder, given.batch * (given.rounds + 2))
+        timed["encoding"] = Encoding(ImageEncoderConfig(name=vit, precision=given.precision), paths, given.batch)
+        timed["encoding"]()
+        values = {"train.batch_size": given.batch, "train.precision": given.precision}
+        train = timed["encoding"].examples(CLASSES * given.batch)
+        timed |= {name: OurStep(values | {"method": name}, known, train) for name in ours}
+    if "pytorch" in names:
+        timed["pytorch"], timed["pytorch_cached_tokens"] = peer_steps(vit, known, given.batch, given.precision)
+    return timed
+
+
+def peaks(given: argparse.Namespace, vit: str) -> dict[str, float]:
+    """In GB, each from a process of its own."""
+    flags = [f"--{name}={getattr(given, name)}" for name in ("batch", "concepts", "precision")]
+    command = [sys.executable, __file__, *flags, f"--vit={vit}", "--peak-of"]
+    return {name: int(subprocess.check_output([*command, name])) / 1e9 for name in (*OURS, "pytorch")}
+
+
+def whole_runs(data: str, cache: str | None, folder: Path) -> dict[str, float]:
+    """With compiling and all measures. The token cache is filled first, untimed."""
+    os.environ.pop("MUCIL_CACHE_DIR")
+    os.environ.update({"MUCIL_CACHE_DIR": cache} if cache else {})
+    config = mucil_jax.load_config("cifar20_cpu")
+    config.data.path = data
+    Inputs(resolve_config(config), METHODS["mucil"](resolve_config(config))).encode()
+    command = [sys.executable, "-m", "mucil_jax.main", "--config=cifar20_cpu", f"--config.data.path={data}"]
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
+
+    def run(name: str) -> None:
+        flags = [f"--config.method={name}", f"--workdir={folder / name}"]
+        subprocess.run([*command, *flags], env=environment, check=True, stdout=sys.stderr)
+
+    return {name: seconds(lambda name=name: run(name)) for name in OURS}
+
+
+def measure(given: argparse.Namespace, vit: str, folder: Path) -> dict[str, Any]:
+    peak = {} if given.skip_memory else peaks(given, vit)  # First, because a child's count starts from its parent's.
+    (multiply, product), timed = products(given.precision), contestants(given, vit, folder, (*OURS, "pytorch"))
+    first = {name: seconds(function) for name, function in (timed | multiply).items()}
+    turns = [{name: seconds(function) for name, function in (timed | multiply).items()} for _ in range(given.rounds)]
     median = {name: statistics.median(turn[name] for turn in turns) for name in timed}
+    rate = product / min(turn[name] for turn in turns for name in multiply)
     return {
-        "speedup": {"mucil": median["pytorch"] / (median["mucil_step"] + median["our_encoding"] / EPOCHS)},
+        "speedup": {name: median["pytorch"] / (median[name] + median["encoding"] / EPOCHS) for name in OURS},
+        "speedup_given_cached_tokens": {name: median["pytorch_cached_tokens"] / median[name] for name in OURS},
         "seconds": median,
-        "compile_seconds": first["mucil_step"] - median["mucil_step"],
-        "batch": batch,
-        "concepts": concepts,
+        "matmul_gflops": rate / 1e9,
+        "share_of_matmul_rate": {name: timed[name].flops() / median[name] / rate for name in OURS},
+        "compile_seconds": {name: first[name] - median[name] for name in OURS},
+        "peak_gb": peak,
+        "setting": {name: getattr(given, name) for name in ("batch", "concepts", "precision", "rounds")},
+        "micro_batch": {name: min(timed[name].micro_batch, given.batch) for name in OURS},
+        "weights": "pretrained" if vit == given.vit else "random",
         "device": parallel.describe_devices()[0],
-        "versions": {"jax": jax.__version__, "torch": torch.__version__},
+        "versions": {name: sys.modules[name].__version__ for name in ("jax", "torch", "transformers")},
     }
 
 
-if __name__ == "__main__":
-    on_cpu = jax.default_backend() == "cpu"
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--batch", type=int, default=8 if on_cpu else 48)
+    parser.add_argument("--batch", type=int, help="default: 8 on a CPU, and else 48")
     parser.add_argument("--concepts", type=int, default=925)
-    parser.add_argument("--rounds", type=int, default=3 if on_cpu else 20)
+    parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
+    parser.add_argument("--rounds", type=int, help="default: 5 on a CPU, and else 20")
+    parser.add_argument("--random-weights", action="store_true", help="download nothing")
+    parser.add_argument("--skip-memory", action="store_true", help="do not measure peak memory")
+    parser.add_argument("--whole-runs", nargs="?", const="", metavar="CIFAR100", help="also time cifar20_cpu")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    arguments = parser.parse_args()
-    if parallel.device_count() > 1:
-        parser.error("the peer uses one device, so give JAX one too: CUDA_VISIBLE_DEVICES=0")
-    found = measure(arguments.batch, arguments.concepts, arguments.rounds)
-    print(json.dumps(found) if arguments.json else "\n".join(f"{name}: {value}" for name, value in found.items()))
+    parser.add_argument("--vit", default=VIT, help=argparse.SUPPRESS)
+    parser.add_argument("--peak-of", help=argparse.SUPPRESS)
+    given, cache = parser.parse_args(), os.environ.get("MUCIL_CACHE_DIR")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, os.environ["MUCIL_CACHE_DIR"] = Path(temporary), temporary  # Nothing is encoded or compiled already.
+        parallel.keep_compiled_code()
+        batch, rounds = (8, 5) if jax.default_backend() == "cpu" else (48, 20)
+        given.batch, given.rounds = given.batch or batch, given.rounds or rounds
+        if parallel.device_count() > 1:
+            parser.error("the peer uses one device, so give JAX one too: CUDA_VISIBLE_DEVICES=0")
+        if name := given.peak_of:
+            step = contestants(given, given.vit, folder, (name,))[name]
+            step(), step()
+            print(peak_bytes(name in OURS))
+            return
+        found = measure(given, vit_for(given, folder), folder)
+        if given.whole_runs is not None:
+            found["whole_run_seconds"] = whole_runs(given.whole_runs, cache, folder)
+    print(json.dumps(found) if given.json else "\n".join(f"{name}: {value}" for name, value in found.items()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,7 @@
 """Spreading work over devices. This is the only module that calls `jax.pmap`."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ PyTree = Any
 
 
 def device_count() -> int:
+    """On this host."""
     return jax.local_device_count()
 
 
@@ -37,8 +39,13 @@ def memory_errors() -> Iterator[None]:
     """Turns running out of device memory into a message that names the settings to lower."""
     try:
         yield
+    except MemoryError as error:
+        raise MucilError(
+            "This machine ran out of memory. Set --config.train.micro_batch_size lower (try 4), which does not change "
+            "the result; or lower replay.size or eval.probe_per_class; or set eval.concepts to false."
+        ) from error
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
             raise
         raise MucilError(
             "The device ran out of memory. Set --config.train.micro_batch_size lower (try 4), which does not change "
@@ -47,13 +54,37 @@ def memory_errors() -> Iterator[None]:
 
 
 def pmap(function: Callable[..., PyTree], donate: tuple[int, ...] = ()) -> Callable[..., PyTree]:
-    """Compiles `function` for every device. Each argument has a leading device axis: see `replicate` and `split`."""
+    """Compiles `function` for every device of every host.
+
+    Each argument has a leading axis over this host's devices: see `replicate` and `split`.
+    """
     return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
+
+
+def local_pmap(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """As `pmap`, for work that a host does by itself."""
+    return jax.pmap(function, axis_name=AXIS, devices=jax.local_devices())
 
 
 def total(tree: PyTree) -> PyTree:
     """Inside `pmap`: the sum over devices."""
     return jax.lax.psum(tree, AXIS)
+
+
+@functools.cache
+def _summing() -> Callable[..., PyTree]:
+    return pmap(lambda rows: total(rows[0]))
+
+
+def sum_over_hosts(array: np.ndarray) -> jax.Array:
+    """Returns at once, with the sum to come on each device."""
+    return _summing()(split(array[None], 1))
+
+
+def own_part(size: int) -> tuple[slice, int]:
+    """The rows of a batch of `size` that this host's devices take, and how many those are with their padding."""
+    count = -(-size // jax.device_count()) * device_count()
+    return slice(jax.process_index() * count, (jax.process_index() + 1) * count), count
 
 
 def own_rows(rows: jax.Array) -> jax.Array:
@@ -86,7 +117,7 @@ def unreplicate(tree: PyTree) -> PyTree:
 
 
 def split(tree: PyTree, size: int) -> PyTree:
-    """Pads rows with zeros to `size` or just above, and deals them to the devices in consecutive equal parts."""
+    """Pads rows with zeros to `size` or just above, and deals them to this host's devices in equal parts."""
     devices = device_count()
     each = -(-size // devices)
 
@@ -99,7 +130,7 @@ def split(tree: PyTree, size: int) -> PyTree:
 
 
 class RowMap:
-    """Runs `function(shared, rows)` on all devices, for any number of host rows, and returns host rows.
+    """Runs `function(shared, rows)` on this host's devices, for any number of NumPy rows, and returns such rows.
 
     It always runs at one shape, `per_device` rows on each device. So it compiles once, and a row's result does not
     depend on how many rows came with it.
@@ -107,7 +138,7 @@ class RowMap:
 
     def __init__(self, function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, per_device: int) -> None:
         self.batch_size = per_device * device_count()
-        self._function = pmap(function)
+        self._function = local_pmap(function)
         self._shared = replicate(shared)
 
     def __call__(self, rows: PyTree) -> PyTree:

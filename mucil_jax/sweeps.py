@@ -68,6 +68,12 @@ def table_names() -> list[str]:
     return list(dict.fromkeys(f"table{cell.table}" for cell in paper.cells()))
 
 
+def is_sweep(name: str) -> bool:
+    """As opposed to a config."""
+    path = storage.user_path(name)
+    return call_file(path, "get_sweep") is not None if path.is_file() else name.lower().startswith("table")
+
+
 def _paper_rows(name: str, protocol: str | None) -> list[tuple[str, str, dict[str, Any]]]:
     """(row, config, settings). Under another protocol, buffers shrink in the proportion of its own to the paper's."""
     table = name.upper().removeprefix("TABLE").strip("_- ")

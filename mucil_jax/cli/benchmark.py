@@ -1,6 +1,7 @@
 """The commands that run a benchmark: `python -m mucil_jax.main`, `mucil run` and `mucil demo`."""
 
 import argparse
+import contextlib
 import hashlib
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", help="a config file, or the name of a shipped one, such as cifar20_cpu")
     parser.add_argument("--workdir", type=Path, help=_WORKDIR_HELP)
     parser.add_argument("--mode", choices=("train", "eval"), default="train", help="eval scores the saved checkpoints")
+    parser.add_argument("--distributed", action="store_true", help="this is one of several processes; see launch/")
     parser.set_defaults(command=_run)
 
 
@@ -25,7 +27,7 @@ def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = "Learns ten kinds of clothing, two at a time, from photos that come with the package."
     parser.add_argument("--workdir", type=Path, help=_WORKDIR_HELP)
     parser.add_argument("--export", type=Path, metavar="FOLDER", help="only write the photos and their concepts there")
-    parser.set_defaults(command=_demo, config="demo", mode="train")
+    parser.set_defaults(command=_demo, config="demo", mode="train", distributed=False)
 
 
 def _demo(arguments: argparse.Namespace, flags: Flags) -> None:
@@ -46,20 +48,35 @@ def default_workdir(config: str, flags: Flags) -> Path:
 
 
 def _run(arguments: argparse.Namespace, flags: Flags) -> None:
-    from mucil_jax.config.files import load_config, shipped_configs
+    from mucil_jax.config.files import shipped_configs
 
     if not arguments.config and not (arguments.mode == "eval" and arguments.workdir):
         raise MucilError(f"Name a config with --config: a Python file, or one of {', '.join(shipped_configs())}.")
+
+    from mucil_jax import hosts, parallel
+
+    parallel.keep_compiled_code()
+    # Before the config file is run, which may touch a device: JAX cannot join others after that.
+    with hosts.joined() if arguments.distributed else contextlib.nullcontext():
+        _train_or_score(arguments, flags)
+
+
+def _train_or_score(arguments: argparse.Namespace, flags: Flags) -> None:
+    from mucil_jax import hosts
+    from mucil_jax.config.files import load_config
+
     values = flatten(load_config(arguments.config)) if arguments.config else {}
     workdir = user_path(arguments.workdir or default_workdir(arguments.config, flags))
 
     from mucil_jax.experiment.running import run
     from mucil_jax.report.page import number
 
-    if arguments.mode == "train":
+    if arguments.mode == "train" and not hosts.index():
         _warn_of_pinned_settings(values, flags)
     # A run knows its own settings, flags included. To score it, the file is only needed for what it registers.
     results = run(flags if arguments.mode == "eval" else values | flags, workdir, arguments.mode)
+    if hosts.index():
+        return
     print(f"Final average accuracy (FAA): {number(results['faa'])}")
     print(f"Average forgetting (AF): {number(results['af'])}")
     print(f"Average incremental accuracy: {number(results['average_incremental_accuracy'])}")

@@ -25,6 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ("demo", "learn from the photos that come with the package", benchmark.add_demo_arguments),
         ("run", "train or score a benchmark, as python -m mucil_jax.main does", benchmark.add_run_arguments),
         ("sweep", "run all the cells of a table", tables.add_sweep_arguments),
+        ("fetch", "download all that a config or sweep needs", tables.add_fetch_arguments),
         ("report", "compare runs over seeds", tables.add_report_arguments),
     ):
         add_arguments(commands.add_parser(name, help=summary, allow_abbrev=False))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from mucil_jax.config.resolving import FlagText, check_names, keys
 from mucil_jax.console import printable
 from mucil_jax.errors import MucilError
+from mucil_jax.stopping import Stopped
 from mucil_jax.storage import user_path
 
 if TYPE_CHECKING:
@@ -62,6 +63,9 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from what was last saved.", file=sys.stderr)
         return 130
+    except Stopped:
+        print("Stopped by SIGTERM, with the work so far saved. The same command goes on from there.", file=sys.stderr)
+        raise
     return 0
 
 

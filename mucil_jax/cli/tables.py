@@ -1,13 +1,17 @@
-"""`mucil sweep` and `mucil report`."""
+"""`mucil sweep`, `mucil fetch` and `mucil report`."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags
+from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags, show
 from mucil_jax.errors import MucilError, suggest
 from mucil_jax.storage import user_path
+
+if TYPE_CHECKING:
+    from mucil_jax.sweeps import Job
 
 _FORMATS = ("table", "markdown", "csv", "latex")
 
@@ -29,9 +33,7 @@ def _data_path(text: str) -> tuple[str, str]:
     return name, path
 
 
-def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.description, parser.epilog = "Runs every cell of a table, and skips finished runs.", OVERRIDES_HELP
-    parser.add_argument("name", help="table1 to table5, tableA6 to tableA11, or a Python file with get_sweep()")
+def _add_selection_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", type=_words, default=[], help="only these rows, or starts of rows: mucil-er,labo")
     parser.add_argument("--datasets", type=_words, default=[], help="only these data sets: cifar100,cub,imagenet100")
     parser.add_argument("--seeds", type=_seeds, default=[0, 1, 2], help="default: 0,1,2")
@@ -40,6 +42,20 @@ def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
         "--data", type=_data_path, action="append", default=[], metavar="NAME=FOLDER", help="a local copy"
     )
     parser.add_argument("--root", type=Path, default=Path("runs", "sweeps"), help="where the workdirs go")
+
+
+def add_fetch_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Downloads and test-loads all that a config or a sweep needs, for machines with no network."
+    parser.epilog = OVERRIDES_HELP
+    parser.add_argument("name", help="a config or a sweep, by name or as a Python file")
+    _add_selection_arguments(parser)
+    parser.set_defaults(command=_fetch)
+
+
+def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description, parser.epilog = "Runs every cell of a table, and skips finished runs.", OVERRIDES_HELP
+    parser.add_argument("name", help="table1 to table5, tableA6 to tableA11, or a Python file with get_sweep()")
+    _add_selection_arguments(parser)
     parser.add_argument(
         "--list", action="store_true", help="print the unfinished runs' commands and disk needs, and stop"
     )
@@ -54,14 +70,37 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_report)
 
 
-def _sweep(arguments: argparse.Namespace, flags: Flags) -> None:
+def _jobs(arguments: argparse.Namespace, flags: Flags) -> "list[Job]":
     from mucil_jax import sweeps
-    from mucil_jax.experiment.disk import disk_needs
 
     selection = sweeps.Selection(
         arguments.rows, arguments.datasets, arguments.seeds, arguments.protocol, dict(arguments.data)
     )
-    jobs = sweeps.expand(arguments.name, selection, flags, user_path(arguments.root))
+    return sweeps.expand(arguments.name, selection, flags, user_path(arguments.root))
+
+
+def _fetch(arguments: argparse.Namespace, flags: Flags) -> None:
+    from mucil_jax import console, sweeps
+    from mucil_jax.config.files import load_config
+    from mucil_jax.config.resolving import flatten
+    from mucil_jax.experiment.fetching import fetch
+    from mucil_jax.methods.registry import resolve_config
+
+    if sweeps.is_sweep(arguments.name):
+        configs = [job.settings for job in _jobs(arguments, flags)]
+    elif arguments.rows or arguments.datasets or arguments.protocol or arguments.data:
+        raise MucilError(f"{arguments.name} is not a sweep. Give it only --config.KEY=VALUE flags.")
+    else:
+        configs = [resolve_config(flatten(load_config(arguments.name)) | flags)]
+    with console.notices():
+        show(f"Ready: {name}" for name in fetch(configs))
+
+
+def _sweep(arguments: argparse.Namespace, flags: Flags) -> None:
+    from mucil_jax import parallel, sweeps
+    from mucil_jax.experiment.disk import disk_needs
+
+    jobs = _jobs(arguments, flags)
     if arguments.list:
         left = [job for job in jobs if not job.is_finished()]
         sys.stdout.writelines(job.command() + "\n" for job in left)
@@ -73,6 +112,7 @@ def _sweep(arguments: argparse.Namespace, flags: Flags) -> None:
         )
         print(f"{len(left)} of {len(jobs)} runs are left. Disk needs: {disk}.", file=sys.stderr)
         return
+    parallel.keep_compiled_code()
     failed = sweeps.run_jobs(jobs)
     if finished := [job.workdir for job in jobs if job not in failed]:
         _print_comparison(finished, "table", [])

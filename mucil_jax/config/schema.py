@@ -19,6 +19,7 @@ class Range:
 Count = Annotated[int, Range(0, 2**31)]
 Positive = Annotated[int, Range(1, 2**31)]
 Amount = Annotated[float, Range(0)]
+Precision = Literal["float32", "bfloat16"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,7 @@ class ImageEncoderConfig:
     size: Count = 0
     resize: Literal["checkpoint", "bicubic"] = "checkpoint"
     cache: bool = True
+    precision: Precision = "float32"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -91,6 +93,7 @@ class TrainConfig:
     clip_norm: Amount
     muon_width: Count
     keep: Literal["last", "best"] = "last"
+    precision: Precision = "float32"
     micro_batch_size: Count = 0
     checkpoint_seconds: Amount = 300.0
 

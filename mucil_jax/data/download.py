@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import http.client
+import os
 import tarfile
 import urllib.request
 from pathlib import Path
@@ -24,12 +25,26 @@ class Archive:
     sha256: str
 
 
+def is_offline() -> bool:
+    """As `huggingface_hub` reads these variables."""
+    value = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE") or ""
+    return value.upper() in ("1", "ON", "YES", "TRUE")
+
+
+def offline_error(what: str) -> MucilError:
+    return MucilError(
+        f"{what} is not on this disk, and HF_HUB_OFFLINE is set. Run `mucil fetch` where there is a network."
+    )
+
+
 def unpacked(archive: Archive) -> Path:
     """The folder with the archive's contents, which is downloaded if it is not there yet."""
     home = storage.cache_dir() / "datasets" / archive.name
     target = home / "unpacked"
     if target.is_dir():
         return target
+    if is_offline():
+        raise offline_error(f"The archive of {archive.name}")
     # Jobs of one sweep start together; one downloads and the rest wait.
     with storage.cache_errors(), filelock.FileLock(home / "lock"):
         if not target.is_dir():

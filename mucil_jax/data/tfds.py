@@ -15,6 +15,7 @@ import numpy as np
 
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.console import log, progress
+from mucil_jax.data import download
 from mucil_jax.data.dataset import Dataset, ImageSource, Split
 from mucil_jax.data.images import EncodedImage, read_part
 from mucil_jax.errors import MucilError
@@ -67,6 +68,8 @@ def _prepared_builder(name: str, data_dir: str) -> Any:
 
 
 def _prepare(name: str, data_dir: str) -> None:
+    if download.is_offline():
+        raise download.offline_error(f"The TFDS data set {name}")
     if importlib.util.find_spec("tensorflow") is None:
         raise MucilError(
             f"The TFDS data set {name!r} is not prepared in {data_dir or 'the TFDS data folder'}, and preparing it "

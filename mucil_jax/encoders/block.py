@@ -1,6 +1,7 @@
 """The one transformer block under every encoder, pretrained or ours."""
 
 import dataclasses
+import functools
 from typing import Literal
 
 import flax.linen as nn
@@ -8,8 +9,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from mucil_jax.config.schema import Precision
+from mucil_jax.encoders import fused
+
 Tokens = Float[Array, "*batch token width"]
 Heads = Float[Array, "*batch head token head_width"]
+Mask = Bool[Array, "*#batch #head #query key"] | None  # True where a query may attend to a key.
 
 WEIGHT_INIT = nn.initializers.normal(0.02)
 
@@ -31,36 +36,62 @@ def layer_norm(eps: float, name: str | None = None) -> nn.LayerNorm:
     return nn.LayerNorm(epsilon=eps, use_fast_variance=False, name=name)
 
 
+def gelu(x: Array) -> Array:
+    """The exact GELU. JAX's own goes through erfc, which takes twice as long on a CPU."""
+    wide = x.astype(jnp.float32)
+    return (wide * (0.5 + 0.5 * jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
+def similarities(queries: Heads, keys: Heads) -> Float[Array, "*batch head query key"]:
+    """q k^T / sqrt(d), in single precision whatever the operands'."""
+    scaled = queries * queries.shape[-1] ** -0.5
+    return jnp.einsum("...qd,...kd->...qk", scaled, keys, preferred_element_type=jnp.float32)
+
+
+def _exponentials(queries: Heads, keys: Heads, mask: Mask) -> Float[Array, "*batch head query key"]:
+    logits = similarities(queries, keys)
+    logits = logits if mask is None else jnp.where(mask, logits, jnp.finfo(logits.dtype).min)
+    return jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
+
+
+def attention(queries: Heads, keys: Heads, values: Heads, mask: Mask = None) -> Heads:
+    """By the device's fused kernel where one applies."""
+    is_simple = queries.ndim == 4 and (mask is None or mask.shape[1:3] == (1, 1))
+    if is_simple and (kernel := fused.kernel_for(queries, keys.shape[-2], mask is not None)):
+        return kernel(queries, keys, values, None if mask is None else mask[:, 0, 0])
+    weights = _exponentials(queries, keys, mask)  # Dividing after the product saves a pass over this large array.
+    return weights.astype(values.dtype) @ values / weights.sum(axis=-1, keepdims=True)
+
+
 class Block(nn.Module):
     """Self-attention and a feed-forward layer.
 
     `__call__` is `finish(x, attention(queries(x), *keys_and_values(x)))`. The parts are methods of their own so that
     a model can attend in another way, or update only some of its tokens.
+
+    `precision` is that of the matrix products' operands. Parameters, norms, softmax and the residual stream stay in
+    float32.
     """
 
     spec: BlockSpec
+    precision: Precision = "float32"
 
     def setup(self) -> None:
-        spec = self.spec
+        spec, dense = self.spec, functools.partial(nn.Dense, kernel_init=WEIGHT_INIT, dtype=self.precision)
         self.attention_norm = layer_norm(spec.eps)
-        self.query = nn.Dense(spec.width, use_bias=spec.qkv_bias, kernel_init=WEIGHT_INIT)
-        self.key = nn.Dense(spec.width, use_bias=spec.qkv_bias, kernel_init=WEIGHT_INIT)
-        self.value = nn.Dense(spec.width, use_bias=spec.qkv_bias, kernel_init=WEIGHT_INIT)
-        self.attention_out = nn.Dense(spec.width, kernel_init=WEIGHT_INIT)
+        self.query = dense(spec.width, use_bias=spec.qkv_bias)
+        self.key = dense(spec.width, use_bias=spec.qkv_bias)
+        self.value = dense(spec.width, use_bias=spec.qkv_bias)
+        self.attention_out = dense(spec.width)
         self.mlp_norm = layer_norm(spec.eps)
-        self.mlp_in = nn.Dense(spec.hidden, kernel_init=WEIGHT_INIT)
-        self.mlp_out = nn.Dense(spec.width, kernel_init=WEIGHT_INIT)
+        self.mlp_in = dense(spec.hidden)
+        self.mlp_out = dense(spec.width)
         if spec.layer_scale:
             self.attention_scale = self.param("attention_scale", nn.initializers.ones, (spec.width,))
             self.mlp_scale = self.param("mlp_scale", nn.initializers.ones, (spec.width,))
 
-    def __call__(self, x: Tokens, mask: Bool[Array, "*#batch #head #token token"] | None = None) -> Tokens:
-        """`mask` is true where a query (row) may attend to a key (column)."""
-        queries, (keys, values) = self.queries(x), self.keys_and_values(x)
-        logits = jnp.einsum("...qd,...kd->...qk", queries * queries.shape[-1] ** -0.5, keys)
-        if mask is not None:
-            logits = jnp.where(mask, logits, jnp.finfo(logits.dtype).min)
-        return self.finish(x, jax.nn.softmax(logits) @ values)
+    def __call__(self, x: Tokens, mask: Mask = None) -> Tokens:
+        return self.finish(x, attention(self.queries(x), *self.keys_and_values(x), mask))
 
     def queries(self, x: Tokens) -> Heads:
         return self._split_heads(self.query(self._attention_input(x)))
@@ -87,6 +118,6 @@ class Block(nn.Module):
 
     def _mlp(self, x: Tokens) -> Tokens:
         x = self.mlp_in(x)
-        x = x * nn.sigmoid(1.702 * x) if self.spec.activation == "quick_gelu" else nn.gelu(x, approximate=False)
+        x = x * nn.sigmoid(1.702 * x) if self.spec.activation == "quick_gelu" else gelu(x)
         x = self.mlp_out(x)
         return x * self.mlp_scale if self.spec.layer_scale else x

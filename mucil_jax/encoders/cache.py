@@ -24,7 +24,7 @@ from mucil_jax.console import log
 
 Kind = Literal["tokens", "pooled"]
 
-# Part of the key: tokens are computed in float32 and stored in float16.
+# Part of the key: tokens are stored in float16, and computed in float32 unless the fingerprint says otherwise.
 _PRECISION = "float32-float16"
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
@@ -117,7 +117,8 @@ class TokenCache:
         with storage.cache_errors():
             self.folder.mkdir(parents=True, exist_ok=True)
             for staging in self.folder.glob(f"{storage.STAGING_PREFIX}*"):
-                if staging.exists() and time.time() - staging.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
-                    storage.remove(staging)
+                with contextlib.suppress(FileNotFoundError):  # Another job has just finished with it.
+                    if time.time() - staging.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                        storage.remove(staging)
         key = hashlib.sha256("".join(sorted(digests)).encode()).hexdigest()
         return filelock.FileLock(self.folder / f"lock-{key[:16]}")

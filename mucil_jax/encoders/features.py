@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
@@ -14,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mucil_jax import parallel, storage
+from mucil_jax import hosts, parallel, stopping, storage
 from mucil_jax.console import log, progress
 from mucil_jax.data.dataset import ImageSource
+from mucil_jax.encoders import sharing
 from mucil_jax.encoders.cache import Kind, TokenCache
 from mucil_jax.encoders.protocols import ImageEncoder
 from mucil_jax.errors import MucilError
@@ -76,21 +77,43 @@ class FeatureStore:
         return sum(not self._cache.has(kind, digest) for digest in set(digests))
 
     def fill(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> None:
-        """Encodes what the cache lacks. If the tokens do not fit on the disk, it keeps the pooled features only."""
-        if not self.missing(kind, digests):
+        """Encodes what the cache lacks. If the tokens do not fit on the disk, it keeps the pooled features only.
+
+        Hosts share the images that none of them has, and then send each other what they lack.
+        """
+        if not any(hosts.gather(self.missing(kind, digests))):
             return
-        with _waiting(self._cache.lock(digests)):
+        if kind == "tokens" and not all(hosts.on_each(lambda: self._tokens_fit(digests))):
+            kind = "pooled"
+        by_digest = dict(zip(digests, images, strict=True))
+        if hosts.count() == 1:
+            self._fill_alone(kind, by_digest)
+            return
+        unique = list(by_digest)
+        nowhere = np.flatnonzero(~sharing.holders(self._cache, kind, unique).any(axis=0))
+        own = [unique[nowhere[at]] for at in hosts.share(len(nowhere))]
+        hosts.together(lambda: self._fill_alone(kind, {digest: by_digest[digest] for digest in own}))
+        count, width = self.encoder.token_shape
+        sharing.spread(self._cache, kind, unique, row_bytes=2 * width * (count if kind == "tokens" else 2))
+
+    def _tokens_fit(self, digests: Sequence[str]) -> bool:
+        self._cache.refresh()
+        needed = self.missing("tokens", digests) * int(np.prod(self.encoder.token_shape)) * 2
+        if not needed or needed + _SPARE_BYTES <= self._cache.free_bytes():
+            return True
+        log.warning(
+            "The image tokens need %.1f GB, and %s has %.1f GB free. Images will be encoded each time they "
+            "are used, which is slower. Set MUCIL_CACHE_DIR to a larger disk to avoid that.",
+            *(needed / 1e9, storage.cache_dir(), self._cache.free_bytes() / 1e9),
+        )
+        return False
+
+    def _fill_alone(self, kind: Kind, images: Mapping[str, ImageSource]) -> None:
+        if not self.missing(kind, list(images)):
+            return
+        with _waiting(self._cache.lock(list(images))):
             self._cache.refresh()
-            needed = self.missing(kind, digests) * int(np.prod(self.encoder.token_shape)) * 2
-            if kind == "tokens" and needed and needed + _SPARE_BYTES > self._cache.free_bytes():
-                log.warning(
-                    "The image tokens need %.1f GB, and %s has %.1f GB free. Images will be encoded each time they "
-                    "are used, which is slower. Set MUCIL_CACHE_DIR to a larger disk to avoid that.",
-                    *(needed / 1e9, storage.cache_dir(), self._cache.free_bytes() / 1e9),
-                )
-                kind = "pooled"
-            todo = {d: image for d, image in zip(digests, images, strict=True) if not self._cache.has(kind, d)}
-            if todo:
+            if todo := {digest: image for digest, image in images.items() if not self._cache.has(kind, digest)}:
                 self._encode_into_cache(kind, list(todo.values()), list(todo))
 
     def _encode_into_cache(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> None:
@@ -102,11 +125,12 @@ class FeatureStore:
                 tokens += [batch] if kind == "tokens" else []
                 done += len(batch)
                 is_due = time.monotonic() - saved_at > _SHARD_SECONDS or len(tokens) * batch.nbytes >= _SHARD_BYTES
-                if is_due or done == len(images):
+                if is_due or done == len(images) or stopping.is_requested():
                     self._cache.write(
                         digests[saved:done], np.concatenate(pooled), np.concatenate(tokens) if tokens else None
                     )
                     pooled, tokens, saved, saved_at = [], [], done, time.monotonic()
+                    stopping.check()
                 advance(len(batch))
 
     def read(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> np.ndarray:
@@ -139,7 +163,8 @@ class FeatureStore:
             with jax.default_matmul_precision("highest"):  # So that a cache means the same on every device.
                 return self.encoder.apply(params, pixels).astype(jnp.float16)
 
-        return parallel.RowMap(tokens, self.encoder.params, 8 if jax.default_backend() == "cpu" else 64)
+        on_cpu = 8 if self.encoder.token_shape[0] <= 128 else 4  # More is no faster there, and slows a lone image.
+        return parallel.RowMap(tokens, self.encoder.params, on_cpu if jax.default_backend() == "cpu" else 64)
 
     def _encode(self, images: Sequence[ImageSource]) -> Iterator[np.ndarray]:
         """Yields batches of tokens. The next batch is decoded while the device works."""
@@ -171,7 +196,10 @@ def _waiting(lock: filelock.BaseFileLock) -> Iterator[None]:
             lock.acquire(blocking=False)
         except filelock.Timeout:
             log.info("Another job is encoding these images. Waiting for it.")
-            lock.acquire()
+        while not lock.is_locked:
+            stopping.check()
+            with contextlib.suppress(filelock.Timeout):
+                lock.acquire(timeout=1)
     try:
         yield
     finally:

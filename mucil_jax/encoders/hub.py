@@ -1,11 +1,13 @@
 """The files of a pretrained checkpoint, from a folder or the Hugging Face hub."""
 
+import errno
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mucil_jax.console import log
+from mucil_jax.data import download
 from mucil_jax.errors import MucilError
 from mucil_jax.storage import user_path
 
@@ -79,11 +81,17 @@ class Checkpoint:
 
         if self._is_local or self._cached(file) is not None:
             return None
+        if download.is_offline():
+            raise _UnreachableError(str(download.offline_error(f"{file} of {self.name}")))
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, file, revision=self.revision or None))
         except huggingface_hub.errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:  # The client lets its HTTP library's errors through, and has changed that library.
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise MucilError(
+                    f"Cannot store {self.name}: {error.strerror}. Make room, or set HF_HOME to another folder."
+                ) from error
             # A mirror may answer with a bare 404. Once config.json has come, that can only mean this file.
             statuses = [getattr(getattr(it, "response", None), "status_code", 0) for it in (error, error.__cause__)]
             if 404 in statuses and file != "config.json":

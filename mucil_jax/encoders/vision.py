@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
+from mucil_jax.config.schema import Precision
 from mucil_jax.encoders.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
 from mucil_jax.encoders.preprocessing import Preprocessing
 from mucil_jax.encoders.protocols import Box
@@ -30,6 +31,7 @@ class VisionSpec:
 
 class VisionTransformer(nn.Module):
     spec: VisionSpec
+    precision: Precision = "float32"
 
     @nn.compact
     def __call__(self, images: Float[Array, "batch side side 3"]) -> Float[Array, "batch token width"]:
@@ -42,7 +44,7 @@ class VisionTransformer(nn.Module):
         if spec.clip_style:
             x = layer_norm(spec.block.eps, "input_norm")(x)
         for index in range(spec.depth):
-            x = Block(spec.block, name=f"block_{index}")(x)
+            x = Block(spec.block, self.precision, name=f"block_{index}")(x)
         x = layer_norm(spec.block.eps, "output_norm")(x)
         return nn.Dense(spec.projection, use_bias=False, name="projection")(x) if spec.projection else x
 
@@ -85,6 +87,7 @@ class PretrainedImageEncoder:
     weights: Params
     stored_positions: np.ndarray
     revision: str
+    precision: Precision = "float32"
 
     @functools.cached_property
     def params(self) -> Params:
@@ -95,7 +98,8 @@ class PretrainedImageEncoder:
     def fingerprint(self) -> str:
         # Of the stored table: the resized one may differ in its last bit from one machine to another.
         stored = self.weights | {"positions": self.stored_positions}
-        return fingerprint(stored, dataclasses.asdict(self.spec), dataclasses.asdict(self.preprocessing))
+        lowered = [] if self.precision == "float32" else [self.precision]
+        return fingerprint(stored, dataclasses.asdict(self.spec), dataclasses.asdict(self.preprocessing), *lowered)
 
     @property
     def token_shape(self) -> tuple[int, int]:
@@ -108,4 +112,5 @@ class PretrainedImageEncoder:
         return self.preprocessing.view(width, height)
 
     def apply(self, params: Params, pixels: UInt8[Array, "batch side side 3"]) -> Float[Array, "batch token width"]:
-        return jnp.asarray(VisionTransformer(self.spec).apply({"params": params}, self.preprocessing.normalise(pixels)))
+        network = VisionTransformer(self.spec, self.precision)
+        return jnp.asarray(network.apply({"params": params}, self.preprocessing.normalise(pixels)))

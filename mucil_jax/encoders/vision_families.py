@@ -95,4 +95,4 @@ def load(config: ImageEncoderConfig) -> PretrainedImageEncoder:
             f"pixels. Set --config.image_encoder.size to a multiple of {spec.patch}."
         )
     positions = weights.pop("positions")
-    return PretrainedImageEncoder(spec, preprocessing, weights, positions, checkpoint.revision)
+    return PretrainedImageEncoder(spec, preprocessing, weights, positions, checkpoint.revision, config.precision)

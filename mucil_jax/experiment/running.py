@@ -1,22 +1,23 @@
 """The loop over experiences."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from mucil_jax import checkpoints, console, parallel
+from mucil_jax import console, hosts, parallel, stopping
 from mucil_jax.checkpoints import Checkpoint
 from mucil_jax.config.resolving import flatten
 from mucil_jax.config.schema import Config
+from mucil_jax.data import download
 from mucil_jax.errors import MucilError
 from mucil_jax.evaluation import accuracy
 from mucil_jax.experiment.estimate import warn_if_slow
+from mucil_jax.experiment.fetching import fetch
 from mucil_jax.experiment.inputs import Inputs
 from mucil_jax.experiment.results import write_results
 from mucil_jax.experiment.scoring import Scorer, Scores, saved_scores
-from mucil_jax.experiment.workdir import Workdir
+from mucil_jax.experiment.workdir import Workdir, defining_settings
 from mucil_jax.methods.protocol import Experience, Method
 from mucil_jax.methods.registry import METHODS, resolve_config
 from mucil_jax.report.page import write_report
@@ -36,18 +37,20 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
 
     Raises:
         MucilError: For a mistake in the config or the inputs, or a loss that is not finite.
+        SystemExit: After SIGTERM, once the work so far is saved.
     """
     if mode not in ("train", "eval"):
         raise MucilError(f"mode must be train or eval, not {mode!r}.")
     folder = Workdir(workdir)
     settings = resolve_config((folder.saved_values() if mode == "eval" else {}) | flatten(config or {}))
-    method = METHODS[settings.method](settings)
+    method = hosts.together(lambda: METHODS[settings.method](settings))
     folder.check_settings(settings)
     if mode == "eval" and not folder.finished():
         raise MucilError(f"The run in {folder.path} has not finished an experience yet. Train it first.")
     with console.notices(), parallel.memory_errors():
-        inputs = Inputs(settings, method)
-        with folder.locked():
+        inputs = hosts.together(lambda: _inputs(settings, method))
+        _require_one_run(settings, inputs)
+        with folder.locked(), folder.disk_errors(), stopping.deferred():
             if mode == "eval":
                 folder.check_model(settings, inputs.content())
             else:
@@ -62,8 +65,29 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
                 console.log.warning(
                     "Only %d of %d experiences are learned so far.", len(scores), settings.num_experiences
                 )
-            results = write_results(settings, folder, inputs, scores)
-            write_report(results, folder.path / "report.html")
+            return _publish(settings, folder, inputs, scores)
+
+
+def _inputs(config: Config, method: Method) -> Inputs:
+    try:
+        return Inputs(config, method)
+    except MucilError:
+        if download.is_offline():  # A job may queue for hours, so it must not find its missing files one by one.
+            fetch([config])
+        raise
+
+
+def _require_one_run(config: Config, inputs: Inputs) -> None:
+    views = hosts.gather(defining_settings(config) | vars(config.eval) | inputs.content())
+    for host, view in enumerate(views):
+        if names := [name for name in view if view[name] != views[0].get(name)]:
+            raise MucilError(f"Hosts 0 and {host} differ in: {', '.join(names)}. Give all the same settings and files.")
+
+
+@hosts.leading
+def _publish(config: Config, folder: Workdir, inputs: Inputs, scores: list[Scores]) -> dict[str, Any]:
+    results = write_results(config, folder, inputs, scores)
+    write_report(results, folder.path / "report.html")
     return results
 
 
@@ -73,7 +97,7 @@ def _scores_so_far(config: Config, folder: Workdir, method: Method, inputs: Inpu
     for index in range(folder.finished()):
         scores = None if afresh else saved_scores(folder.scores(index), config, inputs, index == last)
         if scores is None:
-            scorer = Scorer(config, method, checkpoints.load(folder.checkpoint(index)), inputs, index)
+            scorer = Scorer(config, method, folder.load(index), inputs, index)
             scores = scorer.write(folder.scores(index), index == last)
         yield scores
 
@@ -84,7 +108,7 @@ def _learn(config: Config, folder: Workdir, method: Method, inputs: Inputs) -> I
     if first == len(experiences):
         console.log.info("%s is trained already.", folder.path)
         return
-    last = checkpoints.load(folder.checkpoint(first - 1), with_memory=True) if first else None
+    last = folder.load(first - 1, with_memory=True) if first else None
     step = Monitor(folder=folder.partial(first)).saved_step()
     if first or step:
         console.log.info("Resuming at experience %d, step %d.", first + 1, step)
@@ -92,16 +116,15 @@ def _learn(config: Config, folder: Workdir, method: Method, inputs: Inputs) -> I
     state, steps = (last.state, last.steps) if last else (None, 0)
     with _tensorboard(folder.path / "tensorboard") as log:
         for index, classes in list(enumerate(experiences))[first:]:
-            title, known, started = f"Experience {index + 1}/{len(experiences)}", inputs.known(index), time.monotonic()
+            title, known = f"Experience {index + 1}/{len(experiences)}", inputs.known(index)
             monitor = Monitor(title, folder.partial(index), steps, _prefixed(log, "train"))
             train, validation = inputs.train.of_classes(classes), inputs.validation.of_classes(classes)
             state = method.learn(
                 state, Experience(index, known, train, validation, monitor, len(inputs.benchmark.bank.concepts))
             )
             steps = monitor.steps
-            checkpoint = Checkpoint(config, inputs.encoders(), known, state, steps, time.monotonic() - started)
-            checkpoints.save(folder.checkpoint(index), checkpoint)
-            folder.tidy()
+            checkpoint = Checkpoint(config, inputs.encoders(), known, state, steps, monitor.seconds())
+            folder.save(index, checkpoint)
             scorer = Scorer(config, method, checkpoint, inputs, index)
             scores = scorer.write(folder.scores(index), is_last=index == len(experiences) - 1)
             _report_progress(title, scores["accuracy"], _prefixed(log, config.data.score_on))
@@ -122,6 +145,9 @@ def _prefixed(log: Log, prefix: str) -> Log:
 
 @contextlib.contextmanager
 def _tensorboard(folder: Path) -> Iterator[Log]:
+    if hosts.index():
+        yield lambda step, scalars: None
+        return
     from tensorboardX import SummaryWriter
 
     # An absolute path, because the writer takes a leading "s3:" or "gs:" for a bucket.

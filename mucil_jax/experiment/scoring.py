@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import scipy.special
 
-from mucil_jax import storage
+from mucil_jax import hosts, stopping, storage
 from mucil_jax.checkpoints import Checkpoint
 from mucil_jax.config.schema import Config
 from mucil_jax.console import progress
@@ -41,6 +41,7 @@ def _basis(config: Config, inputs: Inputs) -> dict[str, Any]:
     return dataclasses.asdict(config.eval) | {"test images": inputs.content()["test images"]}
 
 
+@hosts.leading
 def saved_scores(folder: Path, config: Config, inputs: Inputs, is_last: bool) -> Scores | None:
     """An earlier outcome, if it holds all that is wanted now."""
     saved = storage.read_json(folder / "scores.json") if folder.is_dir() else None
@@ -76,19 +77,24 @@ class Scorer:
             scores |= {"linear_accuracy": self._linear_accuracies(), "unseen": self._on_unseen_classes()}
         if is_last:
             scores["final"] = self._final()
+        self._save(folder, scores, is_last)
+        return scores
+
+    @hosts.leading
+    def _save(self, folder: Path, scores: Scores, is_last: bool) -> None:
         arrays: dict[str, Any] = {"labels": self._test.labels, "class_logits": self._prediction.class_logits}
         if self._prediction.concept_scores is not None:
             arrays["concept_scores"] = self._prediction.concept_scores.astype(np.float16)
+        probe = self._probe if self._has_concepts and is_last else saved_probe(folder) if is_last else None
         storage.discard(folder)
         with storage.staged(folder) as staging:
             storage.write_json(staging / "scores.json", scores)
             np.savez(staging / "predictions.npz", **arrays)
             if is_last:
                 self._save_familiarity(staging)
-            if is_last and self._has_concepts:
-                probe: dict[str, Any] = {key: value for key, value in vars(self._probe).items() if key != "reads"}
-                np.savez(staging / "probe.npz", **probe)
-        return scores
+            if probe:
+                parts: dict[str, Any] = {key: value for key, value in vars(probe).items() if key != "reads"}
+                np.savez(staging / "probe.npz", **parts)
 
     def _save_familiarity(self, folder: Path) -> None:
         """With it, the workdir can say as a model that an image is unfamiliar."""
@@ -100,7 +106,12 @@ class Scorer:
 
     def _predict(self, images: Examples, kind: str) -> Prediction:
         with progress(f"Scoring experience {len(self._experiences)}, {kind}", len(images)) as advance:
-            prediction = predict_all(self._predictor, images.features, advance)
+
+            def advance_or_stop(count: int) -> None:
+                advance(count)
+                stopping.check()
+
+            prediction = predict_all(self._predictor, images.features, advance_or_stop)
         if not all(np.isfinite(values).all() for values in jax.tree.leaves(prediction)):
             raise MucilError(f"The model of experience {len(self._experiences)} predicts NaN or infinite values.")
         return prediction

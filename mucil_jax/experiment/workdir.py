@@ -1,11 +1,13 @@
 """A run's folder: where things are in it, and whether it belongs to this run."""
 
 import contextlib
-from collections.abc import Mapping
+import errno
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mucil_jax import checkpoints, storage
+from mucil_jax import checkpoints, hosts, storage
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, nest
 from mucil_jax.config.schema import Config
 from mucil_jax.errors import MucilError
@@ -18,7 +20,7 @@ _OUTPUTS = ("checkpoints", "scores", "results.json", "report.html", "predictions
 _PATH_KEYS = ("data.path", "data.concepts", "image_encoder.name", "text_encoder.name")
 
 
-def _settings(config: Config) -> dict[str, Any]:
+def defining_settings(config: Config) -> dict[str, Any]:
     return {k: v for k, v in flatten(config).items() if not k.startswith(_INPUT_SECTIONS) and k not in OPERATIONAL_KEYS}
 
 
@@ -30,6 +32,8 @@ def with_absolute_paths(config: Config) -> dict[str, Any]:
 
 
 class Workdir:
+    """Only the leading host touches the folder, so the others need not see it."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = storage.user_path(path)
         self._record = self.path / "run.json"
@@ -45,6 +49,7 @@ class Workdir:
     def scores(self, experience: int) -> Path:
         return self.path / "scores" / f"experience_{experience:02d}"
 
+    @hosts.leading
     def finished(self) -> int:
         """The number of experiences with a checkpoint."""
         count = len(list(self._checkpoints.glob("experience_*")))
@@ -52,11 +57,21 @@ class Workdir:
             raise MucilError(f"{gap} is missing. Restore it, or start again in a new --workdir.")
         return count
 
+    @hosts.leading
+    def load(self, experience: int, with_memory: bool = False) -> checkpoints.Checkpoint:
+        return checkpoints.load(self.checkpoint(experience), with_memory)
+
+    @hosts.leading
+    def save(self, experience: int, checkpoint: checkpoints.Checkpoint) -> None:
+        checkpoints.save(self.checkpoint(experience), checkpoint)
+        self.tidy()
+
     def record(self) -> dict[str, Any]:
         if not self._record.is_file():
             raise MucilError(f"There is no run in {self.path}. Set --workdir to the folder of a training run.")
         return storage.read_versioned(self._record, FORMAT_VERSION)
 
+    @hosts.leading
     def saved_values(self) -> dict[str, Any]:
         """The run's config by flat key, with the encoders pinned to the revisions that it used."""
         record = self.record()
@@ -64,14 +79,15 @@ class Workdir:
         checkpoints.saved_config(record["config"], self.path)
         return flatten(record["config"]) | pinned
 
+    @hosts.leading
     def check_settings(self, config: Config) -> None:
         """Refuses a folder that holds something else. This needs no inputs, so it can come first."""
         if self._record.is_file():
             saved = self.record()["config"]
             was = {"method": saved["method"]}
             if saved["method"] == config.method:
-                was = _settings(checkpoints.saved_config(saved, self.path))
-            now = _settings(config)
+                was = defining_settings(checkpoints.saved_config(saved, self.path))
+            now = defining_settings(config)
             self._refuse(
                 [f"{key} was {was[key]!r} and is now {now.get(key)!r}" for key in was if was[key] != now.get(key)]
             )
@@ -82,6 +98,7 @@ class Workdir:
                 f"{self.path} holds a {taken[0]} that is not from a run of ours. Choose another --workdir."
             )
 
+    @hosts.leading
     def claim(self, config: Config, content: Mapping[str, str], encoders: Mapping[str, Any]) -> None:
         """Records this run in the folder, after checking that one already there had the same settings and inputs."""
         self.check_settings(config)
@@ -90,6 +107,7 @@ class Workdir:
         fresh = {"format_version": FORMAT_VERSION, "config": with_absolute_paths(config), "encoders": encoders}
         storage.write_json(self._record, record | fresh | {"content": content})
 
+    @hosts.leading
     def check_model(self, config: Config, content: Mapping[str, str]) -> None:
         """For scoring, which records nothing, and may use other test images than the run did."""
         self.check_settings(config)
@@ -98,9 +116,11 @@ class Workdir:
             [f"the {name} changed" for name in saved if name != "test images" and content[name] != saved[name]]
         )
 
+    @hosts.leading
     def note_resume(self, experience: int, step: int) -> None:
         storage.write_json(self._record, self.record() | {"resumed_from": {"experience": experience, "step": step}})
 
+    @hosts.leading
     def tidy(self) -> None:
         """Deletes what the newest checkpoint has made needless, and what a kill left half written."""
         finished = self.finished()
@@ -111,8 +131,24 @@ class Workdir:
         for folder in (self.path, self._checkpoints, self.partial(finished), self.path / "scores"):
             storage.remove_staging(folder)
 
-    def locked(self) -> contextlib.AbstractContextManager[None]:
-        return storage.locked(self.path, "run", "choose another --workdir")
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            hosts.leading(stack.enter_context)(storage.locked(self.path, "run", "choose another --workdir"))
+            yield
+
+    @contextlib.contextmanager
+    def disk_errors(self) -> Iterator[None]:
+        """Turns a full disk or quota into a message that names the setting."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise MucilError(
+                f"Cannot write to {self.path}: {os.strerror(error.errno or 0)}. The last checkpoint is intact. "
+                "Make room there, or move the folder to another disk and set --workdir to it."
+            ) from error
 
     def _refuse(self, differences: list[str]) -> None:
         # A run that stopped before its first checkpoint has nothing to lose.

@@ -31,7 +31,7 @@ _DEFAULTS = {
 }
 _IMAGE_ENCODER = {
     "image_encoder.name": "facebook/dinov2-small",
-    "image_encoder.size": 112,
+    "image_encoder.size": 224,
     "image_encoder.resize": "bicubic",
 }
 # An encoder may move, because it is known by its weights.

@@ -14,7 +14,7 @@ from mucil_jax.models import losses
 from mucil_jax.models.mucil import Mucil
 from mucil_jax.replay import buffer as buffers
 from mucil_jax.replay.strategies import distillation
-from mucil_jax.training.loop import fit
+from mucil_jax.training.loop import Task, fit
 from mucil_jax.training.step import Batch, Scalars, masked_mean
 
 PyTree = Any
@@ -32,10 +32,8 @@ class MucilObjective:
 
     def losses(self, params: PyTree, constants: Constants, batch: Batch, totals: Scalars) -> Scalars:
         config, labels = self.config, batch.rows["labels"]
-        outputs, active = (
-            forward(Mucil(config.model), params, constants, batch.rows["inputs"]),
-            constants.matrix[labels],
-        )
+        network, active = Mucil(config.model, precision=config.train.precision), constants.matrix[labels]
+        outputs = forward(network, params, constants, batch.rows["inputs"])
         if config.loss.concept_form == "paper":
             concept = losses.paper_concept_loss(outputs.concept_logits, active)
         else:
@@ -78,14 +76,18 @@ class MucilMethod(MultimodalReader):
     def __init__(self, config: Config) -> None:
         self._config, self.network = config, Mucil(config.model)
 
-    def learn(self, state: State | None, experience: Experience) -> State:
+    def begin(self, state: State | None, experience: Experience) -> tuple[State, Task]:
+        """The state that the gradient loop starts from, and its task."""
         config, known = self._config, experience.known
         check_known(known)
         state = state or State(initial_params(self.network, config.seed, experience.train.features.shape[1], known))
-        predictor = functools.partial(self.predictor, known=known)
-        task = rehearsal.task(config, experience, MucilObjective(config), Constants.of(known), state.memory, predictor)
-        params = fit(state.model, task, config.train, experience.monitor)
-        buffer = rehearsal.next_buffer(config, experience, state.memory, predictor(params))
+        predictor, constants = functools.partial(self.predictor, known=known), Constants.of(known)
+        return state, rehearsal.task(config, experience, MucilObjective(config), constants, state.memory, predictor)
+
+    def learn(self, state: State | None, experience: Experience) -> State:
+        state, task = self.begin(state, experience)
+        params = fit(state.model, task, self._config.train, experience.monitor)
+        buffer = rehearsal.next_buffer(self._config, experience, state.memory, self.predictor(params, experience.known))
         return State(params, buffer, buffers.count(buffer))
 
     def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:

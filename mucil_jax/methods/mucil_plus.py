@@ -18,7 +18,7 @@ from mucil_jax.models.mucil import Mucil
 from mucil_jax.models.sampling import ConceptTable
 from mucil_jax.replay import buffer as buffers
 from mucil_jax.replay import statistics
-from mucil_jax.training.loop import fit
+from mucil_jax.training.loop import Task, fit
 
 PyTree = Any
 
@@ -48,7 +48,8 @@ class MucilPlus(MultimodalReader):
             raise MucilError("mucil_plus has only the paper's form of the concept loss. Leave loss.concept_form unset.")
         self.network = Mucil(config.model, self._options.decoupled, whitened=self._options.statistics)
 
-    def learn(self, state: State | None, experience: Experience) -> State:
+    def begin(self, state: State | None, experience: Experience) -> tuple[State, Task]:
+        """The trainable parameters and the updated statistics that the gradient loop starts from, and its task."""
         config, options, known, train = self._config, self._options, experience.known, experience.train
         check_known(known)
         memory = dict(state.memory) if state else {}
@@ -68,10 +69,13 @@ class MucilPlus(MultimodalReader):
         task = rehearsal.task(
             config, experience, PlusObjective(config, options, self.network), constants, memory.get("buffer"), predictor
         )
-        task = dataclasses.replace(task, size=size, rows=functools.partial(_repeating, train))
-        params = fit(params, task, config.train, experience.monitor)
-        memory["buffer"] = rehearsal.next_buffer(config, experience, memory.get("buffer"), predictor(params))
-        return State(params | constants.frozen, memory, buffers.count(memory["buffer"]))
+        return State(params, memory), dataclasses.replace(task, size=size, rows=functools.partial(_repeating, train))
+
+    def learn(self, state: State | None, experience: Experience) -> State:
+        state, task = self.begin(state, experience)
+        model = fit(state.model, task, self._config.train, experience.monitor) | task.constants.frozen
+        buffer = rehearsal.next_buffer(self._config, experience, task.buffer, self.predictor(model, experience.known))
+        return State(model, state.memory | {"buffer": buffer}, buffers.count(buffer))
 
     def _with_statistics(
         self, constants: PlusConstants, memory: dict[str, Any], experience: Experience

@@ -22,6 +22,8 @@ from mucil_jax.models.outputs import Prediction
 
 PyTree = Any
 
+_CONCEPTS_AT_ONCE = 1024
+
 
 class Constants(NamedTuple):
     concept_anchors: Any
@@ -70,9 +72,34 @@ def _embeddings(outputs: MucilOutputs, anchors: Array) -> tuple[Array, Array]:
     return cosine(outputs.grounded, anchors), outputs.embeddings / jnp.maximum(lengths, 1e-12)
 
 
+def _in_parts(
+    network: Mucil, params: PyTree, constants: Constants, tokens: Array, read: Callable[..., PyTree]
+) -> PyTree:
+    """Decoupled concepts go through a part at a time, which bounds the memory however many there are.
+
+    `read` takes a part's outputs to a pair: an array to be summed over the parts, and one with concepts on axis 1.
+    """
+    total = len(constants.concept_anchors)
+    parts = -(-total // _CONCEPTS_AT_ONCE)
+    if parts == 1 or not network.decoupled:
+        return read(forward(network, params, constants, tokens))
+    chosen = np.arange(parts * -(-total // parts)).reshape(parts, -1)
+
+    def run(part: Array) -> PyTree:
+        return read(forward(network, params, constants, tokens, chosen=part.clip(max=total - 1), weights=part < total))
+
+    summands, pieces = jax.lax.map(run, chosen)
+    joined = jnp.moveaxis(pieces, 0, 1).reshape(len(tokens), -1, *pieces.shape[3:])
+    return summands.sum(axis=0), joined[:, :total]
+
+
 @functools.lru_cache(maxsize=8)  # The same function object finds its compiled code again.
 def _predict(network: Mucil) -> Callable[[PyTree, Array], Prediction]:
-    return lambda shared, tokens: prediction(forward(network, shared[0], shared[1], tokens))
+    def predict(shared: tuple[PyTree, Constants], tokens: Array) -> Prediction:
+        classes, concepts = _in_parts(network, *shared, tokens, lambda it: (it.class_logits, it.concept_logits))
+        return Prediction(classes, jax.nn.sigmoid(concepts), concepts)
+
+    return predict
 
 
 class MultimodalReader:
@@ -97,9 +124,11 @@ class MultimodalReader:
                 raise MucilError(f"This model has no {name} {index}. They are numbered from 0 to {count - 1}.")
         blocks, heads = (slice(None) if index is None else slice(index, index + 1) for index in (block, head))
 
-        def maps(shared: PyTree, tokens: Array) -> HeatMaps:
-            attention = forward(self.network, shared[0], shared[1], tokens).attention
-            return HeatMaps(attention[:, blocks, heads, :, 1:].mean(axis=(1, 2)))
+        def read(outputs: MucilOutputs) -> tuple[Array, Array]:
+            return outputs.class_logits, outputs.attention[:, blocks, heads, :, 1:].mean(axis=(1, 2))
+
+        def maps(shared: tuple[PyTree, Constants], tokens: Array) -> HeatMaps:
+            return HeatMaps(_in_parts(self.network, *shared, tokens, read)[1])
 
         return parallel.RowMap(maps, (model, Constants.of(known)), self._rows())
 

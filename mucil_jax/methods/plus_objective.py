@@ -99,8 +99,9 @@ class PlusObjective:
     def losses(self, params: PyTree, constants: PlusConstants, batch: Batch, totals: Scalars) -> Scalars:
         known, draw = constants.known, jax.vmap(functools.partial(self.draw, constants))
         rows = draw(batch.rows["inputs"], batch.rows["labels"], batch.replayed, batch.seeds)
+        network = self.network.clone(precision=self.config.train.precision)
         outputs = forward(
-            self.network, params | constants.frozen, known, rows.tokens, chosen=rows.concepts, weights=rows.weights
+            network, params | constants.frozen, known, rows.tokens, chosen=rows.concepts, weights=rows.weights
         )
         soft = _SOFTNESS if constants.teacher else 1.0
         targets = taught = jax.nn.one_hot(rows.label, len(known.matrix))

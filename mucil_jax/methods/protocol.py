@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from mucil_jax import hosts
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.cache import Kind
 from mucil_jax.encoders.features import Features
@@ -110,9 +111,15 @@ class Method(Protocol):
 def predict_all(
     predictor: Predictor, features: Features, advance: Callable[[int], None] = lambda _: None
 ) -> Prediction:
-    """Predictions for a whole split, which is read a part at a time."""
-    parts = []
-    for start in range(0, max(len(features), 1), _IMAGES_IN_MEMORY):
-        parts.append(predictor(features.take(np.arange(start, min(start + _IMAGES_IN_MEMORY, len(features))))))
-        advance(len(parts[-1].class_logits))
+    """Predictions for a whole split. The hosts share it, and each reads its rows a part at a time."""
+    rows, pace = np.array(hosts.share(len(features)), int), hosts.count()
+
+    def predict() -> list[Prediction]:
+        parts = []
+        for start in range(0, max(len(rows), 1), _IMAGES_IN_MEMORY):
+            parts.append(predictor(features.take(rows[start : start + _IMAGES_IN_MEMORY])))
+            advance(pace * len(parts[-1].class_logits))
+        return parts
+
+    parts = [part for of_host in hosts.on_each(predict) for part in of_host]
     return Prediction(*jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts))

@@ -7,7 +7,7 @@ import flax.struct
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from mucil_jax.config.schema import ModelConfig
+from mucil_jax.config.schema import ModelConfig, Precision
 from mucil_jax.encoders.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
 from mucil_jax.models.attention import linear_attention, softmax_attention
 
@@ -36,6 +36,7 @@ class MultimodalEncoder(nn.Module):
 
     config: ModelConfig
     decoupled: bool = False
+    precision: Precision = "float32"
 
     @nn.compact
     def __call__(
@@ -51,7 +52,7 @@ class MultimodalEncoder(nn.Module):
         bias = -math.log(tokens - 1) * is_patch if self.decoupled else None
         attention = []
         for index in range(config.depth):
-            block = Block(spec, name=f"block_{index}")
+            block = Block(spec, self.precision, name=f"block_{index}")
             groups = [(*block.keys_and_values(image), bias)]
             if not self.decoupled:
                 groups.append((*block.keys_and_values(concepts), None))
@@ -84,11 +85,13 @@ class Mucil(nn.Module):
         config: The sizes.
         decoupled: See `MultimodalEncoder`.
         whitened: Whether the image's CLS is whitened, and then has a projection of its own.
+        precision: Of the large matrix products. Parameters and outputs are always in float32.
     """
 
     config: ModelConfig
     decoupled: bool = False
     whitened: bool = False
+    precision: Precision = "float32"
 
     @nn.compact
     def __call__(
@@ -96,8 +99,8 @@ class Mucil(nn.Module):
         tokens: Float[Array, "batch token image_width"],
         concept_anchors: Float[Array, "concept text_width"],
         class_anchors: Float[Array, "class text_width"],
-        chosen: Int[Array, "batch drawn"] | None = None,
-        weights: Float[Array, "batch drawn"] | None = None,
+        chosen: Int[Array, "*batch drawn"] | None = None,
+        weights: Float[Array, "*batch drawn"] | None = None,
     ) -> MucilOutputs:
         """With `chosen`, an image meets only those concepts. Each stands for `weights` of them in the class logit."""
         config, (total, text_width) = self.config, concept_anchors.shape
@@ -115,7 +118,10 @@ class Mucil(nn.Module):
         if text_width != config.width:
             project = nn.Dense(config.width, name="text_projection")
             concepts, classes = project(concepts), project(classes)
-        embeddings, attention = MultimodalEncoder(config, self.decoupled, name="encoder")(image, concepts)
+        embeddings, attention = MultimodalEncoder(config, self.decoupled, self.precision, name="encoder")(
+            image, concepts
+        )
+        ground = nn.Dense(text_width, kernel_init=WEIGHT_INIT, dtype=self.precision, name="grounding")
         summed = (embeddings if weights is None else embeddings * weights[..., None]).sum(axis=1)
         return MucilOutputs(
             class_logits=config.logit_scale
@@ -123,7 +129,7 @@ class Mucil(nn.Module):
             @ classes.T,
             concept_logits=nn.Dense(1, kernel_init=WEIGHT_INIT, name="concept_neuron")(embeddings)[..., 0],
             embeddings=embeddings,
-            grounded=nn.Dense(text_width, kernel_init=WEIGHT_INIT, name="grounding")(embeddings),
+            grounded=ground(embeddings).astype(jnp.float32),
             attention=attention,
         )
 

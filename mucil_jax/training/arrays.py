@@ -28,10 +28,17 @@ def _without_orbaxs_log() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
-def save_tree(folder: Path, tree: PyTree) -> None:
-    """Writes into `folder`, which must not exist. Use `storage.staged` to make that atomic."""
+def _checkpointer() -> Any:
+    """One that waits for no other host."""
     import orbax.checkpoint as ocp  # Slow to import, and not needed before the first save.
 
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(host, active_processes={host}, barrier_sync_key_prefix=f"host{host}")
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
+
+
+def save_tree(folder: Path, tree: PyTree) -> None:
+    """Writes into `folder`, which must not exist. Use `storage.staged` to make that atomic."""
     arrays: dict[str, np.ndarray] = {}
 
     def describe(node: PyTree) -> Any:
@@ -57,7 +64,7 @@ def save_tree(folder: Path, tree: PyTree) -> None:
     storage.write_json(folder / "tree.json", {"tree": described, "arrays": len(arrays), "checks": checks})
     if arrays:
         try:
-            with _without_orbaxs_log(), ocp.PyTreeCheckpointer() as checkpointer:
+            with _without_orbaxs_log(), _checkpointer() as checkpointer:
                 checkpointer.save(folder.absolute() / "arrays", arrays)
         except ValueError as error:  # TensorStore reports a full disk so.
             if not (number := re.search(r"os_error_code='(\d+)'", str(error))):
@@ -67,8 +74,6 @@ def save_tree(folder: Path, tree: PyTree) -> None:
 
 def load_tree(folder: Path) -> PyTree:
     """The saved tree, with NumPy arrays as leaves."""
-    import orbax.checkpoint as ocp
-
     saved = storage.read_json(folder / "tree.json")
 
     def build(node: Any) -> PyTree:
@@ -82,7 +87,7 @@ def load_tree(folder: Path) -> PyTree:
         return np.zeros(*content) if kind == "empty" else np.asarray(arrays[content])
 
     try:
-        with ocp.PyTreeCheckpointer() as checkpointer:
+        with _checkpointer() as checkpointer:
             arrays = checkpointer.restore(folder.absolute() / "arrays") if saved["arrays"] else {}
         if any(storage.checksum(arrays[name]) != check for name, check in saved.get("checks", {}).items()):
             raise ValueError("a checksum differs")

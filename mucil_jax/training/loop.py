@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mucil_jax import parallel
+from mucil_jax import hosts, parallel, stopping
 from mucil_jax.config.schema import TrainConfig
 from mucil_jax.console import Advance, progress
 from mucil_jax.errors import MucilError
@@ -59,12 +59,16 @@ def plan(task: Task, config: TrainConfig, params: PyTree) -> tuple[Step, int]:
         task.objective, params, task.constants, task.rows(np.zeros(1, int))
     )
     optimizer = make_optimizer(config, per_epoch * config.epochs)
+    micro_batch = min(hosts.gather(micro_batch))  # All hosts must compile one program.
     return Step(task.objective, optimizer, new, min(replayed, new), task.agem, micro_batch), per_epoch
 
 
 def batches(task: Task, size: int, first: int, last: int) -> Iterator[tuple[PyTree, PyTree, PyTree]]:
-    """The rows, mask and seed of steps `first` to `last - 1`, on the devices. The next is read during each step."""
-    per_epoch = math.ceil(task.size / size)
+    """The rows, mask and seed of steps `first` to `last - 1`, on the devices. The next is read during each step.
+
+    A host reads only the rows that its own devices take.
+    """
+    per_epoch, (part, padded) = math.ceil(task.size / size), parallel.own_part(size)
     orders: dict[int, np.ndarray] = {}
 
     def read(step: int) -> tuple[PyTree, PyTree, PyTree]:
@@ -72,8 +76,8 @@ def batches(task: Task, size: int, first: int, last: int) -> Iterator[tuple[PyTr
         if epoch not in orders:
             orders.clear()
             orders[epoch] = np.random.RandomState([*task.seed, epoch]).permutation(task.size)
-        chosen = orders[epoch][position * size : (position + 1) * size]
-        rows, mask = parallel.split((task.rows(chosen), np.ones(len(chosen), bool)), size)
+        chosen = orders[epoch][position * size : (position + 1) * size][part]
+        rows, mask = parallel.split((task.rows(chosen), np.ones(len(chosen), bool)), padded)
         return rows, mask, parallel.replicate(np.array([*task.seed, step], np.uint32))
 
     with ThreadPoolExecutor(1) as reader:
@@ -91,7 +95,7 @@ def fit(params: PyTree, task: Task, config: TrainConfig, monitor: Monitor) -> Py
     first, (state, best) = monitor.restore((TrainState(params, step_function.optimizer.init(params)), best))
     state, constants, buffer = parallel.replicate((state, task.constants, task.buffer))
     run_step = parallel.pmap(step_function, donate=(0,))
-    saved_at = time.monotonic()
+    saved_at, vote = time.monotonic(), hosts.Vote()
     with progress(monitor.title, total, first) as advance:
         watch = _Watch(monitor, advance)
         for done, batch in enumerate(batches(task, step_function.new, first, total), first + 1):
@@ -102,9 +106,12 @@ def fit(params: PyTree, task: Task, config: TrainConfig, monitor: Monitor) -> Py
                 score = task.score(params)
                 monitor.log(done, {"validation_accuracy": score})
                 best = (np.float64(score), params) if score >= best[0] else best
-            if done < total and time.monotonic() - saved_at >= config.checkpoint_seconds:
+            is_due, must_stop = vote(time.monotonic() - saved_at >= config.checkpoint_seconds, stopping.is_requested())
+            if done < total and (is_due or must_stop):
                 monitor.save(done, (watch.checked(state), best))
-                saved_at = time.monotonic()
+                saved_at, vote = time.monotonic(), hosts.Vote()
+                if must_stop:
+                    raise stopping.Stopped
         params = watch.checked(state.params)
     monitor.end_stage(total)
     return best[1] if task.score else params
@@ -118,7 +125,7 @@ class _Watch:
         self._pending: collections.deque[tuple[int, Scalars]] = collections.deque()
 
     def add(self, step: int, scalars: Scalars) -> None:
-        self._pending.append((step, scalars))
+        self._pending.append((step, jax.copy_to_host_async(scalars)))
         self._read(leave=_STEPS_AHEAD)
 
     def checked(self, replicated: PyTree) -> PyTree:

@@ -1,12 +1,13 @@
 """The gradient loop's link to the outside: checkpoints within an experience, and scalars to log."""
 
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from mucil_jax import storage
+from mucil_jax import hosts, storage
 from mucil_jax.training.arrays import load_tree, save_tree
 
 PyTree = Any
@@ -31,7 +32,18 @@ class Monitor:
     ) -> None:
         self.title, self.steps = title, steps
         self._folder, self._log, self._stage = folder, log, 0
+        self._started = time.monotonic() - self._saved_seconds()
 
+    def seconds(self) -> float:
+        """Spent on this experience so far, what led up to the checkpoint that it resumes from included."""
+        return time.monotonic() - self._started
+
+    @hosts.leading
+    def _saved_seconds(self) -> float:
+        paths = [path / "seconds.json" for path in self._saved("*")]
+        return storage.read_json(paths[-1]) if paths and paths[-1].is_file() else 0.0
+
+    @hosts.leading
     def saved_step(self) -> int:
         """The step of the newest checkpoint in the latest stage that has one, or 0."""
         saved = self._saved("*")
@@ -39,16 +51,21 @@ class Monitor:
 
     def restore(self, like: PyTree) -> tuple[int, PyTree]:
         """This stage's newest checkpoint and the steps done by then; or 0 and `like` itself."""
-        saved = self._saved(f"{self._stage:03d}")
-        if not saved:
-            return 0, like
-        return _step_of(saved[-1]), jax.tree.unflatten(jax.tree.structure(like), load_tree(saved[-1]))
+        step, leaves = self._newest()
+        return step, jax.tree.unflatten(jax.tree.structure(like), leaves) if step else like
 
+    @hosts.leading
+    def _newest(self) -> tuple[int, PyTree]:
+        saved = self._saved(f"{self._stage:03d}")
+        return (_step_of(saved[-1]), load_tree(saved[-1])) if saved else (0, None)
+
+    @hosts.leading
     def save(self, step: int, tree: PyTree) -> None:
         if self._folder is not None:
             older = self._saved(f"{self._stage:03d}")
             with storage.staged(self._folder / f"stage_{self._stage:03d}_step_{step:010d}") as staging:
                 save_tree(staging, jax.tree.leaves(tree))
+                storage.write_json(staging / "seconds.json", self.seconds())
             for path in older:
                 storage.discard(path)
 

@@ -37,12 +37,15 @@ SIZES = {"model.width": 8, "model.heads": 2, "model.hidden": 8, "model.depth": 1
 IMAGES = 23
 
 
-def setup(values):
+def setup(values, tokens=3):
     config, random = resolve_config(SIZES | values), np.random.RandomState(0)
     anchors = [random.randn(count, 8).astype(np.float32) for count in (4, 6)]
     matrix = np.arange(6) < np.array([[1], [2], [4], [5]])
     known = Known(tuple("abcd"), tuple("uvwxyz"), matrix, *anchors)
-    inputs, labels = random.randn(IMAGES + 7, 3, 8).astype(np.float16), random.randint(2, 4, IMAGES).astype(np.int32)
+    inputs, labels = (
+        random.randn(IMAGES + 7, tokens, 8).astype(np.float16),
+        random.randint(2, 4, IMAGES).astype(np.int32),
+    )
     buffer = {"inputs": inputs[IMAGES:], "labels": np.arange(7, dtype=np.int32) % 2}
     outputs = Prediction(random.randn(7, 2).astype(np.float32), random.rand(7, 2).astype(np.float32))
     buffer |= stored_outputs(config.replay, None, lambda _: outputs)
@@ -66,9 +69,9 @@ def setup(values):
     return config, task, jax.tree.map(np.asarray, initial_params(network, 0, 8, known))
 
 
-def trajectory(values):
+def trajectory(values, tokens=3):
     """The losses and the gradient of four steps. Plain descent, because Adam amplifies rounding noise."""
-    config, task, params = setup(values)
+    config, task, params = setup(values, tokens)
     step = dataclasses.replace(plan(task, config.train, params)[0], optimizer=optax.sgd(0.01))
     state, constants, buffer = parallel.replicate(
         (TrainState(params, step.optimizer.init(params)), task.constants, task.buffer)

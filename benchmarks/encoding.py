@@ -1,0 +1,69 @@
+"""Times image encoding, from JPEG files to half-precision tokens on disk, beside `transformers` in PyTorch.
+
+    python benchmarks/encoding.py
+
+The peer uses the checkpoint's own image processor and model in inference mode, at the best of several batch sizes,
+and decodes the next batch in a thread. Ours also hashes and checks each file, and checksums and syncs what it writes.
+The two take turns on the same files, and each one's median counts.
+"""
+
+import functools
+import os
+import statistics
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from train_step import VIT, Encoding, seconds, write_photos
+
+from mucil_jax import parallel
+from mucil_jax.config.schema import ImageEncoderConfig
+
+ROUNDS = 3
+
+
+def compare(name: str, size: int, count: int, folder: Path) -> None:
+    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+    paths = write_photos(folder, count * (ROUNDS + 1))
+    config = ImageEncoderConfig(name=name, size=size, resize="checkpoint" if size == 224 else "bicubic")
+    model = transformers.AutoModel.from_pretrained(name).to(device).eval()
+    plain = {} if size == 224 else {"size": {"height": size, "width": size}, "do_center_crop": False}
+    kind = transformers.ViTImageProcessorPil if name == VIT else transformers.BitImageProcessorPil
+    processor = kind.from_pretrained(name, **plain)
+
+    def pixels(chosen: list[Path]) -> torch.Tensor:
+        return processor([Image.open(path).convert("RGB") for path in chosen], return_tensors="pt")["pixel_values"]
+
+    def peer(batch: int, files: list[Path]) -> None:
+        with ThreadPoolExecutor(1) as reader, torch.inference_mode():
+            parts = reader.map(pixels, [files[start : start + batch] for start in range(0, len(files), batch)])
+            tokens = [model(part.to(device)).last_hidden_state.half().cpu().numpy() for part in parts]
+        np.save(folder / "peer.npy", np.concatenate(tokens))
+
+    ours, sizes = Encoding(config, paths, count), (4, 8, 16) if device == "cpu" else (64, 256)
+    ours(), peer(sizes[0], paths[: sizes[0]])
+    batch = min(sizes, key=lambda batch: seconds(functools.partial(peer, batch, paths[: 2 * sizes[-1]])))
+    turns = [
+        (seconds(ours), seconds(functools.partial(peer, batch, paths[start : start + count])))
+        for start in range(count, len(paths), count)
+    ]
+    mine, theirs = (count / statistics.median(times) for times in zip(*turns, strict=True))
+    print(f"{name} at {size} pixels: {mine:.1f} images a second against {theirs:.1f}, or {mine / theirs:.2f}x")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["MUCIL_CACHE_DIR"] = temporary
+        parallel.keep_compiled_code()
+        scale = 1 if jax.default_backend() == "cpu" else 32
+        for name, size, count in (
+            (VIT, 224, 24),
+            ("facebook/dinov2-small", 224, 48),
+            ("facebook/dinov2-small", 112, 192),
+        ):
+            compare(name, size, scale * count, Path(temporary))

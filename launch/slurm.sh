@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# One run on one or more Slurm nodes, with a process on each that uses all its GPUs.
+#
+#   sbatch --nodes=2 --gpus-per-node=4 --cpus-per-task=16 --time=4:00:00 launch/slurm.sh --config=inet100 --workdir=runs/inet
+#
+# Submit it from an environment where `python` (or PYTHON) has the package. Options before the script's name go to
+# Slurm, and those after it to the run. slurm_sweep.sh submits it as a job array, with `--runs FILE`.
+# A job that is pre-empted or nears its time limit saves a checkpoint, is queued again, and goes on from there.
+#SBATCH --job-name=mucil
+#SBATCH --ntasks-per-node=1
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --signal=B:USR1@120
+set -euo pipefail
+
+: "${SLURM_JOB_ID:?Submit this script with sbatch.}"
+python=${PYTHON:-python}
+if [[ ${1:-} == --runs ]]; then
+  # `mucil sweep --list` has quoted each line for a shell.
+  line=$(sed -n "${SLURM_ARRAY_TASK_ID:?--runs is for a job array.}p" "$2")
+  eval "set -- ${line#python -m mucil_jax.main}"
+fi
+
+if ((SLURM_JOB_NUM_NODES > 1)); then
+  nodes=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
+  export MUCIL_COORDINATOR=${nodes%%$'\n'*}:${PORT:-$((20000 + SLURM_JOB_ID % 10000))}
+  export MUCIL_NUM_PROCESSES=$SLURM_JOB_NUM_NODES
+  set -- --distributed "$@"
+fi
+
+is_late=false
+trap 'is_late=true; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
+# On pre-emption Slurm signals the processes and requeues the job itself. This script only has to outlive them.
+trap : TERM
+
+# shellcheck disable=SC2016 # Each task expands its own number.
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --wait=120 \
+  bash -c 'MUCIL_PROCESS_ID=$SLURM_PROCID exec "$@"' - "$python" -m mucil_jax.main "$@" &
+step=$!
+while kill -0 "$step" 2>/dev/null; do
+  wait "$step" || true
+done
+status=0
+wait "$step" || status=$?
+
+if $is_late && ((status != 0)); then
+  scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+fi
+exit "$status"
