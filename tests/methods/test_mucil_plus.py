@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from mucil_jax.methods import multimodal
 from mucil_jax.methods.multimodal import check_known
 from mucil_jax.methods.plus_objective import Options, PlusConstants, PlusObjective
 from mucil_jax.models.sampling import ConceptTable, draw_concepts
@@ -77,3 +78,23 @@ def test_without_exemplars_it_is_the_statistics_that_keep_old_classes(statistics
 def test_class_names_that_the_text_encoder_reads_alike_are_named(log):
     check_known(toy.known(np.array([[1, 0], [0, 1], [1, 0]])))
     assert "reads 'class 0', 'class 2' alike" in log.text
+
+
+def test_concepts_in_parts_give_the_same_predictions_in_bounded_memory(monkeypatch):
+    learner = toy.method("mucil_plus", **{"model.width": 8, "model.heads": 2, "model.hidden": 256})
+    random = np.random.RandomState(0)
+    tokens, known = random.randn(8, 5, 8).astype(np.float16), toy.known(np.eye(100))
+    model = multimodal.initial_params(learner.network, 0, 8, known)
+
+    def read(limit):
+        monkeypatch.setattr(multimodal, "_CONCEPTS_AT_ONCE", limit)
+        multimodal._predict.cache_clear()
+        shared = model, multimodal.Constants.of(known)
+        program = jax.jit(multimodal._predict(learner.network)).lower(shared, tokens).compile()
+        maps = learner.concept_locator(model, known, None, None)(tokens).concepts
+        return (*program(shared, tokens), maps), program.memory_analysis().temp_size_in_bytes
+
+    (whole, much), (parts, little) = read(100), read(7)
+    multimodal._predict.cache_clear()
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), parts, whole)
+    assert little < much / 4
