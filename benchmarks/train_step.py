@@ -36,7 +36,7 @@ from mucil_jax import Experience, Known, MucilError, file_image, parallel
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders.features import Features, FeatureStore
 from mucil_jax.encoders.registry import load_image_encoder
-from mucil_jax.experiment.inputs import Inputs
+from mucil_jax.experiment.inputs import load_inputs
 from mucil_jax.methods.protocol import Examples
 from mucil_jax.methods.registry import METHODS, resolve_config
 from mucil_jax.training.loop import batches, plan
@@ -235,7 +235,7 @@ def whole_runs(data: str, cache: str | None, folder: Path) -> dict[str, float]:
     os.environ.update({"MUCIL_CACHE_DIR": cache} if cache else {})
     config = mucil_jax.load_config("cifar20_cpu")
     config.data.path = data
-    Inputs(resolve_config(config), METHODS["mucil"](resolve_config(config))).encode()
+    load_inputs(resolve_config(config), METHODS["mucil"](resolve_config(config))).encode()
     command = [sys.executable, "-m", "mucil_jax.main", "--config=cifar20_cpu", f"--config.data.path={data}"]
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
 

@@ -1,4 +1,4 @@
-"""The MuCIL paper's tables: the settings of each cell, and the figures that the paper gives for it."""
+"""The papers' tables: the settings of each cell, and the figures given for it. M1 to M4 are exemplar masking's."""
 
 import csv
 import dataclasses
@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from mucil_jax.config.files import load_config, shipped_configs
-from mucil_jax.config.resolving import OPERATIONAL_KEYS, FlagText, flatten, keys, resolve
+from mucil_jax.config.resolving import OPERATIONAL_KEYS, OPTIONS, FlagText, flatten, keys, resolve
 from mucil_jax.data.concept_files import RESOURCES
 from mucil_jax.methods.registry import METHODS
 
-CONFIGS = {"cifar100": "cifar100", "cub": "cub", "imagenet100": "inet100"}
+CONFIGS = {"cifar100": "cifar100", "cub": "cub", "imagenet100": "inet100"} | {
+    name: name for name in ("food101", "imagenet_r", "tiny_imagenet")
+}
 
 DEVIATIONS = (
     "The concept lists for CIFAR-100 and ImageNet-100 are not the paper's, unless data.concepts names those.",
@@ -21,9 +23,18 @@ DEVIATIONS = (
     "docs/paper.md lists the smaller differences.",
 )
 
-# Classes and test images, by which a whole data set is told from a sample of it; and the fewest training images.
-_SIZES = {"cifar100": (100, 10_000, 50_000), "cub": (200, 5794, 5994), "imagenet100": (100, 5000, 125_000)}
-_FREE_KEYS = OPERATIONAL_KEYS | {"seed", "data.path", "data.concepts", "data.tfds"}
+_MASKING_DEVIATIONS = (
+    "Exemplar masking's equations are reconstructed, and its generated captions were never released.",
+    "docs/image-and-text.md lists what the supplement leaves open, and what is chosen here.",
+)
+
+# Classes, and the fewest test and training images, by which a whole data set is told from a sample of it.
+_SIZES = {"cifar100": (100, 10_000, 50_000), "cub": (200, 5794, 5994), "imagenet100": (100, 5000, 125_000)} | {
+    "food101": (101, 22_000, 67_000),
+    "imagenet_r": (200, 5800, 23_000),
+    "tiny_imagenet": (200, 10_000, 100_000),
+}
+_FREE_KEYS = OPERATIONAL_KEYS | {"seed", "data.path", "data.concepts", "data.texts", "data.tfds"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,17 +45,23 @@ class Cell:
     settings: Mapping[str, Any]
     quoted: Mapping[str, float]
 
+    @property
+    def deviations(self) -> tuple[str, ...]:
+        return _MASKING_DEVIATIONS if self.table.startswith("M") else DEVIATIONS
+
 
 @functools.cache
 def cells() -> list[Cell]:
-    with (RESOURCES / "mucil_paper.csv").open(encoding="utf-8", newline="") as stream:
-        rows = [{key: text for key, text in row.items() if text} for row in csv.DictReader(stream)]
+    rows = []
+    for name in ("mucil_paper.csv", "masking_paper.csv"):
+        with (RESOURCES / name).open(encoding="utf-8", newline="") as stream:
+            rows += [{key: text for key, text in row.items() if text} for row in csv.DictReader(stream)]
     return [
         Cell(
             row["table"],
             row["row"],
             row["dataset"],
-            {key: FlagText(text) for key, text in row.items() if key in keys()},
+            {key: FlagText(text) for key, text in row.items() if key in keys() or key.startswith(OPTIONS)},
             {key.removeprefix("quoted."): float(text) for key, text in row.items() if key.startswith("quoted.")},
         )
         for row in rows
@@ -76,7 +93,7 @@ def quoted_for(results: Mapping[str, Any]) -> list[Cell]:
     if dataset not in _SIZES or values["method"] not in METHODS or not results["complete"]:
         return []
     classes, test_images, train_images = _SIZES[dataset]
-    if (len(results["class_order"]), sum(part["test_images"] for part in parts)) != (classes, test_images):
+    if len(results["class_order"]) != classes or sum(part["test_images"] for part in parts) < test_images:
         return []
     if sum(part["train_images"] for part in parts) < train_images:
         return []

@@ -37,8 +37,8 @@ class Job:
         path, data = self.workdir / "results.json", self.settings.data
         if not path.is_file():
             return False
-        results, concepts = storage.read_json(path), storage.user_path(data.concepts)
-        is_edited = concepts.is_file() and concepts.stat().st_mtime > path.stat().st_mtime
+        results, files = storage.read_json(path), map(storage.user_path, (data.concepts, data.texts))
+        is_edited = any(file.is_file() and file.stat().st_mtime > path.stat().st_mtime for file in files)
         is_moved = bool(data.path) and results["config"]["data"]["path"] != str(storage.user_path(data.path).absolute())
         return (
             results["complete"]
@@ -84,7 +84,7 @@ def _paper_rows(name: str, protocol: str | None) -> list[tuple[str, str, dict[st
         return [(cell.row, paper.CONFIGS[cell.dataset], dict(cell.settings)) for cell in cells]
     size, rows = resolve_config(load_config(protocol)).replay.size, {cell.row: dict(cell.settings) for cell in cells}
     return [
-        (row, protocol, it | {"replay.size": int(it["replay.size"]) * size // _PAPERS_BUFFER})
+        (row, protocol, it | {key: int(it[key]) * size // _PAPERS_BUFFER for key in it.keys() & {"replay.size"}})
         for row, it in rows.items()
     ]
 

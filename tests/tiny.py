@@ -142,3 +142,25 @@ def assert_same_answers(one, other, tolerance=1e-3):
     for a, b in zip(one.predict(mixed_colours()), other.predict(mixed_colours()), strict=True):
         assert (a.label, a.runner_up) == (b.label, b.runner_up)
         assert abs(a.probability - b.probability) < tolerance
+
+
+def captioned_settings(data, encoders, method, **more):
+    """A run on `write_colours` with a caption for each image, on a 12-pixel grid of nine patches."""
+    images = sorted(path.relative_to(data) for path in data.glob("*/*/*.png"))
+    rows = [f"{path.as_posix()},a {path.parent.name[: 2 + number % 3]} one" for number, path in enumerate(images)]
+    (data / "texts.csv").write_text("\n".join(["file,text", *rows]))
+    return {
+        "method": method,
+        "data.path": str(data),
+        "data.texts": str(data / "texts.csv"),
+        "image_encoder.name": str(encoders / "vit"),
+        "image_encoder.size": 12,
+        "text_encoder.name": str(encoders / "bert"),
+        "num_experiences": 2,
+        "replay.budget": 2.0,
+        "train.epochs": 10,
+        "train.batch_size": 8,
+        "train.micro_batch_size": 8,
+        "train.learning_rate": 0.03,
+        "eval.yardsticks": False,
+    } | more

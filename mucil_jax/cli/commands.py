@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from mucil_jax import __version__
-from mucil_jax.cli import answers, benchmark, concepts, learning, tables
+from mucil_jax.cli import answers, benchmark, captions, concepts, learning, tables
 from mucil_jax.cli.common import execute
 
 
@@ -22,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ("edit", "rename, merge, remove, relabel, change concepts, or undo", learning.add_edit_arguments),
         ("info", "list a model's classes, concepts and revisions", learning.add_info_arguments),
         ("concepts", "check or draft a concept file", concepts.add_concepts_arguments),
+        ("caption", "write a text for each image with a vision model", captions.add_caption_arguments),
         ("demo", "learn from the photos that come with the package", benchmark.add_demo_arguments),
         ("run", "train or score a benchmark, as python -m mucil_jax.main does", benchmark.add_run_arguments),
         ("sweep", "run all the cells of a table", tables.add_sweep_arguments),

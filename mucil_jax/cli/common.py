@@ -14,12 +14,14 @@ from mucil_jax.stopping import Stopped
 from mucil_jax.storage import user_path
 
 if TYPE_CHECKING:
+    from mucil_jax.concepts.chat import Chat
     from mucil_jax.learner.learner import Learner
 
 Flags = dict[str, FlagText]
 
 _PREFIX = "--config."
 
+API_KEY = "MUCIL_API_KEY"
 OVERRIDES_HELP = "Any config key can be set with --config.KEY=VALUE, for example --config.train.epochs=1."
 
 
@@ -107,3 +109,17 @@ def open_learner(arguments: argparse.Namespace, flags: Flags) -> "Learner":
     parallel.keep_compiled_code()
     load_plugin(arguments)
     return Learner(arguments.model, flags)
+
+
+def add_chat_arguments(parser: argparse.ArgumentParser, model: str) -> None:
+    parser.add_argument("--endpoint", required=True, metavar="URL", help="an OpenAI-compatible server, up to its /v1")
+    parser.add_argument("--llm", required=True, metavar="NAME", help=model)
+    parser.add_argument("--timeout", type=float, default=120.0, metavar="SECONDS", help="for one reply (default: 120)")
+
+
+def open_chat(arguments: argparse.Namespace) -> "Chat":
+    from mucil_jax.concepts.chat import Chat
+
+    if not 0 < arguments.timeout < 1e6:
+        raise MucilError("--timeout must be a number of seconds above 0.")
+    return Chat(arguments.endpoint, arguments.llm, os.environ.get(API_KEY, ""), arguments.timeout)

@@ -1,17 +1,24 @@
 """`mucil concepts check` and `mucil concepts suggest`."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mucil_jax.cli.common import Flags, add_plugin_argument, load_plugin, refuse_flags, show
+from mucil_jax.cli.common import (
+    API_KEY,
+    Flags,
+    add_chat_arguments,
+    add_plugin_argument,
+    load_plugin,
+    open_chat,
+    refuse_flags,
+    show,
+)
 from mucil_jax.errors import MucilError, listing, suggest
 from mucil_jax.storage import user_path
 
 _IMAGES_HELP = "a folder of class folders, or a table of path and label"
-_KEY = "MUCIL_API_KEY"
 _PAIRS = 40
 
 
@@ -24,14 +31,12 @@ def add_concepts_arguments(parser: argparse.ArgumentParser) -> None:
     check.add_argument("--model", type=Path, help="check the file together with this model's classes and concepts")
     check.set_defaults(command=_check)
     draft = commands.add_parser("suggest", help="draft a concept file with a language model", allow_abbrev=False)
-    draft.description = f"It sends class and concept names, and no images. An API key is read from {_KEY}."
+    draft.description = f"It sends class and concept names, and no images. An API key is read from {API_KEY}."
     draft.add_argument("images", type=Path, metavar="IMAGES", help=_IMAGES_HELP)
-    draft.add_argument("--endpoint", required=True, metavar="URL", help="an OpenAI-compatible server, up to its /v1")
-    draft.add_argument("--llm", required=True, metavar="NAME", help="the language model's name on that server")
+    add_chat_arguments(draft, "the language model's name on that server")
     draft.add_argument("--out", required=True, type=Path, metavar="FILE.json", help="lists that are in it stay")
     draft.add_argument("--model", type=Path, help="reuse this model's concepts, and leave out its classes")
     draft.add_argument("--about", default="", metavar="TEXT", help="what the photos show, such as 'birds'")
-    draft.add_argument("--timeout", type=float, default=120.0, metavar="SECONDS", help="for one reply (default: 120)")
     draft.set_defaults(command=_suggest)
     for command in (check, draft):
         add_plugin_argument(command)
@@ -85,12 +90,10 @@ def _check(arguments: argparse.Namespace, flags: Flags) -> None:
 
 
 def _suggest(arguments: argparse.Namespace, flags: Flags) -> None:
-    from mucil_jax.concepts import chat, suggesting
+    from mucil_jax.concepts import suggesting
     from mucil_jax.console import counted, notices
 
-    if not 0 < arguments.timeout < 1e6:
-        raise MucilError("--timeout must be a number of seconds above 0.")
-    client = chat.Chat(arguments.endpoint, arguments.llm, os.environ.get(_KEY, ""), arguments.timeout)
+    client = open_chat(arguments)
     with notices():
         classes, learned, encode = _inputs(arguments, flags)
         drafted = suggesting.suggest(classes, learned, user_path(arguments.out), client, encode, arguments.about)

@@ -54,7 +54,9 @@ def add_fetch_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description, parser.epilog = "Runs every cell of a table, and skips finished runs.", OVERRIDES_HELP
-    parser.add_argument("name", help="table1 to table5, tableA6 to tableA11, or a Python file with get_sweep()")
+    parser.add_argument(
+        "name", help="table1 to table5, tableA6 to tableA11, tableM1 to tableM4, or a Python file with get_sweep()"
+    )
     _add_selection_arguments(parser)
     parser.add_argument(
         "--list", action="store_true", help="print the unfinished runs' commands and disk needs, and stop"

@@ -70,13 +70,14 @@ class Chat:
         raise AssertionError
 
     def _once(self, messages: Sequence[Mapping[str, Any]]) -> Reply:
-        response, body = self._post({"model": self._model, "messages": messages, "stream": False} | self._options)
+        sent = dict(self._options)  # Another thread may change them meanwhile.
+        response, body = self._post({"model": self._model, "messages": messages, "stream": False} | sent)
         status, said = response.status_code, self._quoted(body)
         if status in _PASSING_STATUSES:
             wait = response.headers.get("Retry-After", "")
             raise _PassingError(f"answered {status} ({said})", float(wait) if wait.isdecimal() else None)
-        if status == 400 and (refused := [name for name in self._options if name in body]):
-            del self._options[refused[0]]  # Reasoning models take neither option.
+        if status == 400 and (refused := [name for name in sent if name in body]):
+            self._options.pop(refused[0], None)  # Reasoning models take neither option.
             return self._once(messages)
         if status != 200:
             advice = "Check the API key." if status in (401, 403) else "Check the endpoint and the model's name."
@@ -87,7 +88,7 @@ class Chat:
             raise MucilError(
                 f"{self._shown} did not answer with a chat completion ({said}). Check the endpoint."
             ) from None
-        if reply.is_cut and not reply.text.strip() and self._options.get("max_tokens") == _TOKENS:
+        if reply.is_cut and not reply.text.strip() and sent.get("max_tokens") == _TOKENS:
             self._options["max_tokens"] = _TOKENS_TO_REASON
             return self._once(messages)
         return reply

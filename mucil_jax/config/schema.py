@@ -27,6 +27,9 @@ class DataConfig:
     name: str = "folder"
     path: str = ""
     concepts: str = ""
+    texts: str = ""
+    text_tokens: Annotated[int, Range(2, 4097)] = 128
+    modality: Literal["both", "image", "text"] = "both"
     tfds: str = ""
     num_classes: Count = 0
     train_per_class: Count = 0
@@ -79,6 +82,8 @@ class LossConfig:
 class ReplayConfig:
     strategy: Literal["none", "er", "agem", "derpp", "derpp_frozen"]
     size: Count = 500
+    budget: Amount = 5.0
+    balanced: bool = False
     concepts: bool = True
     distill_weight: Amount
 

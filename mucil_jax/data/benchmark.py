@@ -1,7 +1,7 @@
 """A data set cut for one run: its classes in learning order, split into experiences."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from mucil_jax.data.concept_bank import ConceptBank, build_bank, shuffled_lists
 from mucil_jax.data.concept_files import read_concept_file
 from mucil_jax.data.dataset import ConceptLists, Dataset, Parts, Split
 from mucil_jax.data.registry import DATASETS
+from mucil_jax.data.text_tables import read_text_table
 from mucil_jax.errors import MucilError, listing, suggest
 from mucil_jax.storage import user_path
 
@@ -29,6 +30,7 @@ class Benchmark:
         validation: Training images held out to choose settings on.
         test: The images that the scores come from.
         parts: Reads where objects' parts lie in the images, if the data set says.
+        texts: Each image's text by its name, for a method that reads texts. An image without one is not there.
     """
 
     classes: tuple[str, ...]
@@ -39,19 +41,21 @@ class Benchmark:
     validation: Split
     test: Split
     parts: Callable[[], Parts] | None
+    texts: Mapping[str, str]
 
 
-def load_benchmark(config: Config, allow_bare: bool = False) -> Benchmark:
-    """`allow_bare`: whether a class may have an empty list of concepts."""
+def load_benchmark(config: Config, allow_bare: bool = False, with_texts: bool = False) -> Benchmark:
+    """`allow_bare`: whether a class may have an empty list of concepts. `with_texts` reads texts, and no concepts."""
     data = config.data
     dataset = DATASETS[data.name](data)
     order = _class_order(dataset, data, config.seed)
     classes = tuple(dataset.classes[label] for label in order)
     experiences = split_into_experiences(len(classes), config.num_experiences)
-    bank = build_bank(classes, _concept_lists(dataset, data), dataset.classes, dataset.aliases, allow_bare)
-    if data.shuffle_concepts:
-        lists = shuffled_lists(bank, classes, config.seed)
-        bank = build_bank(classes, lists, classes, {}, allow_bare)
+    bank = (
+        ConceptBank((), np.zeros((len(classes), 0), bool))
+        if with_texts
+        else _bank(dataset, config, classes, allow_bare)
+    )
     train = _arrange(dataset.train, order, data.train_per_class)
     if empty := _without_images(classes, train):
         raise MucilError(f"No training images for {listing(empty)}. Add some, or remove the class from the data.")
@@ -66,7 +70,32 @@ def load_benchmark(config: Config, allow_bare: bool = False) -> Benchmark:
         message = "%d of %d classes have no %s images, so no score covers them: %s."
         log.warning(message, len(unscored), len(classes), data.score_on, listing(unscored))
     phrases = tuple(dataset.phrases.get(name) or names.tidy(name) for name in classes)
-    return Benchmark(classes, phrases, bank, experiences, train, validation, test, dataset.parts)
+    used = [image.name for split in (train, validation, test) for image in split.images]
+    texts = _texts(dataset, data, used) if with_texts and data.modality != "image" else {}
+    return Benchmark(classes, phrases, bank, experiences, train, validation, test, dataset.parts, texts)
+
+
+def _bank(dataset: Dataset, config: Config, classes: Sequence[str], allow_bare: bool) -> ConceptBank:
+    if config.data.modality != "both":
+        raise MucilError(f"{config.method} reads no texts, so data.modality has no effect on it. Leave that unset.")
+    bank = build_bank(classes, _concept_lists(dataset, config.data), dataset.classes, dataset.aliases, allow_bare)
+    if config.data.shuffle_concepts:
+        return build_bank(classes, shuffled_lists(bank, classes, config.seed), classes, {}, allow_bare)
+    return bank
+
+
+def _texts(dataset: Dataset, data: DataConfig, used: Sequence[str]) -> dict[str, str]:
+    if data.texts:
+        every = [image.name for split in (dataset.train, dataset.test) for image in split.images]
+        found: Mapping[str, str] = read_text_table(user_path(data.texts), every)
+    else:
+        found = dataset.texts(used) if dataset.texts else {}
+    if texts := {name: found[name] for name in used if found.get(name, "").strip()}:
+        return texts
+    raise MucilError(
+        "None of these images has a text. Name a table of file and text with --config.data.texts (mucil caption writes "
+        "one); for CUB, put the captions in text/ beside CUB_200_2011; or set --config.data.modality=image."
+    )
 
 
 def split_into_experiences(classes: int, experiences: int) -> tuple[range, ...]:

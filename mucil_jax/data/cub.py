@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mucil_jax.config.schema import DataConfig
-from mucil_jax.data import download, folders, tfds
+from mucil_jax.data import captioned, download, folders, tfds
 from mucil_jax.data.dataset import ConceptLists, Dataset, Parts, Split
 from mucil_jax.data.images import file_image
 from mucil_jax.data.text_files import read_text
@@ -29,7 +29,10 @@ def load(config: DataConfig) -> Dataset:
         return dataclasses.replace(tfds.read(config), concepts=lambda: _concepts(_root(""), threshold))
     root = _root(config.path)
     dataset = _read_official(root) if _is_official(root) else folders.read_class_folders(root)
-    return dataclasses.replace(dataset, concepts=lambda: _concepts(root, threshold))
+    # Reed et al.'s captions (2016), ten an image, are a download of their own.
+    captions = next((it for it in (root.resolve().parent / "text", root / "text") if it.is_dir()), None)
+    texts = functools.partial(captioned.text_files, captions, first_line=True) if captions else None
+    return dataclasses.replace(dataset, concepts=lambda: _concepts(root, threshold), texts=texts)
 
 
 def _is_official(root: Path) -> bool:

@@ -79,6 +79,7 @@ class Dataset:
         aliases: Other names under which a concept file may list a class.
         phrases: What the text encoder reads for a class, where that is not its tidied name.
         parts: Reads the part locations, if there are any.
+        texts: Reads the text of each of these images, by name, if they come with texts. Some may have none.
     """
 
     classes: Sequence[str]
@@ -88,3 +89,4 @@ class Dataset:
     aliases: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     phrases: Mapping[str, str] = dataclasses.field(default_factory=dict)
     parts: Callable[[], Parts] | None = None
+    texts: Callable[[Sequence[str]], Mapping[str, str]] | None = None

@@ -22,10 +22,11 @@ _HEADINGS = {
     "label": CLASS_HEADINGS | {"target"},
     "group": {f"{word}{end}" for word in ("group", "burst", "sequence", "patient", "subject") for end in ("", " id")},
 }
+PATH_HEADINGS = _HEADINGS["path"]
 _LAYOUT = "Head the columns path, label and, if you like, group."
 
 
-def _names_an_image(cell: str) -> bool:
+def names_an_image(cell: str) -> bool:
     return PurePath(cell).suffix.lower() in SUFFIXES
 
 
@@ -52,7 +53,7 @@ def _located(cell: str, folder: Path) -> Path:
 def _columns(rows: Sequence[Row], path: Path) -> tuple[dict[str, int], Sequence[Row]]:
     """Where each thing is, and the rows below any titles and headings."""
     for start, row in enumerate(rows):
-        if files := [column for column, cell in enumerate(row.cells) if _names_an_image(cell)]:
+        if files := [column for column, cell in enumerate(row.cells) if names_an_image(cell)]:
             if start and len(rows[start - 1].cells) >= len(row.cells) > 1:
                 return _under_headings(rows[start - 1 :], files[0], path)
             if len(row.cells) == 2 or (len(row.cells) == 3 and files[0] == 0):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from mucil_jax.config.schema import DataConfig
-from mucil_jax.data import cifar100, cub, demo, folders, imagenet100, tfds
+from mucil_jax.data import captioned, cifar100, cub, demo, folders, imagenet100, tfds
 from mucil_jax.data.dataset import Dataset
 from mucil_jax.errors import MucilError
 from mucil_jax.registry import Registry
@@ -19,7 +19,8 @@ def _own(config: DataConfig) -> Dataset:
 
 DATASETS: Registry[Callable[[DataConfig], Dataset]] = Registry(
     "data set",
-    {"cifar100": cifar100.load, "cub": cub.load, "imagenet100": imagenet100.load, "demo": demo.load, "folder": _own},
+    {"cifar100": cifar100.load, "cub": cub.load, "imagenet100": imagenet100.load, "demo": demo.load, "folder": _own}
+    | {"food101": captioned.food101, "imagenet_r": captioned.imagenet_r, "tiny_imagenet": captioned.tiny_imagenet},
 )
 
 

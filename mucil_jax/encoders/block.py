@@ -54,6 +54,11 @@ def _exponentials(queries: Heads, keys: Heads, mask: Mask) -> Float[Array, "*bat
     return jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
 
 
+def attention_weights(queries: Heads, keys: Heads, mask: Mask = None) -> Float[Array, "*batch head query key"]:
+    weights = _exponentials(queries, keys, mask)
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
 def attention(queries: Heads, keys: Heads, values: Heads, mask: Mask = None) -> Heads:
     """By the device's fused kernel where one applies."""
     is_simple = queries.ndim == 4 and (mask is None or mask.shape[1:3] == (1, 1))
@@ -93,31 +98,39 @@ class Block(nn.Module):
     def __call__(self, x: Tokens, mask: Mask = None) -> Tokens:
         return self.finish(x, attention(self.queries(x), *self.keys_and_values(x), mask))
 
+    def after(self, name: str, x: Tokens) -> Tokens:
+        """For a subclass that tunes the block: the output of each norm and linear layer passes through here."""
+        return x
+
+    def beside_mlp(self, x: Tokens) -> Tokens:
+        """Likewise: the residual path around the feed-forward layer."""
+        return x
+
     def queries(self, x: Tokens) -> Heads:
-        return self._split_heads(self.query(self._attention_input(x)))
+        return self.split_heads(self.after("query", self.query(self._attention_input(x))))
 
     def keys_and_values(self, x: Tokens) -> tuple[Heads, Heads]:
         x = self._attention_input(x)
-        return self._split_heads(self.key(x)), self._split_heads(self.value(x))
+        return self.split_heads(self.after("key", self.key(x))), self.split_heads(self.after("value", self.value(x)))
 
     def finish(self, x: Tokens, attended: Heads) -> Tokens:
         """Everything after attention: the output projection, both residuals and the feed-forward layer."""
         merged = attended.swapaxes(-3, -2)
-        update = self.attention_out(merged.reshape(*merged.shape[:-2], self.spec.width))
+        update = self.after("attention_out", self.attention_out(merged.reshape(*merged.shape[:-2], self.spec.width)))
         x = x + (update * self.attention_scale if self.spec.layer_scale else update)
         if self.spec.norm == "post":
             x = self.attention_norm(x)
             return self.mlp_norm(x + self._mlp(x))
-        return x + self._mlp(self.mlp_norm(x))
+        return self.beside_mlp(x) + self._mlp(self.after("mlp_norm", self.mlp_norm(x)))
 
-    def _attention_input(self, x: Tokens) -> Tokens:
-        return self.attention_norm(x) if self.spec.norm == "pre" else x
-
-    def _split_heads(self, x: Tokens) -> Heads:
+    def split_heads(self, x: Tokens) -> Heads:
         return x.reshape(*x.shape[:-1], self.spec.heads, self.spec.width // self.spec.heads).swapaxes(-3, -2)
 
+    def _attention_input(self, x: Tokens) -> Tokens:
+        return self.after("attention_norm", self.attention_norm(x)) if self.spec.norm == "pre" else x
+
     def _mlp(self, x: Tokens) -> Tokens:
-        x = self.mlp_in(x)
+        x = self.after("mlp_in", self.mlp_in(x))
         x = x * nn.sigmoid(1.702 * x) if self.spec.activation == "quick_gelu" else gelu(x)
-        x = self.mlp_out(x)
+        x = self.after("mlp_out", self.mlp_out(x))
         return x * self.mlp_scale if self.spec.layer_scale else x

@@ -40,6 +40,26 @@ def refuse_damaged(found: Sequence[str | MucilError], *advice: str) -> None:
         raise MucilError("\n".join([*errors[:5], *more, *advice]))
 
 
+def inspect(images: Sequence[ImageSource], is_checked: Callable[[str], bool]) -> list[str | MucilError]:
+    """Each image's digest, or why it cannot be read."""
+
+    def look(image: ImageSource) -> str | MucilError:
+        try:
+            digest = image.digest()
+            if not is_checked(digest):
+                image.check()
+        except MucilError as error:
+            return error
+        return digest
+
+    with progress("Checking images", len(images)) as advance:
+        found = []
+        for start in range(0, len(images), 512):
+            found += _in_threads(look, images[start : start + 512])
+            advance(len(found) - start)
+    return found
+
+
 class FeatureStore:
     """Gets an encoder's outputs for any images, from the cache where it has them."""
 
@@ -55,23 +75,7 @@ class FeatureStore:
         return [str(digest) for digest in found]
 
     def inspect(self, images: Sequence[ImageSource]) -> list[str | MucilError]:
-        """Each image's digest, or why it cannot be read."""
-
-        def look(image: ImageSource) -> str | MucilError:
-            try:
-                digest = image.digest()
-                if not self._cache.has("pooled", digest):
-                    image.check()
-            except MucilError as error:
-                return error
-            return digest
-
-        with progress("Checking images", len(images)) as advance:
-            found = []
-            for start in range(0, len(images), 512):
-                found += _in_threads(look, images[start : start + 512])
-                advance(len(found) - start)
-        return found
+        return inspect(images, is_checked=functools.partial(self._cache.has, "pooled"))
 
     def missing(self, kind: Kind, digests: Sequence[str]) -> int:
         return sum(not self._cache.has(kind, digest) for digest in set(digests))

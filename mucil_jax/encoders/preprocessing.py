@@ -18,6 +18,7 @@ _CLIP_COLOURS = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std":
 # What each processor class does where its file is silent. `short_side` is how it reads a size of one number.
 PROCESSORS: dict[str, dict[str, Any]] = {
     "vit": {"resample": 2, "do_center_crop": False, "image_mean": 0.5, "image_std": 0.5, "short_side": False},
+    "vilt": {"resample": 3, "do_center_crop": False, "image_mean": 0.5, "image_std": 0.5, "short_side": True},
     "flava": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": False},
     "clip": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": True},
     "bit": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": True},

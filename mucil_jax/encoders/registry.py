@@ -30,6 +30,10 @@ def load_text_encoder(config: TextEncoderConfig) -> TextEncoder:
     return _TEXT[config.name](config) if config.name in _TEXT else text_families.load(config)
 
 
+def is_registered(image: ImageEncoderConfig, text: TextEncoderConfig) -> bool:
+    return image.name in _IMAGE or text.name in _TEXT
+
+
 def has_joint_space(config: ImageEncoderConfig) -> bool:
     """Whether its image and text outputs can be compared. A registered pair under one name is trusted to."""
     if config.name in _IMAGE:

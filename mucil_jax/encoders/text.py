@@ -72,38 +72,54 @@ def param_shapes(spec: TextSpec) -> Params:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class PretrainedTextEncoder:
-    """A `TextEncoder`. `transformers` is slow to import, so that waits until there is text to split."""
+class Tokenizer:
+    """`transformers` is slow to import, so that waits until there is text to split."""
 
-    spec: TextSpec
-    pooling: Pooling
-    params: Params
-    tokenizer_files: Sequence[Path]
-    revision: str
+    files: Sequence[Path]
 
     @functools.cached_property
-    def fingerprint(self) -> str:
-        tokenizer = [hashlib.sha256(path.read_bytes()).hexdigest() for path in self.tokenizer_files]
-        return fingerprint(self.params, dataclasses.asdict(self.spec), dataclasses.asdict(self.pooling), tokenizer)
-
-    @functools.cached_property
-    def _tokenizer(self) -> Any:
+    def _loaded(self) -> Any:
         os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would advise installing PyTorch.
         import transformers
 
-        folder = self.tokenizer_files[0].parent
+        folder = self.files[0].parent
         try:
             return transformers.AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
         except Exception as error:  # The Rust tokenizers raise the bare type.
             raise MucilError(f"Cannot load the tokenizer in {folder}: {error}. Download the model again.") from error
 
+    def split(self, texts: Sequence[str], limit: int) -> tuple[list[Int[np.ndarray, " token"]], list[bool]]:
+        """Each text's ids, cut to `limit` with its end marker kept, and whether it was cut. "[SEP]" is just text."""
+        if not texts:
+            return [], []
+        split = functools.partial(self._loaded, list(texts), truncation=True, split_special_tokens=True)
+        rows, longer = (split(max_length=length)["input_ids"] for length in (limit, limit + 1))
+        return [np.array(row, np.int32) for row in rows], [len(row) > limit for row in longer]
+
+    def pieces(self, ids: Int[np.ndarray, " token"]) -> list[str]:
+        return self._loaded.convert_ids_to_tokens(ids.tolist())
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PretrainedTextEncoder:
+    """A `TextEncoder`."""
+
+    spec: TextSpec
+    pooling: Pooling
+    params: Params
+    tokenizer: Tokenizer
+    revision: str
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        tokenizer = [hashlib.sha256(path.read_bytes()).hexdigest() for path in self.tokenizer.files]
+        return fingerprint(self.params, dataclasses.asdict(self.spec), dataclasses.asdict(self.pooling), tokenizer)
+
     def tokenize(self, phrases: Sequence[str]) -> tuple[Int[np.ndarray, "phrase token"], np.ndarray]:
-        """Token ids, padded on the right, and a mask of the real ones. "[SEP]" in a phrase is just text."""
+        """Token ids, padded on the right, and a mask of the real ones."""
         limit = self.pooling.max_tokens
-        split = functools.partial(self._tokenizer, list(phrases), truncation=True, split_special_tokens=True)
-        rows = split(max_length=limit)["input_ids"]
-        longer = split(max_length=limit + 1)["input_ids"]
-        if cut := [phrase[:40] for phrase, row in zip(phrases, longer, strict=True) if len(row) > limit]:
+        rows, is_cut = self.tokenizer.split(phrases, limit)
+        if cut := [phrase[:40] for phrase, was_cut in zip(phrases, is_cut, strict=True) if was_cut]:
             log.warning("The text encoder reads only the first %d tokens of %s.", limit, listing(cut, 3))
         lengths = np.array([len(row) for row in rows])
         mask = np.arange(lengths.max()) < lengths[:, None]

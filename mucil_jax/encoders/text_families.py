@@ -1,13 +1,12 @@
 """Loading BERT, sentence-transformers, FLAVA and CLIP checkpoints into the text transformer."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
 from mucil_jax.config.schema import TextEncoderConfig
 from mucil_jax.encoders import layouts
 from mucil_jax.encoders.hub import Checkpoint
-from mucil_jax.encoders.text import Pooling, PretrainedTextEncoder, TextSpec, param_shapes
+from mucil_jax.encoders.text import Pooling, PretrainedTextEncoder, TextSpec, Tokenizer, param_shapes
 from mucil_jax.encoders.weights import Params, Tensors
 
 CLIP_DEFAULTS = layouts.CLIP_DEFAULTS | {"hidden_size": 512, "intermediate_size": 2048, "num_attention_heads": 8}
@@ -75,10 +74,10 @@ def _sentence_pooling(checkpoint: Checkpoint, modules: list[dict[str, Any]], pos
     return Pooling(token, "Normalize" in steps, min(limit, positions))
 
 
-def _tokenizer_files(checkpoint: Checkpoint) -> list[Path]:
+def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     vocabulary = checkpoint.require(["tokenizer.json", "vocab.txt", "vocab.json"])
     merges = [checkpoint.require(["merges.txt"])] if vocabulary.name == "vocab.json" else []
-    return [vocabulary, *merges, *filter(None, [checkpoint.optional("tokenizer_config.json")])]
+    return Tokenizer([vocabulary, *merges, *filter(None, [checkpoint.optional("tokenizer_config.json")])])
 
 
 def load(config: TextEncoderConfig) -> PretrainedTextEncoder:
@@ -86,10 +85,10 @@ def load(config: TextEncoderConfig) -> PretrainedTextEncoder:
     family = checkpoint.config.get("model_type")
     if family not in _FAMILIES:
         raise layouts.unsupported(checkpoint, f"the architecture {family!r} (not {', '.join(_FAMILIES)}) for text")
-    tokenizer_files = _tokenizer_files(checkpoint)
+    tokenizer = load_tokenizer(checkpoint)
     spec, params = _FAMILIES[family](checkpoint)
     if family == "bert" and (modules := checkpoint.optional_json("modules.json")):
         pooling = _sentence_pooling(checkpoint, modules, spec.positions)
     else:
         pooling = Pooling("last" if spec.clip_style else "first", False, spec.positions)
-    return PretrainedTextEncoder(spec, pooling, params, tokenizer_files, checkpoint.revision)
+    return PretrainedTextEncoder(spec, pooling, params, tokenizer, checkpoint.revision)

@@ -30,6 +30,14 @@ def average_incremental_accuracy(matrix: Matrix) -> float | None:
     return mean(map(mean, matrix))
 
 
+def on_seen_images(matrix: Matrix, sizes: Sequence[int]) -> list[float | None]:
+    """After each experience, the accuracy over all test images of the classes so far, of which each has `sizes`."""
+    return [
+        float(np.average([value or 0 for value in row], weights=sizes[: len(row)])) if any(sizes[: len(row)]) else None
+        for row in matrix
+    ]
+
+
 def average_forgetting(matrix: Matrix, from_best: bool = False) -> float | None:
     """AF: the mean drop of each earlier experience's accuracy, from when it was learned to the end.
 

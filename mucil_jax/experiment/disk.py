@@ -22,7 +22,7 @@ def disk_needs(configs: Sequence[Config]) -> tuple[int, int] | None:
     workdirs = 0
     for config in configs:
         data, encoder, model = config.data, config.image_encoder, config.model
-        if data.name not in _DATASETS:
+        if data.name not in _DATASETS or METHODS[config.method].input == "samples":
             return None
         *sizes, concepts = _DATASETS[data.name]
         limits = (data.num_classes, data.train_per_class, data.test_per_class)

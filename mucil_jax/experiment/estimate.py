@@ -29,12 +29,10 @@ def _flops_per_second() -> float:
 def warn_if_slow(config: Config, method: Method, inputs: Inputs, first_experience: int) -> None:
     if jax.default_backend() != "cpu":
         return
-    encoder, benchmark = inputs.store.encoder, inputs.benchmark
-    weights = sum(leaf.size for leaf in jax.tree.leaves(encoder.params))
-    flops, per_image = 2.0 * weights * encoder.token_shape[0] * inputs.images_to_encode(), 0.0
+    benchmark, flops, per_image = inputs.benchmark, inputs.encoding_flops(), 0.0
     if isinstance(method, Costly):
         for index, classes in list(enumerate(benchmark.experiences))[first_experience:]:
-            per_image = method.training_flops(encoder.token_shape, benchmark.bank.known(classes.stop))
+            per_image = method.training_flops(inputs.token_shape, benchmark.bank.known(classes.stop))
             halves = 2 if index and config.replay.size and config.replay.strategy != "none" else 1
             trained = len(inputs.train.of_classes(classes)) * halves * config.train.epochs
             scored = len(inputs.test.of_classes(range(classes.stop)))
@@ -45,6 +43,6 @@ def warn_if_slow(config: Config, method: Method, inputs: Inputs, first_experienc
     if per_image > _PAPER_SIZE_FLOPS or seconds > _LONG_SECONDS:
         log.warning(
             "This run is sized for a GPU or TPU. On this CPU its estimated time is %s. The configs made for CPUs are "
-            "cifar20_cpu, cifar100_cpu, cub100_cpu and demo.",
+            "cifar20_cpu, cifar100_cpu, cub100_cpu, cub_captions_cpu and demo.",
             duration(seconds),
         )

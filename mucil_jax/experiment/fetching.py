@@ -4,27 +4,40 @@ from collections.abc import Callable, Iterable, Sequence
 
 from mucil_jax.config.schema import Config
 from mucil_jax.console import log
-from mucil_jax.data.benchmark import load_benchmark
+from mucil_jax.encoders.backbone import load_backbone
+from mucil_jax.encoders.hub import Checkpoint
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
+from mucil_jax.encoders.text_families import load_tokenizer
 from mucil_jax.errors import MucilError
-from mucil_jax.methods.abilities import TakesBareClasses
+from mucil_jax.experiment.inputs import benchmark_for
 from mucil_jax.methods.registry import METHODS
 
+_Needs = dict[object, tuple[str, Callable[[], object]]]
 
-def _needs(config: Config) -> dict[object, tuple[str, Callable[[], object]]]:
+
+def _needs(config: Config) -> _Needs:
     """By the settings that decide it: each thing's name, and a function that loads and tries it."""
 
+    method, image, text = METHODS[config.method](config), config.image_encoder, config.text_encoder
+    is_stream = method.input == "samples"
+
     def data() -> None:
-        benchmark = load_benchmark(config, allow_bare=isinstance(METHODS[config.method](config), TakesBareClasses))
+        benchmark = benchmark_for(config, method)
         for split in (benchmark.train, benchmark.test):
             split.images[0].load()
 
-    image, text = config.image_encoder, config.text_encoder
-    return {
-        config.data: (f"the data set {config.data.name}", data),
-        image: (f"the image encoder {image.name}", lambda: load_image_encoder(image)),
-        text: (f"the text encoder {text.name}", lambda: load_text_encoder(text).encode(["a test"])),
-    }
+    needs: _Needs = {(config.data, is_stream): (f"the data set {config.data.name}", data)}
+    if not is_stream:
+        needs[image] = f"the image encoder {image.name}", lambda: load_image_encoder(image)
+        needs[text] = f"the text encoder {text.name}", lambda: load_text_encoder(text).encode(["a test"])
+        return needs
+
+    def words() -> None:
+        load_tokenizer(Checkpoint(text.name, text.revision, "text_encoder.name")).split(["a test"], 8)
+
+    needs[image, text] = f"the backbone {image.name}", lambda: load_backbone(config)
+    needs[text, "tokenizer"] = f"the tokenizer of {text.name}", words
+    return needs
 
 
 def fetch(configs: Sequence[Config]) -> list[str]:

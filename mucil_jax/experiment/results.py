@@ -23,6 +23,8 @@ def write_results(config: Config, workdir: Workdir, inputs: Inputs, scores: Sequ
     benchmark, record = inputs.benchmark, workdir.record()
     headers = [checkpoints.read_header(workdir.checkpoint(index)) for index in range(len(scores))]
     matrix = [entry["accuracy"] for entry in scores]
+    sizes = [len(inputs.test.of_classes(classes)) for classes in benchmark.experiences]
+    seen = accuracy.on_seen_images(matrix, sizes)
     results = {
         "format_version": RESULTS_VERSION,
         "complete": len(scores) == len(benchmark.experiences),
@@ -31,9 +33,13 @@ def write_results(config: Config, workdir: Workdir, inputs: Inputs, scores: Sequ
         "af_from_best": accuracy.average_forgetting(matrix, from_best=True),
         "average_incremental_accuracy": accuracy.average_incremental_accuracy(matrix),
         "accuracy_matrix": matrix,
+        "seen_accuracy": {"by_experience": seen, "average": accuracy.mean(seen), "last": seen[-1]},
         "calibration_error": scores[-1]["final"]["calibration_error"],
         "yardsticks": scores[-1]["final"].get("yardsticks"),
         "concepts": _concept_results(scores),
+        "modalities": scores[-1]["final"].get("modalities"),
+        "masks": scores[-1]["final"].get("masks"),
+        "texts": inputs.texts,
         "scored_on": config.data.score_on,
         "class_order": list(benchmark.classes),
         "class_concepts": {
@@ -51,6 +57,7 @@ def write_results(config: Config, workdir: Workdir, inputs: Inputs, scores: Sequ
         ],
         "stored_exemplars": headers[-1]["exemplars"],
         "memory_bytes": headers[-1]["memory_bytes"],
+        "budget_bytes": headers[-1]["info"].get("budget_bytes"),
         "learning_seconds": sum(header["seconds"] for header in headers),
         "resumed_from": record["resumed_from"],
         "config": json.loads(json.dumps(with_absolute_paths(config))),  # As it reads back: tuples become lists.

@@ -14,7 +14,7 @@ from mucil_jax.errors import MucilError
 from mucil_jax.evaluation import accuracy
 from mucil_jax.experiment.estimate import warn_if_slow
 from mucil_jax.experiment.fetching import fetch
-from mucil_jax.experiment.inputs import Inputs
+from mucil_jax.experiment.inputs import Inputs, load_inputs
 from mucil_jax.experiment.results import write_results
 from mucil_jax.experiment.scoring import Scorer, Scores, saved_scores
 from mucil_jax.experiment.workdir import Workdir, defining_settings
@@ -70,7 +70,7 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
 
 def _inputs(config: Config, method: Method) -> Inputs:
     try:
-        return Inputs(config, method)
+        return load_inputs(config, method)
     except MucilError:
         if download.is_offline():  # A job may queue for hours, so it must not find its missing files one by one.
             fetch([config])

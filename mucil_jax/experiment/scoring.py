@@ -22,12 +22,13 @@ from mucil_jax.evaluation import (
     holdout,
     interventions,
     localisation,
+    modalities,
     probes,
     yardsticks,
 )
 from mucil_jax.evaluation.heads import available_heads
 from mucil_jax.experiment.inputs import Inputs
-from mucil_jax.methods.abilities import Grounded, Locating
+from mucil_jax.methods.abilities import Grounded, Locating, Masking
 from mucil_jax.methods.protocol import Examples, Method, predict_all
 from mucil_jax.models import ridge
 from mucil_jax.models.outputs import Head, Prediction, neurons
@@ -90,7 +91,7 @@ class Scorer:
         with storage.staged(folder) as staging:
             storage.write_json(staging / "scores.json", scores)
             np.savez(staging / "predictions.npz", **arrays)
-            if is_last:
+            if is_last and self._method.input != "samples":
                 self._save_familiarity(staging)
             if probe:
                 parts: dict[str, Any] = {key: value for key, value in vars(probe).items() if key != "reads"}
@@ -163,6 +164,10 @@ class Scorer:
             final["yardsticks"] = {name: accuracy.mean(self._accuracy(predicted)) for name, predicted in found.items()}
         if self._has_concepts and len(self._test):
             final["concepts"] = self._concept_measures() | self._grounding() | self._localisation()
+        if self._method.input == "samples" and self._config.data.modality == "both" and len(self._test):
+            final["modalities"] = modalities.accuracy_alone(self._predictor, self._test.features, self._test.labels)
+            if isinstance(self._method, Masking):
+                final["masks"] = modalities.mask_examples(self._method.masker(self._model), self._test, self._known)
         return final
 
     def _concept_measures(self) -> Scores:

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 # These sections only say where inputs are and which to take, and the inputs are compared by content.
 _INPUT_SECTIONS = ("data.", "image_encoder.", "text_encoder.")
 _OUTPUTS = ("checkpoints", "scores", "results.json", "report.html", "predictions.jsonl")
-_PATH_KEYS = ("data.path", "data.concepts", "image_encoder.name", "text_encoder.name")
+_PATH_KEYS = ("data.path", "data.concepts", "data.texts", "image_encoder.name", "text_encoder.name")
 
 
 def defining_settings(config: Config) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Answerer:
         self._predictor, self._ids = tools.method.predictor(self.model, self.known), list(revision.syllabus.classes)
 
     def read(self, photos: Sequence[Photo], digests: Sequence[str]) -> Iterator[Reading]:
-        kind = self.tools.method.input
+        kind = self.tools.kind
         with progress("Predicting", len(photos)) as advance:
             for start in range(0, len(photos), _ROWS_AT_ONCE):
                 part = photos[start : start + _ROWS_AT_ONCE]

@@ -140,7 +140,7 @@ class _Fit:
         digests, store = [record.digest for record in records], self._tools.store
         store.hold(digests, pooled)
         images = [self._draft.images.get(it.digest) or file_image(Path(it.path), it.path) for it in records]
-        examples = Examples(Features(store, method.input, images, digests), labels)
+        examples = Examples(Features(store, self._tools.kind, images, digests), labels)
         if isinstance(method, Summing):
             self._state = self._learned(examples, Monitor("Learning", steps=self._steps))
             self._assess_exactly(method)

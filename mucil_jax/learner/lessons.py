@@ -30,7 +30,7 @@ def plan(draft: Draft, tools: Tools, photos: Sequence[Photo], lists: ConceptList
     ids |= {label: syllabus.add(label) for label in new}
 
     photos, digests = tools.readable(photos, skip_damaged)
-    pooled = encoded(tools, photos, digests, keep=draft.keeps_records or tools.method.input == "tokens")
+    pooled = encoded(tools, photos, digests, keep=draft.keeps_records or tools.kind == "tokens")
     given = [
         Record(digest, photo.place, ids[photo.label], photo.group, features)
         for photo, digest, features in zip(photos, digests, pooled, strict=True)
@@ -55,7 +55,7 @@ def encoded(tools: Tools, photos: Sequence[Photo], digests: Sequence[str], keep:
     """Pooled features. With `keep` they go through the token cache, so that a kill loses none of the work."""
     store, images = tools.store, [photo.image for photo in photos]
     if keep:
-        store.fill(tools.method.input if tools.config.image_encoder.cache else "pooled", images, digests)
+        store.fill(tools.kind if tools.config.image_encoder.cache else "pooled", images, digests)
         return store.read("pooled", images, digests)
     parts = []
     with progress("Encoding images", len(images)) as advance:

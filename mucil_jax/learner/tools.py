@@ -12,6 +12,7 @@ from mucil_jax.config.schema import Config
 from mucil_jax.console import log
 from mucil_jax.data.own_images import Photo
 from mucil_jax.encoders.anchors import anchors
+from mucil_jax.encoders.cache import Kind
 from mucil_jax.encoders.features import FeatureStore, refuse_damaged
 from mucil_jax.encoders.protocols import TextEncoder
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
@@ -67,6 +68,12 @@ class Tools:
     def __init__(self, given: Mapping[str, Any], checkpoint: Checkpoint | None) -> None:
         self.config = _settings(given, checkpoint)
         self.method = METHODS[self.config.method](self.config)
+        if self.method.input == "samples":
+            raise MucilError(
+                f"{self.config.method} needs a text with each image, so it runs only as a benchmark: see "
+                "docs/image-and-text.md. Its workdir has each test image's answer in predictions.jsonl."
+            )
+        self.kind: Kind = self.method.input
         self.encoders = dict(checkpoint.encoders) if checkpoint else {}
 
     def _use(self, role: str, name: str, encoder: Any) -> None:

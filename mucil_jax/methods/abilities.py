@@ -6,8 +6,10 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkab
 import numpy as np
 from jaxtyping import Float
 
+from mucil_jax.encoders.single_stream import Samples
 from mucil_jax.methods.protocol import Known, State
 from mucil_jax.models.outputs import Head
+from mucil_jax.replay.masking import Masks
 
 Inputs = Float[np.ndarray, "image token width"]
 
@@ -68,6 +70,12 @@ class Summing(Protocol):
         self, state: State, known: Known, pooled: Inputs, labels: np.ndarray, groups: np.ndarray
     ) -> Float[np.ndarray, "image class"]:
         """For images that it has learned: what it would say of each, had it not learned any of that one's group."""
+
+
+@runtime_checkable
+class Masking(Protocol):
+    def masker(self, model: Any) -> Callable[[Samples], Masks]:
+        """A function from samples to the patches and words that an exemplar of each would keep."""
 
 
 @runtime_checkable

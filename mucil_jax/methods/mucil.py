@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from mucil_jax.config.schema import Config
-from mucil_jax.encoders.cache import Kind
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.multimodal import Constants, MultimodalReader, check_known, forward, initial_params, prediction
-from mucil_jax.methods.protocol import Experience, State
+from mucil_jax.methods.protocol import Experience, Input, State
 from mucil_jax.models import losses
 from mucil_jax.models.mucil import Mucil
 from mucil_jax.replay import buffer as buffers
@@ -58,7 +57,7 @@ class MucilObjective:
 
 
 class MucilMethod(MultimodalReader):
-    input: ClassVar[Kind] = "tokens"
+    input: ClassVar[Input] = "tokens"
     defaults: ClassVar[Mapping[str, Any]] = {
         "loss.concept_weight": 5.0,
         "loss.grounding_weight": 10.0,

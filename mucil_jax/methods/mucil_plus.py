@@ -2,18 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from mucil_jax import parallel
 from mucil_jax.config.schema import Config
-from mucil_jax.encoders.cache import Kind
 from mucil_jax.errors import MucilError
 from mucil_jax.methods import closed_form, rehearsal
 from mucil_jax.methods.multimodal import Constants, MultimodalReader, check_known, initial_params
 from mucil_jax.methods.plus_objective import Options, PlusConstants, PlusObjective
-from mucil_jax.methods.protocol import Experience, State
+from mucil_jax.methods.protocol import Experience, Input, State
 from mucil_jax.models.mucil import Mucil
 from mucil_jax.models.sampling import ConceptTable
 from mucil_jax.replay import buffer as buffers
@@ -24,7 +24,7 @@ PyTree = Any
 
 
 class MucilPlus(MultimodalReader):
-    input: ClassVar[Kind] = "tokens"
+    input: ClassVar[Input] = "tokens"
     takes_bare_classes: ClassVar[Literal[True]] = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "loss.concept_weight": 3.0,
@@ -74,8 +74,31 @@ class MucilPlus(MultimodalReader):
     def learn(self, state: State | None, experience: Experience) -> State:
         state, task = self.begin(state, experience)
         model = fit(state.model, task, self._config.train, experience.monitor) | task.constants.frozen
-        buffer = rehearsal.next_buffer(self._config, experience, task.buffer, self.predictor(model, experience.known))
+        predictor, thinning = self.predictor(model, experience.known), self._thinning(model, task, experience)
+        buffer = rehearsal.next_buffer(self._config, experience, task.buffer, predictor, thinning)
         return State(model, state.memory | {"buffer": buffer}, buffers.count(buffer))
+
+    def _thinning(self, model: PyTree, task: Task, experience: Experience) -> tuple[int, Callable[..., Any]] | None:
+        """Exemplars keep CLS and a few patches, in the bytes of `replay.size` whole ones with their labels."""
+        (tokens, width), count, kind = (
+            experience.train.features.shape,
+            self._options.sampled_patches,
+            self._options.thinning,
+        )
+        if kind == "none" or count >= tokens - 1:
+            return None
+
+        def thinned(rows: buffers.Buffer) -> np.ndarray:
+            if kind == "random":
+                random = np.random.RandomState([self._config.seed, experience.index, 2**16])
+                kept = random.rand(len(rows["labels"]), tokens - 1).argsort(axis=1)[:, :count]
+            else:
+                attended = PlusObjective(self._config, self._options, self.network).attended
+                run = parallel.RowMap(lambda shared, it: attended(*shared, *it), (model, task.constants), self._rows())
+                kept = run((rows["inputs"], rows["labels"]))
+            return np.take_along_axis(rows["inputs"], np.pad(kept + 1, [(0, 0), (1, 0)])[..., None], axis=1)
+
+        return self._config.replay.size * (2 * width * tokens + 4) // (2 * width * (1 + count) + 4), thinned
 
     def _with_statistics(
         self, constants: PlusConstants, memory: dict[str, Any], experience: Experience

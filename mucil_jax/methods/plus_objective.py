@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -21,6 +22,7 @@ from mucil_jax.training.step import Batch, Scalars, masked_mean
 
 PyTree = Any
 
+_ASKING_CONCEPTS = 16
 _SOFTNESS = 2.0  # The temperature at which the teacher's class probabilities are matched.
 
 
@@ -35,6 +37,7 @@ class Options:
     draws_per_class: int = 100
     spread: float = 0.9
     teacher_width: int = 4000
+    thinning: str = "none"
 
     def check(self) -> None:
         if (self.sampled_concepts or self.sampled_patches) and not self.decoupled:
@@ -42,8 +45,12 @@ class Options:
                 "Sampling needs options.decoupled: under self-attention the drawn concepts give the class away. "
                 "Turn that on, or set options.sampled_concepts and options.sampled_patches to 0."
             )
-        if negative := [name for name, value in vars(self).items() if value < 0]:
+        if negative := [name for name, value in vars(self).items() if name != "thinning" and value < 0]:
             raise MucilError(f"options.{negative[0]} cannot be negative.")
+        if self.thinning not in ("none", "attention", "random"):
+            raise MucilError("options.thinning must be none, attention or random.")
+        if self.thinning != "none" and not self.sampled_patches:
+            raise MucilError("options.thinning keeps options.sampled_patches patches of an exemplar. Set that above 0.")
         if self.sampled_concepts == 1:
             raise MucilError("options.sampled_concepts must be 0, for all, or at least 2.")
 
@@ -77,14 +84,35 @@ class PlusObjective:
     def totals(self, constants: PlusConstants, batch: Batch) -> Scalars:
         return rehearsal.row_counts(self.config, batch)
 
-    def draw(self, constants: PlusConstants, tokens: Array, label: Array, replayed: Array, seed: Array) -> Row:
-        """One training row, made from one current image or exemplar."""
+    def attended(self, params: PyTree, constants: PlusConstants, tokens: Array, labels: Array) -> Array:
+        """The patches that each image's active concepts attend to most. Of many such concepts, an even spread asks."""
+        table, slots = constants.table, np.arange(min(_ASKING_CONCEPTS, constants.table.order.shape[1]))
+        active = jnp.asarray(table.active)[labels][:, None]
+        chosen = jnp.asarray(table.order)[labels[:, None], slots * jnp.maximum(active, len(slots)) // len(slots)]
+        attention = forward(self.network, params | constants.frozen, constants.known, tokens, chosen=chosen).attention
+        scores = jnp.where((slots < active)[..., None], attention[..., 1:].mean(axis=(1, 2)), 0).sum(axis=1)
+        return jax.lax.top_k(scores, self.options.sampled_patches)[1]
+
+    def draw(
+        self,
+        constants: PlusConstants,
+        tokens: Array,
+        label: Array,
+        replayed: Array,
+        seed: Array,
+        attended: Array | None = None,
+    ) -> Row:
+        """One training row, made from one current image or exemplar. Both are thinned alike, or that would tell."""
         options = self.options
         patch_key, concept_key, class_key, noise_key = jax.random.split(jax.random.wrap_key_data(seed), 4)
         cls, patches = tokens[0].astype(jnp.float32), tokens[1:].astype(jnp.float32)
         pooled = jnp.stack([cls, patches.mean(axis=0)])
         if 0 < options.sampled_patches < len(patches):
-            patches = jax.random.choice(patch_key, patches, (options.sampled_patches,), replace=False)
+            count = options.sampled_patches
+            kept = jax.random.choice(patch_key, len(patches), (count,), replace=False) if attended is None else attended
+            is_thin = replayed & (options.thinning != "none")  # It has only its kept patches, and then padding.
+            patches = patches[jnp.where(is_thin, jnp.arange(count), kept)]
+            pooled = jnp.where(is_thin, pooled.at[1].set(patches.mean(axis=0)), pooled)
         if gaussians := constants.gaussians:
             # Every class is as likely, and current ones are synthetic too, so that "synthetic" does not mean "old".
             drawn = jax.random.randint(class_key, (), 0, len(gaussians["means"]))
@@ -98,7 +126,10 @@ class PlusObjective:
 
     def losses(self, params: PyTree, constants: PlusConstants, batch: Batch, totals: Scalars) -> Scalars:
         known, draw = constants.known, jax.vmap(functools.partial(self.draw, constants))
-        rows = draw(batch.rows["inputs"], batch.rows["labels"], batch.replayed, batch.seeds)
+        tokens, labels, attended = batch.rows["inputs"], batch.rows["labels"], None
+        if self.options.thinning == "attention" and self.options.sampled_patches < tokens.shape[1] - 1:
+            attended = self.attended(jax.lax.stop_gradient(params), constants, tokens, labels)
+        rows = draw(tokens, labels, batch.replayed, batch.seeds, attended)
         network = self.network.clone(precision=self.config.train.precision)
         outputs = forward(
             network, params | constants.frozen, known, rows.tokens, chosen=rows.concepts, weights=rows.weights

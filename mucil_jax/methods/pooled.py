@@ -9,10 +9,9 @@ import numpy as np
 from jaxtyping import Array
 
 from mucil_jax import parallel
-from mucil_jax.encoders.cache import Kind
 from mucil_jax.errors import MucilError
 from mucil_jax.methods.abilities import HeatMaps, Inputs
-from mucil_jax.methods.protocol import Known, Predictor
+from mucil_jax.methods.protocol import Input, Known, Predictor
 from mucil_jax.methods.rehearsal import rows_per_device
 from mucil_jax.models.bottleneck import patch_evidence
 from mucil_jax.models.outputs import Prediction
@@ -30,7 +29,7 @@ def refuse_attention_choice(block: int | None, head: int | None) -> None:
 class PooledReader:
     """The parts of a method that only read its model. A subclass defines `forward`."""
 
-    input: ClassVar[Kind] = "pooled"
+    input: ClassVar[Input] = "pooled"
 
     @staticmethod
     def forward(model: PyTree, pooled: Array) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import jax
 import numpy as np
@@ -10,14 +10,13 @@ from jaxtyping import Bool, Float, Int
 
 from mucil_jax import hosts
 from mucil_jax.config.schema import Config
-from mucil_jax.encoders.cache import Kind
-from mucil_jax.encoders.features import Features
 from mucil_jax.models.outputs import Prediction
 from mucil_jax.training.monitor import Monitor
 
-Predictor = Callable[[Float[np.ndarray, "image token width"]], Prediction]
+Input = Literal["tokens", "pooled", "samples"]
+Predictor = Callable[[Any], Prediction]  # From some rows of the method's input.
 
-_IMAGES_IN_MEMORY = 1024
+_IMAGES_IN_MEMORY = 512
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,7 +32,9 @@ class Known:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Examples:
-    features: Features
+    """`features` is `Features`, or `Captioned` for a method whose input is `samples`."""
+
+    features: Any
     labels: Int[np.ndarray, " image"]
 
     def __len__(self) -> int:
@@ -91,11 +92,12 @@ class Method(Protocol):
     """A way to learn. It keeps nothing between calls: all is in the `State`, which is saved and may be reloaded.
 
     Attributes:
-        input: `tokens` for every image token, or `pooled` for just CLS and the mean patch token.
+        input: `tokens` for every image token, `pooled` for just CLS and the mean patch token, or `samples` for
+            pixels with text.
         defaults: Its config values by flat key. Keys under `options.` declare settings of its own.
     """
 
-    input: ClassVar[Kind]
+    input: ClassVar[Input]
     defaults: ClassVar[Mapping[str, Any]]
 
     def __init__(self, config: Config) -> None:
@@ -108,18 +110,19 @@ class Method(Protocol):
         """A function from any number of half-precision inputs to their predictions."""
 
 
-def predict_all(
-    predictor: Predictor, features: Features, advance: Callable[[int], None] = lambda _: None
-) -> Prediction:
-    """Predictions for a whole split. The hosts share it, and each reads its rows a part at a time."""
+def map_all(function: Callable[[Any], Any], features: Any, advance: Callable[[int], None] = lambda _: None) -> Any:
+    """`function`'s rows for a whole split. The hosts share it, and each reads its rows a part at a time."""
     rows, pace = np.array(hosts.share(len(features)), int), hosts.count()
 
-    def predict() -> list[Prediction]:
+    def run() -> list[Any]:
         parts = []
-        for start in range(0, max(len(rows), 1), _IMAGES_IN_MEMORY):
-            parts.append(predictor(features.take(rows[start : start + _IMAGES_IN_MEMORY])))
-            advance(pace * len(parts[-1].class_logits))
+        for part in np.split(rows, range(_IMAGES_IN_MEMORY, len(rows), _IMAGES_IN_MEMORY)):
+            parts.append(function(features.take(part)))
+            advance(pace * len(part))
         return parts
 
-    parts = [part for of_host in hosts.on_each(predict) for part in of_host]
-    return Prediction(*jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *(part for own in hosts.on_each(run) for part in own))
+
+
+def predict_all(predictor: Predictor, features: Any, advance: Callable[[int], None] = lambda _: None) -> Prediction:
+    return Prediction(*map_all(predictor, features, advance))

@@ -11,6 +11,7 @@ from mucil_jax.methods.mucil import MucilMethod
 from mucil_jax.methods.mucil_plus import MucilPlus
 from mucil_jax.methods.protocol import Method
 from mucil_jax.methods.ridge_cbm import RidgeCbm
+from mucil_jax.methods.stream import compressed, ease, exemplar_masking, prompts, ssf
 from mucil_jax.registry import Registry
 
 METHODS: Registry[type[Method]] = Registry(
@@ -25,6 +26,14 @@ METHODS: Registry[type[Method]] = Registry(
         "iciap_sequential": cbm.IciapSequential,
         "label_free": LabelFree,
         "labo": Labo,
+        "exemplar_masking": exemplar_masking.ExemplarMasking,
+        "ssf": ssf.Ssf,
+        "finetune": ssf.Finetune,
+        "mrdc": compressed.Mrdc,
+        "cim": compressed.Cim,
+        "l2p": prompts.L2p,
+        "dual_prompt": prompts.DualPrompt,
+        "ease": ease.Ease,
     },
 )
 

@@ -47,7 +47,7 @@ def task(
     predictor: Callable[[PyTree], Predictor] | None,
 ) -> Task:
     """The experience's images with the buffer. `predictor` takes parameters, and serves `train.keep=best`."""
-    held_out = experience.validation
+    held_out, new_share = experience.validation, len(np.unique(experience.train.labels)) / len(experience.known.classes)
 
     def accuracy(params: PyTree) -> float:
         assert predictor is not None
@@ -63,6 +63,7 @@ def task(
         buffer=buffer,
         agem=config.replay.strategy == "agem",
         score=accuracy if predictor and config.train.keep == "best" and len(held_out) else None,
+        replay_share=1 - new_share if config.replay.balanced else 0.5,
     )
 
 
@@ -84,22 +85,29 @@ def require_plain_replay(config: Config) -> None:
 
 
 def next_buffer(
-    config: Config, experience: Experience, buffer: buffers.Buffer | None, predict: Predictor
+    config: Config,
+    experience: Experience,
+    buffer: buffers.Buffer | None,
+    predict: Predictor,
+    thinning: tuple[int, Callable[[buffers.Buffer], Any]] | None = None,
 ) -> buffers.Buffer | None:
-    """The buffer after this experience. `predict` is the model that has just learned it."""
+    """The buffer after this experience. `predict` is the model that has just learned it.
+
+    `thinning` is how many exemplars then fit the same bytes, and a function from their rows to the inputs to keep.
+    """
     replay, train, classes = config.replay, experience.train, len(experience.known.classes)
     if replay.strategy == "none" or not replay.size:
         return None
-    if replay.size < classes:
-        log.warning(
-            "replay.size is %d, so %d of %d classes keep no exemplar.", replay.size, classes - replay.size, classes
-        )
+    size = thinning[0] if thinning else replay.size
+    if size < classes:
+        log.warning("replay.size is %d, so %d of %d classes keep no exemplar.", replay.size, classes - size, classes)
 
     def exemplars(chosen: np.ndarray) -> buffers.Buffer:
         rows = train.rows(chosen)
+        rows |= {"inputs": thinning[1](rows)} if thinning else {}
         return rows | stored_outputs(replay, rows["inputs"], predict)
 
-    quota = buffers.quotas(replay.size, classes, config.seed)
+    quota = buffers.quotas(size, classes, config.seed)
     buffer = buffers.refill(buffer, quota, train.labels, train.features.pooled()[:, 0], exemplars)
     if buffer and replay.strategy == "derpp_frozen":
         # A frozen copy of this model would only ever see these exemplars, so its outputs can stand in for it.

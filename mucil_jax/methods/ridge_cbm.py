@@ -16,12 +16,11 @@ from jaxtyping import Array, Bool
 from mucil_jax import parallel
 from mucil_jax.config.schema import Config
 from mucil_jax.console import log
-from mucil_jax.encoders.cache import Kind
 from mucil_jax.errors import MucilError, listing
 from mucil_jax.methods import closed_form
 from mucil_jax.methods.abilities import HeatMaps, Inputs
 from mucil_jax.methods.pooled import refuse_attention_choice
-from mucil_jax.methods.protocol import Experience, Known, Predictor, State
+from mucil_jax.methods.protocol import Experience, Input, Known, Predictor, State
 from mucil_jax.methods.rehearsal import rows_per_device
 from mucil_jax.models import ridge
 from mucil_jax.models.bottleneck import Layer, linear, patch_evidence, unit_features
@@ -58,7 +57,7 @@ def _through_concepts(model: PyTree, known: Known, class_scores: np.ndarray) -> 
 
 
 class RidgeCbm:
-    input: ClassVar[Kind] = "pooled"
+    input: ClassVar[Input] = "pooled"
     takes_bare_classes: ClassVar[Literal[True]] = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",

@@ -39,10 +39,28 @@ def quotas(size: int, classes: int, seed: int) -> Int[np.ndarray, " class"]:
     return (lots.argsort().argsort() < size).astype(int)
 
 
+def _unit(features: np.ndarray) -> np.ndarray:
+    wide = features.astype(np.float64)
+    return wide / np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-12)
+
+
+def herding(features: Float[np.ndarray, "image width"]) -> Int[np.ndarray, " image"]:
+    """iCaRL's order (Rebuffi et al., 2017): each next image brings the mean of those chosen nearest to the class's."""
+    unit, order = _unit(features), list[int]()
+    gram = unit @ unit.T
+    # The squared distance, but for terms that are the same for all images.
+    distances, pull = gram.diagonal().copy(), 2 * gram.mean(axis=1)
+    for _ in unit:
+        distances -= pull
+        order.append(int(distances.round(10).argmin()))
+        distances += 2 * gram[order[-1]]
+        distances[order[-1]] = np.inf
+    return np.array(order, int)
+
+
 def nearest_to_mean(features: Float[np.ndarray, "image width"]) -> Int[np.ndarray, " image"]:
     """Orders one class's images by the distance of their unit-length features from the mean of those."""
-    unit = features.astype(np.float64)
-    unit /= np.maximum(np.linalg.norm(unit, axis=1, keepdims=True), 1e-12)
+    unit = _unit(features)
     # Rounded, so that a tie (any class of two images) goes to the first image on every machine.
     return np.argsort(np.linalg.norm(unit - unit.mean(axis=0), axis=1).round(10), kind="stable")
 
@@ -75,12 +93,12 @@ def refill(
     chosen = np.concatenate([rows[nearest_to_mean(features[rows])[: room[labels[rows[0]]]]] for rows in by_class])
     if len(chosen):
         parts.append(exemplars(chosen))
-    merged = jax.tree.map(_stack, *parts) if parts else None
+    merged = jax.tree.map(stack, *parts) if parts else None
     return merged if count(merged) else None
 
 
-def _stack(*leaves: Any) -> Array:
-    """Joins rows. Stored outputs widen as classes are added, so narrower rows are padded with zeros."""
+def stack(*leaves: Any) -> Array:
+    """Joins rows. Narrower ones are padded with zeros: outputs from before classes were added, and thinned tokens."""
     widest = np.max([leaf.shape for leaf in leaves], axis=0)
     padding = [[(0, 0)] + [(0, int(gap)) for gap in (widest - leaf.shape)[1:]] for leaf in leaves]
     return jnp.concatenate([jnp.pad(leaf, pad) for leaf, pad in zip(leaves, padding, strict=True)])

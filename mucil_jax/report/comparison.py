@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mucil_jax import paper, storage
-from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
+from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, keys
 from mucil_jax.errors import MucilError
 
 Results = Mapping[str, Any]
@@ -21,6 +21,11 @@ METRICS = {
     "faa": ("FAA", "faa"),
     "af": ("AF", "af"),
     "aia": ("Avg. incremental", "average_incremental_accuracy"),
+    "avg": ("Avg. on seen images", "seen_accuracy.average"),
+    "last": ("Last on seen images", "seen_accuracy.last"),
+    "exemplars": ("Exemplars", "stored_exemplars"),
+    "image_only": ("Image only", "modalities.image_only"),
+    "text_only": ("Text only", "modalities.text_only"),
     "la": ("LA", "concepts.la"),
     "ccrf": ("CCRF", "concepts.ccrf"),
     "ap": ("Concept AP", "concepts.average_precision"),
@@ -37,7 +42,7 @@ USUAL_METRICS = ("faa", "af", "la", "ccrf")
 
 # Inputs are compared by content, so these only matter through that.
 _UNTELLING_KEYS = OPERATIONAL_KEYS | {"seed", "data.path", "image_encoder.revision", "text_encoder.revision"}
-_PATH_KEYS = {"data.concepts", "image_encoder.name", "text_encoder.name"}
+_PATH_KEYS = {"data.concepts", "data.texts", "image_encoder.name", "text_encoder.name"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +93,9 @@ def read_runs(paths: Sequence[Path]) -> dict[Path, Results]:
 
 
 def _settings(results: Results) -> dict[str, Any]:
-    return {key: value for key, value in flatten(results["config"]).items() if key not in _UNTELLING_KEYS}
+    """A key that is newer than the results has its default."""
+    values = {name: key.default for name, key in keys().items() if key.default is not None} | flatten(results["config"])
+    return {key: value for key, value in values.items() if key not in _UNTELLING_KEYS}
 
 
 def _identity(results: Results) -> str:
@@ -159,12 +166,12 @@ def compare(runs: Mapping[Path, Results], metrics: Sequence[str] = USUAL_METRICS
     ]
     if not differing and len({it["content"].get("concepts") for it in plain}) > 1:
         warnings.append("These runs use different concept lists.")
-    rows = []
+    rows, notes = [], dict[str, None]()
     for group, label in zip(seeds, _labels(firsts), strict=True):
         method = group[0]["config"]["method"]
         rows.append(Row(method, label, len(group), [_figure(group, METRICS[name][1]) for name in metrics]))
         for cell in paper.quoted_for(group[0]):
             quoted = [Figure(cell.quoted[name]) if name in cell.quoted else None for name in metrics]
             rows += [Row(method, f"quoted from the paper's Table {cell.table}", None, quoted)] if any(quoted) else []
-    notes = paper.DEVIATIONS if any(row.seeds is None for row in rows) else ()
-    return Comparison([METRICS[name][0] for name in metrics], rows, warnings, notes)
+            notes |= dict.fromkeys(cell.deviations if any(quoted) else ())
+    return Comparison([METRICS[name][0] for name in metrics], rows, warnings, tuple(notes))

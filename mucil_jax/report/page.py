@@ -9,6 +9,7 @@ from mucil_jax.config.resolving import flatten
 from mucil_jax.console import HEADS
 from mucil_jax.report import concept_figures, figures
 from mucil_jax.report.figures import Results
+from mucil_jax.report.mask_figures import mask_pictures
 
 
 def number(value: float | None) -> str:
@@ -24,6 +25,7 @@ def write_report(results: Results, path: Path) -> None:
         lstrip_blocks=True,
     )
     environment.filters["number"] = number
+    environment.filters["mask_pictures"] = mask_pictures
     environment.globals["heads"] = HEADS
     with figures.style():
         drawn = {"matrix": figures.accuracy_matrix(results), "curve": figures.accuracy_curve(results)}

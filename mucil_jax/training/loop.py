@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from mucil_jax import hosts, parallel, stopping
 from mucil_jax.config.schema import TrainConfig
@@ -35,9 +36,11 @@ class Task:
         size: The number of new images.
         rows: Reads some of them, as a dict with `inputs` and `labels`.
         seed: The run's seed, and the experience's index.
-        buffer: Exemplars for half of each batch, if any.
+        buffer: Exemplars for a part of each batch, if any.
+        replay_share: That part.
         agem: Whether they only constrain the gradient.
         score: Rates parameters on held-out images, higher being better. With it, the best epoch is kept.
+        optimizer: Builds the optimiser for a number of steps, in place of the usual one.
     """
 
     objective: Objective
@@ -48,19 +51,23 @@ class Task:
     buffer: buffers.Buffer | None = None
     agem: bool = False
     score: Callable[[PyTree], float] | None = None
+    replay_share: float = 0.5
+    optimizer: Callable[[int], optax.GradientTransformation] | None = None
 
 
 def plan(task: Task, config: TrainConfig, params: PyTree) -> tuple[Step, int]:
     """The step function, and the number of steps in an epoch."""
-    replayed = config.batch_size // 2 if task.buffer else 0
+    replayed = min(max(int(config.batch_size * task.replay_share), 1), config.batch_size - 1) if task.buffer else 0
     new = min(config.batch_size - replayed, task.size)
+    replayed = math.ceil(replayed * new / (config.batch_size - replayed))
     per_epoch = math.ceil(task.size / new)
     micro_batch = config.micro_batch_size or fitting_micro_batch(
         task.objective, params, task.constants, task.rows(np.zeros(1, int))
     )
-    optimizer = make_optimizer(config, per_epoch * config.epochs)
+    steps = per_epoch * config.epochs
+    optimizer = task.optimizer(steps) if task.optimizer else make_optimizer(config, steps)
     micro_batch = min(hosts.gather(micro_batch))  # All hosts must compile one program.
-    return Step(task.objective, optimizer, new, min(replayed, new), task.agem, micro_batch), per_epoch
+    return Step(task.objective, optimizer, new, replayed, task.agem, micro_batch), per_epoch
 
 
 def batches(task: Task, size: int, first: int, last: int) -> Iterator[tuple[PyTree, PyTree, PyTree]]:

@@ -112,8 +112,8 @@ class Step:
         new = Batch(rows, mask, jnp.zeros_like(mask), _own_seeds(new_key, self.new))
         if not self.replayed:
             return self._accumulate(params, constants, new)
-        # A short last batch gets fewer exemplars too, which keeps them half of it.
-        wanted = jnp.arange(self.replayed) < parallel.total(mask.sum())
+        # A short last batch gets fewer exemplars too, which keeps their share of it.
+        wanted = jnp.arange(self.replayed) * self.new < parallel.total(mask.sum()) * self.replayed
         drawn = buffers.take(buffer, parallel.own_rows(buffers.draw(buffer, draw_key, self.replayed)))
         old_mask = parallel.own_rows(wanted)
         old = Batch(drawn, old_mask, jnp.ones_like(old_mask), _own_seeds(old_key, self.replayed))
@@ -121,7 +121,7 @@ class Step:
             gradient, scalars = self._accumulate(params, constants, new)
             return project(gradient, self._accumulate(params, constants, old)[0]), scalars
         blank = jax.tree.map(lambda leaf: jnp.zeros((len(mask), *leaf.shape[1:]), leaf.dtype), drawn)
-        both = jax.tree.map(lambda *halves: jnp.concatenate(halves), new._replace(rows=blank | rows), old)
+        both = jax.tree.map(buffers.stack, new._replace(rows=blank | rows), old)
         return self._accumulate(params, constants, both)
 
     def _accumulate(self, params: PyTree, constants: PyTree, batch: Batch) -> tuple[PyTree, Scalars]:

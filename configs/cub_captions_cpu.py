@@ -1,0 +1,39 @@
+"""Twenty look-alike CUB species with their captions, for a CPU. docs/results.md has its scores and times.
+
+    python -m mucil_jax.main --config=configs/cub_captions_cpu.py --config.data.path=/data/cub
+
+The captions go in `text/` beside `CUB_200_2011`. The model is DINOv2-small with MiniLM's word embeddings.
+"""
+
+from ml_collections import ConfigDict
+
+from mucil_jax import default_config
+
+# Warblers, orioles and vireos. Each row is an experience, so that look-alikes arrive at different times.
+SPECIES = (
+    ("Baltimore Oriole", "Cape May Warbler", "Mourning Warbler", "Black and white Warbler"),
+    ("Hooded Oriole", "Magnolia Warbler", "Black capped Vireo", "Bay breasted Warbler"),
+    ("Orchard Oriole", "Prairie Warbler", "Nashville Warbler", "Cerulean Warbler"),
+    ("Scott Oriole", "Wilson Warbler", "Blue headed Vireo", "Chestnut sided Warbler"),
+    ("American Redstart", "Common Yellowthroat", "Worm eating Warbler", "Golden winged Warbler"),
+)
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.method = "exemplar_masking"
+    config.data.name = "cub"
+    config.data.class_order = tuple(name for experience in SPECIES for name in experience)
+    config.data.text_tokens = 24
+    config.num_experiences = len(SPECIES)
+    config.replay.budget = 1.0
+
+    config.image_encoder.name = "facebook/dinov2-small"
+    config.image_encoder.size = 84
+    config.image_encoder.resize = "bicubic"
+    config.text_encoder.name = "sentence-transformers/all-MiniLM-L6-v2"
+
+    config.train.epochs = 3
+    config.train.batch_size = 8
+    config.eval.yardsticks = False
+    return config

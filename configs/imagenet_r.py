@@ -1,0 +1,21 @@
+"""ImageNet-R with captions, with the exemplar masking paper's settings, for a GPU or TPU.
+
+    python -m mucil_jax.main --config=configs/imagenet_r.py --config.data.path=/data/imagenet_r \\
+        --config.data.texts=captions.csv
+
+Its own captions were never released: `mucil caption` writes some. It has not been run with this code.
+"""
+
+from ml_collections import ConfigDict
+
+from mucil_jax import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.method = "exemplar_masking"
+    config.data.name = "imagenet_r"
+    config.num_experiences = 10
+    config.image_encoder.name = "dandelin/vilt-b32-mlm"
+    config.text_encoder.name = "google-bert/bert-base-uncased"
+    return config

@@ -1,0 +1,35 @@
+"""`mucil caption`."""
+
+import argparse
+from pathlib import Path
+
+from mucil_jax.cli.common import API_KEY, Flags, add_chat_arguments, open_chat, refuse_flags, show
+from mucil_jax.errors import MucilError
+from mucil_jax.storage import user_path
+
+
+def add_caption_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = f"Sends each image to a vision model, and writes a table for data.texts. Key: {API_KEY}."
+    parser.add_argument("images", type=Path, metavar="FOLDER", help="all images in it count, at any depth")
+    add_chat_arguments(parser, "the vision model's name on that server")
+    parser.add_argument("--out", required=True, type=Path, metavar="FILE.csv", help="rows that are in it stay")
+    parser.add_argument("--prompt", default="", metavar="TEXT", help="what to ask about each image")
+    parser.add_argument("--jobs", type=int, default=1, help="requests at once (default: 1)")
+    parser.set_defaults(command=_caption)
+
+
+def _caption(arguments: argparse.Namespace, flags: Flags) -> None:
+    from mucil_jax.concepts import captioning
+    from mucil_jax.console import counted, notices
+
+    refuse_flags(flags)
+    if not 1 <= arguments.jobs <= 256:
+        raise MucilError("--jobs must be from 1 to 256.")
+    chat, prompt = open_chat(arguments), arguments.prompt or captioning.PROMPT
+    with notices():
+        added, failed = captioning.caption(
+            user_path(arguments.images), user_path(arguments.out), chat, prompt, arguments.jobs
+        )
+    show([f"Added {counted(added, 'model-written caption')} to {arguments.out}."])
+    if failed:
+        raise captioning.left_out_error(failed)

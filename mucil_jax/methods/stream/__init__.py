@@ -1,0 +1,1 @@
+"""Methods that tune a single-stream model on images with text."""

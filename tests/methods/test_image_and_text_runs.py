@@ -1,0 +1,170 @@
+import json
+import signal
+
+import jax
+import numpy as np
+import pytest
+
+import mucil_jax
+from mucil_jax import Learner, MucilError, checkpoints
+from mucil_jax.experiment.inputs import load_inputs
+from mucil_jax.methods.registry import METHODS, resolve_config
+from mucil_jax.replay import compression, packing
+from mucil_jax.training.arrays import count_bytes
+from mucil_jax.training.monitor import Monitor
+from mucil_jax.training.step import Batch
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return tiny.write_colours(tmp_path_factory.mktemp("captioned"))
+
+
+@pytest.fixture(scope="module")
+def run(data, encoders):
+    """Each method's run, made once."""
+
+    def run(method):
+        if not (data / method).exists():
+            mucil_jax.run(tiny.captioned_settings(data, encoders, method), data / method)
+        return json.loads((data / method / "results.json").read_text()), data / method
+
+    return run
+
+
+def state_of(workdir):
+    return checkpoints.load(workdir / "checkpoints" / "experience_01", with_memory=True).state
+
+
+def built(data, encoders, method, **more):
+    config = resolve_config(tiny.captioned_settings(data, encoders, method, **more))
+    learner = METHODS[method](config)
+    return learner, load_inputs(config, learner).train.features
+
+
+@pytest.mark.parametrize("method", ["ssf", "exemplar_masking", "finetune", "mrdc", "cim"])
+def test_methods_with_exemplars_learn_within_one_budget(run, method):
+    results, workdir = run(method)
+    assert results["faa"] >= 0.8
+    assert count_bytes(state_of(workdir).memory) == results["memory_bytes"] <= results["budget_bytes"]
+    # Two samples a class, each of nine patches, eight tokens on average, a label, a grid and three ends.
+    assert results["budget_bytes"] == pytest.approx(5 * 2 * (9 * 48 + 4 * 9 + 20), abs=40)
+    assert results["budget_bytes"] == run("ssf")[0]["budget_bytes"]
+
+
+@pytest.mark.parametrize("method", ["l2p", "dual_prompt", "ease"])
+def test_methods_without_exemplars_learn(run, method):
+    """Each learns an experience's classes only against each other."""
+    results, workdir = run(method)
+    assert results["accuracy_matrix"][0][0] >= 0.8
+    last = np.load(workdir / "scores" / "experience_01" / "predictions.npz")
+    assert last["class_logits"][last["labels"] >= 3, 3:].argmax(axis=1).tolist() == [0, 0, 0, 1, 1, 1]
+    assert (results["stored_exemplars"], results["memory_bytes"]) == (0, 0)
+
+
+def test_masking_stores_more_and_the_report_shows_what(run):
+    (results, workdir), (whole, _) = run("exemplar_masking"), run("ssf")
+    assert results["stored_exemplars"] >= 1.5 * whole["stored_exemplars"]
+    assert results["modalities"]["image_only"] > results["modalities"]["text_only"]
+    for example in results["masks"]:
+        assert 0 < np.sum(example["patches"]) < 9
+        assert (example["words"][0], example["words"][-1]) == (["[CLS]", True], ["[SEP]", True])
+    page = (workdir / "report.html").read_text()
+    assert page.count("<figcaption>Discarded") == len(results["masks"]) == 6
+    assert "<del>" in page
+
+
+def test_only_finetuning_changes_the_backbone(run, data, encoders):
+    pretrained = built(data, encoders, "ssf")[0].backbone.params["patches"]["kernel"]
+    assert 0 < np.abs(state_of(run("finetune")[1]).model["backbone"]["patches"]["kernel"] - pretrained).max() < 1e-3
+    assert set(state_of(run("ssf")[1]).model) == {"tuning", "head"}
+
+
+def test_a_stopped_run_resumes_exactly_and_an_edited_text_is_refused(run, data, encoders, tmp_path):
+    values, log = tiny.captioned_settings(data, encoders, "exemplar_masking"), Monitor.log
+
+    def stopping(self, step, scalars):
+        if self.steps and step == 5:
+            signal.raise_signal(signal.SIGTERM)
+        log(self, step, scalars)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Monitor, "log", stopping)
+        with pytest.raises(SystemExit):
+            mucil_jax.run(values, tmp_path / "run")
+    assert mucil_jax.run(values, tmp_path / "run")["resumed_from"] == {"experience": 1, "step": 7}
+    np.testing.assert_equal(vars(state_of(tmp_path / "run")), vars(state_of(run("exemplar_masking")[1])))
+    (tmp_path / "other.csv").write_text((data / "texts.csv").read_text().replace("re one", "re two"))
+    with pytest.raises(MucilError, match="training images changed"):
+        mucil_jax.run(values | {"data.texts": str(tmp_path / "other.csv")}, tmp_path / "run")
+
+
+def test_a_masked_exemplar_keeps_its_positions_and_swaps_texts_within_its_class(data, encoders):
+    method, samples = built(data, encoders, "exemplar_masking")
+    whole = samples.take([0, 1, 2])
+    kept = np.arange(9) % 3 == 1, (whole.word_places[0] >= 0) & (np.arange(whole.words.shape[1]) != 2)
+    rows = [jax.tree.map(lambda leaf, at=at: leaf[at], whole) for at in range(3)]
+    buffer = packing.pack([compression.masked(it, kept[0], kept[1]) for it in rows], [0, 0, 1])
+    seeds = jax.random.key_data(jax.random.split(jax.random.key(0), 40))
+    batch = Batch({"inputs": samples.blank(40), "exemplar": np.repeat([0, 2], 20)}, None, None, seeds)
+    drawn = method.samples(buffer, batch)
+    texts = [tuple(np.asarray(words)[np.asarray(places) >= 0]) for words, places in zip(*drawn[3:], strict=True)]
+    assert [set(texts[:20]), set(texts[20:])] == [
+        {tuple(whole.words[at][kept[1]]) for at in it} for it in ([0, 1], [2])
+    ]
+    assert len(set(texts[:20])) == 2
+    hidden = whole._replace(
+        places=np.where(kept[0], whole.places, -1), word_places=np.where(kept[1], whole.word_places, -1)
+    )
+    features = method.mapped(method.features, {})
+    np.testing.assert_allclose(features(drawn)[20], features(hidden)[2], atol=1e-5)
+    assert np.abs(features(whole)[2] - features(hidden)[2]).max() > 1e-3
+
+
+def test_a_prompted_answer_does_not_depend_on_the_rest_of_the_batch(run, data, encoders):
+    for name in ("l2p", "dual_prompt"):
+        method, samples = built(data, encoders, name)
+        predict = method.predictor(state_of(run(name)[1]).model, None)
+        answers = [predict(samples.take([0, *others])).class_logits[0] for others in ([1, 2, 3], [27, 28, 29])]
+        np.testing.assert_allclose(*answers, atol=1e-5)
+
+
+def test_missing_and_long_texts_are_reported(colours, encoders, tmp_path, log):
+    values = tiny.captioned_settings(colours, encoders, "ssf", **{"data.text_tokens": 9, "train.epochs": 1})
+    lines = (colours / "texts.csv").read_text().splitlines()
+    (colours / "texts.csv").write_text("\n".join(lines[:-2]))
+    results = mucil_jax.run(values | {"num_experiences": 1, "eval.yardsticks": True}, tmp_path / "run")
+    assert results["texts"] == {"missing": 2, "cut": sum(len(line.split()[1]) == 4 for line in lines[1:-2])}
+    assert "train/yellow/05.png" in log.text
+    assert results["yardsticks"]["ridge"] > 0.8
+    with pytest.raises(MucilError, match="needs a text with each image"):
+        Learner(tmp_path / "run").predict(colours / "test")
+    with pytest.raises(MucilError, match="None of these images has a text"):
+        mucil_jax.run(values | {"data.texts": ""}, tmp_path / "none")
+
+
+def test_a_run_may_read_one_modality(colours, encoders, tmp_path):
+    values = tiny.captioned_settings(colours, encoders, "exemplar_masking")
+    assert mucil_jax.run(values | {"data.modality": "image", "data.texts": ""}, tmp_path / "image")["faa"] >= 0.8
+    for path in colours.glob("*/*/*.png"):
+        tiny.write_image(path)
+    assert mucil_jax.run(values | {"data.modality": "text", "train.epochs": 20}, tmp_path / "text")["faa"] > 0.4
+
+
+@pytest.mark.parametrize("thinning", ["attention", "random"])
+def test_thinned_exemplars_for_mucil_fill_the_bytes_of_whole_ones(settings, tmp_path, thinning):
+    plain = {"method": "mucil_plus", "options.statistics": False, "replay.strategy": "er", "replay.balanced": True}
+    thin = {"options.sampled_patches": 1, "options.thinning": thinning, "options.sampled_concepts": 0}
+    results = mucil_jax.run(settings | plain | thin, tmp_path / "run")
+    assert results["stored_exemplars"] == 20
+    assert results["memory_bytes"] <= 10 * (5 * tiny.WIDTH * 2 + 4)
+    config = resolve_config(settings | plain | thin)
+    method, inputs = METHODS["mucil_plus"](config), load_inputs(config, METHODS["mucil_plus"](config))
+    state, known, tokens = state_of(tmp_path / "run"), inputs.known(1), inputs.train.features.take(np.arange(30))
+    maps, is_best = method.concept_locator(state.model, known, None, None)(tokens).concepts, []
+    for (cls, patch), label in zip(state.memory["buffer"]["inputs"], state.memory["buffer"]["labels"], strict=True):
+        (row,) = np.flatnonzero((tokens[:, 0] == cls).all(axis=1))
+        if label >= 3:  # These were thinned by the last model.
+            is_best.append((tokens[row, 1 + maps[row, known.matrix[label]].mean(axis=0).argmax()] == patch).all())
+    assert all(is_best) == (thinning == "attention")
