@@ -71,10 +71,11 @@ def cells() -> list[Cell]:
 def row_flags(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     """What to lay over the config `base` to get a row. A config's training settings are for its own method.
 
-    So for another method they are put back to that method's defaults.
+    So for another method they are put back to that method's defaults, unless both tune the same backbone.
     """
-    method = str(settings.get("method", base.get("method", keys()["method"].default)))
-    if method == base.get("method", keys()["method"].default):
+    own = str(base.get("method", keys()["method"].default))
+    method = str(settings.get("method", own))
+    if method == own or METHODS[method].input == METHODS[own].input == "samples":
         return dict(settings)
     defaults = METHODS[method].defaults
     return {key: value for key, value in defaults.items() if base.get(key, value) != value} | dict(settings)

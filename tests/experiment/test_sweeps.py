@@ -30,7 +30,15 @@ def test_every_table_expands_to_its_cells():
         "tableA9": 72,
         "tableA10": 72,
         "tableA11": 72,
-    }
+    } | {"tableM1": 7, "tableM2": 8, "tableM3": 21, "tableM4": 2}
+
+
+def test_the_masking_tables_carry_their_options_onto_a_small_protocol():
+    jobs = expand("tableM2", rows=["text-relevant-10"], seeds=[0], protocol="cub_captions_cpu")
+    jobs += expand("tableM3", rows=["ssf-5"], seeds=[0], protocol="cub_captions_cpu")
+    masking, ssf = (job.settings for job in jobs)
+    assert (masking.options["text_first"], masking.options["relevant"], masking.num_experiences) == (True, True, 10)
+    assert (ssf.method, ssf.train) == ("ssf", masking.train)
 
 
 def test_tables_share_the_runs_that_they_have_in_common():
