@@ -3,7 +3,7 @@
     python benchmarks/encoding.py
 
 The peer uses the checkpoint's own image processor and model in inference mode, at the best of several batch sizes,
-and decodes the next batch in a thread. Ours also hashes and checks each file, and checksums and syncs what it writes.
+and decodes ahead in as many threads as we do. Ours also hashes and checks each file, and syncs what it writes.
 The two take turns on the same files, and each one's median counts.
 """
 
@@ -40,7 +40,7 @@ def compare(name: str, size: int, count: int, folder: Path) -> None:
         return processor([Image.open(path).convert("RGB") for path in chosen], return_tensors="pt")["pixel_values"]
 
     def peer(batch: int, files: list[Path]) -> None:
-        with ThreadPoolExecutor(1) as reader, torch.inference_mode():
+        with ThreadPoolExecutor() as reader, torch.inference_mode():
             parts = reader.map(pixels, [files[start : start + batch] for start in range(0, len(files), batch)])
             tokens = [model(part.to(device)).last_hidden_state.half().cpu().numpy() for part in parts]
         np.save(folder / "peer.npy", np.concatenate(tokens))

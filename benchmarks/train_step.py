@@ -237,10 +237,10 @@ def whole_runs(data: str, cache: str | None, folder: Path) -> dict[str, float]:
     config.data.path = data
     load_inputs(resolve_config(config), METHODS["mucil"](resolve_config(config))).encode()
     command = [sys.executable, "-m", "mucil_jax.main", "--config=cifar20_cpu", f"--config.data.path={data}"]
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
 
     def run(name: str) -> None:
         flags = [f"--config.method={name}", f"--workdir={folder / name}"]
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / f"compiled_{name}")}
         subprocess.run([*command, *flags], env=environment, check=True, stdout=sys.stderr)
 
     return {name: seconds(lambda name=name: run(name)) for name in OURS}
@@ -289,6 +289,8 @@ def main() -> None:
         given.batch, given.rounds = given.batch or batch, given.rounds or rounds
         if parallel.device_count() > 1:
             parser.error("the peer uses one device, so give JAX one too: CUDA_VISIBLE_DEVICES=0")
+        if jax.default_backend() not in ("cpu", "gpu"):
+            parser.error("the peer runs only on a CPU or a GPU")
         if name := given.peak_of:
             step = contestants(given, given.vit, folder, (name,))[name]
             step(), step()

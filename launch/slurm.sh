@@ -28,8 +28,10 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
   set -- --distributed "$@"
 fi
 
+# One task of an array has the array's own number, which would name all of its tasks.
+job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 is_late=false
-trap 'is_late=true; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
+trap 'is_late=true; scancel --signal=TERM "$job"' USR1
 # On pre-emption Slurm signals the processes and requeues the job itself. This script only has to outlive them.
 trap : TERM
 
@@ -44,6 +46,6 @@ status=0
 wait "$step" || status=$?
 
 if $is_late && ((status != 0)); then
-  scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+  scontrol requeue "$job"
 fi
 exit "$status"

@@ -1,6 +1,7 @@
 """Spreading work over devices. This is the only module that calls `jax.pmap`."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -99,11 +100,20 @@ def _sharding() -> NamedSharding:
     return NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec(AXIS))
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class OnDevices:
+    """A tree that is replicated already. `replicate` hands it on, so that several functions can share one copy."""
+
+    tree: PyTree
+
+
 def replicate(tree: PyTree) -> PyTree:
     """Puts a fresh copy of `tree` on every device, so donating the result leaves `tree` valid."""
     sharding = _sharding()
 
-    def copy(leaf: Any) -> jax.Array:
+    def copy(leaf: Any) -> PyTree:
+        if isinstance(leaf, OnDevices):
+            return leaf.tree
         row = leaf[None] if isinstance(leaf, jax.Array) else np.array(leaf)[None]
         copies = [jax.device_put(row, device, may_alias=False) for device in jax.local_devices()]
         return jax.make_array_from_single_device_arrays((len(copies), *row.shape[1:]), sharding, copies)

@@ -55,7 +55,8 @@ def _run(arguments: argparse.Namespace, flags: Flags) -> None:
 
     from mucil_jax import hosts, parallel
 
-    parallel.keep_compiled_code()
+    if not arguments.distributed:  # Only host 0 would fill it, and GPU hosts that compile wait for those that do not.
+        parallel.keep_compiled_code()
     # Before the config file is run, which may touch a device: JAX cannot join others after that.
     with hosts.joined() if arguments.distributed else contextlib.nullcontext():
         _train_or_score(arguments, flags)

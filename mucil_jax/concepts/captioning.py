@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from mucil_jax.concepts.chat import Chat
-from mucil_jax.console import log, progress
+from mucil_jax import limits
+from mucil_jax.concepts.chat import Chat, RefusedError, Reply
+from mucil_jax.console import counted, log, progress
 from mucil_jax.data import folders, names
 from mucil_jax.data.images import file_image, is_image
 from mucil_jax.data.tables import escaped, read_rows
@@ -19,6 +20,7 @@ PROMPT = "Describe this image in a few sentences: its main subject, and what is 
 
 _HEADER = b"file,text"
 _LONGEST_SIDE = 768
+_FAILURES_IN_A_ROW = 50
 
 
 def caption(root: Path, table: Path, chat: Chat, prompt: str, jobs: int) -> tuple[int, list[str]]:
@@ -33,13 +35,19 @@ def caption(root: Path, table: Path, chat: Chat, prompt: str, jobs: int) -> tupl
         raise MucilError(f"There are no images in {root}. Check the path.")
     done = _captioned(table)
     todo, failed = [name for name in images if names.spaced(name) not in done], []
+    cut = in_a_row = 0
     with progress("Captioning", len(images), len(images) - len(todo)) as advance:
-        for name, text in _replies(root, todo, chat, prompt, jobs):
-            if text:
+        for name, reply in _replies(root, todo, chat, prompt, jobs):
+            if text := names.spaced(reply.text.replace("\0", " ")):
                 _append(table, name, text)
             else:
                 failed.append(name)
+            cut, in_a_row = cut + bool(text and reply.is_cut), 0 if text else in_a_row + 1
+            if in_a_row == _FAILURES_IN_A_ROW:
+                raise MucilError(f"No caption for {in_a_row} images in a row, up to {name!r}. Can that model see?")
             advance()
+    if cut:
+        log.info("The server's token limit cut %s short.", counted(cut, "caption"))
     return len(todo) - len(failed), failed
 
 
@@ -50,23 +58,29 @@ def _captioned(table: Path) -> set[str]:
         first = stream.readline(100).removeprefix(b"\xef\xbb\xbf").strip().replace(b'"', b"")
     if first != _HEADER:
         raise MucilError(f"{table} does not start with the line file,text, so it is left alone. Choose another --out.")
-    return {names.spaced(row.at(0)) for row in read_rows(table, "file".__eq__)[1:] if row.at(1)}
+    return {
+        names.spaced(row.at(0)) for row in read_rows(table, "file".__eq__, limits.TEXT_TABLE_BYTES)[1:] if row.at(1)
+    }
 
 
-def _replies(root: Path, todo: Sequence[str], chat: Chat, prompt: str, jobs: int) -> Iterator[tuple[str, str]]:
-    """Each image's caption, or "" where there is none."""
+def _replies(root: Path, todo: Sequence[str], chat: Chat, prompt: str, jobs: int) -> Iterator[tuple[str, Reply]]:
+    """Each image's reply, which is empty if it cannot be read or is refused."""
 
-    def ask(name: str) -> str:
+    def ask(name: str) -> Reply:
         try:
             image = file_image(root / name, name).load()
         except MucilError as error:
             log.warning("%s", error)
-            return ""
+            return Reply("", False)
         image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
         image.save(stream := io.BytesIO(), "JPEG", quality=90)
         url = f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
         content = [{"type": "text", "text": prompt}, {"type": "image_url", "image_url": {"url": url}}]
-        return names.spaced(chat.ask([{"role": "user", "content": content}]).text.replace("\0", " "))
+        try:
+            return chat.ask([{"role": "user", "content": content}])
+        except RefusedError as error:
+            log.warning("For %s: %s", name, error)
+            return Reply("", False)
 
     with ThreadPoolExecutor(jobs) as threads:
         for start in range(0, len(todo), jobs):
@@ -92,5 +106,5 @@ def _append(table: Path, name: str, text: str) -> None:
 
 def left_out_error(failed: Sequence[str]) -> MucilError:
     return MucilError(
-        f"No caption for {listing(failed)}: unreadable, or the reply was empty. The same command retries."
+        f"No caption for {listing(failed)}: unreadable, refused, or an empty reply. The same command retries."
     )

@@ -27,6 +27,10 @@ class Reply(NamedTuple):
     is_cut: bool
 
 
+class RefusedError(MucilError):
+    """The server will not take this request, and may take others."""
+
+
 class _PassingError(Exception):
     """A failure that may be over by the next attempt. `wait` is what the server asked for, in seconds."""
 
@@ -81,7 +85,8 @@ class Chat:
             return self._once(messages)
         if status != 200:
             advice = "Check the API key." if status in (401, 403) else "Check the endpoint and the model's name."
-            raise MucilError(f"{self._shown} answered {status} ({said}). {advice}")
+            kind = RefusedError if status in (400, 413, 422) else MucilError
+            raise kind(f"{self._shown} answered {status} ({said}). {advice}")
         try:
             reply = _reply(body)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -27,7 +27,7 @@ def text_files(folder: Path, images: Sequence[str], first_line: bool) -> dict[st
     """From `<folder>/<class>/<image>.txt`."""
     paths = {name: folder.joinpath(*Path(name).with_suffix(".txt").parts[-2:]) for name in images}
     texts = {name: read_text(path).strip() for name, path in paths.items() if path.is_file()}
-    return {name: text.partition("\n")[0] if first_line else text for name, text in texts.items()}
+    return {name: " ".join((text.partition("\n")[0] if first_line else text).split()) for name, text in texts.items()}
 
 
 def food101(config: DataConfig) -> Dataset:

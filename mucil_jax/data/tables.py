@@ -123,8 +123,8 @@ def _recognised(rows: Sequence[Row], recognises: Recognises) -> int:
     return sum(recognises(cell) for row in rows[:_SAMPLED_ROWS] for cell in row.cells[:_SAMPLED_ROWS] if cell)
 
 
-def read_rows(path: Path, recognises: Recognises) -> list[Row]:
-    data = text_files.read_bytes(path)
+def read_rows(path: Path, recognises: Recognises, limit: int = 0) -> list[Row]:
+    data = text_files.read_bytes(path, limit)
     if is_workbook(data):
         return workbook_rows(data, path, recognises)
     return text_rows(text_files.decode(data, path), path, recognises)

@@ -10,19 +10,21 @@ from mucil_jax.console import log
 from mucil_jax.errors import MucilError
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int = 0) -> bytes:
+    limit = limit or limits.FILE_BYTES
     try:
         with path.open("rb") as stream:
-            data = stream.read(limits.FILE_BYTES + 1)
+            data = stream.read(limit + 1)
     except OSError as error:
         raise MucilError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if len(data) > limits.FILE_BYTES:
-        raise too_large(path)
+    if len(data) > limit:
+        raise too_large(path, limit)
     return data
 
 
-def too_large(path: Path) -> MucilError:
-    return MucilError(f"{path} holds more than the limit of {limits.FILE_BYTES >> 20} MB. Check the path, or split it.")
+def too_large(path: Path, limit: int = 0) -> MucilError:
+    megabytes = (limit or limits.FILE_BYTES) >> 20
+    return MucilError(f"{path} holds more than the limit of {megabytes} MB. Check the path, or split it.")
 
 
 def decode(data: bytes, path: Path) -> str:

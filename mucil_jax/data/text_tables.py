@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from mucil_jax import limits
 from mucil_jax.console import log
 from mucil_jax.data import names
 from mucil_jax.data.image_tables import PATH_HEADINGS, names_an_image
@@ -14,12 +15,21 @@ from mucil_jax.errors import MucilError, listing
 _TEXT_HEADINGS = ("text", "caption", "description", "title", "sentence", "comment", "texts", "captions")
 
 
+def _unnumbered(cell: str) -> str:
+    """Flickr's caption files write `photo.jpg#0`."""
+    return re.sub(r"(?<=\.\w{3})#\d+$|(?<=\.\w{4})#\d+$", "", cell)
+
+
+def _is_file(cell: str) -> bool:
+    return names_an_image(_unnumbered(cell))
+
+
 def _parts(file: str) -> list[str]:
     """Without the extension, which may be left out or changed."""
     parts = re.split(r"[\\/]+", names.spaced(file).casefold())
     return [
         *(part for part in parts[:-1] if part != "."),
-        parts[-1].rpartition(".")[0] if names_an_image(file) else parts[-1],
+        parts[-1].rpartition(".")[0] if _is_file(file) else parts[-1],
     ]
 
 
@@ -28,12 +38,18 @@ def read_text_table(path: Path, images: Iterable[str]) -> dict[str, str]:
     by_stem = collections.defaultdict(list)
     for name in images:
         by_stem[_parts(name)[-1]].append((name, _parts(name)))
-    rows = read_rows(path, lambda cell: names_an_image(cell) or heading(cell) in (*PATH_HEADINGS, *_TEXT_HEADINGS))
+    headings = {*PATH_HEADINGS, *_TEXT_HEADINGS}
+    rows = read_rows(path, lambda cell: _is_file(cell) or heading(cell) in headings, limits.TEXT_TABLE_BYTES)
     classes = {names.plain(part) for found in by_stem.values() for _, parts in found for part in parts[:-1]}
     file_column, text_column, body = _columns(rows, classes, path)
     texts, unknown, repeats = dict[str, str](), [], 0
     for row in body:
-        file, text = row.at(file_column), names.spaced(row.at(text_column))
+        file, text = _unnumbered(row.at(file_column)), names.spaced(row.at(text_column))
+        later_lines = row.at(text_column).partition("\n")[2]
+        if any(_is_file(cell) and _parts(cell)[-1] in by_stem for cell in re.split(r"[\n\t,;|]", later_lines)):
+            raise MucilError(
+                f"In {path}, line {row.line}, a quotation mark takes in the rows below. Close or remove it."
+            )
         parts = _parts(file)
         found = [name for name, own in by_stem.get(parts[-1], ()) if own[-len(parts) :] == parts[-len(own) :]]
         if len(found) > 1:  # Only the extension can still tell them apart.
@@ -59,23 +75,23 @@ def _columns(rows: Sequence[Row], classes: set[str], path: Path) -> tuple[int, i
     """The columns of the file and the text, and the rows below any titles and headings."""
     for start, row in enumerate(rows):
         words = [heading(cell) for cell in row.cells]
-        files = [at for at, cell in enumerate(row.cells) if names_an_image(cell)]
+        files = [at for at, cell in enumerate(row.cells) if _is_file(cell)]
         if files:
             width = collections.Counter(len(it.cells) for it in rows[start:] if len(it.cells) > 1).most_common(1)
             body = _no_wider(rows[start:], width[0][0] if width else 2, path)
             columns = [at for at in range(width[0][0] if width else 0) if at != files[0]]
-            if len(columns) > 1:
-                columns = [at for at in columns if not _is_label(body, at, classes)]
+            columns = [at for at in columns if not _is_label(body, at, classes)]
             if len(columns) == 1:
                 return files[0], columns[0], body
             break
-        texts = [words.index(word) for word in _TEXT_HEADINGS if word in words]
+        texts = [at for wanted in _TEXT_HEADINGS for at, word in enumerate(words) if word == wanted]
         below = rows[start + 1].cells if start + 1 < len(rows) else ()
         files = [at for at, word in enumerate(words) if word in PATH_HEADINGS]
-        files = files or [at for at, cell in enumerate(below) if names_an_image(cell)]
+        files = files or [at for at, cell in enumerate(below) if _is_file(cell)]
         if texts and files and len(words) > 1:
             body = [it for it in rows[start + 1 :] if it.cells != row.cells]
-            return files[0], texts[0], _no_wider(body, len(words), path)
+            text = next((at for at in texts if not _is_label(body, at, classes)), texts[0])
+            return files[0], text, _no_wider(body, len(words), path)
     raise MucilError(f"Cannot tell which columns of {path} hold the images and their texts. Head them file and text.")
 
 

@@ -107,10 +107,10 @@ class Block(nn.Module):
         return x
 
     def queries(self, x: Tokens) -> Heads:
-        return self.split_heads(self.after("query", self.query(self._attention_input(x))))
+        return self.split_heads(self.after("query", self.query(self.attention_input(x))))
 
     def keys_and_values(self, x: Tokens) -> tuple[Heads, Heads]:
-        x = self._attention_input(x)
+        x = self.attention_input(x)
         return self.split_heads(self.after("key", self.key(x))), self.split_heads(self.after("value", self.value(x)))
 
     def finish(self, x: Tokens, attended: Heads) -> Tokens:
@@ -126,7 +126,7 @@ class Block(nn.Module):
     def split_heads(self, x: Tokens) -> Heads:
         return x.reshape(*x.shape[:-1], self.spec.heads, self.spec.width // self.spec.heads).swapaxes(-3, -2)
 
-    def _attention_input(self, x: Tokens) -> Tokens:
+    def attention_input(self, x: Tokens) -> Tokens:
         return self.after("attention_norm", self.attention_norm(x)) if self.spec.norm == "pre" else x
 
     def _mlp(self, x: Tokens) -> Tokens:

@@ -27,6 +27,7 @@ T = TypeVar("T")
 _SHARD_BYTES = 2**28
 _SHARD_SECONDS = 20.0  # The most work that a kill can lose.
 _SPARE_BYTES = 2**30
+_ROUND_IMAGES = 4096  # A host encodes this many, and then hears whether another has failed or been stopped.
 
 
 def pool(tokens: Float[np.ndarray, "image token width"]) -> Float[np.ndarray, "image 2 width"]:
@@ -61,10 +62,13 @@ def inspect(images: Sequence[ImageSource], is_checked: Callable[[str], bool]) ->
 
 
 class FeatureStore:
-    """Gets an encoder's outputs for any images, from the cache where it has them."""
+    """Gets an encoder's outputs for any images, from the cache where it has them.
 
-    def __init__(self, encoder: ImageEncoder) -> None:
-        self.encoder = encoder
+    `most_rows`, unless 0, limits the images that a device encodes at once.
+    """
+
+    def __init__(self, encoder: ImageEncoder, most_rows: int = 0) -> None:
+        self.encoder, self._most_rows = encoder, most_rows
         self._cache = TokenCache(encoder.fingerprint)
         self._held: dict[str, np.ndarray] = {}
 
@@ -87,7 +91,7 @@ class FeatureStore:
         """
         if not any(hosts.gather(self.missing(kind, digests))):
             return
-        if kind == "tokens" and not all(hosts.on_each(lambda: self._tokens_fit(digests))):
+        if kind == "tokens" and not self._tokens_fit(digests):
             kind = "pooled"
         by_digest = dict(zip(digests, images, strict=True))
         if hosts.count() == 1:
@@ -95,22 +99,27 @@ class FeatureStore:
             return
         unique = list(by_digest)
         nowhere = np.flatnonzero(~sharing.holders(self._cache, kind, unique).any(axis=0))
-        own = [unique[nowhere[at]] for at in hosts.share(len(nowhere))]
-        hosts.together(lambda: self._fill_alone(kind, {digest: by_digest[digest] for digest in own}))
+        for start in range(0, len(nowhere), size := _ROUND_IMAGES * hosts.count()):
+            part = nowhere[start : start + size]
+            own = [unique[part[at]] for at in hosts.share(len(part))]
+            hosts.together(functools.partial(self._fill_alone, kind, {digest: by_digest[digest] for digest in own}))
         count, width = self.encoder.token_shape
         sharing.spread(self._cache, kind, unique, row_bytes=2 * width * (count if kind == "tokens" else 2))
 
     def _tokens_fit(self, digests: Sequence[str]) -> bool:
         self._cache.refresh()
-        needed = self.missing("tokens", digests) * int(np.prod(self.encoder.token_shape)) * 2
-        if not needed or needed + _SPARE_BYTES <= self._cache.free_bytes():
-            return True
-        log.warning(
-            "The image tokens need %.1f GB, and %s has %.1f GB free. Images will be encoded each time they "
-            "are used, which is slower. Set MUCIL_CACHE_DIR to a larger disk to avoid that.",
-            *(needed / 1e9, storage.cache_dir(), self._cache.free_bytes() / 1e9),
-        )
-        return False
+        own = self.missing("tokens", digests) * int(np.prod(self.encoder.token_shape)) * 2
+        for host, (needed, free, folder) in enumerate(
+            hosts.gather((own, self._cache.free_bytes(), storage.cache_dir()))
+        ):
+            if needed and needed + _SPARE_BYTES > free:
+                log.warning(
+                    "The image tokens need %.1f GB, and %s has %.1f GB free. Images will be encoded each time they "
+                    "are used, which is slower. Set MUCIL_CACHE_DIR to a larger disk to avoid that.",
+                    *(needed / 1e9, f"{folder} on host {host}" if hosts.count() > 1 else folder, free / 1e9),
+                )
+                return False
+        return True
 
     def _fill_alone(self, kind: Kind, images: Mapping[str, ImageSource]) -> None:
         if not self.missing(kind, list(images)):
@@ -168,7 +177,8 @@ class FeatureStore:
                 return self.encoder.apply(params, pixels).astype(jnp.float16)
 
         on_cpu = 8 if self.encoder.token_shape[0] <= 128 else 4  # More is no faster there, and slows a lone image.
-        return parallel.RowMap(tokens, self.encoder.params, on_cpu if jax.default_backend() == "cpu" else 64)
+        rows = on_cpu if jax.default_backend() == "cpu" else 64
+        return parallel.RowMap(tokens, self.encoder.params, min(rows, self._most_rows or rows))
 
     def _encode(self, images: Sequence[ImageSource]) -> Iterator[np.ndarray]:
         """Yields batches of tokens. The next batch is decoded while the device works."""

@@ -51,7 +51,9 @@ def pallas(queries: Heads, keys: Heads, values: Heads, mask: KeyMask) -> Heads:
         jnp.ones((len(queries), queries.shape[2]), jnp.int32), _padded(mask, _TPU_BLOCK, axis=1).astype(jnp.int32)
     )
     scale = queries.shape[-1] ** -0.5
-    return flash_attention.flash_attention(queries, keys, values, segment_ids=segments, sm_scale=scale)[:, :, :count]
+    with jax.default_matmul_precision("default"):  # A higher one is only for float32 operands.
+        attended = flash_attention.flash_attention(queries, keys, values, segment_ids=segments, sm_scale=scale)
+    return attended[:, :, :count]
 
 
 KERNELS: dict[str, Kernel] = {"gpu": cudnn, "tpu": pallas}

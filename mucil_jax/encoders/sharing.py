@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mucil_jax import hosts, storage
+from mucil_jax import hosts, stopping, storage
 from mucil_jax.encoders.cache import Kind, TokenCache
 
 _ROUND_BYTES = 2**27
@@ -24,6 +24,7 @@ def spread(cache: TokenCache, kind: Kind, digests: Sequence[str], row_bytes: int
     is_mine, size = held.argmax(axis=0) == hosts.index(), max(_ROUND_BYTES // row_bytes, 1)
 
     def read(rows: np.ndarray) -> dict[str, list[np.ndarray | None]]:
+        stopping.check()
         kinds: list[Kind] = ["pooled", "tokens"] if kind == "tokens" else ["pooled"]
         return {digests[row]: [cache.read(it, digests[row]) for it in kinds] for row in rows[is_mine[rows]]}
 

@@ -36,7 +36,7 @@ class StreamOutputs(NamedTuple):
     tokens: Float[Array, "batch token width"]
     features: Float[Array, "batch width"]
     attention: Float[Array, "block batch token token"]
-    block_inputs: Float[Array, "block batch token width"]
+    attention_inputs: Float[Array, "block batch token width"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +62,8 @@ class _TunedBlock(Block):
     tuning: Tuning = dataclasses.field(default_factory=dict)
 
     def after(self, name: str, x: Tokens) -> Tokens:
-        return _modulated(self.tuning.get("ssf", {}), name, x)
+        x = _modulated(self.tuning.get("ssf", {}), name, x)
+        return x + self.tuning.get("nudge", 0) if name == "attention_norm" else x
 
     def beside_mlp(self, x: Tokens) -> Tokens:
         if (adapter := self.tuning.get("adapter")) is None:
@@ -77,7 +78,6 @@ class _Layer(nn.Module):
 
     @nn.compact
     def __call__(self, x: Tokens, tuning: Tuning, mask: Bool[Array, "batch token"]) -> tuple[Tokens, Any]:
-        x = x + tuning.get("nudge", 0)
         block = _TunedBlock(self.spec, self.precision, tuning, name="block")
         queries, (keys, values) = block.queries(x), block.keys_and_values(x)
         if prefix := tuning.get("prefix"):
@@ -88,7 +88,10 @@ class _Layer(nn.Module):
             mask = jnp.concatenate([mask, prefix["mask"]], axis=1)
         weights = attention_weights(queries, keys, mask[:, None, None])[..., : x.shape[1]]
         weights = weights.mean(axis=1) if self.head is None else weights[:, self.head]
-        return block.finish(x, attention(queries, keys, values, mask[:, None, None])), (weights, x)
+        return block.finish(x, attention(queries, keys, values, mask[:, None, None])), (
+            weights,
+            block.attention_input(x),
+        )
 
 
 def _patch_positions(table: Float[Array, "side side width"], samples: Samples) -> Float[Array, "batch patch width"]:
@@ -119,7 +122,7 @@ class SingleStream(nn.Module):
 
         `tuning` may hold `ssf` (see `ssf_shapes`) and `prompts` (batch, token, width). Under `blocks`, each with a
         leading axis over the blocks, it may hold `ssf`, an `adapter`, a `prefix` of keys and values with its mask, and
-        a `nudge` that is added to the block's input.
+        a `nudge` that is added to what the block's attention reads.
         """
         spec, width, ssf = self.spec, self.spec.block.width, tuning.get("ssf", {})
 

@@ -21,6 +21,8 @@ from mucil_jax.encoders.weights import Params, fingerprint
 from mucil_jax.errors import MucilError, listing
 
 _PHRASES_PER_DEVICE = 32
+_TEXTS_AT_ONCE = 1024
+_CHARACTERS_A_TOKEN = 32  # Several times what any text needs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,11 +92,14 @@ class Tokenizer:
 
     def split(self, texts: Sequence[str], limit: int) -> tuple[list[Int[np.ndarray, " token"]], list[bool]]:
         """Each text's ids, cut to `limit` with its end marker kept, and whether it was cut. "[SEP]" is just text."""
-        if not texts:
-            return [], []
-        split = functools.partial(self._loaded, list(texts), truncation=True, split_special_tokens=True)
-        rows, longer = (split(max_length=length)["input_ids"] for length in (limit, limit + 1))
-        return [np.array(row, np.int32) for row in rows], [len(row) > limit for row in longer]
+        ids, is_cut = list[np.ndarray](), list[bool]()
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            # A text may be a whole web page, and the tokenizer splits all of it before it cuts.
+            part = [text[: limit * _CHARACTERS_A_TOKEN] for text in texts[start : start + _TEXTS_AT_ONCE]]
+            split = functools.partial(self._loaded, part, truncation=True, split_special_tokens=True)
+            ids += [np.array(row, np.int32) for row in split(max_length=limit)["input_ids"]]
+            is_cut += [len(row) > limit for row in split(max_length=limit + 1)["input_ids"]]
+        return ids, is_cut
 
     def pieces(self, ids: Int[np.ndarray, " token"]) -> list[str]:
         return self._loaded.convert_ids_to_tokens(ids.tolist())

@@ -122,7 +122,7 @@ class _EncodedInputs(Inputs):
         is_located = config.eval.concepts and isinstance(method, Locating)
         self.parts = self.benchmark.parts() if is_located and self.benchmark.parts else None
         self._text_encoder = load_text_encoder(config.text_encoder)
-        self._store = store = FeatureStore(load_image_encoder(config.image_encoder))
+        self._store = store = FeatureStore(load_image_encoder(config.image_encoder), config.train.micro_batch_size)
         self._cached_kind: Kind = kind if config.image_encoder.cache else "pooled"
         self.token_shape = store.encoder.token_shape
         self._read(lambda split: Features(store, kind, split.images, store.survey(split.images)))

@@ -49,7 +49,7 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
         raise MucilError(f"The run in {folder.path} has not finished an experience yet. Train it first.")
     with console.notices(), parallel.memory_errors():
         inputs = hosts.together(lambda: _inputs(settings, method))
-        _require_one_run(settings, inputs)
+        _require_one_run(settings, inputs, mode)
         with folder.locked(), folder.disk_errors(), stopping.deferred():
             if mode == "eval":
                 folder.check_model(settings, inputs.content())
@@ -77,8 +77,9 @@ def _inputs(config: Config, method: Method) -> Inputs:
         raise
 
 
-def _require_one_run(config: Config, inputs: Inputs) -> None:
-    views = hosts.gather(defining_settings(config) | vars(config.eval) | inputs.content())
+def _require_one_run(config: Config, inputs: Inputs, mode: str) -> None:
+    steering = {"mode": mode, "eval": config.eval, "image_encoder.cache": config.image_encoder.cache}
+    views = hosts.gather(defining_settings(config) | steering | inputs.content())
     for host, view in enumerate(views):
         if names := [name for name in view if view[name] != views[0].get(name)]:
             raise MucilError(f"Hosts 0 and {host} differ in: {', '.join(names)}. Give all the same settings and files.")

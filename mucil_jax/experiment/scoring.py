@@ -35,7 +35,7 @@ from mucil_jax.models.outputs import Head, Prediction, neurons
 
 Scores = dict[str, Any]
 
-_EMBEDDED_AT_ONCE = 128
+_EMBEDDINGS_AT_ONCE = 2**17
 
 
 def _basis(config: Config, inputs: Inputs) -> dict[str, Any]:
@@ -190,7 +190,9 @@ class Scorer:
         embed, count = self._method.concept_embedder(self._model, self._known), len(self._test)
         grounding, similarities = 0.0, np.zeros((len(self._known.concepts),) * 2)
         with progress("Measuring grounding", count) as advance:
-            for rows in np.split(np.arange(count), range(_EMBEDDED_AT_ONCE, count, _EMBEDDED_AT_ONCE)):
+            size = max(_EMBEDDINGS_AT_ONCE // max(len(similarities), 1024) // 8, 1) * 8
+            for rows in np.split(np.arange(count), range(size, count, size)):
+                hosts.together(stopping.check)
                 found = embed(self._test.features.take(rows))
                 grounding += float(found.grounding.mean(axis=1).sum()) / count
                 similarities += found.similarities / count

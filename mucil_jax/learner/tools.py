@@ -88,7 +88,7 @@ class Tools:
     def store(self) -> FeatureStore:
         encoder = load_image_encoder(self.config.image_encoder)
         self._use("image", self.config.image_encoder.name, encoder)
-        return FeatureStore(encoder)
+        return FeatureStore(encoder, self.config.train.micro_batch_size)
 
     @functools.cached_property
     def text_encoder(self) -> TextEncoder:

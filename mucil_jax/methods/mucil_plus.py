@@ -44,6 +44,8 @@ class MucilPlus(MultimodalReader):
         self._config, self._options = config, Options(**config.options)
         self._options.check()
         rehearsal.require_plain_replay(config)
+        if self._options.thinning != "none" and config.replay.strategy != "er":
+            raise MucilError("options.thinning is for exemplars. Set --config.replay.strategy=er too.")
         if config.loss.concept_form == "code":
             raise MucilError("mucil_plus has only the paper's form of the concept loss. Leave loss.concept_form unset.")
         self.network = Mucil(config.model, self._options.decoupled, whitened=self._options.statistics)

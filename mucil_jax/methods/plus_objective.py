@@ -139,7 +139,9 @@ class PlusObjective:
         if constants.teacher:
             projection, weights = constants.teacher
             logits = jax.nn.relu(unit_features(rows.pooled) @ projection) @ weights
-            targets, taught = jax.nn.softmax(logits), jax.nn.softmax(logits / soft)
+            # The teacher knows the mean of all patches, which a thinned exemplar has lost.
+            is_thin = (batch.replayed & (self.options.thinning != "none"))[:, None]
+            targets, taught = (jnp.where(is_thin, targets, jax.nn.softmax(it)) for it in (logits, logits / soft))
         chosen = jnp.arange(known.matrix.shape[1])[None] if rows.concepts is None else rows.concepts
         weights = jnp.ones(chosen.shape) if rows.weights is None else rows.weights
         present = (targets[:, None] * known.matrix.T[chosen]).sum(axis=-1)

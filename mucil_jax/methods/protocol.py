@@ -1,6 +1,7 @@
 """What a method is given, and what it must do."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -111,17 +112,17 @@ class Method(Protocol):
 
 
 def map_all(function: Callable[[Any], Any], features: Any, advance: Callable[[int], None] = lambda _: None) -> Any:
-    """`function`'s rows for a whole split. The hosts share it, and each reads its rows a part at a time."""
-    rows, pace = np.array(hosts.share(len(features)), int), hosts.count()
+    """`function`'s rows for a whole split, which is read a part at a time. The hosts share each part."""
 
-    def run() -> list[Any]:
-        parts = []
-        for part in np.split(rows, range(_IMAGES_IN_MEMORY, len(rows), _IMAGES_IN_MEMORY)):
-            parts.append(function(features.take(part)))
-            advance(pace * len(part))
-        return parts
+    def run(own: np.ndarray, count: int) -> Any:
+        result = function(features.take(own))
+        advance(count)
+        return result
 
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *(part for own in hosts.on_each(run) for part in own))
+    rows, size, parts = np.arange(len(features)), _IMAGES_IN_MEMORY * hosts.count(), []
+    for part in np.split(rows, rows[size::size]):
+        parts += hosts.on_each(functools.partial(run, part[np.array(hosts.share(len(part)), int)], len(part)))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
 
 def predict_all(predictor: Predictor, features: Any, advance: Callable[[int], None] = lambda _: None) -> Prediction:

@@ -36,9 +36,9 @@ def as_jpeg(sample: Samples, side: int, quality: int) -> Exemplar:
     return exemplar | {"jpeg": np.frombuffer(stream.getvalue(), np.uint8)}
 
 
-def from_jpeg(exemplar: Exemplar, side: int) -> Exemplar:
+def from_jpeg(exemplar: Exemplar, side: int) -> np.ndarray:
     pixels = np.asarray(Image.open(io.BytesIO(exemplar["jpeg"].tobytes())))
-    return {"patches": to_patches(pixels, side), "words": exemplar["words"], "grid": exemplar["grid"]}
+    return to_patches(pixels, side)
 
 
 def _inside(box: np.ndarray, grid: np.ndarray) -> Bool[np.ndarray, " patch"]:
@@ -65,10 +65,10 @@ def as_box(sample: Samples, heat: Float[np.ndarray, " patch"], side: int, thresh
     return exemplar | {"box": box, "sharp": patches[inside], "coarse": coarse[~inside]}
 
 
-def from_box(exemplar: Exemplar, side: int) -> Exemplar:
+def from_box(exemplar: Exemplar, side: int) -> np.ndarray:
     grid, inside = exemplar["grid"], _inside(exemplar["box"], exemplar["grid"])
     coarse = np.zeros((len(inside), exemplar["coarse"].shape[1]), np.uint8)
     coarse[~inside] = exemplar["coarse"]
     patches = _resized(coarse, grid, -(-side // 2), side).copy()
     patches[inside] = exemplar["sharp"]
-    return {"patches": patches, "words": exemplar["words"], "grid": grid}
+    return patches

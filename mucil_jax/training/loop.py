@@ -23,6 +23,7 @@ from mucil_jax.training.step import Objective, Scalars, Step, TrainState, make_o
 
 PyTree = Any
 
+_WORTH_SAVING_SECONDS = 30
 _STEPS_AHEAD = 2  # Scalars are read this late, so that the device never waits for the host.
 
 
@@ -88,7 +89,7 @@ def batches(task: Task, size: int, first: int, last: int) -> Iterator[tuple[PyTr
         return rows, mask, parallel.replicate(np.array([*task.seed, step], np.uint32))
 
     with ThreadPoolExecutor(1) as reader:
-        upcoming = reader.submit(read, first)
+        upcoming = reader.submit(read, min(first, last - 1))
         for step in range(first, last):
             ready, upcoming = upcoming, reader.submit(read, min(step + 1, last - 1))
             yield ready.result()
@@ -120,6 +121,10 @@ def fit(params: PyTree, task: Task, config: TrainConfig, monitor: Monitor) -> Py
                 if must_stop:
                     raise stopping.Stopped
         params = watch.checked(state.params)
+    # The method has more to do before its own checkpoint, and a long stage must not be lost with that.
+    if any(hosts.gather(stopping.is_requested() or time.monotonic() - saved_at > _WORTH_SAVING_SECONDS)):
+        monitor.save(total, (watch.checked(state), best))
+        hosts.together(stopping.check)
     monitor.end_stage(total)
     return best[1] if task.score else params
 

@@ -61,8 +61,8 @@ class Monitor:
 
     @hosts.leading
     def save(self, step: int, tree: PyTree) -> None:
-        if self._folder is not None:
-            older = self._saved(f"{self._stage:03d}")
+        older = self._saved(f"{self._stage:03d}")
+        if self._folder is not None and step not in map(_step_of, older):
             with storage.staged(self._folder / f"stage_{self._stage:03d}_step_{step:010d}") as staging:
                 save_tree(staging, jax.tree.leaves(tree))
                 storage.write_json(staging / "seconds.json", self.seconds())

@@ -28,6 +28,8 @@ TEXTS = ["warm, sweet; flaky", "crème", "raw fish"]
         "a.jpg\twarm, sweet; flaky\r\n\r\ne\u0301.png\t crème \r\n/data/test/sushi/C.JPG\traw  fish",
         'Mine\n\nid;Caption;Image name\n1;"warm, sweet; flaky";apple_pie\\a.jpg\n2;crème;é.png\n3;raw fish;c.jpg',
         'a.jpg,"warm, sweet; flaky",apple_pie\né.png,crème,apple_pie\nc.jpg,raw fish,sushi\n',
+        "a.jpg#0\twarm, sweet; flaky\na.jpg#1\tsecond\né.png#0\tcrème\nc.jpg#0\traw fish",
+        "file|caption #|caption\na.jpg|1|warm, sweet; flaky\né.png|1|crème\nc.jpg|1|raw fish",
         'image,description\na,"warm, sweet; flaky"\na,a second one\né,crème\nc,raw fish\nabsent,none\n',
     ],
 )
@@ -50,6 +52,8 @@ def test_a_workbook_of_texts(tmp_path):
     [
         ("file,text\nc.jpg,raw\né.png,warm, sweet", "line 3 has more cells"),
         ("file,text\na.jpg,which one?", "line 2, 'a.jpg' could be"),
+        ("file,label\nc.jpg,sushi\né.png,apple pie", "Head them file and text"),
+        ('c.jpg\t"Raw\né.png\tso "sweet\n', "line 1, a quotation mark takes in"),
         ("c.jpg,one text,another text", "Head them file and text"),
     ],
 )
@@ -110,7 +114,9 @@ def vision_model():
             server.bodies.append(body)
             url = json.loads(body)["messages"][0]["content"][1]["image_url"]["url"]
             channel = np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))).mean((0, 1)).argmax()
-            self.send_response(200 if len(server.bodies) <= server.allowed else 401)
+            self.send_response(
+                401 if len(server.bodies) > server.allowed else 400 if channel == server.refused else 200
+            )
             self.end_headers()
             self.wfile.write(
                 json.dumps({"choices": [{"message": {"content": f'=Mostly\n"{"RGB"[channel]}", é'}}]}).encode()
@@ -120,7 +126,7 @@ def vision_model():
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.bodies, server.allowed = [], 99
+        server.bodies, server.allowed, server.refused = [], 99, None
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -143,3 +149,11 @@ def test_captioning_resumes_and_its_table_feeds_a_run(colours, vision_model, tmp
     assert (len(texts), texts["test/blue/01.png"]) == (45, '=Mostly "B", é')
     table.write_text("my own notes")
     assert (main(command), table.read_text()) == (1, "my own notes")
+
+
+def test_an_image_that_the_server_refuses_does_not_block_the_rest(vision_model, tmp_path, capsys):
+    tiny.write_image(tmp_path / "a.png"), tiny.write_image(tmp_path / "b.png", tiny.COLOURS["blue"])
+    endpoint, vision_model.refused = f"http://127.0.0.1:{vision_model.server_port}/v1", 0
+    assert main(["caption", str(tmp_path), f"--endpoint={endpoint}", "--llm=eyes", f"--out={tmp_path / 'c.csv'}"]) == 1
+    assert "No caption for 'a.png'" in capsys.readouterr().err
+    assert list(read_text_table(tmp_path / "c.csv", ["a.png", "b.png"])) == ["b.png"]

@@ -112,6 +112,7 @@ def sigterm_in(patch, owner, name, call):
     [
         (FeatureStore, "_encode", 1, None),
         (Monitor, "log", 2, {"experience": 0, "step": 4}),
+        (Monitor, "log", 9, {"experience": 0, "step": 9}),
         (checkpoints, "save", 1, {"experience": 1, "step": 0}),
     ],
 )
@@ -186,6 +187,17 @@ def test_a_sweep_becomes_a_job_array_whose_tasks_get_their_runs_flags(stand_ins)
     assert first[-1] != second[-1]
     names = ("MUCIL_COORDINATOR", "MUCIL_NUM_PROCESSES", "MUCIL_PROCESS_ID")
     assert [variables[name] for name in names] == ["first:20007", "2", "1"]
+
+
+def test_near_its_time_limit_an_array_task_stops_and_requeues_only_itself(stand_ins):
+    stand_ins(
+        srun="kill -USR1 $PPID; until [ -f signalled ]; do sleep 0.05; done; exit 143",
+        scancel='recorder "$@"; touch signalled',
+        scontrol='recorder "$@"',
+    )
+    job = {"SLURM_JOB_ID": "7", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "3", "SLURM_JOB_NUM_NODES": "1"}
+    assert subprocess.run([LAUNCH / "slurm.sh"], env=os.environ | job, timeout=60).returncode == 143
+    assert [arguments for arguments, _ in calls()] == [["--signal=TERM", "7_3"], ["requeue", "7_3"]]
 
 
 def test_the_tpu_script_hands_flags_to_the_workers_unchanged(stand_ins, tmp_path):

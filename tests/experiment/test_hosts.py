@@ -88,7 +88,9 @@ def statuses(processes):
 
 
 def wait_for(is_there, processes):
+    deadline = time.monotonic() + 300
     while not is_there():
+        assert time.monotonic() < deadline
         assert all(process.poll() is None for process in processes)
         time.sleep(0.01)
 
@@ -142,6 +144,16 @@ def test_a_job_goes_on_after_a_kill_and_after_sigterm_and_on_fewer_devices(start
     assert statuses(start()) == [0, 0]
     for workdir in (leader / "run", moved):
         assert assert_same_result(workdir, alone)["resumed_from"] == {"experience": 1, "step": int(saved.name[-10:])}
+
+
+def test_masking_with_a_best_epoch_and_an_empty_share_matches_one_process(start, colours, encoders, tmp_path):
+    more = {"train.batch_size": 2, "train.epochs": 2, "train.keep": "best", "data.validation_fraction": 0.2}
+    values = tiny.captioned_settings(colours, encoders, "exemplar_masking", **more)
+    mucil_jax.run(values, tmp_path / "one")
+    flag = f"--config={tiny.write_config(tmp_path / 'masking.py', values)}"
+    assert statuses(start(flag)) == statuses(start(flag, "--mode=eval")) == [0, 0]
+    ours, theirs = (np.load(tmp_path / it / "scores/experience_01/predictions.npz") for it in ("host0/run", "one"))
+    np.testing.assert_allclose(ours["class_logits"], theirs["class_logits"], atol=2e-2)
 
 
 def test_one_hosts_mistake_is_reported_by_all(start, tmp_path):

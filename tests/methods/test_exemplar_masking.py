@@ -105,7 +105,7 @@ def test_a_box_stays_sharp_and_the_rest_takes_a_quarter_of_the_bytes(sample):
     heat[[5, 10, 0]] = 1, 0.6, 0.59
     stored = compression.as_box(sample, heat, 8, 0.6)
     assert stored["sharp"].nbytes + stored["coarse"].nbytes == (4 + 8 // 4) * 192
-    errors = np.abs(compression.from_box(stored, 8)["patches"].astype(int) - sample.patches).max(axis=1)
+    errors = np.abs(compression.from_box(stored, 8).astype(int) - sample.patches).max(axis=1)
     assert np.flatnonzero(errors == 0).tolist() == [5, 6, 9, 10]
     assert errors.max() <= 4
 
@@ -113,7 +113,7 @@ def test_a_box_stays_sharp_and_the_rest_takes_a_quarter_of_the_bytes(sample):
 def test_a_jpeg_exemplar_is_smaller_and_close(sample):
     stored = compression.as_jpeg(sample, 8, 50)
     assert packing.cost(stored) < packing.cost(compression.whole(sample)) / 2
-    assert np.abs(compression.from_jpeg(stored, 8)["patches"].astype(int) - sample.patches).mean() < 3
+    assert np.abs(compression.from_jpeg(stored, 8).astype(int) - sample.patches).mean() < 3
 
 
 def test_ease_completes_and_scores_as_worked_by_hand():

@@ -48,8 +48,8 @@ def test_methods_with_exemplars_learn_within_one_budget(run, method):
     results, workdir = run(method)
     assert results["faa"] >= 0.8
     assert count_bytes(state_of(workdir).memory) == results["memory_bytes"] <= results["budget_bytes"]
-    # Two samples a class, each of nine patches, eight tokens on average, a label, a grid and three ends.
-    assert results["budget_bytes"] == pytest.approx(5 * 2 * (9 * 48 + 4 * 9 + 20), abs=40)
+    # Two samples a class, each of nine patches, its longest text, a label, a grid and three ends. "red" is short.
+    assert results["budget_bytes"] == 5 * 2 * (9 * 48 + 4 * 10 + 20) - 2 * 4
     assert results["budget_bytes"] == run("ssf")[0]["budget_bytes"]
 
 
@@ -65,7 +65,7 @@ def test_methods_without_exemplars_learn(run, method):
 
 def test_masking_stores_more_and_the_report_shows_what(run):
     (results, workdir), (whole, _) = run("exemplar_masking"), run("ssf")
-    assert results["stored_exemplars"] >= 1.5 * whole["stored_exemplars"]
+    assert results["stored_exemplars"] >= 1.5 * whole["stored_exemplars"] == 15
     assert results["modalities"]["image_only"] > results["modalities"]["text_only"]
     for example in results["masks"]:
         assert 0 < np.sum(example["patches"]) < 9
@@ -120,6 +120,30 @@ def test_a_masked_exemplar_keeps_its_positions_and_swaps_texts_within_its_class(
     features = method.mapped(method.features, {})
     np.testing.assert_allclose(features(drawn)[20], features(hidden)[2], atol=1e-5)
     assert np.abs(features(whole)[2] - features(hidden)[2]).max() > 1e-3
+
+
+@pytest.mark.parametrize(("options", "head"), [({}, None), ({"options.cls": "text", "options.head": 2}, 1)])
+def test_the_masks_follow_the_chosen_cls_and_head(data, encoders, options, head):
+    method, samples = built(data, encoders, "exemplar_masking", **options)
+    taken, backbone = samples.take([0, 7, 20]), method.backbone
+    (attention,), kept = (
+        np.asarray(backbone.apply(backbone.params, taken, {}, head=head).attention),
+        method.masker({})(taken),
+    )
+    for row, weights in enumerate(attention):
+        scores, length = weights[0 if options else -10, -9:], (taken.word_places[row] >= 0).sum()
+        words = weights[-9:][scores < scores.mean(), 1 : length - 1].mean(axis=0)
+        assert kept.patches[row].tolist() == (scores >= scores.mean()).tolist()
+        assert kept.words[row, :length].tolist() == [True, *(words >= words.mean()), True]
+
+
+def test_cims_heat_finds_a_planted_colour(run, data, encoders):
+    method, samples = built(data, encoders, "cim")
+    model, taken = state_of(run("cim")[1]).model, samples.take([0, 6, 12, 18, 24])
+    for label in range(5):
+        scenes = jax.tree.map(lambda leaf, label=label: np.delete(leaf, label, axis=0), taken)
+        scenes.patches[:, 5] = taken.patches[label, 5]
+        assert (method.annotated(model, scenes, label, None).argmax(axis=1) == 5).mean() >= 0.75
 
 
 def test_a_prompted_answer_does_not_depend_on_the_rest_of_the_batch(run, data, encoders):

@@ -9,7 +9,9 @@ from mucil_jax.methods.multimodal import check_known
 from mucil_jax.methods.plus_objective import Options, PlusConstants, PlusObjective
 from mucil_jax.models.sampling import ConceptTable, draw_concepts
 from mucil_jax.replay import statistics
+from mucil_jax.training.step import Batch
 from tests.methods import toy
+from tests.training import steps
 
 KEYS = jax.random.split(jax.random.key(0), 4000)
 
@@ -98,3 +100,19 @@ def test_concepts_in_parts_give_the_same_predictions_in_bounded_memory(monkeypat
     multimodal._predict.cache_clear()
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), parts, whole)
     assert little < much / 4
+
+
+def test_current_images_are_thinned_as_exemplars_are():
+    """So an image gives the same loss whole and new as thinned and replayed."""
+    values = {"options.thinning": "attention", "options.sampled_concepts": 0, "options.statistics": False}
+    _, task, params = steps.setup(steps.CASES["plus"] | values | {"options.sampled_patches": 2}, tokens=9)
+    params = jax.tree.map(lambda leaf: 20 * leaf, params)
+    constants, whole = task.constants._replace(gaussians=None, teacher=None), task.rows(np.arange(4))
+    kept = 1 + task.objective.attended(params, constants, whole["inputs"], whole["labels"])
+    thin = np.take_along_axis(whole["inputs"], np.pad(kept, [(0, 0), (1, 0)])[..., None], axis=1)
+
+    def loss(inputs, replayed):
+        batch = Batch(whole | {"inputs": inputs}, np.ones(4, bool), np.full(4, replayed), jax.random.key_data(KEYS[:4]))
+        return task.objective.losses(params, constants, batch, task.objective.totals(constants, batch))["loss"].item()
+
+    assert loss(whole["inputs"], False) == pytest.approx(loss(np.pad(thin, [(0, 0), (0, 6), (0, 0)]), True), rel=1e-5)

@@ -59,6 +59,8 @@ class StreamMethod:
         self.config, self._compiled = config, dict[Callable[..., PyTree], Any]()
         if negative := [k for k, v in config.options.items() if k != "deviations" and not isinstance(v, str) and v < 0]:
             raise MucilError(f"options.{negative[0]} cannot be negative.")
+        if config.image_encoder.precision != "float32" or config.replay.balanced:
+            raise MucilError(f"{config.method} has no use for image_encoder.precision or replay.balanced. Unset them.")
         self.check()
 
     def check(self) -> None:
@@ -83,10 +85,14 @@ class StreamMethod:
             self._compiled[function] = lambda shared, rows: function(*shared, rows)
         tuned = {name: value for name, value in model.items() if name != "head"}
         rows = min(rows_per_device(), self.config.train.micro_batch_size or rows_per_device())
-        return parallel.RowMap(self._compiled[function], (self.frozen(), tuned), rows)
+        return parallel.RowMap(self._compiled[function], (self._frozen_on_devices, tuned), rows)
 
     def frozen(self) -> PyTree:
         return self.backbone.params
+
+    @functools.cached_property
+    def _frozen_on_devices(self) -> parallel.OnDevices:
+        return parallel.OnDevices(parallel.replicate(self.frozen()))
 
     def over(self, samples: Captioned, function: Callable[..., PyTree], model: PyTree) -> PyTree:
         with progress("Reading the training images", len(samples)) as advance:

@@ -35,7 +35,7 @@ class Mrdc(_Compressing):
     def stored(self, sample: Samples, notes: PyTree) -> Exemplar:
         return compression.as_jpeg(sample, self.backbone.spec.patch, self.config.options["quality"])
 
-    def restored(self, exemplar: Exemplar) -> Exemplar:
+    def decoded(self, exemplar: Exemplar) -> np.ndarray:
         return compression.from_jpeg(exemplar, self.backbone.spec.patch)
 
 
@@ -50,13 +50,13 @@ class Cim(_Compressing):
             raise MucilError("options.threshold is a share of the heat map's peak, from 0 to 1.")
 
     def _grad_cam(self, frozen: PyTree, tuned: PyTree, rows: tuple[Samples, Array]) -> Array:
-        """On the patches as they enter the last block: its outputs for them reach no class."""
+        """On the patches as the last block's attention reads them: its outputs for them reach no class."""
         (samples, direction), spec = rows, self.backbone.spec
         start, is_last = samples.words.shape[1] + 1, jnp.arange(spec.depth) == spec.depth - 1
 
         def score(nudge: Array) -> tuple[Array, Array]:
             outputs = self.outputs(frozen, tuned, samples, in_blocks={"nudge": is_last[:, None, None, None] * nudge})
-            return (outputs.features * direction).sum(), outputs.block_inputs[-1]
+            return (outputs.features * direction).sum(), outputs.attention_inputs[-1]
 
         nothing = jnp.zeros((len(direction), start + samples.places.shape[1], spec.block.width))
         gradient, tokens = jax.grad(score, has_aux=True)(nothing)
@@ -70,5 +70,5 @@ class Cim(_Compressing):
     def stored(self, sample: Samples, notes: PyTree) -> Exemplar:
         return compression.as_box(sample, notes, self.backbone.spec.patch, self.config.options["threshold"])
 
-    def restored(self, exemplar: Exemplar) -> Exemplar:
+    def decoded(self, exemplar: Exemplar) -> np.ndarray:
         return compression.from_box(exemplar, self.backbone.spec.patch)

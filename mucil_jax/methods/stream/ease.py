@@ -10,6 +10,7 @@ import scipy.special
 from jaxtyping import Array, Float, Int
 
 from mucil_jax.encoders.single_stream import Samples
+from mucil_jax.errors import MucilError
 from mucil_jax.methods.protocol import Experience, Known, Predictor, State
 from mucil_jax.methods.stream.base import StreamMethod, adamw, class_terms, samples_of
 from mucil_jax.models.losses import cosine
@@ -52,6 +53,11 @@ class Ease(StreamMethod):
         "options.others_weight": 0.1,
         "options.logit_scale": 16.0,
     }
+
+    def check(self) -> None:
+        super().check()
+        if self.config.train.keep == "best":
+            raise MucilError("ease can predict only once an experience is over, so it has no train.keep=best.")
 
     def features(self, frozen: PyTree, tuned: PyTree, samples: Samples) -> Array:
         return self.backbone.apply(frozen, samples, {"blocks": tuned}).features

@@ -44,6 +44,7 @@ class Ssf(StreamMethod):
         "options.selection": "herding",
         "options.swap_text": False,
         "options.backbone_learning_rate": 0.0,
+        "options.ssf_scale": 1.0,
     }
 
     def check(self) -> None:
@@ -79,11 +80,10 @@ class Ssf(StreamMethod):
         model = state.model or self._initial(random)
         model = model | {"head": self.grown_head(model.get("head"), random, len(experience.known.classes))}
         exemplars, labels = packing.unpack(state.memory)
-        buffer = packing.pack([self.restored(exemplar) for exemplar in exemplars], labels)
         task = dataclasses.replace(
-            self.task(experience, {"buffer": buffer}),
+            self.task(experience, {"buffer": state.memory}),
             size=len(experience.train) + len(labels),
-            rows=functools.partial(_with_exemplars, experience, np.array(labels, np.int32)),
+            rows=functools.partial(self._rows, experience, exemplars, np.array(labels, np.int32)),
             optimizer=self._optimizer,
         )
         model = fit(model, task, self.config.train, experience.monitor)
@@ -101,17 +101,24 @@ class Ssf(StreamMethod):
             return {"backbone": self.backbone.params}
 
         def draw(path: Any, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
-            return random.normal(path[-1].key == "scale", 0.02, leaf.shape).astype(np.float32)
+            return random.normal(path[-1].key == "scale", 0.02 * self.config.options["ssf_scale"], leaf.shape).astype(
+                np.float32
+            )
 
         return {"tuning": jax.tree.map_with_path(draw, ssf_shapes(self.backbone.spec))}
 
     def _optimizer(self, steps: int) -> optax.GradientTransformation:
         train = dataclasses.replace(self.config.train, clip_norm=0.0)
-        parts = {True: adamw(train, steps, self.config.options["backbone_learning_rate"]), False: adamw(train, steps)}
+        rates = {
+            "head": train.learning_rate,
+            "tuning": train.learning_rate * self.config.options["ssf_scale"],
+            "backbone": self.config.options["backbone_learning_rate"],
+        }
+        parts = {name: adamw(train, steps, rate) for name, rate in rates.items()}
         limit = self.config.train.clip_norm
         return optax.chain(
             optax.clip_by_global_norm(limit) if limit else optax.identity(),
-            optax.partition(parts, lambda model: {name: name == "backbone" for name in model}),
+            optax.partition(parts, lambda model: {name: name for name in model}),
         )
 
     def losses(self, params: PyTree, constants: PyTree, batch: Batch, totals: Scalars) -> Scalars:
@@ -131,6 +138,8 @@ class Ssf(StreamMethod):
             )
 
         def tokens(name: str, places: str, rows: Array, length: int) -> tuple[Array, Array]:
+            if name not in buffer["fields"]:
+                return new.patches, new.places
             values = packing.read(buffer, name, rows, length)
             if places in buffer["fields"]:
                 return values, packing.read(buffer, places, rows, length, padding=-1)
@@ -144,15 +153,15 @@ class Ssf(StreamMethod):
         return jax.tree.map(lambda a, b: jnp.where(is_old.reshape(-1, *[1] * (a.ndim - 1)), a, b), old, new)
 
     def _chosen(self, model: PyTree, experience: Experience) -> Iterator[tuple[int, int, list[Exemplar]]]:
-        """Each new class's label, budget and exemplars. The budget is a number of its average whole samples."""
+        """Each new class's label, budget and exemplars. The unit is its average image with its longest text."""
         samples, labels = samples_of(experience), experience.train.labels
         features, sizes, notes = self.over(samples, self._survey, model)
         spec, empty = self.backbone.spec, compression.whole(jax.tree.map(lambda leaf: leaf[0], samples.blank(1)))
-        costs = packing.cost(empty) + sizes.astype(np.int64) @ [3 * spec.patch**2, empty["words"].itemsize]
         for label in np.unique(labels).tolist():
             rows = np.flatnonzero(labels == label)
             order = rows[_SELECTIONS[self.config.options["selection"]](features[rows])]
-            budget = math.ceil(self.config.replay.budget * costs[rows].mean())
+            unit = 3 * spec.patch**2 * sizes[rows, 0].mean() + empty["words"].itemsize * sizes[rows, 1].max()
+            budget = math.ceil(self.config.replay.budget * (packing.cost(empty) + unit))
             yield label, budget, packing.within(budget, self._candidates(model, samples, order, label, notes))
 
     def _survey(self, frozen: PyTree, tuned: PyTree, samples: Samples) -> tuple[Array, Array, PyTree]:
@@ -180,22 +189,22 @@ class Ssf(StreamMethod):
     def stored(self, sample: Samples, notes: PyTree) -> Exemplar:
         return compression.whole(sample)
 
-    def restored(self, exemplar: Exemplar) -> Exemplar:
-        """What the step reads, for an exemplar whose stored form a device cannot decode."""
-        return exemplar
+    def decoded(self, exemplar: Exemplar) -> np.ndarray | None:
+        """The patches of an exemplar whose stored form a device cannot read."""
+        return None
 
-
-def _with_exemplars(experience: Experience, old_labels: np.ndarray, chosen: np.ndarray) -> dict[str, Any]:
-    """An epoch runs over the new samples and the exemplars alike. An exemplar's row holds only its number."""
-    samples, exemplar = samples_of(experience), (chosen - len(experience.train)).astype(np.int32)
-    inputs = samples.blank(len(chosen))
-    for whole, new in zip(inputs, samples.take(chosen[exemplar < 0]), strict=True):
-        whole[exemplar < 0] = new
-    return {
-        "inputs": inputs,
-        "labels": np.concatenate([experience.train.labels, old_labels])[chosen],
-        "exemplar": exemplar,
-    }
+    def _rows(
+        self, experience: Experience, exemplars: list[Exemplar], labels: np.ndarray, chosen: np.ndarray
+    ) -> dict[str, Any]:
+        """An epoch runs over the new samples and the exemplars alike. An exemplar's row need hold only its number."""
+        samples, numbers = samples_of(experience), (chosen - len(experience.train)).astype(np.int32)
+        inputs = samples.blank(len(chosen))
+        for whole, new in zip(inputs, samples.take(chosen[numbers < 0]), strict=True):
+            whole[numbers < 0] = new
+        for at in np.flatnonzero(numbers >= 0):
+            if (patches := self.decoded(exemplars[numbers[at]])) is not None:
+                inputs.patches[at, : len(patches)], inputs.places[at, : len(patches)] = patches, range(len(patches))
+        return {"inputs": inputs, "labels": np.append(experience.train.labels, labels)[chosen], "exemplar": numbers}
 
 
 class Finetune(Ssf):
