@@ -24,6 +24,7 @@ def get_config() -> ConfigDict:
     config.method = "exemplar_masking"
     config.data.name = "cub"
     config.data.class_order = tuple(name for experience in SPECIES for name in experience)
+    config.data.train_per_class = 20
     config.data.text_tokens = 24
     config.num_experiences = len(SPECIES)
     config.replay.budget = 1.0
@@ -35,5 +36,7 @@ def get_config() -> ConfigDict:
 
     config.train.epochs = 3
     config.train.batch_size = 8
+    config.train.learning_rate = 3e-3
+    config.train.tuning_scale = 0.01  # At the paper's rate, SSF soon wipes out this model's features.
     config.eval.yardsticks = False
     return config

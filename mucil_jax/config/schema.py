@@ -97,6 +97,7 @@ class TrainConfig:
     weight_decay: Amount
     clip_norm: Amount
     muon_width: Count
+    tuning_scale: Amount = 1.0
     keep: Literal["last", "best"] = "last"
     precision: Precision = "float32"
     micro_batch_size: Count = 0

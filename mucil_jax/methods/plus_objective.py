@@ -111,7 +111,7 @@ class PlusObjective:
             count = options.sampled_patches
             kept = jax.random.choice(patch_key, len(patches), (count,), replace=False) if attended is None else attended
             is_thin = replayed & (options.thinning != "none")  # It has only its kept patches, and then padding.
-            patches = patches[jnp.where(is_thin, jnp.arange(count), kept)]
+            patches = jnp.take(patches, jnp.where(is_thin, jnp.arange(count), kept), axis=0)
             pooled = jnp.where(is_thin, pooled.at[1].set(patches.mean(axis=0)), pooled)
         if gaussians := constants.gaussians:
             # Every class is as likely, and current ones are synthetic too, so that "synthetic" does not mean "old".

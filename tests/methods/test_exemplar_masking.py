@@ -125,9 +125,9 @@ def test_ease_completes_and_scores_as_worked_by_hand():
 
 
 def test_the_rate_warms_up_for_a_tenth_and_falls_to_nothing():
-    optimizer, rates = adamw(resolve_config({"method": "ssf"}).train, 20), []
-    state = optimizer.init(np.zeros(1))
+    optimizer, rates = adamw(resolve_config({"method": "ssf"}).train, {"head": 1e-3}, 20), []
+    state = optimizer.init({"head": np.zeros(1)})
     for _ in range(20):
-        update, state = optimizer.update(np.ones(1), state, np.zeros(1))
-        rates.append(-1e3 * update.item())
+        update, state = optimizer.update({"head": np.ones(1)}, state, {"head": np.zeros(1)})
+        rates.append(-1e3 * update["head"].item())
     np.testing.assert_allclose(rates, [0.5, *np.arange(19, 0, -1) / 19], rtol=1e-3)

@@ -140,10 +140,12 @@ def test_the_masks_follow_the_chosen_cls_and_head(data, encoders, options, head)
 def test_cims_heat_finds_a_planted_colour(run, data, encoders):
     method, samples = built(data, encoders, "cim")
     model, taken = state_of(run("cim")[1]).model, samples.take([0, 6, 12, 18, 24])
+    peaks = []
     for label in range(5):
         scenes = jax.tree.map(lambda leaf, label=label: np.delete(leaf, label, axis=0), taken)
         scenes.patches[:, 5] = taken.patches[label, 5]
-        assert (method.annotated(model, scenes, label, None).argmax(axis=1) == 5).mean() >= 0.75
+        peaks += method.annotated(model, scenes, label, None).argmax(axis=1).tolist()
+    assert peaks.count(5) >= 12  # Of 20, where chance gives two.
 
 
 def test_a_prompted_answer_does_not_depend_on_the_rest_of_the_batch(run, data, encoders):

@@ -27,13 +27,19 @@ PyTree = Any
 _WARM_UP = 0.1
 
 
-def adamw(config: TrainConfig, steps: int, rate: float | None = None) -> optax.GradientTransformation:
-    """The rate rises for a tenth of the steps, and then falls in a straight line. No step has a rate of zero."""
-    peak, warm = config.learning_rate if rate is None else rate, max(round(_WARM_UP * steps), 1)
-    rising = optax.linear_schedule(peak / warm, peak, warm - 1)
-    falling = optax.linear_schedule(peak, min(config.final_learning_rate, peak), steps - warm + 1)
-    update = optax.adamw(optax.join_schedules([rising, falling], [warm - 1]), weight_decay=config.weight_decay)
-    return optax.chain(optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(), update)
+def adamw(config: TrainConfig, rates: Mapping[str, float], steps: int) -> optax.GradientTransformation:
+    """Each part of the model has its own peak rate. That rises for a tenth of the steps, then falls in a line."""
+
+    def part(peak: float) -> optax.GradientTransformation:
+        warm = max(round(_WARM_UP * steps), 1)
+        rising = optax.linear_schedule(peak / warm, peak, warm - 1)
+        falling = optax.linear_schedule(peak, min(config.final_learning_rate, peak), steps - warm + 1)
+        return optax.adamw(optax.join_schedules([rising, falling], [warm - 1]), weight_decay=config.weight_decay)
+
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        optax.partition({name: part(rate) for name, rate in rates.items()}, lambda model: {it: it for it in model}),
+    )
 
 
 def class_terms(logits: Array, labels: Array, batch: Batch, totals: Scalars) -> Scalars:

@@ -77,7 +77,9 @@ class Ease(StreamMethod):
         }
         params = {"adapter": adapter, "head": np.float32(0.02 * random.randn(len(classes), width))}
         task = self.task(experience, {"first": classes[0]}, predicts=False)
-        task = dataclasses.replace(task, optimizer=functools.partial(adamw, self.config.train))
+        train = self.config.train
+        rates = {"head": train.learning_rate, "adapter": train.learning_rate * train.tuning_scale}
+        task = dataclasses.replace(task, optimizer=functools.partial(adamw, train, rates))
         adapters = [*(state.model["adapters"] if state else [])]
         adapters.append(fit(params, task, self.config.train, experience.monitor)["adapter"])
         features = np.stack([self.over(samples_of(experience), self.features, {"adapter": it}) for it in adapters], 1)

@@ -98,6 +98,8 @@ class L2p(_Prompting):
     ) -> tuple[Array, Array]:
         match, chosen = jax.lax.top_k(cosine(queries[:, None], tuned["keys"]), self.config.options["chosen"])
         prompts = tuned["prompts"][chosen].reshape(len(queries), -1, queries.shape[1])
+        if not self.backbone.spec.is_vilt:  # As its words do, they vary about an empty patch.
+            prompts = prompts * frozen["text_norm"]["scale"] + frozen["text_norm"]["bias"]
         tokens = self.backbone.apply(frozen, samples, {"prompts": prompts}, training or "float32").tokens
         return tokens[:, -prompts.shape[1] :].mean(axis=1), match.sum(axis=1)
 

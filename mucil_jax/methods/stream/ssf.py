@@ -44,7 +44,6 @@ class Ssf(StreamMethod):
         "options.selection": "herding",
         "options.swap_text": False,
         "options.backbone_learning_rate": 0.0,
-        "options.ssf_scale": 1.0,
     }
 
     def check(self) -> None:
@@ -101,25 +100,16 @@ class Ssf(StreamMethod):
             return {"backbone": self.backbone.params}
 
         def draw(path: Any, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
-            return random.normal(path[-1].key == "scale", 0.02 * self.config.options["ssf_scale"], leaf.shape).astype(
+            return random.normal(path[-1].key == "scale", 0.02 * self.config.train.tuning_scale, leaf.shape).astype(
                 np.float32
             )
 
         return {"tuning": jax.tree.map_with_path(draw, ssf_shapes(self.backbone.spec))}
 
     def _optimizer(self, steps: int) -> optax.GradientTransformation:
-        train = dataclasses.replace(self.config.train, clip_norm=0.0)
-        rates = {
-            "head": train.learning_rate,
-            "tuning": train.learning_rate * self.config.options["ssf_scale"],
-            "backbone": self.config.options["backbone_learning_rate"],
-        }
-        parts = {name: adamw(train, steps, rate) for name, rate in rates.items()}
-        limit = self.config.train.clip_norm
-        return optax.chain(
-            optax.clip_by_global_norm(limit) if limit else optax.identity(),
-            optax.partition(parts, lambda model: {name: name for name in model}),
-        )
+        train, backbone = self.config.train, self.config.options["backbone_learning_rate"]
+        tuning = train.learning_rate * train.tuning_scale
+        return adamw(train, {"head": train.learning_rate, "tuning": tuning, "backbone": backbone}, steps)
 
     def losses(self, params: PyTree, constants: PyTree, batch: Batch, totals: Scalars) -> Scalars:
         samples = self.samples(constants["buffer"], batch)
