@@ -2,8 +2,8 @@
 
 python benchmarks/own_images.py lessons DATA CONCEPTS     two lessons against one, and catching unknown classes
 python benchmarks/own_images.py bursts DATA CONCEPTS      the held-out score when the images come in camera bursts
-python benchmarks/own_images.py encoders DATA CONCEPTS    held-out accuracy and time for each encoder
-python benchmarks/own_images.py scale DATA CONCEPTS       the commands' time and memory for 1, 1,000 and 10,000 images
+python benchmarks/own_images.py encoders DATA CONCEPTS    held-out accuracy, and times to learn and predict, for each encoder
+python benchmarks/own_images.py scale DATA CONCEPTS       the commands' time and memory for 1,000 and 10,000 images
 """
 
 import argparse
@@ -103,6 +103,8 @@ def encoders(data: Path, classes: list[str], concepts: Path, scratch: Path) -> N
         print(
             f"{name}: {change.score.accuracy:.3f} on {change.score.images} images; {time.monotonic() - started:.0f} s"
         )
+        for path in images_of(data / "test", classes[:3], 1)[0]:
+            timed("predict 1", "predict", scratch / name, path)
 
 
 def timed(title: str, *arguments: object) -> None:
@@ -121,11 +123,10 @@ def scale(data: Path, classes: list[str], concepts: Path, scratch: Path) -> None
         (scratch / "train.tsv").write_text(
             "".join(f"{path}\t{name}\n" for path, name in zip(paths, labels, strict=True))
         )
-        timed(f"learn {len(paths)}", "learn", model, scratch / "train.tsv", "--concepts", concepts)
+        small = "--config.image_encoder.size=112"  # The default would take four times as long.
+        timed(f"learn {len(paths)}", "learn", model, scratch / "train.tsv", "--concepts", concepts, small)
         paths, _ = images_of(data / "test", classes, count // len(classes))
         timed(f"predict {len(paths)}", "predict", model, *paths, "--format=csv")
-    for _ in range(3):
-        timed("predict 1", "predict", model, paths[0])
 
 
 if __name__ == "__main__":

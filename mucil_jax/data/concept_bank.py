@@ -37,12 +37,13 @@ def lists_by_class(
     classes: Sequence[str], aliases: Mapping[str, Sequence[str]], lists: ConceptLists
 ) -> tuple[dict[str, list[str]], list[str]]:
     """The concepts of each class that `lists` has, under all its spellings there; and the names left over."""
-    owners = collections.defaultdict(list)
+    owners, near = collections.defaultdict(list), collections.defaultdict(list)
     for label in classes:
         owners[names.plain(label)].append(label)
+        near[names.loose(label)].append(label)
     joined: dict[str, dict[str, None]] = collections.defaultdict(dict)
     for name, concepts in lists.by_class.items():
-        own = owners[names.plain(name)]
+        own = owners[names.plain(name)] or near[names.loose(name)]
         joined[own[0] if len(own) == 1 else name].update(dict.fromkeys(concepts))
     keys = names.match(classes, aliases, joined, lists.source)
     used = set(keys.values())

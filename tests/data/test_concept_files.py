@@ -11,7 +11,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mucil_jax import MucilError, limits
+from mucil_jax import ConceptLists, MucilError, limits
 from mucil_jax.data import names
 from mucil_jax.data.concept_bank import lists_by_class
 from mucil_jax.data.concept_files import read_concept_file
@@ -233,3 +233,11 @@ def test_yaml_builds_no_objects(tmp_path):
     (tmp_path / "c.yaml").write_text(f"a: !!python/object/apply:os.mkdir ['{tmp_path / 'made'}']")
     assert read_concept_file(tmp_path / "c.yaml").by_class == {"a": [str(tmp_path / "made")]}
     assert not (tmp_path / "made").exists()
+
+
+def test_rows_that_spell_a_class_with_other_punctuation_are_joined():
+    lists = ConceptLists({"apple.": ["round"], "Apple": ["red"], "sea-gull": ["grey"], "sea gull": ["loud"]})
+    assert lists_by_class(["apple", "sea_gull"], {}, lists) == (
+        {"apple": ["round", "red"], "sea_gull": ["grey", "loud"]},
+        [],
+    )
