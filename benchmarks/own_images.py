@@ -2,7 +2,7 @@
 
 python benchmarks/own_images.py lessons DATA CONCEPTS     two lessons against one, and catching unknown classes
 python benchmarks/own_images.py bursts DATA CONCEPTS      the held-out score when the images come in camera bursts
-python benchmarks/own_images.py encoders DATA CONCEPTS    held-out accuracy, and times to learn and predict, for each encoder
+python benchmarks/own_images.py encoders DATA CONCEPTS    each encoder's held-out accuracy, and its times
 python benchmarks/own_images.py scale DATA CONCEPTS       the commands' time and memory for 1,000 and 10,000 images
 """
 

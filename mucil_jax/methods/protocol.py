@@ -33,7 +33,7 @@ class Known:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Examples:
-    """`features` is `Features`, or `Captioned` for a method whose input is `samples`."""
+    """`features` is `Features`; or `Captioned`, where the method's input is `samples`. Both select and take rows."""
 
     features: Any
     labels: Int[np.ndarray, " image"]
