@@ -1,9 +1,11 @@
+import http.server
 import json
 import os
 import pickle
 import shutil
 import subprocess
 import sys
+import threading
 import zipfile
 
 import ml_dtypes
@@ -99,8 +101,19 @@ def test_a_torch_file_cannot_call_functions(vit, tmp_path):
 def test_an_encoder_that_cannot_be_downloaded_gives_a_short_message(settings, tmp_path):
     config = tiny.write_config(tmp_path / "config.py", settings | {"text_encoder.name": "facebook/flava-full"})
     command = [sys.executable, "-m", "mucil_jax.main", f"--config={config}", f"--workdir={tmp_path / 'run'}"]
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
-    result = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True, check=False)
+
+    class Forbidding(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(403)
+
+        do_GET = do_HEAD
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Forbidding) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path / "hub")}
+        variables = os.environ | hub | {"HF_HUB_OFFLINE": "0"}
+        result = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+        server.shutdown()
     assert result.returncode == 1
     assert result.stderr.splitlines()[-1].startswith("Error: Cannot download config.json of facebook/flava-full")
     assert "--config.text_encoder.name" in result.stderr

@@ -8,6 +8,7 @@ from tensorboardX.proto import event_pb2
 import mucil_jax
 from mucil_jax import MucilError, checkpoints
 from mucil_jax.data.tfds import _tfrecords
+from mucil_jax.encoders.features import FeatureStore
 from mucil_jax.evaluation import accuracy
 from mucil_jax.experiment import estimate
 from tests import tiny
@@ -101,11 +102,11 @@ def test_a_paper_size_model_on_a_cpu_warns_before_any_long_work(settings, tmp_pa
     class Stop(Exception):
         pass
 
-    def stop(self):
+    def stop(*_):
         raise Stop
 
     monkeypatch.setattr(estimate.jax, "default_backend", lambda: "cpu")
-    monkeypatch.setattr(estimate.Inputs, "encode", stop)
+    monkeypatch.setattr(FeatureStore, "fill", stop)
     with pytest.raises(Stop):
         mucil_jax.run(settings | {"model.width": 8192, "model.hidden": 32768}, tmp_path / "run")
     assert "estimated time is" in log.text
