@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +16,11 @@ from mucil_jax import storage
 from mucil_jax.errors import MucilError
 
 AXIS = "batch"
+
+_MOST_MEMORY_MAPS = 30_000
+_MAPS_WORTH_FREEING = 5_000
+
+_maps_not_freed = 0  # By the last clearing: they are the application's own.
 
 PyTree = Any
 
@@ -33,6 +39,26 @@ def keep_compiled_code() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def memory_maps() -> int:
+    """How many this process holds, or 0 where the system does not tell."""
+    try:
+        return Path("/proc/self/maps").read_bytes().count(b"\n")
+    except OSError:
+        return 0
+
+
+def limit_compiled_code(gather: Callable[[bool], list[bool]] = lambda own: [own]) -> None:
+    """Drops JAX's compiled programs if they have piled up. With `hosts.gather`, all hosts do so together.
+
+    JAX keeps the programs for every number of classes so far. On a CPU each of their kernels holds memory maps, and
+    the process aborts when those pass Linux's usual limit of 65,530.
+    """
+    global _maps_not_freed
+    if any(gather(memory_maps() > max(_MOST_MEMORY_MAPS, _maps_not_freed + _MAPS_WORTH_FREEING))):
+        jax.clear_caches()
+        _maps_not_freed = memory_maps()
 
 
 @contextlib.contextmanager

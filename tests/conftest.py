@@ -36,6 +36,15 @@ def _shared_compilation(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _fresh_programs():
+    """The whole suite's compiled code does not fit one process: see `parallel.limit_compiled_code`."""
+    import jax
+
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("MUCIL_CACHE_DIR", str(tmp_path / "cache"))

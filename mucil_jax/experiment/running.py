@@ -98,6 +98,7 @@ def _scores_so_far(config: Config, folder: Workdir, method: Method, inputs: Inpu
     for index in range(folder.finished()):
         scores = None if afresh else saved_scores(folder.scores(index), config, inputs, index == last)
         if scores is None:
+            parallel.limit_compiled_code(hosts.gather)
             scorer = Scorer(config, method, folder.load(index), inputs, index)
             scores = scorer.write(folder.scores(index), index == last)
         yield scores
@@ -117,6 +118,7 @@ def _learn(config: Config, folder: Workdir, method: Method, inputs: Inputs) -> I
     state, steps = (last.state, last.steps) if last else (None, 0)
     with _tensorboard(folder.path / "tensorboard") as log:
         for index, classes in list(enumerate(experiences))[first:]:
+            parallel.limit_compiled_code(hosts.gather)
             title, known = f"Experience {index + 1}/{len(experiences)}", inputs.known(index)
             monitor = Monitor(title, folder.partial(index), steps, _prefixed(log, "train"))
             train, validation = inputs.train.of_classes(classes), inputs.validation.of_classes(classes)

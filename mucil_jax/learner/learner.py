@@ -208,6 +208,7 @@ class Learner:
 
 @contextlib.contextmanager
 def _working() -> Iterator[None]:
+    parallel.limit_compiled_code()
     with console.notices(), parallel.memory_errors():
         yield
 
