@@ -128,8 +128,11 @@ def test_a_job_goes_on_after_a_kill_and_after_sigterm_and_on_fewer_devices(start
     processes = start("--config.train.checkpoint_seconds=0", PAUSE="0.05")
     wait_for(lambda: list(leader.glob("run/checkpoints/partial_00/stage_*")), processes)
     processes[1].kill()
-    assert statuses(processes) == [1, -signal.SIGKILL]
-    assert "Another process of this job has stopped" in (leader / "log.txt").read_text()
+    # With two devices a host, the survivor may not see the broken connection. Then the missed heartbeat ends it.
+    endings = {1: "Another process of this job has stopped", -signal.SIGABRT: "another task died"}
+    survivor, killed = statuses(processes)
+    assert (survivor in endings, killed) == (True, -signal.SIGKILL)
+    assert endings[survivor] in (leader / "log.txt").read_text()
 
     processes = start(PAUSE="0.05")
     wait_for(lambda: (leader / "run/scores/experience_00").exists(), processes)
@@ -144,6 +147,14 @@ def test_a_job_goes_on_after_a_kill_and_after_sigterm_and_on_fewer_devices(start
     assert statuses(start()) == [0, 0]
     for workdir in (leader / "run", moved):
         assert assert_same_result(workdir, alone)["resumed_from"] == {"experience": 1, "step": int(saved.name[-10:])}
+
+
+def test_a_broken_connection_is_reported_with_what_to_do(start, tmp_path):
+    processes = start(PAUSE="0.2", JAX_NUM_CPU_DEVICES="1")
+    wait_for(lambda: len(noted(tmp_path / "host1", "rows")) > 6, processes)
+    processes[1].kill()
+    assert statuses(processes) == [1, -signal.SIGKILL]
+    assert "Another process of this job has stopped. Start the job again" in (tmp_path / "host0/log.txt").read_text()
 
 
 def test_masking_with_a_best_epoch_and_an_empty_share_matches_one_process(start, colours, encoders, tmp_path):
