@@ -13,7 +13,8 @@ from mucil_jax import parallel
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders import block, fused
 from mucil_jax.encoders.registry import load_image_encoder
-from mucil_jax.training.loop import batches, plan
+from mucil_jax.training.loop import batches, fit, plan
+from mucil_jax.training.monitor import Monitor
 from mucil_jax.training.step import Batch, TrainState
 from tests.training import steps
 
@@ -131,6 +132,38 @@ def test_a_step_reuses_its_states_memory_and_moves_nothing_to_or_from_the_host()
     with jax.transfer_guard("disallow"):
         jax.block_until_ready(run(state, *rest))
     assert all(leaf.is_deleted() for leaf in jax.tree.leaves(state))
+
+
+class Awaited:
+    """Stands for a step's output, and tells when the host does anything with it that would wait for the device."""
+
+    def __init__(self, array, tell):
+        self.array, self.tell, self.copy_to_host_async = array, tell, array.copy_to_host_async
+
+    def __getattr__(self, name):
+        self.tell()
+        return getattr(self.array, name)
+
+
+def test_the_loop_waits_for_no_step_until_two_more_are_on_their_way(monkeypatch):
+    started, waits, pmap = [], set(), parallel.pmap
+
+    def watched_pmap(function, donate):
+        run = pmap(function, donate)
+
+        def watched(*arguments):
+            started.append(step := len(started) + 1)
+            outputs = run(*jax.tree.map(lambda it: it.array if isinstance(it, Awaited) else it, arguments))
+            return jax.tree.map(lambda it: Awaited(it, lambda: waits.add((step, len(started)))), outputs)
+
+        return watched
+
+    monkeypatch.setattr(parallel, "pmap", watched_pmap)
+    config, task, params = steps.setup({"train.epochs": 3})
+    fit(params, task, config.train, Monitor())
+    last = len(started)
+    assert last > 4
+    assert waits == {(step, min(step + 2, last)) for step in range(1, last + 1)}
 
 
 def test_an_encoder_in_bfloat16_is_close_and_has_a_cache_of_its_own(encoders):
