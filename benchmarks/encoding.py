@@ -2,8 +2,9 @@
 
     python benchmarks/encoding.py
 
-The peer uses the checkpoint's own image processor and model in inference mode, at the best of several batch sizes,
-and decodes ahead in as many threads as we do. Ours also hashes and checks each file, and syncs what it writes.
+The peer uses the checkpoint's own image processor and model in inference mode, and decodes ahead in as many threads
+as we do. It takes the best of several batch sizes and, on a CPU, of one or two batches at once, since ours runs two.
+Ours also hashes and checks each file, and syncs what it writes.
 The two take turns on the same files, and each one's median counts.
 """
 
@@ -13,6 +14,7 @@ import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -24,7 +26,14 @@ from train_step import VIT, Encoding, seconds, write_photos
 from mucil_jax import parallel
 from mucil_jax.config.schema import ImageEncoderConfig
 
-ROUNDS = 3
+ROUNDS = 5
+THREADS = torch.get_num_threads()
+
+
+class Plan(NamedTuple):
+    batch: int
+    at_once: int
+    threads: int
 
 
 def compare(name: str, size: int, count: int, folder: Path) -> None:
@@ -39,21 +48,34 @@ def compare(name: str, size: int, count: int, folder: Path) -> None:
     def pixels(chosen: list[Path]) -> torch.Tensor:
         return processor([Image.open(path).convert("RGB") for path in chosen], return_tensors="pt")["pixel_values"]
 
-    def peer(batch: int, files: list[Path]) -> None:
-        with ThreadPoolExecutor() as reader, torch.inference_mode():
-            parts = reader.map(pixels, [files[start : start + batch] for start in range(0, len(files), batch)])
-            tokens = [model(part.to(device)).last_hidden_state.half().cpu().numpy() for part in parts]
-        np.save(folder / "peer.npy", np.concatenate(tokens))
+    @torch.inference_mode()
+    def tokens(part: torch.Tensor) -> np.ndarray:
+        return model(part.to(device)).last_hidden_state.half().cpu().numpy()
 
-    ours, sizes = Encoding(config, paths, count), (4, 8, 16) if device == "cpu" else (64, 256)
-    ours(), peer(sizes[0], paths[: sizes[0]])
-    batch = min(sizes, key=lambda batch: seconds(functools.partial(peer, batch, paths[: 2 * sizes[-1]])))
+    def peer(plan: Plan, files: list[Path]) -> None:
+        torch.set_num_threads(plan.threads)
+        batches = [files[start : start + plan.batch] for start in range(0, len(files), plan.batch)]
+        with ThreadPoolExecutor() as reader:
+            each = map if plan.at_once == 1 else pools[plan.threads].map
+            np.save(folder / "peer.npy", np.concatenate(list(each(tokens, reader.map(pixels, batches)))))
+
+    def trial(plan: Plan) -> float:
+        return seconds(functools.partial(peer, plan, paths[:count]))
+
+    half = max(THREADS // 2, 1)
+    pools = {threads: ThreadPoolExecutor(2, "", torch.set_num_threads, [threads]) for threads in (half, THREADS)}
+    plans = [Plan(batch, 1, THREADS) for batch in ((4, 8, 16) if device == "cpu" else (64, 256))]
+    plans += [Plan(batch, 2, threads) for batch in (2, 4, 12) for threads in pools if device == "cpu"]
+    ours = Encoding(config, paths, count)
+    ours(), trial(plans[0])
+    plan = min(sorted(plans, key=trial)[:3], key=trial)
     turns = [
-        (seconds(ours), seconds(functools.partial(peer, batch, paths[start : start + count])))
+        (seconds(ours), seconds(functools.partial(peer, plan, paths[start : start + count])))
         for start in range(count, len(paths), count)
     ]
     mine, theirs = (count / statistics.median(times) for times in zip(*turns, strict=True))
     print(f"{name} at {size} pixels: {mine:.1f} images a second against {theirs:.1f}, or {mine / theirs:.2f}x")
+    print(f"  The peer's best: {plan}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """Encoded images: computed once, kept in the token cache, and read back by row."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 import filelock
@@ -71,6 +72,7 @@ class FeatureStore:
         self.encoder, self._most_rows = encoder, most_rows
         self._cache = TokenCache(encoder.fingerprint)
         self._held: dict[str, np.ndarray] = {}
+        self._is_compiled = False
 
     def survey(self, images: Sequence[ImageSource]) -> list[str]:
         """The images' digests. Those that were never encoded are test-read, and all bad ones are named at once."""
@@ -176,26 +178,41 @@ class FeatureStore:
             with jax.default_matmul_precision("highest"):  # So that a cache means the same on every device.
                 return self.encoder.apply(params, pixels).astype(jnp.float16)
 
-        on_cpu = 8 if self.encoder.token_shape[0] <= 128 else 4  # More is no faster there, and slows a lone image.
+        on_cpu = 4 if self.encoder.token_shape[0] <= 128 else 2  # More is no faster there, and slows a lone image.
         rows = on_cpu if jax.default_backend() == "cpu" else 64
         return parallel.RowMap(tokens, self.encoder.params, min(rows, self._most_rows or rows))
 
     def _encode(self, images: Sequence[ImageSource]) -> Iterator[np.ndarray]:
         """Yields batches of tokens. The next batch is decoded while the device works."""
-        size = self._run.batch_size
-        with ThreadPoolExecutor() as threads:
+        run, size = self._run, self._run.batch_size
+        # One batch leaves a CPU's cores idle between its operations, and a second fills the gaps.
+        has_room = not self._most_rows or self._most_rows * parallel.device_count() >= 2 * size
+        at_once = 2 if jax.default_backend() == "cpu" and has_room else 1
 
-            def decode(start: int) -> Iterator[np.ndarray]:
-                return threads.map(lambda image: self.encoder.preprocess(image.load()), images[start : start + size])
+        def encode(pixels: Iterator[np.ndarray]) -> np.ndarray:
+            tokens: np.ndarray = run(np.stack(list(pixels)))
+            # On the bits, because NumPy's half-precision arithmetic is slow: all exponent bits set is not finite.
+            if (tokens.view(np.uint16) & 0x7C00).max() == 0x7C00:
+                raise MucilError("The image encoder's output is not finite in half precision. Choose another.")
+            return tokens
 
-            upcoming = decode(0)
+        pending: collections.deque[Future[np.ndarray]] = collections.deque()
+        decoders, encoders = ThreadPoolExecutor(), ThreadPoolExecutor(at_once)
+        try:
             for start in range(0, len(images), size):
-                pixels, upcoming = np.stack(list(upcoming)), decode(start + size)
-                tokens = self._run(pixels)
-                # On the bits, because NumPy's half-precision arithmetic is slow: all exponent bits set is not finite.
-                if (tokens.view(np.uint16) & 0x7C00).max() == 0x7C00:
-                    raise MucilError("The image encoder's output is not finite in half precision. Choose another.")
-                yield tokens
+                pixels = decoders.map(lambda image: self.encoder.preprocess(image.load()), images[start : start + size])
+                if self._is_compiled:
+                    pending.append(encoders.submit(encode, pixels))
+                else:  # Alone, or two threads might each compile it.
+                    yield encode(pixels)
+                    self._is_compiled = True
+                if len(pending) > at_once:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            encoders.shutdown(cancel_futures=True)
+            decoders.shutdown(cancel_futures=True)
 
 
 def _in_threads(function: Callable[[ImageSource], T], images: Sequence[ImageSource]) -> list[T]:

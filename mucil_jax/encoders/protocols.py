@@ -33,7 +33,7 @@ class ImageEncoder(Protocol):
         """Brings an RGB image to the one size that `apply` takes. It is called from several threads."""
 
     def apply(self, params: Any, pixels: UInt8[Array, "batch height width 3"]) -> Float[Array, "batch token width"]:
-        """A pure function, which is compiled."""
+        """A pure function, which is compiled, and then run from several threads."""
 
 
 @runtime_checkable

@@ -1,10 +1,11 @@
 import dataclasses
 import threading
 
+import jax
 import numpy as np
 import pytest
 
-from mucil_jax import ArrayImage, MucilError, file_image
+from mucil_jax import ArrayImage, MucilError, file_image, parallel
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders import features
 from mucil_jax.encoders.cache import TokenCache
@@ -62,6 +63,39 @@ def test_no_image_is_encoded_twice(encoder, images):
     np.testing.assert_allclose(pooled[:, 1], everything[:, 1:].astype(float).mean(axis=1), atol=2e-3)
     direct = encoder.apply(encoder.params, np.stack([encoder.preprocess(image.load()) for image in images]))
     np.testing.assert_allclose(everything, direct, atol=3e-3)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="An accelerator takes one batch at a time.")
+@pytest.mark.parametrize(("most_rows", "most_at_once"), [(0, 8), (8, 8), (7, 4), (3, 3)])
+def test_two_batches_run_at_once_within_the_limit_on_rows(encoder, images, monkeypatch, most_rows, most_at_once):
+    running, seen, call, overlapped = [], [], parallel.RowMap.__call__, threading.Event()
+
+    def watched(self, rows):
+        running.append(len(rows))
+        seen.append(sum(running))
+        if len(running) > 1:
+            overlapped.set()
+        if len(seen) == 2:  # The first batch runs alone. The second gives the third time to start.
+            overlapped.wait(60 if most_at_once == 8 else 0.3)
+        tokens = call(self, rows)
+        running.remove(len(rows))
+        return tokens
+
+    monkeypatch.setattr(parallel.RowMap, "__call__", watched)
+    store = FeatureStore(encoder, most_rows)
+    store.fill("pooled", images[:40], store.survey(images[:40]))
+    assert max(seen) == most_at_once
+
+
+def test_tokens_beyond_half_precision_are_refused(encoder, images):
+    class Overflowing(type(encoder)):
+        def apply(self, params, pixels):
+            return super().apply(params, pixels) + 1e6 * (pixels == 0).all(axis=(1, 2, 3))[:, None, None]
+
+    images[-1] = ArrayImage("black", np.zeros((8, 8, 3), np.uint8))
+    overflowing = Overflowing(*(getattr(encoder, field.name) for field in dataclasses.fields(encoder)))
+    with pytest.raises(MucilError, match="not finite in half precision"):
+        encoded(overflowing, images)
 
 
 def test_an_interrupted_job_keeps_its_finished_shards(encoder, images, monkeypatch):
