@@ -23,8 +23,8 @@ import transformers
 from PIL import Image
 from train_step import VIT, Encoding, seconds, write_photos
 
-from mucil_jax import parallel
 from mucil_jax.config.schema import ImageEncoderConfig
+from mucil_jax.runtime import parallel
 
 ROUNDS = 5
 THREADS = torch.get_num_threads()

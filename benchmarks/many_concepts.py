@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 from train_step import VIT, Encoding, OurStep, random_known, seconds, write_photos
 
-from mucil_jax import parallel
 from mucil_jax.config.schema import ImageEncoderConfig
+from mucil_jax.runtime import parallel
 
 IMAGES = 8
 

@@ -20,11 +20,11 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from mucil_jax import Learner
-from mucil_jax.data.own_images import unlabelled
-from mucil_jax.evaluation import holdout
+from mucil_jax.files.photos import unlabelled
 from mucil_jax.learner.folder import ModelFolder
 from mucil_jax.learner.lessons import encoded
 from mucil_jax.learner.tools import Tools
+from mucil_jax.model import holdout
 
 ENCODERS = {
     "DINOv2-small, 112 pixels": {"image_encoder.size": 112},

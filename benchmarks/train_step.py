@@ -32,13 +32,14 @@ import numpy as np
 from PIL import Image
 
 import mucil_jax
-from mucil_jax import Experience, Known, MucilError, file_image, parallel
+from mucil_jax import Experience, Known, MucilError, file_image
+from mucil_jax.benchmark.inputs import load_inputs
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders.features import Features, FeatureStore
 from mucil_jax.encoders.registry import load_image_encoder
-from mucil_jax.experiment.inputs import load_inputs
 from mucil_jax.methods.protocol import Examples
 from mucil_jax.methods.registry import METHODS, resolve_config
+from mucil_jax.runtime import parallel
 from mucil_jax.training.loop import batches, plan
 from mucil_jax.training.monitor import Monitor
 from mucil_jax.training.step import TrainState

@@ -12,17 +12,18 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "errors": ["MucilError"],
     "config.files": ["default_config", "load_config"],
-    "experiment.running": ["run"],
+    "benchmark.running": ["run"],
     "learner.learner": ["Learner"],
     "learner.outputs": ["Answer", "Change", "Effect", "Explanation", "Neighbour", "Recall", "Score"],
-    "data.dataset": ["ConceptLists", "Dataset", "ImageSource", "Split"],
-    "data.images": ["ArrayImage", "file_image"],
-    "data.registry": ["register_dataset"],
+    "concepts.lists": ["ConceptLists"],
+    "datasets.dataset": ["Dataset", "Split"],
+    "files.images": ["ArrayImage", "ImageSource", "file_image"],
+    "datasets.registry": ["register_dataset"],
     "encoders.protocols": ["ImageEncoder", "TextEncoder"],
     "encoders.registry": ["register_image_encoder", "register_text_encoder"],
     "methods.protocol": ["Experience", "Known", "Method", "State"],
     "methods.registry": ["register_method"],
-    "models.outputs": ["Prediction"],
+    "nn.outputs": ["Prediction"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 

@@ -1,5 +1,6 @@
 import logging
 import os
+from pathlib import Path
 
 import pytest
 
@@ -23,11 +24,11 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _shared_compilation(tmp_path_factory):
-    """Many tests compile the same tiny step."""
+def _shared_compilation():
+    """Many tests compile the same tiny step, so workers and runs share one cache."""
     import jax
 
-    folder = str(tmp_path_factory.mktemp("compiled"))
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(Path(__file__).parents[1] / ".pytest_cache" / "jax")
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:

@@ -9,7 +9,7 @@ from pathlib import Path
 from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags, show
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.errors import MucilError
-from mucil_jax.storage import user_path
+from mucil_jax.runtime.storage import user_path
 
 _WORKDIR_HELP = "the folder for checkpoints and results; the same one resumes (default: under runs/)"
 
@@ -33,7 +33,7 @@ def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
 def _demo(arguments: argparse.Namespace, flags: Flags) -> None:
     if not arguments.export:
         return _run(arguments, flags)
-    from mucil_jax.data import demo
+    from mucil_jax.datasets import demo
 
     refuse_flags(flags)
     demo.export(user_path(arguments.export))
@@ -53,7 +53,7 @@ def _run(arguments: argparse.Namespace, flags: Flags) -> None:
     if not arguments.config and not (arguments.mode == "eval" and arguments.workdir):
         raise MucilError(f"Name a config with --config: a Python file, or one of {', '.join(shipped_configs())}.")
 
-    from mucil_jax import hosts, parallel
+    from mucil_jax.runtime import hosts, parallel
 
     if not arguments.distributed:  # Only host 0 would fill it, and GPU hosts that compile wait for those that do not.
         parallel.keep_compiled_code()
@@ -63,14 +63,14 @@ def _run(arguments: argparse.Namespace, flags: Flags) -> None:
 
 
 def _train_or_score(arguments: argparse.Namespace, flags: Flags) -> None:
-    from mucil_jax import hosts
     from mucil_jax.config.files import load_config
+    from mucil_jax.runtime import hosts
 
     values = flatten(load_config(arguments.config)) if arguments.config else {}
     workdir = user_path(arguments.workdir or default_workdir(arguments.config, flags))
 
-    from mucil_jax.experiment.running import run
-    from mucil_jax.report.page import number
+    from mucil_jax.benchmark.report.page import number
+    from mucil_jax.benchmark.running import run
 
     if arguments.mode == "train" and not hosts.index():
         _warn_of_pinned_settings(values, flags)
@@ -87,7 +87,7 @@ def _train_or_score(arguments: argparse.Namespace, flags: Flags) -> None:
 
 def _warn_of_pinned_settings(values: dict[str, object], flags: Flags) -> None:
     """A file's training settings beat those of a method chosen by a flag, though they were chosen for another."""
-    from mucil_jax.paper import row_flags
+    from mucil_jax.benchmark.paper import row_flags
 
     if pinned := [f"--config.{key}={value}" for key, value in row_flags(values, flags).items() if key not in flags]:
         advice = f"For {flags['method']}'s own, add: {' '.join(pinned)}"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mucil_jax.cli.common import API_KEY, Flags, add_chat_arguments, open_chat, refuse_flags, show
 from mucil_jax.errors import MucilError
-from mucil_jax.storage import user_path
+from mucil_jax.runtime.storage import user_path
 
 
 def add_caption_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +19,9 @@ def add_caption_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _caption(arguments: argparse.Namespace, flags: Flags) -> None:
-    from mucil_jax.concepts import captioning
-    from mucil_jax.console import counted, notices
+    from mucil_jax.datasets import captioning
+    from mucil_jax.runtime.progress import notices
+    from mucil_jax.runtime.wording import counted
 
     refuse_flags(flags)
     if not 1 <= arguments.jobs <= 256:

@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Sequence
 
 from mucil_jax import __version__
-from mucil_jax.cli import answers, benchmark, captions, concepts, learning, tables
+from mucil_jax.cli import answers, benchmark, captions, concepts, learning
+from mucil_jax.cli import sweeps as tables
 from mucil_jax.cli.common import execute
 
 

@@ -7,15 +7,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mucil_jax.cli.flag_names import with_flags
 from mucil_jax.config.resolving import FlagText, check_names, keys
-from mucil_jax.console import printable
 from mucil_jax.errors import MucilError
-from mucil_jax.stopping import Stopped
-from mucil_jax.storage import user_path
+from mucil_jax.runtime.progress import rewording
+from mucil_jax.runtime.stopping import Stopped
+from mucil_jax.runtime.storage import user_path
+from mucil_jax.runtime.wording import printable
 
 if TYPE_CHECKING:
-    from mucil_jax.concepts.chat import Chat
     from mucil_jax.learner.learner import Learner
+    from mucil_jax.runtime.chat import Chat
 
 Flags = dict[str, FlagText]
 
@@ -54,13 +56,14 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
     try:
         rest, flags = split_flags(sys.argv[1:] if arguments is None else arguments)
         parsed = parser.parse_args(rest)
-        parsed.command(parsed, flags)
+        with rewording(with_flags):
+            parsed.command(parsed, flags)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (MucilError, OSError) as error:
-        print("\n".join(map(printable, f"Error: {error}".split("\n"))), file=sys.stderr)
+        print("\n".join(map(printable, with_flags(f"Error: {error}").split("\n"))), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from what was last saved.", file=sys.stderr)
@@ -103,8 +106,8 @@ def load_plugin(arguments: argparse.Namespace) -> None:
 
 
 def open_learner(arguments: argparse.Namespace, flags: Flags) -> "Learner":
-    from mucil_jax import parallel
     from mucil_jax.learner.learner import Learner
+    from mucil_jax.runtime import parallel
 
     parallel.keep_compiled_code()
     load_plugin(arguments)
@@ -118,7 +121,7 @@ def add_chat_arguments(parser: argparse.ArgumentParser, model: str) -> None:
 
 
 def open_chat(arguments: argparse.Namespace) -> "Chat":
-    from mucil_jax.concepts.chat import Chat
+    from mucil_jax.runtime.chat import Chat
 
     if not 0 < arguments.timeout < 1e6:
         raise MucilError("--timeout must be a number of seconds above 0.")

@@ -16,7 +16,7 @@ from mucil_jax.cli.common import (
     show,
 )
 from mucil_jax.errors import MucilError, listing, suggest
-from mucil_jax.storage import user_path
+from mucil_jax.runtime.storage import user_path
 
 _IMAGES_HELP = "a folder of class folders, or a table of path and label"
 _PAIRS = 40
@@ -49,7 +49,7 @@ def _inputs(arguments: argparse.Namespace, flags: Flags) -> tuple[list[str], dic
     refuse_flags(flags)
     load_plugin(arguments)
 
-    from mucil_jax.data import own_images
+    from mucil_jax.files import photos as own_images
     from mucil_jax.learner.folder import ModelFolder
     from mucil_jax.learner.tools import Tools
 
@@ -70,8 +70,9 @@ def _inputs(arguments: argparse.Namespace, flags: Flags) -> tuple[list[str], dic
 
 def _check(arguments: argparse.Namespace, flags: Flags) -> None:
     from mucil_jax.concepts.checking import check
-    from mucil_jax.console import counted, notices
-    from mucil_jax.data.concept_files import read_concept_file
+    from mucil_jax.concepts.reading import read_concept_file
+    from mucil_jax.runtime.progress import notices
+    from mucil_jax.runtime.wording import counted
 
     with notices():
         classes, learned, encode = _inputs(arguments, flags)
@@ -91,7 +92,8 @@ def _check(arguments: argparse.Namespace, flags: Flags) -> None:
 
 def _suggest(arguments: argparse.Namespace, flags: Flags) -> None:
     from mucil_jax.concepts import suggesting
-    from mucil_jax.console import counted, notices
+    from mucil_jax.runtime.progress import notices
+    from mucil_jax.runtime.wording import counted
 
     client = open_chat(arguments)
     with notices():

@@ -7,9 +7,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mucil_jax.console import HEADS, aligned, counted, printable
-from mucil_jax.data.tables import escaped
+from mucil_jax.files.tables import escaped
 from mucil_jax.learner.outputs import Answer, Change, Effect, Explanation, Score
+from mucil_jax.runtime.wording import HEADS, aligned, counted, printable
 
 _CHANGES = 20
 _WEAKEST = 10

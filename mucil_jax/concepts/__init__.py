@@ -1,1 +1,1 @@
-"""Checking concept lists, and drafting them with a language model."""
+"""Concept lists: reading, checking and drafting them."""

@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.data import names
-from mucil_jax.data.concept_bank import lists_by_class
-from mucil_jax.data.dataset import ConceptLists
+from mucil_jax.concepts.lists import ConceptLists, lists_by_class
+from mucil_jax.files import names
 
 Encode = Callable[[Sequence[str]], Float[np.ndarray, "phrase width"]]
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from mucil_jax import storage
-from mucil_jax.concepts.chat import Chat, Reply
 from mucil_jax.concepts.checking import SAME, Encode, unit
-from mucil_jax.console import log, progress
-from mucil_jax.data import names
-from mucil_jax.data.concept_bank import lists_by_class
-from mucil_jax.data.concept_files import read_concept_file
+from mucil_jax.concepts.lists import lists_by_class
+from mucil_jax.concepts.reading import read_concept_file
 from mucil_jax.errors import MucilError, listing
+from mucil_jax.files import names
+from mucil_jax.runtime import storage
+from mucil_jax.runtime.chat import Chat, Reply
+from mucil_jax.runtime.progress import log, progress
 
 # Each question comes after a worked example, which small models need to keep to a list.
 _QUESTIONS = {

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict, config_dict
 
 from mucil_jax.config.resolving import check_names, flatten, keys, nest
 from mucil_jax.errors import MucilError, suggest
-from mucil_jax.storage import user_path
+from mucil_jax.runtime.storage import user_path
 
 _PACKAGE = Path(__file__).parent.parent
 

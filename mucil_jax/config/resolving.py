@@ -157,6 +157,6 @@ def _check_together(config: Config) -> None:
         raise MucilError(f"model.heads ({config.model.heads}) must divide model.width ({config.model.width}).")
     if not config.data.validation_fraction and (config.train.keep == "best" or config.data.score_on == "validation"):
         key = "train.keep=best" if config.train.keep == "best" else "data.score_on=validation"
-        raise MucilError(f"{key} needs held-out training images. Set --config.data.validation_fraction=0.2, say.")
+        raise MucilError(f"{key} needs held-out training images. Set `data.validation_fraction=0.2`, say.")
     if config.replay.strategy not in (None, "none") and config.replay.size and config.train.batch_size == 1:
         raise MucilError("train.batch_size must be at least 2 with replay, which takes half of each batch.")

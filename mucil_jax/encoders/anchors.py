@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax import storage
 from mucil_jax.encoders.protocols import TextEncoder
+from mucil_jax.runtime import storage
 
 
 def anchors(encoder: TextEncoder, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:

@@ -19,8 +19,8 @@ from typing import Literal
 import filelock
 import numpy as np
 
-from mucil_jax import storage
-from mucil_jax.console import log
+from mucil_jax.runtime import storage
+from mucil_jax.runtime.progress import log
 
 Kind = Literal["tokens", "pooled"]
 

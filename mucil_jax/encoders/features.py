@@ -15,13 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mucil_jax import hosts, parallel, stopping, storage
-from mucil_jax.console import log, progress
-from mucil_jax.data.dataset import ImageSource
 from mucil_jax.encoders import sharing
 from mucil_jax.encoders.cache import Kind, TokenCache
 from mucil_jax.encoders.protocols import ImageEncoder
 from mucil_jax.errors import MucilError
+from mucil_jax.files.images import ImageSource
+from mucil_jax.runtime import hosts, parallel, stopping, storage
+from mucil_jax.runtime.progress import log, progress
 
 T = TypeVar("T")
 

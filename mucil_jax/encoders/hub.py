@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mucil_jax.console import log
-from mucil_jax.data import download
 from mucil_jax.errors import MucilError
-from mucil_jax.storage import user_path
+from mucil_jax.runtime import download
+from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.storage import user_path
 
 
-class Checkpoint:
+class HubModel:
     """A hub name or a folder. Files that are on disk already are used without asking the network.
 
     Attributes:
@@ -30,7 +30,7 @@ class Checkpoint:
         if self._is_local:
             self.revision = ""
         elif not name or self.folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
-            raise MucilError(f"{key} {name!r} is not a folder. Set --config.{key} to a folder or a Hugging Face name.")
+            raise MucilError(f"{key} {name!r} is not a folder. Set `{key}` to a folder or a Hugging Face name.")
         path = self.require(["config.json"])
         if not self._is_local:
             self.folder, self.revision = path.parent, path.parent.name
@@ -42,7 +42,7 @@ class Checkpoint:
             for file in choices:
                 if path := find(file):
                     return path
-        raise MucilError(f"{self.name} has no {' or '.join(choices)}. Set --config.{self.key} to a whole checkpoint.")
+        raise MucilError(f"{self.name} has no {' or '.join(choices)}. Set `{self.key}` to a whole checkpoint.")
 
     def optional(self, file: str) -> Path | None:
         try:
@@ -99,7 +99,7 @@ class Checkpoint:
             cause = str(error.__cause__ or error).strip().partition("\n")[0][:160].removesuffix(": None.")
             raise _UnreachableError(
                 f"Cannot download {file} of {self.name} from Hugging Face ({cause}). Check the name and the "
-                f"connection, or set --config.{self.key} to another model or to a folder with a copy."
+                f"connection, or set `{self.key}` to another model or to a folder with a copy."
             ) from error
 
 

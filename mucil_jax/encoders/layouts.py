@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from mucil_jax.encoders.block import BlockSpec
-from mucil_jax.encoders.hub import Checkpoint
+from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.weights import Params, Tensors
 from mucil_jax.errors import MucilError
+from mucil_jax.nn.block import BlockSpec
 
 # A config.json may leave out a value that equals its class's default. Each family lists where it differs from these.
 BASE_DEFAULTS = {
@@ -33,7 +33,7 @@ class Layout:
     norm: Literal["pre", "post"] = "pre"
     scales: tuple[str, str] | None = None
 
-    def spec(self, checkpoint: Checkpoint, config: Mapping[str, Any]) -> BlockSpec:
+    def spec(self, checkpoint: HubModel, config: Mapping[str, Any]) -> BlockSpec:
         if config["hidden_act"] not in ("gelu", "quick_gelu"):
             raise unsupported(checkpoint, f"the activation {config['hidden_act']}")
         return BlockSpec(
@@ -90,13 +90,13 @@ CLIP_DEFAULTS = BASE_DEFAULTS | {"hidden_act": "quick_gelu", "layer_norm_eps": 1
 FLAVA_UNUSED = r"multimodal_model\.|image_codebook\.|\w+_head\.|\w+_projection\.|logit_scale|pooler\."
 
 
-def tower_config(checkpoint: Checkpoint, key: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
+def tower_config(checkpoint: HubModel, key: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of one tower of a two-tower model. Old files hold them under `<key>_dict`, which then wins."""
     config = checkpoint.config
     return {**defaults, **(config.get(f"{key}_dict") or config.get(key) or {})}
 
 
-def unsupported(checkpoint: Checkpoint, feature: str) -> MucilError:
+def unsupported(checkpoint: HubModel, feature: str) -> MucilError:
     return MucilError(
-        f"{checkpoint.name} uses {feature}, which is not supported. Set --config.{checkpoint.key} to another model."
+        f"{checkpoint.name} uses {feature}, which is not supported. Set `{checkpoint.key}` to another model."
     )

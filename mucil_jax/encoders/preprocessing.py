@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
-from mucil_jax.console import log
-from mucil_jax.encoders.hub import Checkpoint
+from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.layouts import unsupported
 from mucil_jax.encoders.protocols import Box
+from mucil_jax.runtime.progress import log
 
 _CLIP_COLOURS = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
 
@@ -75,7 +75,7 @@ def _middle(image: Image.Image, width: int, height: int) -> Image.Image:
     return image.crop((left, top, left + width, top + height))
 
 
-def read_preprocessing(checkpoint: Checkpoint, processor: str, size: int) -> Preprocessing:
+def read_preprocessing(checkpoint: HubModel, processor: str, size: int) -> Preprocessing:
     """`processor` and `size` are the family's usual ones, for a checkpoint that does not state its own."""
     stated = checkpoint.optional_json("preprocessor_config.json")
     stated = stated or (checkpoint.optional_json("processor_config.json") or {}).get("image_processor", {})

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
 from mucil_jax.encoders import text_families, vision_families
-from mucil_jax.encoders.hub import Checkpoint
+from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder
-from mucil_jax.registry import Registry
+from mucil_jax.runtime.registry import Registry
 
 _IMAGE: Registry[Callable[[ImageEncoderConfig], ImageEncoder]] = Registry("image encoder", {})
 _TEXT: Registry[Callable[[TextEncoderConfig], TextEncoder]] = Registry("text encoder", {})
@@ -38,4 +38,4 @@ def has_joint_space(config: ImageEncoderConfig) -> bool:
     """Whether its image and text outputs can be compared. A registered pair under one name is trusted to."""
     if config.name in _IMAGE:
         return config.name in _TEXT
-    return Checkpoint(config.name, config.revision, "image_encoder.name").config.get("model_type") == "clip"
+    return HubModel(config.name, config.revision, "image_encoder.name").config.get("model_type") == "clip"

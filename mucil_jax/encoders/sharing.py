@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mucil_jax import hosts, stopping, storage
 from mucil_jax.encoders.cache import Kind, TokenCache
+from mucil_jax.runtime import hosts, stopping, storage
 
 _ROUND_BYTES = 2**27
 

@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from mucil_jax import parallel
-from mucil_jax.console import log
-from mucil_jax.encoders.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
 from mucil_jax.encoders.weights import Params, fingerprint
 from mucil_jax.errors import MucilError, listing
+from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
+from mucil_jax.runtime import parallel
+from mucil_jax.runtime.progress import log
 
 _PHRASES_PER_DEVICE = 32
 _TEXTS_AT_ONCE = 1024

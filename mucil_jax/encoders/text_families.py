@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from mucil_jax.config.schema import TextEncoderConfig
 from mucil_jax.encoders import layouts
-from mucil_jax.encoders.hub import Checkpoint
+from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.text import Pooling, PretrainedTextEncoder, TextSpec, Tokenizer, param_shapes
 from mucil_jax.encoders.weights import Params, Tensors
 
@@ -14,7 +14,7 @@ CLIP_DEFAULTS = layouts.CLIP_DEFAULTS | {"hidden_size": 512, "intermediate_size"
 _Model = tuple[TextSpec, Params]
 
 
-def _bert_style(checkpoint: Checkpoint, config: dict[str, Any], layout: layouts.Layout, tensors: Tensors) -> _Model:
+def _bert_style(checkpoint: HubModel, config: dict[str, Any], layout: layouts.Layout, tensors: Tensors) -> _Model:
     if config.get("position_embedding_type") not in (None, "absolute") or config.get("is_decoder"):
         raise layouts.unsupported(checkpoint, "relative positions or a causal mask")
     block, depth = layout.spec(checkpoint, config), config["num_hidden_layers"]
@@ -30,18 +30,18 @@ def _bert_style(checkpoint: Checkpoint, config: dict[str, Any], layout: layouts.
     return spec, tensors.finish(params, param_shapes(spec))
 
 
-def _bert(checkpoint: Checkpoint) -> _Model:
+def _bert(checkpoint: HubModel) -> _Model:
     tensors = Tensors(checkpoint, ["bert."], r"pooler\.|cls\.|classifier\.")
     return _bert_style(checkpoint, layouts.BASE_DEFAULTS | checkpoint.config, layouts.BERT, tensors)
 
 
-def _flava(checkpoint: Checkpoint) -> _Model:
+def _flava(checkpoint: HubModel) -> _Model:
     tensors = Tensors(checkpoint, ["flava.", "text_model."], rf"image_model\.|{layouts.FLAVA_UNUSED}")
     config = layouts.tower_config(checkpoint, "text_config", layouts.BASE_DEFAULTS)
     return _bert_style(checkpoint, config, layouts.VIT, tensors)
 
 
-def _clip(checkpoint: Checkpoint) -> _Model:
+def _clip(checkpoint: HubModel) -> _Model:
     config = layouts.tower_config(checkpoint, "text_config", CLIP_DEFAULTS)
     tensors = Tensors(checkpoint, ["text_model."], r"vision_model\.|visual_projection\.|logit_scale")
     block, depth = layouts.CLIP.spec(checkpoint, config), config["num_hidden_layers"]
@@ -56,10 +56,10 @@ def _clip(checkpoint: Checkpoint) -> _Model:
     return spec, tensors.finish(params, param_shapes(spec))
 
 
-_FAMILIES: dict[str, Callable[[Checkpoint], _Model]] = {"bert": _bert, "flava": _flava, "clip": _clip}
+_FAMILIES: dict[str, Callable[[HubModel], _Model]] = {"bert": _bert, "flava": _flava, "clip": _clip}
 
 
-def _sentence_pooling(checkpoint: Checkpoint, modules: list[dict[str, Any]], positions: int) -> Pooling:
+def _sentence_pooling(checkpoint: HubModel, modules: list[dict[str, Any]], positions: int) -> Pooling:
     """A sentence-transformers model lists its steps in modules.json."""
     steps = {module["type"].rsplit(".", 1)[-1]: module["path"] for module in modules}
     if set(steps) - {"Normalize"} != {"Transformer", "Pooling"}:
@@ -74,14 +74,14 @@ def _sentence_pooling(checkpoint: Checkpoint, modules: list[dict[str, Any]], pos
     return Pooling(token, "Normalize" in steps, min(limit, positions))
 
 
-def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
+def load_tokenizer(checkpoint: HubModel) -> Tokenizer:
     vocabulary = checkpoint.require(["tokenizer.json", "vocab.txt", "vocab.json"])
     merges = [checkpoint.require(["merges.txt"])] if vocabulary.name == "vocab.json" else []
     return Tokenizer([vocabulary, *merges, *filter(None, [checkpoint.optional("tokenizer_config.json")])])
 
 
 def load(config: TextEncoderConfig) -> PretrainedTextEncoder:
-    checkpoint = Checkpoint(config.name, config.revision, "text_encoder.name")
+    checkpoint = HubModel(config.name, config.revision, "text_encoder.name")
     family = checkpoint.config.get("model_type")
     if family not in _FAMILIES:
         raise layouts.unsupported(checkpoint, f"the architecture {family!r} (not {', '.join(_FAMILIES)}) for text")

@@ -12,10 +12,10 @@ from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
 from mucil_jax.config.schema import Precision
-from mucil_jax.encoders.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
 from mucil_jax.encoders.preprocessing import Preprocessing
 from mucil_jax.encoders.protocols import Box
 from mucil_jax.encoders.weights import Params, fingerprint
+from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders import layouts
-from mucil_jax.encoders.hub import Checkpoint
+from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.preprocessing import read_preprocessing
 from mucil_jax.encoders.vision import PretrainedImageEncoder, VisionSpec, param_shapes
 from mucil_jax.encoders.weights import Params, Tensors
@@ -25,7 +25,7 @@ class _Model(NamedTuple):
 
 
 def _vit_style(
-    checkpoint: Checkpoint, config: dict[str, Any], layout: layouts.Layout, tensors: Tensors, processor: str
+    checkpoint: HubModel, config: dict[str, Any], layout: layouts.Layout, tensors: Tensors, processor: str
 ) -> _Model:
     spec = VisionSpec(layout.spec(checkpoint, config), config["num_hidden_layers"], config["patch_size"])
     params = layout.blocks(tensors, spec.block, spec.depth) | {
@@ -37,12 +37,12 @@ def _vit_style(
     return _Model(spec, params, tensors, processor, config["image_size"])
 
 
-def _vit(checkpoint: Checkpoint) -> _Model:
+def _vit(checkpoint: HubModel) -> _Model:
     tensors = Tensors(checkpoint, ["vit."], r"pooler\.|classifier\.|decoder\.|embeddings\.mask_token")
     return _vit_style(checkpoint, VIT_DEFAULTS | checkpoint.config, layouts.VIT, tensors, "vit")
 
 
-def _dinov2(checkpoint: Checkpoint) -> _Model:
+def _dinov2(checkpoint: HubModel) -> _Model:
     config: dict[str, Any] = DINOV2_DEFAULTS | checkpoint.config
     if config.get("use_swiglu_ffn"):
         raise layouts.unsupported(checkpoint, "SwiGLU")
@@ -51,13 +51,13 @@ def _dinov2(checkpoint: Checkpoint) -> _Model:
     return _vit_style(checkpoint, config, layouts.DINOV2, tensors, "bit")
 
 
-def _flava(checkpoint: Checkpoint) -> _Model:
+def _flava(checkpoint: HubModel) -> _Model:
     unused = rf"text_model\.|embeddings\.mask_token|{layouts.FLAVA_UNUSED}"
     config = layouts.tower_config(checkpoint, "image_config", VIT_DEFAULTS)
     return _vit_style(checkpoint, config, layouts.VIT, Tensors(checkpoint, ["flava.", "image_model."], unused), "flava")
 
 
-def _clip(checkpoint: Checkpoint) -> _Model:
+def _clip(checkpoint: HubModel) -> _Model:
     """Every token goes through the last LayerNorm and the projection, so that CLS is CLIP's image embedding."""
     config = layouts.tower_config(checkpoint, "vision_config", CLIP_DEFAULTS)
     tensors = Tensors(checkpoint, ["vision_model."], r"text_model\.|text_projection\.|logit_scale")
@@ -75,11 +75,11 @@ def _clip(checkpoint: Checkpoint) -> _Model:
     return _Model(spec, params, tensors, "clip", config["image_size"])
 
 
-_FAMILIES: dict[str, Callable[[Checkpoint], _Model]] = {"vit": _vit, "dinov2": _dinov2, "flava": _flava, "clip": _clip}
+_FAMILIES: dict[str, Callable[[HubModel], _Model]] = {"vit": _vit, "dinov2": _dinov2, "flava": _flava, "clip": _clip}
 
 
 def load(config: ImageEncoderConfig) -> PretrainedImageEncoder:
-    checkpoint = Checkpoint(config.name, config.revision, "image_encoder.name")
+    checkpoint = HubModel(config.name, config.revision, "image_encoder.name")
     family = checkpoint.config.get("model_type")
     if family not in _FAMILIES:
         raise layouts.unsupported(checkpoint, f"the architecture {family!r} (not {', '.join(_FAMILIES)}) for images")
@@ -92,7 +92,7 @@ def load(config: ImageEncoderConfig) -> PretrainedImageEncoder:
     if preprocessing.size % spec.patch:
         raise MucilError(
             f"{config.name} cuts images into {spec.patch}-pixel patches, which do not tile {preprocessing.size} "
-            f"pixels. Set --config.image_encoder.size to a multiple of {spec.patch}."
+            f"pixels. Set `image_encoder.size` to a multiple of {spec.patch}."
         )
     positions = weights.pop("positions")
     return PretrainedImageEncoder(spec, preprocessing, weights, positions, checkpoint.revision, config.precision)

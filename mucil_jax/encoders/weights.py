@@ -13,7 +13,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from mucil_jax.encoders.hub import Checkpoint
+from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.torch_files import read_torch_file
 from mucil_jax.errors import MucilError, listing
 
@@ -40,7 +40,7 @@ def _read_flax_file(path: Path) -> dict[str, np.ndarray]:
     return tensors
 
 
-def _read(checkpoint: Checkpoint, path: Path) -> dict[str, np.ndarray]:
+def _read(checkpoint: HubModel, path: Path) -> dict[str, np.ndarray]:
     try:
         if path.suffix == ".json":
             shards = sorted(set(json.loads(path.read_bytes())["weight_map"].values()))
@@ -63,7 +63,7 @@ class Tensors:
         unused: A pattern for the tensors that are known to play no part.
     """
 
-    def __init__(self, checkpoint: Checkpoint, prefixes: Sequence[str], unused: str) -> None:
+    def __init__(self, checkpoint: HubModel, prefixes: Sequence[str], unused: str) -> None:
         self._checkpoint, self._unused = checkpoint, re.compile(f"{unused}|.*position_ids$")
         self._left = {}
         for name, value in _read(checkpoint, checkpoint.require(_FILES)).items():
@@ -98,7 +98,7 @@ class Tensors:
         return params
 
     def _error(self, problem: str) -> MucilError:
-        return MucilError(f"{self._checkpoint.name} {problem}. Set --config.{self._checkpoint.key} to another model.")
+        return MucilError(f"{self._checkpoint.name} {problem}. Set `{self._checkpoint.key}` to another model.")
 
 
 def fingerprint(params: Mapping[str, Any], *settings: object) -> str:

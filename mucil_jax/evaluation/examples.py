@@ -12,7 +12,7 @@ from mucil_jax.encoders.protocols import ImageEncoder, view
 from mucil_jax.evaluation.interventions import uncertainty_ranks
 from mucil_jax.methods.abilities import HeatMaps, Inputs
 from mucil_jax.methods.protocol import Examples, Known
-from mucil_jax.models.outputs import Head, Prediction
+from mucil_jax.nn.outputs import Head, Prediction
 
 _IMAGES = 4
 _CONCEPTS = 4

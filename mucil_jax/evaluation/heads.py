@@ -5,7 +5,7 @@ from typing import Any
 from mucil_jax.evaluation.probes import match_head
 from mucil_jax.methods.abilities import Bottleneck
 from mucil_jax.methods.protocol import Known, Method
-from mucil_jax.models.outputs import Head
+from mucil_jax.nn.outputs import Head
 
 
 def available_heads(method: Method, model: Any, known: Known, probe: Head | None) -> dict[str, Head]:

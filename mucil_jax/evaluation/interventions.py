@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from mucil_jax.models.outputs import Head, Prediction
+from mucil_jax.nn.outputs import Head, Prediction
 
 _COUNTS = (0, 1, 2, 3, 5, 10, 20, 50, 100, 200, 500)
 

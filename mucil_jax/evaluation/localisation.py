@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.console import progress
-from mucil_jax.data.dataset import Parts
+from mucil_jax.datasets.dataset import Parts
 from mucil_jax.encoders.protocols import Box, view
 from mucil_jax.methods.abilities import HeatMaps, Inputs
 from mucil_jax.methods.protocol import Examples, Known
+from mucil_jax.runtime.progress import progress
 
 RADIUS = 0.15  # As a share of the side of what the encoder sees.
 

@@ -5,7 +5,7 @@ import scipy  # Its optimize is slow to import, and loads on first use.
 import scipy.special
 from jaxtyping import Bool, Float, Int
 
-from mucil_jax.models.outputs import Head, edit_values
+from mucil_jax.nn.outputs import Head, edit_values
 
 _ITERATIONS = 200
 _MATCH_SCALE = 5.0

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from mucil_jax.console import log, progress
-from mucil_jax.data.own_images import Photo
 from mucil_jax.encoders.features import pool
 from mucil_jax.errors import MucilError, listing
-from mucil_jax.evaluation import holdout
 from mucil_jax.evaluation.heads import available_heads
+from mucil_jax.files.photos import Photo
 from mucil_jax.learner.outputs import Answer, Score, Status
-from mucil_jax.learner.records import Index, Record, pooled_of
 from mucil_jax.learner.revision import Revision
 from mucil_jax.learner.scores import Tally
 from mucil_jax.learner.tools import Tools
-from mucil_jax.models import ridge
-from mucil_jax.models.outputs import Prediction
+from mucil_jax.methods.closed_form import ridge
+from mucil_jax.model import holdout
+from mucil_jax.model.records import Index, Record, pooled_of
+from mucil_jax.nn.outputs import Prediction
+from mucil_jax.runtime.progress import log, progress
 
 SURE = 0.7
 

@@ -5,15 +5,15 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from mucil_jax.console import counted, log
-from mucil_jax.data import own_images
-from mucil_jax.data.concept_bank import lists_by_class
-from mucil_jax.data.dataset import ConceptLists
-from mucil_jax.data.own_images import Photo, Picture
+from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.errors import MucilError, listing, suggest
+from mucil_jax.files import photos as own_images
+from mucil_jax.files.photos import Photo, Picture
 from mucil_jax.learner.fitting import Draft
-from mucil_jax.learner.records import Index, Record
 from mucil_jax.learner.tools import Tools
+from mucil_jax.model.records import Index, Record
+from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.wording import counted
 
 
 def release(draft: Draft, names: Iterable[str]) -> None:

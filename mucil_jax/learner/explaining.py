@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import scipy.special
 
-from mucil_jax import storage
-from mucil_jax.data import names
-from mucil_jax.data.own_images import Photo
 from mucil_jax.errors import MucilError, suggest
 from mucil_jax.evaluation.examples import thumbnail
+from mucil_jax.files import names
+from mucil_jax.files.photos import Photo
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.outputs import Effect, Explanation, Neighbour
-from mucil_jax.learner.records import pooled_of
-from mucil_jax.methods.abilities import Locating, Summing
-from mucil_jax.models import ridge
+from mucil_jax.methods.abilities import ClosedForm, Locating
+from mucil_jax.methods.closed_form import ridge
+from mucil_jax.model.records import pooled_of
+from mucil_jax.runtime import storage
 
 _EFFECTS = 5
 _NEIGHBOURS = 3
@@ -81,7 +81,7 @@ class Explainer:
                 score=float(self._scores[columns].mean()),
                 contribution=float(contributions[columns].sum()),
                 # Training cannot tell a concept from the one class that has it.
-                only_typical=isinstance(self._tools.method, Summing) or int(matrix[:, columns[0]].sum()) == 1,
+                only_typical=isinstance(self._tools.method, ClosedForm) or int(matrix[:, columns[0]].sum()) == 1,
             )
             for columns in groups.values()
         ]
@@ -100,7 +100,8 @@ class Explainer:
 
     def draw(self, path: Path, found: Explanation, maps: Sequence[str], block: int | None, head: int | None) -> None:
         """Saves the class's heat map where the method has one, the concepts', and the nearest images that are left."""
-        from mucil_jax.report import explanation_figure, figures  # Matplotlib is slow to import.
+        from mucil_jax.evaluation import drawing
+        from mucil_jax.learner import explanation_figure
 
         method, known, answer, store = self._tools.method, self._known, self._answer, self._tools.store
         if not isinstance(method, Locating):
@@ -117,7 +118,7 @@ class Explainer:
         title = f"{answer.label} ({answer.probability:.2f}{'' if answer.status == 'ok' else ', ' + answer.status})"
         example = {"jpeg": thumbnail(store.encoder, self._photo.image.load(), 384), "label": title, "concepts": panels}
         bars = [(it.concepts, it.contribution) for it in (*found.supporting, *found.opposing[::-1])]
-        with figures.style(), storage.staged(path) as staging:
+        with drawing.style(), storage.staged(path) as staging:
             figure = explanation_figure.draw(example, list(found.before), bars, self._pictures(found.nearest))
             figure.savefig(staging, format=path.suffix.lower()[1:], dpi=150)
 

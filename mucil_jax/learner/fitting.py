@@ -8,23 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from mucil_jax.checkpoints import Checkpoint
-from mucil_jax.console import log
-from mucil_jax.data.concept_bank import warn_of_twins
-from mucil_jax.data.dataset import ImageSource
-from mucil_jax.data.images import file_image
+from mucil_jax.concepts.lists import warn_of_twins
 from mucil_jax.encoders.features import Features
 from mucil_jax.errors import MucilError, listing
-from mucil_jax.evaluation import familiarity, holdout
-from mucil_jax.learner.records import Record, pooled_of
+from mucil_jax.files.images import ImageSource, file_image
 from mucil_jax.learner.revision import Assessment, Contents
 from mucil_jax.learner.scores import Tally
 from mucil_jax.learner.syllabus import Syllabus
 from mucil_jax.learner.tools import Tools
-from mucil_jax.methods.abilities import Summing, TakesBareClasses
-from mucil_jax.methods.closed_form import scale_evidence
+from mucil_jax.methods.abilities import ClosedForm, TakesBareClasses
+from mucil_jax.methods.closed_form import ridge
+from mucil_jax.methods.closed_form.classifier import scale_evidence
 from mucil_jax.methods.protocol import Examples, Experience, Known, State, predict_all
-from mucil_jax.models import ridge
+from mucil_jax.model import familiarity, holdout
+from mucil_jax.model.checkpoints import Checkpoint
+from mucil_jax.model.records import Record, pooled_of
+from mucil_jax.runtime.progress import log
 from mucil_jax.training.monitor import Monitor
 
 _ONE_GROUP = "whose class has only near-duplicates of them or their own group"
@@ -77,7 +76,7 @@ def finish(draft: Draft, tools: Tools, is_regrouped: bool = False) -> Contents:
     """Fits the draft in the cheapest way that is right. `is_regrouped`: whether an image has a new group."""
     old, method, has_other_lists = draft.old, tools.method, draft.has_other_lists()
     draft.syllabus.check(isinstance(method, TakesBareClasses), tools.config.method)
-    sums = isinstance(method, Summing)
+    sums = isinstance(method, ClosedForm)
     is_afresh = draft.is_unlearned or (has_other_lists and not draft.lesson and not sums)
     if is_afresh and (reason := draft.why_not_afresh(tools)):
         raise MucilError(f"This model cannot make that change without its photos: {reason}. Learn a new model instead.")
@@ -141,7 +140,7 @@ class _Fit:
         store.hold(digests, pooled)
         images = [self._draft.images.get(it.digest) or file_image(Path(it.path), it.path) for it in records]
         examples = Examples(Features(store, self._tools.kind, images, digests), labels)
-        if isinstance(method, Summing):
+        if isinstance(method, ClosedForm):
             self._state = self._learned(examples, Monitor("Learning", steps=self._steps))
             self._assess_exactly(method)
         else:
@@ -157,7 +156,7 @@ class _Fit:
 
     def regroup(self) -> None:
         method, old, merged = self._tools.method, self._draft.old, self._draft.merged
-        assert isinstance(method, Summing)
+        assert isinstance(method, ClosedForm)
         assert old is not None
         before = Syllabus.of(old.checkpoint, None).classes
         labels = self._syllabus.labels(merged.get(number, number) for number in before)
@@ -189,7 +188,7 @@ class _Fit:
         is_alone = sizes[cells.ravel()] == statistics.counts[labels]
         return groups, np.select([has_unrecorded[labels], is_alone], [_UNRECORDED, _ONE_GROUP], "")
 
-    def _assess_exactly(self, method: Summing) -> None:
+    def _assess_exactly(self, method: ClosedForm) -> None:
         assert self._state is not None
         log.info("Scoring each image as if it had been held out.")
         groups, obstacles = self._groups()

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mucil_jax import storage
-from mucil_jax.data import folders
+from mucil_jax.benchmark.workdir import Workdir
 from mucil_jax.errors import MucilError
-from mucil_jax.experiment.workdir import Workdir
+from mucil_jax.files import folders
 from mucil_jax.learner import revision as revisions
 from mucil_jax.learner.revision import Contents, Revision
+from mucil_jax.runtime import storage
 
 FORMAT_VERSION = 1
 

@@ -5,13 +5,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from mucil_jax import console, parallel
+from mucil_jax.concepts.lists import ConceptLists
+from mucil_jax.concepts.reading import given_concepts, read_concept_file
 from mucil_jax.config.resolving import check_names, flatten
-from mucil_jax.data import own_images
-from mucil_jax.data.concept_files import given_concepts, read_concept_file
-from mucil_jax.data.dataset import ConceptLists
-from mucil_jax.data.own_images import Picture, Pictures
 from mucil_jax.errors import MucilError
+from mucil_jax.files import photos as own_images
+from mucil_jax.files.photos import Picture, Pictures
 from mucil_jax.learner import edits, fitting, lessons
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.explaining import Explainer
@@ -19,7 +18,9 @@ from mucil_jax.learner.fitting import Draft
 from mucil_jax.learner.folder import ModelFolder
 from mucil_jax.learner.outputs import Answer, Change, Explanation, Score
 from mucil_jax.learner.tools import Tools
-from mucil_jax.storage import user_path
+from mucil_jax.runtime import parallel
+from mucil_jax.runtime.progress import notices
+from mucil_jax.runtime.storage import user_path
 
 Concepts = str | os.PathLike[str] | Mapping[str, Sequence[str]]
 
@@ -209,7 +210,7 @@ class Learner:
 @contextlib.contextmanager
 def _working() -> Iterator[None]:
     parallel.limit_compiled_code()
-    with console.notices(), parallel.memory_errors():
+    with notices(), parallel.memory_errors():
         yield
 
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mucil_jax.console import counted, log, progress
-from mucil_jax.data.concept_bank import lists_by_class
-from mucil_jax.data.dataset import ConceptLists
-from mucil_jax.data.own_images import Photo
+from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.errors import MucilError, listing, suggest
+from mucil_jax.files.photos import Photo
 from mucil_jax.learner import edits
 from mucil_jax.learner.fitting import Draft
-from mucil_jax.learner.records import Index, Record
 from mucil_jax.learner.tools import Tools
 from mucil_jax.methods.abilities import TakesBareClasses
+from mucil_jax.model.records import Index, Record
+from mucil_jax.runtime.progress import log, progress
+from mucil_jax.runtime.wording import counted
 
 _ROWS_AT_ONCE = 256
 

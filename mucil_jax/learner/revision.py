@@ -15,19 +15,19 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from mucil_jax import checkpoints, storage
-from mucil_jax.checkpoints import Checkpoint
+from mucil_jax.benchmark.scoring import saved_probe
+from mucil_jax.benchmark.workdir import Workdir
 from mucil_jax.errors import MucilError
-from mucil_jax.evaluation import familiarity
-from mucil_jax.evaluation.familiarity import Familiarity
-from mucil_jax.experiment.scoring import saved_probe
-from mucil_jax.experiment.workdir import Workdir
-from mucil_jax.learner import records as record_files
-from mucil_jax.learner.records import Record
 from mucil_jax.learner.scores import Tally
 from mucil_jax.learner.syllabus import Syllabus
-from mucil_jax.models.outputs import Head
-from mucil_jax.models.ridge import Sums
+from mucil_jax.methods.closed_form.ridge import Sums
+from mucil_jax.model import checkpoints, familiarity
+from mucil_jax.model import records as record_files
+from mucil_jax.model.checkpoints import Checkpoint
+from mucil_jax.model.familiarity import Familiarity
+from mucil_jax.model.records import Record
+from mucil_jax.nn.outputs import Head
+from mucil_jax.runtime import storage
 
 FORMAT_VERSION = 1
 

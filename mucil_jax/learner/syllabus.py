@@ -6,14 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from mucil_jax import limits
-from mucil_jax.checkpoints import Checkpoint
-from mucil_jax.console import log
-from mucil_jax.data import names
-from mucil_jax.data.concept_bank import lists_by_class
-from mucil_jax.data.dataset import ConceptLists
+from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.errors import MucilError, listing, suggest
+from mucil_jax.files import names
 from mucil_jax.methods.protocol import Known
+from mucil_jax.model.checkpoints import Checkpoint
+from mucil_jax.runtime import limits
+from mucil_jax.runtime.progress import log
 
 
 @dataclasses.dataclass

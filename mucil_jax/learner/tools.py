@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from mucil_jax.checkpoints import Checkpoint
+from mucil_jax.benchmark.workdir import with_absolute_paths
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.config.schema import Config
-from mucil_jax.console import log
-from mucil_jax.data.own_images import Photo
 from mucil_jax.encoders.anchors import anchors
 from mucil_jax.encoders.cache import Kind
 from mucil_jax.encoders.features import FeatureStore, refuse_damaged
 from mucil_jax.encoders.protocols import TextEncoder
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
 from mucil_jax.errors import MucilError
-from mucil_jax.experiment.workdir import with_absolute_paths
+from mucil_jax.files.photos import Photo
 from mucil_jax.methods.registry import METHODS, resolve_config
+from mucil_jax.model.checkpoints import Checkpoint
+from mucil_jax.runtime.progress import log
 
 # docs/results.md has the measurements behind these.
 _DEFAULTS = {
@@ -80,7 +80,7 @@ class Tools:
         if role in self.encoders and self.encoders[role]["fingerprint"] != encoder.fingerprint:
             raise MucilError(
                 f"The {role} encoder {name} has changed since this model was trained: its weights or its settings "
-                f"differ. Put the old one back, or name a copy of it with --config.{role}_encoder.name."
+                f"differ. Put the old one back, or name a copy of it with `{role}_encoder.name`."
             )
         self.encoders[role] = {"name": name, "revision": encoder.revision, "fingerprint": encoder.fingerprint}
 

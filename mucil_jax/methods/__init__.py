@@ -1,1 +1,1 @@
-"""The learning methods, one a file, behind one protocol."""
+"""The learning methods: one protocol, and a folder for each family."""

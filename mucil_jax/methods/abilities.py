@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkab
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.encoders.single_stream import Samples
+from mucil_jax.methods.image_text.masking import Masks
+from mucil_jax.methods.image_text.single_stream import Samples
 from mucil_jax.methods.protocol import Known, State
-from mucil_jax.models.outputs import Head
-from mucil_jax.replay.masking import Masks
+from mucil_jax.nn.outputs import Head
 
 Inputs = Float[np.ndarray, "image token width"]
 
@@ -60,7 +60,7 @@ class TakesBareClasses(Protocol):
 
 
 @runtime_checkable
-class Summing(Protocol):
+class ClosedForm(Protocol):
     """Its state is a sum over each class's images, and its concept scores only restate its class scores."""
 
     def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:

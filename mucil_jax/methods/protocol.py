@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from mucil_jax import hosts
 from mucil_jax.config.schema import Config
-from mucil_jax.models.outputs import Prediction
+from mucil_jax.nn.outputs import Prediction
+from mucil_jax.runtime import hosts
 from mucil_jax.training.monitor import Monitor
 
 Input = Literal["tokens", "pooled", "samples"]

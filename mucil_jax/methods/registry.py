@@ -4,15 +4,15 @@ from typing import Any
 
 from mucil_jax.config.resolving import check_names, flatten, keys, resolve
 from mucil_jax.config.schema import Config
-from mucil_jax.methods import cbm
-from mucil_jax.methods.label_free import LabelFree
-from mucil_jax.methods.labo import Labo
-from mucil_jax.methods.mucil import MucilMethod
-from mucil_jax.methods.mucil_plus import MucilPlus
+from mucil_jax.methods.bottlenecks import cbm
+from mucil_jax.methods.bottlenecks.label_free import LabelFree
+from mucil_jax.methods.bottlenecks.labo import Labo
+from mucil_jax.methods.closed_form.ridge_cbm import RidgeCbm
+from mucil_jax.methods.image_text import compressed, ease, exemplar_masking, prompts, ssf
+from mucil_jax.methods.multimodal.mucil import MucilMethod
+from mucil_jax.methods.multimodal.mucil_plus import MucilPlus
 from mucil_jax.methods.protocol import Method
-from mucil_jax.methods.ridge_cbm import RidgeCbm
-from mucil_jax.methods.stream import compressed, ease, exemplar_masking, prompts, ssf
-from mucil_jax.registry import Registry
+from mucil_jax.runtime.registry import Registry
 
 METHODS: Registry[type[Method]] = Registry(
     "method",

@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Array
 
 from mucil_jax.config.schema import Config
-from mucil_jax.console import log
 from mucil_jax.errors import MucilError
 from mucil_jax.methods.protocol import Experience, Predictor, predict_all
-from mucil_jax.replay import buffer as buffers
-from mucil_jax.replay.strategies import stored_outputs
+from mucil_jax.runtime.progress import log
 from mucil_jax.training.loop import Task
+from mucil_jax.training.replay import buffer as buffers
+from mucil_jax.training.replay.strategies import stored_outputs
 from mucil_jax.training.step import Batch, Objective
 
 PyTree = Any

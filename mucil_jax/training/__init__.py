@@ -1,1 +1,1 @@
-"""The gradient loop, and saving arrays."""
+"""The gradient loop, and replay."""

@@ -12,13 +12,13 @@ import jax
 import numpy as np
 import optax
 
-from mucil_jax import hosts, parallel, stopping
 from mucil_jax.config.schema import TrainConfig
-from mucil_jax.console import Advance, progress
 from mucil_jax.errors import MucilError
-from mucil_jax.replay import buffer as buffers
+from mucil_jax.runtime import hosts, parallel, stopping
+from mucil_jax.runtime.progress import Advance, progress
 from mucil_jax.training.memory import fitting_micro_batch
 from mucil_jax.training.monitor import Monitor
+from mucil_jax.training.replay import buffer as buffers
 from mucil_jax.training.step import Objective, Scalars, Step, TrainState, make_optimizer
 
 PyTree = Any

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from mucil_jax import hosts, storage
-from mucil_jax.training.arrays import load_tree, save_tree
+from mucil_jax.runtime import hosts, storage
+from mucil_jax.runtime.arrays import load_tree, save_tree
 
 PyTree = Any
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Int
 
-from mucil_jax import parallel
 from mucil_jax.config.schema import TrainConfig
-from mucil_jax.replay import buffer as buffers
-from mucil_jax.replay.strategies import project
+from mucil_jax.runtime import parallel
+from mucil_jax.training.replay import buffer as buffers
+from mucil_jax.training.replay.strategies import project
 
 PyTree = Any
 Scalars = dict[str, Array]

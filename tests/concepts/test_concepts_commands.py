@@ -8,8 +8,8 @@ import pytest
 
 from mucil_jax import MucilError
 from mucil_jax.cli.commands import main
-from mucil_jax.concepts import chat
 from mucil_jax.concepts.suggesting import phrases
+from mucil_jax.runtime import chat
 from tests import tiny
 
 KEY = "sk-made-up"

@@ -5,12 +5,13 @@ import jax
 import numpy as np
 import pytest
 
-from mucil_jax import ArrayImage, MucilError, file_image, parallel
+from mucil_jax import ArrayImage, MucilError, file_image
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders import features
 from mucil_jax.encoders.cache import TokenCache
 from mucil_jax.encoders.features import FeatureStore
 from mucil_jax.encoders.registry import load_image_encoder
+from mucil_jax.runtime import parallel
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 

@@ -17,7 +17,7 @@ from PIL import Image
 from mucil_jax import MucilError
 from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
 from mucil_jax.encoders.anchors import anchors
-from mucil_jax.encoders.hub import Checkpoint
+from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.preprocessing import read_preprocessing
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
 from tests import tiny
@@ -158,6 +158,6 @@ def test_fingerprints_stay_as_saved_models_hold_them(encoders):
 
 
 def test_dinov2_without_its_preprocessor_file_gets_its_own_colours_and_a_warning(vit, log):
-    found = read_preprocessing(Checkpoint(str(vit), "", "key"), "bit", 518)
+    found = read_preprocessing(HubModel(str(vit), "", "key"), "bit", 518)
     assert (found.resize, found.size, found.short_side, found.mean) == (256, 224, True, (0.485, 0.456, 0.406))
     assert "no preprocessor_config.json" in log.text

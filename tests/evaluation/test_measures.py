@@ -5,8 +5,9 @@ import pytest
 
 from mucil_jax import Prediction
 from mucil_jax.encoders.preprocessing import Preprocessing
-from mucil_jax.evaluation import accuracy, concepts, interventions, localisation, probes, yardsticks
-from mucil_jax.models.outputs import Head, edit_values
+from mucil_jax.evaluation import accuracy, concepts, interventions, localisation, probes
+from mucil_jax.evaluation import reference_classifiers as yardsticks
+from mucil_jax.nn.outputs import Head, edit_values
 
 
 def test_linear_accuracy_is_fitted_on_training_images_and_scored_on_test_images():

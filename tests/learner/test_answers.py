@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from mucil_jax import MucilError, Recall
-from mucil_jax.evaluation import familiarity, holdout
 from mucil_jax.learner.scores import Tally
-from mucil_jax.models import ridge
+from mucil_jax.methods.closed_form import ridge
+from mucil_jax.model import familiarity, holdout
 from tests import tiny
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mucil_jax import Learner, MucilError, storage
+from mucil_jax import Learner, MucilError
+from mucil_jax.runtime import storage
 from tests import tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from mucil_jax import MucilError
-from mucil_jax.methods import cbm, label_free, labo
-from mucil_jax.models.bottleneck import grown, linear, patch_evidence
+from mucil_jax.methods.bottlenecks import cbm, label_free, labo
+from mucil_jax.nn.bottleneck import grown, linear, patch_evidence
 from tests.methods import toy
 
 MATRIX = np.array([[1, 1, 0, 0, 0], [0, 1, 1, 0, 0], [1, 0, 0, 1, 0], [0, 0, 1, 0, 1]], bool)

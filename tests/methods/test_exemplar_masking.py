@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mucil_jax.encoders.block import BlockSpec
-from mucil_jax.encoders.samples import to_patches
-from mucil_jax.encoders.single_stream import Samples, StreamSpec, ssf_shapes
+from mucil_jax.methods.image_text import compression, ease, packing
+from mucil_jax.methods.image_text.base import adamw
+from mucil_jax.methods.image_text.masking import Rule, masks
+from mucil_jax.methods.image_text.samples import to_patches
+from mucil_jax.methods.image_text.single_stream import Samples, StreamSpec, ssf_shapes
 from mucil_jax.methods.registry import resolve_config
-from mucil_jax.methods.stream import ease
-from mucil_jax.methods.stream.base import adamw
-from mucil_jax.replay import buffer, compression, packing
-from mucil_jax.replay.masking import Rule, masks
-from mucil_jax.training.arrays import count_bytes
+from mucil_jax.nn.block import BlockSpec
+from mucil_jax.runtime.arrays import count_bytes
+from mucil_jax.training.replay import buffer
 
 # The tokens are [CLS], three words, [SEP], four patches and padding. Only the rows and columns that count are filled.
 WORDS, PATCHES = np.isin(range(10), [1, 2, 3]), np.isin(range(10), [5, 6, 7, 8])

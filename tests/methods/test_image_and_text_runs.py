@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import mucil_jax
-from mucil_jax import Learner, MucilError, checkpoints
-from mucil_jax.experiment.inputs import load_inputs
+from mucil_jax import Learner, MucilError
+from mucil_jax.benchmark.inputs import load_inputs
+from mucil_jax.methods.image_text import compression, packing
 from mucil_jax.methods.registry import METHODS, resolve_config
-from mucil_jax.replay import compression, packing
-from mucil_jax.training.arrays import count_bytes
+from mucil_jax.model import checkpoints
+from mucil_jax.runtime.arrays import count_bytes
 from mucil_jax.training.monitor import Monitor
 from mucil_jax.training.step import Batch
 from tests import tiny

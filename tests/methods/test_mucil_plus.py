@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import pytest
 
-from mucil_jax.methods import multimodal
-from mucil_jax.methods.multimodal import check_known
-from mucil_jax.methods.plus_objective import Options, PlusConstants, PlusObjective
-from mucil_jax.models.sampling import ConceptTable, draw_concepts
-from mucil_jax.replay import statistics
+from mucil_jax.methods.multimodal import reading as multimodal
+from mucil_jax.methods.multimodal.plus_objective import Options, PlusConstants, PlusObjective
+from mucil_jax.methods.multimodal.reading import check_known
+from mucil_jax.nn.sampling import ConceptTable, draw_concepts
+from mucil_jax.training.replay import statistics
 from mucil_jax.training.step import Batch
 from tests.methods import toy
 from tests.training import steps

@@ -3,9 +3,9 @@ import pytest
 import scipy.special
 
 from mucil_jax.evaluation.accuracy import calibration_error
-from mucil_jax.methods.ridge_cbm import decoder
-from mucil_jax.models import ridge
-from mucil_jax.models.bottleneck import linear
+from mucil_jax.methods.closed_form import ridge
+from mucil_jax.methods.closed_form.ridge_cbm import decoder
+from mucil_jax.nn.bottleneck import linear
 from tests.methods import toy
 
 MATRIX = np.array([[1, 1, 0, 0, 0], [0, 1, 1, 0, 0], [1, 0, 0, 1, 0], [0, 0, 1, 0, 1]], bool)

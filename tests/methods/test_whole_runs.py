@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import mucil_jax
-from mucil_jax import MucilError, checkpoints
+from mucil_jax import MucilError
 from mucil_jax.cli.commands import main
+from mucil_jax.model import checkpoints
 from mucil_jax.training.monitor import Monitor
 from tests import tiny
 
@@ -76,7 +77,7 @@ def test_only_some_methods_take_a_background_class(settings, colours, tmp_path):
 
 
 def test_the_pointing_game_runs_on_a_data_set_with_parts(encoders, tmp_path):
-    from tests.data.test_layouts import write_cub
+    from tests.datasets.test_layouts import write_cub
 
     values = tiny.settings(write_cub(tmp_path / "cub"), encoders) | {"data.name": "cub", "data.concepts": ""}
     results = mucil_jax.run(

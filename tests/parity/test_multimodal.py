@@ -6,10 +6,10 @@ import numpy as np
 import optax
 import pytest
 
-from mucil_jax.methods.mucil import MucilObjective
-from mucil_jax.methods.multimodal import Constants, forward
+from mucil_jax.methods.multimodal.mucil import MucilObjective
+from mucil_jax.methods.multimodal.reading import Constants, forward
 from mucil_jax.methods.registry import resolve_config
-from mucil_jax.models.mucil import Mucil
+from mucil_jax.nn.mucil import Mucil
 from mucil_jax.training.step import Batch, make_optimizer
 
 pytestmark = pytest.mark.parity

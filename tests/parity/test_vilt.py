@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from mucil_jax import ArrayImage
-from mucil_jax.encoders import samples
-from mucil_jax.encoders.backbone import load_backbone, stretched
-from mucil_jax.encoders.single_stream import ssf_shapes
+from mucil_jax.methods.image_text import samples
+from mucil_jax.methods.image_text.backbone import load_backbone, stretched
+from mucil_jax.methods.image_text.single_stream import ssf_shapes
 from mucil_jax.methods.registry import resolve_config
 
 pytestmark = pytest.mark.parity

@@ -7,16 +7,17 @@ import jax
 import numpy as np
 import optax
 
-from mucil_jax import Known, Prediction, parallel
-from mucil_jax.methods.mucil import MucilObjective
-from mucil_jax.methods.mucil_plus import MucilPlus
-from mucil_jax.methods.multimodal import Constants, initial_params
-from mucil_jax.methods.plus_objective import Options, PlusConstants, PlusObjective
+from mucil_jax import Known, Prediction
+from mucil_jax.methods.multimodal.mucil import MucilObjective
+from mucil_jax.methods.multimodal.mucil_plus import MucilPlus
+from mucil_jax.methods.multimodal.plus_objective import Options, PlusConstants, PlusObjective
+from mucil_jax.methods.multimodal.reading import Constants, initial_params
 from mucil_jax.methods.registry import resolve_config
-from mucil_jax.models.mucil import Mucil
-from mucil_jax.models.sampling import ConceptTable
-from mucil_jax.replay.strategies import stored_outputs
+from mucil_jax.nn.mucil import Mucil
+from mucil_jax.nn.sampling import ConceptTable
+from mucil_jax.runtime import parallel
 from mucil_jax.training.loop import Task, batches, plan
+from mucil_jax.training.replay.strategies import stored_outputs
 from mucil_jax.training.step import TrainState
 
 CASES = {

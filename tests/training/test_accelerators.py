@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import tpu as pallas_tpu
 
-from mucil_jax import parallel
 from mucil_jax.config.schema import ImageEncoderConfig
-from mucil_jax.encoders import block, fused
 from mucil_jax.encoders.registry import load_image_encoder
+from mucil_jax.nn import block, fused
+from mucil_jax.runtime import parallel
 from mucil_jax.training.loop import batches, fit, plan
 from mucil_jax.training.monitor import Monitor
 from mucil_jax.training.step import Batch, TrainState

@@ -4,8 +4,8 @@ from hypothesis import given, settings, strategies
 
 from mucil_jax import Prediction
 from mucil_jax.config.schema import ReplayConfig
-from mucil_jax.replay import buffer as buffers
-from mucil_jax.replay.strategies import distillation, project, stored_outputs
+from mucil_jax.training.replay import buffer as buffers
+from mucil_jax.training.replay.strategies import distillation, project, stored_outputs
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mucil_jax import MucilError, parallel
+from mucil_jax import MucilError
 from mucil_jax.methods.registry import resolve_config
+from mucil_jax.runtime import parallel
 from mucil_jax.training import memory
 from mucil_jax.training.loop import batches, plan
 from mucil_jax.training.step import Batch, make_optimizer

@@ -1,0 +1,1 @@
+"""Experiments: a run's experiences, sweeps of runs, and their reports."""

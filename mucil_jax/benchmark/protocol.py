@@ -1,0 +1,158 @@
+"""A data set cut for one run: its classes in learning order, split into experiences."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from mucil_jax.benchmark.bank import ConceptBank, build_bank, shuffled_lists
+from mucil_jax.concepts.lists import ConceptLists
+from mucil_jax.concepts.reading import read_concept_file
+from mucil_jax.config.schema import Config, DataConfig
+from mucil_jax.datasets.dataset import Dataset, Parts, Split
+from mucil_jax.datasets.registry import DATASETS
+from mucil_jax.errors import MucilError, listing, suggest
+from mucil_jax.files import names
+from mucil_jax.files.text_tables import read_text_table
+from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.storage import user_path
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    """Labels number the classes in learning order, and each split is sorted by label.
+
+    Attributes:
+        classes: Class names.
+        phrases: What the text encoder reads for each class.
+        bank: The concepts.
+        experiences: The labels that each experience brings.
+        train: The images to learn from.
+        validation: Training images held out to choose settings on.
+        test: The images that the scores come from.
+        parts: Reads where objects' parts lie in the images, if the data set says.
+        texts: Each image's text by its name, for a method that reads texts. An image without one is not there.
+    """
+
+    classes: tuple[str, ...]
+    phrases: tuple[str, ...]
+    bank: ConceptBank
+    experiences: tuple[range, ...]
+    train: Split
+    validation: Split
+    test: Split
+    parts: Callable[[], Parts] | None
+    texts: Mapping[str, str]
+
+
+def load_benchmark(config: Config, allow_bare: bool = False, with_texts: bool = False) -> Benchmark:
+    """`allow_bare`: whether a class may have an empty list of concepts. `with_texts` reads texts, and no concepts."""
+    data = config.data
+    dataset = DATASETS[data.name](data)
+    order = _class_order(dataset, data, config.seed)
+    classes = tuple(dataset.classes[label] for label in order)
+    experiences = split_into_experiences(len(classes), config.num_experiences)
+    bank = (
+        ConceptBank((), np.zeros((len(classes), 0), bool))
+        if with_texts
+        else _bank(dataset, config, classes, allow_bare)
+    )
+    train = _arrange(dataset.train, order, data.train_per_class)
+    if empty := _without_images(classes, train):
+        raise MucilError(f"No training images for {listing(empty)}. Add some, or remove the class from the data.")
+    train, validation = _hold_out(train, data.validation_fraction)
+    test = validation if data.score_on == "validation" else _arrange(dataset.test, order, data.test_per_class)
+    if not len(test):
+        raise MucilError(
+            f"There are no {data.score_on} images to score on. Add test/<class>/ folders, or score on held-out "
+            "training images with `data.score_on=validation` `data.validation_fraction=0.2`."
+        )
+    if unscored := _without_images(classes, test):
+        message = "%d of %d classes have no %s images, so no score covers them: %s."
+        log.warning(message, len(unscored), len(classes), data.score_on, listing(unscored))
+    phrases = tuple(dataset.phrases.get(name) or names.tidy(name) for name in classes)
+    used = [image.name for split in (train, validation, test) for image in split.images]
+    texts = _texts(dataset, data, used) if with_texts and data.modality != "image" else {}
+    return Benchmark(classes, phrases, bank, experiences, train, validation, test, dataset.parts, texts)
+
+
+def _bank(dataset: Dataset, config: Config, classes: Sequence[str], allow_bare: bool) -> ConceptBank:
+    if config.data.modality != "both":
+        raise MucilError(f"{config.method} reads no texts, so data.modality has no effect on it. Leave that unset.")
+    bank = build_bank(classes, _concept_lists(dataset, config.data), dataset.classes, dataset.aliases, allow_bare)
+    if config.data.shuffle_concepts:
+        return build_bank(classes, shuffled_lists(bank, classes, config.seed), classes, {}, allow_bare)
+    return bank
+
+
+def _texts(dataset: Dataset, data: DataConfig, used: Sequence[str]) -> dict[str, str]:
+    if data.texts:
+        every = [image.name for split in (dataset.train, dataset.test) for image in split.images]
+        found: Mapping[str, str] = read_text_table(user_path(data.texts), every)
+    else:
+        found = dataset.texts(used) if dataset.texts else {}
+    if texts := {name: found[name] for name in used if found.get(name, "").strip()}:
+        return texts
+    raise MucilError(
+        "None of these images has a text. Name a table of file and text with `data.texts` (mucil caption writes "
+        "one); for CUB, put the captions in text/ beside CUB_200_2011; or set `data.modality=image`."
+    )
+
+
+def split_into_experiences(classes: int, experiences: int) -> tuple[range, ...]:
+    """Consecutive slices of equal size. The first ones take a class more each when the division is uneven."""
+    if experiences > classes:
+        raise MucilError(f"{classes} classes cannot fill {experiences} experiences. Lower `num_experiences`.")
+    return tuple(range(int(part[0]), int(part[-1]) + 1) for part in np.array_split(np.arange(classes), experiences))
+
+
+def _class_order(dataset: Dataset, data: DataConfig, seed: int) -> list[int]:
+    order = list(range(len(dataset.classes)))
+    if data.class_order:
+        found = names.match(dataset.classes, dataset.aliases, data.class_order, "data.class_order")
+        label_of = {name: dataset.classes.index(label) for label, name in found.items()}
+        for position, name in enumerate(data.class_order):
+            if name in data.class_order[:position]:
+                raise MucilError(f"data.class_order lists {name!r} twice. List each class once.")
+            if name not in label_of:
+                raise MucilError(f"data.class_order lists {name!r}, which is no class.{suggest(name, dataset.classes)}")
+        order = [label_of[name] for name in data.class_order]
+    order = order[: data.num_classes or None]
+    if data.shuffle_classes:
+        # NumPy freezes this generator's stream, so a seed means one order for good.
+        order = [order[position] for position in np.random.RandomState(seed).permutation(len(order))]
+    return order
+
+
+def _concept_lists(dataset: Dataset, data: DataConfig) -> ConceptLists:
+    if data.concepts:
+        wanted = [*dataset.classes, *(alias for aliases in dataset.aliases.values() for alias in aliases)]
+        return read_concept_file(user_path(data.concepts), wanted)
+    if dataset.concepts is None:
+        raise MucilError(
+            "These classes have no concepts yet. Write a file that lists some for each class, "
+            "and name it with `data.concepts`."
+        )
+    return dataset.concepts()
+
+
+def _arrange(split: Split, order: Sequence[int], per_class: int) -> Split:
+    """The first `per_class` images of each class in `order`, relabelled by that order."""
+    groups = [np.flatnonzero(np.asarray(split.labels) == label)[: per_class or None] for label in order]
+    labels = np.repeat(np.arange(len(order), dtype=np.int32), [len(rows) for rows in groups])
+    return Split([split.images[row] for row in np.concatenate(groups)], labels)
+
+
+def _hold_out(train: Split, fraction: float) -> tuple[Split, Split]:
+    """Holds out the last images of each class, whatever the seed, and leaves each class one at least."""
+    held = np.zeros(len(train), bool)
+    for label in np.unique(train.labels):
+        rows = np.flatnonzero(train.labels == label)
+        count = min(max(round(fraction * len(rows)), 1), len(rows) - 1) if fraction else 0
+        held[rows[len(rows) - count :]] = True
+    return train.select(np.flatnonzero(~held)), train.select(np.flatnonzero(held))
+
+
+def _without_images(classes: Sequence[str], split: Split) -> list[str]:
+    present = set(split.labels.tolist())
+    return [name for label, name in enumerate(classes) if label not in present]

@@ -1,0 +1,89 @@
+"""The report's figures about concepts. Draw them inside `drawing.style()`."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from mucil_jax.benchmark.report.figures import Results, new_axes, share_matrix
+from mucil_jax.evaluation.drawing import BLUE, GREY, ORANGE, heat_map_row, short
+from mucil_jax.runtime.wording import HEADS
+
+_COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00")
+_WEB_EXPERIENCES, _WEB_CLASSES, _WEB_CONCEPTS = 5, 3, 22
+
+
+def ccrf_curve(results: Results) -> Figure:
+    figure, axes = new_axes("Experiences learned", "CCRF")
+    values = np.array(results["concepts"]["ccrf_by_experience"], float)
+    axes.axhline(0, color=GREY, lw=0.8)
+    axes.plot(np.arange(len(values)) + 2, values, "o-", color=BLUE, lw=2)
+    axes.grid(axis="y", alpha=0.25)
+    return figure
+
+
+def acr_matrix(results: Results) -> Figure:
+    return share_matrix(results["concepts"]["acr"], "Concepts new in experience", "Images of experience")
+
+
+def intervention_curves(results: Results) -> Figure:
+    figure, axes = new_axes("Concepts corrected", "Accuracy")
+    curves = results["concepts"]["interventions"]
+    steps = np.arange(len(curves["corrected"]))
+    for (head, orders), colour in zip(curves["heads"].items(), _COLOURS, strict=False):
+        axes.plot(steps, orders["uncertain"], "o-", color=colour, ms=3, label=HEADS[head].capitalize())
+        axes.plot(steps, orders["random"], "--", color=colour, lw=1)
+    axes.plot([], [], "--", color=GREY, lw=1, label="The same, in random order")
+    axes.set_xticks(steps, [str(count) for count in curves["corrected"]])
+    axes.grid(axis="y", alpha=0.25)
+    axes.legend(loc="best")
+    return figure
+
+
+def heat_maps(examples: Sequence[Mapping[str, Any]]) -> Figure:
+    """A row for each example: its `jpeg` and `label`, then each of its `concepts`, with `name`, `score` and `heat`."""
+    columns = 1 + max(len(example["concepts"]) for example in examples)
+    figure = Figure(figsize=(1.85 * columns, 2.2 * len(examples)), layout="constrained")
+    for row, example in zip(figure.subplots(len(examples), columns, squeeze=False), examples, strict=True):
+        heat_map_row(row, example)
+    return figure
+
+
+def concept_web(results: Results) -> Figure:
+    """Some classes of each experience, joined to the concepts that they share most widely (the paper's Figure 1)."""
+    lists, learned = results["class_concepts"], results["experiences"][: len(results["accuracy_matrix"])]
+    introduced: dict[str, int] = {}
+    for index, experience in enumerate(learned):
+        for concept in (concept for name in experience["classes"] for concept in lists[name]):
+            introduced.setdefault(concept, index)
+    shown = np.unique(np.linspace(0, len(learned) - 1, _WEB_EXPERIENCES).round().astype(int)).tolist()
+    classes = [(index, name) for index in shown for name in learned[index]["classes"][:_WEB_CLASSES]]
+    uses = collections.Counter(concept for _, name in classes for concept in lists[name])
+    by_age = [[c for c, _ in uses.most_common() if introduced[c] == index] for index in range(len(learned))]
+    taken = sorted((rank, index, c) for index, group in enumerate(by_age) for rank, c in enumerate(group))[
+        :_WEB_CONCEPTS
+    ]
+    concepts = [concept for _, _, concept in sorted(taken, key=lambda it: (it[1], it[0]))]
+
+    figure = Figure(figsize=(9.2, 0.8 + 0.22 * max(len(concepts), len(classes))), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlim=(-0.75, 1.75), ylim=(1.04, -0.1))
+    axes.set_axis_off()
+    colour = {index: _COLOURS[position] for position, index in enumerate(shown)}
+    height = dict(zip(concepts, np.linspace(0, 1, len(concepts)), strict=True))
+    along = np.linspace(0, 1, 24)
+    for y, (index, name) in zip(np.linspace(0, 1, len(classes)), classes, strict=True):
+        ends = [height[concept] for concept in lists[name] if concept in height]
+        curves = [np.column_stack([along, y + (end - y) * along**2 * (3 - 2 * along)]) for end in ends]
+        axes.add_collection(LineCollection(curves, colors=colour[index], linewidths=0.9, alpha=0.55))
+        axes.plot(0, y, "o", color=colour[index])
+        axes.text(-0.03, y, f"{short(name, 34)}  ({index + 1})", ha="right", va="center")
+    for concept, y in height.items():
+        axes.plot(1, y, "s", color=colour.get(introduced[concept], GREY), ms=5)
+        axes.text(1.03, y, f"({introduced[concept] + 1})  {short(concept, 38)}", va="center")
+    axes.text(0, -0.08, "Class (experience)", ha="right", weight="bold")
+    axes.text(1, -0.08, "Concept (first used in)", weight="bold")
+    return figure

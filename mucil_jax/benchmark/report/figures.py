@@ -1,0 +1,72 @@
+"""The report's figures. Each takes a run's results and returns a Matplotlib figure."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from mucil_jax.evaluation.accuracy import mean
+from mucil_jax.evaluation.drawing import BLUE, GREY, ORANGE
+
+Results = Mapping[str, Any]
+
+
+_MOST_LABELLED_CELLS = 12
+
+
+def data_uri(figure: Figure) -> str:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="svg", dpi=110, metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
+
+
+def new_axes(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(4.6, 3.5), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure, axes
+
+
+def _padded(rows: Sequence[Sequence[float | None]]) -> np.ndarray:
+    width = max(map(len, rows))
+    return np.array([[*row, *[None] * (width - len(row))] for row in rows], float)
+
+
+def share_matrix(rows: Sequence[Sequence[float | None]], xlabel: str, ylabel: str) -> Figure:
+    """Values from 0 to 1, by experience on both axes."""
+    figure, axes = new_axes(xlabel, ylabel)
+    values = _padded(rows)
+    edges = [np.arange(size + 1) + 0.5 for size in values.shape[::-1]]
+    figure.colorbar(axes.pcolormesh(*edges, values, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5))
+    axes.invert_yaxis()
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.spines[:].set_visible(False)
+    if len(values) <= _MOST_LABELLED_CELLS:
+        for row, column in np.argwhere(np.isfinite(values)):
+            value, size = values[row, column], 9 if len(values) <= 6 else 6.5
+            colour = "white" if value > 0.6 else "black"
+            axes.text(column + 1, row + 1, f"{value:.2f}", ha="center", va="center", color=colour, size=size)
+    return figure
+
+
+def accuracy_matrix(results: Results) -> Figure:
+    return share_matrix(results["accuracy_matrix"], "Tested on experience", "After learning experience")
+
+
+def accuracy_curve(results: Results) -> Figure:
+    figure, axes = new_axes("Experiences learned", "Accuracy")
+    matrix = results["accuracy_matrix"]
+    steps, values = np.arange(len(matrix)) + 1, _padded(matrix)
+    axes.plot(steps, np.array([mean(row) for row in matrix], float), "o-", color=BLUE, lw=2, label="Average so far")
+    axes.plot(steps, values.diagonal(), "^:", color=GREY, label="Newest experience")
+    axes.plot(steps, values[:, 0], "s--", color=ORANGE, ms=4, label="First experience")
+    axes.set_ylim(0, 1.03)
+    axes.grid(axis="y", alpha=0.25)
+    axes.legend(loc="best")
+    return figure

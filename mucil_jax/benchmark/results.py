@@ -1,0 +1,114 @@
+"""`results.json` and `predictions.jsonl`."""
+
+import importlib.metadata
+import json
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from mucil_jax import __version__
+from mucil_jax.benchmark.inputs import Inputs
+from mucil_jax.benchmark.report.comparison import RESULTS_VERSION
+from mucil_jax.benchmark.workdir import Workdir, with_absolute_paths
+from mucil_jax.config.schema import Config
+from mucil_jax.evaluation import accuracy
+from mucil_jax.evaluation.concepts import relationship_forgetting
+from mucil_jax.model import checkpoints
+from mucil_jax.runtime import parallel, storage
+
+
+def write_results(config: Config, workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """`scores` has an entry for each finished experience."""
+    benchmark, record = inputs.benchmark, workdir.record()
+    headers = [checkpoints.read_header(workdir.checkpoint(index)) for index in range(len(scores))]
+    matrix = [entry["accuracy"] for entry in scores]
+    sizes = [len(inputs.test.of_classes(classes)) for classes in benchmark.experiences]
+    seen = accuracy.on_seen_images(matrix, sizes)
+    results = {
+        "format_version": RESULTS_VERSION,
+        "complete": len(scores) == len(benchmark.experiences),
+        "faa": accuracy.final_average_accuracy(matrix),
+        "af": accuracy.average_forgetting(matrix),
+        "af_from_best": accuracy.average_forgetting(matrix, from_best=True),
+        "average_incremental_accuracy": accuracy.average_incremental_accuracy(matrix),
+        "accuracy_matrix": matrix,
+        "seen_accuracy": {"by_experience": seen, "average": accuracy.mean(seen), "last": seen[-1]},
+        "calibration_error": scores[-1]["final"]["calibration_error"],
+        "yardsticks": scores[-1]["final"].get("yardsticks"),
+        "concepts": _concept_results(scores),
+        "modalities": scores[-1]["final"].get("modalities"),
+        "masks": scores[-1]["final"].get("masks"),
+        "texts": inputs.texts,
+        "scored_on": config.data.score_on,
+        "class_order": list(benchmark.classes),
+        "class_concepts": {
+            name: [benchmark.bank.concepts[number] for number in np.flatnonzero(row)]
+            for name, row in zip(benchmark.classes, benchmark.bank.matrix, strict=True)
+        },
+        "experiences": [
+            {
+                "classes": list(benchmark.classes[classes.start : classes.stop]),
+                "known_concepts": benchmark.bank.known(classes.stop),
+                "train_images": len(inputs.train.of_classes(classes)),
+                "test_images": len(inputs.test.of_classes(classes)),
+            }
+            for classes in benchmark.experiences
+        ],
+        "stored_exemplars": headers[-1]["exemplars"],
+        "memory_bytes": headers[-1]["memory_bytes"],
+        "budget_bytes": headers[-1]["info"].get("budget_bytes"),
+        "learning_seconds": sum(header["seconds"] for header in headers),
+        "resumed_from": record["resumed_from"],
+        "config": json.loads(json.dumps(with_absolute_paths(config))),  # As it reads back: tuples become lists.
+        "encoders": inputs.encoders(),
+        "content": inputs.content(),
+        "versions": _versions(),
+        "devices": parallel.describe_devices(),
+    }
+    _write_predictions(workdir, inputs, len(scores) - 1)
+    storage.write_json(workdir.path / "results.json", results)
+    return results
+
+
+def _concept_results(scores: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """Every key is there for every concept method, with None where a measure does not apply."""
+    if "concepts" not in scores[-1]["final"]:
+        return None
+    linear_accuracies = [entry["linear_accuracy"] for entry in scores]
+    forgetting, unseen = relationship_forgetting(linear_accuracies), [entry["unseen"] for entry in scores]
+    return {
+        "ccrf": accuracy.mean(forgetting),
+        "ccrf_by_experience": forgetting,
+        "la_matrix": linear_accuracies,
+        "unseen_average_precision": accuracy.mean(entry["average_precision"] for entry in unseen),
+        "unseen_constant_guess": accuracy.mean(entry["constant_guess"] for entry in unseen),
+        **dict.fromkeys(("grounding_similarity", "similarity_error", "localisation", "heat_maps")),
+        **scores[-1]["final"]["concepts"],
+    }
+
+
+def _versions() -> dict[str, str]:
+    libraries = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
+    found = {name: importlib.metadata.version(name) for name in libraries}
+    return {"mucil_jax": __version__, "python": platform.python_version()} | found
+
+
+def _write_predictions(workdir: Workdir, inputs: Inputs, experience: int) -> None:
+    with np.load(workdir.scores(experience) / "predictions.npz") as saved:
+        labels, probabilities = saved["labels"], np.asarray(jax.nn.softmax(saved["class_logits"]))
+    classes = inputs.benchmark.classes
+    # The split is sorted by label, so the images that were scored come first.
+    lines = (
+        {
+            "image": image.name,
+            "label": classes[label],
+            "predicted": classes[row.argmax()],
+            "probability": float(row.max()),
+        }
+        for image, label, row in zip(inputs.test.features.images, labels, probabilities, strict=False)
+    )
+    text = "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+    storage.write_text(workdir.path / "predictions.jsonl", text)

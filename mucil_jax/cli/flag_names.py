@@ -1,0 +1,26 @@
+"""Rewords the library's messages for a terminal, where settings and arguments are flags."""
+
+import re
+
+from mucil_jax.config.resolving import OPTIONS, keys
+
+_FLAGS = {
+    "skip_damaged": "--skip-damaged",
+    "keep_records": "--records",
+    "edit(release=...)": "mucil edit --release",
+    "edit(concepts=...)": "mucil edit --concepts",
+    **{name: f"--{name}" for name in ("concepts", "workdir", "out", "timeout", "protocol", "seeds", "plugin")},
+    **{name: f"mucil {name}" for name in ("learn", "fetch", "caption")},
+}
+
+
+def with_flags(message: str) -> str:
+    """Replaces each setting, argument or call that a message has in backticks by its flag or command."""
+
+    def flag(found: re.Match[str]) -> str:
+        key = found[1].partition("=")[0]
+        if key in keys() or key.startswith(OPTIONS):
+            return f"--config.{found[1]}"
+        return _FLAGS.get(found[1], found[0])
+
+    return re.sub(r"`([\w.=()]+)`", flag, message)

@@ -1,1 +1,0 @@
-"""Data sets, concept lists, and the split into experiences."""

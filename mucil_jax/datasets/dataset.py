@@ -1,0 +1,62 @@
+"""What a data set is: named classes, and labelled images that are read on demand."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from mucil_jax.concepts.lists import ConceptLists
+from mucil_jax.files.images import ImageSource
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Images, and for each the index of its class."""
+
+    images: Sequence[ImageSource]
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def select(self, rows: np.ndarray) -> Self:
+        return dataclasses.replace(self, images=[self.images[row] for row in rows], labels=self.labels[rows])
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """Where the parts of objects lie, for measuring heat maps.
+
+    Attributes:
+        of_concept: The part that a concept describes. Concepts about no one part are left out.
+        points: For each image name, each visible part's (x, y) positions in pixels. A bird has two wings.
+    """
+
+    of_concept: Mapping[str, str]
+    points: Mapping[str, Mapping[str, Sequence[tuple[float, float]]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """A data set in its own label order.
+
+    Attributes:
+        classes: The name that results show for each label.
+        train: The training images.
+        test: The test images. A class may have none.
+        concepts: Reads the data set's own concept lists. It is not called when `data.concepts` names a file.
+        aliases: Other names under which a concept file may list a class.
+        phrases: What the text encoder reads for a class, where that is not its tidied name.
+        parts: Reads the part locations, if there are any.
+        texts: Reads the text of each of these images, by name, if they come with texts. Some may have none.
+    """
+
+    classes: Sequence[str]
+    train: Split
+    test: Split
+    concepts: Callable[[], ConceptLists] | None = None
+    aliases: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    phrases: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    parts: Callable[[], Parts] | None = None
+    texts: Callable[[Sequence[str]], Mapping[str, str]] | None = None

@@ -1,0 +1,50 @@
+"""The 2,000 Fashion-MNIST photos that ship with the package. `scripts/cut_demo_images.py` made the sheets."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mucil_jax.concepts.reading import shipped_concepts
+from mucil_jax.config.schema import DataConfig
+from mucil_jax.datasets.dataset import Dataset, Split
+from mucil_jax.errors import MucilError
+from mucil_jax.files.images import ArrayImage
+from mucil_jax.runtime.storage import RESOURCES
+
+CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot")
+SIDE = 28
+
+_LATER = ("sandal", "sneaker", "bag", "ankle boot")
+
+
+def load(config: DataConfig) -> Dataset:
+    if config.path or config.tfds:
+        raise MucilError("The demo has its own photos. For yours, set `data.name=folder` and data.concepts too.")
+    return Dataset(CLASSES, _split("train"), _split("test"), concepts=lambda: shipped_concepts("demo"))
+
+
+def export(folder: Path) -> None:
+    """Writes the photos as class folders: two lessons, and the test photos."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise MucilError(f"{folder} is not empty. Name a new folder.")
+    for split in (_split("train"), _split("test")):
+        for image in split.images:
+            part, label, number = image.name.split("/")
+            part = part if part == "test" else "shoes_and_bags" if label in _LATER else "clothes"
+            (folder / part / label).mkdir(parents=True, exist_ok=True)
+            image.load().save(folder / part / label / f"{number}.png")
+    shutil.copyfile(RESOURCES / "concepts" / "demo.json", folder / "concepts.json")
+
+
+def _split(name: str) -> Split:
+    """A sheet has one column of photos for each class."""
+    with Image.open(RESOURCES / "demo" / f"{name}.png") as sheet:
+        photos = np.asarray(sheet).reshape(-1, SIDE, len(CLASSES), SIDE).transpose(2, 0, 1, 3)
+    images = [
+        ArrayImage(f"{name}/{label}/{row:03d}", photo)
+        for label, column in zip(CLASSES, photos, strict=True)
+        for row, photo in enumerate(column)
+    ]
+    return Split(images, np.repeat(np.arange(len(CLASSES), dtype=np.int32), photos.shape[1]))

@@ -1,0 +1,129 @@
+"""Image data sets from TensorFlow Datasets. TensorFlow prepares them in a child process, and is never imported here."""
+
+import functools
+import importlib.util
+import os
+import struct
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mucil_jax.config.schema import DataConfig
+from mucil_jax.datasets.dataset import Dataset, Split
+from mucil_jax.errors import MucilError
+from mucil_jax.files.images import EncodedImage, ImageSource, read_part
+from mucil_jax.runtime import download
+from mucil_jax.runtime.progress import log, progress
+from mucil_jax.runtime.storage import user_path
+
+Record = Callable[[], bytes]
+
+_PREPARE = """
+import sys
+import tensorflow_datasets as tfds
+try:
+    tfds.builder(sys.argv[1], data_dir=sys.argv[2] or None).download_and_prepare()
+except Exception as error:
+    sys.exit(f"{type(error).__name__}: {error}")
+"""
+
+
+def read(config: DataConfig, keep: Callable[[list[str]], list[str]] = list) -> Dataset:
+    """Reads the data set `data.tfds`, with `data.path` as TFDS's data folder. `keep` chooses and orders classes."""
+    builder = _prepared_builder(config.tfds, str(user_path(config.path)) if config.path else "")
+    features, splits = builder.info.features, builder.info.splits
+    if not ("image" in features and "label" in features and hasattr(features["label"], "names") and "train" in splits):
+        raise MucilError(f"The TFDS data set {config.tfds} needs a train split with an `image` and a class `label`.")
+    classes = keep(list(features["label"].names))
+    label_of = {features["label"].names.index(name): label for label, name in enumerate(classes)}
+    # ImageNet's test split has no labels, so the validation split stands in.
+    tests = (_split(builder, name, label_of) for name in ("test", "validation") if name in splits)
+    test = next((split for split in tests if len(split)), Split([], np.zeros(0, np.int32)))
+    return Dataset(classes, _split(builder, "train", label_of), test)
+
+
+def _prepared_builder(name: str, data_dir: str) -> Any:
+    from tensorflow_datasets.core import read_only_builder, registered
+
+    def find() -> Any:
+        try:
+            return read_only_builder.builder_from_files(name, data_dir=data_dir or None)
+        except registered.DatasetNotFoundError:
+            return None
+        except ValueError as error:
+            raise MucilError(f"Cannot open the TFDS data set {name!r}: {error}") from error
+
+    builder = find()
+    if builder is None:
+        _prepare(name, data_dir)
+        builder = find()
+    if builder is None:
+        raise MucilError(f"TFDS prepared {name!r}, but it is not there. Give data.tfds as name/config:version.")
+    return builder
+
+
+def _prepare(name: str, data_dir: str) -> None:
+    if download.is_offline():
+        raise download.offline_error(f"The TFDS data set {name}")
+    if importlib.util.find_spec("tensorflow") is None:
+        raise MucilError(
+            f"The TFDS data set {name!r} is not prepared in {data_dir or 'the TFDS data folder'}, and preparing it "
+            "needs TensorFlow. Install this package's `tfds` extra, or set `data.path` to where it is prepared."
+        )
+    log.info("Preparing %s with TFDS.", name)
+    command = [sys.executable, "-c", _PREPARE, name, data_dir]
+    if subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, stdout=2, check=False).returncode:
+        raise MucilError(f"TFDS could not prepare {name!r}; its reason is above. A local copy works without data.tfds.")
+
+
+def _tfrecords(path: Path) -> Iterator[Record]:
+    """Each record is an 8-byte length, a 4-byte checksum, the data and another checksum."""
+    with path.open("rb") as stream:
+        while header := stream.read(12):
+            (size,) = struct.unpack_from("<Q", header)
+            yield functools.partial(read_part, path, stream.tell(), size)
+            stream.seek(size + 4, os.SEEK_CUR)
+
+
+def _records(builder: Any, split: str) -> Iterator[Record]:
+    file_format = builder.info.file_format.value if builder.info.file_format else "tfrecord"
+    if file_format == "tfrecord":
+        for path in builder.info.splits[split].filepaths:
+            yield from _tfrecords(Path(path))
+    elif file_format == "array_record":
+        source, lock = builder.as_data_source(split).data_source, threading.Lock()
+
+        def record(index: int) -> bytes:
+            with lock:
+                return source[index]
+
+        yield from (functools.partial(record, index) for index in range(len(source)))
+    else:
+        raise MucilError(f"{builder.name} is stored as {file_format}. Prepare it as tfrecord or array_record.")
+
+
+def _split(builder: Any, name: str, label_of: dict[int, int]) -> Split:
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    def features(record: Record) -> Any:
+        return tf_example_pb2.Example.FromString(record()).features.feature
+
+    def image_bytes(record: Record) -> bytes:
+        return features(record)["image"].bytes_list.value[0]
+
+    images: list[ImageSource] = []
+    labels = []
+    with progress(f"Listing {builder.name} {name}", builder.info.splits[name].num_examples) as advance:
+        for index, record in enumerate(_records(builder, name)):
+            label = features(record)["label"].int64_list.value[0]
+            if label in label_of:
+                place = f"{index} of {builder.name}'s {name} split"
+                images.append(EncodedImage(f"{name}/{index:07d}", place, functools.partial(image_bytes, record)))
+                labels.append(label_of[label])
+            advance()
+    return Split(images, np.array(labels, np.int32))

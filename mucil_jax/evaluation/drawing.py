@@ -1,0 +1,58 @@
+"""The style and the heat-map panels that reports and explanations share."""
+
+import base64
+import contextlib
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from PIL import Image
+
+from mucil_jax.runtime.wording import printable
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE = "#0072b2"
+ORANGE = "#d55e00"
+GREY = "#8a8f98"
+_STYLE: Any = {
+    "text.parse_math": False,  # A "$" in a name is a dollar sign.
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "svg.hashsalt": "mucil",
+}
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    """Draw and save figures inside this."""
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing from")
+        yield
+
+
+def short(name: str, width: int) -> str:
+    name = printable(name)
+    return name if len(name) <= width else name[: width - 1] + "…"
+
+
+def heat_map_row(row: Sequence[Axes], example: Mapping[str, Any]) -> None:
+    picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(example["jpeg"]))))
+    for axes in row:
+        axes.set_axis_off()
+    row[0].imshow(picture)
+    row[0].set_title(textwrap.fill(short(example["label"], 44), 24), size=9, weight="bold")
+    for axes, concept in zip(row[1:], example["concepts"], strict=False):
+        heat = np.array(concept["heat"], float).reshape(math.isqrt(len(concept["heat"])), -1)
+        heat = (heat - heat.min()) / (np.ptp(heat) or 1)
+        axes.imshow(picture.mean(axis=-1), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 1, 0))
+        axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.6, extent=(0, 1, 1, 0), interpolation="bicubic")
+        axes.set_title(textwrap.fill(f"{short(concept['name'], 40)} ({concept['score']:.2f})", 26), size=8)

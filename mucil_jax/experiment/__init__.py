@@ -1,1 +1,0 @@
-"""A benchmark run: for each experience, learn, save and score."""

@@ -1,0 +1,1 @@
+"""Users' photos, folders and tables."""

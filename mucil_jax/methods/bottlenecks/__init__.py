@@ -1,0 +1,1 @@
+"""The concept-bottleneck baselines, which train on pooled features."""

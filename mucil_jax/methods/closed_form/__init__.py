@@ -1,0 +1,1 @@
+"""Methods that are solved from running sums, and so forget nothing."""

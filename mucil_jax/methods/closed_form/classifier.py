@@ -1,0 +1,90 @@
+"""A calibrated ridge classifier that learns from running sums: the core of `ridge_cbm`, and `mucil_plus`'s teacher."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy  # Its optimize is slow to import, and loads on first use.
+import scipy.special
+from jaxtyping import Float, Int
+
+from mucil_jax.methods.closed_form import ridge
+from mucil_jax.methods.protocol import Experience
+
+_USUAL_SCALE = 10.0
+
+
+class Classifier(NamedTuple):
+    """Class scores are relu(x @ projection) @ weights. Times `scale`, they are calibrated logits."""
+
+    projection: Float[np.ndarray, "features width"]
+    weights: Float[np.ndarray, "width class"]
+    scale: float
+    penalty: float
+
+
+def learn(
+    memory: dict[str, Any] | None, experience: Experience, seed: int, width: int, penalty: float, balance: float
+) -> tuple[Classifier, dict[str, Any]]:
+    """Adds the experience's images to the sums in `memory`, and solves.
+
+    Args:
+        memory: What an earlier call returned, or None.
+        experience: Its labels may be old classes too.
+        seed: For the random projection, which is then kept.
+        width: The number of random features.
+        penalty: Lambda; 0 chooses it from the sums.
+        balance: A class's scores are multiplied by (mean count / its count) ** balance.
+    """
+    pooled, labels = experience.train.features.pooled(), experience.train.labels
+    projection = memory["projection"] if memory else ridge.random_projection(seed, 2 * pooled.shape[-1], width)
+    sums = ridge.Sums(**memory["sums"]) if memory else ridge.Sums.empty(width)
+    sums = sums.added(ridge.hidden(projection, pooled), labels, len(experience.known.classes))
+    solution, boost = ridge.Solution(sums, penalty), _boost(sums, balance)
+    left_out = [solution.left_out(features, labels[rows]) for rows, features in ridge.hidden(projection, pooled)]
+    # Without its one image a class does not exist, so that image says nothing about confidence.
+    usable = sums.counts[labels] > 1
+    evidence = scale_evidence((np.concatenate(left_out) * boost)[usable], labels[usable])
+    evidence += memory["calibration"] if memory else 0
+    memory = {"projection": projection, "sums": vars(sums), "calibration": evidence}
+    return _classifier(memory, solution, boost), memory
+
+
+def merge(
+    memory: dict[str, Any], labels: Int[np.ndarray, " class"], penalty: float, balance: float
+) -> tuple[Classifier, dict[str, Any]]:
+    """Solves again, with each class under its entry in `labels`."""
+    sums = ridge.Sums(**memory["sums"]).merged(labels)
+    memory = memory | {"sums": vars(sums)}
+    return _classifier(memory, ridge.Solution(sums, penalty), _boost(sums, balance)), memory
+
+
+def held_out(
+    memory: dict[str, Any], penalty: float, balance: float, pooled: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> Float[np.ndarray, "image class"]:
+    """The class scores of learned images, each from a fit without its group."""
+    sums = ridge.Sums(**memory["sums"])
+    return ridge.held_out(sums, penalty, memory["projection"], pooled, labels, groups) * _boost(sums, balance)
+
+
+def _boost(sums: ridge.Sums, balance: float) -> Float[np.ndarray, " class"]:
+    return (sums.counts.mean() / np.maximum(sums.counts, 1)) ** balance
+
+
+def _classifier(memory: dict[str, Any], solution: ridge.Solution, boost: np.ndarray) -> Classifier:
+    total, count = memory["calibration"]
+    scale = float(np.exp(total / count)) if count else _USUAL_SCALE
+    return Classifier(memory["projection"], solution.weights * boost, scale, solution.penalty)
+
+
+def scale_evidence(scores: Float[np.ndarray, "image class"], labels: Int[np.ndarray, " image"]) -> np.ndarray:
+    """(n log scale, n) for the scale at which these held-out scores are likeliest. Experiences add these up."""
+    count, classes = scores.shape
+    if not count or classes < 2:
+        return np.zeros(2)
+    doubt = 1 / (count + 2)  # Platt's smoothing: a few images that are all right do not prove certainty.
+    targets = np.where(labels[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
+
+    def loss(log_scale: float) -> float:
+        return -(targets * scipy.special.log_softmax(np.exp(log_scale) * scores, axis=1)).sum()
+
+    return count * np.array([scipy.optimize.minimize_scalar(loss, bounds=(-6, 6), method="bounded").x, 1])

@@ -1,0 +1,1 @@
+"""Learning from images with text: exemplar masking, its baselines, and the backbone that they tune."""

@@ -1,0 +1,153 @@
+"""A pretrained single-stream model: ViLT, or a ViT with a text model's word embeddings, which is how ViLT began."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image
+
+from mucil_jax.config.schema import Config, Precision
+from mucil_jax.encoders import layouts
+from mucil_jax.encoders.hub import HubModel
+from mucil_jax.encoders.preprocessing import Preprocessing, read_preprocessing
+from mucil_jax.encoders.registry import is_registered, load_image_encoder, load_text_encoder
+from mucil_jax.encoders.text import PretrainedTextEncoder, Tokenizer
+from mucil_jax.encoders.text_families import load_tokenizer
+from mucil_jax.encoders.vision import PretrainedImageEncoder
+from mucil_jax.encoders.weights import Params, Tensors, fingerprint
+from mucil_jax.errors import MucilError
+from mucil_jax.methods.image_text import single_stream
+from mucil_jax.methods.image_text.single_stream import Samples, SingleStream, StreamOutputs, StreamSpec, Tuning
+
+VILT_DEFAULTS = layouts.BASE_DEFAULTS | {"image_size": 384, "patch_size": 32}
+
+_LONG_SIDE = 1333 / 800  # ViLT's limit, as a multiple of the short side.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Backbone:
+    """`revisions` are those of the image model and the text model. With `keeps_shape`, images vary in size."""
+
+    spec: StreamSpec
+    params: Params
+    preprocessing: Preprocessing
+    keeps_shape: bool
+    tokenizer: Tokenizer
+    revisions: tuple[str, str]
+    fingerprint: str
+
+    @property
+    def most_patches(self) -> int:
+        size, patch = self.preprocessing.size, self.spec.patch
+        return (size // patch) * ((int(_LONG_SIDE * size) if self.keeps_shape else size) // patch)
+
+    def pixels(self, image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
+        """Each side is a whole number of patches."""
+        if not self.keeps_shape:
+            return self.preprocessing.pixels(image)
+        size, patch = self.preprocessing.size, self.spec.patch
+        scale = min(size / min(image.size), int(_LONG_SIDE * size) / max(image.size))
+        width, height = (max(int(side * scale + 0.5) // patch, 1) * patch for side in image.size)
+        return np.asarray(image.resize((width, height), self.preprocessing.resample))
+
+    def apply(
+        self,
+        params: Params,
+        samples: Samples,
+        tuning: Tuning,
+        precision: Precision = "float32",
+        head: int | None = None,
+    ) -> StreamOutputs:
+        colours = samples.patches.reshape(*samples.patches.shape[:2], self.spec.patch**2, 3)
+        samples = samples._replace(patches=self.preprocessing.normalise(colours).reshape(samples.patches.shape))
+        outputs = SingleStream(self.spec, precision, head).apply({"params": params}, samples, tuning)
+        assert isinstance(outputs, StreamOutputs)
+        return outputs
+
+
+def load_backbone(config: Config) -> Backbone:
+    image = config.image_encoder
+    if is_registered(image, config.text_encoder):
+        raise MucilError(f"{config.method} tunes a model's blocks, so it cannot use a registered encoder.")
+    checkpoint = HubModel(image.name, image.revision, "image_encoder.name")
+    return _vilt(checkpoint, config) if checkpoint.config.get("model_type") == "vilt" else _assembled(config)
+
+
+def stretched(table: Float[np.ndarray, "old width"], length: int) -> Float[np.ndarray, "length width"]:
+    """Text positions: the first `length`, or if there are too few, all of them by linear interpolation."""
+    if length <= len(table):
+        return table[:length]
+    centres = np.linspace(0, len(table) - 1, length)[:, None]
+    return (np.maximum(1 - np.abs(centres - np.arange(len(table))), 0) @ table).astype(np.float32)
+
+
+def _stacked(params: Params, depth: int) -> Params:
+    blocks = [params.pop(f"block_{index}") for index in range(depth)]
+    return params | {"layers": {"block": jax.tree.map(lambda *leaves: np.stack(leaves), *blocks)}}
+
+
+def _vilt(checkpoint: HubModel, config: Config) -> Backbone:
+    sizes: dict[str, Any] = VILT_DEFAULTS | checkpoint.config
+    tensors = Tensors(checkpoint, ["vilt."], r"mlm_score\.|classifier\.|rank_output\.|.*token_type_ids$")
+    block, depth, text = layouts.VIT.spec(checkpoint, sizes), sizes["num_hidden_layers"], "embeddings.text_embeddings"
+    params: Params = _stacked(layouts.VIT.blocks(tensors, block, depth), depth) | {
+        "words": tensors.take(f"{text}.word_embeddings.weight"),
+        "text_positions": tensors.take(f"{text}.position_embeddings.weight"),
+        "segment": tensors.take(f"{text}.token_type_embeddings.weight")[0],
+        "text_norm": tensors.norm(f"{text}.LayerNorm"),
+        "modalities": tensors.take("embeddings.token_type_embeddings.weight")[:2],
+        "patches": tensors.dense("embeddings.patch_embeddings.projection"),
+        "cls": tensors.take("embeddings.cls_token").reshape(-1),
+        "positions": tensors.take("embeddings.position_embeddings")[0],
+        "output_norm": tensors.norm("layernorm"),
+    }
+    params |= {"pooler": tensors.dense("pooler.dense")} if "pooler.dense.weight" in tensors else {}
+    patch, length, stored = sizes["patch_size"], config.data.text_tokens, dict(params)
+    spec = StreamSpec(
+        block, depth, patch, sizes["image_size"] // patch, len(params["words"]), length, True, "pooler" in params
+    )
+    params["text_positions"] = stretched(params["text_positions"], length)
+    tensors.finish(params, single_stream.param_shapes(spec))
+    preprocessing = read_preprocessing(checkpoint, "vilt", sizes["image_size"])
+    preprocessing = preprocessing.at_size(config.image_encoder.size or preprocessing.size)
+    if preprocessing.size % patch:
+        raise MucilError(f"Set `image_encoder.size` to a multiple of {patch}, the side of ViLT's patches.")
+    keeps_shape = config.image_encoder.resize == "checkpoint"
+    preprocessing = preprocessing if keeps_shape else preprocessing.plain_bicubic()
+    words = HubModel(config.text_encoder.name, config.text_encoder.revision, "text_encoder.name")
+    digest = fingerprint(stored, dataclasses.asdict(spec), dataclasses.asdict(preprocessing))
+    revisions = checkpoint.revision, words.revision
+    return Backbone(spec, params, preprocessing, keeps_shape, load_tokenizer(words), revisions, digest)
+
+
+def _assembled(config: Config) -> Backbone:
+    """Words vary about the token of an empty patch, by that token's own size.
+
+    Anywhere else they are unlike all that the blocks have seen, draw the attention, and ruin the image's features.
+    """
+    image = load_image_encoder(dataclasses.replace(config.image_encoder, precision="float32"))
+    text, length = load_text_encoder(config.text_encoder), config.data.text_tokens
+    assert isinstance(image, PretrainedImageEncoder)
+    assert isinstance(text, PretrainedTextEncoder)
+    block, depth, patch = image.spec.block, image.spec.depth, image.spec.patch
+    if image.spec.clip_style or text.spec.clip_style or block.width != text.spec.block.width:
+        raise MucilError(
+            f"{config.image_encoder.name} and {config.text_encoder.name} cannot be joined into one model. Choose a "
+            "ViLT; or a ViT and a BERT of one width, such as facebook/dinov2-small with "
+            "sentence-transformers/all-MiniLM-L6-v2."
+        )
+    empty = image.params["patches"]["bias"] + image.stored_positions[1:].mean(axis=0)
+    params = _stacked(dict(image.params), depth) | {
+        "words": text.params["words"],
+        "text_positions": stretched(text.params["positions"], length),
+        "segment": text.params["segment"],
+        "text_norm": {"scale": np.full_like(empty, np.sqrt(np.mean(empty**2))), "bias": empty},
+        "modalities": np.zeros((2, block.width), np.float32),
+    }
+    spec = StreamSpec(
+        block, depth, patch, image.preprocessing.size // patch, text.spec.vocabulary, length, False, False
+    )
+    digest = fingerprint({}, image.fingerprint, text.fingerprint, length)
+    return Backbone(spec, params, image.preprocessing, False, text.tokenizer, (image.revision, text.revision), digest)

@@ -1,0 +1,117 @@
+"""Images with their texts, as a single-stream model takes them. Pixels are decoded when their rows are taken."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from mucil_jax.encoders.features import inspect, refuse_damaged
+from mucil_jax.errors import MucilError
+from mucil_jax.files.images import ImageSource
+from mucil_jax.methods.image_text.backbone import Backbone
+from mucil_jax.methods.image_text.single_stream import Samples
+from mucil_jax.runtime import parallel
+
+Modality = Literal["both", "image", "text"]
+
+_AT_ONCE = 256
+
+
+def to_patches(pixels: UInt8[np.ndarray, "height width 3"], side: int) -> UInt8[np.ndarray, "patch pixel"]:
+    rows, columns = pixels.shape[0] // side, pixels.shape[1] // side
+    return pixels.reshape(rows, side, columns, side * 3).swapaxes(1, 2).reshape(rows * columns, -1)
+
+
+def to_pixels(patches: UInt8[np.ndarray, "patch pixel"], grid: Int[np.ndarray, " 2"], side: int) -> np.ndarray:
+    rows, columns = map(int, grid)
+    return patches.reshape(rows, columns, side, side * 3).swapaxes(1, 2).reshape(rows * side, columns * side, 3)
+
+
+def rows_per_device() -> int:
+    return 8 if jax.default_backend() == "cpu" else 32
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Captioned:
+    """A split of images with text. It stands where `Features` does for other methods.
+
+    Attributes:
+        backbone: The model that they are prepared for.
+        images: The images.
+        digests: Of each image together with its text.
+        words: Each text's token ids, from [CLS] to [SEP].
+        longest: The length that texts are padded to.
+        modality: What `take` leaves in. Without the text, its [CLS] and [SEP] stay.
+    """
+
+    backbone: Backbone
+    images: Sequence[ImageSource]
+    digests: Sequence[str]
+    words: Sequence[Int[np.ndarray, " word"]]
+    longest: int
+    modality: Modality = "both"
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def select(self, rows: Sequence[int] | np.ndarray) -> Self:
+        images, digests, words = ([items[row] for row in rows] for items in (self.images, self.digests, self.words))
+        return dataclasses.replace(self, images=images, digests=digests, words=words)  # type: ignore[arg-type]
+
+    def blank(self, count: int) -> Samples:
+        """All padding. It has room for one patch even without images, so that no array is empty."""
+        patches = 1 if self.modality == "text" else self.backbone.most_patches
+        words = 2 if self.modality == "image" else self.longest
+        return Samples(
+            np.zeros((count, patches, 3 * self.backbone.spec.patch**2), np.uint8),
+            np.full((count, patches), -1, np.int32),
+            np.zeros((count, 2), np.int32),
+            np.zeros((count, words), np.int32),
+            np.full((count, words), -1, np.int32),
+        )
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> Samples:
+        samples, side = self.blank(len(rows)), self.backbone.spec.patch
+
+        def fill(at: int, row: int) -> None:
+            words = self.words[row][[0, -1]] if self.modality == "image" else self.words[row]
+            samples.words[at, : len(words)], samples.word_places[at, : len(words)] = words, np.arange(len(words))
+            if self.modality != "text":
+                pixels = self.backbone.pixels(self.images[row].load())
+                patches, samples.grid[at] = to_patches(pixels, side), np.array(pixels.shape[:2]) // side
+                samples.patches[at, : len(patches)], samples.places[at, : len(patches)] = patches, range(len(patches))
+
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(fill, range(len(rows)), rows))
+        return samples
+
+    def pooled(self) -> Float[np.ndarray, "image 2 width"]:
+        """The untuned model's features, and the mean of its tokens. They are computed afresh."""
+
+        def pool(params: dict[str, np.ndarray], samples: Samples) -> jax.Array:
+            outputs = self.backbone.apply(params, samples, {})
+            is_real = jnp.concatenate([samples.word_places, samples.grid[:, :1], samples.places], axis=1) >= 0
+            return jnp.stack([outputs.features, outputs.tokens.mean(axis=1, where=is_real[..., None])], axis=1)
+
+        run, rows = parallel.RowMap(pool, self.backbone.params, rows_per_device()), np.arange(len(self))
+        return np.concatenate([run(self.take(part)) for part in np.split(rows, rows[_AT_ONCE::_AT_ONCE])])
+
+
+def survey(backbone: Backbone, images: Sequence[ImageSource], texts: Sequence[str]) -> tuple[Captioned, int]:
+    """Checks the images and splits the texts. Also returns how many of those were cut short."""
+    found = inspect(images, is_checked=lambda _: False)
+    refuse_damaged(found)
+    words, is_cut = backbone.tokenizer.split(texts, backbone.spec.text_positions)
+    if max((row.max() for row in words), default=0) >= backbone.spec.vocabulary:
+        raise MucilError("The tokenizer has words that the model lacks. Set `text_encoder.name` to the model.")
+    digests = [
+        hashlib.sha256(f"{digest} {row.tolist()}".encode()).hexdigest()
+        for digest, row in zip(found, words, strict=True)
+    ]
+    return Captioned(backbone, images, digests, words, max(map(len, words), default=2)), sum(is_cut)

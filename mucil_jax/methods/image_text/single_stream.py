@@ -1,0 +1,172 @@
+"""One transformer over a text's tokens and an image's patches: ViLT (Kim et al., 2021), and the ways to tune it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, UInt8
+
+from mucil_jax.config.schema import Precision
+from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, Tokens, attention, attention_weights, layer_norm
+
+Tuning = Mapping[str, Any]
+
+ADAPTER_SCALE = 0.1
+
+
+class Samples(NamedTuple):
+    """Images with their texts. A place is a token's position in its whole image or text, and -1 marks padding.
+
+    So tokens can be dropped, and the rest keep their positions. A patch's place counts row by row on its `grid`.
+    """
+
+    patches: UInt8[Any, "*batch patch pixel"]
+    places: Int[Any, "*batch patch"]
+    grid: Int[Any, "*batch 2"]
+    words: Int[Any, "*batch word"]
+    word_places: Int[Any, "*batch word"]
+
+
+class StreamOutputs(NamedTuple):
+    """Tokens are in the order: words, the image's CLS, patches, any prompts. `jit` drops what is left unused."""
+
+    tokens: Float[Array, "batch token width"]
+    features: Float[Array, "batch width"]
+    attention: Float[Array, "block batch token token"]
+    attention_inputs: Float[Array, "block batch token width"]
+
+
+@dataclasses.dataclass(frozen=True)
+class StreamSpec:
+    """`side`: of the square table of patch positions. `is_vilt`: false for one put together from a ViT and words."""
+
+    block: BlockSpec
+    depth: int
+    patch: int
+    side: int
+    vocabulary: int
+    text_positions: int
+    is_vilt: bool
+    pooler: bool
+
+
+def _modulated(ssf: Tuning, name: str, x: Array) -> Array:
+    """SSF (Lian et al., 2022): a scale and a shift for each channel."""
+    return (x * ssf[name]["scale"] + ssf[name]["shift"]).astype(x.dtype) if name in ssf else x
+
+
+class _TunedBlock(Block):
+    tuning: Tuning = dataclasses.field(default_factory=dict)
+
+    def after(self, name: str, x: Tokens) -> Tokens:
+        x = _modulated(self.tuning.get("ssf", {}), name, x)
+        return x + self.tuning.get("nudge", 0) if name == "attention_norm" else x
+
+    def beside_mlp(self, x: Tokens) -> Tokens:
+        if (adapter := self.tuning.get("adapter")) is None:
+            return x
+        return x + ADAPTER_SCALE * jax.nn.relu(x @ adapter["down"]) @ adapter["up"]
+
+
+class _Layer(nn.Module):
+    spec: BlockSpec
+    precision: Precision
+    head: int | None
+
+    @nn.compact
+    def __call__(self, x: Tokens, tuning: Tuning, mask: Bool[Array, "batch token"]) -> tuple[Tokens, Any]:
+        block = _TunedBlock(self.spec, self.precision, tuning, name="block")
+        queries, (keys, values) = block.queries(x), block.keys_and_values(x)
+        if prefix := tuning.get("prefix"):
+            keys, values = (
+                jnp.concatenate([own, block.split_heads(prefix[name]).astype(own.dtype)], axis=2)
+                for own, name in ((keys, "keys"), (values, "values"))
+            )
+            mask = jnp.concatenate([mask, prefix["mask"]], axis=1)
+        weights = attention_weights(queries, keys, mask[:, None, None])[..., : x.shape[1]]
+        weights = weights.mean(axis=1) if self.head is None else weights[:, self.head]
+        return block.finish(x, attention(queries, keys, values, mask[:, None, None])), (
+            weights,
+            block.attention_input(x),
+        )
+
+
+def _patch_positions(table: Float[Array, "side side width"], samples: Samples) -> Float[Array, "batch patch width"]:
+    """The table stretched over each image's own grid: bilinear, with the corners aligned."""
+    grid, side = jnp.maximum(samples.grid, 1)[:, None], len(table)
+    cell = jnp.stack(jnp.divmod(samples.places.clip(0), grid[..., 1]), axis=-1)
+    centre = cell * (side - 1) / jnp.maximum(grid - 1, 1)
+    shares = jax.nn.relu(1 - jnp.abs(centre[..., None] - jnp.arange(side)))
+    return jnp.einsum("bpi,bpj,ijw->bpw", shares[:, :, 0], shares[:, :, 1], table, precision="highest")
+
+
+class SingleStream(nn.Module):
+    """The blocks' parameters are stacked and scanned over, so the depth costs no compile time.
+
+    Attributes:
+        spec: The sizes.
+        precision: Of the blocks' matrix products.
+        head: The attention head whose weights are returned; None for the mean of all.
+    """
+
+    spec: StreamSpec
+    precision: Precision = "float32"
+    head: int | None = None
+
+    @nn.compact
+    def __call__(self, samples: Samples, tuning: Tuning) -> StreamOutputs:
+        """`samples.patches` are normalised already.
+
+        `tuning` may hold `ssf` (see `ssf_shapes`) and `prompts` (batch, token, width). Under `blocks`, each with a
+        leading axis over the blocks, it may hold `ssf`, an `adapter`, a `prefix` of keys and values with its mask, and
+        a `nudge` that is added to what the block's attention reads.
+        """
+        spec, width, ssf = self.spec, self.spec.block.width, tuning.get("ssf", {})
+
+        def table(name: str, *rows: int) -> Array:
+            return jnp.asarray(self.param(name, WEIGHT_INIT, (*rows, width)))
+
+        text = table("words", spec.vocabulary)[samples.words] + table("segment")
+        text = text + table("text_positions", spec.text_positions)[samples.word_places]
+        positions, modalities = table("positions", 1 + spec.side**2), table("modalities", 2)
+        patches = _modulated(ssf, "patches", nn.Dense(width, name="patches")(samples.patches))
+        parts = [
+            layer_norm(spec.block.eps, "text_norm")(text) + modalities[0],
+            jnp.broadcast_to(table("cls") + positions[0] + modalities[1], (len(text), 1, width)),
+            patches + _patch_positions(positions[1:].reshape(spec.side, spec.side, width), samples) + modalities[1],
+            tuning.get("prompts", jnp.zeros((len(text), 0, width))),
+        ]
+        cls, prompts = (jnp.ones(part.shape[:2], bool) for part in parts[1::2])
+        mask = jnp.concatenate([samples.word_places >= 0, cls, samples.places >= 0, prompts], axis=1)
+        layers = nn.scan(
+            _Layer,
+            variable_axes={"params": 0},
+            split_rngs={"params": True},
+            in_axes=(0, nn.broadcast),
+            length=spec.depth,
+        )(spec.block, self.precision, self.head, name="layers")
+        x, (weights, inputs) = layers(jnp.concatenate(parts, axis=1), tuning.get("blocks", {}), mask)
+        x = _modulated(ssf, "output_norm", layer_norm(spec.block.eps, "output_norm")(x))
+        features = x[:, 0 if spec.is_vilt else text.shape[1]]
+        features = jnp.tanh(nn.Dense(width, name="pooler")(features)) if spec.pooler else features
+        return StreamOutputs(x, features, weights, inputs)
+
+
+def ssf_shapes(spec: StreamSpec) -> dict[str, Any]:
+    """Where SSF acts: after each block's two norms and its linear layers, the patch embedding and the last norm."""
+    width, names = spec.block.width, ("attention_norm", "query", "key", "value", "attention_out", "mlp_norm", "mlp_out")
+
+    def pair(*shape: int) -> dict[str, jax.ShapeDtypeStruct]:
+        return dict.fromkeys(("scale", "shift"), jax.ShapeDtypeStruct(shape, jnp.float32))
+
+    blocks = {name: pair(spec.depth, width) for name in names} | {"mlp_in": pair(spec.depth, spec.block.hidden)}
+    return {"ssf": {"patches": pair(width), "output_norm": pair(width)}, "blocks": {"ssf": blocks}}
+
+
+def param_shapes(spec: StreamSpec) -> dict[str, Any]:
+    one = jnp.ones((1, 1), int)
+    samples = Samples(jnp.zeros((1, 1, 3 * spec.patch**2)), one, jnp.ones((1, 2), int), one, one)
+    return jax.eval_shape(SingleStream(spec).init, jax.random.key(0), samples, {})["params"]

@@ -1,0 +1,1 @@
+"""MuCIL and its faster variant."""

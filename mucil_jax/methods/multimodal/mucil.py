@@ -1,0 +1,100 @@
+"""MuCIL (Agrawal et al., AAAI 2025), as the paper has it."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from mucil_jax.config.schema import Config
+from mucil_jax.methods import rehearsal
+from mucil_jax.methods.multimodal.reading import (
+    Constants,
+    MultimodalReader,
+    check_known,
+    forward,
+    initial_params,
+    prediction,
+)
+from mucil_jax.methods.protocol import Experience, Input, State
+from mucil_jax.nn import losses
+from mucil_jax.nn.mucil import Mucil
+from mucil_jax.training.loop import Task, fit
+from mucil_jax.training.replay import buffer as buffers
+from mucil_jax.training.replay.strategies import distillation
+from mucil_jax.training.step import Batch, Scalars, masked_mean
+
+PyTree = Any
+
+
+@dataclasses.dataclass(frozen=True)
+class MucilObjective:
+    """Cross-entropy + weighted BCE on the concept neurons + grounding (Eq. 2), and DER++'s term where it applies."""
+
+    config: Config
+
+    def totals(self, constants: Constants, batch: Batch) -> Scalars:
+        active = constants.matrix[batch.rows["labels"]] & rehearsal.concept_rows(self.config, batch)[:, None]
+        return rehearsal.row_counts(self.config, batch) | {"active": active.sum()}
+
+    def losses(self, params: PyTree, constants: Constants, batch: Batch, totals: Scalars) -> Scalars:
+        config, labels = self.config, batch.rows["labels"]
+        network, active = Mucil(config.model, precision=config.train.precision), constants.matrix[labels]
+        outputs = forward(network, params, constants, batch.rows["inputs"])
+        if config.loss.concept_form == "paper":
+            concept = losses.paper_concept_loss(outputs.concept_logits, active)
+        else:
+            share = totals["active"] / (totals["concept_rows"].clip(1) * active.shape[1])
+            concept = losses.code_concept_loss(outputs.concept_logits, active, share)
+        mean = functools.partial(masked_mean, mask=batch.mask, total=totals["rows"])
+        terms = {
+            "class_loss": mean(losses.class_loss(outputs.class_logits, labels)),
+            "concept_loss": masked_mean(concept, rehearsal.concept_rows(config, batch), totals["concept_rows"]),
+            "grounding_loss": mean(losses.grounding_loss(outputs.grounded, constants.concept_anchors)),
+            "distillation_loss": masked_mean(
+                distillation(prediction(outputs), batch.rows), batch.mask & batch.replayed, totals["replayed"]
+            ),
+        }
+        loss = (
+            terms["class_loss"]
+            + config.loss.concept_weight * terms["concept_loss"]
+            + config.loss.grounding_weight * terms["grounding_loss"]
+            + config.replay.distill_weight * terms["distillation_loss"]
+        )
+        return terms | {"loss": loss, "accuracy": mean(outputs.class_logits.argmax(axis=1) == labels)}
+
+
+class MucilMethod(MultimodalReader):
+    input: ClassVar[Input] = "tokens"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "loss.concept_weight": 5.0,
+        "loss.grounding_weight": 10.0,
+        "loss.concept_form": "code",
+        "replay.strategy": "er",
+        "replay.distill_weight": 1.0,
+        "train.epochs": 5,
+        "train.batch_size": 48,
+        "train.learning_rate": 1e-3,
+        "train.final_learning_rate": 1e-4,
+        "train.weight_decay": 1e-5,
+        "train.clip_norm": 0.0,
+    }
+
+    def __init__(self, config: Config) -> None:
+        self._config, self.network = config, Mucil(config.model)
+
+    def begin(self, state: State | None, experience: Experience) -> tuple[State, Task]:
+        """The state that the gradient loop starts from, and its task."""
+        config, known = self._config, experience.known
+        check_known(known)
+        state = state or State(initial_params(self.network, config.seed, experience.train.features.shape[1], known))
+        predictor, constants = functools.partial(self.predictor, known=known), Constants.of(known)
+        return state, rehearsal.task(config, experience, MucilObjective(config), constants, state.memory, predictor)
+
+    def learn(self, state: State | None, experience: Experience) -> State:
+        state, task = self.begin(state, experience)
+        params = fit(state.model, task, self._config.train, experience.monitor)
+        buffer = rehearsal.next_buffer(self._config, experience, state.memory, self.predictor(params, experience.known))
+        return State(params, buffer, buffers.count(buffer))
+
+    def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
+        return 3 * self.network.forward_flops(token_shape[0], concepts)

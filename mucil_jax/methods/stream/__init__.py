@@ -1,1 +1,0 @@
-"""Methods that tune a single-stream model on images with text."""

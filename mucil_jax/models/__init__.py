@@ -1,1 +1,0 @@
-"""Pure Flax modules and losses: arrays in, arrays out."""

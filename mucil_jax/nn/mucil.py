@@ -1,0 +1,142 @@
+"""MuCIL's network (Agrawal et al., AAAI 2025)."""
+
+import math
+
+import flax.linen as nn
+import flax.struct
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from mucil_jax.config.schema import ModelConfig, Precision
+from mucil_jax.nn.attention import linear_attention, softmax_attention
+from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
+
+
+@flax.struct.dataclass
+class MucilOutputs:
+    """`jit` drops the work behind whichever of these a caller leaves unused."""
+
+    class_logits: Float[Array, "batch class"]
+    concept_logits: Float[Array, "batch concept"]
+    embeddings: Float[Array, "batch concept width"]
+    grounded: Float[Array, "batch concept text_width"]
+    attention: Float[Array, "batch block head concept token"]
+
+
+class MultimodalEncoder(nn.Module):
+    """A transformer over [CLS, image tokens, concept anchors] that returns the concepts' rows.
+
+    It computes what the plain transformer does, with less work. The anchors enter without a batch axis, so in the
+    first block their norms, projections and attention to each other are computed once. In the last block, the image
+    rows supply keys and values only.
+
+    If `decoupled`, a concept attends to the image tokens alone, and those are not updated. The patches' logits
+    then lose log(number of patches), so that their share stays the same whether a few are given or all.
+    """
+
+    config: ModelConfig
+    decoupled: bool = False
+    precision: Precision = "float32"
+
+    @nn.compact
+    def __call__(
+        self, image: Float[Array, "batch token width"], concepts: Float[Array, "*batch concept width"]
+    ) -> tuple[Float[Array, "batch concept width"], Float[Array, "batch block head concept token"]]:
+        config, tokens = self.config, image.shape[1]
+        spec = BlockSpec(config.width, config.heads, config.hidden, config.norm)
+        attend = softmax_attention if config.attention == "softmax" else linear_attention
+        if config.cls_token:
+            cls = self.param("cls", nn.initializers.zeros, (config.width,))
+            image = jnp.concatenate([jnp.broadcast_to(cls, (len(image), 1, config.width)), image], axis=1)
+        is_patch = jnp.arange(image.shape[1]) > image.shape[1] - tokens
+        bias = -math.log(tokens - 1) * is_patch if self.decoupled else None
+        attention = []
+        for index in range(config.depth):
+            block = Block(spec, self.precision, name=f"block_{index}")
+            groups = [(*block.keys_and_values(image), bias)]
+            if not self.decoupled:
+                groups.append((*block.keys_and_values(concepts), None))
+            if not self.decoupled and index < config.depth - 1:
+                image = block.finish(image, attend(block.queries(image), groups)[0])
+            attended, weights = attend(block.queries(concepts), groups)
+            concepts = block.finish(concepts, attended)
+            attention.append(weights[..., -tokens:])
+        if config.norm == "pre":
+            concepts = layer_norm(spec.eps, "output_norm")(concepts)
+        return concepts, jnp.stack(attention, axis=1)
+
+
+class Whitening(nn.Module):
+    """An affine map whose parameters are set from statistics, and not by gradients."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch width"]) -> Float[Array, "batch width"]:
+        mean = self.param("mean", nn.initializers.zeros, x.shape[-1:])
+        return (x - mean) @ self.param("matrix", lambda _: jnp.eye(x.shape[-1]))
+
+
+class Mucil(nn.Module):
+    """The multimodal encoder, a concept neuron and a grounding layer that all concepts share, and the classifier.
+
+    The classifier has no parameters: a class's logit is the mean, over concepts, of the product of their embeddings
+    with the class's anchor. So nothing grows with the number of classes or concepts.
+
+    Attributes:
+        config: The sizes.
+        decoupled: See `MultimodalEncoder`.
+        whitened: Whether the image's CLS is whitened, and then has a projection of its own.
+        precision: Of the large matrix products. Parameters and outputs are always in float32.
+    """
+
+    config: ModelConfig
+    decoupled: bool = False
+    whitened: bool = False
+    precision: Precision = "float32"
+
+    @nn.compact
+    def __call__(
+        self,
+        tokens: Float[Array, "batch token image_width"],
+        concept_anchors: Float[Array, "concept text_width"],
+        class_anchors: Float[Array, "class text_width"],
+        chosen: Int[Array, "*batch drawn"] | None = None,
+        weights: Float[Array, "*batch drawn"] | None = None,
+    ) -> MucilOutputs:
+        """With `chosen`, an image meets only those concepts. Each stands for `weights` of them in the class logit."""
+        config, (total, text_width) = self.config, concept_anchors.shape
+        image, classes = tokens.astype(jnp.float32), class_anchors
+        concepts = concept_anchors if chosen is None else concept_anchors[chosen]
+        cls = (
+            nn.Dense(config.width, name="cls_projection")(Whitening(name="whitening")(image[:, 0]))
+            if self.whitened
+            else None
+        )
+        if image.shape[-1] != config.width:
+            image = nn.Dense(config.width, name="image_projection")(image)
+        if cls is not None:
+            image = jnp.concatenate([cls[:, None], image[:, 1:]], axis=1)
+        if text_width != config.width:
+            project = nn.Dense(config.width, name="text_projection")
+            concepts, classes = project(concepts), project(classes)
+        embeddings, attention = MultimodalEncoder(config, self.decoupled, self.precision, name="encoder")(
+            image, concepts
+        )
+        ground = nn.Dense(text_width, kernel_init=WEIGHT_INIT, dtype=self.precision, name="grounding")
+        summed = (embeddings if weights is None else embeddings * weights[..., None]).sum(axis=1)
+        return MucilOutputs(
+            class_logits=config.logit_scale
+            * (summed / total if config.class_pooling == "mean" else summed)
+            @ classes.T,
+            concept_logits=nn.Dense(1, kernel_init=WEIGHT_INIT, name="concept_neuron")(embeddings)[..., 0],
+            embeddings=embeddings,
+            grounded=ground(embeddings).astype(jnp.float32),
+            attention=attention,
+        )
+
+    @nn.nowrap
+    def forward_flops(self, tokens: int, concepts: int) -> float:
+        """Roughly the arithmetic in one image's forward pass."""
+        config, keys = self.config, tokens if self.decoupled else tokens + concepts
+        attention = 2 * keys if config.attention == "softmax" else 2 * config.width // config.heads
+        rows = config.depth * concepts + (0 if self.decoupled else (config.depth - 1) * tokens)
+        return 2.0 * rows * config.width * (4 * config.width + 2 * config.hidden + attention)

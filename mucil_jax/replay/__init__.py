@@ -1,1 +1,0 @@
-"""What is kept of past experiences, and how it enters a step."""

@@ -1,1 +1,0 @@
-"""Figures, tables and the HTML report, drawn from saved results alone."""

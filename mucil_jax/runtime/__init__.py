@@ -1,0 +1,1 @@
+"""Devices, hosts, signals, progress, downloads and atomic writes."""

@@ -1,0 +1,189 @@
+"""Spreading work over devices. This is the only module that calls `jax.pmap`."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from mucil_jax.errors import MucilError
+from mucil_jax.runtime import storage
+
+AXIS = "batch"
+
+_MOST_MEMORY_MAPS = 30_000
+_MAPS_WORTH_FREEING = 5_000
+
+_maps_not_freed = 0  # By the last clearing: they are the application's own.
+
+PyTree = Any
+
+
+def device_count() -> int:
+    """On this host."""
+    return jax.local_device_count()
+
+
+def describe_devices() -> list[str]:
+    return [device.device_kind for device in jax.devices()]
+
+
+def keep_compiled_code() -> None:
+    """Lets the next process start sooner, unless the user has chosen a folder for that already."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(storage.cache_dir() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def memory_maps() -> int:
+    """How many this process holds, or 0 where the system does not tell."""
+    try:
+        return Path("/proc/self/maps").read_bytes().count(b"\n")
+    except OSError:
+        return 0
+
+
+def limit_compiled_code(gather: Callable[[bool], list[bool]] = lambda own: [own]) -> None:
+    """Drops JAX's compiled programs if they have piled up. With `hosts.gather`, all hosts do so together.
+
+    JAX keeps the programs for every number of classes so far. On a CPU each of their kernels holds memory maps, and
+    the process aborts when those pass Linux's usual limit of 65,530.
+    """
+    global _maps_not_freed
+    if any(gather(memory_maps() > max(_MOST_MEMORY_MAPS, _maps_not_freed + _MAPS_WORTH_FREEING))):
+        jax.clear_caches()
+        _maps_not_freed = memory_maps()
+
+
+@contextlib.contextmanager
+def memory_errors() -> Iterator[None]:
+    """Turns running out of device memory into a message that names the settings to lower."""
+    try:
+        yield
+    except MemoryError as error:
+        raise MucilError(
+            "This machine ran out of memory. Set `train.micro_batch_size` lower (try 4), which does not change "
+            "the result; or lower replay.size or eval.probe_per_class; or set eval.concepts to false."
+        ) from error
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+            raise
+        raise MucilError(
+            "The device ran out of memory. Set `train.micro_batch_size` lower (try 4), which does not change "
+            "the result; or lower replay.size."
+        ) from error
+
+
+def pmap(function: Callable[..., PyTree], donate: tuple[int, ...] = ()) -> Callable[..., PyTree]:
+    """Compiles `function` for every device of every host.
+
+    Each argument has a leading axis over this host's devices: see `replicate` and `split`.
+    """
+    return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
+
+
+def local_pmap(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """As `pmap`, for work that a host does by itself."""
+    return jax.pmap(function, axis_name=AXIS, devices=jax.local_devices())
+
+
+def total(tree: PyTree) -> PyTree:
+    """Inside `pmap`: the sum over devices."""
+    return jax.lax.psum(tree, AXIS)
+
+
+@functools.cache
+def _summing() -> Callable[..., PyTree]:
+    return pmap(lambda rows: total(rows[0]))
+
+
+def sum_over_hosts(array: np.ndarray) -> jax.Array:
+    """Returns at once, with the sum to come on each device."""
+    return _summing()(split(array[None], 1))
+
+
+def own_part(size: int) -> tuple[slice, int]:
+    """The rows of a batch of `size` that this host's devices take, and how many those are with their padding."""
+    count = -(-size // jax.device_count()) * device_count()
+    return slice(jax.process_index() * count, (jax.process_index() + 1) * count), count
+
+
+def own_rows(rows: jax.Array) -> jax.Array:
+    """Inside `pmap`: this device's part of an array that all devices hold whole, laid out as by `split`."""
+    devices = jax.lax.axis_size(AXIS)
+    size = -(-len(rows) // devices)
+    padded = jnp.pad(rows, [(0, size * devices - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+    return jax.lax.dynamic_slice_in_dim(padded, jax.lax.axis_index(AXIS) * size, size)
+
+
+def _sharding() -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec(AXIS))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OnDevices:
+    """A tree that is replicated already. `replicate` hands it on, so that several functions can share one copy."""
+
+    tree: PyTree
+
+
+def replicate(tree: PyTree) -> PyTree:
+    """Puts a fresh copy of `tree` on every device, so donating the result leaves `tree` valid."""
+    sharding = _sharding()
+
+    def copy(leaf: Any) -> PyTree:
+        if isinstance(leaf, OnDevices):
+            return leaf.tree
+        row = leaf[None] if isinstance(leaf, jax.Array) else np.array(leaf)[None]
+        copies = [jax.device_put(row, device, may_alias=False) for device in jax.local_devices()]
+        return jax.make_array_from_single_device_arrays((len(copies), *row.shape[1:]), sharding, copies)
+
+    return jax.tree.map(copy, tree)
+
+
+def unreplicate(tree: PyTree) -> PyTree:
+    """The first device's copy, on the host."""
+    return jax.tree.map(lambda leaf: np.array(leaf.addressable_shards[0].data)[0], tree)
+
+
+def split(tree: PyTree, size: int) -> PyTree:
+    """Pads rows with zeros to `size` or just above, and deals them to this host's devices in equal parts."""
+    devices = device_count()
+    each = -(-size // devices)
+
+    def deal(rows: np.ndarray) -> np.ndarray:
+        if len(rows) < each * devices:
+            rows = np.pad(rows, [(0, each * devices - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+        return rows.reshape(devices, each, *rows.shape[1:])
+
+    return jax.device_put(jax.tree.map(deal, tree), _sharding())
+
+
+class RowMap:
+    """Runs `function(shared, rows)` on this host's devices, for any number of NumPy rows, and returns such rows.
+
+    It always runs at one shape, `per_device` rows on each device. So it compiles once, and a row's result does not
+    depend on how many rows came with it.
+    """
+
+    def __init__(self, function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, per_device: int) -> None:
+        self.batch_size = per_device * device_count()
+        self._function = local_pmap(function)
+        self._shared = replicate(shared)
+
+    def __call__(self, rows: PyTree) -> PyTree:
+        count = len(jax.tree.leaves(rows)[0])
+        # With no rows, one batch of padding still gives the outputs their shapes.
+        parts = [self._run(rows, start) for start in range(0, max(count, 1), self.batch_size)]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
+
+    def _run(self, rows: PyTree, start: int) -> PyTree:
+        batch = jax.tree.map(lambda leaf: np.asarray(leaf[start : start + self.batch_size]), rows)
+        outputs = self._function(self._shared, split(batch, self.batch_size))
+        return jax.tree.map(lambda leaf: np.asarray(leaf).reshape(self.batch_size, *leaf.shape[2:]), outputs)

@@ -1,0 +1,1 @@
+"""The replay buffer, its strategies, and class statistics."""

@@ -1,0 +1,79 @@
+import struct
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from mucil_jax import MucilError, file_image
+from mucil_jax.files.images import is_image
+
+GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
+
+
+def load(path):
+    return np.asarray(file_image(path, path.name).load()).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("name", "image"),
+    [
+        ("grey.png", Image.fromarray(GREY)),
+        ("palette.gif", Image.fromarray(GREY).convert("P")),
+        ("deep.png", Image.fromarray(GREY.astype(np.uint16) * 257)),
+        ("deep.tif", Image.fromarray(GREY.astype(np.uint16) * 257)),
+        ("deep.pgm", Image.fromarray(GREY.astype(np.uint16) * 257)),
+        ("float.tif", Image.fromarray(GREY.astype(np.float32) / 255)),
+        ("cmyk.tif", Image.fromarray(GREY).convert("CMYK")),
+        ("opaque.png", Image.fromarray(GREY).convert("RGBA")),
+        ("plain.bmp", Image.fromarray(GREY).convert("RGB")),
+    ],
+)
+def test_every_way_of_saving_a_picture_gives_the_same_pixels(tmp_path, name, image):
+    image.save(tmp_path / name)
+    np.testing.assert_array_equal(load(tmp_path / name), np.stack([GREY] * 3, axis=-1))
+
+
+def test_a_photo_is_turned_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(GREY).save(tmp_path / "a.png", exif=exif)
+    np.testing.assert_array_equal(load(tmp_path / "a.png")[..., 0], np.rot90(GREY, -1))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_does(tmp_path, orientation, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(GREY).convert("RGB").save(path := tmp_path / f"a.{suffix}", exif=exif)
+    np.testing.assert_array_equal(load(path), ImageOps.exif_transpose(Image.open(path)))
+
+
+def test_an_odd_tag_does_not_make_a_photo_unreadable(tmp_path):
+    tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    Image.fromarray(GREY).save(tmp_path / "a.png", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
+    np.testing.assert_array_equal(load(tmp_path / "a.png")[..., 0], np.rot90(GREY, -1))
+
+
+def test_transparent_parts_are_white(tmp_path):
+    Image.new("RGBA", (2, 2), (0, 0, 0, 0)).save(tmp_path / "a.png")
+    assert (load(tmp_path / "a.png") == 255).all()
+
+
+def test_content_counts_and_the_suffix_does_not(tmp_path):
+    for name in ("png.jpg", "bare"):
+        Image.fromarray(GREY).save(tmp_path / name, format="PNG")
+        assert is_image(tmp_path / name)
+        np.testing.assert_array_equal(load(tmp_path / name)[..., 0], GREY)
+    (tmp_path / "notes.txt").write_text("P1 is not a picture")
+    assert not is_image(tmp_path / "notes.txt")
+
+
+@pytest.mark.parametrize("kept", [0, 0.7])
+@pytest.mark.parametrize("name", ["cut.jpg", "cut.png"])
+def test_a_damaged_image_is_named_by_the_cheap_check(tmp_path, name, kept):
+    path = tmp_path / name
+    Image.fromarray(np.random.RandomState(0).randint(0, 255, (300, 300, 3), np.uint8)).save(path)
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(MucilError, match=f"Cannot read the image .*{name}"):
+        file_image(path, name).check()
