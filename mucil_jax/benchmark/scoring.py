@@ -93,7 +93,7 @@ class Scorer:
         """With it, the workdir can say as a model that an image is unfamiliar."""
         train = self._inputs.train.of_classes(self._seen)
         pooled, labels = train.features.pooled(), train.labels
-        statistics = ridge.Sums.empty(pooled[0].size).added(ridge.plain(pooled), labels, len(self._seen))
+        statistics = ridge.Sums.empty(pooled[0].size).added(ridge.normalised_chunks(pooled), labels, len(self._seen))
         groups = holdout.groups(pooled, labels, [""] * len(labels), statistics)
         familiarity.save(folder, familiarity.calibrate(statistics, pooled, labels, groups, None), statistics)
 

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mucil_jax.encoders.features import Features
 from mucil_jax.encoders.protocols import ImageEncoder, view
 from mucil_jax.evaluation.interventions import uncertainty_ranks
 from mucil_jax.methods.abilities import HeatMaps, Inputs
 from mucil_jax.methods.protocol import Examples, Known
 from mucil_jax.nn.outputs import Head, Prediction
+from mucil_jax.nn.targets import concept_targets
 
 _IMAGES = 4
 _CONCEPTS = 4
@@ -33,19 +35,20 @@ def _spread(rows: np.ndarray) -> np.ndarray:
     return rows[np.unique(np.linspace(0, len(rows) - 1, _IMAGES).astype(int))] if len(rows) else rows
 
 
-def _about(test: Examples, known: Known, row: int) -> dict[str, Any]:
+def _about(test: Examples[Features], known: Known, row: int) -> dict[str, Any]:
     image = test.features.images[row]
     picture = thumbnail(test.features.store.encoder, image.load())
     return {"image": image.name, "label": known.classes[test.labels[row]], "jpeg": picture}
 
 
 def heat_maps(
-    locate: Callable[[Inputs], HeatMaps], test: Examples, known: Known, prediction: Prediction
+    locate: Callable[[Inputs], HeatMaps], test: Examples[Features], known: Known, prediction: Prediction
 ) -> list[dict[str, Any]]:
     """For each image, the maps of its class's concepts with the highest scores."""
     rows, examples = _spread(np.arange(len(test))), []
+    truth = concept_targets(known.matrix, test.labels, test.photo_concepts)
     for row, maps in zip(rows, locate(test.features.tokens(rows)).concepts, strict=True):
-        scores, own = np.asarray(prediction.concept_scores)[row], np.flatnonzero(known.matrix[test.labels[row]])
+        scores, own = np.asarray(prediction.concept_scores)[row], np.flatnonzero(truth[row])
         concepts = [
             {"name": known.concepts[i], "score": float(scores[i]), "heat": [float(f"{x:.3g}") for x in maps[i]]}
             for i in own[np.argsort(-scores[own], kind="stable")[:_CONCEPTS]]
@@ -55,11 +58,14 @@ def heat_maps(
 
 
 def interventions(
-    heads: Mapping[str, Head], test: Examples, known: Known, prediction: Prediction
+    heads: Mapping[str, Head], test: Examples[Features], known: Known, prediction: Prediction
 ) -> list[dict[str, Any]]:
     """Images that the first head gets wrong, with their most uncertain wrong concepts corrected. Some stay wrong."""
     name, head = next(iter(heads.items()))
-    scores, truth = np.asarray(prediction.concept_scores), known.matrix[test.labels]
+    scores, truth = (
+        np.asarray(prediction.concept_scores),
+        concept_targets(known.matrix, test.labels, test.photo_concepts),
+    )
     is_wrong = (scores >= 0.5) != truth
     edited = is_wrong & (uncertainty_ranks(np.where(is_wrong, scores, np.inf)) < _CORRECTED)
     before, after = head.logits(prediction).argmax(axis=1), head.logits(prediction, edited, truth).argmax(axis=1)

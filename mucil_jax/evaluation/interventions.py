@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, Int8
 
 from mucil_jax.nn.outputs import Head, Prediction
+from mucil_jax.nn.targets import concept_targets
 
 _COUNTS = (0, 1, 2, 3, 5, 10, 20, 50, 100, 200, 500)
 
@@ -26,9 +27,10 @@ def curves(
     labels: np.ndarray,
     matrix: Bool[np.ndarray, "class concept"],
     seed: int,
+    photo_concepts: Int8[np.ndarray, "image concept"] | None = None,
 ) -> dict[str, Any]:
     """Returns `corrected`, the numbers of concepts; and for each head and order, the accuracy at each number."""
-    truth = matrix[labels]
+    truth = concept_targets(matrix, labels, photo_concepts)
     counts = [count for count in _COUNTS if count < truth.shape[1]] + [truth.shape[1]]
     orders = {
         "uncertain": uncertainty_ranks(prediction.concept_scores),

@@ -9,9 +9,11 @@ import numpy as np
 from jaxtyping import Float
 
 from mucil_jax.datasets.dataset import Parts
+from mucil_jax.encoders.features import Features
 from mucil_jax.encoders.protocols import Box, view
 from mucil_jax.methods.abilities import HeatMaps, Inputs
 from mucil_jax.methods.protocol import Examples, Known
+from mucil_jax.nn.targets import concept_targets
 from mucil_jax.runtime.progress import progress
 
 RADIUS = 0.15  # As a share of the side of what the encoder sees.
@@ -34,10 +36,11 @@ def hits(heat: Float[np.ndarray, " patch"], points: Sequence[tuple[float, float]
 
 
 def pointing_game(
-    locate: Callable[[Inputs], HeatMaps], test: Examples, known: Known, parts: Parts
+    locate: Callable[[Inputs], HeatMaps], test: Examples[Features], known: Known, parts: Parts
 ) -> dict[str, Any] | None:
     """Hit rates over every test image and each concept of its class whose part is visible; in all, and by part."""
     part_of = [parts.of_concept.get(concept) for concept in known.concepts]
+    truth = concept_targets(known.matrix, test.labels, test.photo_concepts)
     found = collections.defaultdict(list)
     with progress("Locating parts", len(test)) as advance:
         for start in range(0, len(test), _IMAGES_AT_ONCE):
@@ -45,7 +48,7 @@ def pointing_game(
             for row, maps in zip(rows.tolist(), locate(test.features.tokens(rows)).concepts, strict=True):
                 image = test.features.images[row]
                 visible, box = parts.points.get(image.name, {}), view(test.features.store.encoder, image.load())
-                for concept in np.flatnonzero(known.matrix[test.labels[row]]):
+                for concept in np.flatnonzero(truth[row]):
                     if (part := part_of[concept]) and part in visible:
                         found[part].append(hits(maps[concept], visible[part], box))
             advance(len(rows))

@@ -3,9 +3,10 @@
 import numpy as np
 import scipy  # Its optimize is slow to import, and loads on first use.
 import scipy.special
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Int8
 
 from mucil_jax.nn.outputs import Head, edit_values
+from mucil_jax.nn.targets import concept_targets
 
 _ITERATIONS = 200
 _MATCH_SCALE = 5.0
@@ -44,9 +45,16 @@ def linear_accuracy(train: np.ndarray, train_labels: np.ndarray, test: np.ndarra
     return float(np.mean(classes[(test @ kernel + bias).argmax(axis=1)] == labels))
 
 
-def probe_head(values: np.ndarray, labels: np.ndarray, matrix: Bool[np.ndarray, "class concept"]) -> Head:
+def probe_head(
+    values: np.ndarray,
+    labels: np.ndarray,
+    matrix: Bool[np.ndarray, "class concept"],
+    photo_concepts: Int8[np.ndarray, "image concept"] | None = None,
+) -> Head:
     """The paper's head: a probe on the concept neurons of all the training images."""
-    return Head(*fit_probe(values, labels, len(matrix)), *edit_values(values, matrix[labels]))
+    weights, bias = fit_probe(values, labels, len(matrix))
+    on, off = edit_values(values, concept_targets(matrix, labels, photo_concepts))
+    return Head(weights=weights, bias=bias, on=on, off=off)
 
 
 def match_head(matrix: Bool[np.ndarray, "class concept"]) -> Head:

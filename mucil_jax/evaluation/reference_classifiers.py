@@ -20,9 +20,11 @@ def nearest_class_mean(train: np.ndarray, labels: np.ndarray, test: np.ndarray) 
 def random_ridge(train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> np.ndarray:
     """Predicts by ridge regression on a random ReLU projection of the pooled features: RanPAC without adaptation."""
     projection = ridge.random_projection(seed, 2 * train.shape[-1], ridge.WIDTH)
-    sums = ridge.Sums.empty(ridge.WIDTH).added(ridge.hidden(projection, train), labels, labels.max() + 1)
+    sums = ridge.Sums.empty(ridge.WIDTH).added(ridge.random_feature_chunks(projection, train), labels, labels.max() + 1)
     weights = ridge.Solution(sums).weights
-    return np.concatenate([(features @ weights).argmax(axis=1) for _, features in ridge.hidden(projection, test)])
+    return np.concatenate(
+        [(features @ weights).argmax(axis=1) for _, features in ridge.random_feature_chunks(projection, test)]
+    )
 
 
 def predictions(train: Examples, test: Examples, seed: int) -> dict[str, np.ndarray]:

@@ -118,7 +118,7 @@ class Answerer:
         if records:
             sides = [(pooled_of(it), syllabus.labels(record.class_id for record in it)) for it in (given, records)]
             statistics = ridge.Sums.empty(sides[1][0][0].size).added(
-                ridge.plain(sides[1][0]), sides[1][1], len(self._ids)
+                ridge.normalised_chunks(sides[1][0]), sides[1][1], len(self._ids)
             )
             is_near = holdout.has_near_duplicate(*sides[0], *sides[1], statistics)
         reasons = []

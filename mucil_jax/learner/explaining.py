@@ -91,8 +91,8 @@ class Explainer:
         records, classes = self._answerer.revision.records, self._answerer.revision.syllabus.classes
         if not records:
             return []
-        ((_, (own,)),) = ridge.plain(self._pooled)
-        cosines = np.concatenate([x @ own for _, x in ridge.plain(pooled_of(records))]) / (own @ own)
+        ((_, (own,)),) = ridge.normalised_chunks(self._pooled)
+        cosines = np.concatenate([x @ own for _, x in ridge.normalised_chunks(pooled_of(records))]) / (own @ own)
         return [
             Neighbour(path=records[i].path or None, label=classes[records[i].class_id], similarity=float(cosines[i]))
             for i in np.argsort(-cosines, kind="stable")[:_NEIGHBOURS]

@@ -18,7 +18,7 @@ from mucil_jax.learner.syllabus import Syllabus
 from mucil_jax.learner.tools import Tools
 from mucil_jax.methods.abilities import ClosedForm, TakesBareClasses
 from mucil_jax.methods.closed_form import ridge
-from mucil_jax.methods.closed_form.classifier import scale_evidence
+from mucil_jax.methods.closed_form.classifier import ScaleEvidence, scale_evidence
 from mucil_jax.methods.protocol import Examples, Experience, Known, State, predict_all
 from mucil_jax.model import familiarity, holdout
 from mucil_jax.model.checkpoints import Checkpoint
@@ -135,7 +135,7 @@ class _Fit:
             self._state, self._steps, self._lessons, self._assessment, self._familiarity = None, 0, 0, None, None
             self._statistics = ridge.Sums.empty(pooled[0].size)
         if self._statistics is not None:
-            self._statistics = self._statistics.added(ridge.plain(pooled), labels, len(self._known.classes))
+            self._statistics = self._statistics.added(ridge.normalised_chunks(pooled), labels, len(self._known.classes))
         digests, store = [record.digest for record in records], self._tools.store
         store.hold(digests, pooled)
         images = [self._draft.images.get(it.digest) or file_image(Path(it.path), it.path) for it in records]
@@ -176,7 +176,9 @@ class _Fit:
     def _groups(self) -> tuple[np.ndarray, np.ndarray]:
         """For each record, its group; and why it cannot be scored, or ""."""
         pooled, labels, classes = pooled_of(self._records), self._labels(self._records), len(self._known.classes)
-        statistics = self._statistics or ridge.Sums.empty(pooled[0].size).added(ridge.plain(pooled), labels, classes)
+        statistics = self._statistics or ridge.Sums.empty(pooled[0].size).added(
+            ridge.normalised_chunks(pooled), labels, classes
+        )
         if holdout.is_one_scene_a_class(statistics):
             log.warning("The images of each class are nearly alike. If they are of one scene, the score flatters it.")
         groups = holdout.groups(pooled, labels, [record.group for record in self._records], statistics)
@@ -236,8 +238,8 @@ class _Fit:
                 listing(unscored),
             )
         earlier = self._assessment if self._assessment and not replaces else Assessment(tally)
-        total, count = scale_evidence(logits, labels[rows]) + earlier.images * np.array([np.log(earlier.scale), 1])
-        self._assessment = Assessment(tally, float(np.exp(total / count)) if count else 1.0, int(count))
+        evidence = scale_evidence(logits, labels[rows]).plus(ScaleEvidence.of(earlier.scale, earlier.images))
+        self._assessment = Assessment(tally, evidence.scale(default=1.0), evidence.images)
         if self._statistics is not None:
             before = None if replaces else self._familiarity
             held = obstacles != _UNRECORDED

@@ -3,11 +3,11 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Int8
 
 from mucil_jax.config.schema import Config
 from mucil_jax.nn.outputs import Prediction
@@ -31,24 +31,61 @@ class Known:
     concept_anchors: Float[np.ndarray, "concept text_width"]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Examples:
-    """`features` is `Features`; or `Captioned`, where the method's input is `samples`. Both select and take rows."""
+class Rows(Protocol):
+    """A method's inputs, one row for each image. They may stay on disk until they are taken."""
 
-    features: Any
+    def __len__(self) -> int: ...
+
+    def select(self, rows: np.ndarray) -> Self:
+        """Returns those rows alone, without reading them."""
+
+    def take(self, rows: np.ndarray) -> Any:
+        """Reads those rows, in the form that the method declares as its `input`."""
+
+    def pooled(self) -> Float[np.ndarray, "image pooled width"]:
+        """Reads every image's pooled features in single precision: CLS, and then the mean patch token."""
+
+
+RowsT = TypeVar("RowsT", bound=Rows, covariant=True)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Examples(Generic[RowsT]):
+    """Images with their labels. Code that needs more than `Rows` offers says so, as in `Examples[Features]`.
+
+    Attributes:
+        features: The method's input for each image.
+        labels: Each image's class.
+        photo_concepts: Labels of single photos, for each of `Known.concepts`: +1 for present, -1 for absent and 0 for
+            unknown. None if no photo has any. `concept_targets` merges them with the classes' lists.
+    """
+
+    features: RowsT
     labels: Int[np.ndarray, " image"]
+    photo_concepts: Int8[np.ndarray, "image concept"] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def of_classes(self, labels: range) -> "Examples":
+    def of_classes(self, labels: range) -> "Examples[RowsT]":
+        """Returns the examples whose class is among `labels`."""
         return self.select(np.flatnonzero((self.labels >= labels.start) & (self.labels < labels.stop)))
 
-    def select(self, rows: np.ndarray) -> "Examples":
-        return Examples(self.features.select(rows), self.labels[rows])
+    def select(self, rows: np.ndarray) -> "Examples[RowsT]":
+        """Returns the examples at those positions, without reading their features."""
+        photo_concepts = None if self.photo_concepts is None else self.photo_concepts[rows]
+        return Examples(self.features.select(rows), self.labels[rows], photo_concepts)
 
     def rows(self, chosen: np.ndarray) -> dict[str, Any]:
-        return {"inputs": self.features.take(chosen), "labels": self.labels[chosen]}
+        """Reads some examples for a batch or a buffer: `inputs`, `labels`, and `photo_concepts` if there are any."""
+        rows = {"inputs": self.features.take(chosen), "labels": self.labels[chosen]}
+        if self.photo_concepts is not None:
+            rows["photo_concepts"] = self.photo_concepts[chosen]
+        return rows
+
+    def input_shape(self) -> tuple[int, ...]:
+        """Returns the shape of one image's input, where that is an array: (tokens, width)."""
+        return self.features.take(np.zeros(1, int)).shape[1:]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,8 +103,8 @@ class Experience:
 
     index: int
     known: Known
-    train: Examples
-    validation: Examples
+    train: Examples[Rows]
+    validation: Examples[Rows]
     monitor: Monitor
     concepts_in_all: int
 
@@ -111,7 +148,7 @@ class Method(Protocol):
         """A function from any number of half-precision inputs to their predictions."""
 
 
-def map_all(function: Callable[[Any], Any], features: Any, advance: Callable[[int], None] = lambda _: None) -> Any:
+def map_all(function: Callable[[Any], Any], features: Rows, advance: Callable[[int], None] = lambda _: None) -> Any:
     """`function`'s rows for a whole split, which is read a part at a time. The hosts share each part."""
 
     def run(own: np.ndarray, count: int) -> Any:
@@ -125,5 +162,5 @@ def map_all(function: Callable[[Any], Any], features: Any, advance: Callable[[in
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
 
-def predict_all(predictor: Predictor, features: Any, advance: Callable[[int], None] = lambda _: None) -> Prediction:
+def predict_all(predictor: Predictor, features: Rows, advance: Callable[[int], None] = lambda _: None) -> Prediction:
     return Prediction(*map_all(predictor, features, advance))

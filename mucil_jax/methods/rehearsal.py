@@ -1,7 +1,7 @@
 """Training with a replay strategy: the part that all gradient methods share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -67,16 +67,33 @@ def task(
     )
 
 
-def at_hand(experience: Experience, buffer: buffers.Buffer | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For a method on pooled features: those of the new images and the exemplars, their labels, and weights.
+class PooledExamples(NamedTuple):
+    """The new images and then the exemplars, in memory.
 
-    The weights add up to 1. Exemplars have half of that, as they have half of each batch in the gradient loop.
+    Attributes:
+        pooled: Their pooled features.
+        labels: Their classes.
+        photo_concepts: Their own concept labels, if any has some.
+        weights: These add up to 1. Exemplars have half of that, as they have half of each batch in the gradient loop.
     """
-    parts = [(experience.train.features.pooled(), experience.train.labels)]
-    parts += [(np.asarray(buffer["inputs"], np.float32), np.asarray(buffer["labels"]))] if buffer else []
-    features, labels = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    weights = np.concatenate([np.full(len(part), 1 / len(part) / len(parts), np.float32) for _, part in parts])
-    return features, labels, weights
+
+    pooled: np.ndarray
+    labels: np.ndarray
+    photo_concepts: np.ndarray | None
+    weights: np.ndarray
+
+
+def pooled_examples(experience: Experience, buffer: buffers.Buffer | None) -> PooledExamples:
+    """Gathers all that a method on pooled features may learn from in this experience."""
+    train = experience.train
+    new = {"inputs": train.features.pooled(), "labels": train.labels}
+    if train.photo_concepts is not None:
+        new["photo_concepts"] = train.photo_concepts
+    parts = [new, buffer] if buffer else [new]
+    joined = jax.tree.map(np.asarray, buffers.join(*parts))
+    counts = [buffers.count(part) for part in parts]
+    weights = np.concatenate([np.full(count, 1 / count / len(parts), np.float32) for count in counts])
+    return PooledExamples(joined["inputs"], joined["labels"], joined.get("photo_concepts"), weights)
 
 
 def require_plain_replay(config: Config) -> None:

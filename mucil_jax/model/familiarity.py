@@ -45,7 +45,7 @@ class Familiarity:
 
     def signals(self, pooled: Pooled) -> Float[np.ndarray, "image signal"]:
         parts = []
-        for _, features in ridge.plain(pooled):
+        for _, features in ridge.normalised_chunks(pooled):
             x = (features - self.centre) @ self.whitening
             gain = (2 * x @ self.means.T - (self.means**2).sum(axis=1)).max(axis=1)
             parts.append(np.column_stack([(x * x).sum(axis=1) - gain, ((x @ self.between) ** 2).sum(axis=1) - gain]))
@@ -85,7 +85,7 @@ def calibrate(
     folds, unset, parts = _folds(pooled, labels, groups), Limit(np.ones(2), np.inf, 0), []
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
-        rest = statistics.added(ridge.plain(pooled[rows]), labels[rows], len(statistics.counts), sign=-1)
+        rest = statistics.added(ridge.normalised_chunks(pooled[rows]), labels[rows], len(statistics.counts), sign=-1)
         if len(rows := rows[rest.counts[labels[rows]] > 0]):
             parts.append(fit(rest, unset).signals(pooled[rows]))
     if (count := sum(map(len, parts))) < _FEWEST_IMAGES:

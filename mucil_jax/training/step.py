@@ -120,8 +120,12 @@ class Step:
         if self.agem:
             gradient, scalars = self._accumulate(params, constants, new)
             return project(gradient, self._accumulate(params, constants, old)[0]), scalars
-        blank = jax.tree.map(lambda leaf: jnp.zeros((len(mask), *leaf.shape[1:]), leaf.dtype), drawn)
-        both = jax.tree.map(buffers.stack, new._replace(rows=blank | rows), old)
+        both = Batch(
+            rows=buffers.join(new.rows, old.rows),
+            mask=jnp.concatenate([new.mask, old.mask]),
+            replayed=jnp.concatenate([new.replayed, old.replayed]),
+            seeds=jnp.concatenate([new.seeds, old.seeds]),
+        )
         return self._accumulate(params, constants, both)
 
     def _accumulate(self, params: PyTree, constants: PyTree, batch: Batch) -> tuple[PyTree, Scalars]:

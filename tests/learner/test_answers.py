@@ -44,11 +44,11 @@ def test_held_out_scores_equal_those_of_a_fit_without_the_group(width, monkeypat
     groups = random.permutation([*[0] * 12, *[1] * 3, *range(2, 17)])
 
     def sums(rows):
-        return ridge.Sums.empty(width).added(ridge.hidden(projection, pooled[rows]), labels[rows], 3)
+        return ridge.Sums.empty(width).added(ridge.random_feature_chunks(projection, pooled[rows]), labels[rows], 3)
 
     found = ridge.held_out(sums(groups >= 0), 0.5, projection, pooled, labels, groups)
     for group in range(17):
-        features = np.concatenate([h for _, h in ridge.hidden(projection, pooled[groups == group])])
+        features = np.concatenate([h for _, h in ridge.random_feature_chunks(projection, pooled[groups == group])])
         expected = features @ ridge.Solution(sums(groups != group), 0.5).weights
         np.testing.assert_allclose(found[groups == group], expected, atol=1e-8)
 
@@ -130,7 +130,7 @@ def test_false_alarms_are_one_in_twenty_and_other_classes_are_caught():
         return means[classes] + 0.5 * random.randn(len(classes), 2, 20)
 
     pooled = draw(labels)
-    statistics = ridge.Sums.empty(40).added(ridge.plain(pooled), labels, 10)
+    statistics = ridge.Sums.empty(40).added(ridge.normalised_chunks(pooled), labels, 10)
     found = familiarity.calibrate(statistics, pooled, labels, np.arange(1000), None)
     assert found.is_strange(draw(np.arange(4000) % 10)).mean() == pytest.approx(0.05, abs=0.02)
     assert found.is_strange(draw(10 + np.arange(200) % 2)).mean() > 0.95

@@ -21,8 +21,8 @@ def learned(parts, matrix=MATRIX, test=TEST, **options):
 @pytest.mark.parametrize("images", [20, 240])  # Fewer than the features, and more.
 def test_the_solution_and_its_left_out_scores_equal_plain_fits(images):
     part, projection = TRAIN.select(np.arange(0, 240, 240 // images)), ridge.random_projection(0, 12, 50)
-    sums = ridge.Sums.empty(50).added(ridge.hidden(projection, part.features.pooled()), part.labels, 4)
-    ((_, h),), y = ridge.hidden(projection, part.features.pooled()), np.eye(4)[part.labels]
+    sums = ridge.Sums.empty(50).added(ridge.random_feature_chunks(projection, part.features.pooled()), part.labels, 4)
+    ((_, h),), y = ridge.random_feature_chunks(projection, part.features.pooled()), np.eye(4)[part.labels]
 
     def plain(h, y, penalty):
         return np.linalg.solve(h.T @ h + penalty * np.eye(50), h.T @ y)
@@ -61,7 +61,9 @@ def test_the_class_comes_from_the_concepts_alone_and_equals_the_black_box():
     head = method.intervention_head(state.model, known)
     np.testing.assert_allclose(prediction.concept_scores @ head.weights + head.bias, prediction.class_logits, atol=1e-4)
     weights = ridge.Solution(ridge.Sums(**state.memory["sums"])).weights
-    h = np.concatenate([part for _, part in ridge.hidden(state.model["projection"], TEST.features.pooled())])
+    h = np.concatenate(
+        [part for _, part in ridge.random_feature_chunks(state.model["projection"], TEST.features.pooled())]
+    )
     np.testing.assert_array_equal(prediction.class_logits.argmax(axis=1), (h @ weights).argmax(axis=1))
     assert set(head.logits(prediction, True, MATRIX[2]).argmax(axis=1)) == {2}
 

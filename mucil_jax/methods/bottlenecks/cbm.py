@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -19,6 +20,7 @@ from mucil_jax.methods.protocol import Experience, Known, State
 from mucil_jax.nn.bottleneck import grown, linear, unit_features
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Head, Prediction, edit_values
+from mucil_jax.nn.targets import concept_targets
 from mucil_jax.training.loop import fit
 from mucil_jax.training.replay import buffer as buffers
 from mucil_jax.training.replay.strategies import distillation
@@ -68,7 +70,8 @@ class CbmObjective:
     def losses(self, params: PyTree, constants: PyTree, batch: Batch, totals: Scalars) -> Scalars:
         labels, pooled = batch.rows["labels"], batch.rows["inputs"].astype(jnp.float32)
         class_logits, concept_logits = _forward(constants["model"] | params, pooled)
-        bce = optax.sigmoid_binary_cross_entropy(concept_logits, constants["matrix"][labels].astype(jnp.float32))
+        present = concept_targets(constants["matrix"], labels, batch.rows.get("photo_concepts"))
+        bce = optax.sigmoid_binary_cross_entropy(concept_logits, present.astype(jnp.float32))
         errors = distillation(Prediction(class_logits, jax.nn.sigmoid(concept_logits)), batch.rows)
         counted = rehearsal.concept_rows(self.config, batch)
         terms = {
@@ -101,7 +104,7 @@ class CbmJoint(PooledReader):
         matrix = np.pad(known.matrix, [(0, 0), (0, width - len(known.concepts))])
         random = np.random.RandomState([config.seed, experience.index])
         model = {
-            "concepts": grown(state.model.get("concepts"), 2 * experience.train.features.shape[1], width, random),
+            "concepts": grown(state.model.get("concepts"), math.prod(experience.train.input_shape()), width, random),
             "classifier": grown(state.model.get("classifier"), width, len(known.classes), random),
         }
         train = functools.partial(self._train, experience, state.memory, matrix)
@@ -110,8 +113,9 @@ class CbmJoint(PooledReader):
             model = train(model, ["classifier"], CbmObjective(config, 1.0, 0.0))
         else:
             model = train(model, ["concepts", "classifier"], CbmObjective(config, 1.0, config.loss.concept_weight))
-        pooled, labels, _ = rehearsal.at_hand(experience, state.memory)
-        model["on"], model["off"] = edit_values(self._concept_logits(model, pooled), matrix[labels])
+        examples = rehearsal.pooled_examples(experience, state.memory)
+        present = concept_targets(matrix, examples.labels, examples.photo_concepts)
+        model["on"], model["off"] = edit_values(self._concept_logits(model, examples.pooled), present)
         buffer = rehearsal.next_buffer(config, experience, state.memory, self.predictor(model, known))
         return State(model, buffer, buffers.count(buffer))
 

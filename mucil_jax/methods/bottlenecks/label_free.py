@@ -20,6 +20,7 @@ from mucil_jax.methods.protocol import Experience, Known, State
 from mucil_jax.nn.bottleneck import Layer, grown, linear, unit_features
 from mucil_jax.nn.losses import class_loss, cosine
 from mucil_jax.nn.outputs import Head, edit_values
+from mucil_jax.nn.targets import concept_targets
 from mucil_jax.training.replay import buffer as buffers
 
 PyTree = Any
@@ -97,7 +98,7 @@ class LabelFree(PooledReader):
 
     def learn(self, state: State | None, experience: Experience) -> State:
         config, known, buffer = self._config, experience.known, state.memory if state else None
-        pooled, labels, weights = rehearsal.at_hand(experience, buffer)
+        pooled, labels, photo_concepts, weights = rehearsal.pooled_examples(experience, buffer)
         features, targets = unit_features(pooled), concept_cosines(pooled, known.concept_anchors)
         random = np.random.RandomState([config.seed, experience.index])
         old = {"kernel": state.model["projection"], "bias": 0} if state else None
@@ -116,7 +117,7 @@ class LabelFree(PooledReader):
         model["classifier"] = fit_sparse_head(
             values, labels, weights, config.options["sparsity"], len(known.classes), config.options["head_steps"]
         )
-        model["on"], model["off"] = edit_values(values, known.matrix[labels])
+        model["on"], model["off"] = edit_values(values, concept_targets(known.matrix, labels, photo_concepts))
         buffer = rehearsal.next_buffer(config, experience, buffer, self.predictor(model, known))
         return State(model, buffer, buffers.count(buffer))
 

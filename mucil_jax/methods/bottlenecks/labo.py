@@ -16,6 +16,7 @@ from mucil_jax.methods.bottlenecks.shared_space import concept_cosines, require_
 from mucil_jax.methods.protocol import Experience, Known, State
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Head, edit_values
+from mucil_jax.nn.targets import concept_targets
 from mucil_jax.training.loop import fit
 from mucil_jax.training.replay import buffer as buffers
 from mucil_jax.training.step import Batch, Scalars, masked_mean
@@ -90,12 +91,13 @@ class Labo(PooledReader):
 
     def learn(self, state: State | None, experience: Experience) -> State:
         config, known, buffer = self._config, experience.known, state.memory if state else None
-        pooled, labels, _ = rehearsal.at_hand(experience, buffer)
+        pooled, labels, photo_concepts, _ = rehearsal.pooled_examples(experience, buffer)
         cosines = concept_cosines(pooled, known.concept_anchors)
         association, selected = self._extended(state.model if state else None, known, cosines, labels)
         mean, spread = cosines.mean(axis=0), cosines.std(axis=0) + 1e-8
         model = {"anchors": known.concept_anchors, "selected": selected, "mean": mean, "spread": spread}
-        model["on"], model["off"] = edit_values((cosines - mean) / spread, known.matrix[labels])
+        present = concept_targets(known.matrix, labels, photo_concepts)
+        model["on"], model["off"] = edit_values((cosines - mean) / spread, present)
         task = rehearsal.task(
             config, experience, LaboObjective(), model, buffer, lambda params: self.predictor(model | params, known)
         )

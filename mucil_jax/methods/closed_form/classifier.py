@@ -1,5 +1,6 @@
 """A calibrated ridge classifier that learns from running sums: the core of `ridge_cbm`, and `mucil_plus`'s teacher."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,31 @@ class Classifier(NamedTuple):
     penalty: float
 
 
+class ScaleEvidence(NamedTuple):
+    """What held-out images say about the scale that turns class scores into calibrated logits.
+
+    Attributes:
+        log_scale_sum: The log of the best scale, times the number of images.
+        images: That number.
+    """
+
+    log_scale_sum: float = 0.0
+    images: int = 0
+
+    @classmethod
+    def of(cls, scale: float, images: int) -> "ScaleEvidence":
+        """Returns the evidence of `images` images whose best scale is `scale`."""
+        return cls(images * np.log(scale), images)
+
+    def plus(self, other: "ScaleEvidence") -> "ScaleEvidence":
+        """Pools this evidence with that of other images."""
+        return ScaleEvidence(self.log_scale_sum + other.log_scale_sum, int(self.images + other.images))
+
+    def scale(self, default: float) -> float:
+        """Returns the geometric mean of the images' best scales, or `default` if there are no images."""
+        return float(np.exp(self.log_scale_sum / self.images)) if self.images else default
+
+
 def learn(
     memory: dict[str, Any] | None, experience: Experience, seed: int, width: int, penalty: float, balance: float
 ) -> tuple[Classifier, dict[str, Any]]:
@@ -36,16 +62,19 @@ def learn(
         balance: A class's scores are multiplied by (mean count / its count) ** balance.
     """
     pooled, labels = experience.train.features.pooled(), experience.train.labels
-    projection = memory["projection"] if memory else ridge.random_projection(seed, 2 * pooled.shape[-1], width)
+    projection = memory["projection"] if memory else ridge.random_projection(seed, math.prod(pooled.shape[1:]), width)
     sums = ridge.Sums(**memory["sums"]) if memory else ridge.Sums.empty(width)
-    sums = sums.added(ridge.hidden(projection, pooled), labels, len(experience.known.classes))
+    sums = sums.added(ridge.random_feature_chunks(projection, pooled), labels, len(experience.known.classes))
     solution, boost = ridge.Solution(sums, penalty), _boost(sums, balance)
-    left_out = [solution.left_out(features, labels[rows]) for rows, features in ridge.hidden(projection, pooled)]
+    left_out = [
+        solution.left_out(features, labels[rows]) for rows, features in ridge.random_feature_chunks(projection, pooled)
+    ]
     # Without its one image a class does not exist, so that image says nothing about confidence.
     usable = sums.counts[labels] > 1
     evidence = scale_evidence((np.concatenate(left_out) * boost)[usable], labels[usable])
-    evidence += memory["calibration"] if memory else 0
-    memory = {"projection": projection, "sums": vars(sums), "calibration": evidence}
+    if memory:
+        evidence = evidence.plus(ScaleEvidence(*memory["calibration"]))
+    memory = {"projection": projection, "sums": vars(sums), "calibration": np.array(evidence, np.float64)}
     return _classifier(memory, solution, boost), memory
 
 
@@ -71,20 +100,20 @@ def _boost(sums: ridge.Sums, balance: float) -> Float[np.ndarray, " class"]:
 
 
 def _classifier(memory: dict[str, Any], solution: ridge.Solution, boost: np.ndarray) -> Classifier:
-    total, count = memory["calibration"]
-    scale = float(np.exp(total / count)) if count else _USUAL_SCALE
+    scale = ScaleEvidence(*memory["calibration"]).scale(default=_USUAL_SCALE)
     return Classifier(memory["projection"], solution.weights * boost, scale, solution.penalty)
 
 
-def scale_evidence(scores: Float[np.ndarray, "image class"], labels: Int[np.ndarray, " image"]) -> np.ndarray:
-    """(n log scale, n) for the scale at which these held-out scores are likeliest. Experiences add these up."""
+def scale_evidence(scores: Float[np.ndarray, "image class"], labels: Int[np.ndarray, " image"]) -> ScaleEvidence:
+    """Finds the scale at which these held-out scores make their labels likeliest."""
     count, classes = scores.shape
     if not count or classes < 2:
-        return np.zeros(2)
+        return ScaleEvidence()
     doubt = 1 / (count + 2)  # Platt's smoothing: a few images that are all right do not prove certainty.
     targets = np.where(labels[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
 
     def loss(log_scale: float) -> float:
         return -(targets * scipy.special.log_softmax(np.exp(log_scale) * scores, axis=1)).sum()
 
-    return count * np.array([scipy.optimize.minimize_scalar(loss, bounds=(-6, 6), method="bounded").x, 1])
+    best = scipy.optimize.minimize_scalar(loss, bounds=(-6, 6), method="bounded").x
+    return ScaleEvidence(count * best, count)

@@ -26,17 +26,19 @@ def random_projection(seed: int, features: int, width: int) -> Float[np.ndarray,
     return np.random.RandomState(seed).standard_normal((features, width)).astype(np.float16)
 
 
-def plain(pooled: Float[np.ndarray, "image 2 token_width"]) -> Parts:
+def normalised_chunks(pooled: Float[np.ndarray, "image 2 token_width"]) -> Parts:
     """x, for some rows at a time."""
     for start in range(0, max(len(pooled), 1), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         yield rows, unit_features(pooled[rows].astype(np.float64))
 
 
-def hidden(projection: Float[np.ndarray, "features width"], pooled: Float[np.ndarray, "image 2 token_width"]) -> Parts:
+def random_feature_chunks(
+    projection: Float[np.ndarray, "features width"], pooled: Float[np.ndarray, "image 2 token_width"]
+) -> Parts:
     """relu(x R), for some rows at a time."""
     matrix = np.asarray(projection, np.float64)
-    return ((rows, np.maximum(x @ matrix, 0)) for rows, x in plain(pooled))
+    return ((rows, np.maximum(x @ matrix, 0)) for rows, x in normalised_chunks(pooled))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -99,10 +101,12 @@ def held_out(
     for batch in _batches(groups):
         rows = np.concatenate(batch)
         if len(rows) > len(sums.gram) and len(batch) == 1:  # Fitting again is cheaper.
-            _, without = _factored(sums.added(hidden(matrix, pooled[rows]), labels[rows], classes, -1), penalty)
-            scores[rows] = np.concatenate([h @ without for _, h in hidden(matrix, pooled[rows])])
+            _, without = _factored(
+                sums.added(random_feature_chunks(matrix, pooled[rows]), labels[rows], classes, -1), penalty
+            )
+            scores[rows] = np.concatenate([h @ without for _, h in random_feature_chunks(matrix, pooled[rows])])
             continue
-        features = np.concatenate([h for _, h in hidden(matrix, pooled[rows])])
+        features = np.concatenate([h for _, h in random_feature_chunks(matrix, pooled[rows])])
         whitened = scipy.linalg.solve_triangular(factor, features.T, lower=True, check_finite=False).T
         targets = labels[rows, None] == np.arange(classes)
         residuals, start = targets - features @ weights, 0

@@ -102,7 +102,9 @@ class RidgeCbm:
 
     def predictor(self, model: PyTree, known: Known) -> Predictor:
         def predict(pooled: Inputs) -> Prediction:
-            class_scores = np.concatenate([h @ model["weights"] for _, h in ridge.hidden(model["projection"], pooled)])
+            class_scores = np.concatenate(
+                [h @ model["weights"] for _, h in ridge.random_feature_chunks(model["projection"], pooled)]
+            )
             return _through_concepts(model, known, class_scores)
 
         return predict

@@ -18,6 +18,7 @@ from mucil_jax.methods.multimodal.reading import (
 from mucil_jax.methods.protocol import Experience, Input, State
 from mucil_jax.nn import losses
 from mucil_jax.nn.mucil import Mucil
+from mucil_jax.nn.targets import concept_targets
 from mucil_jax.training.loop import Task, fit
 from mucil_jax.training.replay import buffer as buffers
 from mucil_jax.training.replay.strategies import distillation
@@ -33,12 +34,14 @@ class MucilObjective:
     config: Config
 
     def totals(self, constants: Constants, batch: Batch) -> Scalars:
-        active = constants.matrix[batch.rows["labels"]] & rehearsal.concept_rows(self.config, batch)[:, None]
+        active = concept_targets(constants.matrix, batch.rows["labels"], batch.rows.get("photo_concepts"))
+        active = active & rehearsal.concept_rows(self.config, batch)[:, None]
         return rehearsal.row_counts(self.config, batch) | {"active": active.sum()}
 
     def losses(self, params: PyTree, constants: Constants, batch: Batch, totals: Scalars) -> Scalars:
         config, labels = self.config, batch.rows["labels"]
-        network, active = Mucil(config.model, precision=config.train.precision), constants.matrix[labels]
+        network = Mucil(config.model, precision=config.train.precision)
+        active = concept_targets(constants.matrix, labels, batch.rows.get("photo_concepts"))
         outputs = forward(network, params, constants, batch.rows["inputs"])
         if config.loss.concept_form == "paper":
             concept = losses.paper_concept_loss(outputs.concept_logits, active)
@@ -86,7 +89,7 @@ class MucilMethod(MultimodalReader):
         """The state that the gradient loop starts from, and its task."""
         config, known = self._config, experience.known
         check_known(known)
-        state = state or State(initial_params(self.network, config.seed, experience.train.features.shape[1], known))
+        state = state or State(initial_params(self.network, config.seed, experience.train.input_shape()[1], known))
         predictor, constants = functools.partial(self.predictor, known=known), Constants.of(known)
         return state, rehearsal.task(config, experience, MucilObjective(config), constants, state.memory, predictor)
 

@@ -57,7 +57,7 @@ class MucilPlus(MultimodalReader):
         check_known(known)
         memory = dict(state.memory) if state else {}
         params = dict(
-            state.model if state else initial_params(self.network, config.seed, train.features.shape[1], known)
+            state.model if state else initial_params(self.network, config.seed, train.input_shape()[1], known)
         )
         constants = PlusConstants(Constants.of(known), ConceptTable.of(known.matrix))
         size = len(train)
@@ -84,7 +84,7 @@ class MucilPlus(MultimodalReader):
     def _thinning(self, model: PyTree, task: Task, experience: Experience) -> tuple[int, Callable[..., Any]] | None:
         """Exemplars keep CLS and a few patches, in the bytes of `replay.size` whole ones with their labels."""
         (tokens, width), count, kind = (
-            experience.train.features.shape,
+            experience.train.input_shape(),
             self._options.sampled_patches,
             self._options.thinning,
         )
@@ -112,6 +112,7 @@ class MucilPlus(MultimodalReader):
         gaussians = {
             "means": kept["means"].astype(np.float32),
             "root": np.float32(options.spread * root),
+            "is_current": np.bincount(train.labels, minlength=classes) > 0,
         }
         frozen = {"whitening": statistics.whitening(kept)}
         memory, teacher = memory | {"statistics": kept}, None

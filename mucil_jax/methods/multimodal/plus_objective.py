@@ -18,6 +18,7 @@ from mucil_jax.nn import losses
 from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.nn.mucil import Mucil
 from mucil_jax.nn.sampling import ConceptTable, draw_concepts
+from mucil_jax.nn.targets import apply_photo_labels
 from mucil_jax.training.step import Batch, Scalars, masked_mean
 
 PyTree = Any
@@ -73,6 +74,7 @@ class Row(NamedTuple):
     label: Array
     concepts: Array | None
     weights: Array | None
+    photo_concepts: Array | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,6 +103,7 @@ class PlusObjective:
         replayed: Array,
         seed: Array,
         attended: Array | None = None,
+        photo_concepts: Array | None = None,
     ) -> Row:
         """One training row, made from one current image or exemplar. Both are thinned alike, or that would tell."""
         options = self.options
@@ -117,19 +120,26 @@ class PlusObjective:
             # Every class is as likely, and current ones are synthetic too, so that "synthetic" does not mean "old".
             drawn = jax.random.randint(class_key, (), 0, len(gaussians["means"]))
             synthetic = gaussians["means"][drawn] + jax.random.normal(noise_key, (pooled.size,)) @ gaussians["root"]
-            moved = jnp.where(replayed, pooled, synthetic.reshape(pooled.shape))
-            patches, pooled, label = patches + (moved[1] - pooled[1]), moved, jnp.where(replayed, label, drawn)
+            is_real = replayed
+            if photo_concepts is not None:
+                # A photo's labels hold only for its real features. So a labelled photo stands in for half of the
+                # draws of current classes, which leaves the old classes their share.
+                coin = jax.random.bernoulli(jax.random.fold_in(class_key, 1))
+                is_real = replayed | (photo_concepts.any() & gaussians["is_current"][drawn] & coin)
+                photo_concepts = jnp.where(is_real, photo_concepts, 0)
+            moved = jnp.where(is_real, pooled, synthetic.reshape(pooled.shape))
+            patches, pooled, label = patches + (moved[1] - pooled[1]), moved, jnp.where(is_real, label, drawn)
         concepts = weights = None
         if 0 < options.sampled_concepts < constants.table.order.shape[1]:
             concepts, weights = draw_concepts(concept_key, constants.table, label, options.sampled_concepts)
-        return Row(jnp.concatenate([pooled[:1], patches]), pooled, label, concepts, weights)
+        return Row(jnp.concatenate([pooled[:1], patches]), pooled, label, concepts, weights, photo_concepts)
 
     def losses(self, params: PyTree, constants: PlusConstants, batch: Batch, totals: Scalars) -> Scalars:
         known, draw = constants.known, jax.vmap(functools.partial(self.draw, constants))
         tokens, labels, attended = batch.rows["inputs"], batch.rows["labels"], None
         if self.options.thinning == "attention" and self.options.sampled_patches < tokens.shape[1] - 1:
             attended = self.attended(jax.lax.stop_gradient(params), constants, tokens, labels)
-        rows = draw(tokens, labels, batch.replayed, batch.seeds, attended)
+        rows = draw(tokens, labels, batch.replayed, batch.seeds, attended, batch.rows.get("photo_concepts"))
         network = self.network.clone(precision=self.config.train.precision)
         outputs = forward(
             network, params | constants.frozen, known, rows.tokens, chosen=rows.concepts, weights=rows.weights
@@ -145,9 +155,12 @@ class PlusObjective:
         chosen = jnp.arange(known.matrix.shape[1])[None] if rows.concepts is None else rows.concepts
         weights = jnp.ones(chosen.shape) if rows.weights is None else rows.weights
         present = (targets[:, None] * known.matrix.T[chosen]).sum(axis=-1)
-        concept = losses.balanced_concept_loss(
-            outputs.concept_logits, present, weights, targets @ constants.table.active, known.matrix.shape[1]
-        )
+        active = targets @ constants.table.active
+        if rows.photo_concepts is not None:
+            everything = apply_photo_labels(targets @ known.matrix, rows.photo_concepts)
+            present = jnp.take_along_axis(everything, chosen, axis=1)
+            active = everything.sum(axis=1)
+        concept = losses.balanced_concept_loss(outputs.concept_logits, present, weights, active, known.matrix.shape[1])
         cosines = losses.cosine(outputs.grounded, known.concept_anchors[chosen])
         mean = functools.partial(masked_mean, mask=batch.mask, total=totals["rows"])
         terms = {

@@ -93,8 +93,19 @@ def refill(
     chosen = np.concatenate([rows[nearest_to_mean(features[rows])[: room[labels[rows[0]]]]] for rows in by_class])
     if len(chosen):
         parts.append(exemplars(chosen))
-    merged = jax.tree.map(stack, *parts) if parts else None
+    merged = join(*parts) if parts else None
     return merged if count(merged) else None
+
+
+def join(*parts: Buffer) -> Buffer:
+    """Joins sets of rows. A set that lacks one of the others' entries gets zeros there, which mean "unknown"."""
+    entries = {name: entry for part in parts for name, entry in part.items()}
+
+    def completed(part: Buffer) -> Buffer:
+        missing = {name: entry for name, entry in entries.items() if name not in part}
+        return part | jax.tree.map(lambda leaf: jnp.zeros((count(part), *leaf.shape[1:]), leaf.dtype), missing)
+
+    return jax.tree.map(stack, *map(completed, parts))
 
 
 def stack(*leaves: Any) -> Array:
