@@ -2,7 +2,7 @@
 
     python -m mucil_jax.main --config=configs/cifar100_cpu.py
 
-docs/results.md has its scores and times.
+docs/results.md has its scores.
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""CIFAR-100's first 20 classes with the small model, for a CPU. docs/results.md has its scores and times.
+"""CIFAR-100's first 20 classes with the small model, for a CPU. docs/results.md has its scores.
 
     python -m mucil_jax.main --config=configs/cifar20_cpu.py
 

@@ -2,7 +2,7 @@
 
     python -m mucil_jax.main --config=configs/demo.py
 
-`mucil demo` runs this too. docs/results.md has its scores and times.
+`mucil demo` runs this too. docs/speed.md has its score and time.
 """
 
 from pathlib import Path

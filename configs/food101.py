@@ -2,7 +2,7 @@
 
     python -m mucil_jax.main --config=configs/food101.py --config.data.path=/data/food101
 
-The texts are the titles that come with the data. It has not been run with this code.
+The texts are the titles that come with the data. This config has not been run.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
     python -m mucil_jax.main --config=configs/imagenet_r.py --config.data.path=/data/imagenet_r \\
         --config.data.texts=captions.csv
 
-Its own captions were never released: `mucil caption` writes some. It has not been run with this code.
+The paper's captions were never released; `mucil caption` writes others. This config has not been run.
 """
 
 from ml_collections import ConfigDict

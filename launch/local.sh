@@ -3,7 +3,7 @@
 #
 #   launch/local.sh PROCESSES --config=cifar20_cpu --workdir=runs/first
 #
-# GPUS_EACH deals that many GPUs to each process. On a CPU, JAX_NUM_CPU_DEVICES is the number of devices each.
+# GPUS_EACH gives each process that many GPUs. On a CPU, JAX_NUM_CPU_DEVICES sets each process's number of devices.
 # PYTHON (default: python) and PORT (default: a free one) may be set too.
 set -euo pipefail
 
@@ -18,7 +18,7 @@ port=${PORT:-$("$python" -c 'import socket; print(socket.create_server(("127.0.0
 export MUCIL_COORDINATOR=127.0.0.1:$port MUCIL_NUM_PROCESSES=$processes
 
 pids=()
-# Each process then saves its work and exits.
+# Pass a stop on to the processes, so that each saves its work and exits.
 trap 'kill -TERM "${pids[@]}" 2>/dev/null || true' TERM INT
 for ((id = 0; id < processes; id++)); do
   (

@@ -28,7 +28,7 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
   set -- --distributed "$@"
 fi
 
-# One task of an array has the array's own number, which would name all of its tasks.
+# Name an array's task as ARRAY_TASK. One task's SLURM_JOB_ID is the array's own, and would signal all its tasks.
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 is_late=false
 trap 'is_late=true; scancel --signal=TERM "$job"' USR1

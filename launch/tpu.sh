@@ -6,7 +6,7 @@
 #   launch/tpu.sh NAME ZONE results runs/cifar
 #
 # `install` copies the last commit, and needs Python 3.11 or later on the workers (TPU_PYTHON; default: python3).
-# Paths in flags are the workers'. They need no common disk: only the leading one holds the workdir.
+# Paths in flags are paths on the workers. The workers need no common disk: only host 0 holds the workdir.
 set -euo pipefail
 
 if (($# < 3)); then
@@ -32,7 +32,7 @@ case $action in
     on_workers all "mucil-env/bin/python -m mucil_jax.main --distributed $(printf '%q ' "$@")"
     ;;
   results)
-    # JAX numbers the workers in its own way, so any of them may have led.
+    # JAX numbers the workers in its own way, so any of them may have been host 0.
     results=$(printf %q "${1:?Name the workdir.}/results.json")
     on_workers all "if [ -f $results ]; then hostname >&2; cat $results; fi"
     ;;

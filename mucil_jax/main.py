@@ -1,4 +1,7 @@
-"""python -m mucil_jax.main --config=configs/inet100.py [--config.KEY=VALUE ...] [--workdir=DIR] [--mode=train|eval]"""
+"""Trains or scores a benchmark.
+
+python -m mucil_jax.main --config=configs/inet100.py [--config.KEY=VALUE ...] [--workdir=DIR] [--mode=train|eval]
+"""
 
 import argparse
 import sys
@@ -9,6 +12,7 @@ from mucil_jax.cli.common import execute
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command with `arguments`, by default the process's own, and returns the exit status."""
     parser = argparse.ArgumentParser(prog="python -m mucil_jax.main", allow_abbrev=False)
     add_run_arguments(parser)
     return execute(parser, arguments)

@@ -13,7 +13,7 @@ from PIL import Image
 
 
 def sheet(source: Path, prefix: str, per_class: int) -> Image.Image:
-    """One column of 28 x 28 photos for each class."""
+    """Returns one image that has a column of 28 x 28 photos for each class."""
     labels = np.frombuffer(
         gzip.decompress((source / f"{prefix}-labels-idx1-ubyte.gz").read_bytes()), np.uint8, offset=8
     )

@@ -1,4 +1,7 @@
-"""The papers' tables: the settings of each cell, and the figures given for it. M1 to M4 are exemplar masking's."""
+"""The papers' tables: the settings of each cell, and the figures that the paper gives for it.
+
+Tables M1 to M4 are from the exemplar masking paper, and the rest from MuCIL's.
+"""
 
 import csv
 import dataclasses
@@ -11,8 +14,14 @@ from mucil_jax.config.resolving import OPERATIONAL_KEYS, OPTIONS, FlagText, flat
 from mucil_jax.methods.registry import METHODS
 from mucil_jax.runtime.storage import RESOURCES
 
-CONFIGS = {"cifar100": "cifar100", "cub": "cub", "imagenet100": "inet100"} | {
-    name: name for name in ("food101", "imagenet_r", "tiny_imagenet")
+# The shipped config that has the paper's settings for each data set.
+CONFIGS = {
+    "cifar100": "cifar100",
+    "cub": "cub",
+    "imagenet100": "inet100",
+    "food101": "food101",
+    "imagenet_r": "imagenet_r",
+    "tiny_imagenet": "tiny_imagenet",
 }
 
 DEVIATIONS = (
@@ -28,17 +37,32 @@ _MASKING_DEVIATIONS = (
     "docs/image-and-text.md lists what the supplement leaves open, and what is chosen here.",
 )
 
-# Classes, and the fewest test and training images, by which a whole data set is told from a sample of it.
-_SIZES = {"cifar100": (100, 10_000, 50_000), "cub": (200, 5794, 5994), "imagenet100": (100, 5000, 125_000)} | {
-    "food101": (101, 22_000, 67_000),
-    "imagenet_r": (200, 5800, 23_000),
-    "tiny_imagenet": (200, 10_000, 100_000),
+
+@dataclasses.dataclass(frozen=True)
+class _FullSize:
+    """The sizes that tell a whole data set from a sample of it."""
+
+    classes: int
+    min_test_images: int
+    min_train_images: int
+
+
+_FULL_SIZES = {
+    "cifar100": _FullSize(classes=100, min_test_images=10_000, min_train_images=50_000),
+    "cub": _FullSize(classes=200, min_test_images=5794, min_train_images=5994),
+    "imagenet100": _FullSize(classes=100, min_test_images=5000, min_train_images=125_000),
+    "food101": _FullSize(classes=101, min_test_images=22_000, min_train_images=67_000),
+    "imagenet_r": _FullSize(classes=200, min_test_images=5800, min_train_images=23_000),
+    "tiny_imagenet": _FullSize(classes=200, min_test_images=10_000, min_train_images=100_000),
 }
+# A run may differ from the paper in these keys and still follow its protocol.
 _FREE_KEYS = OPERATIONAL_KEYS | {"seed", "data.path", "data.concepts", "data.texts", "data.tfds"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
+    """One cell of a paper's table: the `settings` that reproduce it, and its `quoted` figures by metric."""
+
     table: str
     row: str
     dataset: str
@@ -47,57 +71,69 @@ class Cell:
 
     @property
     def deviations(self) -> tuple[str, ...]:
+        """The known differences between this code and the cell's paper."""
         return _MASKING_DEVIATIONS if self.table.startswith("M") else DEVIATIONS
 
 
 @functools.cache
 def cells() -> list[Cell]:
+    """Returns the cells of all the tables, from the CSV files that ship with the package."""
     rows = []
     for name in ("mucil_paper.csv", "masking_paper.csv"):
         with (RESOURCES / name).open(encoding="utf-8", newline="") as stream:
             rows += [{key: text for key, text in row.items() if text} for row in csv.DictReader(stream)]
     return [
         Cell(
-            row["table"],
-            row["row"],
-            row["dataset"],
-            {key: FlagText(text) for key, text in row.items() if key in keys() or key.startswith(OPTIONS)},
-            {key.removeprefix("quoted."): float(text) for key, text in row.items() if key.startswith("quoted.")},
+            table=row["table"],
+            row=row["row"],
+            dataset=row["dataset"],
+            settings={key: FlagText(text) for key, text in row.items() if key in keys() or key.startswith(OPTIONS)},
+            quoted={key.removeprefix("quoted."): float(text) for key, text in row.items() if key.startswith("quoted.")},
         )
         for row in rows
     ]
 
 
 def row_flags(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """What to lay over the config `base` to get a row. A config's training settings are for its own method.
+    """Returns the flags that turn the config `base` into a row with these `settings`.
 
-    So for another method they are put back to that method's defaults, unless both tune the same backbone.
+    A config's training settings were chosen for its own method. So a row with another method also gets flags that
+    restore that method's defaults, unless both methods tune the same backbone.
     """
-    own = str(base.get("method", keys()["method"].default))
-    method = str(settings.get("method", own))
-    if method == own or METHODS[method].input == METHODS[own].input == "samples":
+    base_method = str(base.get("method", keys()["method"].default))
+    method = str(settings.get("method", base_method))
+    if method == base_method or METHODS[method].input == METHODS[base_method].input == "samples":
         return dict(settings)
     defaults = METHODS[method].defaults
     return {key: value for key, value in defaults.items() if base.get(key, value) != value} | dict(settings)
 
 
 def _protocol(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the resolved settings that a run must share with a cell to be compared with it."""
     resolved = flatten(resolve(values, METHODS[str(values["method"])].defaults))
     unused = {"replay.size"} if resolved.get("replay.strategy") == "none" else set()
-    return {k: v for k, v in resolved.items() if k not in _FREE_KEYS | unused and not k.endswith(".revision")}
+    ignored = _FREE_KEYS | unused
+    return {key: value for key, value in resolved.items() if key not in ignored and not key.endswith(".revision")}
+
+
+def _uses_whole_dataset(results: Mapping[str, Any], size: _FullSize) -> bool:
+    experiences = results["experiences"]
+    return (
+        len(results["class_order"]) == size.classes
+        and sum(experience["test_images"] for experience in experiences) >= size.min_test_images
+        and sum(experience["train_images"] for experience in experiences) >= size.min_train_images
+    )
 
 
 def quoted_for(results: Mapping[str, Any]) -> list[Cell]:
-    """The cells whose protocol is exactly that of these results."""
-    values, parts = flatten(results["config"]), results["experiences"]
+    """Returns the cells whose protocol is exactly that of a run's results."""
+    values = flatten(results["config"])
     dataset = values["data.name"]
-    if dataset not in _SIZES or values["method"] not in METHODS or not results["complete"]:
+    if dataset not in _FULL_SIZES or values["method"] not in METHODS or not results["complete"]:
         return []
-    classes, test_images, train_images = _SIZES[dataset]
-    if len(results["class_order"]) != classes or sum(part["test_images"] for part in parts) < test_images:
+    if not _uses_whole_dataset(results, _FULL_SIZES[dataset]):
         return []
-    if sum(part["train_images"] for part in parts) < train_images:
-        return []
-    base, ours = flatten(load_config(shipped_configs()[CONFIGS[dataset]])), _protocol(values)
+    base = flatten(load_config(shipped_configs()[CONFIGS[dataset]]))
+    protocol = _protocol(values)
     candidates = (cell for cell in cells() if cell.dataset == dataset)
-    return [cell for cell in candidates if _protocol(base | row_flags(base, cell.settings)) == ours]
+    return [cell for cell in candidates if _protocol(base | row_flags(base, cell.settings)) == protocol]

@@ -1,4 +1,4 @@
-"""A table as a list of runs: one of the paper's, or one that a user's Python file describes."""
+"""Turns a table into a list of runs, and runs them. The table is a paper's, or comes from a user's Python file."""
 
 import dataclasses
 import hashlib
@@ -16,17 +16,17 @@ from mucil_jax.benchmark.running import run
 from mucil_jax.config.files import call_file, find_config, load_config
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import MucilError, listing, suggest
+from mucil_jax.errors import ConfigError, InputError, MucilError, NotFoundError, listing, suggest
 from mucil_jax.methods.registry import resolve_config
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.progress import log, notices
 
-_PAPERS_BUFFER = 500
+_PAPER_BUFFER_SIZE = 500
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """One run. `flags` lie over the config file, and `settings` is what they resolve to."""
+    """One run of a sweep. `flags` override the file `config`, and `settings` is the resolved result."""
 
     row: str
     config: str
@@ -35,20 +35,23 @@ class Job:
     workdir: Path
 
     def is_finished(self) -> bool:
-        """False too if the inputs may have changed since. Running it then checks them, and repeats no training."""
-        path, data = self.workdir / "results.json", self.settings.data
+        """Returns whether the run has complete results, and nothing suggests that its inputs have changed since.
+
+        A wrong False is cheap: running the job again checks its inputs, and repeats no training.
+        """
+        path = self.workdir / "results.json"
         if not path.is_file():
             return False
-        results, files = storage.read_json(path), map(storage.user_path, (data.concepts, data.texts))
+        results = storage.read_json(path)
+        data = self.settings.data
+        files = [storage.user_path(data.concepts), storage.user_path(data.texts)]
         is_edited = any(file.is_file() and file.stat().st_mtime > path.stat().st_mtime for file in files)
         is_moved = bool(data.path) and results["config"]["data"]["path"] != str(storage.user_path(data.path).absolute())
-        return (
-            results["complete"]
-            and results["config"]["eval"] == vars(self.settings.eval)
-            and not (is_edited or is_moved)
-        )
+        has_same_measures = results["config"]["eval"] == vars(self.settings.eval)
+        return results["complete"] and has_same_measures and not is_edited and not is_moved
 
     def command(self) -> str:
+        """Returns the shell command that makes this run."""
         flags = [f"--config.{key}={value}" for key, value in self.flags.items()]
         return shlex.join(
             ["python", "-m", "mucil_jax.main", f"--config={self.config}", *flags, f"--workdir={self.workdir}"]
@@ -66,91 +69,117 @@ class Selection:
     paths: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
+@dataclasses.dataclass(frozen=True)
+class _SweepRow:
+    """One row of a table on one data set, before seeds are chosen. `settings` override the file `config`."""
+
+    name: str
+    config: str
+    settings: dict[str, Any]
+
+
 def table_names() -> list[str]:
+    """Returns the names of the papers' sweeps: table1, tableA6 and so on."""
     return list(dict.fromkeys(f"table{cell.table}" for cell in paper.cells()))
 
 
 def is_sweep(name: str) -> bool:
-    """As opposed to a config."""
+    """Returns whether `name` means a sweep, and not a config."""
     path = storage.user_path(name)
-    return call_file(path, "get_sweep") is not None if path.is_file() else name.lower().startswith("table")
+    if path.is_file():
+        return call_file(path, "get_sweep") is not None
+    return name.lower().startswith("table")
 
 
-def _paper_rows(name: str, protocol: str | None) -> list[tuple[str, str, dict[str, Any]]]:
-    """(row, config, settings). Under another protocol, buffers shrink in the proportion of its own to the paper's."""
+def _paper_rows(name: str, protocol: str | None) -> list[_SweepRow]:
+    """Returns the rows of a paper's table, on the paper's configs or else on the config `protocol`.
+
+    Under `protocol`, buffer sizes are scaled by the ratio of that config's buffer to the paper's.
+    """
     table = name.upper().removeprefix("TABLE").strip("_- ")
     cells = [cell for cell in paper.cells() if cell.table == table]
     if not cells:
-        raise MucilError(f"There is no sweep {name!r}. Give a Python file, or one of: {', '.join(table_names())}.")
+        raise NotFoundError(f"There is no sweep {name!r}. Give a Python file, or one of: {', '.join(table_names())}.")
     if protocol is None:
-        return [(cell.row, paper.CONFIGS[cell.dataset], dict(cell.settings)) for cell in cells]
-    size, rows = resolve_config(load_config(protocol)).replay.size, {cell.row: dict(cell.settings) for cell in cells}
-    return [
-        (row, protocol, it | {key: int(it[key]) * size // _PAPERS_BUFFER for key in it.keys() & {"replay.size"}})
-        for row, it in rows.items()
-    ]
+        return [_SweepRow(cell.row, paper.CONFIGS[cell.dataset], dict(cell.settings)) for cell in cells]
+    buffer_size = resolve_config(load_config(protocol)).replay.size
+    settings_by_row = {cell.row: dict(cell.settings) for cell in cells}
+    for settings in settings_by_row.values():
+        if "replay.size" in settings:
+            settings["replay.size"] = int(settings["replay.size"]) * buffer_size // _PAPER_BUFFER_SIZE
+    return [_SweepRow(row, protocol, settings) for row, settings in settings_by_row.items()]
 
 
-def _own_rows(path: Path, protocol: str | None) -> list[tuple[str, str, dict[str, Any]]]:
+def _file_rows(path: Path, protocol: str | None) -> list[_SweepRow]:
+    """Returns the rows that a Python file's `get_sweep()` describes."""
     if protocol:
-        raise MucilError(f"{path} is its own protocol. Leave out --protocol, and load that config in its get_config().")
+        raise InputError(f"{path} is its own protocol. Leave out `protocol`, and load that config in its get_config().")
     rows = call_file(path, "get_sweep")
     if not isinstance(rows, Mapping) or not all(isinstance(settings, Mapping) for settings in rows.values()):
-        raise MucilError(f"{path} must define get_sweep(), which maps each row's name to a dict of config keys.")
-    return [(str(row), str(path), flatten(settings)) for row, settings in rows.items()]
+        raise ConfigError(f"{path} must define get_sweep(), which maps each row's name to a dict of config keys.")
+    return [_SweepRow(str(row), str(path), flatten(settings)) for row, settings in rows.items()]
 
 
 def expand(name: str, selection: Selection, flags: dict[str, Any], root: Path) -> list[Job]:
-    """The runs of a sweep. `flags` apply to all of them. Rows that resolve to the same run share a workdir."""
+    """Returns the selected runs of the sweep `name`, with their workdirs under `root`.
+
+    `flags` apply to every run. Rows that resolve to the same settings become one run.
+    """
     if "seed" in flags:
-        raise MucilError("A sweep sets each run's seed. Choose them with --seeds.")
+        raise ConfigError("A sweep sets each run's seed. Choose them with `seeds`.")
     path = storage.user_path(name)
-    rows = _own_rows(path, selection.protocol) if path.is_file() else _paper_rows(name, selection.protocol)
-    bases = {config: flatten(load_config(config)) for config in dict.fromkeys(config for _, config, _ in rows)}
-    datasets = [str((bases[config] | settings | flags).get("data.name", "folder")) for _, config, settings in rows]
-    _check_known("row", selection.rows, [word for row, *_ in rows for word in _prefixes(row)])
+    rows = _file_rows(path, selection.protocol) if path.is_file() else _paper_rows(name, selection.protocol)
+    bases = {config: flatten(load_config(config)) for config in dict.fromkeys(row.config for row in rows)}
+    datasets = [str((bases[row.config] | row.settings | flags).get("data.name", "folder")) for row in rows]
+    _check_known("row", selection.rows, [prefix for row in rows for prefix in _prefixes(row.name)])
     _check_known("data set", [*selection.datasets, *selection.paths], datasets)
     jobs = {}
-    for (row, config, settings), dataset in zip(rows, datasets, strict=True):
-        if selection.rows and not set(selection.rows) & set(_prefixes(row)):
+    for row, dataset in zip(rows, datasets, strict=True):
+        if selection.rows and set(selection.rows).isdisjoint(_prefixes(row.name)):
             continue
         if selection.datasets and dataset not in selection.datasets:
             continue
-        chosen = paper.row_flags(bases[config], settings | flags)
-        chosen |= {"data.path": selection.paths[dataset]} if dataset in selection.paths else {}
+        row_flags = paper.row_flags(bases[row.config], row.settings | flags)
+        if dataset in selection.paths:
+            row_flags["data.path"] = selection.paths[dataset]
         for seed in selection.seeds:
-            resolved = resolve_config(bases[config] | chosen | {"seed": seed})
-            workdir = root / find_config(config).stem / _folder_name(resolved) / f"seed{seed}"
-            jobs[workdir] = Job(row, config, chosen | {"seed": seed}, resolved, workdir)
+            run_flags = row_flags | {"seed": seed}
+            settings = resolve_config(bases[row.config] | run_flags)
+            workdir = root / find_config(row.config).stem / _folder_name(settings) / f"seed{seed}"
+            jobs[workdir] = Job(row=row.name, config=row.config, flags=run_flags, settings=settings, workdir=workdir)
     return list(jobs.values())
 
 
 def _prefixes(row: str) -> list[str]:
-    """`mucil-er-5` is chosen by `mucil`, by `mucil-er`, or by its whole name."""
+    """Returns the names that select a row: for `mucil-er-5`, those are `mucil`, `mucil-er` and `mucil-er-5`."""
     parts = row.split("-")
     return ["-".join(parts[: count + 1]) for count in range(len(parts))]
 
 
 def _check_known(kind: str, wanted: Sequence[str], known: Sequence[str]) -> None:
+    """Raises if a `wanted` row or data set is not in the sweep."""
     for word in wanted:
         if word not in known:
-            raise MucilError(
+            raise NotFoundError(
                 f"This sweep has no {kind} {word!r}.{suggest(word, set(known))} "
                 f"It has {listing(sorted(set(known)), 12)}."
             )
 
 
 def _folder_name(config: Config) -> str:
-    """The method, and a digest of what differs from its defaults; so a key added in a later release changes nothing."""
+    """Names a setting's folder by its method and a digest of the values that differ from that method's defaults.
+
+    Leaving the defaults out keeps the name the same when a later release adds a key.
+    """
     defaults = flatten(resolve_config({"method": config.method}))
     free = OPERATIONAL_KEYS | {"seed", "data.path"}
-    telling = {key: value for key, value in flatten(config).items() if key not in free and value != defaults.get(key)}
-    digest = hashlib.sha256(json.dumps(telling, sort_keys=True).encode()).hexdigest()
+    changed = {key: value for key, value in flatten(config).items() if key not in free and value != defaults.get(key)}
+    digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()
     return f"{re.sub(r'[^A-Za-z0-9_]', '_', config.method)}-{digest[:8]}"
 
 
 def run_jobs(jobs: Sequence[Job]) -> list[Job]:
-    """Runs those that are unfinished, one after another. A run that fails does not stop the rest, and is returned."""
+    """Runs the unfinished jobs one after another, and returns those that failed. A failure does not stop the rest."""
     failed = []
     with notices():
         for number, job in enumerate(jobs, 1):

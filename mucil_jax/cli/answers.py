@@ -6,12 +6,13 @@ from pathlib import Path
 
 from mucil_jax.cli import printing
 from mucil_jax.cli.common import Flags, add_model_arguments, open_learner, show
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import InputError
 
 _SKIP_HELP = "go on without images that cannot be read"
 
 
 def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines the arguments of `mucil predict`."""
     parser.description = "Prints each image's class, probability, status and main concepts."
     add_model_arguments(parser)
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="images, or folders of them")
@@ -21,6 +22,7 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines the arguments of `mucil explain`."""
     parser.description = "Explains the prediction for one image in concepts, and shows what changing them does."
     add_model_arguments(parser)
     parser.add_argument("image", type=Path, metavar="IMAGE")
@@ -35,6 +37,7 @@ def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines the arguments of `mucil evaluate`."""
     parser.description = "Scores a model on labelled images that it has not learned; without any, on held-out ones."
     add_model_arguments(parser)
     parser.add_argument("images", nargs="?", type=Path, metavar="IMAGES", help="class folders, or a table")
@@ -44,17 +47,21 @@ def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Prints the model's answer for each image."""
     answers = open_learner(arguments, flags).predict(arguments.paths, skip_damaged=arguments.skip_damaged)
     if arguments.format == "table":
         show(printing.answers(answers))
+    elif arguments.format == "json":
+        sys.stdout.write(printing.as_json(answers))
     else:
-        sys.stdout.write(printing.as_json(answers) if arguments.format == "json" else printing.answers_csv(answers))
+        sys.stdout.write(printing.answers_csv(answers))
 
 
 def _explain(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Prints the explanation of one image, and draws it if `--out` is given."""
     if not arguments.out and (arguments.map or arguments.block is not None or arguments.attention_head is not None):
-        raise MucilError("Heat maps go into a file. Name it with --out FILE.png.")
-    found = open_learner(arguments, flags).explain(
+        raise InputError("Heat maps go into a file. Name it with --out FILE.png.")
+    explanation = open_learner(arguments, flags).explain(
         arguments.image,
         on=arguments.on,
         off=arguments.off,
@@ -65,14 +72,17 @@ def _explain(arguments: argparse.Namespace, flags: Flags) -> None:
         attention_head=arguments.attention_head,
     )
     if arguments.format == "json":
-        sys.stdout.write(printing.as_json(found))
+        sys.stdout.write(printing.as_json(explanation))
     else:
-        show(printing.explanation(found) + ([f"Picture: {arguments.out}"] if arguments.out else []))
+        show(printing.explanation(explanation))
+        if arguments.out:
+            show([f"Picture: {arguments.out}"])
 
 
 def _evaluate(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Prints the model's score, with the recall of every class."""
     score = open_learner(arguments, flags).evaluate(arguments.images, skip_damaged=arguments.skip_damaged)
     if arguments.format == "json":
         sys.stdout.write(printing.as_json(score))
     else:
-        show(printing.score(score, classes=len(score.classes)))
+        show(printing.score(score, max_classes=len(score.classes)))

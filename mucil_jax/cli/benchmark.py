@@ -8,14 +8,16 @@ from pathlib import Path
 
 from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags, show
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import InputError
 from mucil_jax.runtime.storage import user_path
 
 _WORKDIR_HELP = "the folder for checkpoints and results; the same one resumes (default: under runs/)"
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.description, parser.epilog = "Trains or scores a continual-learning benchmark.", OVERRIDES_HELP
+    """Defines the arguments of `mucil run` and `python -m mucil_jax.main`."""
+    parser.description = "Trains or scores a continual-learning benchmark."
+    parser.epilog = OVERRIDES_HELP
     parser.add_argument("--config", help="a config file, or the name of a shipped one, such as cifar20_cpu")
     parser.add_argument("--workdir", type=Path, help=_WORKDIR_HELP)
     parser.add_argument("--mode", choices=("train", "eval"), default="train", help="eval scores the saved checkpoints")
@@ -24,6 +26,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines the arguments of `mucil demo`."""
     parser.description = "Learns ten kinds of clothing, two at a time, from photos that come with the package."
     parser.add_argument("--workdir", type=Path, help=_WORKDIR_HELP)
     parser.add_argument("--export", type=Path, metavar="FOLDER", help="only write the photos and their concepts there")
@@ -31,38 +34,47 @@ def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _demo(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Runs the demo, or with `--export` only writes its photos and concepts."""
     if not arguments.export:
-        return _run(arguments, flags)
+        _run(arguments, flags)
+        return
     from mucil_jax.datasets import demo
 
     refuse_flags(flags)
     demo.export(user_path(arguments.export))
-    return show([f"Wrote clothes/, shoes_and_bags/, test/ and concepts.json into {arguments.export}."])
+    show([f"Wrote clothes/, shoes_and_bags/, test/ and concepts.json into {arguments.export}."])
 
 
 def default_workdir(config: str, flags: Flags) -> Path:
-    """`runs/<config>`, and a digest of the flags that make it another run. Moving the data does not."""
-    telling = sorted((key, str(text)) for key, text in flags.items() if key not in OPERATIONAL_KEYS | {"data.path"})
-    suffix = "-" + hashlib.sha256(ascii(telling).encode()).hexdigest()[:8] if telling else ""
+    """Returns `runs/<config>`, followed by a digest of the flags that make it a different run.
+
+    `data.path` is not among those, so a run resumes after its data has moved.
+    """
+    identifying = sorted((key, str(text)) for key, text in flags.items() if key not in OPERATIONAL_KEYS | {"data.path"})
+    suffix = "-" + hashlib.sha256(ascii(identifying).encode()).hexdigest()[:8] if identifying else ""
     return Path("runs", Path(config).stem + suffix)
 
 
 def _run(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Joins the other hosts if there are any, and then trains or scores."""
     from mucil_jax.config.files import shipped_configs
 
     if not arguments.config and not (arguments.mode == "eval" and arguments.workdir):
-        raise MucilError(f"Name a config with --config: a Python file, or one of {', '.join(shipped_configs())}.")
+        raise InputError(f"Name a config with --config: a Python file, or one of {', '.join(shipped_configs())}.")
 
     from mucil_jax.runtime import hosts, parallel
 
-    if not arguments.distributed:  # Only host 0 would fill it, and GPU hosts that compile wait for those that do not.
+    # With several hosts, only host 0 would fill the compile cache. GPU hosts that had to compile would then wait for
+    # one that did not.
+    if not arguments.distributed:
         parallel.keep_compiled_code()
-    # Before the config file is run, which may touch a device: JAX cannot join others after that.
+    # Join before the config file runs: it may touch a device, and JAX cannot join other hosts after that.
     with hosts.joined() if arguments.distributed else contextlib.nullcontext():
         _train_or_score(arguments, flags)
 
 
 def _train_or_score(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Runs the benchmark, and prints its main scores on host 0."""
     from mucil_jax.config.files import load_config
     from mucil_jax.runtime import hosts
 
@@ -73,8 +85,8 @@ def _train_or_score(arguments: argparse.Namespace, flags: Flags) -> None:
     from mucil_jax.benchmark.running import run
 
     if arguments.mode == "train" and not hosts.index():
-        _warn_of_pinned_settings(values, flags)
-    # A run knows its own settings, flags included. To score it, the file is only needed for what it registers.
+        _warn_of_other_methods_settings(values, flags)
+    # A run saves its own settings, so scoring needs the config file only for the plug-ins that it registers.
     results = run(flags if arguments.mode == "eval" else values | flags, workdir, arguments.mode)
     if hosts.index():
         return
@@ -85,10 +97,11 @@ def _train_or_score(arguments: argparse.Namespace, flags: Flags) -> None:
     print(f"Report: {(workdir / 'report.html').absolute()}")
 
 
-def _warn_of_pinned_settings(values: dict[str, object], flags: Flags) -> None:
-    """A file's training settings beat those of a method chosen by a flag, though they were chosen for another."""
+def _warn_of_other_methods_settings(values: dict[str, object], flags: Flags) -> None:
+    """Warns when a flag changes the method, but the config file's training settings override that method's own."""
     from mucil_jax.benchmark.paper import row_flags
 
-    if pinned := [f"--config.{key}={value}" for key, value in row_flags(values, flags).items() if key not in flags]:
-        advice = f"For {flags['method']}'s own, add: {' '.join(pinned)}"
+    missing = [f"--config.{key}={value}" for key, value in row_flags(values, flags).items() if key not in flags]
+    if missing:
+        advice = f"For {flags['method']}'s own, add: {' '.join(missing)}"
         print(f"Warning: The config file's training settings are for another method. {advice}", file=sys.stderr)

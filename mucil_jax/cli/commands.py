@@ -1,15 +1,15 @@
-"""The `mucil` command."""
+"""The `mucil` command, and the list of its subcommands."""
 
 import argparse
 from collections.abc import Sequence
 
 from mucil_jax import __version__
-from mucil_jax.cli import answers, benchmark, captions, concepts, learning
-from mucil_jax.cli import sweeps as tables
+from mucil_jax.cli import answers, benchmark, captions, concepts, learning, sweeps
 from mucil_jax.cli.common import execute
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs `mucil` with `arguments`, by default the process's own, and returns the exit status."""
     parser = argparse.ArgumentParser(
         prog="mucil", description="Image classifiers that learn new classes over time.", allow_abbrev=False
     )
@@ -26,9 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ("caption", "write a text for each image with a vision model", captions.add_caption_arguments),
         ("demo", "learn from the photos that come with the package", benchmark.add_demo_arguments),
         ("run", "train or score a benchmark, as python -m mucil_jax.main does", benchmark.add_run_arguments),
-        ("sweep", "run all the cells of a table", tables.add_sweep_arguments),
-        ("fetch", "download all that a config or sweep needs", tables.add_fetch_arguments),
-        ("report", "compare runs over seeds", tables.add_report_arguments),
+        ("sweep", "run all the cells of a table", sweeps.add_sweep_arguments),
+        ("fetch", "download all that a config or sweep needs", sweeps.add_fetch_arguments),
+        ("report", "compare runs over seeds", sweeps.add_report_arguments),
     ):
         add_arguments(commands.add_parser(name, help=summary, allow_abbrev=False))
     return execute(parser, arguments)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from mucil_jax.cli.flag_names import with_flags
 from mucil_jax.config.resolving import FlagText, check_names, keys
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError, InputError, MucilError
 from mucil_jax.runtime.progress import rewording
 from mucil_jax.runtime.stopping import Stopped
 from mucil_jax.runtime.storage import user_path
@@ -28,38 +28,46 @@ OVERRIDES_HELP = "Any config key can be set with --config.KEY=VALUE, for example
 
 
 def split_flags(arguments: Sequence[str]) -> tuple[list[str], Flags]:
-    """Takes out `--config.KEY=VALUE`, `--config.KEY VALUE`, and a bare `--config.KEY` for a switch."""
-    left, rest, flags = list(arguments), [], {}
-    while left:
-        argument = left.pop(0)
+    """Separates the config flags from the other arguments, and returns (other arguments, flags).
+
+    A config flag is `--config.KEY=VALUE`, `--config.KEY VALUE`, or a bare `--config.KEY` for a boolean.
+    """
+    pending = list(arguments)
+    rest = []
+    flags = {}
+    while pending:
+        argument = pending.pop(0)
         if not argument.startswith(_PREFIX):
             rest.append(argument)
             continue
         key, has_value, value = argument.removeprefix(_PREFIX).partition("=")
         check_names({key: value})
-        if not has_value and left and not left[0].startswith("--"):
-            value = left.pop(0)
+        if not has_value and pending and not pending[0].startswith("--"):
+            value = pending.pop(0)
         elif not has_value:
             if key in keys() and keys()[key].type is not bool:
-                raise MucilError(f"{argument} needs a value: {argument}=VALUE.")
+                raise ConfigError(f"{argument} needs a value: {argument}=VALUE.")
             value = "true"
         flags[key] = FlagText(value)
     return rest, flags
 
 
 def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
-    """Runs the `command` that `parser` chooses, and returns the exit status."""
+    """Parses the arguments, runs the chosen command, and returns the exit status.
+
+    A user's mistake is printed as a message, without a traceback.
+    """
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A name that the terminal cannot show must not end the run.
             stream.reconfigure(errors="backslashreplace")
-    sys.unraisablehook = _unraisable
+    sys.unraisablehook = _report_unraisable
     try:
         rest, flags = split_flags(sys.argv[1:] if arguments is None else arguments)
         parsed = parser.parse_args(rest)
         with rewording(with_flags):
             parsed.command(parsed, flags)
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+    except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (MucilError, OSError) as error:
@@ -74,31 +82,39 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
     return 0
 
 
-def _unraisable(event: "sys.UnraisableHookArgs") -> None:
-    """When one of Orbax's reads or writes fails, the others end in tracebacks that would bury our message."""
+def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """Prints an exception that cannot be raised, unless it is Orbax's "Event loop is closed".
+
+    When one of Orbax's reads or writes fails, the others end in such tracebacks, which would bury our message.
+    """
     if str(event.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(event)
 
 
 def refuse_flags(flags: Flags) -> None:
+    """Raises if config flags were given to a command that takes none."""
     if flags:
-        raise MucilError(f"{_PREFIX}{next(iter(flags))} has no effect on this command. Leave it out.")
+        raise ConfigError(f"{_PREFIX}{next(iter(flags))} has no effect on this command. Leave it out.")
 
 
 def show(lines: Iterable[str]) -> None:
+    """Prints lines on standard output, with their control characters escaped."""
     sys.stdout.writelines(printable(line) + "\n" for line in lines)
 
 
 def add_plugin_argument(parser: argparse.ArgumentParser) -> None:
+    """Adds `--plugin`, which `load_plugin` reads."""
     parser.add_argument("--plugin", type=Path, metavar="FILE.py", help="run this first, to register your own parts")
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, summary: str = "a model's folder, or a run's workdir") -> None:
+    """Adds MODEL and `--plugin`, which `open_learner` reads."""
     parser.add_argument("model", type=Path, metavar="MODEL", help=summary)
     add_plugin_argument(parser)
 
 
 def load_plugin(arguments: argparse.Namespace) -> None:
+    """Runs the file given with `--plugin`, if any, so that it registers its methods, data sets and encoders."""
     if arguments.plugin:
         from mucil_jax.config.files import call_file
 
@@ -106,6 +122,7 @@ def load_plugin(arguments: argparse.Namespace) -> None:
 
 
 def open_learner(arguments: argparse.Namespace, flags: Flags) -> "Learner":
+    """Loads the plug-in, turns on the compile cache, and returns a `Learner` for MODEL."""
     from mucil_jax.learner.learner import Learner
     from mucil_jax.runtime import parallel
 
@@ -115,14 +132,16 @@ def open_learner(arguments: argparse.Namespace, flags: Flags) -> "Learner":
 
 
 def add_chat_arguments(parser: argparse.ArgumentParser, model: str) -> None:
+    """Adds the flags that `open_chat` reads. `model` is the help text of `--llm`."""
     parser.add_argument("--endpoint", required=True, metavar="URL", help="an OpenAI-compatible server, up to its /v1")
     parser.add_argument("--llm", required=True, metavar="NAME", help=model)
     parser.add_argument("--timeout", type=float, default=120.0, metavar="SECONDS", help="for one reply (default: 120)")
 
 
 def open_chat(arguments: argparse.Namespace) -> "Chat":
+    """Returns a client for the language model that the flags name."""
     from mucil_jax.runtime.chat import Chat
 
     if not 0 < arguments.timeout < 1e6:
-        raise MucilError("--timeout must be a number of seconds above 0.")
+        raise InputError("--timeout must be a number of seconds above 0.")
     return Chat(arguments.endpoint, arguments.llm, os.environ.get(API_KEY, ""), arguments.timeout)

@@ -7,14 +7,13 @@ from pathlib import Path
 from mucil_jax.cli import printing
 from mucil_jax.cli.common import OVERRIDES_HELP, Flags, add_model_arguments, open_learner, show
 from mucil_jax.config.resolving import FlagText
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import InputError
 
 
 def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.description, parser.epilog = (
-        "Creates a model, or teaches it more without its earlier images.",
-        OVERRIDES_HELP,
-    )
+    """Defines the arguments of `mucil learn`."""
+    parser.description = "Creates a model, or teaches it more without its earlier images."
+    parser.epilog = OVERRIDES_HELP
     add_model_arguments(parser, "its folder, which is made if it is not there")
     parser.add_argument("images", type=Path, metavar="IMAGES", help="class folders, or a table of path, label, group")
     parser.add_argument("--concepts", type=Path, metavar="FILE", help="each class's concepts; new classes need it")
@@ -27,6 +26,7 @@ def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines the arguments of `mucil edit`."""
     parser.description = "Corrects a model without its photos. All the flags of one command make one revision."
     add_model_arguments(parser)
     for flag, names, summary in (
@@ -44,6 +44,7 @@ def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_info_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines the arguments of `mucil info`."""
     parser.description = "Prints a model's classes and its history."
     add_model_arguments(parser)
     parser.add_argument("--concepts", action="store_true", help="print only its concept lists, as a concept file")
@@ -51,8 +52,10 @@ def add_info_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
-    learner = open_learner(arguments, flags | ({"method": FlagText(arguments.method)} if arguments.method else {}))
-    change = learner.learn(
+    """Teaches the model, and prints what changed."""
+    if arguments.method:
+        flags = flags | {"method": FlagText(arguments.method)}
+    change = open_learner(arguments, flags).learn(
         arguments.images,
         concepts=arguments.concepts,
         skip_damaged=arguments.skip_damaged,
@@ -62,15 +65,18 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
 
 
 def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
-    lists = [arguments.rename, arguments.merge, arguments.remove, arguments.relabel, arguments.forget]
-    if arguments.undo == any([*lists, arguments.release, arguments.concepts]):
-        raise MucilError("Give --undo alone; or any of the changes that mucil edit --help lists.")
-    for flag in ("rename", "merge"):
-        if len(dict(vars(arguments)[flag])) < len(vars(arguments)[flag]):
-            raise MucilError(f"--{flag} names one class twice. Name it once.")
+    """Applies the edits as one revision, or undoes the last one, and prints what changed."""
+    edits = ("rename", "merge", "remove", "relabel", "forget", "release", "concepts")
+    has_edits = any(getattr(arguments, flag) for flag in edits)
+    if (arguments.undo and has_edits) or not (arguments.undo or has_edits):
+        raise InputError("Give --undo alone; or any of the changes that mucil edit --help lists.")
+    for flag, pairs in (("rename", arguments.rename), ("merge", arguments.merge)):
+        if len(dict(pairs)) < len(pairs):
+            raise InputError(f"--{flag} names one class twice. Name it once.")
     learner = open_learner(arguments, flags)
     if arguments.undo:
-        return show(printing.change(learner.undo()))
+        show(printing.change(learner.undo()))
+        return
     change = learner.edit(
         rename=dict(arguments.rename),
         merge=dict(arguments.merge),
@@ -80,10 +86,11 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
         release=[name for (name,) in arguments.release],
         concepts=arguments.concepts,
     )
-    return show(printing.change(change))
+    show(printing.change(change))
 
 
 def _info(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Prints the model's classes and history, or only its concept lists."""
     learner = open_learner(arguments, flags)
     if arguments.concepts:
         sys.stdout.write(printing.as_json(learner.classes))

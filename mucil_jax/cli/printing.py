@@ -1,4 +1,4 @@
-"""A learner's outputs as lines for a terminal, CSV or JSON."""
+"""Formats what a `Learner` returns as lines for a terminal, as CSV or as JSON."""
 
 import csv
 import dataclasses
@@ -11,9 +11,10 @@ from mucil_jax.files.tables import escaped
 from mucil_jax.learner.outputs import Answer, Change, Effect, Explanation, Score
 from mucil_jax.runtime.wording import HEADS, aligned, counted, printable
 
-_CHANGES = 20
-_WEAKEST = 10
-_CONFUSIONS = 5
+_MAX_CHANGES = 20
+_MAX_CLASSES_AFTER_CHANGE = 10
+_MAX_CONFUSIONS = 5
+_MAX_CONCEPTS_IN_TABLE = 3
 _STATUS = {
     "ok": "ok",
     "uncertain": "uncertain",
@@ -22,93 +23,119 @@ _STATUS = {
 
 
 def as_json(value: Any) -> str:
+    """Returns indented JSON, in which dataclasses are objects."""
     return json.dumps(value, indent=2, default=dataclasses.asdict) + "\n"
 
 
-def change(made: Change) -> list[str]:
-    if not made.summary:
-        return [f"Nothing has changed. The model is at revision {made.revision}."]
-    more = [f"And {len(made.summary) - _CHANGES} more; model.json lists them."] * (len(made.summary) > _CHANGES)
-    return [
-        *made.summary[:_CHANGES],
-        *more,
-        f"The model is at revision {made.revision}.",
-        "",
-        *score(made.score, _WEAKEST),
-    ]
+def change(result: Change) -> list[str]:
+    """Describes what a lesson or an edit changed, and the model's score after it."""
+    if not result.summary:
+        return [f"Nothing has changed. The model is at revision {result.revision}."]
+    lines = list(result.summary[:_MAX_CHANGES])
+    if len(result.summary) > _MAX_CHANGES:
+        lines.append(f"And {len(result.summary) - _MAX_CHANGES} more; model.json lists them.")
+    lines += [f"The model is at revision {result.revision}.", ""]
+    return lines + score(result.score, _MAX_CLASSES_AFTER_CHANGE)
 
 
-def score(found: Score, classes: int) -> list[str]:
-    """With the `classes` weakest ones."""
-    left_out = [f"Not scored: {counted(count, 'image')}, {reason}." for reason, count in found.left_out.items()]
-    if found.accuracy is None:
-        return [f"There is no score: {found.basis}.", *left_out]
+def score(result: Score, max_classes: int) -> list[str]:
+    """Describes a score: the accuracy, the recall of the `max_classes` weakest classes, and the main confusions."""
+    left_out = [f"Not scored: {counted(count, 'image')}, {reason}." for reason, count in result.left_out.items()]
+    if result.accuracy is None:
+        return [f"There is no score: {result.basis}.", *left_out]
+    images = counted(result.images, "image")
     lines = [
-        f"Accuracy {found.accuracy:.3f} and mean recall {found.mean_recall:.3f}, on {counted(found.images, 'image')}.",
-        f"Those are {found.basis}.",
+        f"Accuracy {result.accuracy:.3f} and mean recall {result.mean_recall:.3f}, on {images}.",
+        f"Those are {result.basis}.",
         *left_out,
+        "",
     ]
-    ranked = sorted(found.classes.items(), key=lambda item: 2 if item[1].recall is None else item[1].recall)
+    weakest_first = sorted(result.classes.items(), key=lambda item: (item[1].recall is None, item[1].recall))
     rows = [
-        [name, "-" if it.recall is None else f"{it.recall:.2f}", f"{it.correct}/{it.images}"] for name, it in ranked
+        [name, "-" if tally.recall is None else f"{tally.recall:.2f}", f"{tally.correct}/{tally.images}"]
+        for name, tally in weakest_first
     ]
-    lines += ["", *aligned([["Class", "Recall", "Right"], *rows[:classes]])]
-    lines += [f"And {counted(len(rows) - classes, 'class')} more; mucil evaluate lists all."] * (len(rows) > classes)
-    mistakes = [(count, name, other) for name, it in ranked for other, count in it.mistaken_for.items()]
-    main = sorted(mistakes, key=lambda mistake: -mistake[0])[:_CONFUSIONS]
-    return (
-        lines + ["", "Main confusions:"] * bool(main) + [f"  {n} x {name} taken for {other}" for n, name, other in main]
-    )
+    lines += aligned([["Class", "Recall", "Right"], *rows[:max_classes]])
+    if len(rows) > max_classes:
+        lines.append(f"And {counted(len(rows) - max_classes, 'class')} more; mucil evaluate lists all.")
+    confusions = [(count, name, other) for name, tally in weakest_first for other, count in tally.mistaken_for.items()]
+    confusions.sort(key=lambda confusion: -confusion[0])
+    if confusions:
+        lines += ["", "Main confusions:"]
+        lines += [f"  {count} x {name} taken for {other}" for count, name, other in confusions[:_MAX_CONFUSIONS]]
+    return lines
 
 
 def model(revision: int, classes: Mapping[str, Sequence[str]], history: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Describes a model: its classes with their concepts, and then its history."""
     concepts = {concept for own in classes.values() for concept in own}
     lines = [f"Revision {revision}: {counted(len(classes), 'class')} and {counted(len(concepts), 'concept')}.", ""]
     lines += aligned([["Class", "Concepts"], *([name, "; ".join(own)] for name, own in classes.items())])
     for entry in history:
-        lines += ["", f"Revision {entry['revision']}, {entry['time']}{', undone' if entry['undone'] else ''}:"]
+        title = f"Revision {entry['revision']}"
+        if entry.get("time"):
+            title += f", {entry['time']}"
+        if entry["undone"]:
+            title += ", undone"
+        lines += ["", f"{title}:"]
         lines += [f"  {line}" for line in entry["summary"]]
     return lines
 
 
-def answers(found: Sequence[Answer]) -> list[str]:
-    rows = [[str(it.path), it.label, f"{it.probability:.2f}", it.status, "; ".join([*it.concepts][:3])] for it in found]
-    return [*aligned([["Image", "Class", "Probability", "Status", "Concepts"], *rows]), f"Revision {found[0].revision}"]
+def answers(results: Sequence[Answer]) -> list[str]:
+    """Returns a table with a row for each answer, and then the model's revision."""
+    rows = [["Image", "Class", "Probability", "Status", "Concepts"]]
+    for answer in results:
+        concepts = "; ".join(list(answer.concepts)[:_MAX_CONCEPTS_IN_TABLE])
+        rows.append([str(answer.path), answer.label, f"{answer.probability:.2f}", answer.status, concepts])
+    return [*aligned(rows), f"Revision {results[0].revision}"]
 
 
-def answers_csv(found: Sequence[Answer]) -> str:
-    def cell(value: Any) -> Any:
-        if isinstance(value, Mapping):  # Not semicolons: some spreadsheets would start a cell after one.
-            value = " | ".join(value)
-        return escaped(printable(value)) if isinstance(value, str) else round(value, 4) if value else value
-
+def answers_csv(results: Sequence[Answer]) -> str:
+    """Returns CSV with a row for each answer, and a column for each field of `Answer`."""
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(field.name for field in dataclasses.fields(Answer))
-    writer.writerows(map(cell, vars(answer).values()) for answer in found)
+    writer.writerows(map(_csv_cell, vars(answer).values()) for answer in results)
     return stream.getvalue()
 
 
-def explanation(found: Explanation) -> list[str]:
-    answer, (first, *_) = found.answer, found.before
+def _csv_cell(value: Any) -> Any:
+    """Rounds a number, joins a mapping's keys, and escapes text that a spreadsheet would run as a formula."""
+    if isinstance(value, Mapping):
+        value = " | ".join(value)  # Not semicolons: some spreadsheets would start a new cell after one.
+    if isinstance(value, str):
+        return escaped(printable(value))
+    return None if value is None else round(value, 4)
+
+
+def explanation(result: Explanation) -> list[str]:
+    """Describes an explanation: the answer, the concepts for and against, any intervention, and the nearest photos."""
+    answer = result.answer
     lines = [f"Class: {answer.label} ({answer.probability:.2f})"]
-    lines += [f"Runner-up: {answer.runner_up} ({answer.runner_up_probability:.2f})"] if answer.runner_up else []
+    if answer.runner_up:
+        lines.append(f"Runner-up: {answer.runner_up} ({answer.runner_up_probability:.2f})")
     lines += [f"Status: {_STATUS[answer.status]}", f"Revision: {answer.revision}", ""]
-    lines += [f"Head: {found.head} ({HEADS[found.head]}). It says {', and then '.join(found.before)}."]
-    for title, effects in (("For", found.supporting), ("Against", found.opposing)):
-        lines += [f"{title} {first}:", *map(_effect, effects)] if effects else []
-    shown = [*found.supporting, *found.opposing]
+    lines.append(f"Head: {result.head} ({HEADS[result.head]}). It says {', and then '.join(result.before)}.")
+    top_class = next(iter(result.before))
+    for title, effects in (("For", result.supporting), ("Against", result.opposing)):
+        if effects:
+            lines += [f"{title} {top_class}:", *map(_effect, effects)]
+    shown = [*result.supporting, *result.opposing]
     if any(len(effect.concepts) > 1 for effect in shown):
-        lines += ["Concepts on one line belong to the same classes, so the model cannot tell them apart."]
+        lines.append("Concepts on one line belong to the same classes, so the model cannot tell them apart.")
     if any(effect.only_typical for effect in shown):
-        lines += ["* Only typical of the likely classes: the model has not looked for it in this photo."]
+        lines.append("* Only typical of the likely classes: the model has not looked for it in this photo.")
     else:
-        lines += ["Concepts are learned from class lists: a high score may only mean typical of the class."]
-    if found.after is not None:
-        lines += ["", f"Before the intervention: {_ranking(found.before)}"]
-        lines += [f"After the intervention: {_ranking(found.after)}"]
-    lines += ["", "Nearest training photos:"] if found.nearest else []
-    return lines + [f"  {it.similarity:.2f}  {it.path or 'an image from memory'} ({it.label})" for it in found.nearest]
+        lines.append("Concepts are learned from class lists: a high score may only mean typical of the class.")
+    if result.after is not None:
+        lines += ["", f"Before the intervention: {_ranking(result.before)}"]
+        lines.append(f"After the intervention: {_ranking(result.after)}")
+    if result.nearest:
+        lines += ["", "Nearest training photos:"]
+    for photo in result.nearest:
+        lines.append(f"  {photo.similarity:.2f}  {photo.path or 'an image from memory'} ({photo.label})")
+    return lines
 
 
 def _effect(effect: Effect) -> str:

@@ -1,4 +1,4 @@
-"""`mucil sweep`, `mucil fetch` and `mucil report`."""
+"""The commands that work on many runs: `mucil sweep`, `fetch` and `report`."""
 
 import argparse
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags, show
-from mucil_jax.errors import MucilError, suggest
+from mucil_jax.errors import InputError, suggest
 from mucil_jax.runtime.storage import user_path
 
 if TYPE_CHECKING:
@@ -16,17 +16,19 @@ if TYPE_CHECKING:
 _FORMATS = ("table", "markdown", "csv", "latex")
 
 
-def _words(text: str) -> list[str]:
+def _comma_list(text: str) -> list[str]:
     return [word.strip() for word in text.split(",") if word.strip()]
 
 
 def _seeds(text: str) -> list[int]:
-    if not _words(text) or not all(word.isdecimal() for word in _words(text)):
+    """Parses the value of `--seeds`."""
+    if not _comma_list(text) or not all(word.isdecimal() for word in _comma_list(text)):
         raise argparse.ArgumentTypeError("give whole numbers with commas between, such as 0,1,2")
-    return [int(word) for word in _words(text)]
+    return [int(word) for word in _comma_list(text)]
 
 
 def _data_path(text: str) -> tuple[str, str]:
+    """Parses a `--data NAME=FOLDER` into (name, folder)."""
     name, has_path, path = text.partition("=")
     if not has_path:
         raise argparse.ArgumentTypeError("give a data set and its folder, such as cub=/data/cub")
@@ -34,8 +36,13 @@ def _data_path(text: str) -> tuple[str, str]:
 
 
 def _add_selection_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rows", type=_words, default=[], help="only these rows, or starts of rows: mucil-er,labo")
-    parser.add_argument("--datasets", type=_words, default=[], help="only these data sets: cifar100,cub,imagenet100")
+    """Adds the flags that choose which of a sweep's runs to make, and where."""
+    parser.add_argument(
+        "--rows", type=_comma_list, default=[], help="only these rows, or starts of rows: mucil-er,labo"
+    )
+    parser.add_argument(
+        "--datasets", type=_comma_list, default=[], help="only these data sets: cifar100,cub,imagenet100"
+    )
     parser.add_argument("--seeds", type=_seeds, default=[0, 1, 2], help="default: 0,1,2")
     parser.add_argument("--protocol", metavar="CONFIG", help="run the rows on this config, such as cifar20_cpu")
     parser.add_argument(
@@ -45,6 +52,7 @@ def _add_selection_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_fetch_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines the arguments of `mucil fetch`."""
     parser.description = "Downloads and test-loads all that a config or a sweep needs, for machines with no network."
     parser.epilog = OVERRIDES_HELP
     parser.add_argument("name", help="a config or a sweep, by name or as a Python file")
@@ -53,35 +61,42 @@ def add_fetch_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.description, parser.epilog = "Runs every cell of a table, and skips finished runs.", OVERRIDES_HELP
+    """Defines the arguments of `mucil sweep`."""
+    parser.description = "Runs every cell of a table, and skips finished runs."
+    parser.epilog = OVERRIDES_HELP
     parser.add_argument(
         "name", help="table1 to table5, tableA6 to tableA11, tableM1 to tableM4, or a Python file with get_sweep()"
     )
     _add_selection_arguments(parser)
-    parser.add_argument(
-        "--list", action="store_true", help="print the unfinished runs' commands and disk needs, and stop"
-    )
+    parser.add_argument("--list", action="store_true", help="print the unfinished runs' commands, and stop")
     parser.set_defaults(command=_sweep)
 
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines the arguments of `mucil report`."""
     parser.description = "Compares runs: the mean and standard deviation over seeds of each setting."
     parser.add_argument("workdirs", nargs="+", type=Path, metavar="WORKDIR", help="workdirs, or folders above them")
     parser.add_argument("--format", choices=_FORMATS, default="table")
-    parser.add_argument("--metrics", type=_words, default=[], help="the columns (default: faa,af,la,ccrf)")
+    parser.add_argument("--metrics", type=_comma_list, default=[], help="the columns (default: faa,af,la,ccrf)")
     parser.set_defaults(command=_report)
 
 
 def _jobs(arguments: argparse.Namespace, flags: Flags) -> "list[Job]":
+    """Returns the sweep's runs that the flags select."""
     from mucil_jax.benchmark import sweeps
 
     selection = sweeps.Selection(
-        arguments.rows, arguments.datasets, arguments.seeds, arguments.protocol, dict(arguments.data)
+        rows=arguments.rows,
+        datasets=arguments.datasets,
+        seeds=arguments.seeds,
+        protocol=arguments.protocol,
+        paths=dict(arguments.data),
     )
     return sweeps.expand(arguments.name, selection, flags, user_path(arguments.root))
 
 
 def _fetch(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Downloads what a config, or every run of a sweep, needs."""
     from mucil_jax.benchmark import sweeps
     from mucil_jax.benchmark.fetching import fetch
     from mucil_jax.config.files import load_config
@@ -92,7 +107,7 @@ def _fetch(arguments: argparse.Namespace, flags: Flags) -> None:
     if sweeps.is_sweep(arguments.name):
         configs = [job.settings for job in _jobs(arguments, flags)]
     elif arguments.rows or arguments.datasets or arguments.protocol or arguments.data:
-        raise MucilError(f"{arguments.name} is not a sweep. Give it only --config.KEY=VALUE flags.")
+        raise InputError(f"{arguments.name} is not a sweep. Give it only --config.KEY=VALUE flags.")
     else:
         configs = [resolve_config(flatten(load_config(arguments.name)) | flags)]
     with notices():
@@ -100,28 +115,23 @@ def _fetch(arguments: argparse.Namespace, flags: Flags) -> None:
 
 
 def _sweep(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Runs a sweep and prints its table, or with `--list` prints the commands that are left."""
     from mucil_jax.benchmark import sweeps
-    from mucil_jax.benchmark.disk import disk_needs
     from mucil_jax.runtime import parallel
 
     jobs = _jobs(arguments, flags)
     if arguments.list:
         left = [job for job in jobs if not job.is_finished()]
         sys.stdout.writelines(job.command() + "\n" for job in left)
-        needs = disk_needs([job.settings for job in left])
-        disk = (
-            f"about {needs[0] / 1e9:.1f} GB of token cache and {needs[1] / 1e9:.1f} GB of workdirs"
-            if needs
-            else "unknown"
-        )
-        print(f"{len(left)} of {len(jobs)} runs are left. Disk needs: {disk}.", file=sys.stderr)
+        print(f"{len(left)} of {len(jobs)} runs are left.", file=sys.stderr)
         return
     parallel.keep_compiled_code()
     failed = sweeps.run_jobs(jobs)
-    if finished := [job.workdir for job in jobs if job not in failed]:
+    finished = [job.workdir for job in jobs if job not in failed]
+    if finished:
         _print_comparison(finished, "table", [])
     if failed:
-        raise MucilError(
+        raise InputError(
             f"{len(failed)} of {len(jobs)} runs failed, for the reasons above. The same command retries them."
         )
 
@@ -132,11 +142,13 @@ def _report(arguments: argparse.Namespace, flags: Flags) -> None:
 
 
 def _print_comparison(workdirs: Sequence[Path], style: str, metrics: Sequence[str]) -> None:
+    """Prints a table that compares the runs, and any warnings on standard error."""
     from mucil_jax.benchmark.report import comparison, tables
 
-    for name in set(metrics) - set(comparison.METRICS):
-        known = comparison.METRICS
-        raise MucilError(f"Unknown metric {name!r}.{suggest(name, known)} Choose from: {', '.join(known)}.")
+    known = comparison.METRICS
+    for name in metrics:
+        if name not in known:
+            raise InputError(f"Unknown metric {name!r}.{suggest(name, known)} Choose from: {', '.join(known)}.")
     compared = comparison.compare(comparison.read_runs(workdirs), metrics or comparison.USUAL_METRICS)
     for warning in compared.warnings:
         print(f"Warning: {warning}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""The picture that `mucil explain` draws. Draw it inside `drawing.style()`."""
+"""Draws the picture of an explanation. Call `draw` inside `drawing.style()`."""
 
 import base64
 import io
@@ -18,17 +18,23 @@ def draw(
     bars: Sequence[tuple[Sequence[str], float]],
     nearest: Sequence[tuple[str, str]],
 ) -> Figure:
-    """Heat maps; and below, what each group of concepts does for the first of `classes`, and the `nearest` images."""
+    """Draws heat maps above, and the concepts' contributions and the nearest training photos below.
+
+    Args:
+        example: The photo and its heat maps, as `heat_map_row` takes them.
+        classes: The predicted class, and then the runner-up if there is one.
+        bars: Groups of concepts, each with how much it favours the predicted class, in logits.
+        nearest: The title and base64 JPEG of each of the nearest training photos.
+    """
     columns = 1 + len(example["concepts"])
     figure = Figure(figsize=(max(1.85 * columns, 9.25), 4.9), layout="constrained")
     top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(1, 1.15)).flat
     heat_map_row(top.subplots(1, columns, squeeze=False)[0], example)
     left, right = bottom.subfigures(1, 2, width_ratios=(3, 2 if nearest else 0.01))
     axes = left.subplots()
-    axes.barh(
-        range(len(bars)), [value for _, value in bars], color=[BLUE if value > 0 else ORANGE for _, value in bars]
-    )
-    axes.set_yticks(range(len(bars)), [_group(concepts) for concepts, _ in bars], size=8)
+    values = [value for _, value in bars]
+    axes.barh(range(len(bars)), values, color=[BLUE if value > 0 else ORANGE for value in values])
+    axes.set_yticks(range(len(bars)), [_bar_label(concepts) for concepts, _ in bars], size=8)
     axes.invert_yaxis()
     axes.axvline(0, color="black", lw=0.8)
     axes.set_xlabel(" over ".join(short(name, 24) for name in classes) + ", in logits", size=8)
@@ -41,6 +47,7 @@ def draw(
     return figure
 
 
-def _group(concepts: Sequence[str]) -> str:
+def _bar_label(concepts: Sequence[str]) -> str:
+    """Names the first two concepts of a group, and counts the rest."""
     more = f" and {len(concepts) - 2} more" if len(concepts) > 2 else ""
     return ", ".join(short(concept, 24) for concept in concepts[:2]) + more

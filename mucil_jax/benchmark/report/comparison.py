@@ -1,4 +1,4 @@
-"""Runs side by side: one row for each setting, with the mean and spread over its seeds."""
+"""Compares runs: one row for each setting, with the mean and standard deviation over its seeds."""
 
 import collections
 import dataclasses
@@ -10,14 +10,14 @@ from typing import Any
 
 from mucil_jax.benchmark import paper
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, keys
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import InputError, NotFoundError
 from mucil_jax.runtime import storage
 
 Results = Mapping[str, Any]
 
 RESULTS_VERSION = 1
 
-# A column's name for `--metrics`, its heading, and its place in results.json.
+# Maps a metric's name to its column heading and its dotted key in results.json.
 METRICS = {
     "faa": ("FAA", "faa"),
     "af": ("AF", "af"),
@@ -41,14 +41,14 @@ METRICS = {
 }
 USUAL_METRICS = ("faa", "af", "la", "ccrf")
 
-# Inputs are compared by content, so these only matter through that.
-_UNTELLING_KEYS = OPERATIONAL_KEYS | {"seed", "data.path", "image_encoder.revision", "text_encoder.revision"}
+# These keys do not make a different setting. Data and encoders are compared by their content instead.
+_IGNORED_KEYS = OPERATIONAL_KEYS | {"seed", "data.path", "image_encoder.revision", "text_encoder.revision"}
 _PATH_KEYS = {"data.concepts", "data.texts", "image_encoder.name", "text_encoder.name"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Figure:
-    """`spread` is the sample standard deviation over seeds, and None for one seed."""
+    """A metric's mean over seeds. `spread` is the sample standard deviation, or None for one seed."""
 
     mean: float
     spread: float | None = None
@@ -56,7 +56,7 @@ class Figure:
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """`seeds` is None for a row that quotes the paper."""
+    """One setting's figures. `seeds` counts its runs, and is None for a row that quotes the paper."""
 
     method: str
     settings: str
@@ -66,6 +66,8 @@ class Row:
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
+    """A table of runs. `headings` name the metrics, and `notes` list the known differences from a quoted paper."""
+
     headings: Sequence[str]
     rows: Sequence[Row]
     warnings: Sequence[str]
@@ -73,6 +75,7 @@ class Comparison:
 
 
 def _results_files(path: Path) -> Iterator[Path]:
+    """Yields each results.json at or below `path`, without looking inside workdirs or following links."""
     if path.is_file():
         yield path
     elif (path / "results.json").is_file():
@@ -83,26 +86,35 @@ def _results_files(path: Path) -> Iterator[Path]:
 
 
 def read_runs(paths: Sequence[Path]) -> dict[Path, Results]:
-    """The results in some workdirs, or in any below them."""
+    """Reads the results of the workdirs at or below `paths`, keyed by workdir."""
     runs: dict[Path, Results] = {}
     for path in paths:
         files = list(_results_files(storage.user_path(path)))
         if not files:
-            raise MucilError(f"There is no results.json in or below {path}. Give the workdir of a finished run.")
+            raise NotFoundError(f"There is no results.json in or below {path}. Give the workdir of a finished run.")
         runs |= {file.resolve().parent: storage.read_versioned(file, RESULTS_VERSION) for file in files}
     return runs
 
 
 def _settings(results: Results) -> dict[str, Any]:
-    """A key that is newer than the results has its default."""
+    """Returns a run's settings by flat key. A key that was added after the run gets its default."""
     values = {name: key.default for name, key in keys().items() if key.default is not None} | flatten(results["config"])
-    return {key: value for key, value in values.items() if key not in _UNTELLING_KEYS}
+    return {key: value for key, value in values.items() if key not in _IGNORED_KEYS}
+
+
+def _is_shuffled(results: Results) -> bool:
+    data = results["config"]["data"]
+    return data["shuffle_classes"] or data["shuffle_concepts"]
 
 
 def _identity(results: Results) -> str:
-    """Equal for the seeds of one setting. A shuffle depends on the seed, so its outcome is left out."""
-    settings, content = _settings(results), dict(results["content"])
-    if settings["data.shuffle_classes"] or settings["data.shuffle_concepts"]:
+    """Returns a key that is equal for all the seeds of one setting.
+
+    A shuffle makes the digests of the data depend on the seed, so shuffled runs are identified by their paths instead.
+    """
+    settings = _settings(results)
+    content = dict(results["content"])
+    if _is_shuffled(results):
         content = {name: digest for name, digest in content.items() if name.endswith("encoder")}
     else:
         settings = {key: value for key, value in settings.items() if key not in _PATH_KEYS}
@@ -110,21 +122,22 @@ def _identity(results: Results) -> str:
 
 
 def _protocol(results: Results) -> dict[str, Any]:
-    """What must be equal for scores to be compared."""
-    config, parts = results["config"], results["experiences"]
-    is_shuffled = config["data"]["shuffle_classes"]
-    images = [sum(part[key] for part in parts) for key in ("train_images", "test_images")]
+    """Returns what two runs must share for their scores to be comparable, by the name that a warning gives it."""
+    experiences = results["experiences"]
+    shuffles_classes = results["config"]["data"]["shuffle_classes"]
+    images = [sum(experience[key] for experience in experiences) for key in ("train_images", "test_images")]
     digests = [results["content"][name] for name in ("training images", "test images")]
     return {
-        "data": [sorted(results["class_order"]), images, results["scored_on"], None if is_shuffled else digests],
-        "number of experiences": len(parts),
+        "data": [sorted(results["class_order"]), images, results["scored_on"], None if shuffles_classes else digests],
+        "number of experiences": len(experiences),
         "image encoder": results["content"]["image encoder"],
     }
 
 
-def _figure(runs: Sequence[Results], place: str) -> Figure | None:
+def _figure(runs: Sequence[Results], dotted_key: str) -> Figure | None:
+    """Pools one metric over runs. Returns None if any of them lacks it."""
     values: list[Any] = list(runs)
-    for key in place.split("."):
+    for key in dotted_key.split("."):
         values = [value.get(key) if value else None for value in values]
     if None in values:
         return None
@@ -132,7 +145,10 @@ def _figure(runs: Sequence[Results], place: str) -> Figure | None:
 
 
 def _labels(groups: Sequence[Results]) -> list[str]:
-    """The settings that tell each group apart. A method's own keys are compared among that method's groups alone."""
+    """Labels each group of runs with the settings in which it differs from most others.
+
+    A method's own keys are compared among that method's groups alone.
+    """
     settings = [_settings(results) for results in groups]
     labels = []
     for own in settings:
@@ -148,31 +164,53 @@ def _labels(groups: Sequence[Results]) -> list[str]:
     return labels
 
 
-def compare(runs: Mapping[Path, Results], metrics: Sequence[str] = USUAL_METRICS) -> Comparison:
-    warnings, groups = [], collections.defaultdict[str, dict[int, Results]](dict)
+def _group_by_setting(runs: Mapping[Path, Results]) -> tuple[list[list[Results]], list[str]]:
+    """Groups the runs that differ only in seed. Returns the groups, by method, and a warning for each run left out."""
+    warnings = []
+    by_setting: dict[str, dict[int, Results]] = {}
     for path, results in runs.items():
         if not results["complete"]:
             warnings.append(f"{path} is unfinished, and is left out.")
-        elif groups[_identity(results)].setdefault(results["config"]["seed"], results) is not results:
+            continue
+        by_seed = by_setting.setdefault(_identity(results), {})
+        seed = results["config"]["seed"]
+        if seed in by_seed:
             warnings.append(f"{path} repeats another run's settings and seed, and is left out.")
+        else:
+            by_seed[seed] = results
+    groups = [list(by_seed.values()) for by_seed in by_setting.values()]
+    return sorted(groups, key=lambda group: group[0]["config"]["method"]), warnings
+
+
+def _comparability_warnings(runs: Sequence[Results]) -> list[str]:
+    """Warns if the runs follow different protocols, or else if they use different concept lists."""
+    first, *others = map(_protocol, runs)
+    differing = [name for name in first if any(other[name] != first[name] for other in others)]
+    if differing:
+        return [f"These runs follow different protocols ({', '.join(differing)}): compare only like with like."]
+    if len({results["content"].get("concepts") for results in runs if not _is_shuffled(results)}) > 1:
+        return ["These runs use different concept lists."]
+    return []
+
+
+def compare(runs: Mapping[Path, Results], metrics: Sequence[str] = USUAL_METRICS) -> Comparison:
+    """Builds the table of `metrics`. A row that follows a paper's protocol is followed by the paper's figures."""
+    groups, warnings = _group_by_setting(runs)
     if not groups:
-        raise MucilError("None of these runs is finished. Run them again to finish them.")
-    seeds = sorted((list(group.values()) for group in groups.values()), key=lambda it: it[0]["config"]["method"])
-    firsts = [group[0] for group in seeds]
-    protocols = [_protocol(results) for results in firsts]
-    if differing := [name for name in protocols[0] if any(it[name] != protocols[0][name] for it in protocols)]:
-        warnings.append(f"These runs follow different protocols ({', '.join(differing)}): compare only like with like.")
-    plain = [
-        it for it in firsts if not any(it["config"]["data"][f"shuffle_{what}"] for what in ("classes", "concepts"))
-    ]
-    if not differing and len({it["content"].get("concepts") for it in plain}) > 1:
-        warnings.append("These runs use different concept lists.")
-    rows, notes = [], dict[str, None]()
-    for group, label in zip(seeds, _labels(firsts), strict=True):
+        raise InputError("None of these runs is finished. Run them again to finish them.")
+    first_runs = [group[0] for group in groups]
+    warnings += _comparability_warnings(first_runs)
+    rows = []
+    notes: list[str] = []
+    for group, label in zip(groups, _labels(first_runs), strict=True):
         method = group[0]["config"]["method"]
-        rows.append(Row(method, label, len(group), [_figure(group, METRICS[name][1]) for name in metrics]))
+        figures = [_figure(group, METRICS[name][1]) for name in metrics]
+        rows.append(Row(method=method, settings=label, seeds=len(group), figures=figures))
         for cell in paper.quoted_for(group[0]):
             quoted = [Figure(cell.quoted[name]) if name in cell.quoted else None for name in metrics]
-            rows += [Row(method, f"quoted from the paper's Table {cell.table}", None, quoted)] if any(quoted) else []
-            notes |= dict.fromkeys(cell.deviations if any(quoted) else ())
-    return Comparison([METRICS[name][0] for name in metrics], rows, warnings, tuple(notes))
+            if any(quoted):
+                source = f"quoted from the paper's Table {cell.table}"
+                rows.append(Row(method=method, settings=source, seeds=None, figures=quoted))
+                notes += cell.deviations
+    headings = [METRICS[name][0] for name in metrics]
+    return Comparison(headings=headings, rows=rows, warnings=warnings, notes=tuple(dict.fromkeys(notes)))

@@ -8,15 +8,18 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from mucil_jax.benchmark.report.figures import Results, new_axes, share_matrix
+from mucil_jax.benchmark.report.figures import Results, fraction_matrix, new_axes
 from mucil_jax.evaluation.drawing import BLUE, GREY, ORANGE, heat_map_row, short
 from mucil_jax.runtime.wording import HEADS
 
 _COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00")
-_WEB_EXPERIENCES, _WEB_CLASSES, _WEB_CONCEPTS = 5, 3, 22
+_WEB_EXPERIENCES = 5
+_WEB_CLASSES_PER_EXPERIENCE = 3
+_WEB_CONCEPTS = 22
 
 
 def ccrf_curve(results: Results) -> Figure:
+    """Plots concept-class relationship forgetting after each experience from the second on."""
     figure, axes = new_axes("Experiences learned", "CCRF")
     values = np.array(results["concepts"]["ccrf_by_experience"], float)
     axes.axhline(0, color=GREY, lw=0.8)
@@ -26,10 +29,12 @@ def ccrf_curve(results: Results) -> Figure:
 
 
 def acr_matrix(results: Results) -> Figure:
-    return share_matrix(results["concepts"]["acr"], "Concepts new in experience", "Images of experience")
+    """Draws the active concept ratio: which experience's concepts are active on which experience's images."""
+    return fraction_matrix(results["concepts"]["acr"], "Concepts new in experience", "Images of experience")
 
 
 def intervention_curves(results: Results) -> Figure:
+    """Plots accuracy against the number of concepts corrected, for each head."""
     figure, axes = new_axes("Concepts corrected", "Accuracy")
     curves = results["concepts"]["interventions"]
     steps = np.arange(len(curves["corrected"]))
@@ -44,7 +49,10 @@ def intervention_curves(results: Results) -> Figure:
 
 
 def heat_maps(examples: Sequence[Mapping[str, Any]]) -> Figure:
-    """A row for each example: its `jpeg` and `label`, then each of its `concepts`, with `name`, `score` and `heat`."""
+    """Draws a row for each example: its photo, and then a heat map for each of its concepts.
+
+    An example has a `jpeg`, a `label` and `concepts`. Each concept has a `name`, a `score` and its `heat`.
+    """
     columns = 1 + max(len(example["concepts"]) for example in examples)
     figure = Figure(figsize=(1.85 * columns, 2.2 * len(examples)), layout="constrained")
     for row, example in zip(figure.subplots(len(examples), columns, squeeze=False), examples, strict=True):
@@ -52,21 +60,30 @@ def heat_maps(examples: Sequence[Mapping[str, Any]]) -> Figure:
     return figure
 
 
+def _most_shared(uses: collections.Counter[str], introduced: Mapping[str, int]) -> list[str]:
+    """Picks the concepts for the web, taking each experience's most used ones in turn. Returns them by experience."""
+    ranked = []
+    taken_from = collections.Counter[int]()
+    for concept, _ in uses.most_common():
+        experience = introduced[concept]
+        ranked.append((taken_from[experience], experience, concept))
+        taken_from[experience] += 1
+    picked = [concept for _, _, concept in sorted(ranked)[:_WEB_CONCEPTS]]
+    return sorted(picked, key=lambda concept: introduced[concept])
+
+
 def concept_web(results: Results) -> Figure:
-    """Some classes of each experience, joined to the concepts that they share most widely (the paper's Figure 1)."""
-    lists, learned = results["class_concepts"], results["experiences"][: len(results["accuracy_matrix"])]
+    """Draws some classes of each experience, joined to the concepts that they share most (the paper's Figure 1)."""
+    lists = results["class_concepts"]
+    learned = results["experiences"][: len(results["accuracy_matrix"])]
     introduced: dict[str, int] = {}
     for index, experience in enumerate(learned):
         for concept in (concept for name in experience["classes"] for concept in lists[name]):
             introduced.setdefault(concept, index)
     shown = np.unique(np.linspace(0, len(learned) - 1, _WEB_EXPERIENCES).round().astype(int)).tolist()
-    classes = [(index, name) for index in shown for name in learned[index]["classes"][:_WEB_CLASSES]]
+    classes = [(index, name) for index in shown for name in learned[index]["classes"][:_WEB_CLASSES_PER_EXPERIENCE]]
     uses = collections.Counter(concept for _, name in classes for concept in lists[name])
-    by_age = [[c for c, _ in uses.most_common() if introduced[c] == index] for index in range(len(learned))]
-    taken = sorted((rank, index, c) for index, group in enumerate(by_age) for rank, c in enumerate(group))[
-        :_WEB_CONCEPTS
-    ]
-    concepts = [concept for _, _, concept in sorted(taken, key=lambda it: (it[1], it[0]))]
+    concepts = _most_shared(uses, introduced)
 
     figure = Figure(figsize=(9.2, 0.8 + 0.22 * max(len(concepts), len(classes))), layout="constrained")
     axes = figure.subplots()

@@ -1,4 +1,4 @@
-"""The report's figures. Each takes a run's results and returns a Matplotlib figure."""
+"""The report's figures about accuracy, and the drawing helpers that its other figures share."""
 
 import base64
 import io
@@ -15,17 +15,18 @@ from mucil_jax.evaluation.drawing import BLUE, GREY, ORANGE
 
 Results = Mapping[str, Any]
 
-
-_MOST_LABELLED_CELLS = 12
+_MAX_LABELLED_ROWS = 12
 
 
 def data_uri(figure: Figure) -> str:
+    """Returns a figure as an SVG data URI, to embed in the page."""
     stream = io.BytesIO()
     figure.savefig(stream, format="svg", dpi=110, metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
 
 
 def new_axes(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
+    """Returns a figure of the report's usual size, and its axes, with whole numbers along x."""
     figure = Figure(figsize=(4.6, 3.5), layout="constrained")
     axes = figure.subplots()
     axes.set(xlabel=xlabel, ylabel=ylabel)
@@ -34,12 +35,13 @@ def new_axes(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
 
 
 def _padded(rows: Sequence[Sequence[float | None]]) -> np.ndarray:
+    """Stacks rows of different lengths into a matrix, with NaN for the missing values."""
     width = max(map(len, rows))
     return np.array([[*row, *[None] * (width - len(row))] for row in rows], float)
 
 
-def share_matrix(rows: Sequence[Sequence[float | None]], xlabel: str, ylabel: str) -> Figure:
-    """Values from 0 to 1, by experience on both axes."""
+def fraction_matrix(rows: Sequence[Sequence[float | None]], xlabel: str, ylabel: str) -> Figure:
+    """Draws a matrix of values from 0 to 1, whose rows and columns are both experiences."""
     figure, axes = new_axes(xlabel, ylabel)
     values = _padded(rows)
     edges = [np.arange(size + 1) + 0.5 for size in values.shape[::-1]]
@@ -47,22 +49,26 @@ def share_matrix(rows: Sequence[Sequence[float | None]], xlabel: str, ylabel: st
     axes.invert_yaxis()
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.spines[:].set_visible(False)
-    if len(values) <= _MOST_LABELLED_CELLS:
+    if len(values) <= _MAX_LABELLED_ROWS:
         for row, column in np.argwhere(np.isfinite(values)):
-            value, size = values[row, column], 9 if len(values) <= 6 else 6.5
+            value = values[row, column]
+            size = 9 if len(values) <= 6 else 6.5
             colour = "white" if value > 0.6 else "black"
             axes.text(column + 1, row + 1, f"{value:.2f}", ha="center", va="center", color=colour, size=size)
     return figure
 
 
 def accuracy_matrix(results: Results) -> Figure:
-    return share_matrix(results["accuracy_matrix"], "Tested on experience", "After learning experience")
+    """Draws the accuracy on each experience after learning each experience."""
+    return fraction_matrix(results["accuracy_matrix"], "Tested on experience", "After learning experience")
 
 
 def accuracy_curve(results: Results) -> Figure:
+    """Plots the accuracy over time: on average, on the newest experience, and on the first."""
     figure, axes = new_axes("Experiences learned", "Accuracy")
     matrix = results["accuracy_matrix"]
-    steps, values = np.arange(len(matrix)) + 1, _padded(matrix)
+    steps = np.arange(len(matrix)) + 1
+    values = _padded(matrix)
     axes.plot(steps, np.array([mean(row) for row in matrix], float), "o-", color=BLUE, lw=2, label="Average so far")
     axes.plot(steps, values.diagonal(), "^:", color=GREY, label="Newest experience")
     axes.plot(steps, values[:, 0], "s--", color=ORANGE, ms=4, label="First experience")

@@ -1,4 +1,4 @@
-"""`report.html`: one page with no outside files."""
+"""Writes a run's `report.html`, a single page that needs no other files."""
 
 from pathlib import Path
 
@@ -14,10 +14,12 @@ from mucil_jax.runtime.wording import HEADS
 
 
 def number(value: float | None) -> str:
+    """Formats a score with three decimals, or as "n/a" if there is none."""
     return "n/a" if value is None else f"{value:.3f}"
 
 
 def write_report(results: Results, path: Path) -> None:
+    """Draws the figures for a run's results, and writes the page to `path`."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -30,7 +32,8 @@ def write_report(results: Results, path: Path) -> None:
     environment.globals["heads"] = HEADS
     with drawing.style():
         drawn = {"matrix": figures.accuracy_matrix(results), "curve": figures.accuracy_curve(results)}
-        if concepts := results["concepts"]:
+        concepts = results["concepts"]
+        if concepts:
             drawn |= {
                 "ccrf": concept_figures.ccrf_curve(results),
                 "acr": concept_figures.acr_matrix(results),

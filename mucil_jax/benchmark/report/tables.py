@@ -1,4 +1,4 @@
-"""A comparison as text for a terminal, Markdown, CSV or LaTeX. Names stay text in each, whatever they hold."""
+"""Formats a comparison of runs for a terminal, or as Markdown, CSV or LaTeX, with names escaped for each."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ from mucil_jax.benchmark.report.comparison import Comparison, Figure
 from mucil_jax.files.tables import escaped
 from mucil_jax.runtime.wording import aligned, printable
 
-_LATEX = {
+_LATEX_ESCAPES = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -20,9 +20,13 @@ _LATEX = {
     "[": "{[}",
     "*": "{*}",
 } | {character: "\\" + character for character in "&%$#_{}"}
+# An underscore between two letters or digits is plain text in Markdown, so it is not matched.
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def _cells(comparison: Comparison, escape: Callable[[str], str], plus_minus: str) -> list[list[str]]:
+    """Returns the text of each cell, row by row, with the headings first."""
+
     def shown(figure: Figure | None) -> str:
         if figure is None:
             return "-"
@@ -39,41 +43,46 @@ def _cells(comparison: Comparison, escape: Callable[[str], str], plus_minus: str
     ]
 
 
-def _notes(comparison: Comparison, line: str) -> list[str]:
+def _notes(comparison: Comparison, prefix: str = "") -> list[str]:
+    """Returns the lines under the table that list the known differences from the paper, if it is quoted."""
     notes = ["Known differences from the paper:", *comparison.notes]
-    return ["", *(line.format(note) for note in notes)] if comparison.notes else []
+    return ["", *(prefix + note for note in notes)] if comparison.notes else []
 
 
 def terminal(comparison: Comparison) -> str:
-    return "\n".join(aligned(_cells(comparison, str, "±")) + _notes(comparison, "{}")) + "\n"
+    """Returns the table in aligned columns."""
+    return "\n".join(aligned(_cells(comparison, str, "±")) + _notes(comparison)) + "\n"
 
 
 def markdown(comparison: Comparison) -> str:
-    header, *body = _cells(
-        comparison, lambda text: re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text), "±"
-    )
+    """Returns the table in GitHub's Markdown."""
+    header, *body = _cells(comparison, lambda text: _MARKDOWN_SPECIAL.sub(r"\\\g<0>", text), "±")
     rule = ["---", "---", *["---:"] * (len(header) - 2)]
-    return "\n".join([f"| {' | '.join(row)} |" for row in (header, rule, *body)] + _notes(comparison, "{}")) + "\n"
+    return "\n".join([f"| {' | '.join(row)} |" for row in (header, rule, *body)] + _notes(comparison)) + "\n"
 
 
 def latex(comparison: Comparison) -> str:
-    """It needs the booktabs package."""
-    cells = _cells(comparison, lambda text: "".join(_LATEX.get(c, c) for c in text), r"$\pm$")
+    """Returns the table as a LaTeX tabular, which needs the booktabs package."""
+    cells = _cells(comparison, lambda text: "".join(_LATEX_ESCAPES.get(c, c) for c in text), r"$\pm$")
     header, *body = (" & ".join(row) + r" \\" for row in cells)
     begin = r"\begin{tabular}{ll" + "r" * (len(cells[0]) - 2) + "}"
     lines = [begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-    return "\n".join(lines + _notes(comparison, "% {}")) + "\n"
+    return "\n".join(lines + _notes(comparison, prefix="% ")) + "\n"
 
 
 def comma_separated(comparison: Comparison) -> str:
+    """Returns the table as CSV, with each mean and spread unrounded and in a column of its own."""
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
     headings = [f"{heading}{part}" for heading in comparison.headings for part in ("", " spread")]
     writer.writerow(["Method", "Settings", "Seeds", *headings, "Notes"])
     for row in comparison.rows:
-        numbers = [number for it in row.figures for number in ((it.mean, it.spread) if it else (None, None))]
+        names = [escaped(printable(row.method)), escaped(printable(row.settings))]
+        numbers: list[float | None] = []
+        for figure in row.figures:
+            numbers += [figure.mean, figure.spread] if figure else [None, None]
         notes = " ".join(comparison.notes) if row.seeds is None else ""
-        writer.writerow([*(escaped(printable(it)) for it in (row.method, row.settings)), row.seeds, *numbers, notes])
+        writer.writerow([*names, row.seeds, *numbers, notes])
     return stream.getvalue()
 
 
