@@ -72,7 +72,7 @@ def test_listed_commands_mean_the_same_runs(tmp_path, capsys):
     ]
     assert "2 of 2 runs are left" in printed.err
     assert main(["sweep", "table4", "--list", "--datasets=imagenet100"]) == 0
-    assert "about 40.8 GB of token cache" in capsys.readouterr().err
+    assert "6 of 6 runs are left" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
