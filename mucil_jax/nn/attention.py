@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from mucil_jax.nn import fused
 from mucil_jax.nn.block import Heads, similarities
 
 Weights = Float[Array, "*batch head query key"]
@@ -20,22 +19,9 @@ _LINEAR_EPS = 1e-6
 
 
 def softmax_attention(queries: Heads, groups: Sequence[Group]) -> tuple[Heads, Weights]:
-    """softmax(q k^T / sqrt(d)) v over all the groups. Also returns the weights on the first group."""
-    attended, weights = _merged(queries, groups)
-    count = sum(keys.shape[-2] for keys, _, _ in groups)
-    if all(bias is None for _, _, bias in groups) and (kernel := fused.kernel_for(queries, count, is_masked=False)):
-        # The kernels give no differentiable log-sum-exp to merge by, so they get every key of every image.
-        def each(x: Heads) -> Heads:
-            return jnp.broadcast_to(x, (len(attended), *x.shape[-3:]))
-
-        keys = jnp.concatenate([each(keys) for keys, _, _ in groups], axis=2)
-        values = jnp.concatenate([each(values) for _, values, _ in groups], axis=2)
-        attended = kernel(each(queries), keys, values, None)
-    return attended, weights
-
-
-def _merged(queries: Heads, groups: Sequence[Group]) -> tuple[Heads, Weights]:
-    peaks, exponentials = [], []
+    """Computes softmax(q k^T / sqrt(d)) v over all the groups, and also returns the weights on the first group."""
+    peaks = []
+    exponentials = []
     for keys, _, bias in groups:
         logits = similarities(queries, keys)
         logits = logits if bias is None else logits + bias
@@ -51,11 +37,16 @@ def _merged(queries: Heads, groups: Sequence[Group]) -> tuple[Heads, Weights]:
 
 
 def linear_attention(queries: Heads, groups: Sequence[Group]) -> tuple[Heads, Weights]:
-    """Attention with weights in proportion to phi(q) . phi(k), where phi = elu + 1 (Katharopoulos et al., 2020)."""
-    queries, groups = jax.tree.map(lambda x: x.astype(jnp.float32), (queries, groups))  # Its sums are long.
+    """Computes linear attention over all the groups, and also returns the weights on the first group.
+
+    A weight is in proportion to phi(q) . phi(k), where phi = elu + 1 (Katharopoulos et al., 2020).
+    """
+    # The sums over keys are too long for bfloat16.
+    queries, groups = jax.tree.map(lambda x: x.astype(jnp.float32), (queries, groups))
     queries = jax.nn.elu(queries) + 1
     mapped = [((jax.nn.elu(k) + 1) * (1 if bias is None else jnp.exp(bias)[:, None]), v) for k, v, bias in groups]
     summary = sum(jnp.einsum("...kd,...ke->...de", keys, values) for keys, values in mapped)
     key_sum = sum(keys.sum(axis=-2, keepdims=True) for keys, _ in mapped)
     total = (queries * key_sum).sum(axis=-1, keepdims=True) + _LINEAR_EPS
-    return queries @ summary / total, jnp.einsum("...qd,...kd->...qk", queries, mapped[0][0]) / total
+    first_keys, _ = mapped[0]
+    return queries @ summary / total, jnp.einsum("...qd,...kd->...qk", queries, first_keys) / total

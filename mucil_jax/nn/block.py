@@ -1,4 +1,4 @@
-"""The one transformer block under every encoder, pretrained or ours."""
+"""The transformer block that all the models here are built from, pretrained or not."""
 
 import dataclasses
 import functools
@@ -10,60 +10,92 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from mucil_jax.config.schema import Precision
-from mucil_jax.nn import fused
 
 Tokens = Float[Array, "*batch token width"]
 Heads = Float[Array, "*batch head token head_width"]
 Mask = Bool[Array, "*#batch #head #query key"] | None  # True where a query may attend to a key.
+Activation = Literal["gelu", "quick_gelu", "gelu_pytorch_tanh"]  # As Hugging Face configs name them.
 
 WEIGHT_INIT = nn.initializers.normal(0.02)
 
 
 @dataclasses.dataclass(frozen=True)
 class BlockSpec:
+    """The sizes and variant of a transformer block.
+
+    Attributes:
+        width: The length of a token.
+        heads: The number of attention heads.
+        hidden: The width inside the feed-forward layer.
+        norm: Whether each LayerNorm comes before its layer, as in ViT, or after the residual sum, as in BERT.
+        eps: The LayerNorms' epsilon.
+        activation: The feed-forward layer's activation.
+        qkv_bias: Whether the query, key and value projections have biases.
+        layer_scale: Whether each layer's output is multiplied by a learned vector, as in DINOv2.
+    """
+
     width: int
     heads: int
     hidden: int
     norm: Literal["pre", "post"] = "pre"
     eps: float = 1e-12
-    activation: Literal["gelu", "quick_gelu"] = "gelu"
+    activation: Activation = "gelu"
     qkv_bias: bool = True
     layer_scale: bool = False
 
 
 def layer_norm(eps: float, name: str | None = None) -> nn.LayerNorm:
-    # Flax's one-pass variance loses digits on the large outlier channels of pretrained models.
+    """Builds a LayerNorm with a two-pass variance. One pass loses digits on pretrained models' outlier channels."""
     return nn.LayerNorm(epsilon=eps, use_fast_variance=False, name=name)
 
 
 def gelu(x: Array) -> Array:
-    """The exact GELU. JAX's own goes through erfc, which takes twice as long on a CPU."""
+    """Computes the exact GELU. JAX's own goes through erfc, which takes twice as long on a CPU."""
     wide = x.astype(jnp.float32)
     return (wide * (0.5 + 0.5 * jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
+def activate(x: Array, activation: Activation) -> Array:
+    """Applies the exact GELU, or its sigmoid or tanh approximation."""
+    if activation == "quick_gelu":
+        return x * nn.sigmoid(1.702 * x)
+    if activation == "gelu_pytorch_tanh":
+        return nn.gelu(x, approximate=True)
+    return gelu(x)
+
+
+def split_heads(x: Tokens, heads: int) -> Heads:
+    """Cuts each token into one part for each attention head."""
+    return x.reshape(*x.shape[:-1], heads, x.shape[-1] // heads).swapaxes(-3, -2)
+
+
+def merge_heads(x: Heads) -> Tokens:
+    """Joins the heads' parts of each token again."""
+    *batch, heads, tokens, head_width = x.shape
+    return x.swapaxes(-3, -2).reshape(*batch, tokens, heads * head_width)
+
+
 def similarities(queries: Heads, keys: Heads) -> Float[Array, "*batch head query key"]:
-    """q k^T / sqrt(d), in single precision whatever the operands'."""
+    """Computes the attention logits q k^T / sqrt(d), in float32 whatever the operands' type."""
     scaled = queries * queries.shape[-1] ** -0.5
     return jnp.einsum("...qd,...kd->...qk", scaled, keys, preferred_element_type=jnp.float32)
 
 
 def _exponentials(queries: Heads, keys: Heads, mask: Mask) -> Float[Array, "*batch head query key"]:
+    """Computes the attention weights before they are divided by their sum."""
     logits = similarities(queries, keys)
     logits = logits if mask is None else jnp.where(mask, logits, jnp.finfo(logits.dtype).min)
     return jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
 
 
 def attention_weights(queries: Heads, keys: Heads, mask: Mask = None) -> Float[Array, "*batch head query key"]:
+    """Computes softmax(q k^T / sqrt(d)) over the keys that `mask` allows."""
     weights = _exponentials(queries, keys, mask)
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def attention(queries: Heads, keys: Heads, values: Heads, mask: Mask = None) -> Heads:
-    """By the device's fused kernel where one applies."""
-    is_simple = queries.ndim == 4 and (mask is None or mask.shape[1:3] == (1, 1))
-    if is_simple and (kernel := fused.kernel_for(queries, keys.shape[-2], mask is not None)):
-        return kernel(queries, keys, values, None if mask is None else mask[:, 0, 0])
+    """Computes softmax(q k^T / sqrt(d)) v over the keys that `mask` allows."""
     weights = _exponentials(queries, keys, mask)  # Dividing after the product saves a pass over this large array.
     return weights.astype(values.dtype) @ values / weights.sum(axis=-1, keepdims=True)
 
@@ -82,7 +114,8 @@ class Block(nn.Module):
     precision: Precision = "float32"
 
     def setup(self) -> None:
-        spec, dense = self.spec, functools.partial(nn.Dense, kernel_init=WEIGHT_INIT, dtype=self.precision)
+        spec = self.spec
+        dense = functools.partial(nn.Dense, kernel_init=WEIGHT_INIT, dtype=self.precision)
         self.attention_norm = layer_norm(spec.eps)
         self.query = dense(spec.width, use_bias=spec.qkv_bias)
         self.key = dense(spec.width, use_bias=spec.qkv_bias)
@@ -99,24 +132,25 @@ class Block(nn.Module):
         return self.finish(x, attention(self.queries(x), *self.keys_and_values(x), mask))
 
     def after(self, name: str, x: Tokens) -> Tokens:
-        """For a subclass that tunes the block: the output of each norm and linear layer passes through here."""
+        """Returns the output of the norm or linear layer `name`. A subclass that tunes the block changes it here."""
         return x
 
     def beside_mlp(self, x: Tokens) -> Tokens:
-        """Likewise: the residual path around the feed-forward layer."""
+        """Returns the residual path around the feed-forward layer. A subclass may add an adapter to it here."""
         return x
 
     def queries(self, x: Tokens) -> Heads:
+        """Projects the block's input to each head's queries."""
         return self.split_heads(self.after("query", self.query(self.attention_input(x))))
 
     def keys_and_values(self, x: Tokens) -> tuple[Heads, Heads]:
+        """Projects the block's input to each head's keys and values."""
         x = self.attention_input(x)
         return self.split_heads(self.after("key", self.key(x))), self.split_heads(self.after("value", self.value(x)))
 
     def finish(self, x: Tokens, attended: Heads) -> Tokens:
-        """Everything after attention: the output projection, both residuals and the feed-forward layer."""
-        merged = attended.swapaxes(-3, -2)
-        update = self.after("attention_out", self.attention_out(merged.reshape(*merged.shape[:-2], self.spec.width)))
+        """Applies all that follows attention: the output projection, both residuals and the feed-forward layer."""
+        update = self.after("attention_out", self.attention_out(merge_heads(attended)))
         x = x + (update * self.attention_scale if self.spec.layer_scale else update)
         if self.spec.norm == "post":
             x = self.attention_norm(x)
@@ -124,13 +158,14 @@ class Block(nn.Module):
         return self.beside_mlp(x) + self._mlp(self.after("mlp_norm", self.mlp_norm(x)))
 
     def split_heads(self, x: Tokens) -> Heads:
-        return x.reshape(*x.shape[:-1], self.spec.heads, self.spec.width // self.spec.heads).swapaxes(-3, -2)
+        return split_heads(x, self.spec.heads)
 
     def attention_input(self, x: Tokens) -> Tokens:
+        """Normalises the block's input if the block is pre-norm."""
         return self.after("attention_norm", self.attention_norm(x)) if self.spec.norm == "pre" else x
 
     def _mlp(self, x: Tokens) -> Tokens:
         x = self.after("mlp_in", self.mlp_in(x))
-        x = x * nn.sigmoid(1.702 * x) if self.spec.activation == "quick_gelu" else gelu(x)
+        x = activate(x, self.spec.activation)
         x = self.after("mlp_out", self.mlp_out(x))
         return x * self.mlp_scale if self.spec.layer_scale else x

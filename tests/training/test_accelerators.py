@@ -1,34 +1,19 @@
 """The paths that only an accelerator takes, as far as a CPU can check them."""
 
-import contextlib
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.experimental.pallas import tpu as pallas_tpu
 
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders.registry import load_image_encoder
-from mucil_jax.nn import block, fused
 from mucil_jax.runtime import parallel
 from mucil_jax.training.loop import batches, fit, plan
 from mucil_jax.training.monitor import Monitor
 from mucil_jax.training.step import Batch, TrainState
 from tests.training import steps
 
-BACKEND = jax.default_backend()
-# On a CPU, XLA stands in behind the same call as cuDNN, and the TPU's kernel is interpreted.
-KERNELS = {
-    "cudnn": fused.cudnn if BACKEND == "gpu" else functools.partial(fused.cudnn, implementation="xla"),
-    "pallas": fused.pallas,
-}
-LOWERED = {"train.precision": "bfloat16", "model.depth": 2}
-
-
-def interpreted():
-    return contextlib.nullcontext() if BACKEND == "tpu" else pallas_tpu.force_tpu_interpret_mode()
+BFLOAT16 = {"train.precision": "bfloat16", "model.depth": 2}
 
 
 def relative_error(ours, true):
@@ -53,59 +38,12 @@ def assert_same_gradient(ours, true, tolerance):
             assert relative_error(leaf, expected) < tolerance, path
 
 
-@pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.parametrize("is_masked", [False, True])
-def test_a_kernel_has_plain_attentions_outputs_and_gradients(name, is_masked):
-    random = np.random.RandomState(0)
-    operands = [random.randn(2, 1, length, 64).astype(np.float32) for length in (9, 131, 131)]
-    mask = jnp.asarray(random.rand(2, 131) < 0.5) if is_masked else None
-    dtype, tolerance = (np.float32, 1e-5) if BACKEND == "cpu" else (jnp.bfloat16, 2e-2)
-
-    def results(attend, dtype):
-        output, pull = jax.vjp(attend, *(x.astype(dtype) for x in operands))
-        return output, *pull(jnp.sin(output))
-
-    true = results(lambda *x: block.attention(*x, mask[:, None, None] if is_masked else None), np.float32)
-    with interpreted():
-        ours = results(lambda *x: KERNELS[name](*x, mask), dtype)
-    assert max(map(relative_error, ours, true)) < tolerance
-
-
-@pytest.mark.skipif(BACKEND != "cpu", reason="the kernels need bfloat16 there")
-@pytest.mark.parametrize("name", KERNELS)
-def test_mucils_gradient_is_the_same_through_a_kernel(name, monkeypatch):
-    true, calls = gradient({"model.depth": 2}), []
-    monkeypatch.setattr(fused, "kernel_for", lambda *_, **__: calls.append(1) or KERNELS[name])
-    with interpreted():
-        assert_same_gradient(gradient({"model.depth": 2}), true, 1e-4)
-    assert calls
-
-
 @pytest.mark.parametrize("values", [{}, {"model.attention": "linear"}, steps.CASES["plus"]])
 def test_bfloat16_gives_float32_gradients_that_are_close(values):
-    ours, true = gradient(values | LOWERED, rows=16), gradient(values | {"model.depth": 2}, rows=16)
+    ours = gradient(values | BFLOAT16, rows=16)
+    true = gradient(values | {"model.depth": 2}, rows=16)
     assert_same_gradient(ours, true, 0.1)
     assert relative_error(ours["grounding"]["kernel"], true["grounding"]["kernel"]) > 1e-4
-
-
-def unsupported(*_):
-    raise NotImplementedError("The head dim must be a multiple of 8")
-
-
-def forgetful(queries, keys, values, mask):
-    return KERNELS["cudnn"](queries, jax.lax.stop_gradient(keys), values, mask)
-
-
-@pytest.mark.parametrize(
-    ("kernel", "notice"), [(KERNELS["cudnn"], ""), (unsupported, "head dim"), (forgetful, "off by")]
-)
-def test_a_kernel_is_used_only_where_it_proves_right(kernel, notice, monkeypatch, log):
-    monkeypatch.setitem(fused.KERNELS, BACKEND, kernel)
-    found = []
-    jax.eval_shape(lambda x: found.append(fused.kernel_for(x, 70, True)), jnp.zeros((2, 2, 5, 64), jnp.bfloat16))
-    assert found == [None if notice else kernel]
-    assert notice in log.text
-    assert fused.kernel_for(jnp.zeros((2, 2, 5, 64)), 70, True) is None
 
 
 def program(values):
@@ -116,15 +54,11 @@ def program(values):
     return parallel.pmap(step, donate=(0,)), (*shared, *batch)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("case", ["agem", "plus"])
-def test_the_step_lowers_for_accelerators(case, platform, monkeypatch):
-    kernel = fused.pallas if platform == "tpu" else None  # cuDNN's cannot be traced without the library.
-    monkeypatch.setattr(fused, "kernel_for", lambda *_, **__: kernel)
-    run, arguments = program(steps.CASES[case] | LOWERED)
-    text = jax.export.export(jax.jit(run), platforms=[platform])(*arguments).mlir_module()
-    assert "bf16" in text
-    assert ("tpu_custom_call" in text) == (platform == "tpu" and case != "plus")
+def test_the_step_lowers_for_accelerators(case):
+    run, arguments = program(steps.CASES[case] | BFLOAT16)
+    exported = jax.export.export(jax.jit(run), platforms=["cuda", "tpu"])(*arguments)
+    assert "bf16" in exported.mlir_module()
 
 
 def test_a_step_reuses_its_states_memory_and_moves_nothing_to_or_from_the_host():
@@ -138,7 +72,9 @@ class Awaited:
     """Stands for a step's output, and tells when the host does anything with it that would wait for the device."""
 
     def __init__(self, array, tell):
-        self.array, self.tell, self.copy_to_host_async = array, tell, array.copy_to_host_async
+        self.array = array
+        self.tell = tell
+        self.copy_to_host_async = array.copy_to_host_async
 
     def __getattr__(self, name):
         self.tell()
@@ -146,13 +82,16 @@ class Awaited:
 
 
 def test_the_loop_waits_for_no_step_until_two_more_are_on_their_way(monkeypatch):
-    started, waits, pmap = [], set(), parallel.pmap
+    started = []
+    waits = set()
+    pmap = parallel.pmap
 
     def watched_pmap(function, donate):
         run = pmap(function, donate)
 
         def watched(*arguments):
-            started.append(step := len(started) + 1)
+            step = len(started) + 1
+            started.append(step)
             outputs = run(*jax.tree.map(lambda it: it.array if isinstance(it, Awaited) else it, arguments))
             return jax.tree.map(lambda it: Awaited(it, lambda: waits.add((step, len(started)))), outputs)
 
