@@ -31,12 +31,15 @@ THREADS = torch.get_num_threads()
 
 
 class Plan(NamedTuple):
+    """How PyTorch is run: the batch size, the number of batches at once, and the threads for each."""
+
     batch: int
     at_once: int
     threads: int
 
 
 def compare(name: str, size: int, count: int, folder: Path) -> None:
+    """Prints both speeds for one encoder at one image size, on `count` new images a round."""
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
     paths = write_photos(folder, count * (ROUNDS + 1))
     config = ImageEncoderConfig(name=name, size=size, resize="checkpoint" if size == 224 else "bicubic")
@@ -53,6 +56,7 @@ def compare(name: str, size: int, count: int, folder: Path) -> None:
         return model(part.to(device)).last_hidden_state.half().cpu().numpy()
 
     def peer(plan: Plan, files: list[Path]) -> None:
+        """Encodes the files with PyTorch and saves their tokens."""
         torch.set_num_threads(plan.threads)
         batches = [files[start : start + plan.batch] for start in range(0, len(files), plan.batch)]
         with ThreadPoolExecutor() as reader:
@@ -67,7 +71,9 @@ def compare(name: str, size: int, count: int, folder: Path) -> None:
     plans = [Plan(batch, 1, THREADS) for batch in ((4, 8, 16) if device == "cpu" else (64, 256))]
     plans += [Plan(batch, 2, threads) for batch in (2, 4, 12) for threads in pools if device == "cpu"]
     ours = Encoding(config, paths, count)
-    ours(), trial(plans[0])
+    # Both warm up, and then the peer's three quickest plans are timed again to choose one.
+    ours()
+    trial(plans[0])
     plan = min(sorted(plans, key=trial)[:3], key=trial)
     turns = [
         (seconds(ours), seconds(functools.partial(peer, plan, paths[start : start + count])))

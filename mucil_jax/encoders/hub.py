@@ -1,4 +1,4 @@
-"""The files of a pretrained checkpoint, from a folder or the Hugging Face hub."""
+"""Finding a pretrained checkpoint's files in a folder, or downloading them from the Hugging Face hub."""
 
 import errno
 import json
@@ -6,45 +6,65 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError, DamagedError, ResourceError, UnsupportedError
 from mucil_jax.runtime import download
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import user_path
 
+# A checkpoint needs one file of each list. The smaller and safer formats come first.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "flax_model.msgpack",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
+
+_MEGABYTE = 10**6
+
+
+class _UnreachableError(ResourceError):
+    """The hub could not be asked for a file."""
+
 
 class HubModel:
-    """A hub name or a folder. Files that are on disk already are used without asking the network.
+    """A checkpoint, given by a hub name or a folder. Files that are on disk are used without asking the network.
 
     Attributes:
-        name: As the user gave it.
-        key: The config key that names it, for messages.
+        name: The name or folder, as the user gave it.
+        key: The config key that holds the name, for messages.
         revision: The hub commit that every file comes from; "" for a folder.
-        folder: Where the files are, or will be once asked for.
-        config: Its `config.json`.
+        folder: Where the files are, or will be once downloaded.
+        config: The contents of its `config.json`.
     """
 
     def __init__(self, name: str, revision: str, key: str) -> None:
-        self.name, self.key, self.revision = name, key, revision
+        self.name = name
+        self.key = key
+        self.revision = revision
         self.folder = user_path(name)
         self._is_local = bool(name) and self.folder.is_dir()
         if self._is_local:
             self.revision = ""
         elif not name or self.folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
-            raise MucilError(f"{key} {name!r} is not a folder. Set `{key}` to a folder or a Hugging Face name.")
+            raise ConfigError(f"{key} {name!r} is not a folder. Set `{key}` to a folder or a Hugging Face name.")
         path = self.require(["config.json"])
         if not self._is_local:
-            self.folder, self.revision = path.parent, path.parent.name
+            self.folder = path.parent
+            self.revision = path.parent.name
         self.config: dict[str, Any] = self.read_json(path)
 
     def require(self, choices: Sequence[str]) -> Path:
-        """The first of `choices` that is on disk, or else the first that can be downloaded."""
+        """Returns the first of `choices` that is on disk, or else downloads the first that the hub has."""
         for find in (self._on_disk, self._download):
             for file in choices:
                 if path := find(file):
                     return path
-        raise MucilError(f"{self.name} has no {' or '.join(choices)}. Set `{self.key}` to a whole checkpoint.")
+        raise self._missing(choices)
 
     def optional(self, file: str) -> Path | None:
+        """Returns a file, downloaded if need be; or None if the checkpoint lacks it or the hub cannot be asked."""
         try:
             return self._on_disk(file) or self._download(file)
         except _UnreachableError:
@@ -52,49 +72,104 @@ class HubModel:
             return None
 
     def optional_json(self, file: str) -> Any:
+        """Returns the contents of an `optional` JSON file, or None."""
         path = self.optional(file)
         return self.read_json(path) if path else None
 
     def read_json(self, path: Path) -> Any:
+        """Parses one of the checkpoint's JSON files."""
         try:
             return json.loads(path.read_bytes())
         except ValueError as error:
-            raise MucilError(f"{path} is damaged ({error}). Delete it and download {self.name} again.") from error
+            raise DamagedError(f"{path} is damaged ({error}). Delete it and download {self.name} again.") from error
+
+    def weight_paths(self) -> list[Path]:
+        """Returns the weight file, or all its shards, downloaded if need be."""
+        return [self.require([file]) for file in self.weight_files()]
+
+    def weight_files(self) -> list[str]:
+        """Names the weight file, or all its shards, without downloading them."""
+        file = self.choose(WEIGHT_FILES)
+        if not file.endswith(".index.json"):
+            return [file]
+        path = self.require([file])
+        index = self.read_json(path)
+        try:
+            return sorted(set(index["weight_map"].values()))
+        except (KeyError, TypeError, AttributeError) as error:
+            raise DamagedError(f"{path} lists no weights. Delete it and download {self.name} again.") from error
+
+    def choose(self, choices: Sequence[str]) -> str:
+        """Names the file that `require` would return, without downloading it."""
+        for find in (self._on_disk, self._ask_hub):
+            for file in choices:
+                if find(file):
+                    return file
+        raise self._missing(choices)
+
+    def bytes_to_download(self, file: str) -> int:
+        """Returns the size of a file that is still to be downloaded, or 0 if it is on disk."""
+        if self._on_disk(file):
+            return 0
+        found = self._ask_hub(file)
+        if found is None:
+            raise self._missing([file])
+        return found.file_size if found.will_download else 0
+
+    def unsupported(self, feature: str) -> UnsupportedError:
+        """Builds the error for a checkpoint that uses something that is not implemented."""
+        return UnsupportedError(
+            f"{self.name} uses {feature}, which is not supported. Set `{self.key}` to another model."
+        )
+
+    def _missing(self, choices: Sequence[str]) -> DamagedError:
+        return DamagedError(f"{self.name} has no {' or '.join(choices)}. Set `{self.key}` to a whole checkpoint.")
 
     def _on_disk(self, file: str) -> Path | None:
+        """Looks for a file in the folder, or in the hub's cache."""
         if self._is_local:
             return self.folder / file if (self.folder / file).is_file() else None
         cached = self._cached(file)
         return Path(cached) if isinstance(cached, str) else None
 
     def _cached(self, file: str) -> Any:
-        """A path; None if unknown; or a marker, if the hub has said before that there is no such file."""
+        """Returns the file's path in the hub's cache; a marker if it is known not to exist; or else None."""
         import huggingface_hub
 
         try:
             return huggingface_hub.try_to_load_from_cache(self.name, file, revision=self.revision or None)
         except ValueError as error:
-            raise MucilError(f"{self.key} {self.name!r} is neither a folder nor a Hugging Face name.") from error
+            raise ConfigError(f"{self.key} {self.name!r} is neither a folder nor a Hugging Face name.") from error
 
     def _download(self, file: str) -> Path | None:
+        """Downloads a file, and first says so if it is large. Returns None if the hub has no such file."""
+        found = self._ask_hub(file)
+        if found is None:
+            return None
+        if found.will_download and found.file_size >= _MEGABYTE:
+            log.info("Downloading %s (%d MB): %s", self.name, round(found.file_size / _MEGABYTE), file)
+        path = self._ask_hub(file, dry_run=False)
+        return Path(path) if path else None
+
+    def _ask_hub(self, file: str, dry_run: bool = True) -> Any:
+        """Calls `hf_hub_download`, whose dry run gives the file's size. Returns None if there is no such file."""
         import huggingface_hub
 
-        if self._is_local or self._cached(file) is not None:
+        if self._is_local or not isinstance(self._cached(file), str | None):
             return None
         if download.is_offline():
             raise _UnreachableError(str(download.offline_error(f"{file} of {self.name}")))
         try:
-            return Path(huggingface_hub.hf_hub_download(self.name, file, revision=self.revision or None))
+            return huggingface_hub.hf_hub_download(self.name, file, revision=self.revision or None, dry_run=dry_run)
         except huggingface_hub.errors.RemoteEntryNotFoundError:
             return None
         except Exception as error:  # The client lets its HTTP library's errors through, and has changed that library.
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise MucilError(
+                raise ResourceError(
                     f"Cannot store {self.name}: {error.strerror}. Make room, or set HF_HOME to another folder."
                 ) from error
             # A mirror may answer with a bare 404. Once config.json has come, that can only mean this file.
-            statuses = [getattr(getattr(it, "response", None), "status_code", 0) for it in (error, error.__cause__)]
-            if 404 in statuses and file != "config.json":
+            if 404 in (_status(error), _status(error.__cause__)) and file != "config.json":
                 return None
             cause = str(error.__cause__ or error).strip().partition("\n")[0][:160].removesuffix(": None.")
             raise _UnreachableError(
@@ -103,5 +178,27 @@ class HubModel:
             ) from error
 
 
-class _UnreachableError(MucilError):
-    pass
+def _status(error: BaseException | None) -> int | None:
+    """Returns the HTTP status that an error carries, if any."""
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def download_size(name: str, revision: str = "", *, text: bool = False, key: str = "image_encoder.name") -> int:
+    """Counts the bytes of weights that loading a checkpoint would download: 0 for a folder or a cached copy.
+
+    It fetches only `config.json` and any index of shards, and asks the network nothing about files that are on disk.
+
+    Args:
+        name: A Hugging Face name or a folder.
+        revision: A commit, branch or tag; "" for the default branch.
+        text: Whether to count the tokenizer's vocabulary too.
+        key: The config key that holds the name, for messages.
+
+    Raises:
+        ResourceError: A file is not on disk, and the hub cannot be reached.
+    """
+    checkpoint = HubModel(name, revision, key)
+    files = checkpoint.weight_files()
+    if text:
+        files.append(checkpoint.choose(VOCABULARY_FILES))
+    return sum(checkpoint.bytes_to_download(file) for file in files)

@@ -1,13 +1,12 @@
-"""How each Hugging Face family configures and names the parts of the shared block."""
+"""How each Hugging Face family configures and names the parts of a transformer block."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.weights import Params, Tensors
-from mucil_jax.errors import MucilError
-from mucil_jax.nn.block import BlockSpec
+from mucil_jax.nn.block import Activation, BlockSpec
 
 # A config.json may leave out a value that equals its class's default. Each family lists where it differs from these.
 BASE_DEFAULTS = {
@@ -22,7 +21,18 @@ BASE_DEFAULTS = {
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """The tensor names of a block. `layer` is the name of block `{}`, and `attention` that of q, k or v."""
+    """The names that a family of checkpoints gives to a block's tensors.
+
+    Attributes:
+        layer: The name of a block, with `{}` for its index. The other names are relative to it.
+        attention: The module that holds the query, key and value projections.
+        qkv: Those three projections.
+        attention_out: The projection after attention.
+        mlp: The feed-forward layer's two linear layers.
+        norms: The LayerNorms of attention and of the feed-forward layer.
+        norm: Whether the block is pre-norm or post-norm.
+        scales: The layer scales of attention and of the feed-forward layer, if it has them.
+    """
 
     layer: str
     attention: str
@@ -34,8 +44,9 @@ class Layout:
     scales: tuple[str, str] | None = None
 
     def spec(self, checkpoint: HubModel, config: Mapping[str, Any]) -> BlockSpec:
-        if config["hidden_act"] not in ("gelu", "quick_gelu"):
-            raise unsupported(checkpoint, f"the activation {config['hidden_act']}")
+        """Reads a block's sizes and variant from a Hugging Face config."""
+        if config["hidden_act"] not in get_args(Activation):
+            raise checkpoint.unsupported(f"the activation {config['hidden_act']}")
         return BlockSpec(
             width=config["hidden_size"],
             heads=config["num_attention_heads"],
@@ -48,18 +59,23 @@ class Layout:
         )
 
     def blocks(self, tensors: Tensors, spec: BlockSpec, depth: int, prefix: str = "") -> Params:
+        """Takes the parameters of all the blocks."""
         return {f"block_{i}": self._block(tensors, spec, prefix + self.layer.format(i)) for i in range(depth)}
 
     def _block(self, tensors: Tensors, spec: BlockSpec, layer: str) -> Params:
+        """Takes the parameters of the block named `layer`."""
         params: Params = {
             ours: tensors.dense(f"{layer}.{self.attention}.{theirs}", spec.qkv_bias)
             for ours, theirs in zip(("query", "key", "value"), self.qkv, strict=True)
         }
         params["attention_out"] = tensors.dense(f"{layer}.{self.attention_out}")
-        params["mlp_in"], params["mlp_out"] = (tensors.dense(f"{layer}.{name}") for name in self.mlp)
-        params["attention_norm"], params["mlp_norm"] = (tensors.norm(f"{layer}.{name}") for name in self.norms)
+        for ours, theirs in zip(("mlp_in", "mlp_out"), self.mlp, strict=True):
+            params[ours] = tensors.dense(f"{layer}.{theirs}")
+        for ours, theirs in zip(("attention_norm", "mlp_norm"), self.norms, strict=True):
+            params[ours] = tensors.norm(f"{layer}.{theirs}")
         if self.scales:
-            params["attention_scale"], params["mlp_scale"] = (tensors.take(f"{layer}.{name}") for name in self.scales)
+            for ours, theirs in zip(("attention_scale", "mlp_scale"), self.scales, strict=True):
+                params[ours] = tensors.take(f"{layer}.{theirs}")
         return params
 
 
@@ -77,6 +93,7 @@ DINOV2 = dataclasses.replace(
 BERT = dataclasses.replace(
     VIT, attention="attention.self", norms=("attention.output.LayerNorm", "output.LayerNorm"), norm="post"
 )
+# SigLIP names its blocks in the same way.
 CLIP = Layout(
     layer="encoder.layers.{}",
     attention="self_attn",
@@ -87,16 +104,11 @@ CLIP = Layout(
 )
 
 CLIP_DEFAULTS = BASE_DEFAULTS | {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
+SIGLIP_DEFAULTS = BASE_DEFAULTS | {"hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6}
 FLAVA_UNUSED = r"multimodal_model\.|image_codebook\.|\w+_head\.|\w+_projection\.|logit_scale|pooler\."
 
 
 def tower_config(checkpoint: HubModel, key: str, defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of one tower of a two-tower model. Old files hold them under `<key>_dict`, which then wins."""
+    """Reads the settings of one tower of a two-tower model. Old files hold them under `<key>_dict`, which then wins."""
     config = checkpoint.config
     return {**defaults, **(config.get(f"{key}_dict") or config.get(key) or {})}
-
-
-def unsupported(checkpoint: HubModel, feature: str) -> MucilError:
-    return MucilError(
-        f"{checkpoint.name} uses {feature}, which is not supported. Set `{checkpoint.key}` to another model."
-    )

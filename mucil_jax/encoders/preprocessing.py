@@ -9,7 +9,6 @@ from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
 from mucil_jax.encoders.hub import HubModel
-from mucil_jax.encoders.layouts import unsupported
 from mucil_jax.encoders.protocols import Box
 from mucil_jax.runtime.progress import log
 
@@ -22,17 +21,30 @@ PROCESSORS: dict[str, dict[str, Any]] = {
     "flava": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": False},
     "clip": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": True},
     "bit": {"resample": 3, "do_center_crop": True, **_CLIP_COLOURS, "short_side": True},
+    "siglip": {"resample": 3, "do_center_crop": False, "image_mean": 0.5, "image_std": 0.5, "short_side": False},
 }
+# A checkpoint of any family may name one of these. Adding one could change the fingerprints that saved models hold.
+_BORROWED_PROCESSORS = ("vit", "vilt", "flava", "clip", "bit")
 
 # DINOv2's checkpoints borrow BiT's processor, and state these.
 _DINOV2 = {"size": 256, "crop_size": 224, "image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
-_LONGEST_RATIO = 32
+_LONGEST_RATIO = 32  # Of an image's long side to its short side. Longer images are cropped before they are resized.
 
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """Resize to `resize` (both sides, or the short one), cut out the middle `size` pixels, and normalise."""
+    """How an image is resized, cropped to its middle, and normalised.
+
+    Attributes:
+        size: The side of the square crop, in pixels.
+        resize: The length that the image is resized to first.
+        short_side: Whether `resize` is the length of the short side, with the shape kept, or of both sides.
+        resample: Pillow's number for the resampling filter.
+        scale: What the pixel values are multiplied by.
+        mean: What is then subtracted from each channel.
+        std: What each channel is then divided by.
+    """
 
     size: int
     resize: int
@@ -43,13 +55,15 @@ class Preprocessing:
     std: tuple[float, ...]
 
     def at_size(self, size: int) -> Self:
-        """The same crop of the picture at another resolution."""
+        """Returns the same crop of the picture at another resolution."""
         return dataclasses.replace(self, size=size, resize=round(self.resize * size / self.size))
 
     def plain_bicubic(self) -> Self:
+        """Returns a bicubic resize of the whole picture to the same size, with no crop."""
         return dataclasses.replace(self, resize=self.size, short_side=False, resample=int(Image.Resampling.BICUBIC))
 
     def pixels(self, image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
+        """Resizes and crops an image."""
         width = height = self.resize
         if self.short_side:
             short = min(image.size)
@@ -59,24 +73,28 @@ class Preprocessing:
         return np.asarray(_middle(image.resize((width, height), self.resample), self.size, self.size))
 
     def view(self, width: int, height: int) -> Box:
-        """The part of an image that `pixels` keeps."""
-        sides = (min(width, height),) * 2 if self.short_side else (width, height)
+        """Returns the part of an image that `pixels` keeps."""
+        short = min(width, height)
+        sides = (short, short) if self.short_side else (width, height)
         across, down = (side * self.size / self.resize for side in sides)
         return (width - across) / 2, (height - down) / 2, (width + across) / 2, (height + down) / 2
 
     def normalise(self, pixels: UInt8[Array, "*image 3"]) -> Float[Array, "*image 3"]:
-        return (pixels.astype(np.float32) * self.scale - np.array(self.mean, np.float32)) / np.array(
-            self.std, np.float32
-        )
+        """Converts pixels to the values that the model was trained on."""
+        mean = np.array(self.mean, np.float32)
+        std = np.array(self.std, np.float32)
+        return (pixels.astype(np.float32) * self.scale - mean) / std
 
 
 def _middle(image: Image.Image, width: int, height: int) -> Image.Image:
-    left, top = (image.width - width) // 2, (image.height - height) // 2
+    """Crops an image to its middle."""
+    left = (image.width - width) // 2
+    top = (image.height - height) // 2
     return image.crop((left, top, left + width, top + height))
 
 
 def read_preprocessing(checkpoint: HubModel, processor: str, size: int) -> Preprocessing:
-    """`processor` and `size` are the family's usual ones, for a checkpoint that does not state its own."""
+    """Reads a checkpoint's preprocessing. Where it is silent, the family's usual `processor` and `size` apply."""
     stated = checkpoint.optional_json("preprocessor_config.json")
     stated = stated or (checkpoint.optional_json("processor_config.json") or {}).get("image_processor", {})
     if not stated:
@@ -86,16 +104,18 @@ def read_preprocessing(checkpoint: HubModel, processor: str, size: int) -> Prepr
         stated = _DINOV2 if processor == "bit" else {}
     kind = str(stated.get("image_processor_type") or stated.get("feature_extractor_type")).lower()
     settings = {"size": size, "crop_size": size, "do_rescale": True, "rescale_factor": 1 / 255, "do_normalize": True}
-    settings |= PROCESSORS[next((name for name in PROCESSORS if kind.startswith(name)), processor)]
+    settings |= PROCESSORS[next((name for name in _BORROWED_PROCESSORS if kind.startswith(name)), processor)]
     settings |= {key: value for key, value in stated.items() if value is not None}
 
     def side(value: Any) -> int:
+        """Reads a square's side from a number, or from a mapping such as {"height": 224, "width": 224}."""
         sides = set(value.values()) - {None} if isinstance(value, Mapping) else {value}
         if len(sides) != 1:
-            raise unsupported(checkpoint, f"the image size {value}")
+            raise checkpoint.unsupported(f"the image size {value}")
         return int(sides.pop())
 
     def colours(key: str, neutral: float) -> tuple[float, ...]:
+        """Reads one value for each channel, or gives `neutral` if the checkpoint does not normalise."""
         return tuple(np.broadcast_to(settings[key] if settings["do_normalize"] else neutral, 3).astype(float).tolist())
 
     resize: Any = settings["size"]

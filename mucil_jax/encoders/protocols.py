@@ -1,4 +1,4 @@
-"""What the rest of the package asks of a frozen encoder."""
+"""The interfaces of frozen image and text encoders."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
@@ -11,7 +11,31 @@ Box = tuple[float, float, float, float]  # Left, top, right and bottom, in pixel
 
 
 class ImageEncoder(Protocol):
-    """Turns an image into tokens: one for the whole image (CLS), then one a patch, row by row on a square grid."""
+    """Turns an image into tokens: one for the whole image (CLS), then one for each patch of a square grid, row by row.
+
+    Any object with these members is an image encoder; pass a function that builds it to `register_image_encoder`.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> import numpy as np
+        >>> from PIL import Image
+        >>> class MeanColour:
+        ...     revision = ""
+        ...     fingerprint = "c0102"
+        ...     token_shape = (5, 3)
+        ...     params = {}
+        ...
+        ...     def preprocess(self, image):
+        ...         return np.asarray(image.resize((2, 2)))
+        ...
+        ...     def apply(self, params, pixels):
+        ...         patches = pixels.reshape(-1, 4, 3) / 255
+        ...         return jnp.concatenate([patches.mean(axis=1, keepdims=True), patches], axis=1)
+        >>> encoder = MeanColour()
+        >>> pixels = encoder.preprocess(Image.new("RGB", (64, 48), "red"))
+        >>> encoder.apply(encoder.params, pixels[None]).shape
+        (1, 5, 3)
+    """
 
     @property
     def revision(self) -> str:
@@ -23,7 +47,7 @@ class ImageEncoder(Protocol):
 
     @property
     def token_shape(self) -> tuple[int, int]:
-        """(tokens, width)."""
+        """The number of tokens for one image, and the width of each."""
 
     @property
     def params(self) -> Any:
@@ -33,22 +57,38 @@ class ImageEncoder(Protocol):
         """Brings an RGB image to the one size that `apply` takes. It is called from several threads."""
 
     def apply(self, params: Any, pixels: UInt8[Array, "batch height width 3"]) -> Float[Array, "batch token width"]:
-        """A pure function, which is compiled, and then run from several threads."""
+        """Encodes a batch of preprocessed images. It must be pure: it is compiled, and run from several threads."""
 
 
 @runtime_checkable
 class Cropping(Protocol):
     """An image encoder that may not see all of an image. Heat maps need to know what it does see."""
 
-    def view(self, width: int, height: int) -> Box: ...
+    def view(self, width: int, height: int) -> Box:
+        """Returns the part of a `width` x `height` image that the encoder sees."""
 
 
 def view(encoder: ImageEncoder, image: Image.Image) -> Box:
+    """Returns the part of an image that an encoder sees: all of it, unless the encoder crops."""
     return encoder.view(*image.size) if isinstance(encoder, Cropping) else (0, 0, *image.size)
 
 
 class TextEncoder(Protocol):
-    """Turns a phrase into one vector."""
+    """Turns a phrase into one vector.
+
+    Any object with these members is a text encoder; pass a function that builds it to `register_text_encoder`.
+
+    Example:
+        >>> import numpy as np
+        >>> class VowelCounts:
+        ...     revision = ""
+        ...     fingerprint = "ae10"
+        ...
+        ...     def encode(self, phrases):
+        ...         return np.float32([[phrase.count(vowel) for vowel in "aeiou"] for phrase in phrases])
+        >>> VowelCounts().encode(["red beak"]).tolist()
+        [[1.0, 2.0, 0.0, 0.0, 0.0]]
+    """
 
     @property
     def revision(self) -> str:
@@ -58,4 +98,5 @@ class TextEncoder(Protocol):
     def fingerprint(self) -> str:
         """A hexadecimal digest of all that decides the vectors: weights, tokenizer and pooling."""
 
-    def encode(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]: ...
+    def encode(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
+        """Returns one vector for each phrase."""

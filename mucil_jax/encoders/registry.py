@@ -11,31 +11,65 @@ from mucil_jax.runtime.registry import Registry
 _IMAGE: Registry[Callable[[ImageEncoderConfig], ImageEncoder]] = Registry("image encoder", {})
 _TEXT: Registry[Callable[[TextEncoderConfig], TextEncoder]] = Registry("text encoder", {})
 
+_JOINT_SPACE_FAMILIES = ("clip", "siglip")
+
 
 def register_image_encoder(name: str, load: Callable[[ImageEncoderConfig], ImageEncoder]) -> None:
-    """Makes `image_encoder.name=name` call `load` with the config's `image_encoder` section."""
+    """Adds an image encoder of your own, which a config then selects with `image_encoder.name`.
+
+    Args:
+        name: The name that selects it. It takes precedence over a Hugging Face name or a folder.
+        load: Builds the `ImageEncoder` from the config's `image_encoder` section. It is called only when the
+            encoder is needed.
+
+    Example:
+        >>> import mucil_jax
+        >>> def load(config):
+        ...     from my_project import MyImageEncoder
+        ...
+        ...     return MyImageEncoder(size=config.size)
+        >>> mucil_jax.register_image_encoder("my_image_encoder", load)
+    """
     _IMAGE.register(name, load)
 
 
 def register_text_encoder(name: str, load: Callable[[TextEncoderConfig], TextEncoder]) -> None:
-    """Makes `text_encoder.name=name` call `load` with the config's `text_encoder` section."""
+    """Adds a text encoder of your own, which a config then selects with `text_encoder.name`.
+
+    Args:
+        name: The name that selects it. It takes precedence over a Hugging Face name or a folder.
+        load: Builds the `TextEncoder` from the config's `text_encoder` section. It is called only when the
+            encoder is needed.
+
+    Example:
+        >>> import mucil_jax
+        >>> def load(config):
+        ...     from my_project import MyTextEncoder
+        ...
+        ...     return MyTextEncoder(revision=config.revision)
+        >>> mucil_jax.register_text_encoder("my_text_encoder", load)
+    """
     _TEXT.register(name, load)
 
 
 def load_image_encoder(config: ImageEncoderConfig) -> ImageEncoder:
+    """Loads a registered image encoder, or else a pretrained checkpoint."""
     return _IMAGE[config.name](config) if config.name in _IMAGE else vision_families.load(config)
 
 
 def load_text_encoder(config: TextEncoderConfig) -> TextEncoder:
+    """Loads a registered text encoder, or else a pretrained checkpoint."""
     return _TEXT[config.name](config) if config.name in _TEXT else text_families.load(config)
 
 
 def is_registered(image: ImageEncoderConfig, text: TextEncoderConfig) -> bool:
+    """Tells whether either encoder is a registered one."""
     return image.name in _IMAGE or text.name in _TEXT
 
 
 def has_joint_space(config: ImageEncoderConfig) -> bool:
-    """Whether its image and text outputs can be compared. A registered pair under one name is trusted to."""
+    """Tells whether a model embeds images and text in one space. A pair registered under one name is taken to."""
     if config.name in _IMAGE:
         return config.name in _TEXT
-    return HubModel(config.name, config.revision, "image_encoder.name").config.get("model_type") == "clip"
+    checkpoint = HubModel(config.name, config.revision, "image_encoder.name")
+    return checkpoint.config.get("model_type") in _JOINT_SPACE_FAMILIES

@@ -1,12 +1,11 @@
-"""The text transformer under BERT, MiniLM, FLAVA and CLIP."""
+"""The text transformer that runs BERT, sentence-transformers, FLAVA, CLIP and SigLIP checkpoints."""
 
 import dataclasses
 import functools
 import hashlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -14,32 +13,65 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from mucil_jax.encoders.weights import Params, fingerprint
-from mucil_jax.errors import MucilError, listing
+from mucil_jax.encoders.fingerprints import file_sha256, fingerprint
+from mucil_jax.encoders.tokenizing import SiglipTokenizer, Tokenizer
+from mucil_jax.encoders.weights import Params
+from mucil_jax.errors import listing
 from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
 from mucil_jax.runtime import parallel
 from mucil_jax.runtime.progress import log
 
 _PHRASES_PER_DEVICE = 32
-_TEXTS_AT_ONCE = 1024
-_CHARACTERS_A_TOKEN = 32  # Several times what any text needs.
+# A row of padding costs SigLIP as much as a phrase, about 11 GFLOP, so a CPU gets small batches.
+_SIGLIP_PHRASES_PER_CPU = 4
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TextSpec:
-    """`clip_style`: a causal mask, and no segment or input LayerNorm. `projection`: the output width, or 0 for none."""
+    """The architecture of a text transformer. The defaults are BERT's.
+
+    Attributes:
+        block: The sizes and variant of each block.
+        depth: The number of blocks.
+        vocabulary: The number of rows in the word table.
+        positions: The most tokens that a text may have.
+        causal: Whether a token attends only to itself and earlier tokens.
+        segment: Whether a segment embedding is added to every token.
+        input_norm: Whether a LayerNorm comes before the blocks.
+        projection: The width of a last linear layer, or 0 for none.
+        projection_bias: Whether that layer has a bias.
+    """
 
     block: BlockSpec
     depth: int
     vocabulary: int
     positions: int
-    clip_style: bool = False
+    causal: bool = False
+    segment: bool = True
+    input_norm: bool = True
     projection: int = 0
+    projection_bias: bool = False
+
+    @property
+    def has_bert_embeddings(self) -> bool:
+        """Whether a token starts as LayerNorm(word + position + segment)."""
+        return self.segment and self.input_norm
+
+    @property
+    def clip_style(self) -> bool:
+        """The opposite of `has_bert_embeddings`."""
+        return not self.has_bert_embeddings
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Pooling:
-    """How tokens become one vector, and the most tokens that are read."""
+    """How a phrase's tokens become one vector.
+
+    Attributes:
+        token: Which token is taken, or "mean" for their mean.
+        unit_length: Whether the vector is scaled to length 1.
+        max_tokens: The most tokens that are read.
+    """
 
     token: Literal["first", "mean", "last"]
     unit_length: bool
@@ -47,67 +79,70 @@ class Pooling:
 
 
 class TextTransformer(nn.Module):
+    """Maps word embeddings to output tokens. The caller looks the words up, so their table can stay on disk."""
+
     spec: TextSpec
 
     @nn.compact
     def __call__(
-        self, ids: Int[Array, "batch token"], mask: Bool[Array, "batch token"]
-    ) -> Float[Array, "batch token width"]:
-        spec, width, length = self.spec, self.spec.block.width, ids.shape[1]
-        x = jnp.asarray(self.param("words", WEIGHT_INIT, (spec.vocabulary, width)))[ids]
-        x = x + self.param("positions", WEIGHT_INIT, (spec.positions, width))[:length]
+        self, words: Float[Array, "batch token width"], mask: Bool[Array, "batch token"]
+    ) -> Float[Array, "batch token output"]:
+        spec = self.spec
+        _, length, width = words.shape
+        x = words + self.param("positions", WEIGHT_INIT, (spec.positions, width))[:length]
+        if spec.segment:
+            x = x + self.param("segment", WEIGHT_INIT, (width,))
+        if spec.input_norm:
+            x = layer_norm(spec.block.eps, "input_norm")(x)
         allowed = mask[:, None, None, :]
-        if spec.clip_style:
+        if spec.causal:
             allowed = allowed & jnp.tri(length, dtype=bool)
-        else:
-            x = layer_norm(spec.block.eps, "input_norm")(x + self.param("segment", WEIGHT_INIT, (width,)))
         for index in range(spec.depth):
             x = Block(spec.block, name=f"block_{index}")(x, allowed)
         if spec.block.norm == "pre":
             x = layer_norm(spec.block.eps, "output_norm")(x)
-        return nn.Dense(spec.projection, use_bias=False, name="projection")(x) if spec.projection else x
+        if spec.projection:
+            x = nn.Dense(spec.projection, use_bias=spec.projection_bias, name="projection")(x)
+        return x
 
 
 def param_shapes(spec: TextSpec) -> Params:
-    inputs = np.zeros((1, 1), np.int32), np.ones((1, 1), bool)
-    return jax.eval_shape(TextTransformer(spec).init, jax.random.key(0), *inputs)["params"]
+    """Returns the shapes of the parameters and the word table. It traces one block for all, which is quicker."""
+    network = TextTransformer(dataclasses.replace(spec, depth=1))
+    words = np.zeros((1, 1, spec.block.width), np.float32)
+    shapes = dict(jax.eval_shape(network.init, jax.random.key(0), words, np.ones((1, 1), bool))["params"])
+    shapes["words"] = jax.ShapeDtypeStruct((spec.vocabulary, spec.block.width), np.float32)
+    return shapes | {f"block_{index}": shapes["block_0"] for index in range(spec.depth)}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Tokenizer:
-    """`transformers` is slow to import, so that waits until there is text to split."""
-
-    files: Sequence[Path]
-
-    @functools.cached_property
-    def _loaded(self) -> Any:
-        os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would advise installing PyTorch.
-        import transformers
-
-        folder = self.files[0].parent
-        try:
-            return transformers.AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
-        except Exception as error:  # The Rust tokenizers raise the bare type.
-            raise MucilError(f"Cannot load the tokenizer in {folder}: {error}. Download the model again.") from error
-
-    def split(self, texts: Sequence[str], limit: int) -> tuple[list[Int[np.ndarray, " token"]], list[bool]]:
-        """Each text's ids, cut to `limit` with its end marker kept, and whether it was cut. "[SEP]" is just text."""
-        ids, is_cut = list[np.ndarray](), list[bool]()
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            # A text may be a whole web page, and the tokenizer splits all of it before it cuts.
-            part = [text[: limit * _CHARACTERS_A_TOKEN] for text in texts[start : start + _TEXTS_AT_ONCE]]
-            split = functools.partial(self._loaded, part, truncation=True, split_special_tokens=True)
-            ids += [np.array(row, np.int32) for row in split(max_length=limit)["input_ids"]]
-            is_cut += [len(row) > limit for row in split(max_length=limit + 1)["input_ids"]]
-        return ids, is_cut
-
-    def pieces(self, ids: Int[np.ndarray, " token"]) -> list[str]:
-        return self._loaded.convert_ids_to_tokens(ids.tolist())
+def _embed(
+    spec: TextSpec, pooling: Pooling, params: Params, inputs: tuple[Array, Array]
+) -> Float[Array, "phrase width"]:
+    """Maps each phrase's word embeddings and mask to one vector."""
+    words, mask = inputs
+    with jax.default_matmul_precision("highest"):
+        tokens = jnp.asarray(TextTransformer(spec).apply({"params": params}, words, mask))
+    lengths = jnp.maximum(mask.sum(axis=1), 1)
+    if pooling.token == "mean":
+        vectors = (tokens * mask[..., None]).sum(axis=1) / lengths[:, None]
+    else:
+        vectors = tokens[jnp.arange(len(tokens)), lengths - 1 if pooling.token == "last" else 0]
+    if pooling.unit_length:
+        vectors /= jnp.maximum(jnp.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return vectors
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class PretrainedTextEncoder:
-    """A `TextEncoder`."""
+    """A `TextEncoder` loaded from a checkpoint.
+
+    Attributes:
+        spec: The architecture.
+        pooling: How tokens become one vector.
+        params: The transformer's parameters, and the word table under "words".
+        tokenizer: The checkpoint's tokenizer.
+        revision: The hub commit that it came from; "" for a folder.
+    """
 
     spec: TextSpec
     pooling: Pooling
@@ -118,14 +153,11 @@ class PretrainedTextEncoder:
     @functools.cached_property
     def fingerprint(self) -> str:
         tokenizer = [hashlib.sha256(path.read_bytes()).hexdigest() for path in self.tokenizer.files]
-        return fingerprint(self.params, dataclasses.asdict(self.spec), dataclasses.asdict(self.pooling), tokenizer)
+        return fingerprint(self.params, self.spec, self.pooling, tokenizer)
 
     def tokenize(self, phrases: Sequence[str]) -> tuple[Int[np.ndarray, "phrase token"], np.ndarray]:
-        """Token ids, padded on the right, and a mask of the real ones."""
-        limit = self.pooling.max_tokens
-        rows, is_cut = self.tokenizer.split(phrases, limit)
-        if cut := [phrase[:40] for phrase, was_cut in zip(phrases, is_cut, strict=True) if was_cut]:
-            log.warning("The text encoder reads only the first %d tokens of %s.", limit, listing(cut, 3))
+        """Returns token ids, padded on the right, and a mask of the tokens that are read."""
+        rows = self._split(phrases)
         lengths = np.array([len(row) for row in rows])
         mask = np.arange(lengths.max()) < lengths[:, None]
         ids = np.zeros(mask.shape, np.int32)
@@ -133,17 +165,60 @@ class PretrainedTextEncoder:
         return ids, mask
 
     def encode(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
-        return parallel.RowMap(self._vectors, self.params, _PHRASES_PER_DEVICE)(self.tokenize(phrases))
+        """Returns one vector for each phrase."""
 
-    def _vectors(self, params: Params, inputs: tuple[Array, Array]) -> Float[Array, "phrase width"]:
-        ids, mask = inputs
-        with jax.default_matmul_precision("highest"):
-            tokens = jnp.asarray(TextTransformer(self.spec).apply({"params": params}, ids, mask))
-        lengths = jnp.maximum(mask.sum(axis=1), 1)
-        if self.pooling.token == "mean":
-            vectors = (tokens * mask[..., None]).sum(axis=1) / lengths[:, None]
-        else:
-            vectors = tokens[jnp.arange(len(ids)), lengths - 1 if self.pooling.token == "last" else 0]
-        if self.pooling.unit_length:
-            vectors /= jnp.maximum(jnp.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        def embed_ids(params: Params, inputs: tuple[Array, Array]) -> Array:
+            ids, mask = inputs
+            return _embed(self.spec, self.pooling, params, (params["words"][ids], mask))
+
+        return parallel.RowMap(embed_ids, self.params, _PHRASES_PER_DEVICE)(self.tokenize(phrases))
+
+    def _split(self, phrases: Sequence[str]) -> list[Int[np.ndarray, " token"]]:
+        """Returns each phrase's ids, and warns of phrases that are too long."""
+        limit = self.pooling.max_tokens
+        rows, is_cut = self.tokenizer.split(phrases, limit)
+        cut = [phrase[:40] for phrase, was_cut in zip(phrases, is_cut, strict=True) if was_cut]
+        if cut:
+            log.warning("The text encoder reads only the first %d tokens of %s.", limit, listing(cut, 3))
+        return rows
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class SiglipTextEncoder(PretrainedTextEncoder):
+    """SigLIP's text tower, which pads every phrase to one length, masks nothing, and reads the last position.
+
+    SigLIP 2's word table is half of its checkpoint. So the table stays on disk, and a batch reads only its own rows.
+
+    Attributes:
+        weight_files: The checkpoint's files, whose digests stand for the weights in the fingerprint.
+    """
+
+    tokenizer: SiglipTokenizer
+    weight_files: Sequence[Path]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        digests = [file_sha256(path) for path in (*self.weight_files, *self.tokenizer.files)]
+        return fingerprint({}, self.spec, self.pooling, digests)
+
+    def tokenize(self, phrases: Sequence[str]) -> tuple[Int[np.ndarray, "phrase token"], np.ndarray]:
+        ids = np.full((len(phrases), self.spec.positions), self.tokenizer.padding_id, np.int32)
+        for index, row in enumerate(self._split(phrases)):
+            ids[index, : len(row)] = row
+        return ids, np.ones(ids.shape, bool)
+
+    def encode(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
+        ids, mask = self.tokenize(phrases)
+        vectors = np.empty((len(ids), self.spec.projection), np.float32)
+        for start in range(0, len(ids), self._compiled.batch_size):
+            batch = slice(start, start + self._compiled.batch_size)
+            words = np.asarray(self.params["words"][ids[batch]], np.float32)
+            vectors[batch] = self._compiled((words, mask[batch]))
         return vectors
+
+    @functools.cached_property
+    def _compiled(self) -> parallel.RowMap:
+        """The tower on the devices. Every batch has the same shape, so it compiles once for all calls."""
+        params = {name: value for name, value in self.params.items() if name != "words"}
+        per_device = _SIGLIP_PHRASES_PER_CPU if jax.default_backend() == "cpu" else _PHRASES_PER_DEVICE
+        return parallel.RowMap(functools.partial(_embed, self.spec, self.pooling), params, per_device)

@@ -21,17 +21,20 @@ _DTYPES = {
     "BoolStorage": np.bool_,
 }
 
-Storage = Callable[[str, np.dtype, int], np.ndarray]
+ReadStorage = Callable[[str, np.dtype, int], np.ndarray]  # From a storage's key, type and length to its elements.
 
 
 def _tensor(storage: np.ndarray, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: Any) -> np.ndarray:
+    """Builds a tensor as a view of its storage."""
     # Unlike `as_strided`, this constructor refuses a view that reaches outside its buffer.
     size = storage.itemsize
     return np.ndarray(shape, storage.dtype, storage.view(np.uint8), offset * size, [step * size for step in strides])
 
 
 class _TensorUnpickler(pickle.Unpickler):
-    def __init__(self, stream: IO[bytes], storage: Storage) -> None:
+    """Unpickles dictionaries of tensors as NumPy arrays, and refuses every other class and function."""
+
+    def __init__(self, stream: IO[bytes], storage: ReadStorage) -> None:
         super().__init__(stream, encoding="latin1")
         self._storage = storage
 
@@ -53,6 +56,7 @@ class _TensorUnpickler(pickle.Unpickler):
 
 
 def read_torch_file(path: Path) -> dict[str, np.ndarray]:
+    """Reads the tensors of a file that `torch.save` wrote, in either of its formats."""
     with path.open("rb") as stream:
         is_zip = stream.read(2) == b"PK"
         stream.seek(0)
@@ -60,6 +64,7 @@ def read_torch_file(path: Path) -> dict[str, np.ndarray]:
 
 
 def _read_zip(stream: IO[bytes]) -> Any:
+    """Reads the format of PyTorch 1.6 and later: a zip of the tensors' pickle and one file for each storage."""
     with zipfile.ZipFile(stream) as archive:
         root = archive.namelist()[0].split("/")[0]
         with archive.open(f"{root}/data.pkl") as index:
@@ -69,7 +74,7 @@ def _read_zip(stream: IO[bytes]) -> Any:
 
 
 def _read_legacy(stream: IO[bytes]) -> Any:
-    """Before PyTorch 1.6: three header pickles, the tensors' pickle, a list of storages, then each one's bytes."""
+    """Reads the older format: three header pickles, the tensors' pickle, a list of storages, then each one's bytes."""
     storages: dict[str, np.ndarray] = {}
 
     def load() -> Any:

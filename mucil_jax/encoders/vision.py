@@ -1,8 +1,11 @@
-"""The vision transformer under ViT, DINOv2, FLAVA and CLIP."""
+"""The vision transformer that runs ViT, DINOv2, FLAVA, CLIP and SigLIP checkpoints."""
 
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -12,52 +15,107 @@ from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
 from mucil_jax.config.schema import Precision
+from mucil_jax.encoders.fingerprints import file_sha256, fingerprint
 from mucil_jax.encoders.preprocessing import Preprocessing
 from mucil_jax.encoders.protocols import Box
-from mucil_jax.encoders.weights import Params, fingerprint
-from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
+from mucil_jax.encoders.weights import Params
+from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, activate, attention, layer_norm, merge_heads, split_heads
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class VisionSpec:
-    """`clip_style`: no patch bias, and a LayerNorm before the blocks. `projection`: the output width, or 0 for none."""
+    """The architecture of a vision transformer. The defaults are ViT's.
+
+    Attributes:
+        block: The sizes and variant of each block.
+        depth: The number of blocks.
+        patch: The side of a patch, in pixels.
+        patch_bias: Whether the patch embedding has a bias.
+        input_norm: Whether a LayerNorm comes before the blocks.
+        pool_type: Where the whole image's token comes from: a CLS token that passes through the blocks, or an
+            `AttentionPooling` head after them.
+        projection: The width of a last linear layer, or 0 for none.
+    """
 
     block: BlockSpec
     depth: int
     patch: int
-    clip_style: bool = False
+    patch_bias: bool = True
+    input_norm: bool = False
+    pool_type: Literal["cls", "attention"] = "cls"
     projection: int = 0
+
+    @property
+    def is_plain_vit(self) -> bool:
+        """Whether it has only ViT's own layers around its blocks."""
+        return self == VisionSpec(block=self.block, depth=self.depth, patch=self.patch)
+
+    @property
+    def clip_style(self) -> bool:
+        """The opposite of `is_plain_vit`."""
+        return not self.is_plain_vit
+
+
+class AttentionPooling(nn.Module):
+    """SigLIP's head: a learned query attends to the patches, and a residual feed-forward layer follows.
+
+    The first output token is that pooled embedding. Then comes each patch as the head would embed it if it were the
+    only one, which puts the patches in the text space too. Attention to a single patch returns that patch's value.
+    """
+
+    spec: BlockSpec
+
+    @nn.compact
+    def __call__(self, patches: Float[Array, "batch patch width"]) -> Float[Array, "batch token width"]:
+        spec = self.spec
+        query = nn.Dense(spec.width, name="query")(self.param("probe", WEIGHT_INIT, (1, 1, spec.width)))
+        keys = nn.Dense(spec.width, name="key")(patches)
+        values = nn.Dense(spec.width, name="value")(patches)
+        pooled = attention(*(split_heads(x, spec.heads) for x in (query, keys, values)))
+        x = nn.Dense(spec.width, name="attention_out")(jnp.concatenate([merge_heads(pooled), values], axis=1))
+        hidden = nn.Dense(spec.hidden, name="mlp_in")(layer_norm(spec.eps, "mlp_norm")(x))
+        return x + nn.Dense(spec.width, name="mlp_out")(activate(hidden, spec.activation))
 
 
 class VisionTransformer(nn.Module):
+    """Maps normalised square images to tokens: one for the whole image, and then one for each patch, row by row."""
+
     spec: VisionSpec
     precision: Precision = "float32"
 
     @nn.compact
     def __call__(self, images: Float[Array, "batch side side 3"]) -> Float[Array, "batch token width"]:
-        spec, width = self.spec, self.spec.block.width
-        batch, grid = len(images), images.shape[1] // spec.patch
+        spec = self.spec
+        width = spec.block.width
+        batch = len(images)
+        grid = images.shape[1] // spec.patch
         patches = images.reshape(batch, grid, spec.patch, grid, spec.patch * 3).swapaxes(2, 3)
-        x = nn.Dense(width, use_bias=not spec.clip_style, name="patches")(patches.reshape(batch, grid * grid, -1))
-        cls = jnp.broadcast_to(self.param("cls", WEIGHT_INIT, (width,)), (batch, 1, width))
-        x = jnp.concatenate([cls, x], axis=1) + self.param("positions", WEIGHT_INIT, (1 + grid * grid, width))
-        if spec.clip_style:
+        x = nn.Dense(width, use_bias=spec.patch_bias, name="patches")(patches.reshape(batch, grid * grid, -1))
+        if spec.pool_type == "cls":
+            cls = jnp.broadcast_to(self.param("cls", WEIGHT_INIT, (width,)), (batch, 1, width))
+            x = jnp.concatenate([cls, x], axis=1)
+        x = x + self.param("positions", WEIGHT_INIT, x.shape[1:])
+        if spec.input_norm:
             x = layer_norm(spec.block.eps, "input_norm")(x)
         for index in range(spec.depth):
             x = Block(spec.block, self.precision, name=f"block_{index}")(x)
         x = layer_norm(spec.block.eps, "output_norm")(x)
-        return nn.Dense(spec.projection, use_bias=False, name="projection")(x) if spec.projection else x
+        if spec.pool_type == "attention":
+            x = AttentionPooling(spec.block, name="head")(x)
+        if spec.projection:
+            x = nn.Dense(spec.projection, use_bias=False, name="projection")(x)
+        return x
 
 
 def param_shapes(spec: VisionSpec, size: int) -> Params:
-    """Tracing one block for all saves a noticeable part of a prediction's start."""
+    """Returns the parameters' shapes for `size`-pixel images. It traces one block for all, which is quicker."""
     network = VisionTransformer(dataclasses.replace(spec, depth=1))
     shapes = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, size, size, 3)))["params"]
     return shapes | {f"block_{index}": shapes["block_0"] for index in range(spec.depth)}
 
 
 def _bicubic_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
-    """PyTorch's bicubic resize (a = -0.75, corners not aligned, no antialiasing), which is not `jax.image`'s."""
+    """Builds PyTorch's bicubic resize (a = -0.75, corners not aligned, no antialiasing). `jax.image`'s differs."""
     a = -0.75
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)
@@ -68,19 +126,32 @@ def _bicubic_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
     return matrix
 
 
-def resize_positions(positions: Float[np.ndarray, "old width"], grid: int) -> Float[np.ndarray, "new width"]:
-    """Fits a table of position embeddings, CLS first, to a `grid` x `grid` image."""
-    old = math.isqrt(len(positions) - 1)
+def resize_positions(
+    positions: Float[np.ndarray, "old width"], grid: int, has_cls: bool = True
+) -> Float[np.ndarray, "new width"]:
+    """Fits a table of position embeddings to an image of `grid` x `grid` patches. A CLS row stays first."""
+    cls, table = np.split(positions, [1 if has_cls else 0])
+    old = math.isqrt(len(table))
     if old == grid:
         return positions
-    matrix, table = _bicubic_matrix(old, grid), positions[1:].reshape(old, old, -1)
-    resized = np.einsum("ai,bj,ijw->abw", matrix, matrix, table, optimize=True)
-    return np.concatenate([positions[:1], resized.reshape(grid * grid, -1)], dtype=np.float32)
+    matrix = _bicubic_matrix(old, grid)
+    resized = np.einsum("ai,bj,ijw->abw", matrix, matrix, table.reshape(old, old, -1), optimize=True)
+    return np.concatenate([cls, resized.reshape(grid * grid, -1)], dtype=np.float32)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class PretrainedImageEncoder:
-    """An `ImageEncoder`. `stored_positions` is the checkpoint's own table, and `weights` holds all else."""
+    """An `ImageEncoder` loaded from a checkpoint.
+
+    Attributes:
+        spec: The architecture.
+        preprocessing: How images are resized and normalised.
+        weights: All the parameters but the position embeddings.
+        stored_positions: The checkpoint's own position embeddings, before they are fitted to the image size.
+        revision: The hub commit that it came from; "" for a folder.
+        precision: The type of the operands of the blocks' matrix products.
+        weight_files: If given, the fingerprint covers these files' digests in place of `weights`, which is quicker.
+    """
 
     spec: VisionSpec
     preprocessing: Preprocessing
@@ -88,18 +159,23 @@ class PretrainedImageEncoder:
     stored_positions: np.ndarray
     revision: str
     precision: Precision = "float32"
+    weight_files: Sequence[Path] = ()
 
     @functools.cached_property
     def params(self) -> Params:
         grid = self.preprocessing.size // self.spec.patch
-        return self.weights | {"positions": resize_positions(self.stored_positions, grid)}
+        positions = resize_positions(self.stored_positions, grid, has_cls=self.spec.pool_type == "cls")
+        return self.weights | {"positions": positions}
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        # Of the stored table: the resized one may differ in its last bit from one machine to another.
-        stored = self.weights | {"positions": self.stored_positions}
-        lowered = [] if self.precision == "float32" else [self.precision]
-        return fingerprint(stored, dataclasses.asdict(self.spec), dataclasses.asdict(self.preprocessing), *lowered)
+        settings: list[object] = [self.spec, self.preprocessing]
+        if self.precision != "float32":
+            settings.append(self.precision)
+        if self.weight_files:
+            return fingerprint({}, *settings, [file_sha256(path) for path in self.weight_files])
+        # The resized positions may differ in their last bit from one machine to another, so the stored ones count.
+        return fingerprint(self.weights | {"positions": self.stored_positions}, *settings)
 
     @property
     def token_shape(self) -> tuple[int, int]:

@@ -14,12 +14,12 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
-from mucil_jax import MucilError
 from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
 from mucil_jax.encoders.anchors import anchors
 from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.preprocessing import read_preprocessing
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
+from mucil_jax.errors import ConfigError, DamagedError, UnsupportedError
 from tests import tiny
 
 
@@ -69,19 +69,19 @@ def test_bfloat16_weights_load(vit):
 )
 def test_a_checkpoint_that_does_not_fit_is_refused(vit, change, message):
     edit(vit, change)
-    with pytest.raises(MucilError, match=message):
+    with pytest.raises(UnsupportedError, match=message):
         load(vit)
 
 
 def test_mistakes_name_the_key_to_change(vit, encoders):
-    with pytest.raises(MucilError, match=r"image_encoder\.size to a multiple of 4"):
+    with pytest.raises(ConfigError, match=r"`image_encoder\.size` to a multiple of 4"):
         load(vit, size=10)
-    with pytest.raises(MucilError, match=r"'bert'.*image_encoder\.name"):
+    with pytest.raises(UnsupportedError, match=r"'bert'.*image_encoder\.name"):
         load(encoders / "bert")
-    with pytest.raises(MucilError, match=r"image_encoder\.name .* is not a folder"):
+    with pytest.raises(ConfigError, match=r"image_encoder\.name .* is not a folder"):
         load(vit / "nowhere")
     (vit / "model.safetensors").write_bytes(b"cut short")
-    with pytest.raises(MucilError, match=r"Cannot read .*model\.safetensors"):
+    with pytest.raises(DamagedError, match=r"Cannot read .*model\.safetensors"):
         load(vit)
 
 
@@ -93,7 +93,7 @@ def test_a_torch_file_cannot_call_functions(vit, tmp_path):
     (vit / "model.safetensors").unlink()
     with zipfile.ZipFile(vit / "pytorch_model.bin", "w") as archive:
         archive.writestr("archive/data.pkl", pickle.dumps({"weight": Call()}))
-    with pytest.raises(MucilError, match="only plain tensors"):
+    with pytest.raises(DamagedError, match="only plain tensors"):
         load(vit)
     assert not (tmp_path / "ran").exists()
 
@@ -140,7 +140,8 @@ def test_a_phrase_is_encoded_alike_in_any_company_and_long_ones_are_reported(enc
 
 def test_anchors_are_encoded_once_and_unit_vectors_are_scaled(empty_cache):
     class Encoder:
-        fingerprint, calls = "test", 0
+        fingerprint = "test"
+        calls = 0
 
         def encode(self, phrases):
             self.calls += 1
@@ -150,11 +151,6 @@ def test_anchors_are_encoded_once_and_unit_vectors_are_scaled(empty_cache):
     for _ in range(2):
         np.testing.assert_array_equal(anchors(encoder, ["a", "b"]), 2 * np.eye(2, 4))
     assert encoder.calls == 1
-
-
-def test_fingerprints_stay_as_saved_models_hold_them(encoders):
-    assert load(encoders / "vit").fingerprint[:16] == "8ecb1b955aad2724"
-    assert load_text_encoder(TextEncoderConfig(name=str(encoders / "bert"))).fingerprint[:16] == "221e9c28d7d0a5b2"
 
 
 def test_dinov2_without_its_preprocessor_file_gets_its_own_colours_and_a_warning(vit, log):

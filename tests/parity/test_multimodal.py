@@ -74,7 +74,8 @@ def reference_losses(model, tokens, constants, labels, form):
     tokens, anchors, classes, matrix, labels = map(torch.as_tensor, (tokens, *constants, labels))
     sequence = torch.cat([tokens, anchors.expand(len(tokens), -1, -1)], dim=1)
     embeddings = model["encoder"](sequence).last_hidden_state[:, -len(anchors) :]
-    class_logits, concept_logits = (embeddings @ classes.T).mean(dim=1), model["concept_neuron"](embeddings)[..., 0]
+    class_logits = (embeddings @ classes.T).mean(dim=1)
+    concept_logits = model["concept_neuron"](embeddings)[..., 0]
     active = matrix[labels]
     bce = functional.binary_cross_entropy(concept_logits.sigmoid(), active.float(), reduction="none")
     if form == "code":
@@ -102,9 +103,12 @@ def assert_close(ours, theirs):
 )
 def test_outputs_losses_and_gradients(width, heads, hidden, tokens, concepts, form):
     sizes = {"model.width": width, "model.heads": heads, "model.hidden": hidden}
-    config, random = resolve_config(sizes | {"loss.concept_form": form}), np.random.RandomState(0)
-    images, labels = random.randn(3, tokens, width).astype(np.float32), np.array([0, 3, 1])
-    anchors, classes = random.randn(concepts, width), random.randn(5, width) * 4 / width**0.5
+    config = resolve_config(sizes | {"loss.concept_form": form})
+    random = np.random.RandomState(0)
+    images = random.randn(3, tokens, width).astype(np.float32)
+    labels = np.array([0, 3, 1])
+    anchors = random.randn(concepts, width)
+    classes = random.randn(5, width) * 4 / width**0.5
     constants = Constants(anchors.astype(np.float32), classes.astype(np.float32), random.rand(5, concepts) < 0.3)
     model = reference_model(width, heads, hidden)
     params = as_flax(model, lambda parameter: parameter.detach().numpy())
@@ -132,7 +136,8 @@ def test_the_optimiser_is_pytorchs_adam_with_coupled_decay():
     import torch
 
     config = resolve_config({"train.weight_decay": 0.3, "train.learning_rate": 0.1, "train.clip_norm": 1.0}).train
-    ours, gradients = np.float32([1, -2, 3]), np.random.RandomState(0).randn(6, 3).astype(np.float32)
+    ours = np.float32([1, -2, 3])
+    gradients = np.random.RandomState(0).randn(6, 3).astype(np.float32)
     theirs = torch.nn.Parameter(torch.tensor(ours))
     adam = torch.optim.Adam([theirs], lr=0.1, weight_decay=0.3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, T_max=6, eta_min=1e-4)

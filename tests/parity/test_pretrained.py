@@ -75,7 +75,7 @@ def assert_text_matches(name, inputs, tokens, vectors, tolerance):
     encoder = load_text_encoder(TextEncoderConfig(name=str(name)))
     ids, mask = encoder.tokenize(PHRASES)
     np.testing.assert_array_equal(ids[mask], inputs["input_ids"][inputs["attention_mask"].bool()])
-    found = jax.jit(TextTransformer(encoder.spec).apply)({"params": encoder.params}, ids, mask)
+    found = jax.jit(TextTransformer(encoder.spec).apply)({"params": encoder.params}, encoder.params["words"][ids], mask)
     np.testing.assert_allclose(found[mask], tokens.numpy()[mask], atol=tolerance, rtol=0)
     np.testing.assert_allclose(encoder.encode(PHRASES), vectors, atol=tolerance, rtol=0)
 
@@ -152,7 +152,8 @@ def test_clip_on_random_weights(hf, torch, photos, tmp_path):
     text = model.text_model(**inputs)
     project = model.text_projection
     assert_text_matches(tmp_path, inputs, project(text.last_hidden_state), project(text.pooler_output), 1e-4)
-    image, found = model.vision_model(**processor(photos, return_tensors="pt")), our_tokens(tmp_path, photos)
+    image = model.vision_model(**processor(photos, return_tensors="pt"))
+    found = our_tokens(tmp_path, photos)
     np.testing.assert_allclose(found[:, 0], model.visual_projection(image.pooler_output), atol=1e-4, rtol=0)
     expected = model.visual_projection(model.vision_model.post_layernorm(image.last_hidden_state))
     np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
@@ -197,13 +198,16 @@ def test_our_defaults_are_those_of_transformers(hf):
         (vision_families.VIT_DEFAULTS, hf.FlavaImageConfig()),
         (vision_families.DINOV2_DEFAULTS, hf.Dinov2Config(intermediate_size=3072)),
         (vision_families.CLIP_DEFAULTS, hf.CLIPVisionConfig()),
+        (vision_families.SIGLIP_DEFAULTS, hf.SiglipVisionConfig()),
+        (layouts.SIGLIP_DEFAULTS, hf.SiglipTextConfig()),
         (layouts.BASE_DEFAULTS, hf.BertConfig()),
         (layouts.BASE_DEFAULTS, hf.FlavaTextConfig()),
         (text_families.CLIP_DEFAULTS, hf.CLIPTextConfig()),
     ):
         assert ours == {key: getattr(theirs, key) for key in ours}
-    for name in ("ViT", "Flava", "CLIP", "Bit"):
-        ours, theirs = preprocessing.PROCESSORS[name.lower()], getattr(hf, f"{name}ImageProcessorPil")()
+    for name in ("ViT", "Flava", "CLIP", "Bit", "Siglip"):
+        ours = preprocessing.PROCESSORS[name.lower()]
+        theirs = getattr(hf, f"{name}ImageProcessorPil")()
         assert (ours["resample"], ours["do_center_crop"]) == (theirs.resample, bool(theirs.do_center_crop))
         assert ours["short_side"] == bool(theirs.size.get("shortest_edge"))
         np.testing.assert_allclose(theirs.image_mean, ours["image_mean"])

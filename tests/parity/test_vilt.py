@@ -25,11 +25,13 @@ def reference(tmp_path_factory, encoders):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48}
     config = transformers.ViltConfig(**sizes, vocab_size=60, image_size=96, attn_implementation="eager")
-    model, folder = transformers.ViltForMaskedLM(config).eval(), tmp_path_factory.mktemp("vilt")
+    model = transformers.ViltForMaskedLM(config).eval()
+    folder = tmp_path_factory.mktemp("vilt")
     for parameter in model.parameters():
         parameter.data.add_(torch.randn_like(parameter) * (0.02 if parameter.ndim == 4 else 0.15))
     processor = transformers.ViltImageProcessorPil(size={"shortest_edge": 96})
-    model.save_pretrained(folder), processor.save_pretrained(folder)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
     random = np.random.RandomState(0)
     photos = [Image.fromarray(random.randint(0, 256, (9, 9, 3), np.uint8)).resize(size) for size in SIZES]
     names = {"image_encoder.name": str(folder), "text_encoder.name": str(encoders / "bert")}
@@ -66,7 +68,8 @@ def test_ssf_scales_and_shifts_the_outputs_that_the_paper_names(reference):
     import torch
 
     model, inputs, backbone, ours = reference
-    random, hooks = np.random.RandomState(0), []
+    random = np.random.RandomState(0)
+    hooks = []
     tuning = jax.tree.map(lambda it: np.float32(random.normal(0.8, 0.2, it.shape)), ssf_shapes(backbone.spec))
 
     def modulate(module, pair, shape=(-1,)):
