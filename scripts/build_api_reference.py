@@ -59,8 +59,10 @@ def paragraphs(documented: griffe.Object | griffe.Alias) -> list[str]:
     """Returns the sections of a Google-style docstring as Markdown."""
     if not documented.docstring:
         return []
+    # Under "Returns:", griffe would take any words before a colon for a type, and drop them from the description.
+    text = re.sub(r"^(Returns|Yields):$", "Result:", documented.docstring.value, flags=re.MULTILINE)
     blocks = []
-    for section in documented.docstring.parse("google", warnings=False, returns_named_value=False):
+    for section in griffe.Docstring(text).parse("google", warnings=False):
         kind = section.kind.value
         if kind == "text":
             blocks.append(section.value)
@@ -70,8 +72,6 @@ def paragraphs(documented: griffe.Object | griffe.Alias) -> list[str]:
                 name = item.annotation if kind == "raises" else item.name
                 items.append(f"- `{name}`: {' '.join(item.description.split())}")
             blocks += [f"{_LIST_TITLES[kind]}:", "\n".join(items)]
-        elif kind in ("returns", "yields"):
-            blocks.append(f"{kind.capitalize()}: {' '.join(item.description for item in section.value)}")
         elif kind == "admonition":  # Griffe's name for any other section, such as "Example:".
             blocks += [f"{section.title}:", fence_doctests(section.value.contents)]
         else:
