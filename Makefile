@@ -1,57 +1,75 @@
-# Every target installs what it needs into a virtual environment first.
+# Every target first installs what it needs into a virtual environment.
 PYTHON ?= python3
 VENV ?= .venv
 # `make demo ACCELERATOR=cuda12`, or `tpu`, installs JAX for that device.
 ACCELERATOR ?=
+# `make test TESTS=tests/nn` runs only those tests.
+TESTS ?=
+WORKERS ?= 2
 PYTEST_FLAGS ?=
 
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST := $(BIN)/python -m pytest $(PYTEST_FLAGS)
 comma := ,
 BASE := $(VENV)/.installed$(ACCELERATOR)
+# Most installed modules are never imported, so Python compiles each on first use, and must keep the result.
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+PYTEST := -m pytest $(PYTEST_FLAGS)
+# Each worker has a core, so more BLAS threads would only compete for it.
+PARALLEL_PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python $(PYTEST) --numprocesses $(WORKERS) --dist worksteal
 
-.PHONY: demo test quick lint format parity test-tfds test-package
+.PHONY: demo install install-lint test quick test-slow lint format parity test-tfds test-package
 
-demo: $(BASE)
+demo: install
 	$(BIN)/mucil demo
 
-test: $(BASE)
-	$(PYTEST) -n 2 --dist loadfile
+install: $(BASE)
 
-quick: $(BASE)
-	$(PYTEST) -n 2 --dist loadfile -m "not (slow or parity or tfds or package)"
+install-lint: $(VENV)/.with-lint
 
-lint: $(VENV)/.with-lint
+test quick: install
+	$(PARALLEL_PYTEST) -m "not (slow or parity or tfds or package)" $(TESTS)
+
+test-slow: install
+	$(PARALLEL_PYTEST) -m "slow and not (parity or tfds or package)" $(TESTS)
+
+lint: install-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	shellcheck launch/*.sh .ci/run
 
-format: $(VENV)/.with-lint
+format: install-lint
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-parity: $(VENV)/.with-parity
-	$(PYTEST) -m parity
+parity: $(VENV)-parity/.extra
+	$(VENV)-parity/bin/python $(PYTEST) -m parity
 
-# TensorFlow gets an environment of its own, so that the other tests show that nothing else needs it.
-test-tfds:
-	$(MAKE) VENV=$(VENV)-tfds $(VENV)-tfds/.with-tfds
-	$(VENV)-tfds/bin/python -m pytest $(PYTEST_FLAGS) -m tfds
+test-tfds: $(VENV)-tfds/.extra
+	$(VENV)-tfds/bin/python $(PYTEST) -m tfds
 
-test-package: $(BASE)
-	$(PYTEST) -m package
+test-package: install
+	$(BIN)/python $(PYTEST) -m package
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(BASE): pyproject.toml | $(BIN)/python
-	$(INSTALL) --editable ".[test$(if $(ACCELERATOR),$(comma)$(ACCELERATOR))]"
+	$(BIN)/python $(INSTALL) --editable ".[test$(if $(ACCELERATOR),$(comma)$(ACCELERATOR))]"
 	touch $@
 
-$(VENV)/.with-%: $(BASE)
-	$(INSTALL) --editable ".[$*]"
+$(VENV)/.with-lint: $(BASE)
+	$(BIN)/python $(INSTALL) --editable ".[lint]"
+	touch $@
+
+# PyTorch and TensorFlow each get an environment of their own, so that the other tests show that nothing needs them.
+# It borrows the main environment's packages, pip included, and holds only what the extra adds.
+SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+$(VENV)-%/.extra: $(BASE)
+	$(BIN)/python -m venv --without-pip $(@D)
+	$(BIN)/python $(SITE_PACKAGES) > "$$($(@D)/bin/python $(SITE_PACKAGES))/borrowed.pth"
+	$(@D)/bin/python $(INSTALL) --editable ".[$*]"
 	touch $@

@@ -1,45 +1,70 @@
+"""Settings and fixtures that all tests share."""
+
+import importlib.metadata
 import logging
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 from tests import tiny
 
+_XLA_FLAGS = [
+    # The tests' programs are tiny, so compiling them takes far longer than running them. These cut that time.
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    # On a GPU, a resumed run equals an unbroken one bit for bit only with deterministic kernels.
+    "--xla_gpu_deterministic_ops=true",
+]
+# This one saves the most, but later releases do not have it, and XLA aborts on a flag that it does not know.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    _XLA_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+
+# JAX reads these when it is imported, here and in every process that a test starts.
+os.environ.setdefault("XLA_FLAGS", " ".join(_XLA_FLAGS))
 # TensorFloat-32, a GPU's default, is too coarse for the tolerances here.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
-# The tests' programs are tiny, so compiling them takes far longer than running them.
-# On a GPU, a resumed run equals an unbroken one bit for bit only with deterministic kernels.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_gpu_deterministic_ops=true")
 # Tests start subprocesses, which share the GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Many tests compile the same step, so workers, subprocesses and later runs share one cache. JAX does not write its
+# entries atomically, but they are compressed: one that is half written fails to unpack, and JAX compiles afresh.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def _fail_if_skipped_in_ci(report):
+    """Turns a skip into a failure under `CI=true`, unless its reason names a GPU, a TPU or an accelerator."""
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        _, _, reason = report.longrepr
+        if not re.search("GPU|TPU|accelerator", reason):
+            report.outcome = "failed"
+            report.longrepr = f"CI must run every test. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped_in_ci((yield))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    """No test reads or fills the user's token cache."""
+    """Keeps the tests away from the user's token cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MUCIL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _shared_compilation():
-    """Many tests compile the same tiny step, so workers and runs share one cache."""
-    import jax
-
-    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or str(Path(__file__).parents[1] / ".pytest_cache" / "jax")
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
-        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-        yield
-
-
 @pytest.fixture(scope="module", autouse=True)
 def _fresh_programs():
-    """The whole suite's compiled code does not fit one process: see `parallel.limit_compiled_code`."""
+    """Drops compiled programs after each file, because the whole suite's would pass Linux's limit on memory maps."""
     import jax
 
     yield
@@ -48,6 +73,7 @@ def _fresh_programs():
 
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
+    """Gives the test a token cache of its own, and returns its folder."""
     monkeypatch.setenv("MUCIL_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -61,6 +87,7 @@ def log(caplog):
 
 @pytest.fixture(scope="session")
 def encoders(tmp_path_factory):
+    """A folder with a tiny image encoder in `vit` and a tiny text encoder in `bert`."""
     folder = tmp_path_factory.mktemp("encoders")
     tiny.write_vit(folder / "vit")
     tiny.write_bert(folder / "bert")
@@ -69,9 +96,11 @@ def encoders(tmp_path_factory):
 
 @pytest.fixture
 def colours(tmp_path):
+    """A folder with the toy data set: `train`, `test` and `concepts.json`."""
     return tiny.write_colours(tmp_path / "colours")
 
 
 @pytest.fixture
 def settings(colours, encoders):
+    """The settings of a small `mucil` run on the toy data set."""
     return tiny.settings(colours, encoders)
