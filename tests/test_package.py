@@ -1,4 +1,4 @@
-"""The installed package, away from the checkout."""
+"""Installs the package, and uses it away from the checkout."""
 
 import json
 import os
@@ -17,13 +17,8 @@ ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
 
-def wheel(folder):
-    subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
-    return next(folder.glob("*.whl"))
-
-
 def install(folder, requirement):
-    """Returns the new environment's folder of commands."""
+    """Installs the package into a new environment, and returns that environment's folder of commands."""
     environment = folder / "environment"
     venv.create(environment)
     subprocess.run([*PIP, "--python", environment / "bin" / "python", "install", "--no-deps", requirement], check=True)
@@ -32,28 +27,48 @@ def install(folder, requirement):
     return environment / "bin"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_installed_package(tmp_path, monkeypatch, source):
-    """From the wheel it runs whole. From git, which installs the same files, it is cut short."""
+@pytest.fixture(scope="module")
+def from_wheel(tmp_path_factory):
+    """The commands that a wheel of the working tree installs."""
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
+    return install(folder, next(folder.glob("*.whl")))
+
+
+@pytest.fixture(scope="module")
+def from_git(tmp_path_factory):
+    """The commands that a git URL of the last commit installs."""
+    return install(tmp_path_factory.mktemp("git"), f"git+{ROOT.as_uri()}")
+
+
+@pytest.fixture(autouse=True)
+def _default_compiler(monkeypatch):
+    """These tests compile as a user's installation does."""
     monkeypatch.delenv("XLA_FLAGS")
-    if source == "wheel":
-        requirement, flags = wheel(tmp_path), []
-    else:
-        requirement, flags = f"git+{ROOT.as_uri()}", ["--config.data.num_classes=2", "--config.num_experiences=1"]
-    command = [install(tmp_path, requirement) / "mucil", "demo", "--workdir", "run", *flags]
+
+
+@pytest.mark.parametrize(
+    ("source", "shorter"),
+    [
+        ("from_wheel", {"data.num_classes": 4, "num_experiences": 2, "data.test_per_class": 25}),
+        ("from_git", {"data.num_classes": 2, "num_experiences": 1, "data.test_per_class": 25}),
+    ],
+)
+def test_the_demo_runs_from_an_installed_package(tmp_path, request, source, shorter):
+    flags = [f"--config.{key}={value}" for key, value in shorter.items()]
+    command = [request.getfixturevalue(source) / "mucil", "demo", "--workdir", "run", *flags]
     printed = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert printed.splitlines()[-1] == f"Report: {tmp_path / 'run' / 'report.html'}"
-    assert json.loads((tmp_path / "run" / "results.json").read_text())["faa"] >= 0.6
+    assert json.loads((tmp_path / "run" / "results.json").read_text())["faa"] >= 0.7
 
 
-def test_the_readmes_walk_through(tmp_path, monkeypatch):
-    monkeypatch.delenv("XLA_FLAGS")
-    monkeypatch.setenv("PATH", f"{install(tmp_path, wheel(tmp_path))}{os.pathsep}{os.environ['PATH']}")
+def test_the_readmes_walk_through(from_wheel, tmp_path, monkeypatch):
+    """Runs the shell block and then the Python block of the README's first section."""
+    monkeypatch.setenv("PATH", f"{from_wheel}{os.pathsep}{os.environ['PATH']}")
     section = (ROOT / "README.md").read_text().split("\n## ")[1]
-    ((commands,), (program,)) = (re.findall(rf"```{kind}\n(.*?)```", section, re.DOTALL) for kind in ("bash", "python"))
-    printed = subprocess.run(
-        ["bash", "-ec", commands], cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout
+    (commands,) = re.findall(r"```bash\n(.*?)```", section, re.DOTALL)
+    (program,) = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+    printed = subprocess.check_output(["bash", "-ec", commands], cwd=tmp_path, text=True)
     assert not (tmp_path / "photos" / "clothes").exists()
     accuracy, images = re.findall(r"Accuracy (\S+) and mean recall \S+ on (\S+) images", printed)[-1]
     assert float(accuracy) >= 0.8

@@ -27,6 +27,7 @@ VOCABULARY += [f"##{letter}" for letter in string.ascii_lowercase]
 
 
 def _write(folder, config, shapes, seed):
+    """Writes a checkpoint with random tensors of the given shapes."""
     random = np.random.RandomState(seed)
     tensors = {}
     for name, shape in shapes.items():
@@ -41,17 +42,20 @@ def _write(folder, config, shapes, seed):
 
 
 def _layers(dense, norms):
+    """Returns the tensor shapes of the named dense layers and norms."""
     weights = {f"{name}.weight": (WIDTH, WIDTH) for name in dense} | {f"{name}.weight": (WIDTH,) for name in norms}
     return weights | {f"{name}.bias": (WIDTH,) for name in [*dense, *norms]}
 
 
 def _block(attention, norms):
+    """Returns the tensor shapes of one transformer block."""
     dense = [f"{attention}.{part}" for part in ("query", "key", "value")]
     dense += ["attention.output.dense", "intermediate.dense", "output.dense"]
     return {f"encoder.layer.0.{name}": shape for name, shape in _layers(dense, norms).items()}
 
 
 def write_vit(folder, seed=0):
+    """Writes a one-block ViT for 8-pixel images. The saved fixtures depend on its exact weights."""
     shapes = _block("attention.attention", ["layernorm_before", "layernorm_after"]) | _layers([], ["layernorm"])
     shapes |= {
         "embeddings.cls_token": (1, 1, WIDTH),
@@ -63,6 +67,7 @@ def write_vit(folder, seed=0):
 
 
 def write_bert(folder, seed=0):
+    """Writes a one-block BERT whose tokens are letters. The saved fixtures depend on its exact weights."""
     shapes = _block("attention.self", ["attention.output.LayerNorm", "output.LayerNorm"])
     shapes |= _layers([], ["embeddings.LayerNorm"]) | {
         "embeddings.word_embeddings.weight": (len(VOCABULARY), WIDTH),
@@ -80,6 +85,7 @@ def write_bert(folder, seed=0):
 
 
 def write_image(path, colour=(200, 30, 30), seed=0):
+    """Writes an 8-pixel PNG of one colour with noise."""
     pixels = np.clip(np.array(colour) + np.random.RandomState(seed).randint(-25, 25, (8, 8, 3)), 0, 255)
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels.astype(np.uint8)).save(path, format="PNG")
@@ -87,7 +93,7 @@ def write_image(path, colour=(200, 30, 30), seed=0):
 
 
 def write_colours(root, train=6, test=3):
-    """Five classes of noisy colour, with their concept file."""
+    """Writes five classes of noisy colour, with their concept file."""
     seeds = iter(range(10_000))
     for split, count in (("train", train), ("test", test)):
         for name, colour in COLOURS.items():
@@ -98,7 +104,7 @@ def write_colours(root, train=6, test=3):
 
 
 def settings(data, encoders):
-    """A run of two experiences on `write_colours`, by flat key."""
+    """Returns the settings, by flat key, of a run of two experiences on `write_colours`."""
     return {
         "data.path": str(data),
         "data.concepts": str(data / "concepts.json"),
@@ -119,11 +125,13 @@ def settings(data, encoders):
 
 
 def write_config(path, values):
+    """Writes a config file that returns `values`."""
     path.write_text(f"def get_config():\n    return {values!r}\n")
     return path
 
 
 def learner_settings(encoders, method="ridge_cbm", **more):
+    """Returns the settings of a small `Learner` on the tiny encoders."""
     values = {
         "image_encoder.name": str(encoders / "vit"),
         "text_encoder.name": str(encoders / "bert"),
@@ -134,18 +142,19 @@ def learner_settings(encoders, method="ridge_cbm", **more):
 
 
 def mixed_colours(count=12):
-    """Images that lie between the classes, so that two different models disagree on them."""
+    """Returns images that lie between the classes, so that two different models disagree on them."""
     return list(np.random.RandomState(0).randint(0, 255, (count, 1, 1, 3), np.uint8).repeat(8, 1).repeat(8, 2))
 
 
 def assert_same_answers(one, other, tolerance=1e-3):
+    """Checks that two learners answer `mixed_colours` alike."""
     for a, b in zip(one.predict(mixed_colours()), other.predict(mixed_colours()), strict=True):
         assert (a.label, a.runner_up) == (b.label, b.runner_up)
         assert abs(a.probability - b.probability) < tolerance
 
 
 def captioned_settings(data, encoders, method, **more):
-    """A run on `write_colours` with a caption for each image, on a 12-pixel grid of nine patches."""
+    """Writes a caption for each image of `write_colours`, and returns the settings of a run on nine patches."""
     images = sorted(path.relative_to(data) for path in data.glob("*/*/*.png"))
     rows = [f"{path.as_posix()},a {path.parent.name[: 2 + number % 3]} one" for number, path in enumerate(images)]
     (data / "texts.csv").write_text("\n".join(["file,text", *rows]))

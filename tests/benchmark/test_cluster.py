@@ -32,6 +32,7 @@ LAUNCH = Path(__file__).parents[2] / "launch"
 
 @pytest.fixture
 def offline(monkeypatch, empty_cache):
+    """Turns offline mode on, and fails the test if anything still tries to connect."""
     attempts = []
 
     def refuse(*arguments, **_):
@@ -68,6 +69,7 @@ def test_fetching_a_sweep_looks_at_each_need_once(capsys):
 
 @pytest.fixture
 def served_archive(colours, monkeypatch):
+    """Serves the toy data set on loopback, in place of CIFAR-100's download."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as tar:
         tar.add(colours, "colours")
@@ -80,7 +82,8 @@ def served_archive(colours, monkeypatch):
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        url, digest = f"http://127.0.0.1:{server.server_port}/", hashlib.sha256(packed.getvalue()).hexdigest()
+        url = f"http://127.0.0.1:{server.server_port}/"
+        digest = hashlib.sha256(packed.getvalue()).hexdigest()
         monkeypatch.setattr(cifar100, "ARCHIVE", download.Archive("cifar100", url, packed.tell(), digest))
         yield
         server.shutdown()
@@ -98,7 +101,9 @@ def test_what_fetch_gets_is_enough_for_an_offline_run(settings, tmp_path, capsys
 
 
 def sigterm_in(patch, owner, name, call):
-    real, calls = getattr(owner, name), []
+    """Makes `owner.name` raise SIGTERM on its call number `call`, counted from 1."""
+    real = getattr(owner, name)
+    calls = []
 
     def signalling(*arguments):
         calls.append(1)
@@ -153,7 +158,8 @@ def test_a_full_quota_names_the_setting(settings, tmp_path, monkeypatch, victim,
 @pytest.fixture
 def stand_ins(tmp_path, monkeypatch):
     """Writes commands onto the path. `recorder` notes its arguments and our variables in `calls.jsonl`."""
-    (folder := tmp_path / "bin").mkdir()
+    folder = tmp_path / "bin"
+    folder.mkdir()
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.chdir(tmp_path)
     record = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]), file=open('calls.jsonl', 'a'))"
@@ -168,6 +174,7 @@ def stand_ins(tmp_path, monkeypatch):
 
 
 def calls():
+    """Returns the arguments and the environment of each call to `recorder`."""
     return [json.loads(line) for line in Path("calls.jsonl").read_text().splitlines()]
 
 

@@ -1,3 +1,5 @@
+"""`python -m mucil_jax.main`: its flags, configs, output and messages."""
+
 import json
 import re
 import subprocess

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 # Neither half of a batch divides by four devices.
 RUN = {"train.batch_size": 10, "train.epochs": 12, "train.checkpoint_seconds": 1e6, "eval.concepts": True}
+# A start for a config file. It notes the size of each batch that the host encodes or reads, and can pause there.
 SPY = """
 import os, time
 from mucil_jax.encoders.features import FeatureStore
@@ -43,7 +44,7 @@ spy(Examples, "rows")
 
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory, encoders):
-    """The run in one process with one device."""
+    """A folder with the config, and in `run` its result in one process with one device."""
     folder = tmp_path_factory.mktemp("alone")
     values = tiny.settings(tiny.write_colours(folder / "data"), encoders) | RUN
     mucil_jax.run(values, folder / "run")
@@ -53,7 +54,9 @@ def alone(tmp_path_factory, encoders):
 
 
 def environment(**more):
-    return os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": str(ROOT)} | more
+    """The environment variables of a host with two CPU devices, which waits only briefly for a dead one."""
+    host = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2", "MUCIL_HEARTBEAT_SECONDS": "10"}
+    return os.environ | host | {"PYTHONPATH": str(ROOT)} | more
 
 
 @pytest.fixture
@@ -65,7 +68,8 @@ def start(alone, tmp_path):
         with socket.create_server(("127.0.0.1", 0)) as free:
             job = {"MUCIL_COORDINATOR": f"127.0.0.1:{free.getsockname()[1]}", "MUCIL_NUM_PROCESSES": "2"}
         for host in range(2):
-            (home := tmp_path / f"host{host}").mkdir(exist_ok=True)
+            home = tmp_path / f"host{host}"
+            home.mkdir(exist_ok=True)
             own = {"MUCIL_PROCESS_ID": str(host), "MUCIL_CACHE_DIR": str(home / "cache")}
             command = [sys.executable, "-m", "mucil_jax.main", "--distributed", f"--config={alone / 'config.py'}"]
             command += ["--workdir=run", *flags, *(only_on_1 if host else ())]
@@ -84,10 +88,12 @@ def start(alone, tmp_path):
 
 
 def statuses(processes):
+    """Waits for the processes to end, and returns their exit statuses."""
     return [process.wait(timeout=300) for process in processes]
 
 
 def wait_for(is_there, processes):
+    """Waits until `is_there()` is true, and fails if a process ends first."""
     deadline = time.monotonic() + 300
     while not is_there():
         assert time.monotonic() < deadline
@@ -96,11 +102,13 @@ def wait_for(is_there, processes):
 
 
 def noted(folder, name):
+    """Returns the batch sizes that `SPY` noted for the method `name`."""
     path = folder / f"{name}.txt"
     return [int(line) for line in path.read_text().split()] if path.exists() else []
 
 
 def assert_same_result(workdir, alone):
+    """Compares a run with the one in a single process, and returns its results."""
     results = [json.loads((folder / "results.json").read_text()) for folder in (workdir, alone / "run")]
     assert results[0]["accuracy_matrix"] == results[1]["accuracy_matrix"]
     assert results[0]["concepts"]["la_matrix"] == results[1]["concepts"]["la_matrix"]
@@ -114,24 +122,28 @@ def assert_same_result(workdir, alone):
 
 def test_hosts_without_a_common_disk_share_the_work_and_match_one_process(start, alone, tmp_path):
     assert statuses(start()) == [0, 0]
-    leader, other = tmp_path / "host0", tmp_path / "host1"
+    leader = tmp_path / "host0"
+    other = tmp_path / "host1"
     assert len(assert_same_result(leader / "run", alone)["devices"]) == 4
     assert not (other / "run").exists()
-    assert ("FAA" in (leader / "log.txt").read_text(), "FAA" in (other / "log.txt").read_text()) == (True, False)
+    assert "FAA" in (leader / "log.txt").read_text()
+    assert "FAA" not in (other / "log.txt").read_text()
     assert [noted(home, "_encode") for home in (leader, other)] == [[22], [23]]
     # The first experience has 18 images, in batches of 10 and 8.
     assert [noted(home, "rows")[:4] for home in (leader, other)] == [[6, 6, 6, 6], [4, 2, 4, 2]]
 
 
-def test_a_job_goes_on_after_a_kill_and_after_sigterm_and_on_fewer_devices(start, alone, tmp_path):
-    leader, other = tmp_path / "host0", tmp_path / "host1"
+def test_a_killed_and_then_stopped_job_goes_on_in_one_process_and_under_the_local_script(start, alone, tmp_path):
+    leader = tmp_path / "host0"
+    other = tmp_path / "host1"
     processes = start("--config.train.checkpoint_seconds=0", PAUSE="0.05")
     wait_for(lambda: list(leader.glob("run/checkpoints/partial_00/stage_*")), processes)
     processes[1].kill()
     # With two devices a host, the survivor may not see the broken connection. Then the missed heartbeat ends it.
     endings = {1: "Another process of this job has stopped", -signal.SIGABRT: "another task died"}
     survivor, killed = statuses(processes)
-    assert (survivor in endings, killed) == (True, -signal.SIGKILL)
+    assert survivor in endings
+    assert killed == -signal.SIGKILL
     assert endings[survivor] in (leader / "log.txt").read_text()
 
     processes = start(PAUSE="0.05")
@@ -144,7 +156,12 @@ def test_a_job_goes_on_after_a_kill_and_after_sigterm_and_on_fewer_devices(start
 
     moved = shutil.copytree(leader / "run", tmp_path / "moved")
     mucil_jax.run(json.loads((moved / "run.json").read_text())["config"], moved)
-    assert statuses(start()) == [0, 0]
+
+    # The local script's hosts have a common disk, so they fill one cache between them.
+    command = [ROOT / "launch" / "local.sh", "2", f"--config={alone / 'config.py'}", "--workdir=run"]
+    variables = environment(PYTHON=sys.executable, MUCIL_CACHE_DIR=str(tmp_path / "cache"))
+    subprocess.run(command, env=variables, cwd=leader, check=True, timeout=300)
+    assert sum(len(path.read_text().split()) for path in tmp_path.glob("cache/tokens/*/*/digests.txt")) == 45
     for workdir in (leader / "run", moved):
         assert assert_same_result(workdir, alone)["resumed_from"] == {"experience": 1, "step": int(saved.name[-10:])}
 
@@ -172,14 +189,6 @@ def test_one_hosts_mistake_is_reported_by_all(start, tmp_path):
     assert "On host 1: data.path absent does not exist" in (tmp_path / "host0" / "log.txt").read_text()
     assert statuses(start(only_on_1=["--config.data.train_per_class=5"])) == [1, 1]
     assert "differ in: training images" in (tmp_path / "host0" / "log.txt").read_text()
-
-
-def test_the_local_script_runs_hosts_on_a_common_disk(alone, tmp_path):
-    command = [ROOT / "launch" / "local.sh", "2", f"--config={alone / 'config.py'}", "--workdir=run"]
-    variables = environment(PYTHON=sys.executable, MUCIL_CACHE_DIR=str(tmp_path / "cache"))
-    subprocess.run(command, env=variables, cwd=tmp_path, check=True, timeout=300)
-    assert_same_result(tmp_path / "run", alone)
-    assert sum(len(path.read_text().split()) for path in tmp_path.glob("cache/tokens/*/*/digests.txt")) == 45
 
 
 def test_parallel_jobs_share_one_cache(alone, tmp_path):

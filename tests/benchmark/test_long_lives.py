@@ -17,18 +17,27 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux coun
 
 
 def programs():
+    """Counts the compiled programs that this process holds."""
     return len(jax.extend.backend.get_backend().live_executables())
 
 
 @pytest.fixture
 def crowded(monkeypatch):
+    """Makes the process seem to be at its limit of memory maps."""
     for name in ("_MOST_MEMORY_MAPS", "_MAPS_WORTH_FREEING", "_maps_not_freed"):
         monkeypatch.setattr(parallel, name, -(10**6))
 
 
 def test_a_run_and_its_evaluation_hold_one_experiences_programs(settings, tmp_path, monkeypatch, crowded):
-    held, write = [], Scorer.write
-    monkeypatch.setattr(Scorer, "write", lambda *a, **k: (write(*a, **k), held.append(programs()))[0])
+    held = []
+    write = Scorer.write
+
+    def write_and_count(*arguments, **keywords):
+        scores = write(*arguments, **keywords)
+        held.append(programs())
+        return scores
+
+    monkeypatch.setattr(Scorer, "write", write_and_count)
     trained = mucil_jax.run(settings | {"num_experiences": 5, "train.epochs": 1}, tmp_path / "run")
     scored = mucil_jax.run(None, tmp_path / "run", mode="eval")
     assert scored["accuracy_matrix"] == trained["accuracy_matrix"]
@@ -38,7 +47,8 @@ def test_a_run_and_its_evaluation_hold_one_experiences_programs(settings, tmp_pa
 
 def test_a_learner_holds_one_lessons_programs(colours, encoders, tmp_path, crowded):
     config = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "bert")}
-    learner, held = Learner(tmp_path / "model", config | {"options.width": 64}), []
+    learner = Learner(tmp_path / "model", config | {"options.width": 64})
+    held = []
     for name in tiny.COLOURS:
         images = sorted((colours / "train" / name).iterdir())
         learner.learn(images, [name] * len(images), concepts=tiny.CONCEPTS)
@@ -48,6 +58,7 @@ def test_a_learner_holds_one_lessons_programs(colours, encoders, tmp_path, crowd
 
 
 def is_dropped(*gather):
+    """Compiles a program, and returns whether `limit_compiled_code` then drops any."""
     double = parallel.RowMap(lambda _, rows: 2 * rows, None, 1)
     double(np.ones(1))
     gc.collect()

@@ -24,6 +24,7 @@ CONCEPT = "</td><script>alert(1)</script> $\\frac{$ \x1b[31m"
 
 @pytest.fixture(scope="module")
 def workdir(tmp_path_factory, encoders):
+    """A finished run in which a class and a concept are named in markup."""
     folder = tmp_path_factory.mktemp("page")
     data = tiny.write_colours(folder / "data")
     for split in ("train", "test"):
@@ -36,9 +37,12 @@ def workdir(tmp_path_factory, encoders):
 
 
 class Page(html.parser.HTMLParser):
+    """Collects an HTML page's text, and its tags with their attributes."""
+
     def __init__(self, source):
         super().__init__()
-        self.text, self.tags = "", []
+        self.text = ""
+        self.tags = []
         self.feed(source)
 
     def handle_starttag(self, tag, attributes):
@@ -79,7 +83,9 @@ def test_a_browser_shows_every_figure_and_names_as_text(workdir, tmp_path):
 
 def test_grounding_and_heat_maps_are_read_from_the_right_places(workdir):
     checkpoint = checkpoints.load(workdir / "checkpoints" / "experience_01")
-    method, model, known = METHODS["mucil"](checkpoint.config), checkpoint.state.model, checkpoint.known
+    method = METHODS["mucil"](checkpoint.config)
+    model = checkpoint.state.model
+    known = checkpoint.known
     tokens = np.random.RandomState(0).randn(2, 5, tiny.WIDTH).astype(np.float16)
     outputs = forward(method.network, model, Constants.of(known), tokens)
 

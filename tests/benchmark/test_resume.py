@@ -1,3 +1,5 @@
+"""A run that is stopped at any point goes on to the same result, and a workdir refuses another run."""
+
 import json
 import shutil
 import subprocess
@@ -26,6 +28,7 @@ RUN = {
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory, encoders):
+    """The workdir of a run that was never stopped."""
     folder = tmp_path_factory.mktemp("unbroken")
     mucil_jax.run(tiny.settings(tiny.write_colours(folder / "data"), encoders) | RUN, folder / "run")
     return folder / "run"
@@ -42,6 +45,7 @@ def copy(unbroken, tmp_path):
 
 
 def outcome(workdir):
+    """Returns what a run ended with: its model, memory, accuracies and predictions."""
     state = checkpoints.load(workdir / "checkpoints" / "experience_01", with_memory=True).state
     matrix = json.loads((workdir / "results.json").read_text())["accuracy_matrix"]
     return [state.model, state.memory, matrix, (workdir / "predictions.jsonl").read_text()]
@@ -82,7 +86,8 @@ def test_a_run_that_dies_during_any_write_resumes_exactly(settings, unbroken, tm
 
 @pytest.mark.slow
 def test_a_killed_process_resumes_exactly(settings, unbroken, tmp_path):
-    workdir, config = tmp_path / "run", tiny.write_config(tmp_path / "config.py", settings)
+    workdir = tmp_path / "run"
+    config = tiny.write_config(tmp_path / "config.py", settings)
     with subprocess.Popen(
         [sys.executable, "-m", "mucil_jax.main", f"--config={config}", f"--workdir={workdir}"]
     ) as job:
@@ -94,7 +99,8 @@ def test_a_killed_process_resumes_exactly(settings, unbroken, tmp_path):
 
 
 def test_a_nan_stops_the_run_and_leaves_the_last_good_checkpoint(settings, unbroken, tmp_path):
-    rows, reads = Examples.rows, []
+    rows = Examples.rows
+    reads = []
 
     def poisoned(self, chosen):
         found = rows(self, chosen)

@@ -1,3 +1,5 @@
+"""`mucil sweep`: which runs a table stands for, and how they are run and resumed."""
+
 import json
 import shlex
 import subprocess
@@ -96,7 +98,8 @@ def test_mistakes(tmp_path, monkeypatch, capsys, arguments, message):
 def test_the_example_plug_in_trains_resumes_sweeps_and_reports(encoders, tmp_path, capsys):
     flags = [f"--config.image_encoder.name={encoders / 'vit'}", f"--config.text_encoder.name={encoders / 'bert'}"]
     flags += ["--config.image_encoder.size=8", "--config.eval.yardsticks=false", "--config.eval.concepts=false"]
-    sweep, save = ["sweep", str(PLUGIN), "--seeds=0,1", f"--root={tmp_path}", *flags], checkpoints.save
+    sweep = ["sweep", str(PLUGIN), "--seeds=0,1", f"--root={tmp_path}", *flags]
+    save = checkpoints.save
 
     def stop(folder, checkpoint):
         if folder.name == "experience_02":

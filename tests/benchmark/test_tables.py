@@ -1,3 +1,5 @@
+"""`mucil report`: comparing runs over seeds, and printing the table."""
+
 import csv
 import io
 from pathlib import Path
@@ -30,6 +32,7 @@ def results(faa, values=None, test_images=10_000):
 
 
 def compared(*runs):
+    """Compares runs, each given as its results."""
     return compare({Path(f"run{index}"): run for index, run in enumerate(runs)})
 
 

@@ -1,3 +1,5 @@
+"""Whole runs of the methods that learn from an image and its text."""
+
 import json
 import signal
 
@@ -24,7 +26,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(data, encoders):
-    """Each method's run, made once."""
+    """Returns a function that gives a method's results and workdir, and runs each method only once."""
 
     def run(method):
         if not (data / method).exists():
@@ -35,10 +37,12 @@ def run(data, encoders):
 
 
 def state_of(workdir):
+    """Loads the last state of a run of two experiences."""
     return checkpoints.load(workdir / "checkpoints" / "experience_01", with_memory=True).state
 
 
 def built(data, encoders, method, **more):
+    """Returns a method that has learned nothing, and its training samples."""
     config = resolve_config(tiny.captioned_settings(data, encoders, method, **more))
     learner = METHODS[method](config)
     return learner, load_inputs(config, learner).train.features
@@ -65,7 +69,8 @@ def test_methods_without_exemplars_learn(run, method):
 
 
 def test_masking_stores_more_and_the_report_shows_what(run):
-    (results, workdir), (whole, _) = run("exemplar_masking"), run("ssf")
+    (results, workdir) = run("exemplar_masking")
+    (whole, _) = run("ssf")
     assert results["stored_exemplars"] >= 1.5 * whole["stored_exemplars"] == 15
     assert results["modalities"]["image_only"] > results["modalities"]["text_only"]
     for example in results["masks"]:
@@ -83,7 +88,8 @@ def test_only_finetuning_changes_the_backbone(run, data, encoders):
 
 
 def test_a_stopped_run_resumes_exactly_and_an_edited_text_is_refused(run, data, encoders, tmp_path):
-    values, log = tiny.captioned_settings(data, encoders, "exemplar_masking"), Monitor.log
+    values = tiny.captioned_settings(data, encoders, "exemplar_masking")
+    log = Monitor.log
 
     def stopping(self, step, scalars):
         if self.steps and step == 5:
@@ -126,13 +132,13 @@ def test_a_masked_exemplar_keeps_its_positions_and_swaps_texts_within_its_class(
 @pytest.mark.parametrize(("options", "head"), [({}, None), ({"options.cls": "text", "options.head": 2}, 1)])
 def test_the_masks_follow_the_chosen_cls_and_head(data, encoders, options, head):
     method, samples = built(data, encoders, "exemplar_masking", **options)
-    taken, backbone = samples.take([0, 7, 20]), method.backbone
-    (attention,), kept = (
-        np.asarray(backbone.apply(backbone.params, taken, {}, head=head).attention),
-        method.masker({})(taken),
-    )
+    taken = samples.take([0, 7, 20])
+    backbone = method.backbone
+    (attention,) = np.asarray(backbone.apply(backbone.params, taken, {}, head=head).attention)
+    kept = method.masker({})(taken)
     for row, weights in enumerate(attention):
-        scores, length = weights[0 if options else -10, -9:], (taken.word_places[row] >= 0).sum()
+        scores = weights[0 if options else -10, -9:]
+        length = (taken.word_places[row] >= 0).sum()
         words = weights[-9:][scores < scores.mean(), 1 : length - 1].mean(axis=0)
         assert kept.patches[row].tolist() == (scores >= scores.mean()).tolist()
         assert kept.words[row, :length].tolist() == [True, *(words >= words.mean()), True]
@@ -140,7 +146,8 @@ def test_the_masks_follow_the_chosen_cls_and_head(data, encoders, options, head)
 
 def test_cims_heat_finds_a_planted_colour(run, data, encoders):
     method, samples = built(data, encoders, "cim")
-    model, taken = state_of(run("cim")[1]).model, samples.take([0, 6, 12, 18, 24])
+    model = state_of(run("cim")[1]).model
+    taken = samples.take([0, 6, 12, 18, 24])
     peaks = []
     for label in range(5):
         scenes = jax.tree.map(lambda leaf, label=label: np.delete(leaf, label, axis=0), taken)
@@ -187,9 +194,13 @@ def test_thinned_exemplars_for_mucil_fill_the_bytes_of_whole_ones(settings, tmp_
     assert results["stored_exemplars"] == 20
     assert results["memory_bytes"] <= 10 * (5 * tiny.WIDTH * 2 + 4)
     config = resolve_config(settings | plain | thin)
-    method, inputs = METHODS["mucil_plus"](config), load_inputs(config, METHODS["mucil_plus"](config))
-    state, known, tokens = state_of(tmp_path / "run"), inputs.known(1), inputs.train.features.take(np.arange(30))
-    maps, is_best = method.concept_locator(state.model, known, None, None)(tokens).concepts, []
+    method = METHODS["mucil_plus"](config)
+    inputs = load_inputs(config, METHODS["mucil_plus"](config))
+    state = state_of(tmp_path / "run")
+    known = inputs.known(1)
+    tokens = inputs.train.features.take(np.arange(30))
+    maps = method.concept_locator(state.model, known, None, None)(tokens).concepts
+    is_best = []
     for (cls, patch), label in zip(state.memory["buffer"]["inputs"], state.memory["buffer"]["labels"], strict=True):
         (row,) = np.flatnonzero((tokens[:, 0] == cls).all(axis=1))
         if label >= 3:  # These were thinned by the last model.
