@@ -1,4 +1,4 @@
-"""Measures of concepts: CCRF, ACR, average precision, and how embeddings keep their anchors' meaning."""
+"""Measures of how well a model's concepts are learned and kept. Equations are those of the MuCIL paper."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,17 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from mucil_jax.evaluation.accuracy import Matrix, mean
+from mucil_jax.nn.vectors import unit_length
 
 
 def relationship_forgetting(linear_accuracies: Matrix) -> list[float | None]:
-    """CCRF(t) for each experience after the first (Eq. 3). Their mean is CCRF.
+    """Returns the concept-class relationship forgetting of each experience after the first (Eq. 3).
+
+    Their mean is CCRF.
 
     Args:
-        linear_accuracies: Row t, column k is LA(t, the classes new in k, the concepts known in k).
+        linear_accuracies: Row t, column k is a linear probe's accuracy after experience t, on the classes new in k,
+            from the concepts known in k.
     """
     learned = [row[-1] for row in linear_accuracies]
     return [
@@ -27,9 +31,10 @@ def active_concept_ratio(
     experiences: Sequence[range],
     known: Sequence[int],
 ) -> list[list[float | None]]:
-    """ACR. Row j, column i: of the concept activations on experience j's images, the share on concepts new in i.
+    """Returns the active concept ratio (ACR), which shows whose concepts each experience's images activate.
 
-    A concept is active at a score of 0.5 or more, and `known[i]` counts the concepts known in experience i.
+    Row j, column i is the share, of all activations on experience j's images, that fall on concepts new in i. A concept
+    is active at a score of 0.5 or more, and `known[i]` counts the concepts known in experience i.
     """
     matrix: list[list[float | None]] = []
     for classes in experiences:
@@ -42,17 +47,20 @@ def active_concept_ratio(
 def average_precision(
     scores: Float[np.ndarray, "#image concept"], truth: Bool[np.ndarray, "image concept"]
 ) -> float | None:
-    """The mean precision at the score of each true (image, concept) pair, all pooled. Ties count as one threshold."""
+    """Returns the average precision over all (image, concept) pairs together. Tied scores are one threshold."""
     if not truth.any():
         return None
     scores = np.broadcast_to(scores, truth.shape)
-    everything, true = np.sort(scores, axis=None), np.sort(scores[truth])
-    return float(np.mean((len(true) - np.searchsorted(true, true)) / (scores.size - np.searchsorted(everything, true))))
+    all_scores = np.sort(scores, axis=None)
+    thresholds = np.sort(scores[truth])
+    true_positives = len(thresholds) - np.searchsorted(thresholds, thresholds)
+    positives = scores.size - np.searchsorted(all_scores, thresholds)
+    return float(np.mean(true_positives / positives))
 
 
 def similarity_error(
     anchors: Float[np.ndarray, "concept width"], similarities: Float[np.ndarray, "concept concept"]
 ) -> float:
-    """The mean squared difference between the anchors' cosines and those of the embeddings."""
-    unit = anchors / np.linalg.norm(anchors, axis=1, keepdims=True)
+    """Returns the mean squared difference between the anchors' cosines and those of the embeddings."""
+    unit = unit_length(anchors)
     return float(np.mean((unit @ unit.T - similarities) ** 2))

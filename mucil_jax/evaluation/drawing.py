@@ -33,18 +33,23 @@ _STYLE: Any = {
 
 @contextlib.contextmanager
 def style() -> Iterator[None]:
-    """Draw and save figures inside this."""
+    """Applies the project's figure style. Figures must be both drawn and saved inside it."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing from")
         yield
 
 
 def short(name: str, width: int) -> str:
+    """Makes a name printable, and cuts it to `width` characters."""
     name = printable(name)
     return name if len(name) <= width else name[: width - 1] + "…"
 
 
 def heat_map_row(row: Sequence[Axes], example: Mapping[str, Any]) -> None:
+    """Draws an image on the first axes, and a concept's heat map over it on each of the others.
+
+    `example` is one of those that `examples.heat_maps` returns.
+    """
     picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(example["jpeg"]))))
     for axes in row:
         axes.set_axis_off()

@@ -9,7 +9,11 @@ from mucil_jax.nn.outputs import Head
 
 
 def available_heads(method: Method, model: Any, known: Known, probe: Head | None) -> dict[str, Head]:
-    """By name, the most faithful first: the method's `own` classifier, the paper's `probe`, and list `match`ing."""
+    """Returns the heads on which concepts can be edited, by name, with the most faithful first.
+
+    `own` is the method's own classifier, `probe` is the paper's linear probe, and `match` compares the concept scores
+    with each class's list.
+    """
     own = method.intervention_head(model, known) if isinstance(method, Bottleneck) else None
     heads = {"own": own, "probe": probe, "match": match_head(known.matrix)}
     return {name: head for name, head in heads.items() if head is not None}

@@ -1,4 +1,4 @@
-"""Accuracy as more and more concepts are corrected to their class's values."""
+"""Accuracy as more and more concepts are corrected to their true values."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ _COUNTS = (0, 1, 2, 3, 5, 10, 20, 50, 100, 200, 500)
 
 
 def uncertainty_ranks(scores: Any) -> Int[np.ndarray, "image concept"]:
-    """0 for each image's concept with the score nearest 0.5, 1 for the next, and so on."""
+    """Ranks each image's concepts by uncertainty: 0 for the score nearest 0.5, 1 for the next, and so on."""
     return _ranks(np.abs(np.asarray(scores) - 0.5))
 
 
@@ -29,7 +29,19 @@ def curves(
     seed: int,
     photo_concepts: Int8[np.ndarray, "image concept"] | None = None,
 ) -> dict[str, Any]:
-    """Returns `corrected`, the numbers of concepts; and for each head and order, the accuracy at each number."""
+    """Measures each head's accuracy as concepts are corrected, the most uncertain first and in random order.
+
+    Args:
+        heads: The heads to measure, by name.
+        prediction: The model's answers for the test images.
+        labels: Their classes.
+        matrix: Whether each class lists each concept.
+        seed: For the random order.
+        photo_concepts: The photos' own concept labels, which win over their classes' lists.
+
+    Returns:
+        `corrected`, the numbers of concepts; and under `heads`, for each head and order, the accuracy at each number.
+    """
     truth = concept_targets(matrix, labels, photo_concepts)
     counts = [count for count in _COUNTS if count < truth.shape[1]] + [truth.shape[1]]
     orders = {

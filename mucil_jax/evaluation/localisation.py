@@ -11,8 +11,8 @@ from jaxtyping import Float
 from mucil_jax.datasets.dataset import Parts
 from mucil_jax.encoders.features import Features
 from mucil_jax.encoders.protocols import Box, view
-from mucil_jax.methods.abilities import HeatMaps, Inputs
-from mucil_jax.methods.protocol import Examples, Known
+from mucil_jax.methods.abilities import HeatMaps
+from mucil_jax.methods.protocol import Examples, ImageTokens, Known
 from mucil_jax.nn.targets import concept_targets
 from mucil_jax.runtime.progress import progress
 
@@ -23,9 +23,10 @@ _IMAGES_AT_ONCE = 128
 
 
 def hits(heat: Float[np.ndarray, " patch"], points: Sequence[tuple[float, float]], box: Box) -> tuple[float, ...]:
-    """The chance of landing within `RADIUS` of one of `points`: for the peak, the centre, and a random patch.
+    """Returns the chance that the map's peak, the centre and a random patch each lie within `RADIUS` of a point.
 
-    Patches that tie for the peak share it, so a flat map does as well as a random guess.
+    `points` are in the photo's pixels, and `box` is the part that the encoder sees. Patches that tie for the peak share
+    it, so a flat map does as well as a random guess.
     """
     grid = math.isqrt(len(heat))
     rows, columns = np.divmod(np.arange(len(heat)), grid)
@@ -36,9 +37,9 @@ def hits(heat: Float[np.ndarray, " patch"], points: Sequence[tuple[float, float]
 
 
 def pointing_game(
-    locate: Callable[[Inputs], HeatMaps], test: Examples[Features], known: Known, parts: Parts
+    locate: Callable[[ImageTokens], HeatMaps], test: Examples[Features], known: Known, parts: Parts
 ) -> dict[str, Any] | None:
-    """Hit rates over every test image and each concept of its class whose part is visible; in all, and by part."""
+    """Returns hit rates, in all and by part, over each test image's true concepts whose part is visible."""
     part_of = [parts.of_concept.get(concept) for concept in known.concepts]
     truth = concept_targets(known.matrix, test.labels, test.photo_concepts)
     found = collections.defaultdict(list)
@@ -47,9 +48,11 @@ def pointing_game(
             rows = np.arange(start, min(start + _IMAGES_AT_ONCE, len(test)))
             for row, maps in zip(rows.tolist(), locate(test.features.tokens(rows)).concepts, strict=True):
                 image = test.features.images[row]
-                visible, box = parts.points.get(image.name, {}), view(test.features.store.encoder, image.load())
+                visible = parts.points.get(image.name, {})
+                box = view(test.features.store.encoder, image.load())
                 for concept in np.flatnonzero(truth[row]):
-                    if (part := part_of[concept]) and part in visible:
+                    part = part_of[concept]
+                    if part and part in visible:
                         found[part].append(hits(maps[concept], visible[part], box))
             advance(len(rows))
 

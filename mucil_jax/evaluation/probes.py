@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float, Int, Int8
 
 from mucil_jax.nn.outputs import Head, edit_values
 from mucil_jax.nn.targets import concept_targets
+from mucil_jax.nn.vectors import unit_length
 
 _ITERATIONS = 200
 _MATCH_SCALE = 5.0
@@ -15,11 +16,16 @@ _MATCH_SCALE = 5.0
 def fit_probe(
     values: Float[np.ndarray, "image concept"], labels: Int[np.ndarray, " image"], classes: int
 ) -> tuple[Float[np.ndarray, "concept class"], Float[np.ndarray, " class"]]:
-    """Logistic regression on standardised values, with a standard normal prior on the weights. Returns (W, b)."""
-    mean, spread = values.mean(axis=0, dtype=np.float64), values.std(axis=0, dtype=np.float64)
+    """Fits a logistic regression, and returns its weights and bias.
+
+    The values are standardised for the fit, and the weights then have a standard normal prior.
+    """
+    mean = values.mean(axis=0, dtype=np.float64)
+    spread = values.std(axis=0, dtype=np.float64)
     spread[spread < 1e-6] = np.inf  # A constant neuron says nothing, and its rounding noise must not be magnified.
     x = np.column_stack([(values - mean) / spread, np.ones(len(values))]).astype(np.float32)
-    rows, decay = np.arange(len(labels)), np.append(np.ones(values.shape[1]), 0)[:, None]
+    rows = np.arange(len(labels))
+    decay = np.append(np.ones(values.shape[1]), 0)[:, None]  # The bias has none.
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(-1, classes)
@@ -37,7 +43,7 @@ def fit_probe(
 
 
 def linear_accuracy(train: np.ndarray, train_labels: np.ndarray, test: np.ndarray, labels: np.ndarray) -> float | None:
-    """LA: the accuracy on `test` of a probe fitted on `train`, among the classes of `train`."""
+    """Returns LA: the accuracy on `test` of a probe fitted on `train`, among the classes of `train`."""
     if not len(labels):
         return None
     classes, numbered = np.unique(train_labels, return_inverse=True)
@@ -51,15 +57,21 @@ def probe_head(
     matrix: Bool[np.ndarray, "class concept"],
     photo_concepts: Int8[np.ndarray, "image concept"] | None = None,
 ) -> Head:
-    """The paper's head: a probe on the concept neurons of all the training images."""
+    """Fits the paper's head: a linear probe on `values`, the concept neurons of the training images."""
     weights, bias = fit_probe(values, labels, len(matrix))
     on, off = edit_values(values, concept_targets(matrix, labels, photo_concepts))
     return Head(weights=weights, bias=bias, on=on, off=off)
 
 
 def match_head(matrix: Bool[np.ndarray, "class concept"]) -> Head:
-    """A head that needs no images: the class whose concept list correlates best with the scores."""
+    """Builds a head that needs no images. It prefers the class whose list correlates best with the concept scores."""
     centred = matrix - matrix.mean(axis=1, keepdims=True)
-    weights = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
+    weights = unit_length(centred)
     concepts = matrix.shape[1]
-    return Head(_MATCH_SCALE * weights.T, np.zeros(len(matrix)), np.ones(concepts), np.zeros(concepts), "scores")
+    return Head(
+        weights=_MATCH_SCALE * weights.T,
+        bias=np.zeros(len(matrix)),
+        on=np.ones(concepts),
+        off=np.zeros(concepts),
+        reads="scores",
+    )

@@ -1,35 +1,34 @@
-"""Two black boxes on the run's own frozen features. Neither forgets, so each is fitted once, on all that was seen."""
+"""Two classifiers without concepts, to compare a method with. They read the run's own frozen features.
+
+Neither forgets, so each is fitted once, on all the training images.
+"""
 
 import numpy as np
 
 from mucil_jax.methods.closed_form import ridge
-from mucil_jax.methods.protocol import Examples
-
-
-def _unit(x: np.ndarray) -> np.ndarray:
-    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+from mucil_jax.methods.protocol import Examples, Rows
+from mucil_jax.nn.vectors import unit_length
 
 
 def nearest_class_mean(train: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarray:
     """Predicts by the cosine with each class's mean unit-length feature."""
-    unit = _unit(train)
+    unit = unit_length(train)
     means = np.stack([unit[labels == label].mean(axis=0) for label in range(labels.max() + 1)])
-    return (test @ _unit(means).T).argmax(axis=1)
+    return (test @ unit_length(means).T).argmax(axis=1)
 
 
 def random_ridge(train: np.ndarray, labels: np.ndarray, test: np.ndarray, seed: int) -> np.ndarray:
     """Predicts by ridge regression on a random ReLU projection of the pooled features: RanPAC without adaptation."""
-    projection = ridge.random_projection(seed, 2 * train.shape[-1], ridge.WIDTH)
+    projection = ridge.random_projection(seed, train[0].size, ridge.WIDTH)
     sums = ridge.Sums.empty(ridge.WIDTH).added(ridge.random_feature_chunks(projection, train), labels, labels.max() + 1)
-    weights = ridge.Solution(sums).weights
-    return np.concatenate(
-        [(features @ weights).argmax(axis=1) for _, features in ridge.random_feature_chunks(projection, test)]
-    )
+    return ridge.class_scores(projection, ridge.Solution(sums).weights, test).argmax(axis=1)
 
 
-def predictions(train: Examples, test: Examples, seed: int) -> dict[str, np.ndarray]:
-    seen, unseen = train.features.pooled(), test.features.pooled()
+def predictions(train: Examples[Rows], test: Examples[Rows], seed: int) -> dict[str, np.ndarray]:
+    """Fits each reference classifier on `train`, and returns its predicted classes for `test`, by its name."""
+    train_pooled = train.features.pooled()
+    test_pooled = test.features.pooled()
     return {
-        "nearest_class_mean": nearest_class_mean(seen[:, 0], train.labels, unseen[:, 0]),
-        "ridge": random_ridge(seen, train.labels, unseen, seed),
+        "nearest_class_mean": nearest_class_mean(train_pooled[:, 0], train.labels, test_pooled[:, 0]),
+        "ridge": random_ridge(train_pooled, train.labels, test_pooled, seed),
     }

@@ -16,13 +16,35 @@ from mucil_jax.training.monitor import Monitor
 
 Input = Literal["tokens", "pooled", "samples"]
 Predictor = Callable[[Any], Prediction]  # From some rows of the method's input.
+ImageTokens = Float[np.ndarray, "image token width"]  # CLS and then the patches.
 
 _IMAGES_IN_MEMORY = 512
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Known:
-    """The classes and concepts met so far. Later ones are appended, so a label or a concept's number never changes."""
+    """The classes and concepts met so far. Later ones are appended, so a label or a concept's number never changes.
+
+    Attributes:
+        classes: The classes' names. A label is a position in them.
+        concepts: The concepts' phrases.
+        matrix: Whether each class lists each concept.
+        class_anchors: The text embedding of each class's name.
+        concept_anchors: The text embedding of each concept.
+
+    Example:
+        >>> import numpy as np
+        >>> from mucil_jax import Known
+        >>> known = Known(
+        ...     classes=("zebra", "horse"),
+        ...     concepts=("stripes", "a mane"),
+        ...     matrix=np.array([[True, True], [False, True]]),
+        ...     class_anchors=np.zeros((2, 384)),
+        ...     concept_anchors=np.zeros((2, 384)),
+        ... )
+        >>> [known.concepts[number] for number in np.flatnonzero(known.matrix[1])]
+        ['a mane']
+    """
 
     classes: tuple[str, ...]
     concepts: tuple[str, ...]
@@ -90,15 +112,29 @@ class Examples(Generic[RowsT]):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Experience:
-    """One lesson.
+    """One step of continual learning: the new images that a method's `learn` is given, and all that is known.
 
     Attributes:
-        index: How many came before it.
+        index: How many experiences came before it.
         known: All classes and concepts, this experience's included.
-        train: Its images. Earlier ones are gone, unless the method has kept them.
-        validation: Its held-out images; there may be none.
-        monitor: For the gradient loop.
+        train: Its images. Earlier ones are gone, unless the method has kept them. `train.labels` are their classes,
+            `train.features.take(rows)` reads some inputs, and `train.features.pooled()` reads all pooled features.
+            `train.photo_concepts` is None, or each photo's own label for each concept: +1, -1, or 0 for unknown.
+        validation: Its held-out images, in the same form. There may be none.
+        monitor: Logs and checkpoints the gradient loop.
         concepts_in_all: How many concepts there will be in the end, for a method that assumes it knows.
+
+    Example:
+        A method only reads an experience, so a test can give it stand-ins for the parts that it uses.
+
+        >>> from types import SimpleNamespace
+        >>> from mucil_jax import Experience
+        >>> def classes_shown(experience):
+        ...     return [experience.known.classes[label] for label in sorted(set(experience.train.labels))]
+        >>> known = SimpleNamespace(classes=("zebra", "horse", "okapi"))
+        >>> train = SimpleNamespace(labels=[2, 1, 2])
+        >>> classes_shown(Experience(1, known, train, validation=None, monitor=None, concepts_in_all=0))
+        ['horse', 'okapi']
     """
 
     index: int
@@ -117,7 +153,14 @@ class State:
         model: What predicting needs.
         memory: What only later learning needs: exemplars, statistics. Its size is reported as `memory_bytes`.
         exemplars: How many training images `memory` holds.
-        info: Plain JSON.
+        info: Any other facts to save, as plain JSON.
+
+    Example:
+        >>> import numpy as np
+        >>> from mucil_jax import State
+        >>> state = State(model={"means": np.zeros((3, 384))}, memory={"counts": np.array([20, 20, 5])})
+        >>> state.exemplars
+        0
     """
 
     model: Any
@@ -127,40 +170,73 @@ class State:
 
 
 class Method(Protocol):
-    """A way to learn. It keeps nothing between calls: all is in the `State`, which is saved and may be reloaded.
+    """What a continual-learning method must provide.
+
+    It keeps nothing between calls: all is in the `State`, which is saved and may be reloaded.
 
     Attributes:
         input: `tokens` for every image token, `pooled` for just CLS and the mean patch token, or `samples` for
             pixels with text.
         defaults: Its config values by flat key. Keys under `options.` declare settings of its own.
+
+    Example:
+        A method that keeps the mean CLS token of each class, and predicts the nearest:
+
+        >>> import numpy as np
+        >>> from mucil_jax import Prediction, State
+        >>> class NearestMean:
+        ...     input = "pooled"
+        ...     defaults = {"replay.strategy": "none"}
+        ...
+        ...     def __init__(self, config):
+        ...         pass
+        ...
+        ...     def learn(self, state, experience):
+        ...         cls = experience.train.features.pooled()[:, 0]
+        ...         labels = experience.train.labels
+        ...         new = [cls[labels == label].mean(axis=0) for label in np.unique(labels)]
+        ...         return State(np.array([*state.model, *new] if state else new))
+        ...
+        ...     def predictor(self, model, known):
+        ...         return lambda pooled: Prediction(-np.linalg.norm(pooled[:, :1] - model, axis=-1))
+        >>> predict = NearestMean(config=None).predictor(np.eye(3), known=None)
+        >>> predict(np.array([[[0.1, 0.9, 0.0], [0.0, 0.0, 0.0]]])).class_logits.argmax(axis=1).tolist()
+        [1]
     """
 
     input: ClassVar[Input]
     defaults: ClassVar[Mapping[str, Any]]
 
     def __init__(self, config: Config) -> None:
-        """Raises `MucilError` for settings that the method cannot work with."""
+        """Takes the run's config, and raises `ConfigError` for settings that the method cannot work with."""
 
     def learn(self, state: State | None, experience: Experience) -> State:
-        """`state` is None in the first experience."""
+        """Returns the state after learning `experience`. `state` is the one before it, or None for the first."""
 
     def predictor(self, model: Any, known: Known) -> Predictor:
-        """A function from any number of half-precision inputs to their predictions."""
+        """Returns a function from any number of half-precision inputs to their predictions by `State.model`."""
 
 
 def map_all(function: Callable[[Any], Any], features: Rows, advance: Callable[[int], None] = lambda _: None) -> Any:
-    """`function`'s rows for a whole split, which is read a part at a time. The hosts share each part."""
+    """Applies `function` to all of `features`, a part at a time, and joins the results. The hosts share each part.
+
+    `advance` is told how many rows each part had.
+    """
 
     def run(own: np.ndarray, count: int) -> Any:
         result = function(features.take(own))
         advance(count)
         return result
 
-    rows, size, parts = np.arange(len(features)), _IMAGES_IN_MEMORY * hosts.count(), []
+    rows = np.arange(len(features))
+    size = _IMAGES_IN_MEMORY * hosts.count()
+    results = []
     for part in np.split(rows, rows[size::size]):
-        parts += hosts.on_each(functools.partial(run, part[np.array(hosts.share(len(part)), int)], len(part)))
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+        own = part[np.array(hosts.share(len(part)), int)]
+        results += hosts.on_each(functools.partial(run, own, len(part)))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *results)
 
 
 def predict_all(predictor: Predictor, features: Rows, advance: Callable[[int], None] = lambda _: None) -> Prediction:
+    """Predicts for all of `features`, a part at a time."""
     return Prediction(*map_all(predictor, features, advance))

@@ -39,7 +39,29 @@ METHODS: Registry[type[Method]] = Registry(
 
 
 def register_method(name: str, method: type[Method]) -> None:
-    """Makes `method=name` build `method` with the run's config."""
+    """Adds a method of your own, which the setting `method` can then choose.
+
+    Args:
+        name: The value of `method` that chooses it.
+        method: A class that follows the `Method` protocol. It is built with the run's config.
+
+    Example:
+        >>> import numpy as np
+        >>> from mucil_jax import Prediction, State, register_method
+        >>> class FirstClass:
+        ...     input = "pooled"
+        ...     defaults = {"replay.strategy": "none"}
+        ...
+        ...     def __init__(self, config):
+        ...         pass
+        ...
+        ...     def learn(self, state, experience):
+        ...         return State(model=np.eye(len(experience.known.classes))[0])
+        ...
+        ...     def predictor(self, model, known):
+        ...         return lambda pooled: Prediction(np.tile(model, (len(pooled), 1)))
+        >>> register_method("first_class", FirstClass)
+    """
     METHODS.register(name, method)
 
 

@@ -8,29 +8,29 @@ import numpy as np
 from jaxtyping import Array
 
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError
 from mucil_jax.methods.protocol import Experience, Predictor, predict_all
 from mucil_jax.runtime.progress import log
 from mucil_jax.training.loop import Task
 from mucil_jax.training.replay import buffer as buffers
-from mucil_jax.training.replay.strategies import stored_outputs
+from mucil_jax.training.replay import derpp
 from mucil_jax.training.step import Batch, Objective
 
 PyTree = Any
 
 
 def rows_per_device() -> int:
-    """For predicting. A CPU is fastest when a batch's activations stay in its caches."""
+    """Returns how many images a device predicts at once. A CPU is fastest when their activations fit its caches."""
     return 8 if jax.default_backend() == "cpu" else 64
 
 
 def concept_rows(config: Config, batch: Batch) -> Array:
-    """The rows that count in a concept loss. Without concept replay, exemplars do not."""
+    """Marks the rows that count in a concept loss. Exemplars count only with `replay.concepts`."""
     return batch.mask if config.replay.concepts else batch.mask & ~batch.replayed
 
 
 def row_counts(config: Config, batch: Batch) -> dict[str, Array]:
-    """An objective's totals: all real rows, the exemplars among them, and those that count in a concept loss."""
+    """Counts the rows that are not padding, the exemplars among them, and those that count in a concept loss."""
     return {
         "rows": batch.mask.sum(),
         "replayed": (batch.mask & batch.replayed).sum(),
@@ -46,8 +46,19 @@ def task(
     buffer: buffers.Buffer | None,
     predictor: Callable[[PyTree], Predictor] | None,
 ) -> Task:
-    """The experience's images with the buffer. `predictor` takes parameters, and serves `train.keep=best`."""
-    held_out, new_share = experience.validation, len(np.unique(experience.train.labels)) / len(experience.known.classes)
+    """Describes, for the gradient loop, training on an experience's images with replay.
+
+    Args:
+        config: The run's settings.
+        experience: The new images.
+        objective: The loss.
+        constants: Arrays that the loss needs, and that do not train.
+        buffer: The exemplars to replay, if any.
+        predictor: Builds a predictor from parameters, so that `train.keep=best` can score each epoch. None if the
+            model cannot predict while it trains.
+    """
+    held_out = experience.validation
+    new_share = len(np.unique(experience.train.labels)) / len(experience.known.classes)
 
     def accuracy(params: PyTree) -> float:
         assert predictor is not None
@@ -55,8 +66,8 @@ def task(
         return float(np.mean(logits.argmax(axis=1) == held_out.labels))
 
     return Task(
-        objective,
-        constants,
+        objective=objective,
+        constants=constants,
         size=len(experience.train),
         rows=experience.train.rows,
         seed=(config.seed, experience.index),
@@ -97,8 +108,21 @@ def pooled_examples(experience: Experience, buffer: buffers.Buffer | None) -> Po
 
 
 def require_plain_replay(config: Config) -> None:
+    """Refuses every replay strategy but plain experience replay, or none."""
     if config.replay.strategy not in ("none", "er"):
-        raise MucilError(f"{config.method} works with replay.strategy er or none, not {config.replay.strategy}.")
+        raise ConfigError(f"{config.method} works with `replay.strategy` er or none, not {config.replay.strategy}.")
+
+
+class Thinning(NamedTuple):
+    """A way to store exemplars in fewer bytes.
+
+    Attributes:
+        capacity: How many thinned exemplars fit the bytes of `replay.size` whole ones.
+        thin: Takes the rows of new exemplars, and returns the inputs to store.
+    """
+
+    capacity: int
+    thin: Callable[[buffers.Buffer], Any]
 
 
 def next_buffer(
@@ -106,27 +130,24 @@ def next_buffer(
     experience: Experience,
     buffer: buffers.Buffer | None,
     predict: Predictor,
-    thinning: tuple[int, Callable[[buffers.Buffer], Any]] | None = None,
+    thinning: Thinning | None = None,
 ) -> buffers.Buffer | None:
-    """The buffer after this experience. `predict` is the model that has just learned it.
-
-    `thinning` is how many exemplars then fit the same bytes, and a function from their rows to the inputs to keep.
-    """
-    replay, train, classes = config.replay, experience.train, len(experience.known.classes)
+    """Returns the replay buffer after this experience. `predict` is the model that has just learned it."""
+    replay = config.replay
     if replay.strategy == "none" or not replay.size:
         return None
-    size = thinning[0] if thinning else replay.size
+    train = experience.train
+    classes = len(experience.known.classes)
+    size = thinning.capacity if thinning else replay.size
     if size < classes:
         log.warning("replay.size is %d, so %d of %d classes keep no exemplar.", replay.size, classes - size, classes)
 
     def exemplars(chosen: np.ndarray) -> buffers.Buffer:
         rows = train.rows(chosen)
-        rows |= {"inputs": thinning[1](rows)} if thinning else {}
-        return rows | stored_outputs(replay, rows["inputs"], predict)
+        if thinning:
+            rows["inputs"] = thinning.thin(rows)
+        return rows | derpp.stored_outputs(replay, rows["inputs"], predict)
 
     quota = buffers.quotas(size, classes, config.seed)
     buffer = buffers.refill(buffer, quota, train.labels, train.features.pooled()[:, 0], exemplars)
-    if buffer and replay.strategy == "derpp_frozen":
-        # A frozen copy of this model would only ever see these exemplars, so its outputs can stand in for it.
-        buffer |= stored_outputs(replay, np.asarray(buffer["inputs"]), predict)
-    return buffer
+    return derpp.refreshed(replay, buffer, predict) if buffer else None

@@ -5,13 +5,16 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from mucil_jax.nn.vectors import cosine
+
 
 def class_loss(logits: Float[Array, "batch class"], labels: Int[Array, " batch"]) -> Float[Array, " batch"]:
-    """Cross-entropy."""
+    """Returns the cross-entropy of the true class."""
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
 
 
 def _bce_sums(logits: Array, active: Array) -> tuple[Array, Array]:
+    """Sums the binary cross-entropy (BCE) over each example's active concepts, and over its inactive ones."""
     bce = optax.sigmoid_binary_cross_entropy(logits, active.astype(logits.dtype))
     return jnp.where(active, bce, 0).sum(axis=-1), jnp.where(active, 0, bce).sum(axis=-1)
 
@@ -19,7 +22,7 @@ def _bce_sums(logits: Array, active: Array) -> tuple[Array, Array]:
 def paper_concept_loss(
     logits: Float[Array, "batch concept"], active: Bool[Array, "batch concept"]
 ) -> Float[Array, " batch"]:
-    """The weighted BCE as the paper writes it, where active and inactive concepts weigh the same in total.
+    """Returns the paper's weighted binary cross-entropy, in which active and inactive concepts weigh the same in all.
 
     (1 - p) * sum of BCE over active concepts + p * sum over inactive ones, with p the example's active share.
     """
@@ -31,7 +34,7 @@ def paper_concept_loss(
 def code_concept_loss(
     logits: Float[Array, "batch concept"], active: Bool[Array, "batch concept"], share: Float[Array, ""]
 ) -> Float[Array, " batch"]:
-    """The weighted BCE as the released code computes it, where a false positive costs almost nothing.
+    """Returns the weighted binary cross-entropy of MuCIL's released code, where a false positive costs almost nothing.
 
     Its mean over a batch is (1 - p) * mean BCE of the batch's active concepts + p * mean BCE of its inactive ones.
 
@@ -53,7 +56,9 @@ def balanced_concept_loss(
     active: Float[Array, " batch"],
     total: int,
 ) -> Float[Array, " batch"]:
-    """The paper's form scaled to a mean: half the mean BCE of active concepts, plus half that of inactive ones.
+    """Returns half the mean binary cross-entropy of active concepts, plus half that of inactive ones.
+
+    This is the paper's form scaled to a mean, and it can be estimated from a sample of the concepts.
 
     Args:
         logits: The neurons of some of the concepts.
@@ -67,21 +72,8 @@ def balanced_concept_loss(
     return (on / jnp.maximum(active, 1) + off / jnp.maximum(total - active, 1)) / 2
 
 
-def cosine(a: Float[Array, "*#row width"], b: Float[Array, "*#row width"]) -> Float[Array, "*row"]:
-    return (a * b).sum(axis=-1) / jnp.sqrt(jnp.maximum((a * a).sum(axis=-1) * (b * b).sum(axis=-1), 1e-16))
-
-
 def grounding_loss(
     grounded: Float[Array, "batch concept width"], anchors: Float[Array, "concept width"]
 ) -> Float[Array, " batch"]:
-    """Minus the mean cosine between each concept's grounded embedding and its anchor (Eq. 1)."""
+    """Returns minus the mean cosine between each concept's grounded embedding and its anchor (Eq. 1)."""
     return -cosine(grounded, anchors).mean(axis=-1)
-
-
-def distillation_loss(
-    outputs: Float[Array, "batch output"], targets: Float[Array, "batch old_output"], known: Int[Array, " batch"]
-) -> Float[Array, " batch"]:
-    """DER++'s mean squared error, on the first `known` outputs: those that existed when the target was stored."""
-    width = targets.shape[-1]
-    errors = jnp.where(jnp.arange(width) < known[:, None], outputs[:, :width] - targets, 0)
-    return (errors**2).sum(axis=-1) / jnp.maximum(known, 1)

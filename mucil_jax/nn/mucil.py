@@ -14,7 +14,15 @@ from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
 
 @flax.struct.dataclass
 class MucilOutputs:
-    """`jit` drops the work behind whichever of these a caller leaves unused."""
+    """All that the network computes. `jit` drops the work behind whichever of these a caller leaves unused.
+
+    Attributes:
+        class_logits: The classifier's output.
+        concept_logits: The concept neurons, before the sigmoid.
+        embeddings: The encoder's output for each concept.
+        grounded: Those embeddings, mapped back to the space of the text anchors.
+        attention: Each concept's attention to the image's tokens.
+    """
 
     class_logits: Float[Array, "batch class"]
     concept_logits: Float[Array, "batch concept"]
@@ -42,7 +50,9 @@ class MultimodalEncoder(nn.Module):
     def __call__(
         self, image: Float[Array, "batch token width"], concepts: Float[Array, "*batch concept width"]
     ) -> tuple[Float[Array, "batch concept width"], Float[Array, "batch block head concept token"]]:
-        config, tokens = self.config, image.shape[1]
+        """Returns each concept's embedding, and its attention to the image's tokens."""
+        config = self.config
+        tokens = image.shape[1]
         spec = BlockSpec(config.width, config.heads, config.hidden, config.norm)
         attend = softmax_attention if config.attention == "softmax" else linear_attention
         if config.cls_token:
@@ -102,31 +112,38 @@ class Mucil(nn.Module):
         chosen: Int[Array, "*batch drawn"] | None = None,
         weights: Float[Array, "*batch drawn"] | None = None,
     ) -> MucilOutputs:
-        """With `chosen`, an image meets only those concepts. Each stands for `weights` of them in the class logit."""
-        config, (total, text_width) = self.config, concept_anchors.shape
-        image, classes = tokens.astype(jnp.float32), class_anchors
+        """Runs the network.
+
+        Args:
+            tokens: The frozen image encoder's output: CLS and then the patches.
+            concept_anchors: The text embedding of each concept.
+            class_anchors: The text embedding of each class's name.
+            chosen: The only concepts to compute; all if None.
+            weights: How many concepts each chosen one stands for in the class logits.
+        """
+        config = self.config
+        total, text_width = concept_anchors.shape
+        image = tokens.astype(jnp.float32)
+        classes = class_anchors
         concepts = concept_anchors if chosen is None else concept_anchors[chosen]
-        cls = (
-            nn.Dense(config.width, name="cls_projection")(Whitening(name="whitening")(image[:, 0]))
-            if self.whitened
-            else None
-        )
+        cls = None
+        if self.whitened:
+            cls = nn.Dense(config.width, name="cls_projection")(Whitening(name="whitening")(image[:, 0]))
         if image.shape[-1] != config.width:
             image = nn.Dense(config.width, name="image_projection")(image)
         if cls is not None:
             image = jnp.concatenate([cls[:, None], image[:, 1:]], axis=1)
         if text_width != config.width:
             project = nn.Dense(config.width, name="text_projection")
-            concepts, classes = project(concepts), project(classes)
-        embeddings, attention = MultimodalEncoder(config, self.decoupled, self.precision, name="encoder")(
-            image, concepts
-        )
+            concepts = project(concepts)
+            classes = project(classes)
+        encoder = MultimodalEncoder(config, self.decoupled, self.precision, name="encoder")
+        embeddings, attention = encoder(image, concepts)
         ground = nn.Dense(text_width, kernel_init=WEIGHT_INIT, dtype=self.precision, name="grounding")
         summed = (embeddings if weights is None else embeddings * weights[..., None]).sum(axis=1)
+        pooled = summed / total if config.class_pooling == "mean" else summed
         return MucilOutputs(
-            class_logits=config.logit_scale
-            * (summed / total if config.class_pooling == "mean" else summed)
-            @ classes.T,
+            class_logits=config.logit_scale * pooled @ classes.T,
             concept_logits=nn.Dense(1, kernel_init=WEIGHT_INIT, name="concept_neuron")(embeddings)[..., 0],
             embeddings=embeddings,
             grounded=ground(embeddings).astype(jnp.float32),
@@ -135,8 +152,9 @@ class Mucil(nn.Module):
 
     @nn.nowrap
     def forward_flops(self, tokens: int, concepts: int) -> float:
-        """Roughly the arithmetic in one image's forward pass."""
-        config, keys = self.config, tokens if self.decoupled else tokens + concepts
+        """Estimates the floating-point operations in one image's forward pass."""
+        config = self.config
+        keys = tokens if self.decoupled else tokens + concepts
         attention = 2 * keys if config.attention == "softmax" else 2 * config.width // config.heads
         rows = config.depth * concepts + (0 if self.decoupled else (config.depth - 1) * tokens)
         return 2.0 * rows * config.width * (4 * config.width + 2 * config.hidden + attention)

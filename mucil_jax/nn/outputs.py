@@ -8,12 +8,19 @@ from jaxtyping import Array, Bool, Float
 
 
 class Prediction(NamedTuple):
-    """For the classes and concepts known so far, in their order.
+    """What a method says about some images. Its columns are the classes and concepts known so far, in their order.
 
     Attributes:
         class_logits: The highest is the predicted class, and their softmax gives probabilities.
         concept_scores: Near 1 for a concept that is present and near 0 for one that is not; None without concepts.
         concept_logits: The concept neurons before they are squashed into scores; None if they are not squashed.
+
+    Example:
+        >>> import numpy as np
+        >>> from mucil_jax import Prediction
+        >>> prediction = Prediction(class_logits=np.array([[0.2, 1.5], [3.0, -1.0]]))
+        >>> prediction.class_logits.argmax(axis=1).tolist()
+        [1, 0]
     """
 
     class_logits: Float[np.ndarray | Array, "image class"]
@@ -22,6 +29,7 @@ class Prediction(NamedTuple):
 
 
 def neurons(prediction: Prediction) -> Float[np.ndarray, "image concept"]:
+    """Returns the concept neurons: their logits where the method has any, and otherwise their scores."""
     return np.asarray(prediction.concept_scores if prediction.concept_logits is None else prediction.concept_logits)
 
 
@@ -33,7 +41,7 @@ class Head:
         weights: Each concept's effect on each class.
         bias: None if the method's own class logits already are this head's output for the unedited concepts.
         on: The value that a concept takes when it is set on.
-        off: And when it is set off.
+        off: The value that it takes when it is set off.
         reads: Whether it reads the concept neurons or their scores.
     """
 
@@ -44,6 +52,7 @@ class Head:
     reads: Literal["neurons", "scores"] = "neurons"
 
     def values(self, prediction: Prediction) -> Float[np.ndarray, "image concept"]:
+        """Returns the concept values that this head reads."""
         return neurons(prediction) if self.reads == "neurons" else np.asarray(prediction.concept_scores)
 
     def logits(
@@ -52,7 +61,7 @@ class Head:
         edited: Bool[np.ndarray, "#image concept"] | bool = False,
         present: Bool[np.ndarray, "#image concept"] | bool = False,
     ) -> Float[np.ndarray, "image class"]:
-        """The class logits once each `edited` concept is set on where `present`, and off where not."""
+        """Returns the class logits once each `edited` concept is set on where `present`, and off where not."""
         before = self.values(prediction)
         after = np.where(edited, np.where(present, self.on, self.off), before)
         if self.bias is None:
@@ -63,10 +72,11 @@ class Head:
 def edit_values(
     values: Float[np.ndarray, "image concept"], present: Bool[np.ndarray, "image concept"]
 ) -> tuple[Float[np.ndarray, " concept"], Float[np.ndarray, " concept"]]:
-    """What "on" and "off" mean for each neuron: the 95th and 5th percentile of its training values (Koh et al., 2020).
+    """Returns the values that each concept neuron takes when an intervention sets it on, and when it sets it off.
 
-    A concept of one class in a hundred is still off at its 95th percentile. So "on" is at least the median over the
-    images that have the concept, and "off" at most the median over those that do not.
+    They are the 95th and 5th percentiles of its training values (Koh et al., 2020). But a concept of one class in a
+    hundred is still off at its 95th percentile. So "on" is at least the median over the images that have the concept,
+    and "off" at most the median over those that do not.
     """
     off, on = np.percentile(values, [5, 95], axis=0)
     for concept, (column, has) in enumerate(zip(values.T, present.T, strict=True)):

@@ -1,6 +1,7 @@
 """One gradient step, as a pure function. Its result depends on neither the device count nor the micro-batch size."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, Bool, Int
 from mucil_jax.config.schema import TrainConfig
 from mucil_jax.runtime import parallel
 from mucil_jax.training.replay import buffer as buffers
-from mucil_jax.training.replay.strategies import project
+from mucil_jax.training.replay.agem import project
 
 PyTree = Any
 Scalars = dict[str, Array]
@@ -21,10 +22,11 @@ class Batch(NamedTuple):
     """Some rows of a step's batch.
 
     Attributes:
-        rows: `inputs`, `labels`, and whatever else the buffer keeps with an exemplar (zeros for a new image).
+        rows: `inputs`, `labels`, any `photo_concepts`, and whatever else the buffer keeps with an exemplar. A row that
+            lacks an entry has zeros there.
         mask: False for padding, which must not count.
         replayed: True for an exemplar.
-        seeds: Random-key data of each row's own, the same however the batch is split.
+        seeds: The data of a random key for each row, which is the same however the batch is split.
     """
 
     rows: dict[str, Any]
@@ -37,24 +39,26 @@ class Objective(Protocol):
     """A loss that can be computed piece by piece. `constants` are arrays that it needs and that do not train."""
 
     def totals(self, constants: PyTree, batch: Batch) -> PyTree:
-        """Counts that the loss is normalised by. They are summed over the whole batch before it is split."""
+        """Counts what the loss is divided by. The counts are summed over the whole batch before it is split."""
 
     def losses(self, params: PyTree, constants: PyTree, batch: Batch, totals: PyTree) -> Scalars:
-        """These rows' share of each term: the shares of all pieces add up to it. `loss` is minimised."""
+        """Returns these rows' share of each term; the shares of all pieces add up to it. `loss` is minimised."""
 
 
 class TrainState(NamedTuple):
+    """What a step changes: the parameters, and the optimiser's state."""
+
     params: PyTree
     optimizer: PyTree
 
 
 def masked_mean(values: Array, mask: Array, total: Array) -> Array:
-    """The masked rows' share of a mean over `total` rows."""
+    """Returns the share that the rows in `mask` contribute to a mean over `total` rows."""
     return jnp.where(mask, values, 0).sum() / jnp.maximum(total, 1)
 
 
 def make_optimizer(config: TrainConfig, steps: int) -> optax.GradientTransformation:
-    """Adam with coupled L2, as `torch.optim.Adam` has it, and a cosine decay over the experience.
+    """Builds Adam with coupled L2, as `torch.optim.Adam` has it, and a cosine decay over the experience.
 
     Narrow matrices may take Muon's orthogonalised updates instead. Their cost grows with the shorter side.
     """
@@ -77,7 +81,7 @@ def make_optimizer(config: TrainConfig, steps: int) -> optax.GradientTransformat
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Step:
-    """Call it inside `parallel.pmap`.
+    """One gradient step on new images and exemplars. Call it inside `parallel.pmap`.
 
     Attributes:
         objective: The loss.
@@ -98,6 +102,7 @@ class Step:
     def __call__(
         self, state: TrainState, constants: PyTree, buffer: PyTree, rows: PyTree, mask: Array, seed: Array
     ) -> tuple[TrainState, Scalars]:
+        """Returns the updated state, and the scalars to log. The arguments are those of `gradient`."""
         gradient, scalars = self.gradient(state.params, constants, buffer, rows, mask, seed)
         updates, optimizer = self.optimizer.update(gradient, state.optimizer, state.params)
         scalars["gradient_norm"] = optax.tree.norm(gradient)
@@ -106,20 +111,32 @@ class Step:
     def gradient(
         self, params: PyTree, constants: PyTree, buffer: PyTree, rows: PyTree, mask: Array, seed: Array
     ) -> tuple[PyTree, Scalars]:
-        """`rows` and `mask` are this device's new images. `seed` is the step's: (run, experience, step)."""
+        """Returns the whole batch's gradient and loss terms, summed over the devices.
+
+        Args:
+            params: What trains.
+            constants: The objective's other arrays.
+            buffer: The exemplars to draw from, if any.
+            rows: This device's new images.
+            mask: False for their padding.
+            seed: The run's seed, the experience's index and the step's number.
+        """
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed[0]), seed[1]), seed[2])
         new_key, draw_key, old_key = jax.random.split(key, 3)
-        new = Batch(rows, mask, jnp.zeros_like(mask), _own_seeds(new_key, self.new))
+        new = Batch(rows=rows, mask=mask, replayed=jnp.zeros_like(mask), seeds=_own_seeds(new_key, self.new))
         if not self.replayed:
             return self._accumulate(params, constants, new)
         # A short last batch gets fewer exemplars too, which keeps their share of it.
         wanted = jnp.arange(self.replayed) * self.new < parallel.total(mask.sum()) * self.replayed
         drawn = buffers.take(buffer, parallel.own_rows(buffers.draw(buffer, draw_key, self.replayed)))
         old_mask = parallel.own_rows(wanted)
-        old = Batch(drawn, old_mask, jnp.ones_like(old_mask), _own_seeds(old_key, self.replayed))
+        old = Batch(
+            rows=drawn, mask=old_mask, replayed=jnp.ones_like(old_mask), seeds=_own_seeds(old_key, self.replayed)
+        )
         if self.agem:
             gradient, scalars = self._accumulate(params, constants, new)
-            return project(gradient, self._accumulate(params, constants, old)[0]), scalars
+            reference, _ = self._accumulate(params, constants, old)
+            return project(gradient, reference), scalars
         both = Batch(
             rows=buffers.join(new.rows, old.rows),
             mask=jnp.concatenate([new.mask, old.mask]),
@@ -129,6 +146,7 @@ class Step:
         return self._accumulate(params, constants, both)
 
     def _accumulate(self, params: PyTree, constants: PyTree, batch: Batch) -> tuple[PyTree, Scalars]:
+        """Sums the gradient and the loss terms over micro-batches and devices."""
         totals = parallel.total(self.objective.totals(constants, batch))
 
         def loss(params: PyTree, piece: Batch) -> tuple[Array, Scalars]:
@@ -149,14 +167,15 @@ class Step:
 
 
 def _own_seeds(key: Array, rows: int) -> Array:
+    """Makes a key for each row of the whole batch, and returns this device's."""
     return parallel.own_rows(jax.random.key_data(jax.random.split(key, rows)))
 
 
 def _cut(batch: Batch, limit: int) -> Batch:
-    """Stacks equal pieces of at most `limit` rows, with as little padding as that allows."""
+    """Cuts a batch into equal pieces of at most `limit` rows, on a new leading axis, with the least padding."""
     rows = len(batch.mask)
-    pieces = -(-rows // limit)
-    size = -(-rows // pieces)
+    pieces = math.ceil(rows / limit)
+    size = math.ceil(rows / pieces)
 
     def cut(leaf: Array) -> Array:
         padded = jnp.pad(leaf, [(0, pieces * size - rows)] + [(0, 0)] * (leaf.ndim - 1))

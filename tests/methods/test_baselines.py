@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from mucil_jax import MucilError
+from mucil_jax.errors import ConfigError
 from mucil_jax.methods.bottlenecks import cbm, label_free, labo
 from mucil_jax.nn.bottleneck import grown, linear, patch_evidence
 from tests.methods import toy
@@ -106,10 +106,10 @@ def test_labo_selects_for_discriminability_and_coverage():
         ("labo", {"text_encoder.name": "bert"}, "one CLIP model"),
         ("label_free", {"text_encoder.name": "bert"}, "one CLIP model"),
         ("ridge_cbm", {"replay.strategy": "er"}, "no use for exemplars"),
-        ("mucil_plus", {"options.decoupled": False}, "Sampling needs options.decoupled"),
+        ("mucil_plus", {"options.decoupled": False}, "Sampling needs `options.decoupled`"),
         ("mucil_plus", {"options.spread": -1.0}, "options.spread"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(name, values, message):
-    with pytest.raises(MucilError, match=message):
+    with pytest.raises(ConfigError, match=message):
         toy.method(name, **values)

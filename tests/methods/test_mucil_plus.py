@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from mucil_jax.methods.multimodal import reading as multimodal
-from mucil_jax.methods.multimodal.plus_objective import Options, PlusConstants, PlusObjective
+from mucil_jax.methods.multimodal.plus_objective import Gaussians, PlusConstants, PlusObjective
+from mucil_jax.methods.multimodal.plus_options import Options
 from mucil_jax.methods.multimodal.reading import check_known
 from mucil_jax.nn.sampling import ConceptTable, draw_concepts
 from mucil_jax.training.replay import statistics
@@ -33,7 +34,7 @@ def test_statistics_do_not_depend_on_the_order_of_images():
     means = np.stack([flat[labels == label].mean(axis=0) for label in range(3)])
     np.testing.assert_allclose(kept["means"], means)
     np.testing.assert_allclose(kept["scatter"], (flat - means[labels]).T @ (flat - means[labels]), atol=1e-9)
-    matrix = statistics.whitening(kept)["matrix"]
+    matrix = statistics.whitening(kept, width=3)["matrix"]
     np.testing.assert_allclose(matrix.T @ statistics.covariance(kept)[:3, :3] @ matrix, np.eye(3), atol=1e-5)
 
 
@@ -44,7 +45,7 @@ def test_one_image_a_class_still_gives_a_usable_covariance():
 
 def test_rows_are_drawn_evenly_from_all_classes_and_exemplars_stay_as_they_are():
     means = np.arange(1, 5)[:, None] * np.array([10.0, 10, -10, -10])
-    gaussians = {"means": means, "root": 2 * np.eye(4)}
+    gaussians = Gaussians(means=means, root=2 * np.eye(4), is_current=np.arange(4) == 3)
     gaussians = jax.tree.map(jax.numpy.asarray, gaussians)
     constants = PlusConstants(None, ConceptTable.of(np.eye(4, dtype=bool)), gaussians)
     draw = functools.partial(PlusObjective(None, Options(sampled_patches=2), None).draw, constants)
@@ -59,6 +60,14 @@ def test_rows_are_drawn_evenly_from_all_classes_and_exemplars_stay_as_they_are()
     assert old.shape[1:] == (3, 2)
     np.testing.assert_allclose([old[:, 0].mean(), old[:, 0].std(), old[:, 1:].mean()], [20, 2, -20], atol=0.25)
     assert set(np.unique(rows(True).tokens)) == {1, 2, 6, 7}
+
+    # A labelled photo stays real for half of its class's draws, and only then do its labels hold.
+    own = np.array([1, 0, 0, -1], np.int8)
+    labelled = jax.vmap(lambda seed: draw(tokens, 3, False, seed, photo_concepts=own))(jax.random.key_data(KEYS))
+    is_real = np.asarray(labelled.tokens[:, 0, 0] == 7)
+    np.testing.assert_array_equal(labelled.label, drawn.label)
+    np.testing.assert_array_equal(labelled.photo_concepts, is_real[:, None] * own)
+    assert is_real.mean() == pytest.approx(1 / 8, abs=0.02)
 
 
 @pytest.mark.parametrize(("statistics_on", "low", "high"), [(True, 0.95, 1), (False, 0, 0.5)])

@@ -44,9 +44,3 @@ def test_grounding_is_minus_the_mean_cosine():
     anchors = np.array([[5.0, 0.0], [0.0, 7.0], [1.0, 1.0]])
     np.testing.assert_allclose(jax.jit(losses.grounding_loss)(grounded, anchors), [-(0.6 - 1 + 0) / 3], rtol=1e-6)
     assert np.isfinite(jax.grad(lambda x: losses.grounding_loss(x, anchors).sum())(grounded)).all()
-
-
-def test_distillation_covers_only_the_outputs_known_when_stored():
-    outputs, targets = np.array([[1.0, 2, 9, 9]] * 3), np.array([[0.0, 0, 0]] * 3)
-    found = jax.jit(losses.distillation_loss)(outputs, targets, np.array([2, 1, 0]))
-    np.testing.assert_allclose(found, [2.5, 1, 0])

@@ -10,14 +10,15 @@ import optax
 from mucil_jax import Known, Prediction
 from mucil_jax.methods.multimodal.mucil import MucilObjective
 from mucil_jax.methods.multimodal.mucil_plus import MucilPlus
-from mucil_jax.methods.multimodal.plus_objective import Options, PlusConstants, PlusObjective
+from mucil_jax.methods.multimodal.plus_objective import Gaussians, PlusConstants, PlusObjective, Teacher
+from mucil_jax.methods.multimodal.plus_options import Options
 from mucil_jax.methods.multimodal.reading import Constants, initial_params
 from mucil_jax.methods.registry import resolve_config
 from mucil_jax.nn.mucil import Mucil
 from mucil_jax.nn.sampling import ConceptTable
 from mucil_jax.runtime import parallel
 from mucil_jax.training.loop import Task, batches, plan
-from mucil_jax.training.replay.strategies import stored_outputs
+from mucil_jax.training.replay.derpp import stored_outputs
 from mucil_jax.training.step import TrainState
 
 CASES = {
@@ -62,8 +63,8 @@ def setup(values, tokens=3):
     network = Mucil(config.model)
     if config.method == "mucil_plus":
         network = MucilPlus(config).network
-        gaussians = {"means": random.randn(4, 16), "root": np.eye(16)}
-        teacher = random.randn(16, 5), random.randn(5, 4)
+        gaussians = Gaussians(means=random.randn(4, 16), root=np.eye(16), is_current=np.arange(4) >= 2)
+        teacher = Teacher(random.randn(16, 5), random.randn(5, 4))
         constants = PlusConstants(task.constants, ConceptTable.of(matrix), gaussians, teacher)
         objective = PlusObjective(config, Options(**config.options), network)
         task = dataclasses.replace(task, objective=objective, constants=constants)

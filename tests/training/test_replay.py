@@ -5,7 +5,9 @@ from hypothesis import given, settings, strategies
 from mucil_jax import Prediction
 from mucil_jax.config.schema import ReplayConfig
 from mucil_jax.training.replay import buffer as buffers
-from mucil_jax.training.replay.strategies import distillation, project, stored_outputs
+from mucil_jax.training.replay import derpp
+from mucil_jax.training.replay.agem import project
+from mucil_jax.training.step import Batch
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
@@ -70,12 +72,20 @@ def test_agem_projects_only_a_gradient_that_opposes_the_buffers():
     assert jax.jit(project)(reference, jax.tree.map(np.zeros_like, reference)) == reference
 
 
+def test_distillation_covers_only_the_outputs_known_when_stored():
+    outputs = np.array([[1.0, 2, 9, 9]] * 3)
+    found = jax.jit(derpp.squared_error)(outputs, np.zeros((3, 3)), np.array([2, 1, 0]))
+    np.testing.assert_allclose(found, [2.5, 1, 0])
+
+
 def test_each_form_of_derpp_distils_its_own_outputs():
     then = Prediction(np.array([[1.0, 1.0]]), np.array([[0.5]]))
     now = Prediction(np.array([[2.0, 4.0, 9.0]]), np.array([[1.0, 0.9]]))
 
     def error(strategy, concepts=True):
         config = ReplayConfig(strategy=strategy, concepts=concepts, distill_weight=1)
-        return distillation(now, {"labels": np.zeros(1)} | stored_outputs(config, None, lambda _: then)).item()
+        rows = derpp.stored_outputs(config, None, lambda _: then)
+        batch = Batch(rows, mask=np.ones(1, bool), replayed=np.ones(1, bool), seeds=None)
+        return derpp.distillation_loss(now, batch, exemplars=1).item()
 
     assert [error("er"), error("derpp"), error("derpp_frozen"), error("derpp_frozen", False)] == [0, 5, 5.25, 5]

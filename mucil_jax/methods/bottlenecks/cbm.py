@@ -14,16 +14,16 @@ from jaxtyping import Array, Bool, Float
 
 from mucil_jax.config.schema import Config
 from mucil_jax.methods import rehearsal
-from mucil_jax.methods.abilities import HeatMaps, Inputs
+from mucil_jax.methods.abilities import HeatMaps
 from mucil_jax.methods.bottlenecks.pooled import PooledReader, refuse_attention_choice
-from mucil_jax.methods.protocol import Experience, Known, State
+from mucil_jax.methods.protocol import Experience, ImageTokens, Known, State
 from mucil_jax.nn.bottleneck import grown, linear, unit_features
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Head, Prediction, edit_values
 from mucil_jax.nn.targets import concept_targets
 from mucil_jax.training.loop import fit
 from mucil_jax.training.replay import buffer as buffers
-from mucil_jax.training.replay.strategies import distillation
+from mucil_jax.training.replay import derpp
 from mucil_jax.training.step import Batch, Scalars, masked_mean
 
 PyTree = Any
@@ -42,20 +42,23 @@ _SHARED_DEFAULTS = {
 
 
 def imbalance_ratios(matrix: Bool[np.ndarray, "class concept"]) -> Float[np.ndarray, " concept"]:
-    """For each concept, the classes without it over the classes with it; 1 where either number is zero."""
+    """Divides, for each concept, the number of classes without it by the number with it; 1 where either is zero."""
     having = matrix.sum(axis=0)
     is_mixed = (having > 0) & (having < len(matrix))
     return np.where(is_mixed, (len(matrix) - having) / np.maximum(having, 1), 1).astype(np.float32)
 
 
 def _forward(model: PyTree, pooled: Array) -> tuple[Array, Array]:
+    """Returns class logits, and the concept logits that they are computed from."""
     concept_logits = linear(model["concepts"], unit_features(pooled))
     return linear(model["classifier"], concept_logits), concept_logits
 
 
 @dataclasses.dataclass(frozen=True)
 class CbmObjective:
-    """`class_weight` x cross-entropy + `concept_weight` x the sum of concept BCEs, each scaled by its imbalance.
+    """A CBM's loss: `class_weight` x cross-entropy + `concept_weight` x the concept loss, and DER++'s term.
+
+    The concept loss sums each concept's binary cross-entropy, scaled by its imbalance ratio.
 
     Layers that are among the constants and not among the parameters stay frozen.
     """
@@ -68,23 +71,25 @@ class CbmObjective:
         return rehearsal.row_counts(self.config, batch)
 
     def losses(self, params: PyTree, constants: PyTree, batch: Batch, totals: Scalars) -> Scalars:
-        labels, pooled = batch.rows["labels"], batch.rows["inputs"].astype(jnp.float32)
+        """Returns these rows' share of each term, and of their weighted sum `loss`."""
+        labels = batch.rows["labels"]
+        pooled = batch.rows["inputs"].astype(jnp.float32)
         class_logits, concept_logits = _forward(constants["model"] | params, pooled)
         present = concept_targets(constants["matrix"], labels, batch.rows.get("photo_concepts"))
         bce = optax.sigmoid_binary_cross_entropy(concept_logits, present.astype(jnp.float32))
-        errors = distillation(Prediction(class_logits, jax.nn.sigmoid(concept_logits)), batch.rows)
+        prediction = Prediction(class_logits, jax.nn.sigmoid(concept_logits))
         counted = rehearsal.concept_rows(self.config, batch)
         terms = {
             "class_loss": masked_mean(class_loss(class_logits, labels), batch.mask, totals["rows"]),
             "concept_loss": masked_mean(bce @ constants["ratios"], counted, totals["concept_rows"]),
-            "distillation_loss": masked_mean(errors, batch.mask & batch.replayed, totals["replayed"]),
+            "distillation_loss": derpp.distillation_loss(prediction, batch, totals["replayed"]),
         }
         loss = self.class_weight * terms["class_loss"] + self.concept_weight * terms["concept_loss"]
         return terms | {"loss": loss + self.config.replay.distill_weight * terms["distillation_loss"]}
 
 
 class CbmJoint(PooledReader):
-    """Features to one logit a concept, then a linear classifier on those. Both layers grow with each experience."""
+    """A linear layer from features to concepts, and another from those to classes. Both grow, and train together."""
 
     defaults: ClassVar[Mapping[str, Any]] = _SHARED_DEFAULTS
     is_sequential: ClassVar[bool] = False
@@ -98,9 +103,13 @@ class CbmJoint(PooledReader):
         self._config = config
 
     def learn(self, state: State | None, experience: Experience) -> State:
-        config, known, state = self._config, experience.known, state or State({})
+        """Grows both layers, trains them, records the values that interventions use, and refills the buffer."""
+        config = self._config
+        known = experience.known
+        state = state or State({})
         width = experience.concepts_in_all if self.holds_future_concepts else len(known.concepts)
-        width = max(width, len(state.model["on"])) if state.model else width
+        if state.model:
+            width = max(width, len(state.model["on"]))
         matrix = np.pad(known.matrix, [(0, 0), (0, width - len(known.concepts))])
         random = np.random.RandomState([config.seed, experience.index])
         model = {
@@ -108,16 +117,20 @@ class CbmJoint(PooledReader):
             "classifier": grown(state.model.get("classifier"), width, len(known.classes), random),
         }
         train = functools.partial(self._train, experience, state.memory, matrix)
+        weight = config.loss.concept_weight
         if self.is_sequential:
-            model = train(model, ["concepts"], CbmObjective(config, 0.0, config.loss.concept_weight))
-            model = train(model, ["classifier"], CbmObjective(config, 1.0, 0.0))
+            model = train(model, ["concepts"], CbmObjective(config, class_weight=0.0, concept_weight=weight))
+            model = train(model, ["classifier"], CbmObjective(config, class_weight=1.0, concept_weight=0.0))
         else:
-            model = train(model, ["concepts", "classifier"], CbmObjective(config, 1.0, config.loss.concept_weight))
+            model = train(
+                model, ["concepts", "classifier"], CbmObjective(config, class_weight=1.0, concept_weight=weight)
+            )
         examples = rehearsal.pooled_examples(experience, state.memory)
         present = concept_targets(matrix, examples.labels, examples.photo_concepts)
-        model["on"], model["off"] = edit_values(self._concept_logits(model, examples.pooled), present)
+        _, concept_logits = jax.jit(_forward)(model, examples.pooled)
+        model["on"], model["off"] = edit_values(np.asarray(concept_logits), present)
         buffer = rehearsal.next_buffer(config, experience, state.memory, self.predictor(model, known))
-        return State(model, buffer, buffers.count(buffer))
+        return State(model=model, memory=buffer, exemplars=buffers.count(buffer))
 
     def _train(
         self,
@@ -128,6 +141,7 @@ class CbmJoint(PooledReader):
         layers: list[str],
         loss: CbmObjective,
     ) -> PyTree:
+        """Returns the model with the named layers trained, and the others as they were."""
         constants = {"model": model, "matrix": matrix, "ratios": imbalance_ratios(matrix)}
         # Until the classifier trains, accuracy cannot tell a good epoch from a bad one.
         predictor = (lambda params: self.predictor(model | params, experience.known)) if loss.class_weight else None
@@ -135,12 +149,15 @@ class CbmJoint(PooledReader):
         return model | fit({name: model[name] for name in layers}, task, self._config.train, experience.monitor)
 
     def intervention_head(self, model: PyTree, known: Known) -> Head:
+        """Returns the classifier, as the head on which concepts are edited."""
         count = len(known.concepts)
-        return Head(np.asarray(model["classifier"]["kernel"])[:count], None, model["on"][:count], model["off"][:count])
+        weights = np.asarray(model["classifier"]["kernel"])[:count]
+        return Head(weights=weights, bias=None, on=model["on"][:count], off=model["off"][:count])
 
     def concept_locator(
         self, model: PyTree, known: Known, block: int | None, head: int | None
-    ) -> Callable[[Inputs], HeatMaps]:
+    ) -> Callable[[ImageTokens], HeatMaps]:
+        """Returns a function from images' tokens to a Grad-CAM map of each concept."""
         refuse_attention_choice(block, head)
         return self._grad_cam(model, known)
 
@@ -158,4 +175,6 @@ class IciapJoint(CbmJoint):
 
 
 class IciapSequential(CbmSequential):
+    """A sequential CBM whose bottleneck holds every concept from the start."""
+
     holds_future_concepts = True

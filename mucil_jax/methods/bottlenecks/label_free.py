@@ -11,16 +11,17 @@ import optax
 from jaxtyping import Array, Float
 
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError
 from mucil_jax.methods import rehearsal
-from mucil_jax.methods.abilities import HeatMaps, Inputs
+from mucil_jax.methods.abilities import HeatMaps
 from mucil_jax.methods.bottlenecks.pooled import PooledReader, refuse_attention_choice
 from mucil_jax.methods.bottlenecks.shared_space import concept_cosines, require_one_model
-from mucil_jax.methods.protocol import Experience, Known, State
+from mucil_jax.methods.protocol import Experience, ImageTokens, Known, State
 from mucil_jax.nn.bottleneck import Layer, grown, linear, unit_features
-from mucil_jax.nn.losses import class_loss, cosine
+from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Head, edit_values
 from mucil_jax.nn.targets import concept_targets
+from mucil_jax.nn.vectors import cosine
 from mucil_jax.training.replay import buffer as buffers
 
 PyTree = Any
@@ -30,27 +31,38 @@ _L1_SHARE = 0.99
 
 
 def cubed_cosine(a: Float[Array, "image concept"], b: Float[Array, "image concept"]) -> Float[Array, ""]:
-    """The mean over concepts of the cosine between two activation patterns, each centred over images and cubed."""
-    # Scaled before cubing, which leaves the cosine as it is and keeps small activations from vanishing.
-    a, b = (((x - x.mean(axis=0)) / jnp.sqrt(x.var(axis=0) + 1e-12)) ** 3 for x in (a, b))
-    return cosine(a.T, b.T).mean()
+    """Returns the mean over concepts of the cosine between two sets of activations, each centred and cubed."""
+
+    def cubed(x: Array) -> Array:
+        # Scaled before cubing, which leaves the cosine as it is and keeps small activations from vanishing.
+        return ((x - x.mean(axis=0)) / jnp.sqrt(x.var(axis=0) + 1e-12)) ** 3
+
+    return cosine(cubed(a).T, cubed(b).T).mean()
 
 
 @functools.partial(jax.jit, static_argnames="steps")
 def fit_projection(
     kernel: Array, train: tuple[Array, Array], held_out: tuple[Array, Array], rate: float, steps: int
 ) -> Array:
-    """Adam on (features, CLIP's scores). It keeps the step that does best on the held-out pair."""
+    """Fits the map from features to concepts with Adam, and returns that of the step that did best on `held_out`.
+
+    `train` and `held_out` are each a pair of features and CLIP's scores for them.
+    """
     optimizer = optax.adam(rate)
+
+    def similarity(kernel: Array, features: Array, targets: Array) -> Array:
+        return cubed_cosine(features @ kernel, targets)
 
     def step(carry: PyTree, _: None) -> tuple[PyTree, None]:
         kernel, moments, best, best_score = carry
-        update, moments = optimizer.update(jax.grad(lambda k: -cubed_cosine(train[0] @ k, train[1]))(kernel), moments)
+        gradient = jax.grad(lambda kernel: -similarity(kernel, *train))(kernel)
+        update, moments = optimizer.update(gradient, moments)
         kernel = kernel + update
-        score = cubed_cosine(held_out[0] @ kernel, held_out[1])
+        score = similarity(kernel, *held_out)
         return (kernel, moments, jnp.where(score > best_score, kernel, best), jnp.maximum(score, best_score)), None
 
-    return jax.lax.scan(step, (kernel, optimizer.init(kernel), kernel, -jnp.inf), length=steps)[0][2]
+    (_, _, best, _), _ = jax.lax.scan(step, (kernel, optimizer.init(kernel), kernel, -jnp.inf), length=steps)
+    return best
 
 
 @functools.partial(jax.jit, static_argnames=("classes", "steps"))
@@ -68,11 +80,12 @@ def fit_sparse_head(x: Array, labels: Array, weights: Array, penalty: float, cla
         return (moved | {"kernel": shrunk / (1 + rate * penalty * (1 - _L1_SHARE))}, carry[0]), None
 
     zeros = {"kernel": jnp.zeros((x.shape[1], classes)), "bias": jnp.zeros(classes)}
-    return jax.lax.scan(step, (zeros, zeros), jnp.arange(steps))[0][0]
+    (layer, _), _ = jax.lax.scan(step, (zeros, zeros), jnp.arange(steps))
+    return layer
 
 
 class LabelFree(PooledReader):
-    """Its concepts imitate CLIP's image-text scores. The concept lists only say which concepts there are."""
+    """A CBM whose concepts imitate CLIP's image-text scores. The concept lists only say which concepts there are."""
 
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "er",
@@ -86,24 +99,31 @@ class LabelFree(PooledReader):
         require_one_model(config)
         rehearsal.require_plain_replay(config)
         if min(config.options["projection_steps"], config.options["head_steps"]) < 1 or config.options["sparsity"] < 0:
-            raise MucilError(
-                "options.projection_steps and options.head_steps must be positive, and sparsity 0 or more."
+            raise ConfigError(
+                "`options.projection_steps` and `options.head_steps` must be positive, "
+                "and `options.sparsity` 0 or more."
             )
         self._config = config
 
     @staticmethod
     def forward(model: PyTree, pooled: Array) -> tuple[Array, Array]:
+        """Returns class logits, and the standardised concept logits that they are computed from."""
         concept_logits = (unit_features(pooled) @ model["projection"] - model["mean"]) / model["spread"]
         return linear(model["classifier"], concept_logits), concept_logits
 
     def learn(self, state: State | None, experience: Experience) -> State:
-        config, known, buffer = self._config, experience.known, state.memory if state else None
+        """Fits the concepts to CLIP's scores, then a sparse classifier to the concepts, and refills the buffer."""
+        config = self._config
+        known = experience.known
+        buffer = state.memory if state else None
         pooled, labels, photo_concepts, weights = rehearsal.pooled_examples(experience, buffer)
-        features, targets = unit_features(pooled), concept_cosines(pooled, known.concept_anchors)
+        features = unit_features(pooled)
+        targets = concept_cosines(pooled, known.concept_anchors)
         random = np.random.RandomState([config.seed, experience.index])
         old = {"kernel": state.model["projection"], "bias": 0} if state else None
         held, rest = np.split(random.permutation(len(labels)), [len(labels) // _HELD_OUT_ONE_IN])
-        held = held if len(held) > 2 else rest  # Two images always correlate perfectly.
+        if len(held) <= 2:  # Two images always correlate perfectly.
+            held = rest
         projection = fit_projection(
             grown(old, features.shape[1], len(known.concepts), random)["kernel"],
             (features[rest], targets[rest]),
@@ -119,13 +139,15 @@ class LabelFree(PooledReader):
         )
         model["on"], model["off"] = edit_values(values, concept_targets(known.matrix, labels, photo_concepts))
         buffer = rehearsal.next_buffer(config, experience, buffer, self.predictor(model, known))
-        return State(model, buffer, buffers.count(buffer))
+        return State(model=model, memory=buffer, exemplars=buffers.count(buffer))
 
     def intervention_head(self, model: PyTree, known: Known) -> Head:
-        return Head(np.asarray(model["classifier"]["kernel"]), None, model["on"], model["off"])
+        """Returns the sparse classifier, as the head on which concepts are edited."""
+        return Head(weights=np.asarray(model["classifier"]["kernel"]), bias=None, on=model["on"], off=model["off"])
 
     def concept_locator(
         self, model: PyTree, known: Known, block: int | None, head: int | None
-    ) -> Callable[[Inputs], HeatMaps]:
+    ) -> Callable[[ImageTokens], HeatMaps]:
+        """Returns a function from images' tokens to a Grad-CAM map of each concept."""
         refuse_attention_choice(block, head)
         return self._grad_cam(model, known)

@@ -1,16 +1,16 @@
 """Reading a model on pooled features: its predictions and Grad-CAM maps. The bottleneck baselines share it."""
 
+import abc
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
-from mucil_jax.errors import MucilError
-from mucil_jax.methods.abilities import HeatMaps, Inputs
-from mucil_jax.methods.protocol import Input, Known, Predictor
+from mucil_jax.errors import UnsupportedError
+from mucil_jax.methods.abilities import HeatMaps
+from mucil_jax.methods.protocol import ImageTokens, Input, Known, Predictor
 from mucil_jax.methods.rehearsal import rows_per_device
 from mucil_jax.nn.bottleneck import patch_evidence
 from mucil_jax.nn.outputs import Prediction
@@ -22,21 +22,26 @@ _ROWS_PER_DEVICE = 256
 
 
 def refuse_attention_choice(block: int | None, head: int | None) -> None:
+    """Refuses a choice of block or attention head, for a method whose heat maps do not come from attention."""
     if (block, head) != (None, None):
-        raise MucilError("This method's heat maps do not come from attention, so it has no block or head to choose.")
+        raise UnsupportedError(
+            "This method's heat maps do not come from attention, so it has no block or head to choose."
+        )
 
 
-class PooledReader:
+class PooledReader(abc.ABC):
     """The parts of a method that only read its model. A subclass defines `forward`."""
 
     input: ClassVar[Input] = "pooled"
 
     @staticmethod
+    @abc.abstractmethod
     def forward(model: PyTree, pooled: Array) -> tuple[Array, Array]:
-        """Class logits and concept logits, of which there may be more than are known yet."""
-        raise NotImplementedError
+        """Returns class logits and concept logits. There may be more of the latter than concepts known so far."""
 
     def predictor(self, model: PyTree, known: Known) -> Predictor:
+        """Returns a function from images' pooled features to their predictions."""
+
         def predict(model: PyTree, pooled: Array) -> Prediction:
             class_logits, logits = self.forward(model, pooled.astype(jnp.float32))
             logits = logits[:, : len(known.concepts)]
@@ -44,12 +49,11 @@ class PooledReader:
 
         return parallel.RowMap(predict, model, _ROWS_PER_DEVICE)
 
-    def _grad_cam(self, model: PyTree, known: Known) -> Callable[[Inputs], HeatMaps]:
+    def _grad_cam(self, model: PyTree, known: Known) -> Callable[[ImageTokens], HeatMaps]:
+        """Returns a function from images' tokens to a Grad-CAM map of each concept."""
+
         def maps(model: PyTree, tokens: Array) -> HeatMaps:
             evidence = patch_evidence(lambda pooled: self.forward(model, pooled)[1][: len(known.concepts)], tokens)
             return HeatMaps(jax.nn.relu(evidence))
 
         return parallel.RowMap(maps, model, rows_per_device())
-
-    def _concept_logits(self, model: PyTree, pooled: np.ndarray) -> np.ndarray:
-        return np.asarray(jax.jit(self.forward)(model, pooled)[1])

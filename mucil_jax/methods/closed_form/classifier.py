@@ -15,7 +15,10 @@ _USUAL_SCALE = 10.0
 
 
 class Classifier(NamedTuple):
-    """Class scores are relu(x @ projection) @ weights. Times `scale`, they are calibrated logits."""
+    """A fitted ridge classifier, whose class scores are relu(x @ projection) @ weights.
+
+    Times `scale`, the scores are calibrated logits. `penalty` is the L2 penalty that it was fitted with.
+    """
 
     projection: Float[np.ndarray, "features width"]
     weights: Float[np.ndarray, "width class"]
@@ -51,21 +54,23 @@ class ScaleEvidence(NamedTuple):
 def learn(
     memory: dict[str, Any] | None, experience: Experience, seed: int, width: int, penalty: float, balance: float
 ) -> tuple[Classifier, dict[str, Any]]:
-    """Adds the experience's images to the sums in `memory`, and solves.
+    """Adds the experience's images to the sums in `memory`, and returns the fitted classifier with the new memory.
 
     Args:
         memory: What an earlier call returned, or None.
-        experience: Its labels may be old classes too.
+        experience: The new images, which may be of old classes too.
         seed: For the random projection, which is then kept.
         width: The number of random features.
-        penalty: Lambda; 0 chooses it from the sums.
+        penalty: The L2 penalty; 0 chooses it from the sums.
         balance: A class's scores are multiplied by (mean count / its count) ** balance.
     """
-    pooled, labels = experience.train.features.pooled(), experience.train.labels
+    pooled = experience.train.features.pooled()
+    labels = experience.train.labels
     projection = memory["projection"] if memory else ridge.random_projection(seed, math.prod(pooled.shape[1:]), width)
     sums = ridge.Sums(**memory["sums"]) if memory else ridge.Sums.empty(width)
     sums = sums.added(ridge.random_feature_chunks(projection, pooled), labels, len(experience.known.classes))
-    solution, boost = ridge.Solution(sums, penalty), _boost(sums, balance)
+    solution = ridge.Solution(sums, penalty)
+    boost = _boost(sums, balance)
     left_out = [
         solution.left_out(features, labels[rows]) for rows, features in ridge.random_feature_chunks(projection, pooled)
     ]
@@ -81,7 +86,7 @@ def learn(
 def merge(
     memory: dict[str, Any], labels: Int[np.ndarray, " class"], penalty: float, balance: float
 ) -> tuple[Classifier, dict[str, Any]]:
-    """Solves again, with each class under its entry in `labels`."""
+    """Fits again, with each class renumbered to its entry in `labels`. Classes that share one are merged."""
     sums = ridge.Sums(**memory["sums"]).merged(labels)
     memory = memory | {"sums": vars(sums)}
     return _classifier(memory, ridge.Solution(sums, penalty), _boost(sums, balance)), memory
@@ -90,18 +95,21 @@ def merge(
 def held_out(
     memory: dict[str, Any], penalty: float, balance: float, pooled: np.ndarray, labels: np.ndarray, groups: np.ndarray
 ) -> Float[np.ndarray, "image class"]:
-    """The class scores of learned images, each from a fit without its group."""
+    """Returns the class scores of learned images, each from a fit without its group."""
     sums = ridge.Sums(**memory["sums"])
     return ridge.held_out(sums, penalty, memory["projection"], pooled, labels, groups) * _boost(sums, balance)
 
 
 def _boost(sums: ridge.Sums, balance: float) -> Float[np.ndarray, " class"]:
+    """Returns the factor for each class's scores that makes up for its having fewer images."""
     return (sums.counts.mean() / np.maximum(sums.counts, 1)) ** balance
 
 
 def _classifier(memory: dict[str, Any], solution: ridge.Solution, boost: np.ndarray) -> Classifier:
     scale = ScaleEvidence(*memory["calibration"]).scale(default=_USUAL_SCALE)
-    return Classifier(memory["projection"], solution.weights * boost, scale, solution.penalty)
+    return Classifier(
+        projection=memory["projection"], weights=solution.weights * boost, scale=scale, penalty=solution.penalty
+    )
 
 
 def scale_evidence(scores: Float[np.ndarray, "image class"], labels: Int[np.ndarray, " image"]) -> ScaleEvidence:

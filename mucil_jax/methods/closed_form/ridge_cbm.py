@@ -14,12 +14,12 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import MucilError, listing
-from mucil_jax.methods.abilities import HeatMaps, Inputs
+from mucil_jax.errors import ConfigError, listing
+from mucil_jax.methods.abilities import HeatMaps
 from mucil_jax.methods.bottlenecks.pooled import refuse_attention_choice
 from mucil_jax.methods.closed_form import classifier as closed_form
 from mucil_jax.methods.closed_form import ridge
-from mucil_jax.methods.protocol import Experience, Input, Known, Predictor, State
+from mucil_jax.methods.protocol import Experience, ImageTokens, Input, Known, Predictor, State
 from mucil_jax.methods.rehearsal import rows_per_device
 from mucil_jax.nn.bottleneck import Layer, linear, patch_evidence, unit_features
 from mucil_jax.nn.outputs import Head, Prediction
@@ -30,7 +30,7 @@ PyTree = Any
 
 
 def indistinguishable(known: Known) -> list[list[str]]:
-    """The groups of classes that have exactly the same concepts."""
+    """Returns the groups of classes that have exactly the same concepts."""
     groups = collections.defaultdict(list)
     for name, row in zip(known.classes, known.matrix, strict=True):
         groups[row.tobytes()].append(name)
@@ -38,7 +38,7 @@ def indistinguishable(known: Known) -> list[list[str]]:
 
 
 def decoder(matrix: Bool[np.ndarray, "class concept"]) -> Layer:
-    """The linear map from concept scores back to class scores: the pseudo-inverse of the class-concept matrix.
+    """Returns the linear map from concept scores back to class scores: the class-concept matrix's pseudo-inverse.
 
     A constant concept is appended, through which a class with no concepts is found by the absence of all others.
     """
@@ -51,12 +51,15 @@ def decoder(matrix: Bool[np.ndarray, "class concept"]) -> Layer:
 
 
 def _through_concepts(model: PyTree, known: Known, class_scores: np.ndarray) -> Prediction:
+    """Turns centred class scores into concept scores, and computes the class logits from those alone."""
     scores = (class_scores + 1 / len(known.classes)) @ known.matrix
     # Rounded to single precision, so that classes with the same concepts tie exactly.
     return Prediction(linear(model["classifier"], scores).astype(np.float32), scores.astype(np.float32))
 
 
 class RidgeCbm:
+    """A ridge classifier on random features, whose answers pass through the classes' lists of concepts."""
+
     input: ClassVar[Input] = "pooled"
     takes_bare_classes: ClassVar[Literal[True]] = True
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -68,22 +71,29 @@ class RidgeCbm:
 
     def __init__(self, config: Config) -> None:
         if config.replay.strategy != "none":
-            raise MucilError("ridge_cbm forgets nothing, and has no use for exemplars. Set replay.strategy=none.")
+            raise ConfigError("ridge_cbm forgets nothing, and has no use for exemplars. Set `replay.strategy=none`.")
         if config.options["width"] < 1 or min(config.options["penalty"], config.options["balance"]) < 0:
-            raise MucilError("options.width must be at least 1, and options.penalty and options.balance at least 0.")
+            raise ConfigError(
+                "`options.width` must be at least 1, and `options.penalty` and `options.balance` at least 0."
+            )
         self._config = config
 
     def learn(self, state: State | None, experience: Experience) -> State:
-        memory, known = state.memory if state else None, experience.known
-        return self._state(*closed_form.learn(memory, experience, self._config.seed, **self._config.options), known)
+        """Adds the experience's images to the running sums, and solves again."""
+        memory = state.memory if state else None
+        classifier, memory = closed_form.learn(memory, experience, self._config.seed, **self._config.options)
+        return self._state(classifier, memory, experience.known)
 
     def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:
+        """Solves again without images, with each old class renumbered to its entry in `labels`."""
         options = self._config.options
-        return self._state(*closed_form.merge(state.memory, labels, options["penalty"], options["balance"]), known)
+        classifier, memory = closed_form.merge(state.memory, labels, options["penalty"], options["balance"])
+        return self._state(classifier, memory, known)
 
     def held_out_logits(
-        self, state: State, known: Known, pooled: Inputs, labels: np.ndarray, groups: np.ndarray
+        self, state: State, known: Known, pooled: np.ndarray, labels: np.ndarray, groups: np.ndarray
     ) -> np.ndarray:
+        """Returns the logits that each learned image would get, had no image of its group been learned."""
         balance = self._config.options["balance"]
         scores = closed_form.held_out(state.memory, state.info["penalty"], balance, pooled, labels, groups)
         scores -= scores.mean(axis=1, keepdims=True)
@@ -91,6 +101,7 @@ class RidgeCbm:
         return np.concatenate([_through_concepts(state.model, known, part).class_logits for part in parts])
 
     def _state(self, classifier: closed_form.Classifier, memory: dict[str, Any], known: Known) -> State:
+        """Builds the model from a fitted classifier, and warns of classes that it cannot tell apart."""
         for names in indistinguishable(known):
             log.warning("%s have the same concepts, so ridge_cbm cannot tell them apart. Add one.", listing(names))
         # Shifting all class scores alike changes no answer. Shifted to add up to 1, they make concept scores into
@@ -98,25 +109,27 @@ class RidgeCbm:
         weights = classifier.weights - classifier.weights.mean(axis=1, keepdims=True)
         head = jax.tree.map(lambda part: classifier.scale * part, decoder(known.matrix))
         model = {"projection": classifier.projection, "weights": weights.astype(np.float32), "classifier": head}
-        return State(model, memory, info={"penalty": classifier.penalty})
+        return State(model=model, memory=memory, info={"penalty": classifier.penalty})
 
     def predictor(self, model: PyTree, known: Known) -> Predictor:
-        def predict(pooled: Inputs) -> Prediction:
-            class_scores = np.concatenate(
-                [h @ model["weights"] for _, h in ridge.random_feature_chunks(model["projection"], pooled)]
-            )
+        """Returns a function from images' pooled features to their predictions. It runs on the host."""
+
+        def predict(pooled: np.ndarray) -> Prediction:
+            class_scores = ridge.class_scores(model["projection"], model["weights"], pooled)
             return _through_concepts(model, known, class_scores)
 
         return predict
 
     def intervention_head(self, model: PyTree, known: Known) -> Head:
-        count, layer = len(known.concepts), model["classifier"]
-        return Head(layer["kernel"], layer["bias"], on=np.ones(count), off=np.zeros(count))
+        """Returns the map from concept scores to classes, as the head on which concepts are edited."""
+        count = len(known.concepts)
+        layer = model["classifier"]
+        return Head(weights=layer["kernel"], bias=layer["bias"], on=np.ones(count), off=np.zeros(count))
 
     def concept_locator(
         self, model: PyTree, known: Known, block: int | None, head: int | None
-    ) -> Callable[[Inputs], HeatMaps]:
-        """Grad-CAM, for classes as well as concepts."""
+    ) -> Callable[[ImageTokens], HeatMaps]:
+        """Returns a function from images' tokens to a Grad-CAM map of each concept and each class."""
         refuse_attention_choice(block, head)
 
         def maps(shared: PyTree, tokens: Array) -> HeatMaps:

@@ -14,7 +14,7 @@ from mucil_jax.errors import MucilError
 from mucil_jax.methods.image_text.base import StreamMethod, class_terms, classify, samples_of
 from mucil_jax.methods.image_text.single_stream import Samples
 from mucil_jax.methods.protocol import Experience, State
-from mucil_jax.nn.losses import cosine
+from mucil_jax.nn.vectors import cosine
 from mucil_jax.training.loop import fit
 from mucil_jax.training.step import Batch, Scalars, masked_mean
 

@@ -21,7 +21,7 @@ from mucil_jax.nn.mucil import Mucil
 from mucil_jax.nn.targets import concept_targets
 from mucil_jax.training.loop import Task, fit
 from mucil_jax.training.replay import buffer as buffers
-from mucil_jax.training.replay.strategies import distillation
+from mucil_jax.training.replay import derpp
 from mucil_jax.training.step import Batch, Scalars, masked_mean
 
 PyTree = Any
@@ -29,17 +29,20 @@ PyTree = Any
 
 @dataclasses.dataclass(frozen=True)
 class MucilObjective:
-    """Cross-entropy + weighted BCE on the concept neurons + grounding (Eq. 2), and DER++'s term where it applies."""
+    """MuCIL's loss (Eq. 2): class loss + weighted concept loss + grounding, and DER++'s term where it applies."""
 
     config: Config
 
     def totals(self, constants: Constants, batch: Batch) -> Scalars:
+        """Counts the batch's rows, and its active concepts, whose share weighs the released code's loss."""
         active = concept_targets(constants.matrix, batch.rows["labels"], batch.rows.get("photo_concepts"))
         active = active & rehearsal.concept_rows(self.config, batch)[:, None]
         return rehearsal.row_counts(self.config, batch) | {"active": active.sum()}
 
     def losses(self, params: PyTree, constants: Constants, batch: Batch, totals: Scalars) -> Scalars:
-        config, labels = self.config, batch.rows["labels"]
+        """Returns these rows' share of each term, of their weighted sum `loss`, and of the accuracy."""
+        config = self.config
+        labels = batch.rows["labels"]
         network = Mucil(config.model, precision=config.train.precision)
         active = concept_targets(constants.matrix, labels, batch.rows.get("photo_concepts"))
         outputs = forward(network, params, constants, batch.rows["inputs"])
@@ -53,9 +56,7 @@ class MucilObjective:
             "class_loss": mean(losses.class_loss(outputs.class_logits, labels)),
             "concept_loss": masked_mean(concept, rehearsal.concept_rows(config, batch), totals["concept_rows"]),
             "grounding_loss": mean(losses.grounding_loss(outputs.grounded, constants.concept_anchors)),
-            "distillation_loss": masked_mean(
-                distillation(prediction(outputs), batch.rows), batch.mask & batch.replayed, totals["replayed"]
-            ),
+            "distillation_loss": derpp.distillation_loss(prediction(outputs), batch, totals["replayed"]),
         }
         loss = (
             terms["class_loss"]
@@ -67,6 +68,8 @@ class MucilObjective:
 
 
 class MucilMethod(MultimodalReader):
+    """Trains one transformer over image tokens and concept anchors, with exemplars of earlier classes."""
+
     input: ClassVar[Input] = "tokens"
     defaults: ClassVar[Mapping[str, Any]] = {
         "loss.concept_weight": 5.0,
@@ -83,21 +86,25 @@ class MucilMethod(MultimodalReader):
     }
 
     def __init__(self, config: Config) -> None:
-        self._config, self.network = config, Mucil(config.model)
+        super().__init__(config, Mucil(config.model))
 
     def begin(self, state: State | None, experience: Experience) -> tuple[State, Task]:
-        """The state that the gradient loop starts from, and its task."""
-        config, known = self._config, experience.known
+        """Returns the state that the gradient loop starts from, and its task."""
+        config = self._config
+        known = experience.known
         check_known(known)
         state = state or State(initial_params(self.network, config.seed, experience.train.input_shape()[1], known))
-        predictor, constants = functools.partial(self.predictor, known=known), Constants.of(known)
+        predictor = functools.partial(self.predictor, known=known)
+        constants = Constants.of(known)
         return state, rehearsal.task(config, experience, MucilObjective(config), constants, state.memory, predictor)
 
     def learn(self, state: State | None, experience: Experience) -> State:
+        """Trains on the experience, and then refills the buffer."""
         state, task = self.begin(state, experience)
         params = fit(state.model, task, self._config.train, experience.monitor)
         buffer = rehearsal.next_buffer(self._config, experience, state.memory, self.predictor(params, experience.known))
-        return State(params, buffer, buffers.count(buffer))
+        return State(model=params, memory=buffer, exemplars=buffers.count(buffer))
 
     def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
+        """Estimates the floating-point operations for one image in one step."""
         return 3 * self.network.forward_flops(token_shape[0], concepts)

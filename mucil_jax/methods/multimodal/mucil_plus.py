@@ -2,18 +2,19 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.closed_form import classifier as closed_form
-from mucil_jax.methods.multimodal.plus_objective import Options, PlusConstants, PlusObjective
+from mucil_jax.methods.multimodal.plus_objective import Gaussians, PlusConstants, PlusObjective, Teacher
+from mucil_jax.methods.multimodal.plus_options import Options
 from mucil_jax.methods.multimodal.reading import Constants, MultimodalReader, check_known, initial_params
-from mucil_jax.methods.protocol import Experience, Input, State
+from mucil_jax.methods.protocol import Examples, Experience, Input, Predictor, Rows, State
 from mucil_jax.nn.mucil import Mucil
 from mucil_jax.nn.sampling import ConceptTable
 from mucil_jax.runtime import parallel
@@ -23,8 +24,13 @@ from mucil_jax.training.replay import statistics
 
 PyTree = Any
 
+_LABEL_BYTES = 4
+_VALUE_BYTES = 2  # Tokens are stored in half precision.
+
 
 class MucilPlus(MultimodalReader):
+    """Trains MuCIL's network on a few concepts and patches of each image, and by default needs no exemplars."""
+
     input: ClassVar[Input] = "tokens"
     takes_bare_classes: ClassVar[Literal[True]] = True
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -42,93 +48,111 @@ class MucilPlus(MultimodalReader):
     } | {f"options.{name}": value for name, value in vars(Options()).items()}
 
     def __init__(self, config: Config) -> None:
-        self._config, self._options = config, Options(**config.options)
-        self._options.check()
+        options = Options(**config.options)
+        options.check()
         rehearsal.require_plain_replay(config)
-        if self._options.thinning != "none" and config.replay.strategy != "er":
-            raise MucilError("options.thinning is for exemplars. Set `replay.strategy=er` too.")
+        if options.thinning != "none" and config.replay.strategy != "er":
+            raise ConfigError("`options.thinning` is for exemplars. Set `replay.strategy=er` too.")
         if config.loss.concept_form == "code":
-            raise MucilError("mucil_plus has only the paper's form of the concept loss. Leave loss.concept_form unset.")
-        self.network = Mucil(config.model, self._options.decoupled, whitened=self._options.statistics)
+            raise ConfigError(
+                "mucil_plus has only the paper's form of the concept loss. Leave `loss.concept_form` unset."
+            )
+        super().__init__(config, Mucil(config.model, decoupled=options.decoupled, whitened=options.statistics))
+        self._options = options
+        self._objective = PlusObjective(config, options, self.network)
 
     def begin(self, state: State | None, experience: Experience) -> tuple[State, Task]:
-        """The trainable parameters and the updated statistics that the gradient loop starts from, and its task."""
-        config, options, known, train = self._config, self._options, experience.known, experience.train
+        """Returns what the gradient loop starts from: the trainable parameters with updated statistics, and a task."""
+        known = experience.known
+        train = experience.train
         check_known(known)
-        memory = dict(state.memory) if state else {}
-        params = dict(
-            state.model if state else initial_params(self.network, config.seed, train.input_shape()[1], known)
-        )
+        if state:
+            params = dict(state.model)
+            memory = dict(state.memory)
+        else:
+            params = dict(initial_params(self.network, self._config.seed, train.input_shape()[1], known))
+            memory = {}
         constants = PlusConstants(Constants.of(known), ConceptTable.of(known.matrix))
         size = len(train)
-        if options.statistics:
+        if self._options.statistics:
             constants, memory = self._with_statistics(constants, memory, experience)
             params.pop("whitening")
-            size = max(size, options.draws_per_class * len(known.classes))
+            size = max(size, self._options.draws_per_class * len(known.classes))
 
-        def predictor(params: PyTree) -> Any:
+        def predictor(params: PyTree) -> Predictor:
             return self.predictor(params | constants.frozen, known)
 
-        task = rehearsal.task(
-            config, experience, PlusObjective(config, options, self.network), constants, memory.get("buffer"), predictor
-        )
-        return State(params, memory), dataclasses.replace(task, size=size, rows=functools.partial(_repeating, train))
+        task = rehearsal.task(self._config, experience, self._objective, constants, memory.get("buffer"), predictor)
+        task = dataclasses.replace(task, size=size, rows=functools.partial(_rows_repeating, train))
+        return State(model=params, memory=memory), task
 
     def learn(self, state: State | None, experience: Experience) -> State:
+        """Updates the statistics, trains on the experience, and refills the buffer if there is one."""
         state, task = self.begin(state, experience)
         model = fit(state.model, task, self._config.train, experience.monitor) | task.constants.frozen
-        predictor, thinning = self.predictor(model, experience.known), self._thinning(model, task, experience)
+        predictor = self.predictor(model, experience.known)
+        thinning = self._thinning(model, task, experience)
         buffer = rehearsal.next_buffer(self._config, experience, task.buffer, predictor, thinning)
-        return State(model, state.memory | {"buffer": buffer}, buffers.count(buffer))
+        return State(model=model, memory=state.memory | {"buffer": buffer}, exemplars=buffers.count(buffer))
 
-    def _thinning(self, model: PyTree, task: Task, experience: Experience) -> tuple[int, Callable[..., Any]] | None:
-        """Exemplars keep CLS and a few patches, in the bytes of `replay.size` whole ones with their labels."""
-        (tokens, width), count, kind = (
-            experience.train.input_shape(),
-            self._options.sampled_patches,
-            self._options.thinning,
-        )
-        if kind == "none" or count >= tokens - 1:
+    def _thinning(self, model: PyTree, task: Task, experience: Experience) -> rehearsal.Thinning | None:
+        """Returns how to cut exemplars down to CLS and a few patches, or None if they stay whole."""
+        if self._options.thinning == "none":
+            return None
+        tokens, width = experience.train.input_shape()
+        count = self._options.sampled_patches
+        if count >= tokens - 1:
             return None
 
-        def thinned(rows: buffers.Buffer) -> np.ndarray:
-            if kind == "random":
-                random = np.random.RandomState([self._config.seed, experience.index, 2**16])
-                kept = random.rand(len(rows["labels"]), tokens - 1).argsort(axis=1)[:, :count]
-            else:
-                attended = PlusObjective(self._config, self._options, self.network).attended
-                run = parallel.RowMap(lambda shared, it: attended(*shared, *it), (model, task.constants), self._rows())
-                kept = run((rows["inputs"], rows["labels"]))
-            return np.take_along_axis(rows["inputs"], np.pad(kept + 1, [(0, 0), (1, 0)])[..., None], axis=1)
+        def attended(shared: tuple[PyTree, PlusConstants], rows: tuple[Any, Any]) -> Any:
+            return self._objective.attended(*shared, *rows)
 
-        return self._config.replay.size * (2 * width * tokens + 4) // (2 * width * (1 + count) + 4), thinned
+        def thin(rows: buffers.Buffer) -> np.ndarray:
+            if self._options.thinning == "random":
+                random = np.random.RandomState([self._config.seed, experience.index, 2**16])
+                patches = random.rand(len(rows["labels"]), tokens - 1).argsort(axis=1)[:, :count]
+            else:
+                run = parallel.RowMap(attended, (model, task.constants), self._rows_per_device())
+                patches = run((rows["inputs"], rows["labels"]))
+            cls_and_patches = np.pad(patches + 1, [(0, 0), (1, 0)])
+            return np.take_along_axis(rows["inputs"], cls_and_patches[..., None], axis=1)
+
+        whole_bytes = _VALUE_BYTES * width * tokens + _LABEL_BYTES
+        thin_bytes = _VALUE_BYTES * width * (1 + count) + _LABEL_BYTES
+        return rehearsal.Thinning(capacity=self._config.replay.size * whole_bytes // thin_bytes, thin=thin)
 
     def _with_statistics(
         self, constants: PlusConstants, memory: dict[str, Any], experience: Experience
     ) -> tuple[PlusConstants, dict[str, Any]]:
-        options, train, classes = self._options, experience.train, len(experience.known.classes)
-        kept = statistics.updated(memory.get("statistics"), train.features.pooled(), train.labels, classes)
-        root = np.linalg.cholesky(statistics.covariance(kept)).T
-        gaussians = {
-            "means": kept["means"].astype(np.float32),
-            "root": np.float32(options.spread * root),
-            "is_current": np.bincount(train.labels, minlength=classes) > 0,
-        }
-        frozen = {"whitening": statistics.whitening(kept)}
-        memory, teacher = memory | {"statistics": kept}, None
+        """Adds the new images to the class statistics and the teacher, and returns updated constants and memory."""
+        options = self._options
+        train = experience.train
+        classes = len(experience.known.classes)
+        pooled = train.features.pooled()
+        updated = statistics.updated(memory.get("statistics"), pooled, train.labels, classes)
+        memory = memory | {"statistics": updated}
+        root = np.linalg.cholesky(statistics.covariance(updated)).T
+        gaussians = Gaussians(
+            means=updated["means"].astype(np.float32),
+            root=np.float32(options.spread * root),
+            is_current=np.bincount(train.labels, minlength=classes) > 0,
+        )
+        teacher = None
         if options.teacher_width:
-            taught, memory["teacher"] = closed_form.learn(
+            fitted, memory["teacher"] = closed_form.learn(
                 memory.get("teacher"), experience, self._config.seed, options.teacher_width, penalty=0.0, balance=0.5
             )
-            teacher = np.float32(taught.projection), np.float32(taught.scale * taught.weights)
+            teacher = Teacher(np.float32(fitted.projection), np.float32(fitted.scale * fitted.weights))
+        frozen = {"whitening": statistics.whitening(updated, width=pooled.shape[-1])}
         return constants._replace(gaussians=gaussians, teacher=teacher, frozen=frozen), memory
 
     def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
+        """Estimates the floating-point operations for one image in one step."""
         options = self._options
         tokens = min(token_shape[0], 1 + (options.sampled_patches or token_shape[0]))
         return 3 * self.network.forward_flops(tokens, min(concepts, options.sampled_concepts or concepts))
 
 
-def _repeating(train: Any, chosen: np.ndarray) -> dict[str, Any]:
-    """An epoch may have more draws than there are new images."""
+def _rows_repeating(train: Examples[Rows], chosen: np.ndarray) -> dict[str, Any]:
+    """Reads rows, wrapping round at the end, because an epoch may have more draws than there are new images."""
     return train.rows(chosen % len(train))

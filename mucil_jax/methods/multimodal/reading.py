@@ -1,6 +1,7 @@
 """Reading a trained multimodal encoder: predictions, attention maps and embeddings. MuCIL and its variants share it."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,13 +11,13 @@ import numpy as np
 from jaxtyping import Array
 
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import MucilError, listing
-from mucil_jax.methods.abilities import Embeddings, HeatMaps, Inputs
-from mucil_jax.methods.protocol import Known, Predictor
+from mucil_jax.errors import InputError, listing
+from mucil_jax.methods.abilities import Embeddings, HeatMaps
+from mucil_jax.methods.protocol import ImageTokens, Known, Predictor
 from mucil_jax.methods.rehearsal import rows_per_device
-from mucil_jax.nn.losses import cosine
 from mucil_jax.nn.mucil import Mucil, MucilOutputs
 from mucil_jax.nn.outputs import Prediction
+from mucil_jax.nn.vectors import cosine, unit_length
 from mucil_jax.runtime import parallel
 from mucil_jax.runtime.progress import log
 
@@ -26,6 +27,8 @@ _CONCEPTS_AT_ONCE = 1024
 
 
 class Constants(NamedTuple):
+    """The arrays of `Known`, as a pytree that can go to the devices."""
+
     concept_anchors: Any
     class_anchors: Any
     matrix: Any
@@ -36,13 +39,16 @@ class Constants(NamedTuple):
 
 
 def forward(network: Mucil, params: PyTree, constants: Constants, tokens: Array, **more: Any) -> MucilOutputs:
+    """Runs the network on the known classes and concepts. `more` are further arguments of `Mucil`."""
     outputs = network.apply({"params": params}, tokens, constants.concept_anchors, constants.class_anchors, **more)
     assert isinstance(outputs, MucilOutputs)
     return outputs
 
 
 def initial_params(network: Mucil, seed: int, image_width: int, known: Known) -> PyTree:
-    tokens, anchor = np.zeros((1, 2, image_width), np.float16), known.class_anchors[:1]
+    """Draws the parameters. Their shapes depend on the widths alone, so one small example serves."""
+    tokens = np.zeros((1, 2, image_width), np.float16)
+    anchor = known.class_anchors[:1]
     return _initialiser(network)(jax.random.key(seed), tokens, anchor, anchor)["params"]
 
 
@@ -52,8 +58,11 @@ def _initialiser(network: Mucil) -> Callable[..., PyTree]:
 
 
 def check_known(known: Known) -> None:
+    """Refuses to learn without concepts, and warns of classes whose names have the same text embedding."""
     if not known.concepts:
-        raise MucilError("The first experience has no concepts. Put a class that has some first, in data.class_order.")
+        raise InputError(
+            "The first experience has no concepts. Put a class that has some first, in `data.class_order`."
+        )
     _, groups, sizes = np.unique(known.class_anchors.round(4), axis=0, return_inverse=True, return_counts=True)
     for group in np.flatnonzero(sizes > 1):
         names = [name for name, own in zip(known.classes, groups.ravel(), strict=True) if own == group]
@@ -64,26 +73,23 @@ def check_known(known: Known) -> None:
 
 
 def prediction(outputs: MucilOutputs) -> Prediction:
+    """Turns the network's outputs into a `Prediction`."""
     return Prediction(outputs.class_logits, jax.nn.sigmoid(outputs.concept_logits), outputs.concept_logits)
-
-
-def _embeddings(outputs: MucilOutputs, anchors: Array) -> tuple[Array, Array]:
-    lengths = jnp.linalg.norm(outputs.embeddings, axis=-1, keepdims=True)
-    return cosine(outputs.grounded, anchors), outputs.embeddings / jnp.maximum(lengths, 1e-12)
 
 
 def _in_parts(
     network: Mucil, params: PyTree, constants: Constants, tokens: Array, read: Callable[..., PyTree]
 ) -> PyTree:
-    """Decoupled concepts go through a part at a time, which bounds the memory however many there are.
+    """Runs decoupled concepts through the network a part at a time, which bounds the memory however many there are.
 
-    `read` takes a part's outputs to a pair: an array to be summed over the parts, and one with concepts on axis 1.
+    `read` picks two arrays from a part's outputs. The first is summed over the parts, and the second is joined along
+    axis 1, which runs over the concepts.
     """
     total = len(constants.concept_anchors)
-    parts = -(-total // _CONCEPTS_AT_ONCE)
+    parts = math.ceil(total / _CONCEPTS_AT_ONCE)
     if parts == 1 or not network.decoupled:
         return read(forward(network, params, constants, tokens))
-    chosen = np.arange(parts * -(-total // parts)).reshape(parts, -1)
+    chosen = np.arange(parts * math.ceil(total / parts)).reshape(parts, -1)
 
     def run(part: Array) -> PyTree:
         return read(forward(network, params, constants, tokens, chosen=part.clip(max=total - 1), weights=part < total))
@@ -95,6 +101,8 @@ def _in_parts(
 
 @functools.lru_cache(maxsize=8)  # The same function object finds its compiled code again.
 def _predict(network: Mucil) -> Callable[[PyTree, Array], Prediction]:
+    """Returns the function that predicts with this network."""
+
     def predict(shared: tuple[PyTree, Constants], tokens: Array) -> Prediction:
         classes, concepts = _in_parts(network, *shared, tokens, lambda it: (it.class_logits, it.concept_logits))
         return Prediction(classes, jax.nn.sigmoid(concepts), concepts)
@@ -103,44 +111,59 @@ def _predict(network: Mucil) -> Callable[[PyTree, Array], Prediction]:
 
 
 class MultimodalReader:
-    """The parts of a method that only read its model. A subclass sets `network` and `_config`."""
+    """The parts of a method that only read its trained network."""
 
-    network: Mucil
-    _config: Config
+    def __init__(self, config: Config, network: Mucil) -> None:
+        self._config = config
+        self.network = network
 
-    def _rows(self) -> int:
+    def _rows_per_device(self) -> int:
         return min(rows_per_device(), self._config.train.micro_batch_size or rows_per_device())
 
     def predictor(self, model: PyTree, known: Known) -> Predictor:
-        return parallel.RowMap(_predict(self.network), (model, Constants.of(known)), self._rows())
+        """Returns a function from images' tokens to their predictions."""
+        return parallel.RowMap(_predict(self.network), (model, Constants.of(known)), self._rows_per_device())
 
     def concept_locator(
         self, model: PyTree, known: Known, block: int | None, head: int | None
-    ) -> Callable[[Inputs], HeatMaps]:
-        """A concept's row of the attention matrix, over the patches (Figure A8)."""
-        config = self.network.config
-        for name, index, count in (("block", block, config.depth), ("attention head", head, config.heads)):
-            if index is not None and not 0 <= index < count:
-                raise MucilError(f"This model has no {name} {index}. They are numbered from 0 to {count - 1}.")
-        blocks, heads = (slice(None) if index is None else slice(index, index + 1) for index in (block, head))
+    ) -> Callable[[ImageTokens], HeatMaps]:
+        """Returns a function that gives each concept's attention over the patches (Figure A8).
+
+        `block` and `head` choose an attention map, from 0, and None averages over them.
+        """
+        blocks = _one_or_all("block", block, self.network.config.depth)
+        heads = _one_or_all("attention head", head, self.network.config.heads)
 
         def read(outputs: MucilOutputs) -> tuple[Array, Array]:
             return outputs.class_logits, outputs.attention[:, blocks, heads, :, 1:].mean(axis=(1, 2))
 
         def maps(shared: tuple[PyTree, Constants], tokens: Array) -> HeatMaps:
-            return HeatMaps(_in_parts(self.network, *shared, tokens, read)[1])
+            _, attention = _in_parts(self.network, *shared, tokens, read)
+            return HeatMaps(attention)
 
-        return parallel.RowMap(maps, (model, Constants.of(known)), self._rows())
+        return parallel.RowMap(maps, (model, Constants.of(known)), self._rows_per_device())
 
-    def concept_embedder(self, model: PyTree, known: Known) -> Callable[[Inputs], Embeddings]:
-        run = parallel.RowMap(
-            lambda shared, tokens: _embeddings(forward(self.network, shared[0], shared[1], tokens), shared[1][0]),
-            (model, Constants.of(known)),
-            self._rows(),
-        )
+    def concept_embedder(self, model: PyTree, known: Known) -> Callable[[ImageTokens], Embeddings]:
+        """Returns a function that measures how near concept embeddings are to their anchors, and to each other."""
 
-        def embed(tokens: Inputs) -> Embeddings:
+        def on_device(shared: tuple[PyTree, Constants], tokens: Array) -> tuple[Array, Array]:
+            params, constants = shared
+            outputs = forward(self.network, params, constants, tokens)
+            return cosine(outputs.grounded, constants.concept_anchors), unit_length(outputs.embeddings)
+
+        run = parallel.RowMap(on_device, (model, Constants.of(known)), self._rows_per_device())
+
+        def embed(tokens: ImageTokens) -> Embeddings:
             grounding, unit = run(tokens)
             return Embeddings(grounding, np.tensordot(unit, unit, axes=([0, 2], [0, 2])))
 
         return embed
+
+
+def _one_or_all(name: str, index: int | None, count: int) -> slice:
+    """Returns the slice that holds only `index`, or everything for None."""
+    if index is None:
+        return slice(None)
+    if not 0 <= index < count:
+        raise InputError(f"This model has no {name} {index}. They are numbered from 0 to {count - 1}.")
+    return slice(index, index + 1)

@@ -1,7 +1,7 @@
 """The replay buffer: exemplars in device arrays, drawn from inside the compiled step.
 
-A buffer is a dict of pytrees whose leaves have one row an exemplar. It always has `labels`, and a class's rows are in
-order of merit. Its size is fixed within an experience.
+A buffer is a dict of pytrees whose leaves have one row for each exemplar. It always has `labels`. Within a class, the
+most typical exemplars come first. Its size is fixed within an experience.
 """
 
 from collections.abc import Callable
@@ -12,26 +12,31 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from mucil_jax.nn.vectors import unit_length
+
 Buffer = dict[str, Any]
 
 
 def count(buffer: Buffer | None) -> int:
+    """Returns the number of exemplars."""
     return len(buffer["labels"]) if buffer else 0
 
 
 def draw(buffer: Buffer, key: Array, size: int) -> Int[Array, " size"]:
-    """Rows drawn uniformly, with replacement."""
+    """Draws row numbers uniformly, with replacement."""
     return jax.random.randint(key, (size,), 0, count(buffer))
 
 
 def take(buffer: Buffer, rows: Any) -> Buffer:
+    """Returns those rows of every entry."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], buffer)
 
 
 def quotas(size: int, classes: int, seed: int) -> Int[np.ndarray, " class"]:
-    """floor(size / classes) exemplars a class. Where that is none, `size` classes get one each, by lot.
+    """Returns how many exemplars each class may keep: floor(size / classes).
 
-    A class keeps its lot as more classes come, so it never gets back a slot that it has lost.
+    Where that is none, `size` classes get one each, by lot. A class keeps its lot as more classes come, so it never
+    gets back a slot that it has lost.
     """
     if size >= classes:
         return np.full(classes, size // classes)
@@ -39,17 +44,17 @@ def quotas(size: int, classes: int, seed: int) -> Int[np.ndarray, " class"]:
     return (lots.argsort().argsort() < size).astype(int)
 
 
-def _unit(features: np.ndarray) -> np.ndarray:
-    wide = features.astype(np.float64)
-    return wide / np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-12)
-
-
 def herding(features: Float[np.ndarray, "image width"]) -> Int[np.ndarray, " image"]:
-    """iCaRL's order (Rebuffi et al., 2017): each next image brings the mean of those chosen nearest to the class's."""
-    unit, order = _unit(features), list[int]()
+    """Orders one class's images as iCaRL does (Rebuffi et al., 2017).
+
+    Each next image is the one that brings the mean of those chosen nearest to the class's mean.
+    """
+    unit = unit_length(features.astype(np.float64))
     gram = unit @ unit.T
     # The squared distance, but for terms that are the same for all images.
-    distances, pull = gram.diagonal().copy(), 2 * gram.mean(axis=1)
+    distances = gram.diagonal().copy()
+    pull = 2 * gram.mean(axis=1)
+    order: list[int] = []
     for _ in unit:
         distances -= pull
         order.append(int(distances.round(10).argmin()))
@@ -60,7 +65,7 @@ def herding(features: Float[np.ndarray, "image width"]) -> Int[np.ndarray, " ima
 
 def nearest_to_mean(features: Float[np.ndarray, "image width"]) -> Int[np.ndarray, " image"]:
     """Orders one class's images by the distance of their unit-length features from the mean of those."""
-    unit = _unit(features)
+    unit = unit_length(features.astype(np.float64))
     # Rounded, so that a tie (any class of two images) goes to the first image on every machine.
     return np.argsort(np.linalg.norm(unit - unit.mean(axis=0), axis=1).round(10), kind="stable")
 
@@ -72,9 +77,9 @@ def refill(
     features: Float[np.ndarray, "image width"],
     exemplars: Callable[[Int[np.ndarray, " exemplar"]], Buffer],
 ) -> Buffer | None:
-    """Cuts the old classes to their quotas, and adds the best images of the new ones.
+    """Cuts the old classes to their quotas, and adds the most typical images of the new ones.
 
-    An old class with more images shares its quota between its old exemplars and those.
+    An old class with more images shares its quota between its old exemplars and the new images.
 
     Args:
         buffer: The buffer so far, if any.
@@ -83,14 +88,21 @@ def refill(
         features: Its frozen CLS features.
         exemplars: Builds buffer rows for the chosen images.
     """
-    parts, old = [], np.asarray(buffer["labels"]) if buffer else np.zeros(0, int)
-    had, come = (np.bincount(it, minlength=len(quota)) for it in (old, labels))
-    room = np.minimum(come, np.maximum(quota // 2, quota - had))
+    old_labels = np.asarray(buffer["labels"]) if buffer else np.zeros(0, int)
+    old_counts = np.bincount(old_labels, minlength=len(quota))
+    new_counts = np.bincount(labels, minlength=len(quota))
+    new_slots = np.minimum(new_counts, np.maximum(quota // 2, quota - old_counts))
+    old_slots = quota - new_slots
+    parts = []
     if buffer:
-        kept = [np.flatnonzero(old == label)[: quota[label] - room[label]] for label in np.unique(old)]
+        kept = [np.flatnonzero(old_labels == label)[: old_slots[label]] for label in np.unique(old_labels)]
         parts.append(take(buffer, np.concatenate(kept)))
-    by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
-    chosen = np.concatenate([rows[nearest_to_mean(features[rows])[: room[labels[rows[0]]]]] for rows in by_class])
+
+    def most_typical(label: int) -> np.ndarray:
+        rows = np.flatnonzero(labels == label)
+        return rows[nearest_to_mean(features[rows])[: new_slots[label]]]
+
+    chosen = np.concatenate([most_typical(label) for label in np.unique(labels)])
     if len(chosen):
         parts.append(exemplars(chosen))
     merged = join(*parts) if parts else None
@@ -109,7 +121,10 @@ def join(*parts: Buffer) -> Buffer:
 
 
 def stack(*leaves: Any) -> Array:
-    """Joins rows. Narrower ones are padded with zeros: outputs from before classes were added, and thinned tokens."""
+    """Joins arrays along their rows, padding narrower ones with zeros.
+
+    Narrower ones are outputs and photo labels from before classes or concepts were added, and thinned tokens.
+    """
     widest = np.max([leaf.shape for leaf in leaves], axis=0)
     padding = [[(0, 0)] + [(0, int(gap)) for gap in (widest - leaf.shape)[1:]] for leaf in leaves]
     return jnp.concatenate([jnp.pad(leaf, pad) for leaf, pad in zip(leaves, padding, strict=True)])
