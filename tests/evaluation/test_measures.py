@@ -11,7 +11,8 @@ from mucil_jax.nn.outputs import Head, edit_values
 
 
 def test_linear_accuracy_is_fitted_on_training_images_and_scored_on_test_images():
-    train, labels = np.array([[-2.0, 7], [-1, 7], [1, 7], [2, 7]]), np.array([4, 4, 9, 9])
+    train = np.array([[-2.0, 7], [-1, 7], [1, 7], [2, 7]])
+    labels = np.array([4, 4, 9, 9])
     test = np.array([[-0.5, 0], [0.5, 99], [3, 7], [-3, 7]])
     assert probes.linear_accuracy(train, labels, test, np.array([4, 9, 9, 9])) == 0.75
     assert probes.linear_accuracy(train, labels, test[:0], labels[:0]) is None
@@ -70,7 +71,8 @@ def test_a_head_without_a_bias_shifts_the_methods_own_logits():
 
 
 def test_correcting_the_most_uncertain_concept_first():
-    matrix, labels = np.array([[1, 0, 1], [0, 1, 1]], bool), np.array([0, 0])
+    matrix = np.array([[1, 0, 1], [0, 1, 1]], bool)
+    labels = np.array([0, 0])
     # Both are taken for class 1. The first is put right by one correction; the second needs its surest concepts.
     prediction = Prediction(np.zeros((2, 2)), np.array([[0.45, 0.7, 1.0], [0.0, 0.9, 0.5]]))
     curves = interventions.curves({"match": probes.match_head(matrix)}, prediction, labels, matrix, seed=0)
@@ -96,7 +98,8 @@ def test_the_view_of_a_cropping_encoder():
 
 
 def test_the_yardsticks():
-    train, labels = np.array([[100.0, 0], [0.6, 0.8], [0, 1], [-1, 0]]), np.array([0, 0, 1, 1])
+    train = np.array([[100.0, 0], [0.6, 0.8], [0, 1], [-1, 0]])
+    labels = np.array([0, 0, 1, 1])
     assert yardsticks.nearest_class_mean(train, labels, np.array([[0.3, 1], [0, 1]])).tolist() == [0, 1]
     # Opposite corners share a class: no class mean helps, and random features do.
     corners = np.repeat([[1.0, 1], [-1, -1], [1, -1], [-1, 1]], 5, axis=0)[:, None].repeat(2, axis=1)

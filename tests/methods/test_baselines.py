@@ -8,7 +8,8 @@ from mucil_jax.nn.bottleneck import grown, linear, patch_evidence
 from tests.methods import toy
 
 MATRIX = np.array([[1, 1, 0, 0, 0], [0, 1, 1, 0, 0], [1, 0, 0, 1, 0], [0, 0, 1, 0, 1]], bool)
-TRAIN, TEST = toy.images(MATRIX, 40, seed=0, noise=0.2), toy.images(MATRIX, 25, seed=1, noise=0.2)
+TRAIN = toy.images(MATRIX, 40, seed=0, noise=0.2)
+TEST = toy.images(MATRIX, 25, seed=1, noise=0.2)
 PARTS = [TRAIN.of_classes(range(2)), TRAIN.of_classes(range(2, 4))]
 LONG = {"train.epochs": 30, "train.learning_rate": 0.1}
 
@@ -81,7 +82,9 @@ def test_cubed_cosine():
 
 
 def test_the_sparse_head_meets_its_optimality_conditions():
-    x, labels, penalty = TRAIN.features.pooled()[:, 0], TRAIN.labels, 0.05
+    x = TRAIN.features.pooled()[:, 0]
+    labels = TRAIN.labels
+    penalty = 0.05
     weights = np.full(len(x), 1 / len(x), np.float32)
     layer = label_free.fit_sparse_head(x, labels, weights, penalty, classes=4, steps=2000)
     kernel = np.asarray(layer["kernel"])

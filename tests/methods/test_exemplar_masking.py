@@ -17,7 +17,8 @@ from mucil_jax.runtime.arrays import count_bytes
 from mucil_jax.training.replay import buffer
 
 # The tokens are [CLS], three words, [SEP], four patches and padding. Only the rows and columns that count are filled.
-WORDS, PATCHES = np.isin(range(10), [1, 2, 3]), np.isin(range(10), [5, 6, 7, 8])
+WORDS = np.isin(range(10), [1, 2, 3])
+PATCHES = np.isin(range(10), [5, 6, 7, 8])
 ATTENTION = np.zeros((10, 10))
 ATTENTION[0] = [0.1, 0.02, 0.03, 0.10, 0.35, 0.20, 0.11, 0.06, 0.03, 9]  # Patches: mean 0.1, deviation 0.0644.
 ATTENTION[5:9, 1:5] = [[0.5, 0.1, 0.1, 9], [0.3, 0.1, 0.2, 9], [0.1, 0.4, 0.1, 9], [0.1, 0.2, 0.4, 9]]
@@ -78,15 +79,17 @@ def test_packing_stays_within_the_bytes_and_loses_nothing(sizes, budget):
 
 def test_exemplars_are_read_on_the_device_with_their_padding():
     words = [np.int32([1, 2]), np.int32([3]), np.int32([4, 5, 6])]
-    packed, rows = packing.pack([{"words": it} for it in words], [1, 0, 1]), np.array([2, 0, 1])
+    packed = packing.pack([{"words": it} for it in words], [1, 0, 1])
+    rows = np.array([2, 0, 1])
     assert packing.read(packed, "words", rows, 4, -1).tolist() == [[4, 5, 6, -1], [3, -1, -1, -1], [1, 2, -1, -1]]
-    assert packing.counting(packed, "words", rows, 3).tolist() == [[0, 1, 2], [0, -1, -1], [0, 1, -1]]
+    assert packing.positions(packed, "words", rows, 3).tolist() == [[0, 1, 2], [0, -1, -1], [0, 1, -1]]
     assert packing.classmates(packed, np.array([0, 0, 1, 2]), np.array([0, 0.99, 0.7, 0.2])).tolist() == [0, 0, 2, 1]
 
 
 def test_herding_follows_its_definition():
     features = np.random.RandomState(0).randn(12, 3) + 1
-    unit, expected = features / np.linalg.norm(features, axis=1, keepdims=True), []
+    unit = features / np.linalg.norm(features, axis=1, keepdims=True)
+    expected = []
     while len(expected) < 12:
         left = [row for row in range(12) if row not in expected]
         expected.append(min(left, key=lambda row: np.linalg.norm(unit[[*expected, row]].mean(0) - unit.mean(0))))
@@ -117,7 +120,8 @@ def test_a_jpeg_exemplar_is_smaller_and_close(sample):
 
 
 def test_ease_completes_and_scores_as_worked_by_hand():
-    old, new = np.float32([[[1, 0]]]), np.float32([[[2, 0], [4, 0]], [[0, 3], [0, 4]]])
+    old = np.float32([[[1, 0]]])
+    new = np.float32([[[2, 0], [4, 0]], [[0, 3], [0, 4]]])
     means = ease.completed(old, np.array([0]), new)
     np.testing.assert_allclose(means[0, 1], 4 * np.array([np.e, 1]) / (np.e + 1), rtol=1e-6)
     scores = ease.class_scores(np.float32([[[5, 0], [0, 5]]]), means, np.array([0, 1, 1]), 0.1)
@@ -125,7 +129,8 @@ def test_ease_completes_and_scores_as_worked_by_hand():
 
 
 def test_the_rate_warms_up_for_a_tenth_and_falls_to_nothing():
-    optimizer, rates = adamw(resolve_config({"method": "ssf"}).train, {"head": 1e-3}, 20), []
+    optimizer = adamw(resolve_config({"method": "ssf"}).train, {"head": 1e-3}, 20)
+    rates = []
     state = optimizer.init({"head": np.zeros(1)})
     for _ in range(20):
         update, state = optimizer.update({"head": np.ones(1)}, state, {"head": np.zeros(1)})

@@ -27,7 +27,8 @@ def test_weighted_draws_count_every_concept_once_on_average(active, drawn_active
 
 def test_statistics_do_not_depend_on_the_order_of_images():
     random = np.random.RandomState(0)
-    pooled, labels = random.randn(60, 2, 3) + 50, np.sort(random.randint(0, 3, 60))
+    pooled = random.randn(60, 2, 3) + 50
+    labels = np.sort(random.randint(0, 3, 60))
     kept = statistics.updated(None, pooled[:10], labels[:10], 1)
     kept = statistics.updated(kept, pooled[10:], labels[10:], 3)
     flat = pooled.reshape(60, 6)
@@ -73,10 +74,8 @@ def test_rows_are_drawn_evenly_from_all_classes_and_exemplars_stay_as_they_are()
 @pytest.mark.parametrize(("statistics_on", "low", "high"), [(True, 0.95, 1), (False, 0, 0.5)])
 def test_without_exemplars_it_is_the_statistics_that_keep_old_classes(statistics_on, low, high):
     matrix = np.array([[1, 1, 0, 0, 0], [0, 1, 1, 0, 0], [1, 0, 0, 1, 0], [0, 0, 1, 0, 1]], bool)
-    train, test = (
-        toy.images(matrix, 48, seed=0, noise=0.15),
-        toy.images(matrix, 20, seed=1, noise=0.15).of_classes(range(2)),
-    )
+    train = toy.images(matrix, 48, seed=0, noise=0.15)
+    test = toy.images(matrix, 20, seed=1, noise=0.15).of_classes(range(2))
     values = {"model.width": 16, "model.heads": 2, "model.hidden": 16, "model.depth": 1, "train.learning_rate": 0.02}
     values |= {"options.statistics": statistics_on, "options.sampled_concepts": 4, "options.teacher_width": 50}
     method = toy.method("mucil_plus", **values, **{"train.epochs": 25, "train.micro_batch_size": 48})
@@ -94,7 +93,8 @@ def test_class_names_that_the_text_encoder_reads_alike_are_named(log):
 def test_concepts_in_parts_give_the_same_predictions_in_bounded_memory(monkeypatch):
     learner = toy.method("mucil_plus", **{"model.width": 8, "model.heads": 2, "model.hidden": 256})
     random = np.random.RandomState(0)
-    tokens, known = random.randn(8, 5, 8).astype(np.float16), toy.known(np.eye(100))
+    tokens = random.randn(8, 5, 8).astype(np.float16)
+    known = toy.known(np.eye(100))
     model = multimodal.initial_params(learner.network, 0, 8, known)
 
     def read(limit):
@@ -105,7 +105,8 @@ def test_concepts_in_parts_give_the_same_predictions_in_bounded_memory(monkeypat
         maps = learner.concept_locator(model, known, None, None)(tokens).concepts
         return (*program(shared, tokens), maps), program.memory_analysis().temp_size_in_bytes
 
-    (whole, much), (parts, little) = read(100), read(7)
+    (whole, much) = read(100)
+    (parts, little) = read(7)
     multimodal._predict.cache_clear()
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), parts, whole)
     assert little < much / 4
@@ -116,7 +117,8 @@ def test_current_images_are_thinned_as_exemplars_are():
     values = {"options.thinning": "attention", "options.sampled_concepts": 0, "options.statistics": False}
     _, task, params = steps.setup(steps.CASES["plus"] | values | {"options.sampled_patches": 2}, tokens=9)
     params = jax.tree.map(lambda leaf: 20 * leaf, params)
-    constants, whole = task.constants._replace(gaussians=None, teacher=None), task.rows(np.arange(4))
+    constants = task.constants._replace(gaussians=None, teacher=None)
+    whole = task.rows(np.arange(4))
     kept = 1 + task.objective.attended(params, constants, whole["inputs"], whole["labels"])
     thin = np.take_along_axis(whole["inputs"], np.pad(kept, [(0, 0), (1, 0)])[..., None], axis=1)
 

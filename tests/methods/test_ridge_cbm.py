@@ -9,7 +9,8 @@ from mucil_jax.nn.bottleneck import linear
 from tests.methods import toy
 
 MATRIX = np.array([[1, 1, 0, 0, 0], [0, 1, 1, 0, 0], [1, 0, 0, 1, 0], [0, 0, 1, 0, 1]], bool)
-TRAIN, TEST = toy.images(MATRIX, 60, seed=0, noise=0.7), toy.images(MATRIX, 300, seed=1, noise=0.7)
+TRAIN = toy.images(MATRIX, 60, seed=0, noise=0.7)
+TEST = toy.images(MATRIX, 300, seed=1, noise=0.7)
 
 
 def learned(parts, matrix=MATRIX, test=TEST, **options):
@@ -20,9 +21,11 @@ def learned(parts, matrix=MATRIX, test=TEST, **options):
 
 @pytest.mark.parametrize("images", [20, 240])  # Fewer than the features, and more.
 def test_the_solution_and_its_left_out_scores_equal_plain_fits(images):
-    part, projection = TRAIN.select(np.arange(0, 240, 240 // images)), ridge.random_projection(0, 12, 50)
+    part = TRAIN.select(np.arange(0, 240, 240 // images))
+    projection = ridge.random_projection(0, 12, 50)
     sums = ridge.Sums.empty(50).added(ridge.random_feature_chunks(projection, part.features.pooled()), part.labels, 4)
-    ((_, h),), y = ridge.random_feature_chunks(projection, part.features.pooled()), np.eye(4)[part.labels]
+    ((_, h),) = ridge.random_feature_chunks(projection, part.features.pooled())
+    y = np.eye(4)[part.labels]
 
     def plain(h, y, penalty):
         return np.linalg.solve(h.T @ h + penalty * np.eye(50), h.T @ y)

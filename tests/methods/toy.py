@@ -49,14 +49,16 @@ def images(matrix, counts, seed, noise=0.3):
 def known(matrix, classes=None):
     """The first `classes` classes, with the concepts that they use."""
     rows = np.asarray(matrix, bool)[:classes]
-    count, axes = np.flatnonzero(rows.any(axis=0))[-1] + 1, np.eye(len(matrix[0]) + 1, dtype=np.float32)
+    count = np.flatnonzero(rows.any(axis=0))[-1] + 1
+    axes = np.eye(len(matrix[0]) + 1, dtype=np.float32)
     names = tuple(f"class {i}" for i in range(len(rows))), tuple(f"concept {i}" for i in range(count))
     return Known(*names, rows[:, :count], rows @ axes[:-1], axes[:count])
 
 
 def teach(learner, matrix, parts):
     """Learns each of `parts` in turn. Returns the last state, and all that is known."""
-    state, classes = None, 0
+    state = None
+    classes = 0
     for index, part in enumerate(parts):
         classes = max(classes, part.labels.max() + 1)
         experience = Experience(index, known(matrix, classes), part, part.select([]), Monitor(), len(matrix[0]))

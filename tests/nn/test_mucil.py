@@ -36,7 +36,8 @@ def plain_encoder(config, params, image, concepts):
     for index in range(config.depth):
         spec = BlockSpec(config.width, config.heads, config.hidden, config.norm)
         block = Block(spec).bind({"params": params[f"block_{index}"]})
-        queries, (keys, values) = block.queries(x), block.keys_and_values(x)
+        queries = block.queries(x)
+        (keys, values) = block.keys_and_values(x)
         if config.attention == "softmax":
             weights = jax.nn.softmax(queries @ keys.mT / np.sqrt(queries.shape[-1]))
         else:
@@ -83,7 +84,8 @@ def test_a_prediction_depends_on_neither_the_batch_nor_the_order_of_concepts(att
 @pytest.mark.parametrize("attention", ["softmax", "linear"])
 def test_a_decoupled_concept_ignores_other_concepts_and_the_number_of_patches(attention):
     module = Mucil(dataclasses.replace(SMALL, attention=attention), decoupled=True, whitened=True)
-    params, apply = lively(module, IMAGE, CONCEPTS, CLASSES), jax.jit(module.apply)
+    params = lively(module, IMAGE, CONCEPTS, CLASSES)
+    apply = jax.jit(module.apply)
     whole = apply(params, IMAGE, CONCEPTS, CLASSES)
     chosen = np.array([[3, 1], [0, 2], [2, 2]])
     every_patch_twice = np.concatenate([IMAGE, IMAGE[:, 1:]], axis=1)

@@ -40,14 +40,13 @@ IMAGES = 23
 
 
 def setup(values, tokens=3):
-    config, random = resolve_config(SIZES | values), np.random.RandomState(0)
+    config = resolve_config(SIZES | values)
+    random = np.random.RandomState(0)
     anchors = [random.randn(count, 8).astype(np.float32) for count in (4, 6)]
     matrix = np.arange(6) < np.array([[1], [2], [4], [5]])
     known = Known(tuple("abcd"), tuple("uvwxyz"), matrix, *anchors)
-    inputs, labels = (
-        random.randn(IMAGES + 7, tokens, 8).astype(np.float16),
-        random.randint(2, 4, IMAGES).astype(np.int32),
-    )
+    inputs = random.randn(IMAGES + 7, tokens, 8).astype(np.float16)
+    labels = random.randint(2, 4, IMAGES).astype(np.int32)
     buffer = {"inputs": inputs[IMAGES:], "labels": np.arange(7, dtype=np.int32) % 2}
     outputs = Prediction(random.randn(7, 2).astype(np.float32), random.rand(7, 2).astype(np.float32))
     buffer |= stored_outputs(config.replay, None, lambda _: outputs)
@@ -78,10 +77,12 @@ def trajectory(values, tokens=3):
     state, constants, buffer = parallel.replicate(
         (TrainState(params, step.optimizer.init(params)), task.constants, task.buffer)
     )
-    run, rows = parallel.pmap(step), []
+    run = parallel.pmap(step)
+    rows = []
     for batch in batches(task, step.new, 0, 4):
         state, scalars = run(state, constants, buffer, *batch)
-        before, params = params, parallel.unreplicate(state.params)
+        before = params
+        params = parallel.unreplicate(state.params)
         gradient = jax.tree.map(lambda old, new: (old - new) / 0.01, before, params)
         rows.append(np.concatenate([np.ravel(x) for x in jax.tree.leaves((parallel.unreplicate(scalars), gradient))]))
     return np.array(rows)

@@ -13,7 +13,8 @@ from mucil_jax.training.step import Batch
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(strategies.integers(0, 40), strategies.integers(1, 30), strategies.integers(1, 10), strategies.integers(0, 9))
 def test_quotas_fit_the_buffer_and_never_grow(size, classes, more, seed):
-    before, after = buffers.quotas(size, classes, seed), buffers.quotas(size, classes + more, seed)
+    before = buffers.quotas(size, classes, seed)
+    after = buffers.quotas(size, classes + more, seed)
     assert before.sum() == (size // classes * classes if size >= classes else size)
     assert before.max() - before.min() <= 1
     assert (after[:classes] <= before).all()
@@ -28,7 +29,8 @@ def test_exemplars_are_the_nearest_to_the_mean_of_unit_length_features():
 def test_refilling_keeps_each_old_classs_best_and_widens_stored_outputs():
     def refill(buffer, quota, label, outputs):
         angles = np.radians([0, 90, 40, 60])
-        features, labels = np.stack([np.cos(angles), np.sin(angles)], axis=1), np.full(4, label)
+        features = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        labels = np.full(4, label)
 
         def rows(chosen):
             return {"labels": labels[chosen], "image": chosen, "logits": np.ones((len(chosen), outputs))}
@@ -49,10 +51,13 @@ def test_refilling_keeps_each_old_classs_best_and_widens_stored_outputs():
     strategies.integers(0, 12), strategies.lists(strategies.lists(strategies.integers(0, 3), min_size=1), max_size=3)
 )
 def test_the_buffer_holds_each_classs_share_of_real_images_in_any_order_of_lessons(size, lessons):
-    buffer, seen = None, np.zeros(0, int)
+    buffer = None
+    seen = np.zeros(0, int)
     for lesson in map(np.array, lessons):
-        first, seen = len(seen), np.append(seen, lesson)
-        quota, features = buffers.quotas(size, seen.max() + 1, 0), np.random.RandomState(first).randn(len(lesson), 2)
+        first = len(seen)
+        seen = np.append(seen, lesson)
+        quota = buffers.quotas(size, seen.max() + 1, 0)
+        features = np.random.RandomState(first).randn(len(lesson), 2)
 
         def rows(chosen, first=first, seen=seen):
             return {"labels": seen[first + chosen], "image": first + chosen}

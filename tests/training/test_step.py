@@ -26,7 +26,8 @@ def test_devices_and_micro_batches_change_neither_losses_nor_gradients(tmp_path)
         subprocess.run(command, env=os.environ | forced, cwd=Path(__file__).parents[2], check=True)
         return dict(np.load(tmp_path / f"{devices}.npz"))
 
-    one, four = take_steps(1, "99"), take_steps(4, "2")
+    one = take_steps(1, "99")
+    four = take_steps(4, "2")
     assert (one["devices"], four["devices"]) == (1, 4)
     for name in steps.CASES:
         np.testing.assert_allclose(four[f"{name} 2"], one[f"{name} 99"], atol=1e-4, rtol=1e-4, err_msg=name)
@@ -70,9 +71,11 @@ class Counting:
 @pytest.mark.parametrize(("strategy", "gradient", "rows"), [("er", [1, -1], (19, 6)), ("agem", [2, -2], (10, 3))])
 def test_half_of_each_batch_is_exemplars(strategy, gradient, rows):
     config, task, _ = steps.setup({"replay.strategy": strategy, "train.micro_batch_size": 3})
-    task, params = dataclasses.replace(task, objective=Counting()), np.zeros(2, np.float32)
+    task = dataclasses.replace(task, objective=Counting())
+    params = np.zeros(2, np.float32)
     step, per_epoch = plan(task, config.train, params)
-    shared, run = parallel.replicate((params, None, task.buffer)), parallel.pmap(step.gradient)
+    shared = parallel.replicate((params, None, task.buffer))
+    run = parallel.pmap(step.gradient)
     full, _, short = (parallel.unreplicate(run(*shared, *batch)) for batch in batches(task, step.new, 0, per_epoch))
     assert (full[1]["rows"], short[1]["rows"]) == rows
     assert short[1]["old"] == (3 if strategy == "er" else 0)
@@ -94,7 +97,9 @@ def test_without_concept_replay_exemplars_add_nothing_to_the_concept_loss():
 
 def test_the_learning_rate_falls_by_a_cosine_to_its_final_value():
     config, *_ = steps.setup({"train.weight_decay": 0.0})
-    optimizer, params, rates = make_optimizer(config.train, steps=4), np.zeros(1), []
+    optimizer = make_optimizer(config.train, steps=4)
+    params = np.zeros(1)
+    rates = []
     state = optimizer.init(params)
     for _ in range(5):
         update, state = optimizer.update(np.ones(1), state, params)
@@ -123,7 +128,8 @@ def test_only_narrow_matrices_take_muons_updates():
     config = resolve_config(
         {"method": "mucil_plus", "train.muon_width": 4, "train.clip_norm": 0, "train.weight_decay": 0}
     )
-    random, optimizer = np.random.RandomState(0), make_optimizer(config.train, steps=4)
+    random = np.random.RandomState(0)
+    optimizer = make_optimizer(config.train, steps=4)
     gradient = {
         "narrow": random.randn(4, 9) * [[30], [10], [3], [1]],
         "wide": random.randn(5, 9),

@@ -1,4 +1,4 @@
-"""A pretrained single-stream model: ViLT, or a ViT with a text model's word embeddings, which is how ViLT began."""
+"""Loads a pretrained single-stream model: ViLT, or a ViT with a text model's word embeddings, as ViLT began."""
 
 import dataclasses
 from typing import Any
@@ -17,7 +17,7 @@ from mucil_jax.encoders.text import PretrainedTextEncoder, Tokenizer
 from mucil_jax.encoders.text_families import load_tokenizer
 from mucil_jax.encoders.vision import PretrainedImageEncoder
 from mucil_jax.encoders.weights import Params, Tensors, fingerprint
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError
 from mucil_jax.methods.image_text import single_stream
 from mucil_jax.methods.image_text.single_stream import Samples, SingleStream, StreamOutputs, StreamSpec, Tuning
 
@@ -28,7 +28,17 @@ _LONG_SIDE = 1333 / 800  # ViLT's limit, as a multiple of the short side.
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Backbone:
-    """`revisions` are those of the image model and the text model. With `keeps_shape`, images vary in size."""
+    """A pretrained transformer over an image's patches and a text's words, with what prepares its inputs.
+
+    Attributes:
+        spec: Its sizes.
+        params: Its pretrained weights.
+        preprocessing: How images are resized and normalised.
+        keeps_shape: Whether images keep their aspect ratio, and so vary in size.
+        tokenizer: Splits texts into words.
+        revisions: Those of the image model and of the text model.
+        fingerprint: Changes whenever the weights or the preprocessing do.
+    """
 
     spec: StreamSpec
     params: Params
@@ -40,14 +50,17 @@ class Backbone:
 
     @property
     def most_patches(self) -> int:
-        size, patch = self.preprocessing.size, self.spec.patch
+        """The most patches that an image can have."""
+        size = self.preprocessing.size
+        patch = self.spec.patch
         return (size // patch) * ((int(_LONG_SIDE * size) if self.keeps_shape else size) // patch)
 
     def pixels(self, image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
-        """Each side is a whole number of patches."""
+        """Resizes an image so that each side is a whole number of patches."""
         if not self.keeps_shape:
             return self.preprocessing.pixels(image)
-        size, patch = self.preprocessing.size, self.spec.patch
+        size = self.preprocessing.size
+        patch = self.spec.patch
         scale = min(size / min(image.size), int(_LONG_SIDE * size) / max(image.size))
         width, height = (max(int(side * scale + 0.5) // patch, 1) * patch for side in image.size)
         return np.asarray(image.resize((width, height), self.preprocessing.resample))
@@ -60,6 +73,7 @@ class Backbone:
         precision: Precision = "float32",
         head: int | None = None,
     ) -> StreamOutputs:
+        """Normalises the samples' pixels and runs the model. `SingleStream` describes `tuning` and `head`."""
         colours = samples.patches.reshape(*samples.patches.shape[:2], self.spec.patch**2, 3)
         samples = samples._replace(patches=self.preprocessing.normalise(colours).reshape(samples.patches.shape))
         outputs = SingleStream(self.spec, precision, head).apply({"params": params}, samples, tuning)
@@ -68,15 +82,16 @@ class Backbone:
 
 
 def load_backbone(config: Config) -> Backbone:
+    """Loads ViLT if the config names it, and otherwise joins the config's image and text encoders."""
     image = config.image_encoder
     if is_registered(image, config.text_encoder):
-        raise MucilError(f"{config.method} tunes a model's blocks, so it cannot use a registered encoder.")
+        raise ConfigError(f"{config.method} tunes a model's blocks, so it cannot use a registered encoder.")
     checkpoint = HubModel(image.name, image.revision, "image_encoder.name")
     return _vilt(checkpoint, config) if checkpoint.config.get("model_type") == "vilt" else _assembled(config)
 
 
 def stretched(table: Float[np.ndarray, "old width"], length: int) -> Float[np.ndarray, "length width"]:
-    """Text positions: the first `length`, or if there are too few, all of them by linear interpolation."""
+    """Returns `length` position embeddings: the first ones, or if there are too few, a linear interpolation of all."""
     if length <= len(table):
         return table[:length]
     centres = np.linspace(0, len(table) - 1, length)[:, None]
@@ -84,14 +99,18 @@ def stretched(table: Float[np.ndarray, "old width"], length: int) -> Float[np.nd
 
 
 def _stacked(params: Params, depth: int) -> Params:
+    """Stacks the blocks' weights along a leading axis, which is how `SingleStream` scans over them."""
     blocks = [params.pop(f"block_{index}") for index in range(depth)]
     return params | {"layers": {"block": jax.tree.map(lambda *leaves: np.stack(leaves), *blocks)}}
 
 
 def _vilt(checkpoint: HubModel, config: Config) -> Backbone:
+    """Reads a ViLT checkpoint."""
     sizes: dict[str, Any] = VILT_DEFAULTS | checkpoint.config
     tensors = Tensors(checkpoint, ["vilt."], r"mlm_score\.|classifier\.|rank_output\.|.*token_type_ids$")
-    block, depth, text = layouts.VIT.spec(checkpoint, sizes), sizes["num_hidden_layers"], "embeddings.text_embeddings"
+    block = layouts.VIT.spec(checkpoint, sizes)
+    depth = sizes["num_hidden_layers"]
+    text = "embeddings.text_embeddings"
     params: Params = _stacked(layouts.VIT.blocks(tensors, block, depth), depth) | {
         "words": tensors.take(f"{text}.word_embeddings.weight"),
         "text_positions": tensors.take(f"{text}.position_embeddings.weight"),
@@ -103,37 +122,58 @@ def _vilt(checkpoint: HubModel, config: Config) -> Backbone:
         "positions": tensors.take("embeddings.position_embeddings")[0],
         "output_norm": tensors.norm("layernorm"),
     }
-    params |= {"pooler": tensors.dense("pooler.dense")} if "pooler.dense.weight" in tensors else {}
-    patch, length, stored = sizes["patch_size"], config.data.text_tokens, dict(params)
+    if "pooler.dense.weight" in tensors:
+        params["pooler"] = tensors.dense("pooler.dense")
+    patch = sizes["patch_size"]
+    length = config.data.text_tokens
+    stored = dict(params)
     spec = StreamSpec(
-        block, depth, patch, sizes["image_size"] // patch, len(params["words"]), length, True, "pooler" in params
+        block=block,
+        depth=depth,
+        patch=patch,
+        side=sizes["image_size"] // patch,
+        vocabulary=len(params["words"]),
+        text_positions=length,
+        is_vilt=True,
+        pooler="pooler" in params,
     )
     params["text_positions"] = stretched(params["text_positions"], length)
     tensors.finish(params, single_stream.param_shapes(spec))
     preprocessing = read_preprocessing(checkpoint, "vilt", sizes["image_size"])
     preprocessing = preprocessing.at_size(config.image_encoder.size or preprocessing.size)
     if preprocessing.size % patch:
-        raise MucilError(f"Set `image_encoder.size` to a multiple of {patch}, the side of ViLT's patches.")
+        raise ConfigError(f"Set `image_encoder.size` to a multiple of {patch}, the side of ViLT's patches.")
     keeps_shape = config.image_encoder.resize == "checkpoint"
     preprocessing = preprocessing if keeps_shape else preprocessing.plain_bicubic()
     words = HubModel(config.text_encoder.name, config.text_encoder.revision, "text_encoder.name")
     digest = fingerprint(stored, dataclasses.asdict(spec), dataclasses.asdict(preprocessing))
-    revisions = checkpoint.revision, words.revision
-    return Backbone(spec, params, preprocessing, keeps_shape, load_tokenizer(words), revisions, digest)
+    return Backbone(
+        spec=spec,
+        params=params,
+        preprocessing=preprocessing,
+        keeps_shape=keeps_shape,
+        tokenizer=load_tokenizer(words),
+        revisions=(checkpoint.revision, words.revision),
+        fingerprint=digest,
+    )
 
 
 def _assembled(config: Config) -> Backbone:
-    """Words vary about the token of an empty patch, by that token's own size.
+    """Joins a ViT with a text model's word embeddings.
 
-    Anywhere else they are unlike all that the blocks have seen, draw the attention, and ruin the image's features.
+    The words are centred on the token that an empty patch gives, and scaled to that token's size. Anywhere else they
+    would be unlike all that the blocks have seen, draw the attention, and ruin the image's features.
     """
     image = load_image_encoder(dataclasses.replace(config.image_encoder, precision="float32"))
-    text, length = load_text_encoder(config.text_encoder), config.data.text_tokens
+    text = load_text_encoder(config.text_encoder)
+    length = config.data.text_tokens
     assert isinstance(image, PretrainedImageEncoder)
     assert isinstance(text, PretrainedTextEncoder)
-    block, depth, patch = image.spec.block, image.spec.depth, image.spec.patch
+    block = image.spec.block
+    depth = image.spec.depth
+    patch = image.spec.patch
     if image.spec.clip_style or text.spec.clip_style or block.width != text.spec.block.width:
-        raise MucilError(
+        raise ConfigError(
             f"{config.image_encoder.name} and {config.text_encoder.name} cannot be joined into one model. Choose a "
             "ViLT; or a ViT and a BERT of one width, such as facebook/dinov2-small with "
             "sentence-transformers/all-MiniLM-L6-v2."
@@ -147,7 +187,22 @@ def _assembled(config: Config) -> Backbone:
         "modalities": np.zeros((2, block.width), np.float32),
     }
     spec = StreamSpec(
-        block, depth, patch, image.preprocessing.size // patch, text.spec.vocabulary, length, False, False
+        block=block,
+        depth=depth,
+        patch=patch,
+        side=image.preprocessing.size // patch,
+        vocabulary=text.spec.vocabulary,
+        text_positions=length,
+        is_vilt=False,
+        pooler=False,
     )
     digest = fingerprint({}, image.fingerprint, text.fingerprint, length)
-    return Backbone(spec, params, image.preprocessing, False, text.tokenizer, (image.revision, text.revision), digest)
+    return Backbone(
+        spec=spec,
+        params=params,
+        preprocessing=image.preprocessing,
+        keeps_shape=False,
+        tokenizer=text.tokenizer,
+        revisions=(image.revision, text.revision),
+        fingerprint=digest,
+    )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError
 from mucil_jax.methods.image_text import compression
 from mucil_jax.methods.image_text.packing import Exemplar
 from mucil_jax.methods.image_text.single_stream import Samples
@@ -18,19 +18,23 @@ PyTree = Any
 
 
 class _Compressing(Ssf):
+    """SSF whose exemplars are compressed images, so that more of them fit the budget."""
+
     def check(self) -> None:
         super().check()
         if self.config.data.modality == "text":
-            raise MucilError(f"{self.config.method} compresses images, and data.modality=text has none. Use ssf.")
+            raise ConfigError(f"{self.config.method} compresses images, and `data.modality=text` has none. Use ssf.")
 
 
 class Mrdc(_Compressing):
+    """Stores each exemplar's image as a JPEG."""
+
     defaults: ClassVar[Mapping[str, Any]] = {**Ssf.defaults, "options.quality": 50}
 
     def check(self) -> None:
         super().check()
         if self.config.options["quality"] > 100:
-            raise MucilError("options.quality is a JPEG quality, from 0 to 100.")
+            raise ConfigError("`options.quality` is a JPEG quality, from 0 to 100.")
 
     def stored(self, sample: Samples, notes: PyTree) -> Exemplar:
         return compression.as_jpeg(sample, self.backbone.spec.patch, self.config.options["quality"])
@@ -40,30 +44,40 @@ class Mrdc(_Compressing):
 
 
 class Cim(_Compressing):
-    """Its box comes from Grad-CAM, where the original learns its maps by bilevel optimisation."""
+    """Stores each exemplar's image sharp inside a box around the object, and at half the resolution outside it.
+
+    The box comes from Grad-CAM, where the original learns its maps by bilevel optimisation.
+    """
 
     defaults: ClassVar[Mapping[str, Any]] = {**Ssf.defaults, "options.threshold": 0.6}
 
     def check(self) -> None:
         super().check()
         if self.config.options["threshold"] > 1:
-            raise MucilError("options.threshold is a share of the heat map's peak, from 0 to 1.")
+            raise ConfigError("`options.threshold` is a share of the heat map's peak, from 0 to 1.")
 
     def _grad_cam(self, frozen: PyTree, tuned: PyTree, rows: tuple[Samples, Array]) -> Array:
-        """On the patches as the last block's attention reads them: its outputs for them reach no class."""
-        (samples, direction), spec = rows, self.backbone.spec
-        start, is_last = samples.words.shape[1] + 1, jnp.arange(spec.depth) == spec.depth - 1
+        """Returns each patch's Grad-CAM heat for the class whose weights come with the sample.
+
+        It is taken where the last block's attention reads the patches, since that block's outputs for them reach no
+        class.
+        """
+        samples, direction = rows
+        spec = self.backbone.spec
+        start = samples.words.shape[1] + 1  # The patches follow the words and the image's CLS.
+        is_last = jnp.arange(spec.depth) == spec.depth - 1
 
         def score(nudge: Array) -> tuple[Array, Array]:
             outputs = self.outputs(frozen, tuned, samples, in_blocks={"nudge": is_last[:, None, None, None] * nudge})
             return (outputs.features * direction).sum(), outputs.attention_inputs[-1]
 
-        nothing = jnp.zeros((len(direction), start + samples.places.shape[1], spec.block.width))
-        gradient, tokens = jax.grad(score, has_aux=True)(nothing)
+        zeros = jnp.zeros((len(direction), start + samples.places.shape[1], spec.block.width))
+        gradient, tokens = jax.grad(score, has_aux=True)(zeros)
         weights = gradient[:, start:].mean(axis=1, keepdims=True)  # Padding has none.
         return jax.nn.relu((weights * tokens[:, start:]).sum(axis=-1))
 
     def annotated(self, model: PyTree, samples: Samples, label: int, notes: PyTree) -> PyTree:
+        """Returns each sample's heat map for its class."""
         direction = np.tile(model["head"]["kernel"][:, label], (len(samples.grid), 1))
         return self.mapped(self._grad_cam, model)((samples, direction))
 

@@ -1,6 +1,7 @@
 """How one image with its text is stored as an exemplar: whole, masked, as a JPEG, or sharp only inside a box."""
 
 import io
+import math
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -12,6 +13,7 @@ from mucil_jax.methods.image_text.single_stream import Samples
 
 
 def whole(sample: Samples) -> dict[str, np.ndarray]:
+    """Stores all of a sample but its padding."""
     return {
         "patches": sample.patches[sample.places >= 0],
         "words": sample.words[sample.word_places >= 0],
@@ -20,7 +22,7 @@ def whole(sample: Samples) -> dict[str, np.ndarray]:
 
 
 def masked(sample: Samples, patches: Bool[np.ndarray, " patch"], words: Bool[np.ndarray, " word"]) -> Exemplar:
-    """What is kept pays for its positions too."""
+    """Stores only the chosen patches and words. Their positions are stored too, and count in the budget."""
     return {
         "patches": sample.patches[patches],
         "places": sample.places[patches].astype(np.int16),
@@ -31,44 +33,54 @@ def masked(sample: Samples, patches: Bool[np.ndarray, " patch"], words: Bool[np.
 
 
 def as_jpeg(sample: Samples, side: int, quality: int) -> Exemplar:
-    exemplar, stream = whole(sample), io.BytesIO()
+    """Stores the image as a JPEG. `side` is a patch's, in pixels."""
+    exemplar = whole(sample)
+    stream = io.BytesIO()
     Image.fromarray(to_pixels(exemplar.pop("patches"), sample.grid, side)).save(stream, "JPEG", quality=quality)
     return exemplar | {"jpeg": np.frombuffer(stream.getvalue(), np.uint8)}
 
 
 def from_jpeg(exemplar: Exemplar, side: int) -> np.ndarray:
+    """Restores the patches of an exemplar that `as_jpeg` stored."""
     pixels = np.asarray(Image.open(io.BytesIO(exemplar["jpeg"].tobytes())))
     return to_patches(pixels, side)
 
 
 def _inside(box: np.ndarray, grid: np.ndarray) -> Bool[np.ndarray, " patch"]:
+    """Marks the patches inside a box, which is its first row and column and then its last."""
     cells = np.indices(tuple(grid)).reshape(2, -1).T
     return np.asarray(((cells >= box[:2]) & (cells <= box[2:])).all(axis=1))
 
 
 def _resized(patches: np.ndarray, grid: np.ndarray, side: int, new_side: int) -> np.ndarray:
+    """Resizes an image, given as patches, so that each patch has `new_side` pixels a side."""
     image = Image.fromarray(to_pixels(patches, grid, side))
-    size, is_smaller = (int(grid[1]) * new_side, int(grid[0]) * new_side), new_side < side
-    return to_patches(
-        np.asarray(image.resize(size, Image.Resampling.BOX if is_smaller else Image.Resampling.NEAREST)), new_side
-    )
+    size = (int(grid[1]) * new_side, int(grid[0]) * new_side)
+    resampling = Image.Resampling.BOX if new_side < side else Image.Resampling.NEAREST
+    return to_patches(np.asarray(image.resize(size, resampling)), new_side)
 
 
 def as_box(sample: Samples, heat: Float[np.ndarray, " patch"], side: int, threshold: float) -> Exemplar:
-    """Sharp in the box around the patches with at least that share of the peak; at half the resolution outside it."""
+    """Stores the image sharp inside a box, and at half the resolution outside it.
+
+    The box holds every patch whose heat is at least `threshold` times the peak.
+    """
     exemplar = whole(sample)
     patches = exemplar.pop("patches")
     heat = heat[: len(patches)]
     cells = np.argwhere((heat >= threshold * heat.max()).reshape(sample.grid))
     box = np.concatenate([cells.min(axis=0), cells.max(axis=0)]).astype(np.int16)
-    inside, coarse = _inside(box, sample.grid), _resized(patches, sample.grid, side, -(-side // 2))
+    inside = _inside(box, sample.grid)
+    coarse = _resized(patches, sample.grid, side, math.ceil(side / 2))
     return exemplar | {"box": box, "sharp": patches[inside], "coarse": coarse[~inside]}
 
 
 def from_box(exemplar: Exemplar, side: int) -> np.ndarray:
-    grid, inside = exemplar["grid"], _inside(exemplar["box"], exemplar["grid"])
+    """Restores the patches of an exemplar that `as_box` stored."""
+    grid = exemplar["grid"]
+    inside = _inside(exemplar["box"], grid)
     coarse = np.zeros((len(inside), exemplar["coarse"].shape[1]), np.uint8)
     coarse[~inside] = exemplar["coarse"]
-    patches = _resized(coarse, grid, -(-side // 2), side).copy()
+    patches = _resized(coarse, grid, math.ceil(side / 2), side).copy()
     patches[inside] = exemplar["sharp"]
     return patches

@@ -9,38 +9,40 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Float, Int
 
-from mucil_jax.errors import MucilError
-from mucil_jax.methods.image_text.base import StreamMethod, adamw, class_terms, samples_of
+from mucil_jax.errors import ConfigError
+from mucil_jax.methods.image_text.base import StreamMethod, adamw, class_loss_terms, samples_of
 from mucil_jax.methods.image_text.single_stream import Samples
 from mucil_jax.methods.protocol import Experience, Known, Predictor, State
 from mucil_jax.nn.outputs import Prediction
-from mucil_jax.nn.vectors import cosine
+from mucil_jax.nn.vectors import cosine, unit_length
 from mucil_jax.training.loop import fit
 from mucil_jax.training.step import Batch, Scalars
 
 PyTree = Any
-Means = Float[np.ndarray, "class space width"]
-
-
-def _unit(x: np.ndarray) -> np.ndarray:
-    return x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), 1e-12)
+Means = Float[np.ndarray, "class space width"]  # A space is the features under one task's adapter.
 
 
 def completed(old: Means, own: Int[np.ndarray, " class"], new: Means) -> Means:
-    """Gives the old classes means in the newest space: mixes of the new classes', by likeness in their `own` space."""
-    likeness = np.einsum("ow,now->on", _unit(old[np.arange(len(old)), own]), _unit(new[:, own]))
+    """Returns the means of all classes in all spaces, old classes first.
+
+    An old class's images are gone, so its mean in the newest space is a mix of the new classes' means. The weights are
+    their likeness to it in its `own` space, which is the one that it was learned in.
+    """
+    likeness = np.einsum("ow,now->on", unit_length(old[np.arange(len(old)), own]), unit_length(new[:, own]))
     mixed = scipy.special.softmax(likeness, axis=1) @ new[:, -1]
     return np.concatenate([np.concatenate([old, mixed[:, None]], axis=1), new])
 
 
 def class_scores(features: np.ndarray, means: Means, own: np.ndarray, others_weight: float) -> np.ndarray:
-    """The cosine in a class's own space, plus a share of the mean cosine in the others."""
+    """Scores each class by the cosine with its mean in its own space, plus a share of the mean cosine in the others."""
     spaces = means.shape[1]
     weights = np.where(own[:, None] == np.arange(spaces), 1, others_weight / max(spaces - 1, 1)).astype(np.float32)
-    return np.einsum("isw,csw->ic", _unit(features), _unit(means) * weights[..., None], optimize=True)
+    return np.einsum("isw,csw->ic", unit_length(features), unit_length(means) * weights[..., None], optimize=True)
 
 
 class Ease(StreamMethod):
+    """Trains a new adapter in each experience, and classifies by class means under all the adapters."""
+
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",
         "train.epochs": 20,
@@ -57,20 +59,27 @@ class Ease(StreamMethod):
     def check(self) -> None:
         super().check()
         if self.config.train.keep == "best":
-            raise MucilError("ease can predict only once an experience is over, so it has no train.keep=best.")
+            raise ConfigError("ease can predict only once an experience is over, so it has no `train.keep=best`.")
 
     def features(self, frozen: PyTree, tuned: PyTree, samples: Samples) -> Array:
         return self.backbone.apply(frozen, samples, {"blocks": tuned}).features
 
     def losses(self, params: PyTree, constants: PyTree, batch: Batch, totals: Scalars) -> Scalars:
-        tuning, precision = {"blocks": {"adapter": params["adapter"]}}, self.config.train.precision
+        """Returns the cross-entropy of a cosine classifier over this experience's classes alone."""
+        tuning = {"blocks": {"adapter": params["adapter"]}}
+        precision = self.config.train.precision
         features = self.backbone.apply(constants["frozen"], batch.rows["inputs"], tuning, precision).features
         logits = self.config.options["logit_scale"] * cosine(features[:, None], params["head"])
-        return class_terms(logits, (batch.rows["labels"] - constants["first"]).clip(0), batch, totals)
+        return class_loss_terms(logits, (batch.rows["labels"] - constants["first"]).clip(0), batch, totals)
 
     def learn(self, state: State | None, experience: Experience) -> State:
-        spec, random, labels = self.backbone.spec, self.random(experience), experience.train.labels
-        width, rank, classes = spec.block.width, self.config.options["rank"], np.unique(labels)
+        """Trains the experience's adapter, and adds its classes' means."""
+        spec = self.backbone.spec
+        width = spec.block.width
+        rank = self.config.options["rank"]
+        labels = experience.train.labels
+        classes = np.unique(labels)
+        random = self.random_state(experience)
         adapter = {
             "down": np.float32(random.uniform(-1, 1, (spec.depth, width, rank)) / width**0.5),
             "up": np.zeros((spec.depth, rank, width), np.float32),
@@ -80,9 +89,10 @@ class Ease(StreamMethod):
         train = self.config.train
         rates = {"head": train.learning_rate, "adapter": train.learning_rate * train.tuning_scale}
         task = dataclasses.replace(task, optimizer=functools.partial(adamw, train, rates))
-        adapters = [*(state.model["adapters"] if state else [])]
+        adapters = list(state.model["adapters"]) if state else []
         adapters.append(fit(params, task, self.config.train, experience.monitor)["adapter"])
-        features = np.stack([self.over(samples_of(experience), self.features, {"adapter": it}) for it in adapters], 1)
+        samples = samples_of(experience)
+        features = np.stack([self.map_samples(samples, self.features, {"adapter": each}) for each in adapters], axis=1)
         means = np.stack([features[labels == label].mean(axis=0) for label in classes])
         own = np.full(len(classes), len(adapters) - 1, np.int32)
         if state:
@@ -91,6 +101,7 @@ class Ease(StreamMethod):
         return State({"adapters": adapters, "means": means, "own": own})
 
     def predictor(self, model: PyTree, known: Known) -> Predictor:
+        """Returns a function from samples to their class logits. It runs the backbone once for each adapter."""
         options = self.config.options
         spaces = [self.mapped(self.features, {"adapter": adapter}) for adapter in model["adapters"]]
 

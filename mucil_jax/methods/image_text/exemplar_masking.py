@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError
 from mucil_jax.methods.image_text import compression
 from mucil_jax.methods.image_text.backbone import Backbone
 from mucil_jax.methods.image_text.masking import Masks, Rule, masks
@@ -21,7 +21,11 @@ PyTree = Any
 
 
 class ExemplarMasking(Ssf):
-    """`options.block` and `options.head` count from 1, and 0 means the last block and the mean of the heads."""
+    """SSF whose exemplars are masked by attention, so that more of them fit the budget.
+
+    `options.block` and `options.head` choose the attention map. They count from 1, and 0 means the last block and the
+    mean of the heads.
+    """
 
     defaults: ClassVar[Mapping[str, Any]] = {
         **Ssf.defaults,
@@ -35,21 +39,24 @@ class ExemplarMasking(Ssf):
     def check(self) -> None:
         super().check()
         if self.config.options["cls"] not in ("auto", "text", "image"):
-            raise MucilError("options.cls must be text, image or auto, which is the one that the classifier reads.")
+            raise ConfigError("`options.cls` must be text, image or auto, which is the one that the classifier reads.")
 
     @functools.cached_property
     def backbone(self) -> Backbone:
+        """The backbone, once it is known to have the chosen block and head."""
         backbone = super().backbone
         for name, count in (("block", backbone.spec.depth), ("head", backbone.spec.block.heads)):
             if self.config.options[name] > count:
-                raise MucilError(f"options.{name} must be at most {count} for this model.")
+                raise ConfigError(f"`options.{name}` must be at most {count} for this model.")
         return backbone
 
     def examined(self, frozen: PyTree, tuned: PyTree, samples: Samples) -> tuple[Array, Masks]:
-        options, length = self.config.options, samples.words.shape[1]
+        """Returns the samples' features, and the patches and words that each would keep as an exemplar."""
+        options = self.config.options
+        length = samples.words.shape[1]
         outputs = self.outputs(frozen, tuned, samples, head=options["head"] - 1 if options["head"] else None)
         places = samples.word_places
-        is_inner = (places > 0) & (places < places.max(axis=1, keepdims=True))
+        is_inner = (places > 0) & (places < places.max(axis=1, keepdims=True))  # Neither [CLS] nor [SEP].
         patches = jnp.pad(samples.places >= 0, [(0, 0), (length + 1, 0)])
         words = jnp.pad(is_inner, [(0, 0), (0, patches.shape[1] - length)])
         reads_text = options["cls"] == "text" or (options["cls"] == "auto" and self.backbone.spec.is_vilt)
@@ -57,13 +64,14 @@ class ExemplarMasking(Ssf):
         kept = jax.vmap(functools.partial(masks, cls=0 if reads_text else length, rule=rule))(
             outputs.attention[options["block"] - 1], patches, words
         )
-        return outputs.features, Masks(
-            kept.patches[:, length + 1 :], kept.words[:, :length] | (places >= 0) & ~is_inner
-        )
+        is_cls_or_sep = (places >= 0) & ~is_inner  # These always stay.
+        words = kept.words[:, :length] | is_cls_or_sep
+        return outputs.features, Masks(patches=kept.patches[:, length + 1 :], words=words)
 
     def stored(self, sample: Samples, notes: PyTree) -> Exemplar:
         return compression.masked(sample, *notes)
 
     def masker(self, model: PyTree) -> Callable[[Samples], Masks]:
+        """Returns a function from samples to the patches and words that an exemplar of each would keep."""
         run = self.mapped(self._survey, model)
-        return lambda samples: run(samples)[2]
+        return lambda samples: run(samples).notes

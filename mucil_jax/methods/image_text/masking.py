@@ -11,7 +11,7 @@ _ROUNDING = 1e-5  # So that equal scores all count as reaching their mean.
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-    """The designs of the paper's Tables 1 and 2.
+    """How tokens are chosen. Its fields cover the designs of the paper's Tables 1 and 2.
 
     Attributes:
         text_first: Whether the words are masked first, and the patches after them.
@@ -29,12 +29,14 @@ class Rule:
 
 
 class Masks(NamedTuple):
+    """Which patches and which words are kept."""
+
     patches: Bool[Array, " token"]
     words: Bool[Array, " token"]
 
 
 def _keep(scores: Array, among: Array, deviations: float, fixed: float) -> Array:
-    """The best token always stays."""
+    """Marks the tokens of `among` whose score reaches the threshold. The best of them always stays."""
     threshold = fixed or scores.mean(where=among) + deviations * scores.std(where=among)
     return among & (scores >= (1 - _ROUNDING) * jnp.minimum(threshold, scores.max(where=among, initial=0)))
 
@@ -46,15 +48,29 @@ def masks(
     cls: int,
     rule: Rule,
 ) -> Masks:
-    """For one sample. A row of `attention` is a query, and `words` leaves out [CLS] and [SEP].
+    """Chooses the tokens that one sample keeps.
 
-    Where the first modality has no token of the kind that scores the second, all of its tokens do. If it has none at
-    all, the CLS does.
+    The first modality keeps what CLS attends to. The second keeps what the first's discarded tokens attend to; or its
+    kept ones, with `rule.relevant`. If there are no such tokens, all of the first modality's serve, and if it has none
+    at all, CLS does.
+
+    Args:
+        attention: One attention map, with a row for each query.
+        patches: Which tokens are patches.
+        words: Which tokens are words, without [CLS] and [SEP].
+        cls: The position of the CLS whose attention counts.
+        rule: The design.
     """
-    first, second = ((patches, rule.image_threshold), (words, rule.text_threshold))[:: -1 if rule.text_first else 1]
-    kept = _keep(attention[cls], first[0], rule.deviations, first[1])
-    judges = kept if rule.relevant else first[0] & ~kept
-    judges = jnp.where(judges.any(), judges, first[0])
-    scores = jnp.where(judges.any(), attention.mean(axis=0, where=judges[:, None]), attention[cls])
-    also = _keep(scores, second[0], 0, second[1])
-    return Masks(also, kept) if rule.text_first else Masks(kept, also)
+
+    def in_order(first: Array, first_threshold: float, second: Array, second_threshold: float) -> tuple[Array, Array]:
+        kept = _keep(attention[cls], first, rule.deviations, first_threshold)
+        queries = kept if rule.relevant else first & ~kept
+        queries = jnp.where(queries.any(), queries, first)
+        scores = jnp.where(queries.any(), attention.mean(axis=0, where=queries[:, None]), attention[cls])
+        return kept, _keep(scores, second, deviations=0, fixed=second_threshold)
+
+    if rule.text_first:
+        kept_words, kept_patches = in_order(words, rule.text_threshold, patches, rule.image_threshold)
+    else:
+        kept_patches, kept_words = in_order(patches, rule.image_threshold, words, rule.text_threshold)
+    return Masks(patches=kept_patches, words=kept_words)

@@ -1,6 +1,7 @@
 """A buffer of exemplars that differ in size, packed end to end so that what was dropped takes no space.
 
-It has `labels`, in rising order, and `fields`: for each, all the exemplars' `values` and where each one's `ends`.
+It has `labels`, in rising order, and `fields`. A field has `values`, which joins that array of all the exemplars, and
+`ends`, which says where each exemplar's part of it ends.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,23 +21,27 @@ _MISSES = 16  # After this many exemplars that do not fit, the rest are not trie
 
 
 def cost(exemplar: Exemplar) -> int:
-    """All the bytes that it adds to a buffer: its label, its arrays and their ends."""
+    """Returns the bytes that an exemplar adds to a buffer: its label, its arrays and their ends."""
     return _INDEX_BYTES + sum(values.nbytes + _INDEX_BYTES for values in exemplar.values())
 
 
 def within(budget: int, candidates: Iterable[E]) -> list[E]:
-    """The first candidates that fit the bytes together."""
-    kept, misses = [], 0
+    """Returns the first candidates that together fit `budget` bytes."""
+    kept = []
+    misses = 0
     for exemplar in candidates:
         if cost(exemplar) <= budget:
             kept.append(exemplar)
             budget -= cost(exemplar)
-        elif (misses := misses + 1) == _MISSES:
-            break
+        else:
+            misses += 1
+            if misses == _MISSES:
+                break
     return kept
 
 
 def pack(exemplars: Sequence[Exemplar], labels: Sequence[int]) -> Buffer | None:
+    """Packs exemplars into a buffer; None if there are none."""
     if not exemplars:
         return None
     order = np.argsort(labels, kind="stable")
@@ -51,15 +56,19 @@ def pack(exemplars: Sequence[Exemplar], labels: Sequence[int]) -> Buffer | None:
 
 
 def unpack(buffer: Buffer | None) -> tuple[list[Exemplar], list[int]]:
+    """Returns a buffer's exemplars and their labels."""
     if not buffer:
         return [], []
-    parts = {name: np.split(np.asarray(it["values"]), it["ends"][:-1]) for name, it in buffer["fields"].items()}
+    parts = {
+        name: np.split(np.asarray(field["values"]), field["ends"][:-1]) for name, field in buffer["fields"].items()
+    }
     return [{name: parts[name][row] for name in parts} for row in range(count(buffer))], buffer["labels"].tolist()
 
 
 def read(buffer: Buffer, name: str, rows: Int[Array, " row"], length: int, padding: int = 0) -> Array:
-    """Inside a compiled step: a field of some exemplars, each padded to `length`."""
-    values, ends = (jnp.asarray(buffer["fields"][name][part]) for part in ("values", "ends"))
+    """Reads one field of some exemplars, each padded to `length`. It works inside a compiled step."""
+    values = jnp.asarray(buffer["fields"][name]["values"])
+    ends = jnp.asarray(buffer["fields"][name]["ends"])
     if not len(values):
         return jnp.full((len(rows), length, *values.shape[1:]), padding, values.dtype)
     at = jnp.where(rows > 0, ends[rows - 1], 0)[:, None] + jnp.arange(length)
@@ -67,14 +76,15 @@ def read(buffer: Buffer, name: str, rows: Int[Array, " row"], length: int, paddi
     return jnp.where(is_real, values[at.clip(max=len(values) - 1)], padding)
 
 
-def counting(buffer: Buffer, name: str, rows: Int[Array, " row"], length: int) -> Int[Array, "row length"]:
-    """0, 1, 2 and so on for each exemplar's values of that field, and -1 for padding."""
+def positions(buffer: Buffer, name: str, rows: Int[Array, " row"], length: int) -> Int[Array, "row length"]:
+    """Numbers each exemplar's values of one field from 0, and marks the padding up to `length` with -1."""
     sizes = jnp.diff(jnp.asarray(buffer["fields"][name]["ends"]), prepend=0)[rows]
     return jnp.where(jnp.arange(length) < sizes[:, None], jnp.arange(length), -1)
 
 
 def classmates(buffer: Buffer, rows: Int[Array, " row"], draws: Float[Array, " row"]) -> Int[Array, " row"]:
-    """For each exemplar, any one of its class. `draws` are uniform from 0 to 1."""
+    """Picks, for each exemplar, a random exemplar of the same class. `draws` are uniform from 0 to 1."""
     labels = jnp.asarray(buffer["labels"])
-    first, stop = (jnp.searchsorted(labels, labels[rows], side=side) for side in ("left", "right"))
+    first = jnp.searchsorted(labels, labels[rows], side="left")
+    stop = jnp.searchsorted(labels, labels[rows], side="right")
     return jnp.minimum(first + (draws * (stop - first)).astype(int), stop - 1)

@@ -31,7 +31,14 @@ class Samples(NamedTuple):
 
 
 class StreamOutputs(NamedTuple):
-    """Tokens are in the order: words, the image's CLS, patches, any prompts. `jit` drops what is left unused."""
+    """All that the model computes. `jit` drops the work behind whatever a caller leaves unused.
+
+    Attributes:
+        tokens: The last layer's output, in the order: words, the image's CLS, patches, any prompts.
+        features: What a classifier reads.
+        attention: Each block's attention map, with a row for each query.
+        attention_inputs: The tokens as each block's attention reads them.
+    """
 
     tokens: Float[Array, "batch token width"]
     features: Float[Array, "batch width"]
@@ -41,7 +48,18 @@ class StreamOutputs(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class StreamSpec:
-    """`side`: of the square table of patch positions. `is_vilt`: false for one put together from a ViT and words."""
+    """The sizes of a single-stream model.
+
+    Attributes:
+        block: Those of each block.
+        depth: The number of blocks.
+        patch: A patch's side, in pixels.
+        side: The side of the square table of patch positions.
+        vocabulary: The number of words.
+        text_positions: The most words in a text.
+        is_vilt: False for a model that is joined from a ViT and a text model's word embeddings.
+        pooler: Whether the features go through a last dense layer.
+    """
 
     block: BlockSpec
     depth: int
@@ -54,11 +72,13 @@ class StreamSpec:
 
 
 def _modulated(ssf: Tuning, name: str, x: Array) -> Array:
-    """SSF (Lian et al., 2022): a scale and a shift for each channel."""
+    """Scales and shifts each channel, as SSF does (Lian et al., 2022), if `ssf` has an entry for `name`."""
     return (x * ssf[name]["scale"] + ssf[name]["shift"]).astype(x.dtype) if name in ssf else x
 
 
 class _TunedBlock(Block):
+    """A transformer block with whichever of SSF, an adapter and a nudge its `tuning` holds."""
+
     tuning: Tuning = dataclasses.field(default_factory=dict)
 
     def after(self, name: str, x: Tokens) -> Tokens:
@@ -66,12 +86,15 @@ class _TunedBlock(Block):
         return x + self.tuning.get("nudge", 0) if name == "attention_norm" else x
 
     def beside_mlp(self, x: Tokens) -> Tokens:
-        if (adapter := self.tuning.get("adapter")) is None:
+        adapter = self.tuning.get("adapter")
+        if adapter is None:
             return x
         return x + ADAPTER_SCALE * jax.nn.relu(x @ adapter["down"]) @ adapter["up"]
 
 
 class _Layer(nn.Module):
+    """One step of the scan over blocks. Beside the tokens, it returns its attention map and what attention read."""
+
     spec: BlockSpec
     precision: Precision
     head: int | None
@@ -79,24 +102,23 @@ class _Layer(nn.Module):
     @nn.compact
     def __call__(self, x: Tokens, tuning: Tuning, mask: Bool[Array, "batch token"]) -> tuple[Tokens, Any]:
         block = _TunedBlock(self.spec, self.precision, tuning, name="block")
-        queries, (keys, values) = block.queries(x), block.keys_and_values(x)
-        if prefix := tuning.get("prefix"):
-            keys, values = (
-                jnp.concatenate([own, block.split_heads(prefix[name]).astype(own.dtype)], axis=2)
-                for own, name in ((keys, "keys"), (values, "values"))
-            )
+        queries = block.queries(x)
+        keys, values = block.keys_and_values(x)
+        prefix = tuning.get("prefix")
+        if prefix:
+            keys = jnp.concatenate([keys, block.split_heads(prefix["keys"]).astype(keys.dtype)], axis=2)
+            values = jnp.concatenate([values, block.split_heads(prefix["values"]).astype(values.dtype)], axis=2)
             mask = jnp.concatenate([mask, prefix["mask"]], axis=1)
         weights = attention_weights(queries, keys, mask[:, None, None])[..., : x.shape[1]]
         weights = weights.mean(axis=1) if self.head is None else weights[:, self.head]
-        return block.finish(x, attention(queries, keys, values, mask[:, None, None])), (
-            weights,
-            block.attention_input(x),
-        )
+        output = block.finish(x, attention(queries, keys, values, mask[:, None, None]))
+        return output, (weights, block.attention_input(x))
 
 
 def _patch_positions(table: Float[Array, "side side width"], samples: Samples) -> Float[Array, "batch patch width"]:
-    """The table stretched over each image's own grid: bilinear, with the corners aligned."""
-    grid, side = jnp.maximum(samples.grid, 1)[:, None], len(table)
+    """Returns each patch's position embedding: the table stretched bilinearly to its image's grid, corners aligned."""
+    grid = jnp.maximum(samples.grid, 1)[:, None]
+    side = len(table)
     cell = jnp.stack(jnp.divmod(samples.places.clip(0), grid[..., 1]), axis=-1)
     centre = cell * (side - 1) / jnp.maximum(grid - 1, 1)
     shares = jax.nn.relu(1 - jnp.abs(centre[..., None] - jnp.arange(side)))
@@ -104,7 +126,9 @@ def _patch_positions(table: Float[Array, "side side width"], samples: Samples) -
 
 
 class SingleStream(nn.Module):
-    """The blocks' parameters are stacked and scanned over, so the depth costs no compile time.
+    """One transformer over a text's words and an image's patches.
+
+    The blocks' parameters are stacked and scanned over, so the depth costs no compile time.
 
     Attributes:
         spec: The sizes.
@@ -118,20 +142,23 @@ class SingleStream(nn.Module):
 
     @nn.compact
     def __call__(self, samples: Samples, tuning: Tuning) -> StreamOutputs:
-        """`samples.patches` are normalised already.
+        """Runs the model on samples whose patches are normalised already.
 
         `tuning` may hold `ssf` (see `ssf_shapes`) and `prompts` (batch, token, width). Under `blocks`, each with a
         leading axis over the blocks, it may hold `ssf`, an `adapter`, a `prefix` of keys and values with its mask, and
         a `nudge` that is added to what the block's attention reads.
         """
-        spec, width, ssf = self.spec, self.spec.block.width, tuning.get("ssf", {})
+        spec = self.spec
+        width = spec.block.width
+        ssf = tuning.get("ssf", {})
 
         def table(name: str, *rows: int) -> Array:
             return jnp.asarray(self.param(name, WEIGHT_INIT, (*rows, width)))
 
         text = table("words", spec.vocabulary)[samples.words] + table("segment")
         text = text + table("text_positions", spec.text_positions)[samples.word_places]
-        positions, modalities = table("positions", 1 + spec.side**2), table("modalities", 2)
+        positions = table("positions", 1 + spec.side**2)
+        modalities = table("modalities", 2)
         patches = _modulated(ssf, "patches", nn.Dense(width, name="patches")(samples.patches))
         parts = [
             layer_norm(spec.block.eps, "text_norm")(text) + modalities[0],
@@ -139,8 +166,9 @@ class SingleStream(nn.Module):
             patches + _patch_positions(positions[1:].reshape(spec.side, spec.side, width), samples) + modalities[1],
             tuning.get("prompts", jnp.zeros((len(text), 0, width))),
         ]
-        cls, prompts = (jnp.ones(part.shape[:2], bool) for part in parts[1::2])
-        mask = jnp.concatenate([samples.word_places >= 0, cls, samples.places >= 0, prompts], axis=1)
+        cls_mask = jnp.ones((len(text), 1), bool)
+        prompt_mask = jnp.ones(parts[-1].shape[:2], bool)
+        mask = jnp.concatenate([samples.word_places >= 0, cls_mask, samples.places >= 0, prompt_mask], axis=1)
         layers = nn.scan(
             _Layer,
             variable_axes={"params": 0},
@@ -152,12 +180,16 @@ class SingleStream(nn.Module):
         x = _modulated(ssf, "output_norm", layer_norm(spec.block.eps, "output_norm")(x))
         features = x[:, 0 if spec.is_vilt else text.shape[1]]
         features = jnp.tanh(nn.Dense(width, name="pooler")(features)) if spec.pooler else features
-        return StreamOutputs(x, features, weights, inputs)
+        return StreamOutputs(tokens=x, features=features, attention=weights, attention_inputs=inputs)
 
 
 def ssf_shapes(spec: StreamSpec) -> dict[str, Any]:
-    """Where SSF acts: after each block's two norms and its linear layers, the patch embedding and the last norm."""
-    width, names = spec.block.width, ("attention_norm", "query", "key", "value", "attention_out", "mlp_norm", "mlp_out")
+    """Returns the shapes of SSF's scales and shifts.
+
+    SSF acts after each block's two norms and its linear layers, after the patch embedding, and after the last norm.
+    """
+    width = spec.block.width
+    names = ("attention_norm", "query", "key", "value", "attention_out", "mlp_norm", "mlp_out")
 
     def pair(*shape: int) -> dict[str, jax.ShapeDtypeStruct]:
         return dict.fromkeys(("scale", "shift"), jax.ShapeDtypeStruct(shape, jnp.float32))
@@ -167,6 +199,13 @@ def ssf_shapes(spec: StreamSpec) -> dict[str, Any]:
 
 
 def param_shapes(spec: StreamSpec) -> dict[str, Any]:
+    """Returns the shapes of the model's parameters, without computing anything."""
     one = jnp.ones((1, 1), int)
-    samples = Samples(jnp.zeros((1, 1, 3 * spec.patch**2)), one, jnp.ones((1, 2), int), one, one)
+    samples = Samples(
+        patches=jnp.zeros((1, 1, 3 * spec.patch**2)),
+        places=one,
+        grid=jnp.ones((1, 2), int),
+        words=one,
+        word_places=one,
+    )
     return jax.eval_shape(SingleStream(spec).init, jax.random.key(0), samples, {})["params"]

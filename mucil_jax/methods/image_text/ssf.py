@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,15 @@ import optax
 from jaxtyping import Array
 
 from mucil_jax.config.schema import Precision
-from mucil_jax.errors import MucilError, listing
+from mucil_jax.errors import ConfigError, listing
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.image_text import compression, packing
-from mucil_jax.methods.image_text.base import StreamMethod, adamw, class_terms, classify, samples_of
+from mucil_jax.methods.image_text.base import StreamMethod, adamw, class_loss_terms, samples_of
 from mucil_jax.methods.image_text.packing import Exemplar
 from mucil_jax.methods.image_text.samples import Captioned
 from mucil_jax.methods.image_text.single_stream import Samples, StreamOutputs, Tuning, ssf_shapes
 from mucil_jax.methods.protocol import Experience, State
+from mucil_jax.nn.bottleneck import linear
 from mucil_jax.runtime.progress import log
 from mucil_jax.training.loop import fit
 from mucil_jax.training.replay import buffer as buffers
@@ -32,7 +33,28 @@ _SELECTIONS = {"herding": buffers.herding, "nearest": buffers.nearest_to_mean}
 _AT_ONCE = 8
 
 
+class _Survey(NamedTuple):
+    """What one pass over the new samples finds.
+
+    Attributes:
+        features: By these, exemplars are ranked.
+        patches: How many each sample has.
+        words: Likewise.
+        notes: What `Ssf.examined` says about how to store each.
+    """
+
+    features: Any
+    patches: Any
+    words: Any
+    notes: PyTree
+
+
 class Ssf(StreamMethod):
+    """Tunes a scale and a shift after each of the backbone's layers (Lian et al., 2022), and replays whole exemplars.
+
+    A subclass that stores exemplars in fewer bytes overrides `examined`, `annotated`, `stored` or `decoded`.
+    """
+
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "er",
         "train.epochs": 30,
@@ -49,7 +71,7 @@ class Ssf(StreamMethod):
     def check(self) -> None:
         rehearsal.require_plain_replay(self.config)
         if self.config.options["selection"] not in _SELECTIONS:
-            raise MucilError(f"options.selection must be {' or '.join(_SELECTIONS)}.")
+            raise ConfigError(f"`options.selection` must be {' or '.join(_SELECTIONS)}.")
 
     @property
     def _tunes_all(self) -> bool:
@@ -67,6 +89,7 @@ class Ssf(StreamMethod):
         head: int | None = None,
         in_blocks: Tuning | None = None,
     ) -> StreamOutputs:
+        """Runs the backbone as `tuned` changes it. `in_blocks` is more tuning for its blocks."""
         tuning = tuned.get("tuning", {})
         tuning = tuning | {"blocks": tuning.get("blocks", {}) | (in_blocks or {})}
         return self.backbone.apply(tuned.get("backbone", frozen), samples, tuning, precision, head)
@@ -75,7 +98,9 @@ class Ssf(StreamMethod):
         return self.outputs(frozen, tuned, samples).features
 
     def learn(self, state: State | None, experience: Experience) -> State:
-        random, state = self.random(experience), state or State({})
+        """Trains on the new samples and the exemplars, and then adds exemplars of the new classes."""
+        random = self.random_state(experience)
+        state = state or State({})
         model = state.model or self._initial(random)
         model = model | {"head": self.grown_head(model.get("head"), random, len(experience.known.classes))}
         exemplars, labels = packing.unpack(state.memory)
@@ -90,112 +115,133 @@ class Ssf(StreamMethod):
             return State(model)
         budget = state.info.get("budget_bytes", 0)
         for label, allowed, kept in self._chosen(model, experience):
-            exemplars, labels, budget = exemplars + kept, labels + [label] * len(kept), budget + allowed
-        if bare := [name for label, name in enumerate(experience.known.classes) if label not in set(labels)]:
-            log.warning("No exemplar of %s fits replay.budget.", listing(bare))
-        return State(model, packing.pack(exemplars, labels), len(labels), {"budget_bytes": budget})
+            exemplars = exemplars + kept
+            labels = labels + [label] * len(kept)
+            budget += allowed
+        left_out = [name for label, name in enumerate(experience.known.classes) if label not in labels]
+        if left_out:
+            log.warning("No exemplar of %s fits replay.budget.", listing(left_out))
+        buffer = packing.pack(exemplars, labels)
+        return State(model=model, memory=buffer, exemplars=len(labels), info={"budget_bytes": budget})
 
     def _initial(self, random: np.random.RandomState) -> PyTree:
+        """Returns what trains, apart from the head: the whole backbone, or scales near 1 and shifts near 0."""
         if self._tunes_all:
             return {"backbone": self.backbone.params}
 
         def draw(path: Any, leaf: jax.ShapeDtypeStruct) -> np.ndarray:
-            return random.normal(path[-1].key == "scale", 0.02 * self.config.train.tuning_scale, leaf.shape).astype(
-                np.float32
-            )
+            mean = 1.0 if path[-1].key == "scale" else 0.0
+            return random.normal(mean, 0.02 * self.config.train.tuning_scale, leaf.shape).astype(np.float32)
 
         return {"tuning": jax.tree.map_with_path(draw, ssf_shapes(self.backbone.spec))}
 
     def _optimizer(self, steps: int) -> optax.GradientTransformation:
-        train, backbone = self.config.train, self.config.options["backbone_learning_rate"]
+        train = self.config.train
+        backbone = self.config.options["backbone_learning_rate"]
         tuning = train.learning_rate * train.tuning_scale
         return adamw(train, {"head": train.learning_rate, "tuning": tuning, "backbone": backbone}, steps)
 
     def losses(self, params: PyTree, constants: PyTree, batch: Batch, totals: Scalars) -> Scalars:
         samples = self.samples(constants["buffer"], batch)
         features = self.outputs(constants["frozen"], params, samples, self.config.train.precision).features
-        return class_terms(classify(params["head"], features), batch.rows["labels"], batch, totals)
+        return class_loss_terms(linear(params["head"], features), batch.rows["labels"], batch, totals)
 
     def samples(self, buffer: buffers.Buffer | None, batch: Batch) -> Samples:
-        """The batch, with its exemplars read from the buffer on the device."""
-        new, is_old = batch.rows["inputs"], batch.rows["exemplar"] >= 0
+        """Returns the batch's samples, with its exemplars read from the buffer on the device."""
+        new = batch.rows["inputs"]
         if buffer is None:
             return new
-        image = text = batch.rows["exemplar"].clip(0)
+        is_old = batch.rows["exemplar"] >= 0
+        image = batch.rows["exemplar"].clip(0)
+        text = image
         if self.config.options["swap_text"]:
-            text = packing.classmates(
-                buffer, image, jax.vmap(jax.random.uniform)(jax.random.wrap_key_data(batch.seeds))
-            )
+            draws = jax.vmap(jax.random.uniform)(jax.random.wrap_key_data(batch.seeds))
+            text = packing.classmates(buffer, image, draws)
 
         def tokens(name: str, places: str, rows: Array, length: int) -> tuple[Array, Array]:
-            if name not in buffer["fields"]:
+            if name not in buffer["fields"]:  # Compressed patches, which the host has decoded into the batch.
                 return new.patches, new.places
             values = packing.read(buffer, name, rows, length)
             if places in buffer["fields"]:
                 return values, packing.read(buffer, places, rows, length, padding=-1)
-            return values, packing.counting(buffer, name, rows, length)
+            return values, packing.positions(buffer, name, rows, length)
 
-        old = Samples(
-            *tokens("patches", "places", image, new.places.shape[1]),
-            packing.read(buffer, "grid", image, 2),
-            *tokens("words", "word_places", text, new.words.shape[1]),
-        )
+        patches, places = tokens("patches", "places", image, new.places.shape[1])
+        words, word_places = tokens("words", "word_places", text, new.words.shape[1])
+        grid = packing.read(buffer, "grid", image, 2)
+        old = Samples(patches=patches, places=places, grid=grid, words=words, word_places=word_places)
         return jax.tree.map(lambda a, b: jnp.where(is_old.reshape(-1, *[1] * (a.ndim - 1)), a, b), old, new)
 
     def _chosen(self, model: PyTree, experience: Experience) -> Iterator[tuple[int, int, list[Exemplar]]]:
-        """Each new class's label, budget and exemplars. The unit is its average image with its longest text."""
-        samples, labels = samples_of(experience), experience.train.labels
-        features, sizes, notes = self.over(samples, self._survey, model)
-        spec, empty = self.backbone.spec, compression.whole(jax.tree.map(lambda leaf: leaf[0], samples.blank(1)))
+        """Yields each new class's label, its budget in bytes, and the exemplars that fit that.
+
+        `replay.budget` counts samples that have the class's average image and its longest text.
+        """
+        samples = samples_of(experience)
+        labels = experience.train.labels
+        survey = self.map_samples(samples, self._survey, model)
+        patch_bytes = 3 * self.backbone.spec.patch**2
+        empty = compression.whole(jax.tree.map(lambda leaf: leaf[0], samples.blank(1)))
         for label in np.unique(labels).tolist():
             rows = np.flatnonzero(labels == label)
-            order = rows[_SELECTIONS[self.config.options["selection"]](features[rows])]
-            unit = 3 * spec.patch**2 * sizes[rows, 0].mean() + empty["words"].itemsize * sizes[rows, 1].max()
-            budget = math.ceil(self.config.replay.budget * (packing.cost(empty) + unit))
-            yield label, budget, packing.within(budget, self._candidates(model, samples, order, label, notes))
+            order = rows[_SELECTIONS[self.config.options["selection"]](survey.features[rows])]
+            content = patch_bytes * survey.patches[rows].mean() + empty["words"].itemsize * survey.words[rows].max()
+            budget = math.ceil(self.config.replay.budget * (packing.cost(empty) + content))
+            yield label, budget, packing.within(budget, self._candidates(model, samples, order, label, survey.notes))
 
-    def _survey(self, frozen: PyTree, tuned: PyTree, samples: Samples) -> tuple[Array, Array, PyTree]:
+    def _survey(self, frozen: PyTree, tuned: PyTree, samples: Samples) -> _Survey:
         features, notes = self.examined(frozen, tuned, samples)
-        sizes = [(places >= 0).sum(axis=1) for places in (samples.places, samples.word_places)]
-        return features, jnp.stack(sizes, axis=1), notes
+        patches = (samples.places >= 0).sum(axis=1)
+        words = (samples.word_places >= 0).sum(axis=1)
+        return _Survey(features=features, patches=patches, words=words, notes=notes)
 
     def _candidates(
         self, model: PyTree, samples: Captioned, order: np.ndarray, label: int, notes: PyTree
     ) -> Iterator[Exemplar]:
-        for rows in np.array_split(order, -(-len(order) // _AT_ONCE)):
+        """Yields a class's samples in `order` as exemplars. They are read a few at a time, as they are asked for."""
+        for rows in np.array_split(order, math.ceil(len(order) / _AT_ONCE)):
             taken = samples.take(rows)
             found = self.annotated(model, taken, label, jax.tree.map(lambda leaf, rows=rows: leaf[rows], notes))
             for at in range(len(rows)):
                 yield self.stored(*jax.tree.map(lambda leaf, at=at: leaf[at], (taken, found)))
 
     def examined(self, frozen: PyTree, tuned: PyTree, samples: Samples) -> tuple[Array, PyTree]:
-        """In one pass over the new samples: their features, and any notes on how to store each."""
+        """Returns the samples' features, and any notes on how to store each. It runs once on all the new samples."""
         return self.features(frozen, tuned, samples), None
 
     def annotated(self, model: PyTree, samples: Samples, label: int, notes: PyTree) -> PyTree:
-        """Notes that cost too much to take for all samples. It sees only those that may be stored."""
+        """Returns the final notes for samples that may be stored. It suits notes that cost too much to take for all."""
         return notes
 
     def stored(self, sample: Samples, notes: PyTree) -> Exemplar:
+        """Returns one sample in the form that the buffer keeps."""
         return compression.whole(sample)
 
     def decoded(self, exemplar: Exemplar) -> np.ndarray | None:
-        """The patches of an exemplar whose stored form a device cannot read."""
+        """Returns the patches of an exemplar whose stored form a device cannot read; None if it can."""
         return None
 
     def _rows(
         self, experience: Experience, exemplars: list[Exemplar], labels: np.ndarray, chosen: np.ndarray
     ) -> dict[str, Any]:
-        """An epoch runs over the new samples and the exemplars alike. An exemplar's row need hold only its number."""
-        samples, numbers = samples_of(experience), (chosen - len(experience.train)).astype(np.int32)
+        """Reads a batch's rows, which count the new samples and then the exemplars.
+
+        An exemplar is already on the device, so its row need hold only its number.
+        """
+        samples = samples_of(experience)
+        numbers = (chosen - len(experience.train)).astype(np.int32)  # Negative for a new sample.
         inputs = samples.blank(len(chosen))
         for whole, new in zip(inputs, samples.take(chosen[numbers < 0]), strict=True):
             whole[numbers < 0] = new
         for at in np.flatnonzero(numbers >= 0):
-            if (patches := self.decoded(exemplars[numbers[at]])) is not None:
-                inputs.patches[at, : len(patches)], inputs.places[at, : len(patches)] = patches, range(len(patches))
+            patches = self.decoded(exemplars[numbers[at]])
+            if patches is not None:
+                inputs.patches[at, : len(patches)] = patches
+                inputs.places[at, : len(patches)] = range(len(patches))
         return {"inputs": inputs, "labels": np.append(experience.train.labels, labels)[chosen], "exemplar": numbers}
 
 
 class Finetune(Ssf):
+    """Trains all of the backbone's weights, in place of scales and shifts."""
+
     defaults: ClassVar[Mapping[str, Any]] = {**Ssf.defaults, "options.backbone_learning_rate": 1e-5}
