@@ -17,7 +17,7 @@ from mucil_jax.methods.protocol import ImageTokens, Known, Predictor
 from mucil_jax.methods.rehearsal import rows_per_device
 from mucil_jax.nn.mucil import Mucil, MucilOutputs
 from mucil_jax.nn.outputs import Prediction
-from mucil_jax.nn.vectors import cosine, unit_length
+from mucil_jax.nn.vectors import cosine
 from mucil_jax.runtime import parallel
 from mucil_jax.runtime.progress import log
 
@@ -149,7 +149,8 @@ class MultimodalReader:
         def on_device(shared: tuple[PyTree, Constants], tokens: Array) -> tuple[Array, Array]:
             params, constants = shared
             outputs = forward(self.network, params, constants, tokens)
-            return cosine(outputs.grounded, constants.concept_anchors), unit_length(outputs.embeddings)
+            lengths = jnp.linalg.norm(outputs.embeddings, axis=-1, keepdims=True)
+            return cosine(outputs.grounded, constants.concept_anchors), outputs.embeddings / jnp.maximum(lengths, 1e-12)
 
         run = parallel.RowMap(on_device, (model, Constants.of(known)), self._rows_per_device())
 
