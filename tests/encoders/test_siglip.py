@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import mucil_jax
 from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
 from mucil_jax.encoders import text
 from mucil_jax.encoders.fingerprints import file_sha256
@@ -109,3 +110,9 @@ def test_a_tower_cannot_be_half_of_a_single_stream_model(siglip, encoders, role)
     names = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "bert")}
     with pytest.raises(MucilError, match="cannot be joined"):
         load_backbone(resolve_config(names | {"method": "ssf", role: str(siglip)}))
+
+
+def test_labo_learns_on_it(siglip, settings, tmp_path):
+    names = {"image_encoder.name": str(siglip), "text_encoder.name": str(siglip)}
+    results = mucil_jax.run(settings | names | {"method": "labo", "eval.concepts": True}, tmp_path / "run")
+    assert results["concepts"]["la"] > 0.6
