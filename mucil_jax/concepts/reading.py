@@ -11,7 +11,7 @@ import yaml
 from mucil_jax.concepts import tables as concept_tables
 from mucil_jax.concepts.lists import ConceptLists
 from mucil_jax.concepts.tables import Entry
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import InputError
 from mucil_jax.files import names, tables, text_files
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.storage import RESOURCES
@@ -26,60 +26,74 @@ class _Pairs(list[tuple[str, Any]]):
 
 
 def read_concept_file(path: Path, classes: Iterable[str] = ()) -> ConceptLists:
-    """`classes` are the names that are wanted, if known. They settle a table's layout, and filter nothing."""
+    """Reads a concept file in any of the formats.
+
+    `classes` are the names that are wanted, if those are known. They settle a table's layout, and filter nothing.
+    """
     wanted = set(map(names.loose, classes))
 
     def is_class(cell: str) -> bool:
         return bool(wanted and cell) and len(cell) <= limits.PHRASE_CHARACTERS and names.loose(cell) in wanted
 
-    def recognises(cell: str) -> bool:
-        return is_class(cell) or concept_tables.is_heading(cell)
-
-    data, suffix = text_files.read_bytes(path), path.suffix.lower()
-    found: Iterable[Entry]
-    if tables.is_workbook(data):
-        found = concept_tables.entries(tables.workbook_rows(data, path, recognises), path, is_class)
-    elif not (text := _unfenced(text_files.decode(data, path).lstrip("\ufeff"))).strip():
-        found = []
-    elif suffix in (".yaml", ".yml") or (suffix not in (".json", ".csv", ".tsv") and _looks_like_yaml(text)):
-        found = _yaml_entries(text, path)
-    elif suffix == ".json" or re.match(r'\s*\{\s*"', text):
-        found = _json_entries(text, path)
-    else:
-        found = concept_tables.entries(tables.text_rows(text, path, recognises), path, is_class)
-    if not (lists := _collected(found, str(path))).by_class:
-        raise MucilError(f"{path} lists no classes. A concept file looks like {_EXAMPLE}, or is a table.")
+    lists = _collected(_file_entries(path, is_class), str(path))
+    if not lists.by_class:
+        raise InputError(f"{path} lists no classes. A concept file looks like {_EXAMPLE}, or is a table.")
     return lists
 
 
+def _file_entries(path: Path, is_class: tables.CellTest) -> Iterable[Entry]:
+    """Tells a file's format by its content and suffix, and reads its entries."""
+
+    def is_expected(cell: str) -> bool:
+        return is_class(cell) or concept_tables.is_heading(cell)
+
+    data = text_files.read_bytes(path)
+    if tables.is_workbook(data):
+        return concept_tables.entries(tables.workbook_rows(data, path, is_expected), path, is_class)
+    text = _unfenced(text_files.decode(data, path).lstrip("\ufeff"))
+    if not text.strip():
+        return []
+    suffix = path.suffix.lower()
+    if suffix in (".yaml", ".yml") or (suffix not in (".json", ".csv", ".tsv") and _looks_like_yaml(text)):
+        return _yaml_entries(text, path)
+    if suffix == ".json" or re.match(r'\s*\{\s*"', text):
+        return _json_entries(text, path)
+    return concept_tables.entries(tables.text_rows(text, path, is_expected), path, is_class)
+
+
 def _unfenced(text: str) -> str:
-    """Without the Markdown fence that comes along from a chat. Line numbers stay as they are."""
+    """Removes the Markdown fence that comes along from a chat. Line numbers stay as they are."""
     fenced = re.fullmatch(r"(\s*)```\w*(.*)```", text.rstrip(), re.DOTALL)
     return fenced[1] + fenced[2] if fenced else text
 
 
 def given_concepts(given: Mapping[str, Sequence[str]]) -> ConceptLists:
-    """Lists from a program, under the same rules as a file's. None and NaN are blanks."""
+    """Checks and tidies the lists that a program gives, as a file's would be. None and NaN are blanks."""
+    found = []
     for name, concepts in given.items():
         if isinstance(concepts, str) or not isinstance(concepts, Iterable) or any(type(c) is bytes for c in concepts):
-            raise MucilError(f"The concepts of {name!r} must be a list of strings, like {_EXAMPLE}.")
-    return _collected(
-        (Entry(0, str(name), [str(c) for c in it if c is not None and c == c]) for name, it in given.items()),
-        "the given concepts",
-    )
+            raise InputError(f"The concepts of {name!r} must be a list of strings, like {_EXAMPLE}.")
+        phrases = [str(concept) for concept in concepts if not names.is_missing(concept)]
+        found.append(Entry(line=0, name=str(name), concepts=phrases))
+    return _collected(found, "the given concepts")
 
 
 def _collected(found: Iterable[Entry], source: str) -> ConceptLists:
-    """A class that is listed twice gets both lists. Spaces are tidied, and blank or repeated concepts dropped."""
+    """Joins entries into one list for each class, and checks the size limits.
+
+    Spaces are tidied, and blank or repeated concepts are dropped. An entry's line is 0 where it is not known.
+    """
     by_class: dict[str, dict[str, None]] = {}
     distinct: set[str] = set()
     pairs = 0
     for line, name, concepts in found:
         where = f"In {source}, line {line}," if line else f"In {source},"
-        if (pairs := pairs + len(concepts)) > limits.CLASS_CONCEPT_PAIRS:
+        pairs += len(concepts)
+        if pairs > limits.CLASS_CONCEPT_PAIRS:
             raise _too_many_pairs(source)
-        if len(longest := max([name, *concepts], key=len)) > limits.PHRASE_CHARACTERS:
-            raise MucilError(
+        longest = max([name, *concepts], key=len)
+        if len(longest) > limits.PHRASE_CHARACTERS:
+            raise InputError(
                 f"{where} {longest[:30]!r}... is longer than the limit of {limits.PHRASE_CHARACTERS:,} characters. "
                 "A concept is a few words: shorten it."
             )
@@ -87,31 +101,34 @@ def _collected(found: Iterable[Entry], source: str) -> ConceptLists:
         by_class.setdefault(name.strip(), {}).update(own)
         distinct.update(own)
         if len(distinct) > limits.CONCEPTS:
-            raise MucilError(f"{source} has more than the limit of {limits.CONCEPTS:,} concepts. Use fewer.")
+            raise InputError(f"{source} has more than the limit of {limits.CONCEPTS:,} concepts. Use fewer.")
     return ConceptLists({name: list(concepts) for name, concepts in by_class.items()}, source)
 
 
-def _too_many_pairs(source: object) -> MucilError:
-    return MucilError(
+def _too_many_pairs(source: object) -> InputError:
+    return InputError(
         f"{source} lists more than the limit of {limits.CLASS_CONCEPT_PAIRS:,} concepts over all classes."
     )
 
 
-def _too_deep(path: Path) -> MucilError:
-    return MucilError(f"{path} is nested more than {limits.NESTING} deep. A concept file looks like {_EXAMPLE}.")
+def _too_deep(path: Path) -> InputError:
+    return InputError(f"{path} is nested more than {limits.NESTING} deep. A concept file looks like {_EXAMPLE}.")
 
 
-def _not_a_map(path: Path) -> MucilError:
-    return MucilError(f"{path} must map class names to lists of concepts, like {_EXAMPLE}.")
+def _not_a_map(path: Path) -> InputError:
+    return InputError(f"{path} must map class names to lists of concepts, like {_EXAMPLE}.")
 
 
-def _not_a_list(path: Path, line: int, name: str) -> MucilError:
+def _not_a_list(path: Path, line: int, name: str) -> InputError:
     where = f"{path}, line {line}" if line else path
-    return MucilError(f"In {where}, the concepts of {name!r} must be a list of strings, like {_EXAMPLE}.")
+    return InputError(f"In {where}, the concepts of {name!r} must be a list of strings, like {_EXAMPLE}.")
 
 
 def _json_entries(text: str, path: Path) -> Iterator[Entry]:
+    """Yields an entry for each key of a JSON object."""
+
     def line_of(name: str) -> int:
+        """Finds a key's line. That takes a search, so it is done only for a message."""
         key = re.search(re.escape(json.dumps(name, ensure_ascii=False)) + r"\s*:", text)
         return text.count("\n", 0, key.start()) + 1 if key else 0
 
@@ -120,7 +137,7 @@ def _json_entries(text: str, path: Path) -> Iterator[Entry]:
     except RecursionError as error:
         raise _too_deep(path) from error
     except json.JSONDecodeError as error:
-        raise MucilError(
+        raise InputError(
             f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}. "
             f"A concept file looks like {_EXAMPLE}."
         ) from error
@@ -135,24 +152,33 @@ def _json_entries(text: str, path: Path) -> Iterator[Entry]:
 
 
 def _looks_like_yaml(text: str) -> bool:
+    """Tells whether a text has a `name:` that is followed by a YAML list."""
     return bool(re.search(r"^[^\n,;\t\"{]+:(\s+- | +\[)", text[:2000], re.MULTILINE))
 
 
-def _yaml_entries(text: str, path: Path) -> Iterator[Entry]:
+def _yaml_documents(text: str, path: Path) -> list[yaml.Node]:
+    """Parses YAML into nodes, once a first pass has shown that it is neither too deep nor too long."""
     try:
         depth = 0
         for count, event in enumerate(yaml.parse(text, _YAML_LOADER)):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > limits.NESTING or count > 4 * limits.CLASS_CONCEPT_PAIRS:
-                raise _too_deep(path) if depth > limits.NESTING else _too_many_pairs(path)
-        documents = [node for node in yaml.compose_all(text, _YAML_LOADER) if node.value]
+            if depth > limits.NESTING:
+                raise _too_deep(path)
+            if count > 4 * limits.CLASS_CONCEPT_PAIRS:
+                raise _too_many_pairs(path)
+        return [node for node in yaml.compose_all(text, _YAML_LOADER) if node.value]
     except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or error
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise MucilError(
+        raise InputError(
             f"{path} is not valid YAML: {problem}{where}. Indent with spaces, and quote odd text."
         ) from error
-    for document in documents:
+
+
+def _yaml_entries(text: str, path: Path) -> Iterator[Entry]:
+    """Yields an entry for each key of each YAML document."""
+    for document in _yaml_documents(text, path):
         if not isinstance(document, yaml.MappingNode):
             raise _not_a_map(path)
         for key, value in document.value:
@@ -166,11 +192,14 @@ def _yaml_entries(text: str, path: Path) -> Iterator[Entry]:
 
 
 def _yaml_phrase(node: yaml.Node) -> str | None:
-    """To YAML, an unquoted `wing color: blue` is a map."""
+    """Returns a list item's text, or None if it is not text. To YAML, an unquoted `wing color: blue` is a map."""
     parts = node.value[0] if isinstance(node, yaml.MappingNode) and len(node.value) == 1 else [node]
-    return ": ".join(part.value for part in parts) if all(isinstance(p, yaml.ScalarNode) for p in parts) else None
+    if not all(isinstance(part, yaml.ScalarNode) for part in parts):
+        return None
+    return ": ".join(part.value for part in parts)
 
 
 def shipped_concepts(name: str) -> ConceptLists:
+    """Reads the lists that ship with the package for a data set."""
     lists = read_concept_file(RESOURCES / "concepts" / f"{name}.json")
     return ConceptLists(lists.by_class, source=f"the shipped {name} concept lists")

@@ -1,48 +1,26 @@
-"""Concept lists in tables: pairs, a class followed by its concepts, or a matrix; with classes down or across."""
+"""Finding concept lists in a table: pairs, a class and then its concepts, or a matrix; with classes down or across.
 
-import functools
+Throughout, `is_class` tells whether a cell names one of the classes that the caller wants. That settles where the
+classes are in the table. It is false for every cell when the classes are not known.
+"""
+
 import itertools
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mucil_jax.errors import MucilError, listing
-from mucil_jax.files.tables import CLASS_HEADINGS, Recognises, Row, heading
+from mucil_jax.concepts import marks
+from mucil_jax.errors import InputError, listing
+from mucil_jax.files import headings
+from mucil_jax.files.tables import CellTest, Row
 from mucil_jax.runtime.progress import log
 
-_CONCEPT_HEADINGS = frozenset(
-    f"{word}{end}"
-    for word in ("concept", "attribute", "feature", "trait", "characteristic")
-    for end in ("", "s", " name", " list")
-)
-
-_TITLE_ROWS = 10
+_MAX_TITLE_ROWS = 10
 _SAMPLED_ROWS = 200
-_TOTALS = frozenset({"total", "totals", "sum"})
-_REMARKS = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
-_NUMBERINGS = frozenset({"", "id", "class id", "no", "nr", "number", "index", "unnamed"})
-
-_YES = {
-    *"1ytv*+\u2022\u25cf\u2713\u2714\u2705\u2611\u221a",
-    "yes",
-    "true",
-    "present",
-    "ja",
-    "oui",
-    "si",
-    "wahr",
-    "vrai",
-}
-_NO = {*"0nf-.\u2013\u2014\u274c\u2610", "", "no", "false", "absent", "nein", "non", "falsch", "faux", "falso"}
-# Alone, these mean yes. Beside a mark that surely does, they mean no.
-_CROSSES = frozenset("x\u00d7\u2715\u2717\u2718")
-_CIRCLES = frozenset("o\u25cb\u25ef")
 
 
 class Entry(NamedTuple):
-    """Some of a class's concepts, as they stand in a file. A class may have many entries."""
+    """Some of a class's concepts, as they stand on one line of a file. A class may have many entries."""
 
     line: int
     name: str
@@ -50,185 +28,219 @@ class Entry(NamedTuple):
 
 
 def is_heading(cell: str) -> bool:
-    return heading(cell) in CLASS_HEADINGS | _CONCEPT_HEADINGS
+    """Tells whether a cell heads a column of classes or of concepts."""
+    return headings.CLASS.matches(cell) or headings.CONCEPT.matches(cell)
 
 
-@functools.lru_cache(maxsize=256)
-def _plain_mark(cell: str) -> str:
-    plain = unicodedata.normalize("NFKC", cell).casefold().removesuffix("\ufe0f")
-    return re.sub(r"^([01])([.,]0*)?(e[+-]?0+)?$", r"\1", plain)
-
-
-def _mark(cell: str) -> bool | None:
-    plain = _plain_mark(cell)
-    return True if plain in _YES or plain in _CROSSES or plain in _CIRCLES else False if plain in _NO else None
-
-
-def _is_value(cell: str) -> bool:
-    """Whether it belongs in the body of a matrix, and could hardly be a name."""
-    return _mark(cell) is not None or bool(re.fullmatch(r"[-+]?[\d.,]+ ?%?|\W", cell))
-
-
-def _are_values(cells: Iterable[str]) -> bool:
-    verdicts = [_is_value(cell) for cell in cells if cell]
-    return 2 * sum(verdicts) > len(verdicts)
-
-
-def entries(rows: Sequence[Row], path: Path, is_class: Recognises) -> list[Entry]:
-    """`is_class` knows the classes that are wanted, if any, which settles where they are in the table."""
+def entries(rows: Sequence[Row], path: Path, is_class: CellTest) -> list[Entry]:
+    """Reads the classes and their concepts from a table in any of the layouts."""
+    if not rows:
+        return []
     if matrix := _matrix_rows(rows, path):
-        return list(_matrix(matrix, is_class, path))
-    found = _listed(_without_titles(rows, is_class), path, is_class) if rows else []
-    concepts = [concept for entry in found[:_SAMPLED_ROWS] for concept in entry.concepts]
-    if found and (_are_values(concepts) or not any(any(entry.concepts) for entry in found)):
-        raise MucilError(
+        return list(_matrix_entries(matrix, path, is_class))
+    found = _list_entries(_without_titles(rows, is_class), path, is_class)
+    sample = [concept for entry in found[:_SAMPLED_ROWS] for concept in entry.concepts]
+    has_concepts = any(any(entry.concepts) for entry in found)
+    if found and (marks.are_mostly_values(sample) or not has_concepts):
+        raise InputError(
             f"Cannot find the concepts in {path}, from line {found[0].line} on. Write a class and its concepts on "
             "each line, with commas between; or a matrix with names in its first row and column."
         )
     return found
 
 
-def _listed(rows: Sequence[Row], path: Path, is_class: Recognises) -> list[Entry]:
-    headings, name_column = [heading(cell) for cell in rows[0].cells], _name_column(rows, is_class)
-    concept_columns = [column for column, word in enumerate(headings) if word in _CONCEPT_HEADINGS]
-    is_headed = headings[name_column:][:1] and headings[name_column] in CLASS_HEADINGS
-    if is_headed and concept_columns:
-        return _split_lists(list(_under_headings(rows, name_column, concept_columns, path)), path)
-    if _wanted(rows[0].cells, is_class) > max(_wanted((row.at(name_column) for row in rows), is_class), 1):
-        return [Entry(row.line, name, [row.at(i)]) for i, name in enumerate(rows[0].cells) if name for row in rows[1:]]
-    body = rows[1:] if (is_headed or concept_columns) and not is_class(rows[0].at(name_column)) else rows
-    if body and all(len(row.cells) == 3 and _plain_mark(row.cells[2]) in ("0", "1") for row in body):
-        return [
-            Entry(row.line, name, row.cells[1:2] if _mark(row.cells[2]) else []) for row, name in _named(body, 0, path)
-        ]
-    named = _named(body, name_column, path)
-    return _split_lists([Entry(row.line, name, row.cells[name_column + 1 :]) for row, name in named], path)
-
-
-def _wanted(cells: Iterable[str], is_class: Recognises) -> int:
+def _count_classes(cells: Iterable[str], is_class: CellTest) -> int:
     return sum(map(is_class, set(cells)))
 
 
-def _name_column(rows: Sequence[Row], is_class: Recognises) -> int:
-    """The one that is headed so; or else the first, unless that only numbers the rows."""
+class _NameColumnScore(NamedTuple):
+    """How likely a column is to hold the class names. The second field breaks a tie in the first."""
 
-    def merit(column: int) -> tuple[int, bool]:
-        cells = [row.at(column) for row in rows[1:]]
-        return _wanted(cells, is_class), not all(cell.isdecimal() for cell in cells)
-
-    headed = [column for column, cell in enumerate(rows[0].cells) if heading(cell) in CLASS_HEADINGS]
-    if len(headed) > 1 or (headed and (merit(headed[0]) >= merit(0) or is_heading(rows[0].at(0)))):
-        return max(headed, key=merit)
-    has_names_next = not _are_values(row.at(1) for row in rows[1:])
-    return int(merit(0) == (0, False) and len(rows) > 1 and has_names_next)
+    wanted_classes: int
+    has_words: bool
 
 
-def _without_titles(rows: Sequence[Row], is_class: Recognises) -> Sequence[Row]:
-    for start, row in enumerate(rows[:_TITLE_ROWS]):
-        words = set(map(heading, row.cells))
-        if any(map(is_class, row.cells)):
-            break
-        if len(row.cells) > 1 and (words & CLASS_HEADINGS or heading(row.cells[0]) in _CONCEPT_HEADINGS):
-            return rows[start:]
-    for start, row in enumerate(rows):
+def _name_column(rows: Sequence[Row], is_class: CellTest) -> int:
+    """Finds the column of class names: the one that is headed so; or else the first, unless that numbers the rows."""
+    first, *rest = rows
+
+    def score(column: int) -> _NameColumnScore:
+        cells = [row.at(column) for row in rest]
+        return _NameColumnScore(_count_classes(cells, is_class), has_words=not all(map(str.isdecimal, cells)))
+
+    headed = headings.CLASS.columns(first)
+    if len(headed) > 1 or (headed and (score(headed[0]) >= score(0) or is_heading(first.at(0)))):
+        return max(headed, key=score)
+    starts_with_row_numbers = rest and score(0) == _NameColumnScore(wanted_classes=0, has_words=False)
+    return 1 if starts_with_row_numbers and not marks.are_mostly_values(row.at(1) for row in rest) else 0
+
+
+def _without_titles(rows: Sequence[Row], is_class: CellTest) -> Sequence[Row]:
+    """Drops the titles and comments above a table of lists."""
+
+    def is_header(row: Row, _below: Row) -> bool:
+        return len(row.cells) > 1 and bool(headings.CLASS.columns(row) or headings.CONCEPT.matches(row.at(0)))
+
+    start = headings.find_start(
+        rows[:_MAX_TITLE_ROWS], is_data=lambda row: any(map(is_class, row.cells)), is_header=is_header
+    )
+    if start is not None and start.is_header:
+        return rows[start.position :]
+    for position, row in enumerate(rows):
         filled = [cell for cell in row.cells if cell]
+        is_list = len(filled) > 1 and not filled[0].startswith("#")
         heads_one_concept = len(row.cells) == 2 and not row.cells[0]
-        if (len(filled) > 1 and not filled[0].startswith("#")) or is_class(filled[0]) or heads_one_concept:
-            return rows[start:]
+        if is_list or heads_one_concept or is_class(filled[0]):
+            return rows[position:]
     return rows
 
 
-def _named(rows: Sequence[Row], column: int, path: Path) -> Iterator[tuple[Row, str]]:
-    """A row without a class goes on from the one above, as under a merged cell."""
+def _list_entries(rows: Sequence[Row], path: Path, is_class: CellTest) -> list[Entry]:
+    """Reads a table whose cells are concepts, and not marks."""
+    first, *rest = rows
+    name_column = _name_column(rows, is_class)
+    has_class_heading = headings.CLASS.matches(first.at(name_column))
+    concept_columns = headings.CONCEPT.columns(first)
+    if has_class_heading and concept_columns:
+        return _split_list_cells(list(_headed_entries(rows, name_column, concept_columns, path)), path)
+
+    classes_across = _count_classes(first.cells, is_class)
+    classes_down = _count_classes((row.at(name_column) for row in rows), is_class)
+    if classes_across > max(classes_down, 1):
+        named_columns = [(column, name) for column, name in enumerate(first.cells) if name]
+        return [Entry(row.line, name, [row.at(column)]) for column, name in named_columns for row in rest]
+
+    has_header = (has_class_heading or concept_columns) and not is_class(first.at(name_column))
+    body = rest if has_header else rows
+    if all(len(row.cells) == 3 and marks.normalised(row.at(2)) in ("0", "1") for row in body):  # class, concept, 1
+        named = _with_class_names(body, 0, path)
+        return [Entry(row.line, name, [row.at(1)] if marks.meaning(row.at(2)) else []) for row, name in named]
+    named = _with_class_names(body, name_column, path)
+    return _split_list_cells([Entry(row.line, name, row.cells[name_column + 1 :]) for row, name in named], path)
+
+
+def _with_class_names(rows: Sequence[Row], column: int, path: Path) -> Iterator[tuple[Row, str]]:
+    """Yields each row with its class. A row without one goes on from the row above, as under a merged cell."""
     name = ""
     for row in rows:
-        if not (name := row.at(column) or name):
-            raise MucilError(f"In {path}, line {row.line}, there are concepts but no class. Add its name.")
+        name = row.at(column) or name
+        if not name:
+            raise InputError(f"In {path}, line {row.line}, there are concepts but no class. Add its name.")
         yield row, name
 
 
-def _under_headings(rows: Sequence[Row], name_column: int, columns: Sequence[int], path: Path) -> Iterator[Entry]:
-    header, body = rows[0], [row for row in rows[1:] if row.cells != rows[0].cells]
-    others = [i for i, cell in enumerate(header.cells) if cell and i != name_column and i not in columns]
-    flags = [i for i in others if all(_mark(row.at(i)) is not None for row in body) and any(row.at(i) for row in body)]
-    present = flags[0] if len(flags) == 1 and heading(header.at(flags[0])) not in _NUMBERINGS else None
-    if present is not None:
-        log.info("Reading only the rows of %s where %r says yes.", path, header.at(present))
-    if ignored := [header.at(column) for column in others if column != present]:
+def _headed_entries(
+    rows: Sequence[Row], name_column: int, concept_columns: Sequence[int], path: Path
+) -> Iterator[Entry]:
+    """Reads the columns that are headed as concepts, and those to their right that have no heading."""
+    header, body = headings.split_header(rows)
+    used = {name_column, *concept_columns}
+    others = [column for column, cell in enumerate(header.cells) if cell and column not in used]
+    presence_column = _presence_column(header, body, others)
+    if presence_column is not None:
+        log.info("Reading only the rows of %s where %r says yes.", path, header.at(presence_column))
+    if ignored := [header.at(column) for column in others if column != presence_column]:
         log.warning("Passing over the columns %s of %s.", listing(ignored), path)
-    for row, name in _named(body, name_column, path):
-        unheaded = [cell for i, cell in enumerate(row.cells) if i > columns[0] and not header.at(i)]
-        has = present is None or _mark(row.at(present))
-        yield Entry(row.line, name, [*map(row.at, columns), *unheaded] if has else [])
+    for row, name in _with_class_names(body, name_column, path):
+        unheaded = [column for column in range(concept_columns[0], len(row.cells)) if not header.at(column)]
+        is_present = presence_column is None or marks.meaning(row.at(presence_column))
+        yield Entry(row.line, name, [row.at(column) for column in (*concept_columns, *unheaded)] if is_present else [])
 
 
-def _split_lists(found: list[Entry], path: Path) -> list[Entry]:
-    """Where each class has just one cell, the cells may be lists. A comma counts only if half of them hold one."""
-    cells = [[cell for cell in entry.concepts if cell] for entry in found]
-    filled = [cell for row in cells for cell in row]
-    if len({entry.name for entry in found}) == len(found) and all(len(row) <= 1 for row in cells):
+def _presence_column(header: Row, body: Sequence[Row], candidates: Sequence[int]) -> int | None:
+    """Finds the one column of marks that says whether each row's class has its concept, if there is one."""
+
+    def holds_marks(column: int) -> bool:
+        cells = [row.at(column) for row in body]
+        return any(cells) and all(marks.meaning(cell) is not None for cell in cells)
+
+    found = list(filter(holds_marks, candidates))
+    return found[0] if len(found) == 1 and not headings.ROW_NUMBER.matches(header.at(found[0])) else None
+
+
+def _split_list_cells(found: list[Entry], path: Path) -> list[Entry]:
+    """Splits the cells into lists, where each class has just one cell. A comma counts only if half of them hold one."""
+    cells_by_entry = [[cell for cell in entry.concepts if cell] for entry in found]
+    cells = list(itertools.chain.from_iterable(cells_by_entry))
+    has_one_row_per_class = len({entry.name for entry in found}) == len(found)
+    if has_one_row_per_class and all(len(own) <= 1 for own in cells_by_entry):
         for separator in "\n;|,":
-            count = sum(separator in cell for cell in filled)
-            if count and (separator != "," or 2 * count >= len(filled)):
+            count = sum(separator in cell for cell in cells)
+            if count and (separator != "," or 2 * count >= len(cells)):
                 log.info("Reading the cells of %s as lists with %r between concepts.", path, separator)
                 return [entry._replace(concepts="".join(entry.concepts).split(separator)) for entry in found]
-    if doubtful := [cell for cell in filled if ";" in cell or "\n" in cell]:
+    if doubtful := [cell for cell in cells if ";" in cell or "\n" in cell]:
         log.warning("Reading each of %s in %s as one concept. Give each concept a cell.", listing(doubtful, 2), path)
     return found
 
 
 def _matrix_rows(rows: Sequence[Row], path: Path) -> Sequence[Row]:
-    """If most of the table is marks: its rows from the names above those on. Otherwise none."""
-    wide = [(position, _are_values(row.cells[1:])) for position, row in enumerate(rows) if len(row.cells) > 1]
-    starts = (start for (start, above), (_, below) in itertools.pairwise(wide[:_SAMPLED_ROWS]) if below and not above)
-    start = next(starts, None)
-    if not _are_values(
-        cell for row in rows[0 if start is None else start + 1 :][:_SAMPLED_ROWS] for cell in row.cells[1:]
-    ):
+    """Returns the rows of a matrix, from its row of names on. Returns none unless most of the table is marks."""
+    wide = [position for position, row in enumerate(rows) if len(row.cells) > 1][:_SAMPLED_ROWS]
+    holds_marks = {position: marks.are_mostly_values(rows[position].cells[1:]) for position in wide}
+    above_marks = (above for above, below in itertools.pairwise(wide) if holds_marks[below] and not holds_marks[above])
+    start = next(above_marks, None)
+    body = rows if start is None else rows[start + 1 :]
+    if not marks.are_mostly_values(cell for row in body[:_SAMPLED_ROWS] for cell in row.cells[1:]):
         return []
     if start is None:
-        raise MucilError(f"In {path}, line {rows[wide[0][0]].line} holds marks. A matrix needs a first row of names.")
-    return rows[start:] if start < _TITLE_ROWS else []
+        raise InputError(f"In {path}, line {rows[wide[0]].line} holds marks. A matrix needs a first row of names.")
+    return rows[start:] if start < _MAX_TITLE_ROWS else []
 
 
-def _marks_for_no(marks: set[str], path: Path) -> frozenset[str]:
-    """The crosses or circles among `marks` that mean no."""
-    crosses, circles, sure = marks & _CROSSES, marks & _CIRCLES, marks & _YES
-    if crosses and (circles or sure == {"1"}):
-        both = listing([min(crosses), min(circles or sure)])
-        raise MucilError(f"{path} has the marks {both}, and either could mean yes. Use 1 and 0, or x and a blank.")
-    if sure and (crosses or circles):
-        log.warning("Reading %s in %s as no, and %s as yes.", listing([*crosses, *circles]), path, listing([*sure]))
-    return _CROSSES | _CIRCLES if sure else frozenset()
-
-
-def _matrix(rows: Sequence[Row], is_class: Recognises, path: Path) -> Iterator[Entry]:
-    (header, *body), name_column = rows, _name_column(rows, is_class)
-    if header.at(0) and max(len(row.cells) for row in body) == len(header.cells) + 1 and not is_heading(header.at(0)):
-        header, name_column = Row(header.line, ["", *header.cells]), 0  # R leaves out the corner.
-    corner, down = heading(header.at(name_column)), _wanted((row.at(name_column) for row in body), is_class)
-    is_across = corner in _CONCEPT_HEADINGS or (corner not in CLASS_HEADINGS and _wanted(header.cells, is_class) > down)
-
-    def is_aside(column: int) -> bool:
-        word = heading(header.at(column))
-        is_prose = word in _REMARKS and not _are_values(row.at(column) for row in body)
-        return is_prose or word in _TOTALS or (column < name_column and word in _NUMBERINGS)
-
-    columns = [i for i in range(max(len(row.cells) for row in rows)) if i != name_column and not is_aside(i)]
-    for_no = _marks_for_no({_plain_mark(row.at(column)) for row in body for column in columns}, path)
+def _matrix_entries(rows: Sequence[Row], path: Path, is_class: CellTest) -> Iterator[Entry]:
+    """Reads a matrix of marks, whose classes run down its side or across its top."""
+    header, *body = rows
+    name_column = _name_column(rows, is_class)
+    is_one_cell_short = max(len(row.cells) for row in body) == len(header.cells) + 1
+    if is_one_cell_short and header.at(0) and not is_heading(header.at(0)):  # R leaves out the corner.
+        header = Row(header.line, ["", *header.cells])
+        name_column = 0
+    are_classes_across = _are_classes_across(header, body, name_column, is_class)
+    columns = _mark_columns(header, body, name_column)
+    meaning_no = marks.meaning_no_among((row.at(column) for row in body for column in columns), path)
     for row in body:
-        name, marked = row.at(name_column), []
-        if row.cells == header.cells or heading(name) in _TOTALS:
+        name = row.at(name_column)
+        if row.cells == header.cells or headings.TOTAL.matches(name):
             continue
+        marked = []
         for column in columns:
-            cell, where = row.at(column), f"In {path}, line {row.line}, column {column + 1}"
-            if (mark := _mark(cell)) is None:
-                raise MucilError(f"{where}, {cell!r} is neither yes nor no. Use 1 and 0, or x and a blank.")
-            if mark and not (header.at(column) and name):
-                raise MucilError(f"{where}, there is a mark whose row or column has no name. Add it.")
-            marked += [header.at(column)] if mark and _plain_mark(cell) not in for_no else []
-        if is_across:
-            yield from (Entry(row.line, owner, [name]) for owner in marked)
+            cell = row.at(column)
+            is_yes = marks.meaning(cell)
+            if is_yes is None:
+                raise _bad_cell(path, row, column, f"{cell!r} is neither yes nor no. Use 1 and 0, or x and a blank.")
+            if is_yes and not (header.at(column) and name):
+                raise _bad_cell(path, row, column, "there is a mark whose row or column has no name. Add it.")
+            if is_yes and marks.normalised(cell) not in meaning_no:
+                marked.append(header.at(column))
+        if are_classes_across:
+            yield from (Entry(row.line, class_name, [name]) for class_name in marked)
         elif name:
             yield Entry(row.line, name, marked)
-    yield from (Entry(header.line, header.at(column), []) for column in columns if is_across and header.at(column))
+    if are_classes_across:  # A class without any mark is listed too.
+        yield from (Entry(header.line, header.at(column), []) for column in columns if header.at(column))
+
+
+def _are_classes_across(header: Row, body: Sequence[Row], name_column: int, is_class: CellTest) -> bool:
+    """Tells whether a matrix's first row names the classes: by its corner, or else by where the classes are found."""
+    corner = header.at(name_column)
+    if is_heading(corner):
+        return headings.CONCEPT.matches(corner)
+    return _count_classes(header.cells, is_class) > _count_classes((row.at(name_column) for row in body), is_class)
+
+
+def _mark_columns(header: Row, body: Sequence[Row], name_column: int) -> list[int]:
+    """Lists the columns of a matrix, without those for names, row numbers, totals and remarks."""
+
+    def holds_marks(column: int) -> bool:
+        heading = header.at(column)
+        is_remark = headings.REMARK.matches(heading) and not marks.are_mostly_values(row.at(column) for row in body)
+        is_row_number = column < name_column and headings.ROW_NUMBER.matches(heading)
+        return not (column == name_column or is_remark or is_row_number or headings.TOTAL.matches(heading))
+
+    width = max(len(row.cells) for row in (header, *body))
+    return list(filter(holds_marks, range(width)))
+
+
+def _bad_cell(path: Path, row: Row, column: int, problem: str) -> InputError:
+    return InputError(f"In {path}, line {row.line}, column {column + 1}, {problem}")

@@ -1,4 +1,4 @@
-"""From flat keys such as `train.epochs` to the typed `Config`, checked once; and back."""
+"""Checking flat keys such as `train.epochs` and building the typed `Config` from them; and the reverse."""
 
 import ast
 import dataclasses
@@ -11,14 +11,30 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from mucil_jax.config.schema import Config, Range
-from mucil_jax.errors import MucilError, suggest
+from mucil_jax.errors import ConfigError, suggest
 
 OPTIONS = "options."
 # These change how a result is reached, and not the result.
-OPERATIONAL_KEYS = frozenset({"train.micro_batch_size", "train.checkpoint_seconds", "image_encoder.cache"}) | {
-    "eval.concepts",
-    "eval.yardsticks",
-    "eval.probe_per_class",
+OPERATIONAL_KEYS = frozenset(
+    {
+        "train.micro_batch_size",
+        "train.checkpoint_seconds",
+        "image_encoder.cache",
+        "eval.concepts",
+        "eval.yardsticks",
+        "eval.probe_per_class",
+    }
+)
+
+_BOOLEAN_WORDS = {"true": True, "1": True, "false": False, "0": False}
+# For each type of key: the types of value that it accepts, and what messages call it.
+_ACCEPTED: dict[type, tuple[type | tuple[type, ...], str]] = {
+    bool: (bool, "true or false"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    str: (str, "text"),
+    tuple: ((tuple, list), "a list"),
+    list: ((tuple, list), "a list"),
 }
 
 
@@ -28,7 +44,7 @@ class FlagText(str):
 
 @dataclasses.dataclass(frozen=True)
 class Key:
-    """`default` is None where the method decides."""
+    """One config key's type, default and allowed values. The default is None where the method decides it."""
 
     type: type
     default: Any
@@ -37,8 +53,10 @@ class Key:
 
 
 def _key(hint: Any, default: Any) -> Key:
+    """Describes a key, given its field's type annotation and default."""
     default = None if default is dataclasses.MISSING else default
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if origin is Literal:
         return Key(str, default, choices=arguments)
     if origin is Annotated:
@@ -48,7 +66,7 @@ def _key(hint: Any, default: Any) -> Key:
 
 @functools.cache
 def keys() -> dict[str, Key]:
-    """Every key but those under `options`, which belong to the method."""
+    """Describes every key by its flat name, except those under `options`, which belong to the method."""
 
     def walk(section: Any, prefix: str) -> dict[str, Key]:
         found: dict[str, Key] = {}
@@ -63,7 +81,7 @@ def keys() -> dict[str, Key]:
 
 
 def flatten(config: Any) -> dict[str, Any]:
-    """The values that are set in a `Config`, a `ConfigDict` or nested dicts, by flat key."""
+    """Maps flat keys to the values that are set in a `Config`, a `ConfigDict` or nested dicts."""
     flat: dict[str, Any] = {}
     for name, value in (vars(config) if dataclasses.is_dataclass(config) else config).items():
         if dataclasses.is_dataclass(value) or hasattr(value, "items"):
@@ -74,6 +92,7 @@ def flatten(config: Any) -> dict[str, Any]:
 
 
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Groups flat keys into a dict for each section."""
     nested: dict[str, Any] = {}
     for name, value in flat.items():
         section, dot, inner = name.partition(".")
@@ -85,21 +104,25 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def check_names(values: Mapping[str, Any]) -> None:
+    """Raises for an unknown key, and suggests a known one. The method's options are checked later, by `resolve`."""
     for name in values:
         if name not in keys() and not name.startswith(OPTIONS):
             same_end = [key for key in keys() if key.endswith(f".{name.rpartition('.')[2]}")]
             hint = suggest(name, keys()) or (f" Did you mean {same_end[0]!r}?" if same_end else "")
-            raise MucilError(f"Unknown config key {name!r}.{hint} docs/configuration.md lists the keys.")
+            raise ConfigError(f"Unknown config key {name!r}.{hint} docs/configuration.md lists the keys.")
 
 
 def resolve(values: Mapping[str, Any], method_defaults: Mapping[str, Any]) -> Config:
-    """`values` beat the method's defaults, which beat the base ones. A key that neither sets stays None."""
+    """Checks flat settings and builds the `Config`.
+
+    `values` beat the method's defaults, which beat the base defaults. A key that none of them sets stays None.
+    """
     check_names({**method_defaults, **values})
     options = {name: Key(type(value), value) for name, value in method_defaults.items() if name.startswith(OPTIONS)}
     known = keys() | options
     for name in values.keys() - known.keys():
         offer = f"It has: {', '.join(options)}." if options else "It has none."
-        raise MucilError(f"The chosen method has no {name}.{suggest(name, options)} {offer}")
+        raise ConfigError(f"The chosen method has no {name}.{suggest(name, options)} {offer}")
     chosen = {name: key.default for name, key in known.items()} | dict(method_defaults) | dict(values)
     checked = {name: None if value is None else _checked(name, known[name], value) for name, value in chosen.items()}
     nested: dict[str, Any] = {"options": {}} | nest(checked)
@@ -112,51 +135,49 @@ def resolve(values: Mapping[str, Any], method_defaults: Mapping[str, Any]) -> Co
 
 
 def _parse(text: str, kind: type) -> Any:
-    """Returns the text itself where it is not of that kind."""
+    """Parses a flag's text as a type. Text that is not of that type is returned as it is, to be refused later."""
     try:
         if kind is bool:
-            return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
+            return _BOOLEAN_WORDS.get(text.lower(), text)
         if kind in (tuple, list):
-            is_literal = text.lstrip().startswith(("(", "["))
-            return (
-                ast.literal_eval(text.strip()) if is_literal else [it.strip() for it in text.split(",") if it.strip()]
-            )
+            if text.lstrip().startswith(("(", "[")):
+                return ast.literal_eval(text.strip())
+            return [item.strip() for item in text.split(",") if item.strip()]
         return kind(text) if kind in (int, float) else str(text)
     except (ValueError, SyntaxError):
         return text
 
 
 def _checked(name: str, key: Key, value: Any) -> Any:
-    value = _parse(value, key.type) if isinstance(value, FlagText) else value
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    accepted, words = {
-        bool: (bool, "true or false"),
-        int: (numbers.Integral, "a whole number"),
-        float: (numbers.Real, "a number"),
-        str: (str, "text"),
-        tuple: ((tuple, list), "a list"),
-        list: ((tuple, list), "a list"),
-    }.get(key.type, (key.type, f"a {key.type.__name__}"))
-    if not isinstance(value, accepted) or (isinstance(value, bool) and key.type is not bool):  # type: ignore[arg-type]
-        raise MucilError(f"{name} must be {words}, not {value!r}.")
+    """Converts a value to its key's type, and raises if it is not allowed."""
+    if isinstance(value, FlagText):
+        value = _parse(value, key.type)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    accepted, words = _ACCEPTED.get(key.type, (key.type, f"a {key.type.__name__}"))
+    if not isinstance(value, accepted) or (isinstance(value, bool) and key.type is not bool):
+        raise ConfigError(f"{name} must be {words}, not {value!r}.")
     value = key.type(value)
     if key.type is tuple and not name.startswith(OPTIONS):
         value = tuple(map(str, value))
     if key.choices and value not in key.choices:
-        raise MucilError(f"{name} must be one of {', '.join(key.choices)}; not {value!r}.{suggest(value, key.choices)}")
+        raise ConfigError(
+            f"{name} must be one of {', '.join(key.choices)}; not {value!r}.{suggest(value, key.choices)}"
+        )
     if key.type is float and not math.isfinite(value):
-        raise MucilError(f"{name} must be a finite number, not {value!r}.")
+        raise ConfigError(f"{name} must be a finite number, not {value!r}.")
     if key.range and not key.range.low <= value < key.range.high:
         limit = f"at least {key.range.low:g}" if value < key.range.low else f"under {key.range.high:g}"
-        raise MucilError(f"{name} must be {limit}, not {value!r}.")
+        raise ConfigError(f"{name} must be {limit}, not {value!r}.")
     return value
 
 
 def _check_together(config: Config) -> None:
+    """Raises for settings that are each allowed, but not together."""
     if config.model.width % config.model.heads:
-        raise MucilError(f"model.heads ({config.model.heads}) must divide model.width ({config.model.width}).")
+        raise ConfigError(f"model.heads ({config.model.heads}) must divide model.width ({config.model.width}).")
     if not config.data.validation_fraction and (config.train.keep == "best" or config.data.score_on == "validation"):
         key = "train.keep=best" if config.train.keep == "best" else "data.score_on=validation"
-        raise MucilError(f"{key} needs held-out training images. Set `data.validation_fraction=0.2`, say.")
+        raise ConfigError(f"{key} needs held-out training images. Set `data.validation_fraction=0.2`, say.")
     if config.replay.strategy not in (None, "none") and config.replay.size and config.train.batch_size == 1:
-        raise MucilError("train.batch_size must be at least 2 with replay, which takes half of each batch.")
+        raise ConfigError("train.batch_size must be at least 2 with replay, which takes half of each batch.")

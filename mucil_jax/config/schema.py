@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 @dataclasses.dataclass(frozen=True)
 class Range:
-    """Allowed values of a number: `low <= value < high`."""
+    """The allowed values of a number: `low <= value < high`."""
 
     low: float
     high: float = float("inf")
@@ -24,6 +24,8 @@ Precision = Literal["float32", "bfloat16"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
+    """The `data` section: which data set to read, and how to order and split it."""
+
     name: str = "folder"
     path: str = ""
     concepts: str = ""
@@ -44,6 +46,8 @@ class DataConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageEncoderConfig:
+    """The `image_encoder` section: the pretrained model that turns images into features."""
+
     name: str = "google/vit-base-patch16-224-in21k"
     revision: str = ""
     size: Count = 0
@@ -54,12 +58,16 @@ class ImageEncoderConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextEncoderConfig:
+    """The `text_encoder` section: the pretrained model that embeds class names and concepts."""
+
     name: str = "facebook/flava-full"
     revision: str = ""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
+    """The `model` section: the size and form of the network that is trained."""
+
     width: Positive = 768
     depth: Positive = 2
     heads: Positive = 12
@@ -73,6 +81,8 @@ class ModelConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LossConfig:
+    """The `loss` section: the weights and form of the concept and grounding losses."""
+
     concept_weight: Amount
     grounding_weight: Amount
     concept_form: Literal["code", "paper"]
@@ -80,6 +90,8 @@ class LossConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayConfig:
+    """The `replay` section: how many examples of earlier experiences are kept, and how they are used."""
+
     strategy: Literal["none", "er", "agem", "derpp", "derpp_frozen"]
     size: Count = 500
     budget: Amount = 5.0
@@ -90,6 +102,8 @@ class ReplayConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
+    """The `train` section: the optimiser and the gradient loop."""
+
     epochs: Positive
     batch_size: Positive
     learning_rate: Amount
@@ -106,6 +120,8 @@ class TrainConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvalConfig:
+    """The `eval` section: what is measured besides accuracy. `yardsticks` turns the reference classifiers on."""
+
     concepts: bool = True
     yardsticks: bool = True
     probe_per_class: Count = 0
@@ -113,6 +129,8 @@ class EvalConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
+    """All of a run's settings, checked. `options` holds those that only the chosen method has."""
+
     seed: Count = 0
     num_experiences: Positive = 5
     method: str = "mucil"

@@ -1,6 +1,7 @@
 """Captioning a folder of images with a vision model, into a table that grows row by row."""
 
 import base64
+import codecs
 import csv
 import io
 import os
@@ -8,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from mucil_jax.errors import MucilError, listing
+from PIL import Image
+
+from mucil_jax.errors import InputError, ResourceError, listing
 from mucil_jax.files import folders, names
 from mucil_jax.files.images import file_image, is_image
 from mucil_jax.files.tables import escaped, read_rows
@@ -21,91 +24,111 @@ PROMPT = "Describe this image in a few sentences: its main subject, and what is 
 
 _HEADER = b"file,text"
 _LONGEST_SIDE = 768
-_FAILURES_IN_A_ROW = 50
+_MAX_FAILURES_IN_A_ROW = 50
+_NO_REPLY = Reply(text="", is_cut=False)
 
 
 def caption(root: Path, table: Path, chat: Chat, prompt: str, jobs: int) -> tuple[int, list[str]]:
-    """Adds a row for each image under `root` that has none. Returns how many were added, and the images left out.
+    """Adds a row to `table` for each image under `root` that has none, with `jobs` requests at once.
 
     The model sees pixels alone: no file or folder name, which could give the class away.
+
+    Returns:
+        How many rows were added, and the images that got no caption.
     """
     if not root.is_dir():
-        raise MucilError(f"{root} is not a folder. Name the folder that holds the images.")
+        raise InputError(f"{root} is not a folder. Name the folder that holds the images.")
     images = [path.relative_to(root).as_posix() for path in folders.files(root) if is_image(path)]
     if not images:
-        raise MucilError(f"There are no images in {root}. Check the path.")
-    done = _captioned(table)
-    todo, failed = [name for name in images if names.spaced(name) not in done], []
-    cut = in_a_row = 0
-    with progress("Captioning", len(images), len(images) - len(todo)) as advance:
-        for name, reply in _replies(root, todo, chat, prompt, jobs):
+        raise InputError(f"There are no images in {root}. Check the path.")
+    done = _already_captioned(table)
+    remaining = [name for name in images if names.spaced(name) not in done]
+    failed = []
+    cut_count = 0
+    failures_in_a_row = 0
+    with progress("Captioning", len(images), len(images) - len(remaining)) as advance:
+        for name, reply in _replies(root, remaining, chat, prompt, jobs):
             if text := names.spaced(reply.text.replace("\0", " ")):
-                _append(table, name, text)
+                _append_row(table, name, text)
+                cut_count += reply.is_cut
+                failures_in_a_row = 0
             else:
                 failed.append(name)
-            cut, in_a_row = cut + bool(text and reply.is_cut), 0 if text else in_a_row + 1
-            if in_a_row == _FAILURES_IN_A_ROW:
-                raise MucilError(f"No caption for {in_a_row} images in a row, up to {name!r}. Can that model see?")
+                failures_in_a_row += 1
+            if failures_in_a_row == _MAX_FAILURES_IN_A_ROW:
+                raise ResourceError(
+                    f"No caption for {failures_in_a_row} images in a row, up to {name!r}. Can that model see?"
+                )
             advance()
-    if cut:
-        log.info("The server's token limit cut %s short.", counted(cut, "caption"))
-    return len(todo) - len(failed), failed
+    if cut_count:
+        log.info("The server's token limit cut %s short.", counted(cut_count, "caption"))
+    return len(remaining) - len(failed), failed
 
 
-def _captioned(table: Path) -> set[str]:
+def _already_captioned(table: Path) -> set[str]:
+    """Returns the images that have a caption in the table. It refuses a file that is not such a table."""
     if not table.exists() or not table.stat().st_size:
         return set()
     with table.open("rb") as stream:
-        first = stream.readline(100).removeprefix(b"\xef\xbb\xbf").strip().replace(b'"', b"")
-    if first != _HEADER:
-        raise MucilError(f"{table} does not start with the line file,text, so it is left alone. Choose another --out.")
-    return {
-        names.spaced(row.at(0)) for row in read_rows(table, "file".__eq__, limits.TEXT_TABLE_BYTES)[1:] if row.at(1)
-    }
+        first_line = stream.readline(100).removeprefix(codecs.BOM_UTF8).strip().replace(b'"', b"")
+    if first_line != _HEADER:
+        raise InputError(f"{table} does not start with the line file,text, so it is left alone. Choose another `out`.")
+    rows = read_rows(table, lambda cell: cell == "file", limits.TEXT_TABLE_BYTES)
+    return {names.spaced(row.at(0)) for row in rows[1:] if row.at(1)}
 
 
-def _replies(root: Path, todo: Sequence[str], chat: Chat, prompt: str, jobs: int) -> Iterator[tuple[str, Reply]]:
-    """Each image's reply, which is empty if it cannot be read or is refused."""
+def _replies(root: Path, images: Sequence[str], chat: Chat, prompt: str, jobs: int) -> Iterator[tuple[str, Reply]]:
+    """Yields each image's name and reply. The reply is empty if the image cannot be read or the server refuses it."""
 
     def ask(name: str) -> Reply:
         try:
-            image = file_image(root / name, name).load()
-        except MucilError as error:
+            url = _data_url(file_image(root / name, name).load())
+        except InputError as error:
             log.warning("%s", error)
-            return Reply("", False)
-        image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-        image.save(stream := io.BytesIO(), "JPEG", quality=90)
-        url = f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
+            return _NO_REPLY
         content = [{"type": "text", "text": prompt}, {"type": "image_url", "image_url": {"url": url}}]
         try:
             return chat.ask([{"role": "user", "content": content}])
         except RefusedError as error:
             log.warning("For %s: %s", name, error)
-            return Reply("", False)
+            return _NO_REPLY
 
     with ThreadPoolExecutor(jobs) as threads:
-        for start in range(0, len(todo), jobs):
-            asked = {name: threads.submit(ask, name) for name in todo[start : start + jobs]}
-            # The replies that did come are kept before a failure ends the command.
-            for name in sorted(asked, key=lambda name: asked[name].exception() is not None):
-                yield name, asked[name].result()
+        for start in range(0, len(images), jobs):
+            futures = {name: threads.submit(ask, name) for name in images[start : start + jobs]}
+            # Failures go last, so that the replies that did come are kept.
+            for name in sorted(futures, key=lambda name: futures[name].exception() is not None):
+                yield name, futures[name].result()
 
 
-def _append(table: Path, name: str, text: str) -> None:
-    """A row is written whole or not at all."""
-    csv.writer(row := io.StringIO(), lineterminator="\n").writerow([escaped(name), escaped(text)])
+def _data_url(image: Image.Image) -> str:
+    """Shrinks an image in place, and encodes it as a JPEG in a URL."""
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    stream = io.BytesIO()
+    image.save(stream, "JPEG", quality=90)
+    return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
+
+
+def _append_row(table: Path, name: str, text: str) -> None:
+    """Appends a row, whole or not at all. A new table gets its header first."""
+    row = io.StringIO()
+    csv.writer(row, lineterminator="\n").writerow([escaped(name), escaped(text)])
+    data = row.getvalue().encode(errors="replace")
     table.parent.mkdir(parents=True, exist_ok=True)
     with table.open("ab+", buffering=0) as stream:
         size = stream.seek(0, os.SEEK_END)
         stream.seek(max(size - 1, 0))
-        start = _HEADER + b"\n" if not size else b"" if stream.read(1) == b"\n" else b"\n"
-        data = start + row.getvalue().encode(errors="replace")
+        if not size:
+            data = _HEADER + b"\n" + data
+        elif stream.read(1) != b"\n":
+            data = b"\n" + data
         if stream.write(data) != len(data):
             stream.truncate(size)
-            raise MucilError(f"There is no room for more of {table}. Make some, and run the same command again.")
+            raise ResourceError(f"There is no room for more of {table}. Make some, and run it again.")
 
 
-def left_out_error(failed: Sequence[str]) -> MucilError:
-    return MucilError(
-        f"No caption for {listing(failed)}: unreadable, refused, or an empty reply. The same command retries."
+def left_out_error(failed: Sequence[str]) -> InputError:
+    """Makes the error that names the images that got no caption."""
+    return InputError(
+        f"No caption for {listing(failed)}: unreadable, refused, or an empty reply. Running it again retries them."
     )

@@ -1,4 +1,4 @@
-"""What a data set is: named classes, and labelled images that are read on demand."""
+"""The types that describe a data set: named classes, and labelled images that are read on demand."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,20 @@ from mucil_jax.files.images import ImageSource
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Images, and for each the index of its class."""
+    """Labelled images: the training or the test part of a data set.
+
+    Attributes:
+        images: The images.
+        labels: For each image, the index of its class in `Dataset.classes`.
+
+    Example:
+        >>> import numpy as np
+        >>> from mucil_jax import ArrayImage, Split
+        >>> images = [ArrayImage(f"train/{shade}", np.full((8, 8), shade, np.uint8)) for shade in (0, 10, 255)]
+        >>> split = Split(images, labels=np.array([0, 0, 1]))
+        >>> [image.name for image in split.select(np.flatnonzero(split.labels == 0)).images]
+        ['train/0', 'train/10']
+    """
 
     images: Sequence[ImageSource]
     labels: np.ndarray
@@ -21,6 +34,7 @@ class Split:
         return len(self.images)
 
     def select(self, rows: np.ndarray) -> Self:
+        """Returns a split with only the images at these indices, in that order."""
         return dataclasses.replace(self, images=[self.images[row] for row in rows], labels=self.labels[rows])
 
 
@@ -39,7 +53,7 @@ class Parts:
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """A data set in its own label order.
+    """Named classes with their training and test images, and whatever else is known about them.
 
     Attributes:
         classes: The name that results show for each label.
@@ -50,6 +64,16 @@ class Dataset:
         phrases: What the text encoder reads for a class, where that is not its tidied name.
         parts: Reads the part locations, if there are any.
         texts: Reads the text of each of these images, by name, if they come with texts. Some may have none.
+
+    Example:
+        >>> import numpy as np
+        >>> from mucil_jax import ArrayImage, ConceptLists, Dataset, Split
+        >>> images = [ArrayImage(f"{shade}", np.full((8, 8), shade, np.uint8)) for shade in (0, 255)]
+        >>> split = Split(images, labels=np.array([0, 1]))
+        >>> lists = ConceptLists({"night": ["dark"], "day": ["bright"]})
+        >>> dataset = Dataset(["night", "day"], train=split, test=split, concepts=lambda: lists)
+        >>> dataset.classes[dataset.test.labels[1]]
+        'day'
     """
 
     classes: Sequence[str]

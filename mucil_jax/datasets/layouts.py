@@ -1,16 +1,15 @@
-"""Data sets stored as `{train,test or val}/<class>/` folders, and finding a layout under `data.path`."""
+"""Finding a data set under `data.path`, and reading one that is stored as `train/<class>/` and `test/<class>/`."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from mucil_jax.datasets.dataset import Dataset, Split
-from mucil_jax.errors import MucilError, listing
-from mucil_jax.files import names
-from mucil_jax.files.folders import class_folders, composed, entries, files, subfolders, test_folder, train_folder
-from mucil_jax.files.images import ImageSource, file_image, is_image
+from mucil_jax.errors import ConfigError, listing
+from mucil_jax.files import folders, names
+from mucil_jax.files.images import file_image
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import user_path
 
@@ -18,57 +17,60 @@ LAYOUT = "train/<class>/ beside test/<class>/ or val/<class>/"
 
 
 def find_root(path: str, holds_data: Callable[[Path], bool], expected: str) -> Path:
-    """The folder that `holds_data`: `path` itself, or the one such folder in it."""
+    """Finds a data set's folder: `path` itself, or the one folder in it for which `holds_data` is true.
+
+    `expected` describes the layout, for messages.
+    """
     root = user_path(path)
     if not root.is_dir():
         problem = "is a file, not a folder (unpack an archive first)" if root.exists() else "does not exist"
-        raise MucilError(f"data.path {root} {problem}. Set `data.path` to a folder with {expected}.")
+        raise ConfigError(f"data.path {root} {problem}. Set `data.path` to a folder with {expected}.")
     if holds_data(root):
         return root
-    found = [folder for folder in subfolders(root) if os.access(folder, os.R_OK | os.X_OK) and holds_data(folder)]
+    readable = [folder for folder in folders.subfolders(root) if os.access(folder, os.R_OK | os.X_OK)]
+    found = list(filter(holds_data, readable))
     if len(found) == 1:
         return found[0]
     if found:
-        raise MucilError(f"{root} holds several data sets: {listing(found)}. Set `data.path` to one of them.")
-    raise MucilError(f"Found no data set in {root}. Set `data.path` to a folder with {expected}.")
+        raise ConfigError(f"{root} holds several data sets: {listing(found)}. Set `data.path` to one of them.")
+    raise ConfigError(f"Found no data set in {root}. Set `data.path` to a folder with {expected}.")
 
 
 def has_class_folders(root: Path) -> bool:
-    return train_folder(root) is not None
+    """Tells whether a folder has `train/<class>/` in it."""
+    return folders.train_folder(root) is not None
 
 
-def read_split(root: Path, folders: Mapping[int, Path]) -> Split:
-    """Every image at any depth under each label's folder."""
-    images: list[ImageSource] = []
-    labels, others = [], []
-    for label, folder in sorted(folders.items()):
-        for path in files(folder):
-            name = composed(path.relative_to(root).as_posix())
-            if is_image(path):
-                images.append(file_image(path, name))
-                labels.append(label)
-            else:
-                others.append(name)
-    if others:
-        log.info("Passing over files that are not images: %s.", listing(others, 3))
+def read_split(root: Path, folder: Path, label_of: Mapping[str, int]) -> Split:
+    """Reads those class folders in `folder` that have a label. Images are named by their path from `root`."""
+    paths = folders.class_images(folder, label_of)
+    images = [
+        file_image(path, folders.composed(path.relative_to(root).as_posix())) for name in paths for path in paths[name]
+    ]
+    labels = [label_of[name] for name in paths for _ in paths[name]]
     return Split(images, np.array(labels, np.int32))
 
 
+def numbered(classes: Sequence[str]) -> dict[str, int]:
+    """Maps each class name to its label, which is its position."""
+    return {name: label for label, name in enumerate(classes)}
+
+
 def read_class_folders(root: Path, keep: Callable[[list[str]], list[str]] = list) -> Dataset:
-    """Classes are the training folders, by name; `keep` may choose among them and order them."""
-    train, test = train_folder(root), test_folder(root)
-    assert train is not None
-    train_folders = class_folders(train)
-    test_folders = class_folders(test) if test else {}
-    paired = names.match(list(train_folders), {}, test_folders, str(test))
-    if untaught := sorted(set(test_folders) - set(paired.values())):
-        log.warning("Leaving out %s in %s: no training folder has that name.", listing(untaught), test)
-    for split in filter(None, (train, test)):
-        if loose := [path.name for path in entries(split) if path.is_file() and is_image(path)]:
-            log.warning("Leaving out %s in %s: an image must be in a class folder.", listing(loose, 3), split)
-    classes = keep(list(train_folders))
-    return Dataset(
-        classes,
-        read_split(root, {label: train_folders[name] for label, name in enumerate(classes)}),
-        read_split(root, {label: test_folders[paired[name]] for label, name in enumerate(classes) if name in paired}),
-    )
+    """Reads a data set whose classes are its training folders, by name. `keep` may choose among them and order them."""
+    train_folder = folders.train_folder(root)
+    assert train_folder is not None
+    train_names = list(folders.class_folders(train_folder))
+    classes = keep(train_names)
+    label_of = numbered(classes)
+    train = read_split(root, train_folder, label_of)
+
+    test_folder = folders.test_folder(root)
+    if test_folder is None:
+        return Dataset(classes, train, test=Split([], np.zeros(0, np.int32)))
+    test_names = folders.class_folders(test_folder)
+    test_name_of = names.match(train_names, {}, test_names, str(test_folder))
+    if unmatched := sorted(set(test_names) - set(test_name_of.values())):
+        log.warning("Leaving out %s in %s: no training folder has that name.", listing(unmatched), test_folder)
+    test_label_of = {test_name_of[name]: label for name, label in label_of.items() if name in test_name_of}
+    return Dataset(classes, train, test=read_split(root, test_folder, test_label_of))

@@ -5,25 +5,48 @@ from collections.abc import Callable
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets import captioned, cifar100, cub, demo, imagenet100, layouts, tfds
 from mucil_jax.datasets.dataset import Dataset
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError
 from mucil_jax.runtime.registry import Registry
 
 
-def _own(config: DataConfig) -> Dataset:
+def _load_folder(config: DataConfig) -> Dataset:
+    """Loads a user's own data set, from class folders or from TFDS."""
     if config.tfds:
         return tfds.read(config)
     if not config.path:
-        raise MucilError(f"Set `data.path` to a folder with {layouts.LAYOUT}.")
+        raise ConfigError(f"Set `data.path` to a folder with {layouts.LAYOUT}.")
     return layouts.read_class_folders(layouts.find_root(config.path, layouts.has_class_folders, layouts.LAYOUT))
 
 
 DATASETS: Registry[Callable[[DataConfig], Dataset]] = Registry(
     "data set",
-    {"cifar100": cifar100.load, "cub": cub.load, "imagenet100": imagenet100.load, "demo": demo.load, "folder": _own}
-    | {"food101": captioned.food101, "imagenet_r": captioned.imagenet_r, "tiny_imagenet": captioned.tiny_imagenet},
+    {
+        "cifar100": cifar100.load,
+        "cub": cub.load,
+        "demo": demo.load,
+        "folder": _load_folder,
+        "food101": captioned.food101,
+        "imagenet100": imagenet100.load,
+        "imagenet_r": captioned.imagenet_r,
+        "tiny_imagenet": captioned.tiny_imagenet,
+    },
 )
 
 
 def register_dataset(name: str, load: Callable[[DataConfig], Dataset]) -> None:
-    """Makes `data.name=name` call `load` with the config's `data` section."""
+    """Adds a data set that a config can choose.
+
+    Args:
+        name: The value of `data.name` that chooses it. It cannot be a built-in name.
+        load: Makes the data set from the config's `data` section.
+
+    Example:
+        >>> import numpy as np
+        >>> from mucil_jax import ArrayImage, Dataset, Split, register_dataset
+        >>> def load_shades(config):
+        ...     images = [ArrayImage(f"{shade}", np.full((8, 8), shade, np.uint8)) for shade in (0, 255)]
+        ...     split = Split(images, labels=np.array([0, 1]))
+        ...     return Dataset(["night", "day"], train=split, test=split)
+        >>> register_dataset("shades", load_shades)
+    """
     DATASETS.register(name, load)

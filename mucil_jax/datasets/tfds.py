@@ -15,13 +15,14 @@ import numpy as np
 
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets.dataset import Dataset, Split
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError, ResourceError, UnsupportedError
 from mucil_jax.files.images import EncodedImage, ImageSource, read_part
 from mucil_jax.runtime import download
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.storage import user_path
 
-Record = Callable[[], bytes]
+# Reads one serialised example.
+ReadRecord = Callable[[], bytes]
 
 _PREPARE = """
 import sys
@@ -36,9 +37,12 @@ except Exception as error:
 def read(config: DataConfig, keep: Callable[[list[str]], list[str]] = list) -> Dataset:
     """Reads the data set `data.tfds`, with `data.path` as TFDS's data folder. `keep` chooses and orders classes."""
     builder = _prepared_builder(config.tfds, str(user_path(config.path)) if config.path else "")
-    features, splits = builder.info.features, builder.info.splits
+    features = builder.info.features
+    splits = builder.info.splits
     if not ("image" in features and "label" in features and hasattr(features["label"], "names") and "train" in splits):
-        raise MucilError(f"The TFDS data set {config.tfds} needs a train split with an `image` and a class `label`.")
+        raise UnsupportedError(
+            f"The TFDS data set {config.tfds} needs a train split with an `image` and a class `label`."
+        )
     classes = keep(list(features["label"].names))
     label_of = {features["label"].names.index(name): label for label, name in enumerate(classes)}
     # ImageNet's test split has no labels, so the validation split stands in.
@@ -48,6 +52,7 @@ def read(config: DataConfig, keep: Callable[[list[str]], list[str]] = list) -> D
 
 
 def _prepared_builder(name: str, data_dir: str) -> Any:
+    """Returns TFDS's builder for a data set, which is prepared first if need be."""
     from tensorflow_datasets.core import read_only_builder, registered
 
     def find() -> Any:
@@ -56,33 +61,36 @@ def _prepared_builder(name: str, data_dir: str) -> Any:
         except registered.DatasetNotFoundError:
             return None
         except ValueError as error:
-            raise MucilError(f"Cannot open the TFDS data set {name!r}: {error}") from error
+            raise ConfigError(f"Cannot open the TFDS data set {name!r}: {error}") from error
 
     builder = find()
     if builder is None:
         _prepare(name, data_dir)
         builder = find()
     if builder is None:
-        raise MucilError(f"TFDS prepared {name!r}, but it is not there. Give data.tfds as name/config:version.")
+        raise ConfigError(f"TFDS prepared {name!r}, but it is not there. Give `data.tfds` as name/config:version.")
     return builder
 
 
 def _prepare(name: str, data_dir: str) -> None:
+    """Downloads and prepares a data set in a child process that cannot see the GPU."""
     if download.is_offline():
         raise download.offline_error(f"The TFDS data set {name}")
     if importlib.util.find_spec("tensorflow") is None:
-        raise MucilError(
+        raise ResourceError(
             f"The TFDS data set {name!r} is not prepared in {data_dir or 'the TFDS data folder'}, and preparing it "
             "needs TensorFlow. Install this package's `tfds` extra, or set `data.path` to where it is prepared."
         )
     log.info("Preparing %s with TFDS.", name)
     command = [sys.executable, "-c", _PREPARE, name, data_dir]
     if subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, stdout=2, check=False).returncode:
-        raise MucilError(f"TFDS could not prepare {name!r}; its reason is above. A local copy works without data.tfds.")
+        raise ResourceError(
+            f"TFDS could not prepare {name!r}; its reason is above. A local copy works without `data.tfds`."
+        )
 
 
-def _tfrecords(path: Path) -> Iterator[Record]:
-    """Each record is an 8-byte length, a 4-byte checksum, the data and another checksum."""
+def _tfrecords(path: Path) -> Iterator[ReadRecord]:
+    """Yields a reader for each record of a TFRecord file: an 8-byte length, a 4-byte checksum, data and a checksum."""
     with path.open("rb") as stream:
         while header := stream.read(12):
             (size,) = struct.unpack_from("<Q", header)
@@ -90,13 +98,15 @@ def _tfrecords(path: Path) -> Iterator[Record]:
             stream.seek(size + 4, os.SEEK_CUR)
 
 
-def _records(builder: Any, split: str) -> Iterator[Record]:
+def _records(builder: Any, split: str) -> Iterator[ReadRecord]:
+    """Yields a reader for each record of a split, in either of the file formats that can be read without TensorFlow."""
     file_format = builder.info.file_format.value if builder.info.file_format else "tfrecord"
     if file_format == "tfrecord":
         for path in builder.info.splits[split].filepaths:
             yield from _tfrecords(Path(path))
     elif file_format == "array_record":
-        source, lock = builder.as_data_source(split).data_source, threading.Lock()
+        source = builder.as_data_source(split).data_source
+        lock = threading.Lock()
 
         def record(index: int) -> bytes:
             with lock:
@@ -104,16 +114,17 @@ def _records(builder: Any, split: str) -> Iterator[Record]:
 
         yield from (functools.partial(record, index) for index in range(len(source)))
     else:
-        raise MucilError(f"{builder.name} is stored as {file_format}. Prepare it as tfrecord or array_record.")
+        raise UnsupportedError(f"{builder.name} is stored as {file_format}. Prepare it as tfrecord or array_record.")
 
 
 def _split(builder: Any, name: str, label_of: dict[int, int]) -> Split:
+    """Lists a split's images. `label_of` maps TFDS's labels to ours, and images with other labels are left out."""
     from tensorflow_datasets.proto import tf_example_pb2
 
-    def features(record: Record) -> Any:
+    def features(record: ReadRecord) -> Any:
         return tf_example_pb2.Example.FromString(record()).features.feature
 
-    def image_bytes(record: Record) -> bytes:
+    def image_bytes(record: ReadRecord) -> bytes:
         return features(record)["image"].bytes_list.value[0]
 
     images: list[ImageSource] = []

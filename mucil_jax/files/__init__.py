@@ -1,1 +1,1 @@
-"""Users' photos, folders and tables."""
+"""Readers for users' photos, folders and tables."""

@@ -1,57 +1,98 @@
-"""Data sets stored as `{train,test or val}/<class>/` folders, and finding a layout under `data.path`."""
+"""Listing folders of images: class folders, and the `train` and `test` folders of a data set."""
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import InputError, listing
 from mucil_jax.files import names
+from mucil_jax.files.images import is_image
+from mucil_jax.runtime.progress import log
 
-_TRAIN = ("train", "training")
-_TEST = ("test", "testing", "val", "valid", "validation")
-SPLITS = _TRAIN + _TEST
-_CLUTTER = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
+_TRAIN_NAMES = ("train", "training")
+_TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+SPLIT_NAMES = _TRAIN_NAMES + _TEST_NAMES
+_SYSTEM_FILES = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
 
 
 def entries(folder: Path) -> list[Path]:
-    """What a folder holds, without hidden files and system clutter, in an order that is the same on every system."""
+    """Lists a folder without its hidden and system files, in an order that is the same on every system."""
     try:
-        found = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _CLUTTER]
+        found = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _SYSTEM_FILES]
     except OSError as error:
-        raise MucilError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error
+        raise InputError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error
     return sorted(found, key=lambda path: composed(path.name))
 
 
 def composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)  # macOS stores accents decomposed.
+    """Joins each accent to its letter. macOS stores the two apart in file names."""
+    return unicodedata.normalize("NFC", name)
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """Lists the folders directly inside a folder."""
     return [path for path in entries(folder) if path.is_dir()]
 
 
+def files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Yields the files at any depth. It follows links, except those that lead back up to one of the `ancestors`."""
+    resolved = folder.resolve()
+    if resolved in ancestors:
+        return
+    for path in entries(folder):
+        if path.is_dir():
+            yield from files(path, ancestors | {resolved})
+        else:
+            yield path
+
+
+def images_directly_in(folder: Path) -> list[Path]:
+    """Lists a folder's images, without those in its subfolders."""
+    return [path for path in entries(folder) if path.is_file() and is_image(path)]
+
+
 def class_folders(root: Path) -> dict[str, Path]:
+    """Maps each class name to its folder in `root`. Two folders that read as one name are an error."""
     found = subfolders(root)
-    names.refuse_twins([folder.name for folder in found], root)
+    names.refuse_duplicates([folder.name for folder in found], root)
     return {names.spaced(folder.name) or folder.name: folder for folder in found}
 
 
-def _split_folder(root: Path, choices: Sequence[str]) -> Path | None:
-    """A split's folder. One without class folders is passed over: ImageNet's `test` has no labels."""
-    by_name = {folder.name.lower(): folder for folder in subfolders(root)}
-    return next((by_name[name] for name in choices if name in by_name and subfolders(by_name[name])), None)
+def class_images(root: Path, classes: Iterable[str] | None = None) -> dict[str, list[Path]]:
+    """Maps each class to the images at any depth in its folder in `root`, and logs the files that are left out.
+
+    `classes` chooses among the names that `class_folders` gives, and orders them. By default all are read.
+    """
+    folder_of = class_folders(root)
+    images: dict[str, list[Path]] = {}
+    other_files = []
+    for name in folder_of if classes is None else classes:
+        images[name] = []
+        for path in files(folder_of[name]):
+            if is_image(path):
+                images[name].append(path)
+            else:
+                other_files.append(path.relative_to(root).as_posix())
+    if not any(images.values()):  # The caller's own message says more than these would.
+        return images
+    if other_files:
+        log.info("Passing over files that are not images: %s in %s.", listing(other_files, 3), root)
+    if without_class := [path.name for path in images_directly_in(root)]:
+        log.warning("Leaving out %s in %s: an image must be in a class folder.", listing(without_class, 3), root)
+    return images
 
 
 def train_folder(root: Path) -> Path | None:
-    return _split_folder(root, _TRAIN)
+    """Finds the folder in `root` that holds the class folders for training."""
+    return _split_folder(root, _TRAIN_NAMES)
 
 
 def test_folder(root: Path) -> Path | None:
-    return _split_folder(root, _TEST)
+    """Finds the folder in `root` that holds the class folders for testing, or else for validation."""
+    return _split_folder(root, _TEST_NAMES)
 
 
-def files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    real = folder.resolve()
-    if real not in above:  # A link may lead back up.
-        for path in entries(folder):
-            yield from files(path, above | {real}) if path.is_dir() else [path]
+def _split_folder(root: Path, choices: Sequence[str]) -> Path | None:
+    """Finds the first of `choices` that has class folders. Some have none: ImageNet's `test` is unlabelled."""
+    by_name = {folder.name.lower(): folder for folder in subfolders(root)}
+    return next((by_name[name] for name in choices if name in by_name and subfolders(by_name[name])), None)

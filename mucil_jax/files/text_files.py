@@ -1,43 +1,60 @@
-"""Reading a user's text file in whatever encoding it was saved."""
+"""Reading a user's text file in the encoding that it was saved in."""
 
-import json
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import InputError
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
 
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+# Each further code page is also a further way to misread a short Western file. cp949, for one, takes in `20 °C`.
+_CODE_PAGES = (
+    "cp1252",  # Western European
+    "cp1250",  # Central European
+    "cp1251",  # Cyrillic
+    "koi8-r",  # Cyrillic
+    "cp1253",  # Greek
+    "cp1255",  # Hebrew
+    "cp1256",  # Arabic
+    "cp874",  # Thai
+    "cp932",  # Japanese
+    "gb18030",  # Simplified Chinese
+    "big5hkscs",  # Traditional Chinese
+    "euc_kr",  # Korean
+)
 
-def read_bytes(path: Path, limit: int = 0) -> bytes:
+
+def read_text(path: Path) -> str:
+    """Reads a text file of at most `limits.FILE_BYTES`."""
+    return decode(read_bytes(path), path)
+
+
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
+    """Reads a file, and refuses one of more than `limit` bytes, which is `limits.FILE_BYTES` by default."""
     limit = limit or limits.FILE_BYTES
     try:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
     except OSError as error:
-        raise MucilError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if len(data) > limit:
         raise too_large(path, limit)
     return data
 
 
-def too_large(path: Path, limit: int = 0) -> MucilError:
-    megabytes = (limit or limits.FILE_BYTES) >> 20
-    return MucilError(f"{path} holds more than the limit of {megabytes} MB. Check the path, or split it.")
+def too_large(path: Path, limit: int) -> InputError:
+    """Makes the error for a file that holds more than `limit` bytes."""
+    return InputError(f"{path} holds more than the limit of {limit >> 20} MB. Check the path, or split it.")
 
 
 def decode(data: bytes, path: Path) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, with or without a byte-order mark.
-    except UnicodeDecodeError:
-        pass
-    guesses = [name for guess in charset_normalizer.from_bytes(data) for name in guess.could_be_from_charset]
-    # Single-byte encodings are hard to tell apart, and this one is by far the most common.
-    encoding = "cp1252" if "cp1252" in guesses or not guesses else guesses[0]
-    log.warning("%s is not UTF-8; reading it as %s. Save it as UTF-8 if letters come out wrong.", path, encoding)
+    """Turns a file's bytes into text, and names the encoding in a warning unless it is Unicode."""
+    detected = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=_UNICODE + _CODE_PAGES, compat_names=False
+    )
+    encoding = detected["encoding"] or "utf-8"  # chardet names none for bytes that look binary.
+    if encoding not in _UNICODE:
+        log.warning("%s is not UTF-8; reading it as %s. Save it as UTF-8 if letters come out wrong.", path, encoding)
     return data.decode(encoding, errors="replace")
-
-
-def read_text(path: Path) -> str:
-    return decode(read_bytes(path), path)

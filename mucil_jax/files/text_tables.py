@@ -1,109 +1,158 @@
-"""A table that gives images their texts: a file and a text in each row."""
+"""Reading a table that gives images their texts, with a file and a text in each row."""
 
 import collections
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from mucil_jax.errors import MucilError, listing
-from mucil_jax.files import names
-from mucil_jax.files.image_tables import PATH_HEADINGS, names_an_image
-from mucil_jax.files.tables import Row, heading, read_rows
+from mucil_jax.errors import InputError, listing
+from mucil_jax.files import headings, names
+from mucil_jax.files.images import has_image_suffix
+from mucil_jax.files.tables import Row, read_rows
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
 
-_TEXT_HEADINGS = ("text", "caption", "description", "title", "sentence", "comment", "texts", "captions")
+_SAMPLED_ROWS = 1000
 
 
-def _unnumbered(cell: str) -> str:
-    """Flickr's caption files write `photo.jpg#0`."""
-    return re.sub(r"(?<=\.\w{3})#\d+$|(?<=\.\w{4})#\d+$", "", cell)
+class _Layout(NamedTuple):
+    """The two columns that are read, and the rows of data."""
+
+    file_column: int
+    text_column: int
+    body: Sequence[Row]
 
 
-def _is_file(cell: str) -> bool:
-    return names_an_image(_unnumbered(cell))
+class _ImageIndex:
+    """A data set's image names, for looking up the files that a table names."""
 
+    def __init__(self, images: Iterable[str]) -> None:
+        self._by_stem: dict[str, dict[str, list[str]]] = collections.defaultdict(dict)
+        for name in images:
+            parts = _path_parts(name)
+            self._by_stem[parts[-1]][name] = parts
 
-def _parts(file: str) -> list[str]:
-    """Without the extension, which may be left out or changed."""
-    parts = re.split(r"[\\/]+", names.spaced(file).casefold())
-    return [
-        *(part for part in parts[:-1] if part != "."),
-        parts[-1].rpartition(".")[0] if _is_file(file) else parts[-1],
-    ]
+    def folder_names(self) -> set[str]:
+        """Returns the names of the folders that the images are in. The classes are among them."""
+        paths = (parts for images in self._by_stem.values() for parts in images.values())
+        return {names.plain(folder) for parts in paths for folder in parts[:-1]}
+
+    def is_mentioned_in(self, text: str) -> bool:
+        """Tells whether a text has one of the images as a cell, as the rows of a table would."""
+        cells = re.split(r"[\n\t,;|]", text)
+        return any(_is_file(cell) and _path_parts(cell)[-1] in self._by_stem for cell in cells)
+
+    def matches(self, file: str) -> list[str]:
+        """Lists the images whose name ends in `file`, or that `file` ends in."""
+        wanted = _path_parts(file)
+        candidates = self._by_stem.get(wanted[-1], {})
+        found = [name for name, parts in candidates.items() if parts[-len(wanted) :] == wanted[-len(parts) :]]
+        # Only the extension can still tell several apart.
+        return [name for name in found if _extension(name) == _extension(file)] or found
 
 
 def read_text_table(path: Path, images: Iterable[str]) -> dict[str, str]:
-    """The text of each image name that a row's file ends in, or that ends in it. Of several texts, the first counts."""
-    by_stem = collections.defaultdict(list)
-    for name in images:
-        by_stem[_parts(name)[-1]].append((name, _parts(name)))
-    headings = {*PATH_HEADINGS, *_TEXT_HEADINGS}
-    rows = read_rows(path, lambda cell: _is_file(cell) or heading(cell) in headings, limits.TEXT_TABLE_BYTES)
-    classes = {names.plain(part) for found in by_stem.values() for _, parts in found for part in parts[:-1]}
-    file_column, text_column, body = _columns(rows, classes, path)
-    texts, unknown, repeats = dict[str, str](), [], 0
-    for row in body:
-        file, text = _unnumbered(row.at(file_column)), names.spaced(row.at(text_column))
-        later_lines = row.at(text_column).partition("\n")[2]
-        if any(_is_file(cell) and _parts(cell)[-1] in by_stem for cell in re.split(r"[\n\t,;|]", later_lines)):
-            raise MucilError(
+    """Maps image names to their texts in a table. Of several texts for one image, the first counts."""
+    index = _ImageIndex(images)
+    rows = read_rows(path, _is_file_or_heading, limits.TEXT_TABLE_BYTES)
+    layout = _layout(rows, index.folder_names(), path)
+    texts: dict[str, str] = {}
+    unknown = []
+    has_repeats = False
+    for row in layout.body:
+        file = _without_caption_number(row.at(layout.file_column))
+        cell = row.at(layout.text_column)
+        if index.is_mentioned_in(cell.partition("\n")[2]):
+            raise InputError(
                 f"In {path}, line {row.line}, a quotation mark takes in the rows below. Close or remove it."
             )
-        parts = _parts(file)
-        found = [name for name, own in by_stem.get(parts[-1], ()) if own[-len(parts) :] == parts[-len(own) :]]
-        if len(found) > 1:  # Only the extension can still tell them apart.
-            ending = file.rpartition(".")[2].casefold()
-            found = [name for name in found if name.rpartition(".")[2].casefold() == ending] or found
+        found = index.matches(file)
         if len(found) > 1:
-            raise MucilError(
+            raise InputError(
                 f"In {path}, line {row.line}, {file!r} could be {listing(found, 3)}. Give its folders too."
             )
         if not found:
             unknown.append(file or f"line {row.line}")
-        elif text:
-            repeats += found[0] in texts
+        elif text := names.spaced(cell):
+            has_repeats |= found[0] in texts
             texts.setdefault(found[0], text)
     if unknown:
         log.warning("Passing over rows of %s that name no image of the data set: %s.", path, listing(unknown, 3))
-    if repeats:
+    if has_repeats:
         log.info("%s gives some images several texts. The first of each is used.", path)
     return texts
 
 
-def _columns(rows: Sequence[Row], classes: set[str], path: Path) -> tuple[int, int, Sequence[Row]]:
-    """The columns of the file and the text, and the rows below any titles and headings."""
-    for start, row in enumerate(rows):
-        words = [heading(cell) for cell in row.cells]
-        files = [at for at, cell in enumerate(row.cells) if _is_file(cell)]
-        if files:
-            width = collections.Counter(len(it.cells) for it in rows[start:] if len(it.cells) > 1).most_common(1)
-            body = _no_wider(rows[start:], width[0][0] if width else 2, path)
-            columns = [at for at in range(width[0][0] if width else 0) if at != files[0]]
-            columns = [at for at in columns if not _is_label(body, at, classes)]
-            if len(columns) == 1:
-                return files[0], columns[0], body
-            break
-        texts = [at for wanted in _TEXT_HEADINGS for at, word in enumerate(words) if word == wanted]
-        below = rows[start + 1].cells if start + 1 < len(rows) else ()
-        files = [at for at, word in enumerate(words) if word in PATH_HEADINGS]
-        files = files or [at for at, cell in enumerate(below) if _is_file(cell)]
-        if texts and files and len(words) > 1:
-            body = [it for it in rows[start + 1 :] if it.cells != row.cells]
-            text = next((at for at in texts if not _is_label(body, at, classes)), texts[0])
-            return files[0], text, _no_wider(body, len(words), path)
-    raise MucilError(f"Cannot tell which columns of {path} hold the images and their texts. Head them file and text.")
+def _without_caption_number(cell: str) -> str:
+    """Turns `photo.jpg#0`, as Flickr's caption files write it, into `photo.jpg`."""
+    return re.sub(r"(?<=\.\w{3})#\d+$|(?<=\.\w{4})#\d+$", "", cell)
 
 
-def _is_label(rows: Sequence[Row], column: int, classes: set[str]) -> bool:
-    cells = [row.at(column) for row in rows[:1000]]
+def _is_file(cell: str) -> bool:
+    return has_image_suffix(_without_caption_number(cell))
+
+
+def _is_file_or_heading(cell: str) -> bool:
+    return _is_file(cell) or headings.PATH.matches(cell) or headings.TEXT.matches(cell)
+
+
+def _extension(file: str) -> str:
+    return file.rpartition(".")[2].casefold()
+
+
+def _path_parts(file: str) -> list[str]:
+    """Splits a path into its folders and its stem, in lower case. A table may leave out or change the extension."""
+    *folders, name = re.split(r"[\\/]+", names.spaced(file).casefold())
+    stem = name.rpartition(".")[0] if _is_file(file) else name
+    return [*(folder for folder in folders if folder != "."), stem]
+
+
+def _file_columns(row: Row) -> list[int]:
+    return [column for column, cell in enumerate(row.cells) if _is_file(cell)]
+
+
+def _is_header(row: Row, below: Row) -> bool:
+    has_files = headings.PATH.columns(row) or _file_columns(below)
+    return bool(len(row.cells) > 1 and headings.TEXT.columns(row) and has_files)
+
+
+def _layout(rows: Sequence[Row], classes: set[str], path: Path) -> _Layout:
+    """Works out which columns hold the files and the texts. A column of `classes` is not taken for the texts."""
+    start = headings.find_start(rows, is_data=lambda row: bool(_file_columns(row)), is_header=_is_header)
+    if start is None:
+        raise _unclear_columns(path)
+    if start.is_header:
+        return _headed_layout(rows[start.position :], classes, path)
+    body = rows[start.position :]
+    widths = collections.Counter(len(row.cells) for row in body if len(row.cells) > 1)
+    if not widths:
+        raise _unclear_columns(path)
+    usual_width = max(widths, key=widths.__getitem__)
+    headings.refuse_wide_rows(body, usual_width, path)
+    file_column = _file_columns(body[0])[0]
+    others = [column for column in range(usual_width) if column != file_column]
+    text_columns = [column for column in others if not _holds_labels(body, column, classes)]
+    if len(text_columns) != 1:
+        raise _unclear_columns(path)
+    return _Layout(file_column, text_columns[0], body)
+
+
+def _headed_layout(rows: Sequence[Row], classes: set[str], path: Path) -> _Layout:
+    """Finds the columns by the headings in the first row."""
+    header, body = headings.split_header(rows)
+    headings.refuse_wide_rows(body, len(header.cells), path)
+    file_column = min(headings.PATH.columns(header) or _file_columns(rows[1]))
+    candidates = headings.TEXT.columns(header)
+    text_column = next((column for column in candidates if not _holds_labels(body, column, classes)), candidates[0])
+    return _Layout(file_column, text_column, body)
+
+
+def _holds_labels(rows: Sequence[Row], column: int, classes: set[str]) -> bool:
+    """Tells whether nearly all of a column's cells are class names or numbers."""
+    cells = [row.at(column) for row in rows[:_SAMPLED_ROWS]]
     return sum(cell.isdecimal() or names.plain(cell) in classes for cell in cells) > 0.9 * len(cells)
 
 
-def _no_wider(rows: Sequence[Row], width: int, path: Path) -> Sequence[Row]:
-    if wide := next((row for row in rows if len(row.cells) > width), None):
-        raise MucilError(
-            f"In {path}, line {wide.line} has more cells than the table has columns. Put quotation marks around a text "
-            "that holds the separator."
-        )
-    return rows
+def _unclear_columns(path: Path) -> InputError:
+    return InputError(f"Cannot tell which columns of {path} hold the images and their texts. Head them file and text.")

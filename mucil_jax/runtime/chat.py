@@ -1,4 +1,8 @@
-"""A client for any server that speaks OpenAI's chat completions."""
+"""A client for any server that speaks OpenAI's chat completions.
+
+The `openai` package is not used, because it sends headers from the environment to whatever server is named, and puts
+no limit on a reply's size or total time.
+"""
 
 import json
 import re
@@ -9,30 +13,34 @@ from typing import Any, NamedTuple
 
 import requests
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import InputError, ResourceError
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import printable
 
+Messages = Sequence[Mapping[str, Any]]
+
 _ATTEMPTS = 5
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
-_LONGEST_WAIT = 60.0
-_MOST_BYTES = 2**20
+_TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
+_REFUSAL_STATUSES = (400, 413, 422)
+_MAX_WAIT_SECONDS = 60.0
+_MAX_REPLY_BYTES = 2**20
 # A small model rambles on to the limit, and a reasoning one needs far more before it answers at all.
-_TOKENS, _TOKENS_TO_REASON = 160, 8192
+_MAX_TOKENS = 160
+_MAX_TOKENS_FOR_REASONING = 8192
 
 
 class Reply(NamedTuple):
-    """`text` is without any reasoning. `is_cut`: whether the server stopped it at the token limit."""
+    """A model's answer without its reasoning, and whether the server cut it short at the token limit."""
 
     text: str
     is_cut: bool
 
 
-class RefusedError(MucilError):
-    """The server will not take this request, and may take others."""
+class RefusedError(ResourceError):
+    """The server will not take this request, but may take others."""
 
 
-class _PassingError(Exception):
+class _TemporaryError(Exception):
     """A failure that may be over by the next attempt. `wait` is what the server asked for, in seconds."""
 
     def __init__(self, cause: str, wait: float | None = None) -> None:
@@ -41,70 +49,84 @@ class _PassingError(Exception):
 
 
 class Chat:
-    """`endpoint` is the address that ends in `/v1`, or the whole one. `key` goes there alone, and into no message."""
+    """A language model on a server. Several threads may ask it at once.
+
+    Args:
+        endpoint: The server's address, up to `/v1` or in full.
+        model: The model's name on that server.
+        key: The API key, or empty. It goes to that address alone, and into no message.
+        timeout: The seconds to wait for each reply.
+    """
 
     def __init__(self, endpoint: str, model: str, key: str, timeout: float) -> None:
-        try:
-            parts = urllib.parse.urlsplit(endpoint.strip())
-            is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-        except ValueError:
-            is_valid = False
-        if not is_valid:
-            raise MucilError(
-                "The endpoint must be an address that starts with http:// or https://, and often ends in /v1."
-            )
-        if not (key.strip().isascii() and key.strip().isprintable()):
-            raise MucilError("The API key has characters that no key has. Set it again.")
-        path = (parts.path.rstrip("/") or "/v1").removesuffix("/chat/completions") + "/chat/completions"
-        self._url = parts._replace(path=path).geturl()
-        self._shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
-        self._model, self._key, self._timeout = model, key.strip(), timeout
-        self._options: dict[str, Any] = {"max_tokens": _TOKENS, "temperature": 0.7}
+        url = _completions_url(endpoint)
+        self._url = url.geturl()
+        self._url_without_secrets = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        self._model = model
+        self._key = key.strip()
+        self._timeout = timeout
+        self._options: dict[str, Any] = {"max_tokens": _MAX_TOKENS, "temperature": 0.7}
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError("The API key has characters that no key has. Set it again.")
 
-    def ask(self, messages: Sequence[Mapping[str, Any]]) -> Reply:
-        """Tries again after a time-out, a rate limit or a server's passing fault."""
-        for attempt in range(1, _ATTEMPTS + 1):
+    def ask(self, messages: Messages) -> Reply:
+        """Returns the model's reply. It tries again after a time-out, a rate limit or a server's temporary fault."""
+        for retry in range(_ATTEMPTS - 1):
             try:
-                return self._once(messages)
-            except _PassingError as error:
-                if attempt == _ATTEMPTS:
-                    raise MucilError(f"{self._shown} {error}, {_ATTEMPTS} times in a row.") from None
-                wait = min(2.0 ** (attempt - 1) if error.wait is None else error.wait, _LONGEST_WAIT)
-                log.info("%s %s. Trying again in %.0f s.", self._shown, error, wait)
+                return self._attempt(messages)
+            except _TemporaryError as error:
+                wait = min(2.0**retry if error.wait is None else error.wait, _MAX_WAIT_SECONDS)
+                log.info("%s %s. Trying again in %.0f s.", self._url_without_secrets, error, wait)
                 sleep(wait)
-        raise AssertionError
-
-    def _once(self, messages: Sequence[Mapping[str, Any]]) -> Reply:
-        sent = dict(self._options)  # Another thread may change them meanwhile.
-        response, body = self._post({"model": self._model, "messages": messages, "stream": False} | sent)
-        status, said = response.status_code, self._quoted(body)
-        if status in _PASSING_STATUSES:
-            wait = response.headers.get("Retry-After", "")
-            raise _PassingError(f"answered {status} ({said})", float(wait) if wait.isdecimal() else None)
-        if status == 400 and (refused := [name for name in sent if name in body]):
-            self._options.pop(refused[0], None)  # Reasoning models take neither option.
-            return self._once(messages)
-        if status != 200:
-            advice = "Check the API key." if status in (401, 403) else "Check the endpoint and the model's name."
-            kind = RefusedError if status in (400, 413, 422) else MucilError
-            raise kind(f"{self._shown} answered {status} ({said}). {advice}")
         try:
-            reply = _reply(body)
+            return self._attempt(messages)
+        except _TemporaryError as error:
+            raise ResourceError(f"{self._url_without_secrets} {error}, {_ATTEMPTS} times in a row.") from None
+
+    def _attempt(self, messages: Messages) -> Reply:
+        """Asks once, or again at once with other options if the model turns out to be a reasoning one."""
+        options = dict(self._options)  # Another thread may change them meanwhile.
+        response, body = self._post({"model": self._model, "messages": messages, "stream": False} | options)
+        refused_options = [name for name in options if name in body]
+        if response.status_code == 400 and refused_options:
+            self._options.pop(refused_options[0], None)  # Reasoning models take neither option.
+            return self._attempt(messages)
+        self._check_status(response, body)
+        try:
+            reply = _parse_reply(body)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise MucilError(
-                f"{self._shown} did not answer with a chat completion ({said}). Check the endpoint."
+            raise ResourceError(
+                f"{self._url_without_secrets} did not answer with a chat completion ({self._excerpt(body)}). "
+                "Check the endpoint."
             ) from None
-        if reply.is_cut and not reply.text.strip() and sent.get("max_tokens") == _TOKENS:
-            self._options["max_tokens"] = _TOKENS_TO_REASON
-            return self._once(messages)
+        if reply.is_cut and not reply.text.strip() and options.get("max_tokens") == _MAX_TOKENS:
+            self._options["max_tokens"] = _MAX_TOKENS_FOR_REASONING
+            return self._attempt(messages)
         return reply
 
+    def _check_status(self, response: requests.Response, body: str) -> None:
+        """Raises the error that fits any status but 200."""
+        status = response.status_code
+        if status == 200:
+            return
+        cause = f"answered {status} ({self._excerpt(body)})"
+        if status in _TEMPORARY_STATUSES:
+            wait = response.headers.get("Retry-After", "")
+            raise _TemporaryError(cause, float(wait) if wait.isdecimal() else None)
+        advice = "Check the API key." if status in (401, 403) else "Check the endpoint and the model's name."
+        error_type = RefusedError if status in _REFUSAL_STATUSES else ResourceError
+        raise error_type(f"{self._url_without_secrets} {cause}. {advice}")
+
     def _post(self, request: Mapping[str, Any]) -> tuple[requests.Response, str]:
+        """Sends a request, and returns the response and its body, within the limits on time and size."""
+
         def authorise(prepared: requests.PreparedRequest) -> requests.PreparedRequest:
             prepared.headers["Authorization"] = f"Bearer {self._key}"
             return prepared
 
-        deadline, body, late = monotonic() + self._timeout, b"", f"took over {self._timeout:g} s (see --timeout)"
+        deadline = monotonic() + self._timeout
+        too_slow = f"took over {self._timeout:g} s (see `timeout`)"
+        body = b""
         try:
             with requests.post(
                 self._url,
@@ -114,32 +136,58 @@ class Chat:
                 stream=True,
                 allow_redirects=False,
             ) as response:
-                for part in response.iter_content(1024):
+                for chunk in response.iter_content(1024):
+                    body += chunk
                     if monotonic() > deadline:
-                        raise _PassingError(late)
-                    if len(body := body + part) > _MOST_BYTES:
-                        raise MucilError(f"{self._shown} answered with more than 1 MB. Check the endpoint.")
+                        raise _TemporaryError(too_slow)
+                    if len(body) > _MAX_REPLY_BYTES:
+                        raise ResourceError(
+                            f"{self._url_without_secrets} answered with more than 1 MB. Check the endpoint."
+                        )
         except requests.RequestException as error:
             if isinstance(error, requests.Timeout) or monotonic() > deadline:
-                raise _PassingError(late) from None
+                raise _TemporaryError(too_slow) from None
             if "Connection aborted" in str(error) or isinstance(error, requests.exceptions.ChunkedEncodingError):
-                raise _PassingError("broke the connection") from None
-            raise MucilError(
-                f"Cannot reach {self._shown} ({type(error).__name__}). Check the address, and that the server is up."
+                raise _TemporaryError("broke the connection") from None
+            raise ResourceError(
+                f"Cannot reach {self._url_without_secrets} ({type(error).__name__}). "
+                "Check the address, and that the server is up."
             ) from None
         return response, body.decode(errors="replace")
 
-    def _quoted(self, body: str) -> str:
-        return printable(" ".join((body.replace(self._key, "***") if self._key else body).split())[:200])
+    def _excerpt(self, body: str) -> str:
+        """Returns the start of a response for a message, with the key hidden."""
+        if self._key:
+            body = body.replace(self._key, "***")
+        return printable(" ".join(body.split())[:200])
 
 
-def _reply(body: str) -> Reply:
+def _completions_url(endpoint: str) -> urllib.parse.SplitResult:
+    """Checks a server's address, and completes its path to `/v1/chat/completions`."""
+    try:
+        url = urllib.parse.urlsplit(endpoint.strip())
+        is_valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise InputError("The endpoint must be an address that starts with http:// or https://, and often ends in /v1.")
+    base = (url.path.rstrip("/") or "/v1").removesuffix("/chat/completions")
+    return url._replace(path=f"{base}/chat/completions")
+
+
+def _parse_reply(body: str) -> Reply:
+    """Reads a chat completion, and removes any reasoning in `<think>` tags."""
     if body.lstrip().startswith("data:"):  # Some servers stream even when they are asked not to.
-        events = [line[5:] for line in body.splitlines() if line.startswith("data:") and "[DONE]" not in line[:12]]
-        choices = [choice for event in events for choice in json.loads(event)["choices"][:1]]
+        events = [line.removeprefix("data:").strip() for line in body.splitlines() if line.startswith("data:")]
+        choices = [choice for event in events if event != "[DONE]" for choice in json.loads(event)["choices"][:1]]
     else:
         choices = [json.loads(body)["choices"][0]]
-    contents = [choice.get("message", choice.get("delta")).get("content") or "" for choice in choices]
-    text = "".join(it if isinstance(it, str) else "".join(part.get("text", "") for part in it) for it in contents)
+    text = "".join(map(_choice_text, choices))
     text = re.sub(r"<think>.*?(</think>|$)", "", text, flags=re.DOTALL).rpartition("</think>")[2]
-    return Reply(text, choices[-1].get("finish_reason") == "length")
+    return Reply(text, is_cut=choices[-1].get("finish_reason") == "length")
+
+
+def _choice_text(choice: Mapping[str, Any]) -> str:
+    """Returns the text of a whole message or of a streamed piece. Its content is a string or a list of parts."""
+    content = choice.get("message", choice.get("delta")).get("content") or ""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)

@@ -1,16 +1,17 @@
-"""Fetching a data set's archive once, with its checksum."""
+"""Downloading and unpacking a data set's archive, once."""
 
 import dataclasses
-import hashlib
-import http.client
+import logging
+import math
 import os
 import tarfile
-import urllib.request
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import filelock
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import DamagedError, ResourceError
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.progress import log, progress
 
@@ -19,6 +20,15 @@ _MEGABYTE = 10**6
 
 @dataclasses.dataclass(frozen=True)
 class Archive:
+    """A tar file on the web.
+
+    Attributes:
+        name: The data set's name, which is also that of its folder in the cache.
+        url: Where to download it from.
+        size: Its length in bytes, for showing progress.
+        sha256: Its checksum.
+    """
+
     name: str
     url: str
     size: int
@@ -26,19 +36,20 @@ class Archive:
 
 
 def is_offline() -> bool:
-    """As `huggingface_hub` reads these variables."""
+    """Tells whether the environment forbids downloads, by the variables that `huggingface_hub` reads."""
     value = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE") or ""
     return value.upper() in ("1", "ON", "YES", "TRUE")
 
 
-def offline_error(what: str) -> MucilError:
-    return MucilError(
-        f"{what} is not on this disk, and HF_HUB_OFFLINE is set. Run `mucil fetch` where there is a network."
+def offline_error(what: str) -> ResourceError:
+    """Makes the error for something that would have to be downloaded while downloads are forbidden."""
+    return ResourceError(
+        f"{what} is not on this disk, and HF_HUB_OFFLINE is set. Run `fetch` where there is a network."
     )
 
 
 def unpacked(archive: Archive) -> Path:
-    """The folder with the archive's contents, which is downloaded if it is not there yet."""
+    """Returns the cache folder with an archive's contents, after downloading them if they are not there yet."""
     home = storage.cache_dir() / "datasets" / archive.name
     target = home / "unpacked"
     if target.is_dir():
@@ -49,34 +60,59 @@ def unpacked(archive: Archive) -> Path:
     with storage.cache_errors(), filelock.FileLock(home / "lock"):
         if not target.is_dir():
             storage.remove_staging(home)
-            file = home / "download"
-            try:
-                _download(archive, file)
-                with storage.staged(target) as staging, tarfile.open(file) as tar:
-                    # Python has this filter from 3.11.4 on. Before that, the checksum vouches for the archive.
-                    tar.extraction_filter = getattr(tarfile, "data_filter", None)
-                    tar.extractall(staging)
-            finally:
-                storage.remove(file)
+            with storage.staged(target) as staging:
+                _download_and_unpack(archive, staging)
     return target
 
 
-def _download(archive: Archive, file: Path) -> None:
+def _download_and_unpack(archive: Archive, folder: Path) -> None:
+    """Fills a new folder. The archive lies inside it meanwhile, so that a kill leaves only that folder to clear up."""
+    folder.mkdir()
+    with tempfile.TemporaryDirectory(dir=folder) as downloads, tarfile.open(_download(archive, downloads)) as tar:
+        # Python has this filter from 3.11.4 on. Before that, the checksum vouches for the archive.
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)
+        tar.extractall(folder)
+
+
+def _download(archive: Archive, folder: str) -> str:
+    """Downloads an archive into a folder, checks its checksum, and returns its path."""
+    import pooch  # type: ignore[import-untyped]
+    import requests
+
+    pooch.get_logger().setLevel(logging.WARNING)  # It writes straight to the terminal.
     log.info("Downloading %s (%d MB) from %s", archive.name, archive.size // _MEGABYTE, archive.url)
     advice = "Try again, or download and unpack it yourself and set `data.path` to its folder."
-    digest = hashlib.sha256()
-    request = urllib.request.Request(archive.url, headers={"User-Agent": "mucil-jax"})
-    try:
-        with (
-            urllib.request.urlopen(request, timeout=60) as response,
-            file.open("wb") as stream,
-            progress(f"Downloading {archive.name}, MB", -(-archive.size // _MEGABYTE)) as advance,
-        ):
-            while chunk := response.read(_MEGABYTE):
-                stream.write(chunk)
-                digest.update(chunk)
-                advance()
-    except (OSError, http.client.HTTPException) as error:
-        raise MucilError(f"Cannot download {archive.url}: {error}. {advice}") from error
-    if digest.hexdigest() != archive.sha256:
-        raise MucilError(f"The download of {archive.url} has the wrong checksum: it is cut short or changed. {advice}")
+    with progress(f"Downloading {archive.name}, MB", math.ceil(archive.size / _MEGABYTE)) as advance:
+        downloader = pooch.HTTPDownloader(
+            progressbar=_PoochProgress(advance),
+            chunk_size=_MEGABYTE,
+            timeout=60,
+            headers={"User-Agent": "mucil-jax", "Accept-Encoding": "identity"},
+        )
+        try:
+            return pooch.retrieve(archive.url, archive.sha256, fname="archive", path=folder, downloader=downloader)
+        except requests.RequestException as error:
+            raise ResourceError(f"Cannot download {archive.url}: {error}. {advice}") from error
+        except ValueError as error:
+            raise DamagedError(
+                f"The download of {archive.url} has the wrong checksum: it is cut short or changed. {advice}"
+            ) from error
+
+
+@dataclasses.dataclass
+class _PoochProgress:
+    """The progress bar that pooch calls. It takes one step for each chunk."""
+
+    advance: Callable[[], None]
+    is_finished: bool = False
+
+    def update(self, _size: int) -> None:
+        if not self.is_finished:
+            self.advance()
+
+    def reset(self) -> None:
+        """Notes the end of the download, after which pooch reports all the bytes a second time."""
+        self.is_finished = True
+
+    def close(self) -> None:
+        """Does nothing: the caller closes the real bar."""

@@ -11,9 +11,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mucil_jax import ConceptLists, MucilError
+from mucil_jax import ConceptLists
 from mucil_jax.concepts.lists import lists_by_class
 from mucil_jax.concepts.reading import read_concept_file
+from mucil_jax.errors import InputError
 from mucil_jax.files import names
 from mucil_jax.runtime import limits
 
@@ -88,7 +89,18 @@ def test_every_layout_in_every_form_under_a_title(tmp_path, layout, name, separa
 
 @pytest.mark.parametrize(
     ("yes", "no"),
-    [("x", ""), ("X", "-"), ("✓", "✗"), ("TRUE", "FALSE"), ("1.0", "0.0"), ("yes", "x"), ("o", ""), ("●", "○")],
+    [
+        ("WAHR", "FALSCH"),
+        ("VRAI", "FAUX"),
+        ("x", ""),
+        ("X", "-"),
+        ("✓", "✗"),
+        ("TRUE", "FALSE"),
+        ("1.0", "0.0"),
+        ("yes", "x"),
+        ("o", ""),
+        ("●", "○"),
+    ],
 )
 def test_the_marks_of_a_matrix(tmp_path, yes, no):
     assert read(write(tmp_path / "c.csv", table("matrix", FRUIT, yes, no))) == as_sets(FRUIT)
@@ -134,7 +146,7 @@ def test_any_bytes_give_tidy_lists_or_a_message_that_names_the_file(tmp_path_fac
         outcome = [
             it == names.spaced(it) != "" for own in read_concept_file(path, ["a"]).by_class.values() for it in own
         ]
-    except MucilError as error:
+    except InputError as error:
         outcome = [path.name in str(error)]
     assert all(outcome)
 
@@ -215,7 +227,7 @@ def test_the_sheet_with_the_classes_is_read(tmp_path, log):
 )
 def test_a_bad_file_gets_a_message_with_the_place_and_the_cause(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
-    with pytest.raises(MucilError, match=message) as raised:
+    with pytest.raises(InputError, match=message) as raised:
         read_concept_file(tmp_path / name, ["a", "b"])
     assert name in str(raised.value)
 
@@ -226,7 +238,7 @@ def test_a_file_or_workbook_over_the_size_limit_is_refused(tmp_path, monkeypatch
     with zipfile.ZipFile(tmp_path / "c.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(tmp_path / "c.csv")
     for name in ("c.csv", "c.xlsx"):
-        with pytest.raises(MucilError, match="limit of 1 MB"):
+        with pytest.raises(InputError, match="limit of 1 MB"):
             read_concept_file(tmp_path / name)
 
 

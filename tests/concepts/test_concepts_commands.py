@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
-from mucil_jax import MucilError
 from mucil_jax.cli.commands import main
 from mucil_jax.concepts.suggesting import phrases
+from mucil_jax.errors import ResourceError
 from mucil_jax.runtime import chat
 from tests import tiny
 
@@ -29,7 +29,9 @@ def server(monkeypatch):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             found.requests.append((self.path, self.headers.get("Authorization"), request))
-            if (reply := found.script.pop(0) if found.script else found.usual(request)) is None:
+            found.received.release()
+            reply = found.script.pop(0) if found.script else found.usual(request)
+            if reply is None:
                 over.wait()
                 return
             self.send_response(reply[0])
@@ -42,7 +44,11 @@ def server(monkeypatch):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as found:
-        found.url, found.requests, found.script, found.waits = f"http://127.0.0.1:{found.server_port}/v1", [], [], []
+        found.url = f"http://127.0.0.1:{found.server_port}/v1"
+        found.requests = []
+        found.received = threading.Semaphore(0)
+        found.script = []
+        found.waits = []
         found.usual = lambda request: completion("- fine")
         monkeypatch.setattr(chat, "sleep", found.waits.append)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -52,9 +58,9 @@ def server(monkeypatch):
         found.shutdown()
 
 
-def test_rate_limits_and_time_outs_are_waited_out(server):
-    server.script = [(429, {"Retry-After": "7"}, "slow down"), None, (503, {}, "")]
-    assert chat.Chat(server.url, "m", KEY, timeout=4).ask(QUESTION).text == "- fine"
+def test_rate_limits_and_temporary_faults_are_waited_out(server):
+    server.script = [(429, {"Retry-After": "7"}, "slow down"), (408, {}, ""), (503, {}, "")]
+    assert chat.Chat(server.url, "m", KEY, timeout=30).ask(QUESTION).text == "- fine"
     assert server.waits == [7, 2, 4]
     assert {request[:2] for request in server.requests} == {("/v1/chat/completions", f"Bearer {KEY}")}
 
@@ -63,19 +69,28 @@ def test_rate_limits_and_time_outs_are_waited_out(server):
     ("reply", "message", "attempts"),
     [
         ((429, {}, "quota"), r"answered 429 \(quota\), 5 times", 5),
-        (None, "took over 0.2 s", None),
         ((401, {}, f"bad key {KEY}"), r"bad key \*\*\*.*Check the API key", 1),
         ((307, {"Location": "/elsewhere"}, ""), "answered 307", 1),
         ((200, {}, "<html>"), "did not answer with a chat completion", 1),
         ((200, {}, "x" * 2**21), "more than 1 MB", 1),
     ],
-    ids=["429", "silence", "401", "redirect", "html", "endless"],
+    ids=["429", "401", "redirect", "html", "endless"],
 )
 def test_a_lasting_failure_is_named(server, reply, message, attempts):
     server.usual = lambda request: reply
-    with pytest.raises(MucilError, match=message):
-        chat.Chat(server.url, "m", KEY, timeout=30 if attempts else 0.2).ask(QUESTION)
-    assert attempts in (None, len(server.requests))
+    with pytest.raises(ResourceError, match=message):
+        chat.Chat(server.url, "m", KEY, timeout=30).ask(QUESTION)
+    assert len(server.requests) == attempts
+
+
+def test_a_silent_server_is_asked_five_times(server):
+    server.usual = lambda request: None
+    with pytest.raises(ResourceError, match=r"took over 0.1 s \(see `timeout`\), 5 times"):
+        chat.Chat(server.url, "m", KEY, timeout=0.1).ask(QUESTION)
+    assert server.waits == [1, 2, 4, 8]
+    # A busy machine may hand the last request to the server only after the client has given up.
+    assert all(server.received.acquire(timeout=30) for _ in range(5))
+    assert len(server.requests) == 5
 
 
 def test_a_reasoning_model_is_given_more_tokens(server):

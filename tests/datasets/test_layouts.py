@@ -13,9 +13,10 @@ import threading
 import numpy as np
 import pytest
 
-from mucil_jax import MucilError
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets import cifar100, cub, imagenet100
+from mucil_jax.errors import DamagedError, InputError, ResourceError
+from mucil_jax.runtime import download
 from tests import tiny
 
 PIXELS = np.random.RandomState(0).randint(0, 256, (3, 32, 32, 3), np.uint8)
@@ -62,7 +63,7 @@ def test_cifar_pickles_cannot_call_functions(tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     (write_cifar_python(tmp_path) / "train").write_bytes(pickle.dumps(Call()))
-    with pytest.raises(MucilError, match="damaged"):
+    with pytest.raises(DamagedError, match="damaged"):
         cifar100.load(DataConfig(path=str(tmp_path)))
     assert not (tmp_path / "ran").exists()
 
@@ -104,7 +105,7 @@ def test_cub_from_class_folders_needs_its_attribute_files(tmp_path):
     (root / "images").rename(root / "train")
     assert len(cub.load(DataConfig(path=str(root))).concepts().by_class) == 2
     (tmp_path / "attributes.txt").unlink()
-    with pytest.raises(MucilError, match=r"attributes\.txt"):
+    with pytest.raises(InputError, match=r"attributes\.txt"):
         cub.load(DataConfig(path=str(root))).concepts()
 
 
@@ -138,15 +139,25 @@ def test_cifar_downloads_once(tmp_path, serve):
     assert_is_our_cifar(cifar100.load(DataConfig()))
 
 
-def test_a_failed_download_says_why_and_leaves_nothing_behind(tmp_path, serve):
+def test_a_download_holds_just_the_archives_contents_and_is_not_tried_offline(tmp_path, serve, monkeypatch):
+    serve(cifar100, write_cifar_binary(tmp_path / "packed").parent)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with pytest.raises(ResourceError, match="HF_HUB_OFFLINE is set"):
+        download.unpacked(cifar100.ARCHIVE)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+    assert [path.name for path in download.unpacked(cifar100.ARCHIVE).iterdir()] == ["cifar-100-binary"]
+
+
+def test_a_failed_download_says_why_and_leaves_nothing_behind(tmp_path, serve, empty_cache):
     file = serve(cub, write_cub(tmp_path / "packed").parent)
     whole = file.read_bytes()
     file.write_bytes(whole[:-10])
-    with pytest.raises(MucilError, match=r"wrong checksum.*data\.path"):
+    with pytest.raises(DamagedError, match=r"wrong checksum.*data\.path"):
         cub.load(DataConfig())
     file.unlink()
-    with pytest.raises(MucilError, match=r"Cannot download .*404.*data\.path"):
+    with pytest.raises(ResourceError, match=r"Cannot download .*404.*data\.path"):
         cub.load(DataConfig())
+    assert {path.name for path in (empty_cache / "datasets" / "cub").iterdir()} <= {"lock"}
     file.write_bytes(whole)
     assert len(cub.load(DataConfig()).concepts().vocabulary) == 3
 

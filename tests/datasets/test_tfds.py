@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from mucil_jax import MucilError
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets import tfds
 from mucil_jax.datasets.registry import DATASETS
+from mucil_jax.errors import ResourceError
 
 PIXELS = np.random.RandomState(0).randint(0, 256, (6, 32, 32, 3), np.uint8)
 LABELS = [1, 0, 1, 2, 2, 0]
@@ -59,5 +59,5 @@ def test_without_tensorflow_an_unprepared_data_set_names_the_extra(tmp_path, mon
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda name, *a: None if name == "tensorflow" else find_spec(name, *a)
     )
-    with pytest.raises(MucilError, match="`tfds` extra"):
+    with pytest.raises(ResourceError, match="`tfds` extra"):
         DATASETS["folder"](DataConfig(tfds="cifar100", path=str(tmp_path)))

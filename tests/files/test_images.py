@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from mucil_jax import MucilError, file_image
+from mucil_jax import file_image
+from mucil_jax.errors import InputError
 from mucil_jax.files.images import is_image
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
@@ -75,5 +76,5 @@ def test_a_damaged_image_is_named_by_the_cheap_check(tmp_path, name, kept):
     path = tmp_path / name
     Image.fromarray(np.random.RandomState(0).randint(0, 255, (300, 300, 3), np.uint8)).save(path)
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
-    with pytest.raises(MucilError, match=f"Cannot read the image .*{name}"):
+    with pytest.raises(InputError, match=f"Cannot read the image .*{name}"):
         file_image(path, name).check()

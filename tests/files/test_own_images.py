@@ -6,7 +6,7 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from mucil_jax import MucilError
+from mucil_jax.errors import InputError
 from mucil_jax.files import photos as own_images
 from tests import tiny
 from tests.concepts.test_concept_files import write
@@ -33,7 +33,7 @@ def test_class_folders_without_their_clutter(tmp_path, log):
 def test_two_folders_that_read_as_one_name_are_refused(tmp_path, twin):
     for name in ("oak_tree", twin):
         tiny.write_image(tmp_path / name / "a.png")
-    with pytest.raises(MucilError, match="read as one class name"):
+    with pytest.raises(InputError, match="read as one class name"):
         labelled(tmp_path)
 
 
@@ -84,7 +84,7 @@ def test_tables(tmp_path, name, separator, rows):
 )
 def test_a_bad_table(tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
-    with pytest.raises(MucilError, match=message):
+    with pytest.raises(InputError, match=message):
         labelled(tmp_path / "t.csv")
 
 
@@ -99,6 +99,7 @@ def test_a_bad_table(tmp_path, text, message):
         PIXELS.astype(np.uint16) * 257,
         np.dstack([PIXELS, np.full((6, 8), 255, np.uint8)]),
         Image.fromarray(PIXELS),
+        memoryview(PIXELS),
     ],
 )
 def test_an_image_from_memory_has_the_same_pixels_in_any_form(given):
@@ -116,8 +117,40 @@ def test_an_image_from_memory_has_the_same_pixels_in_any_form(given):
     ],
 )
 def test_an_array_that_would_be_misread_is_refused(given, message):
-    with pytest.raises(MucilError, match=message):
+    with pytest.raises(InputError, match=message):
         own_images.unlabelled(given)
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_the_bytes_of_a_file_are_read_as_that_file(tmp_path, kind):
+    path = tmp_path / "a.png"
+    Image.fromarray(PIXELS).save(path)
+    data = kind(path.read_bytes())
+    photos = [
+        own_images.one_photo(data),
+        *own_images.unlabelled(data),
+        *own_images.unlabelled([data, data]),
+        *own_images.labelled(data, "cat", None, is_training=True),
+    ]
+    assert [photo.path for photo in photos] == [""] * 5
+    for photo in photos:
+        assert photo.image.digest() == own_images.one_photo(path).image.digest()
+        np.testing.assert_array_equal(photo.image.load(), PIXELS)
+
+
+def test_a_buffer_may_be_reused_once_it_is_handed_over(tmp_path):
+    buffer = bytearray(tiny.write_image(tmp_path / "a.png").read_bytes())
+    photo = own_images.one_photo(buffer)
+    buffer[:] = bytes(len(buffer))
+    assert photo.image.digest() == own_images.one_photo(tmp_path / "a.png").image.digest()
+
+
+@pytest.mark.parametrize("data", [b"", b"not an image"])
+def test_bad_bytes_are_named_only_when_checked_so_that_they_can_be_skipped(data):
+    good, bad = own_images.unlabelled([PIXELS, data])
+    good.image.check()
+    with pytest.raises(InputError, match=r"given as bytes \(image 1\): not an image"):
+        bad.image.check()
 
 
 def test_heic(tmp_path):
@@ -133,7 +166,7 @@ def test_an_image_over_the_pixel_limit_is_refused_from_its_header(tmp_path, side
     data = tiny.write_image(tmp_path / "a.png").read_bytes()
     header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
     (tmp_path / "a.png").write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
-    with pytest.raises(MucilError, match=r"a\.png has more than the limit of 250,000,000 pixels"):
+    with pytest.raises(InputError, match=r"a\.png has more than the limit of 250,000,000 pixels"):
         own_images.one_photo(tmp_path / "a.png").image.check()
 
 

@@ -10,9 +10,9 @@ import openpyxl
 import pytest
 from PIL import Image
 
-from mucil_jax import MucilError
 from mucil_jax.benchmark.protocol import load_benchmark
 from mucil_jax.cli.commands import main
+from mucil_jax.errors import InputError
 from mucil_jax.files.text_tables import read_text_table
 from mucil_jax.methods.registry import resolve_config
 from tests import tiny
@@ -59,7 +59,7 @@ def test_a_workbook_of_texts(tmp_path):
 )
 def test_an_unclear_table_is_refused(tmp_path, content, message):
     (tmp_path / "t.csv").write_text(content)
-    with pytest.raises(MucilError, match=message):
+    with pytest.raises(InputError, match=message):
         read_text_table(tmp_path / "t.csv", [*IMAGES, "test/sushi/a.jpg"])
 
 
@@ -126,19 +126,23 @@ def vision_model():
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.bodies, server.allowed, server.refused = [], 99, None
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.bodies = []
+        server.allowed = 99
+        server.refused = None
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
 
 
 def test_captioning_resumes_and_its_table_feeds_a_run(colours, vision_model, tmp_path, capsys):
-    table, vision_model.allowed = tmp_path / "out" / "captions.csv", 10
+    table = tmp_path / "out" / "captions.csv"
+    vision_model.allowed = 10
     endpoint = f"http://127.0.0.1:{vision_model.server_port}/v1"
     command = ["caption", str(colours), f"--endpoint={endpoint}", "--llm=eyes", f"--out={table}", "--jobs=1"]
     assert main(command) == 1
     assert len(table.read_text().splitlines()) == 11
-    vision_model.allowed, vision_model.bodies = 99, []
+    vision_model.allowed = 99
+    vision_model.bodies = []
     (colours / "train" / "red" / "broken.png").write_bytes(b"no")
     assert main([*command, "--jobs=4"]) == 1
     assert "No caption for 'train/red/broken.png'" in capsys.readouterr().err
@@ -152,8 +156,10 @@ def test_captioning_resumes_and_its_table_feeds_a_run(colours, vision_model, tmp
 
 
 def test_an_image_that_the_server_refuses_does_not_block_the_rest(vision_model, tmp_path, capsys):
-    tiny.write_image(tmp_path / "a.png"), tiny.write_image(tmp_path / "b.png", tiny.COLOURS["blue"])
-    endpoint, vision_model.refused = f"http://127.0.0.1:{vision_model.server_port}/v1", 0
+    tiny.write_image(tmp_path / "a.png")
+    tiny.write_image(tmp_path / "b.png", tiny.COLOURS["blue"])
+    endpoint = f"http://127.0.0.1:{vision_model.server_port}/v1"
+    vision_model.refused = 0
     assert main(["caption", str(tmp_path), f"--endpoint={endpoint}", "--llm=eyes", f"--out={tmp_path / 'c.csv'}"]) == 1
     assert "No caption for 'a.png'" in capsys.readouterr().err
     assert list(read_text_table(tmp_path / "c.csv", ["a.png", "b.png"])) == ["b.png"]

@@ -1,0 +1,64 @@
+"""Reading the marks for yes and no in a table of classes and concepts: 1 and 0, ticks, crosses and words."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+from mucil_jax.errors import InputError, listing
+from mucil_jax.runtime.progress import log
+
+_TICKS = frozenset("\u2713\u2714\u2705\u2611\u221a")
+_BULLETS = frozenset("\u2022\u25cf")
+_DASHES = frozenset("-\u2013\u2014")
+_RED_CROSS = "\u274c"
+_EMPTY_BOX = "\u2610"
+# A spreadsheet writes TRUE and FALSE in its user's language. Were such words not known, they would become concepts.
+_YES_WORDS = frozenset({"yes", "y", "true", "t", "present", "ja", "oui", "si", "wahr", "vrai"})
+_NO_WORDS = frozenset({"no", "n", "false", "f", "absent", "nein", "non", "falsch", "faux", "falso"})
+
+_YES = _YES_WORDS | _TICKS | _BULLETS | {"1", "v", "*", "+"}
+_NO = _NO_WORDS | _DASHES | {"0", "", ".", _RED_CROSS, _EMPTY_BOX}
+# Alone, these mean yes. Beside a mark that surely does, they mean no.
+_CROSSES = frozenset("x\u00d7\u2715\u2717\u2718")
+_CIRCLES = frozenset("o\u25cb\u25ef")
+
+
+@functools.lru_cache(maxsize=256)
+def normalised(cell: str) -> str:
+    """Gives each mark one spelling: lower case, no emoji selector, and `1` for `1.0` or `1,0e+00`."""
+    folded = unicodedata.normalize("NFKC", cell).casefold().removesuffix("\ufe0f")
+    return re.sub(r"^([01])([.,]0*)?(e[+-]?0+)?$", r"\1", folded)
+
+
+def meaning(cell: str) -> bool | None:
+    """Tells whether a mark, taken alone, means yes. Returns None for a cell that is not a mark."""
+    mark = normalised(cell)
+    if mark in _YES or mark in _CROSSES or mark in _CIRCLES:
+        return True
+    return False if mark in _NO else None
+
+
+def are_mostly_values(cells: Iterable[str]) -> bool:
+    """Tells whether most of the filled cells are marks, numbers or lone symbols, which could hardly be names."""
+    is_value = [
+        meaning(cell) is not None or re.fullmatch(r"[-+]?[\d.,]+ ?%?|\W", cell) is not None for cell in cells if cell
+    ]
+    return 2 * sum(is_value) > len(is_value)
+
+
+def meaning_no_among(cells: Iterable[str], path: Path) -> frozenset[str]:
+    """Returns the crosses and circles if they mean no in a matrix with these cells. Raises if that is unclear."""
+    used = set(map(normalised, cells))
+    crosses = used & _CROSSES
+    circles = used & _CIRCLES
+    surely_yes = used & _YES
+    if crosses and (circles or surely_yes == {"1"}):
+        both = listing([min(crosses), min(circles or surely_yes)])
+        raise InputError(f"{path} has the marks {both}, and either could mean yes. Use 1 and 0, or x and a blank.")
+    if surely_yes and (crosses or circles):
+        log.warning(
+            "Reading %s in %s as no, and %s as yes.", listing([*crosses, *circles]), path, listing([*surely_yes])
+        )
+    return _CROSSES | _CIRCLES if surely_yes else frozenset()

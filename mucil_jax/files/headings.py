@@ -1,0 +1,107 @@
+"""Reading a table's headings: where the table starts below any titles, and what each column holds."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mucil_jax.errors import InputError
+from mucil_jax.files.tables import Row
+
+
+def normalised(cell: str) -> str:
+    """Reduces a heading to its lower-case words: `Class_Name (s)` becomes `class name`."""
+    return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"\(.*\)", "", cell[:100]).casefold()))
+
+
+@dataclasses.dataclass(frozen=True)
+class Headings:
+    """The headings that people give to one kind of column.
+
+    Attributes:
+        words: Every such heading, normalised.
+        preferred: The headings that win when a table has several, best first.
+        vague: The headings that lose to any other.
+    """
+
+    words: frozenset[str]
+    preferred: tuple[str, ...] = ()
+    vague: tuple[str, ...] = ()
+
+    def matches(self, cell: str) -> bool:
+        """Tells whether a cell is one of these headings."""
+        return normalised(cell) in self.words
+
+    def columns(self, header: Row) -> list[int]:
+        """Lists the columns that have one of these headings: the best heading first, and then from left to right."""
+
+        def rank(column: int) -> tuple[int, bool]:
+            word = normalised(header.at(column))
+            return self.preferred.index(word) if word in self.preferred else len(self.preferred), word in self.vague
+
+        return sorted((column for column, cell in enumerate(header.cells) if self.matches(cell)), key=rank)
+
+
+def _combined(stems: Iterable[str], endings: Sequence[str]) -> frozenset[str]:
+    return frozenset(stem + ending for stem in stems for ending in endings)
+
+
+_PATH_WORDS = _combined(
+    ("file", "image", "img", "photo", "picture"), ("", "name", "path", "file", " name", " path", " file")
+)
+_CLASS_WORDS = _combined(
+    ("class", "classes", "label", "labels", "category", "categories", "species", "folder"),
+    ("", " name", "name", " names", " label"),
+)
+_GROUP_WORDS = _combined(("group", "burst", "sequence", "patient", "subject"), ("", " id"))
+_TEXT_WORDS = ("text", "caption", "description", "title", "sentence", "comment", "texts", "captions")
+
+PATH = Headings(_PATH_WORDS | {"path"}, preferred=("path",))
+CLASS = Headings(_CLASS_WORDS | {"name"})
+# "target" heads labels only beside images. In a concept file it is more likely a class or a concept.
+LABEL = Headings(CLASS.words | {"target"}, preferred=("label",), vague=("name",))
+GROUP = Headings(_GROUP_WORDS, preferred=("group",))
+TEXT = Headings(frozenset(_TEXT_WORDS), preferred=_TEXT_WORDS)
+CONCEPT = Headings(
+    _combined(("concept", "attribute", "feature", "trait", "characteristic"), ("", "s", " name", " list"))
+)
+TOTAL = Headings(frozenset({"total", "totals", "sum"}))
+REMARK = Headings(_combined(("note", "comment", "remark"), ("", "s")))
+ROW_NUMBER = Headings(frozenset({"", "id", "class id", "no", "nr", "number", "index", "unnamed"}))
+
+
+class Start(NamedTuple):
+    """Where a table starts: the position of its first row, and whether that row holds headings or data."""
+
+    position: int
+    is_header: bool
+
+
+def find_start(
+    rows: Sequence[Row], is_data: Callable[[Row], bool], is_header: Callable[[Row, Row], bool]
+) -> Start | None:
+    """Skips titles, and finds the first row of data or of headings. `is_header` gets a row and the one below it."""
+    for position, row in enumerate(rows):
+        if is_data(row):
+            return Start(position, is_header=False)
+        below = rows[position + 1] if position + 1 < len(rows) else Row(row.line + 1, [])
+        if is_header(row, below):
+            return Start(position, is_header=True)
+    return None
+
+
+def split_header(rows: Sequence[Row]) -> tuple[Row, list[Row]]:
+    """Returns the first row and the rows below it, without the repeats of it that come from joining tables."""
+    header = rows[0]
+    return header, [row for row in rows[1:] if row.cells != header.cells]
+
+
+def refuse_wide_rows(rows: Sequence[Row], width: int, path: Path) -> None:
+    """Raises if a row has more than `width` cells, which means that a separator has split a cell."""
+    for row in rows:
+        if len(row.cells) > width:
+            raise InputError(
+                f"In {path}, line {row.line} has more cells than the table has columns. Put quotation marks around a "
+                "name or text that holds the separator."
+            )
