@@ -1,3 +1,5 @@
+"""Whole benchmark runs of `mucil` on the toy data set."""
+
 import json
 import shutil
 
@@ -26,7 +28,8 @@ def test_the_metrics_of_a_matrix_worked_by_hand():
     assert accuracy.average_forgetting([[0.8]]) == 0
     gaps = [[None], [None, 0.7], [None, 0.6, 1.0]]
     assert (accuracy.final_average_accuracy(gaps), accuracy.average_forgetting(gaps)) == pytest.approx((0.8, 0.1))
-    correct, labels = np.array([1, 0, 0, 1]), np.array([0, 0, 1, 3])
+    correct = np.array([1, 0, 0, 1])
+    labels = np.array([0, 0, 1, 3])
     assert accuracy.by_experience(correct, labels, [range(2), range(2, 3), range(3, 4)]) == [1 / 3, None, 1]
 
 
@@ -58,25 +61,31 @@ def test_a_run_learns_and_writes_all_its_outputs(settings, tmp_path, log):
     assert checkpoints.load(last, with_memory=True).state.memory["labels"].tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 @pytest.mark.parametrize(
-    ("changes", "exemplars"),
+    ("changes", "exemplars", "faa"),
     [
-        ({"replay.strategy": "none"}, 0),
-        ({"replay.size": 0, "replay.strategy": "agem"}, 0),
-        ({"replay.size": 1000, "replay.strategy": "derpp"}, 25),
-        ({"replay.size": 2, "replay.strategy": "agem", "replay.concepts": False}, 2),
-        ({"replay.strategy": "derpp_frozen", "num_experiences": 3, "model.attention": "linear"}, 9),
-        ({"num_experiences": 1, "train.batch_size": 500}, 9),
-        ({"train.keep": "best", "data.validation_fraction": 0.3, "image_encoder.cache": False}, 9),
+        # With no exemplars, or only A-GEM's two, the last experience is all right and the first is forgotten.
+        ({"replay.size": 0, "replay.strategy": "agem"}, 0, 1 / 2),
+        slow({"replay.strategy": "none"}, 0, 1 / 2),
+        slow({"replay.size": 2, "replay.strategy": "agem", "replay.concepts": False}, 2, 1 / 2),
+        # With replay, only one class is lost.
+        ({"replay.size": 1000, "replay.strategy": "derpp"}, 25, 5 / 6),
+        slow({"replay.strategy": "derpp_frozen", "num_experiences": 3, "model.attention": "linear"}, 9, 5 / 6),
+        slow({"train.keep": "best", "data.validation_fraction": 0.3, "image_encoder.cache": False}, 9, 5 / 6),
+        ({"num_experiences": 1, "train.batch_size": 500, "train.epochs": 200}, 9, 4 / 5),
     ],
 )
-def test_awkward_sizes_work_with_a_class_of_one_image(settings, colours, tmp_path, changes, exemplars):
+def test_awkward_sizes_work_with_a_class_of_one_image(settings, colours, tmp_path, changes, exemplars, faa):
     for path in sorted((colours / "train" / "red").iterdir())[1:]:
         path.unlink()
-    results = mucil_jax.run(settings | changes, tmp_path / "run")
+    results = mucil_jax.run(settings | {"train.epochs": 40, "train.learning_rate": 0.01} | changes, tmp_path / "run")
     assert results["stored_exemplars"] == exemplars
     assert (results["memory_bytes"] > 0) == (exemplars > 0)
-    assert 0 <= results["faa"] <= 1
+    assert results["faa"] == pytest.approx(faa, abs=0.06)
 
 
 def test_an_experience_without_test_images_has_no_score_and_no_nan(settings, colours, tmp_path, log):
@@ -126,9 +135,13 @@ def test_replay_helps_on_real_photos(tmp_path):
     """Fashion-MNIST through the real DINOv2-small and MiniLM."""
     config = mucil_jax.load_config("demo")
     config.data.class_order = ("trouser", "sneaker", "coat", "bag")
-    config.data.train_per_class, config.data.test_per_class = 40, 25
-    config.num_experiences, config.image_encoder.size = 2, 56
-    config.replay.size, config.train.batch_size, config.train.epochs = 40, 16, 4
+    config.data.train_per_class = 40
+    config.data.test_per_class = 25
+    config.num_experiences = 2
+    config.image_encoder.size = 56
+    config.replay.size = 40
+    config.train.batch_size = 16
+    config.train.epochs = 4
     config.eval.concepts = config.eval.yardsticks = False
     replay = mucil_jax.run(config, tmp_path / "er")
     config.replay.strategy = "none"

@@ -24,22 +24,33 @@ CASES = {
         "options.sampled_patches": 2,
     },
 }
+# What each case measures. Only `ridge_cbm` is fully trained, so only its concepts are all ranked right.
+PRECISIONS = {
+    "cbm_sequential": {"average_precision": 0.948, "unseen_average_precision": 0.554},
+    "ridge_cbm": {"average_precision": 1.0, "unseen_average_precision": 0.532},
+    "mucil_plus": {"average_precision": 0.461, "unseen_average_precision": 0.469},
+}
 
 
 @pytest.mark.parametrize("method", CASES)
 def test_a_stopped_run_resumes_exactly_and_gets_every_measure(settings, colours, tmp_path, capsys, method):
     settings |= {"method": method, "train.checkpoint_seconds": 0.0} | CASES[method]
     mucil_jax.run(settings, tmp_path / "unbroken")
-    save, save_step = checkpoints.save, Monitor.save
+    save = checkpoints.save
+    save_step = Monitor.save
 
     def stop_at_the_end(folder, checkpoint):
         if folder.name == "experience_01":
             raise KeyboardInterrupt
         save(folder, checkpoint)
 
+    def save_only_step_2(self, step, tree):
+        if step == 2:
+            save_step(self, step, tree)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(checkpoints, "save", stop_at_the_end)
-        patch.setattr(Monitor, "save", lambda self, step, tree: step == 2 and save_step(self, step, tree))
+        patch.setattr(Monitor, "save", save_only_step_2)
         with pytest.raises(KeyboardInterrupt):
             mucil_jax.run(settings, tmp_path / "run")
     results = mucil_jax.run(settings | {"eval.concepts": True}, tmp_path / "run")
@@ -50,7 +61,9 @@ def test_a_stopped_run_resumes_exactly_and_gets_every_measure(settings, colours,
     np.testing.assert_equal(*map(vars, states))
 
     concepts = results["concepts"]
-    assert all(-1 <= concepts[name] <= 1 for name in ("la", "ccrf", "average_precision", "unseen_average_precision"))
+    # The colours are far apart, so a linear probe tells them from even barely trained concepts, and forgets none.
+    assert (concepts["la"], concepts["la_matrix"], concepts["ccrf"]) == (1, [[1], [1, 1]], 0)
+    assert {name: concepts[name] for name in PRECISIONS[method]} == pytest.approx(PRECISIONS[method], abs=0.02)
     # White and yellow come last. The commonest concept so far, cool, is wrong for both, and the other four tie.
     assert concepts["unseen_constant_guess"] == pytest.approx(6 / 10)
     assert (concepts["grounding_similarity"] is not None) == (method == "mucil_plus")
@@ -66,12 +79,8 @@ def test_a_stopped_run_resumes_exactly_and_gets_every_measure(settings, colours,
 
 def test_only_some_methods_take_a_background_class(settings, colours, tmp_path):
     (colours / "concepts.json").write_text(json.dumps(tiny.CONCEPTS | {"blue": []}))
-    assert (
-        mucil_jax.run(settings | {"method": "ridge_cbm", "options.width": 64, "eval.concepts": True}, tmp_path / "a")[
-            "faa"
-        ]
-        == 1
-    )
+    ridge = {"method": "ridge_cbm", "options.width": 64, "eval.concepts": True}
+    assert mucil_jax.run(settings | ridge, tmp_path / "a")["faa"] == 1
     with pytest.raises(MucilError, match="No concepts for 'blue'"):
         mucil_jax.run(settings, tmp_path / "b")
 
