@@ -8,11 +8,10 @@ from mucil_jax.errors import InputError
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
 
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # Each further code page is also a further way to misread a short Western file. cp949, for one, takes in `20 °C`.
 _CODE_PAGES = (
     "cp1252",  # Western European
-    "cp1250",  # Central European
     "cp1251",  # Cyrillic
     "koi8-r",  # Cyrillic
     "cp1253",  # Greek
