@@ -21,10 +21,9 @@ from PIL import Image, ImageEnhance
 
 from mucil_jax import Learner
 from mucil_jax.files.photos import unlabelled
-from mucil_jax.learner.folder import ModelFolder
-from mucil_jax.learner.lessons import encoded
-from mucil_jax.learner.tools import Tools
 from mucil_jax.model import holdout
+from mucil_jax.model.components import Components
+from mucil_jax.model.folder import ModelFolder
 
 ENCODERS = {
     "DINOv2-small, 112 pixels": {"image_encoder.size": 112},
@@ -54,12 +53,14 @@ def lessons(data: Path, classes: list[str], concepts: Path, scratch: Path) -> No
 
 
 def unfamiliar(learner: Learner, folder: Path, paths: list[Path], labels: list[str]) -> None:
-    revision = ModelFolder(folder).required()
-    tools = Tools({}, revision.checkpoint)
-    pooled, answers = encoded(tools, *tools.readable(unlabelled(paths), False), keep=True), learner.predict(paths)
+    model = ModelFolder(folder).read(lambda revision: revision.saved.model)
+    encoders = Components.of(model.config, model).encoders.frozen()
+    features = encoders.read([photo.image for photo in unlabelled(paths)], {})
+    encoders.encode([features])
+    answers = learner.predict(paths)
     is_known, is_right = np.isin(labels, list(learner.classes)), np.array([it.label for it in answers]) == labels
     signals = {
-        "Strangeness": revision.familiarity.strangeness(pooled),
+        "Strangeness": model.calibration.familiarity.strangeness(features.pooled()),
         "Top probability": [-it.probability for it in answers],
     }
     for name, signal in signals.items():

@@ -33,12 +33,15 @@ from PIL import Image
 
 import mucil_jax
 from mucil_jax import Experience, Known, MucilError, file_image
-from mucil_jax.benchmark.inputs import load_inputs
+from mucil_jax.benchmark.inputs import RunInputs
 from mucil_jax.config.schema import ImageEncoderConfig
-from mucil_jax.encoders.features import Features, FeatureStore
+from mucil_jax.encoders.features import Features
+from mucil_jax.encoders.kinds import TOKENS
 from mucil_jax.encoders.registry import load_image_encoder
+from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.methods.protocol import Examples
 from mucil_jax.methods.registry import METHODS, resolve_config
+from mucil_jax.model.components import Components
 from mucil_jax.runtime import parallel
 from mucil_jax.training.loop import batches, plan
 from mucil_jax.training.monitor import Monitor
@@ -76,13 +79,13 @@ class Encoding:
 
     def __call__(self) -> None:
         images = [file_image(path, path.name) for _, path in zip(range(self._batch), self._paths, strict=False)]
-        digests = self.store.survey(images)
-        self.store.fill("tokens", images, digests)
+        digests = self.store.digests(images)
+        self.store.fill(TOKENS, images, digests)
         self._images, self._digests = self._images + images, self._digests + digests
 
     def examples(self, count: int) -> Examples:
         """The images so far, repeated."""
-        features = Features(self.store, "tokens", self._images, self._digests)
+        features = Features(self.store, TOKENS, self._images, self._digests)
         return Examples(features.select(np.arange(count) % len(features)), np.arange(count, dtype=np.int32) % CLASSES)
 
 
@@ -236,7 +239,7 @@ def whole_runs(data: str, cache: str | None, folder: Path) -> dict[str, float]:
     os.environ.update({"MUCIL_CACHE_DIR": cache} if cache else {})
     config = mucil_jax.load_config("cifar20_cpu")
     config.data.path = data
-    load_inputs(resolve_config(config), METHODS["mucil"](resolve_config(config))).encode()
+    RunInputs(Components.of(resolve_config(config))).encode()
     command = [sys.executable, "-m", "mucil_jax.main", "--config=cifar20_cpu", f"--config.data.path={data}"]
 
     def run(name: str) -> None:

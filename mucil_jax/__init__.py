@@ -5,35 +5,112 @@ import.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
 _PUBLIC = {
-    "errors": ["MucilError"],
-    "config.files": ["default_config", "load_config"],
     "benchmark.running": ["run"],
-    "learner.learner": ["Learner"],
-    "learner.outputs": ["Answer", "Change", "Effect", "Explanation", "Neighbour", "Recall", "Score"],
     "concepts.lists": ["ConceptLists"],
+    "config.files": ["default_config", "load_config"],
     "datasets.dataset": ["Dataset", "Split"],
-    "files.images": ["ArrayImage", "ImageSource", "file_image"],
     "datasets.registry": ["register_dataset"],
     "encoders.protocols": ["ImageEncoder", "TextEncoder"],
     "encoders.registry": ["register_image_encoder", "register_text_encoder"],
+    "errors": [
+        "BusyError",
+        "CancelledError",
+        "ConfigError",
+        "DamagedError",
+        "InputError",
+        "MucilError",
+        "NotFoundError",
+        "ResourceError",
+        "UnsupportedError",
+    ],
+    "files.images": ["ArrayImage", "ImageSource", "file_image"],
+    "learner.learner": ["Learner"],
+    "learner.outputs": ["Answer", "Change", "Effect", "Explanation", "Neighbour", "Recall", "Score"],
     "methods.protocol": ["Experience", "Known", "Method", "State"],
     "methods.registry": ["register_method"],
     "nn.outputs": ["Prediction"],
+    "runtime.progress": ["Progress"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 
-__all__ = sorted(_MODULE_OF)
+__all__ = [
+    "Answer",
+    "ArrayImage",
+    "BusyError",
+    "CancelledError",
+    "Change",
+    "ConceptLists",
+    "ConfigError",
+    "DamagedError",
+    "Dataset",
+    "Effect",
+    "Experience",
+    "Explanation",
+    "ImageEncoder",
+    "ImageSource",
+    "InputError",
+    "Known",
+    "Learner",
+    "Method",
+    "MucilError",
+    "Neighbour",
+    "NotFoundError",
+    "Prediction",
+    "Progress",
+    "Recall",
+    "ResourceError",
+    "Score",
+    "Split",
+    "State",
+    "TextEncoder",
+    "UnsupportedError",
+    "default_config",
+    "file_image",
+    "load_config",
+    "register_dataset",
+    "register_image_encoder",
+    "register_method",
+    "register_text_encoder",
+    "run",
+]
 
+if TYPE_CHECKING:  # What type checkers and editors see.
+    from mucil_jax.benchmark.running import run
+    from mucil_jax.concepts.lists import ConceptLists
+    from mucil_jax.config.files import default_config, load_config
+    from mucil_jax.datasets.dataset import Dataset, Split
+    from mucil_jax.datasets.registry import register_dataset
+    from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder
+    from mucil_jax.encoders.registry import register_image_encoder, register_text_encoder
+    from mucil_jax.errors import (
+        BusyError,
+        CancelledError,
+        ConfigError,
+        DamagedError,
+        InputError,
+        MucilError,
+        NotFoundError,
+        ResourceError,
+        UnsupportedError,
+    )
+    from mucil_jax.files.images import ArrayImage, ImageSource, file_image
+    from mucil_jax.learner.learner import Learner
+    from mucil_jax.learner.outputs import Answer, Change, Effect, Explanation, Neighbour, Recall, Score
+    from mucil_jax.methods.protocol import Experience, Known, Method, State
+    from mucil_jax.methods.registry import register_method
+    from mucil_jax.nn.outputs import Prediction
+    from mucil_jax.runtime.progress import Progress
+else:
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

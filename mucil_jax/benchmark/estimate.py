@@ -6,10 +6,8 @@ import time
 import jax
 import jax.numpy as jnp
 
-from mucil_jax.benchmark.inputs import Inputs
-from mucil_jax.config.schema import Config
+from mucil_jax.benchmark.inputs import RunInputs
 from mucil_jax.methods.abilities import Costly
-from mucil_jax.methods.protocol import Method
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import duration
 
@@ -18,28 +16,18 @@ _LONG_SECONDS = 2 * 3600
 _SHARE_OF_PEAK = 0.6
 
 
-def _flops_per_second() -> float:
-    matrix, best = jnp.ones((1024, 1024)), math.inf
-    for _ in range(4):
-        start = time.perf_counter()
-        (matrix @ matrix).block_until_ready()
-        best = min(best, time.perf_counter() - start)
-    return _SHARE_OF_PEAK * 2 * 1024**3 / best
-
-
-def warn_if_slow(config: Config, method: Method, inputs: Inputs, first_experience: int) -> None:
+def warn_if_slow(inputs: RunInputs, first_experience: int) -> None:
+    """Estimates the time of the experiences that are left, and warns if this machine is not made for them."""
     if jax.default_backend() != "cpu":
         return
-    benchmark, flops, per_image = inputs.benchmark, inputs.encoding_flops(), 0.0
+    method = inputs.components.method
+    flops = inputs.encoding_flops()
+    per_image = 0.0
     if isinstance(method, Costly):
-        for index, classes in list(enumerate(benchmark.experiences))[first_experience:]:
-            per_image = method.training_flops(inputs.token_shape, benchmark.bank.known(classes.stop))
-            halves = 2 if index and config.replay.size and config.replay.strategy != "none" else 1
-            trained = len(inputs.train.of_classes(classes)) * halves * config.train.epochs
-            scored = len(inputs.test.of_classes(range(classes.stop)))
-            if config.eval.concepts:
-                scored = len(inputs.test) + len(inputs.train.of_classes(range(classes.stop)))
-            flops += per_image * (trained + scored / 3)
+        for index in range(first_experience, len(inputs.benchmark.experiences)):
+            concepts = len(inputs.benchmark.catalogs[index].concepts)
+            per_image = method.training_flops(inputs.components.encoders.token_shape, concepts)
+            flops += per_image * _image_steps(inputs, index)
     seconds = flops / _flops_per_second()
     if per_image > _PAPER_SIZE_FLOPS or seconds > _LONG_SECONDS:
         log.warning(
@@ -47,3 +35,27 @@ def warn_if_slow(config: Config, method: Method, inputs: Inputs, first_experienc
             "cifar20_cpu, cifar100_cpu, cub100_cpu, cub_captions_cpu and demo.",
             duration(seconds),
         )
+
+
+def _image_steps(inputs: RunInputs, index: int) -> float:
+    """Counts the images that go through the network in one experience. Scoring one costs a third of training on it."""
+    config = inputs.components.config
+    classes = inputs.benchmark.experiences[index]
+    trained = len(inputs.train.of_classes(classes)) * config.train.epochs
+    if index and config.replay.size and config.replay.strategy != "none":
+        trained *= 2  # Exemplars take half of each batch.
+    scored = len(inputs.test.of_classes(range(classes.stop)))
+    if config.eval.concepts:
+        scored = len(inputs.test) + len(inputs.train.of_classes(range(classes.stop)))
+    return trained + scored / 3
+
+
+def _flops_per_second() -> float:
+    """Times a matrix product, to tell roughly how fast this machine trains."""
+    matrix = jnp.ones((1024, 1024))
+    best = math.inf
+    for _ in range(4):
+        start = time.perf_counter()
+        (matrix @ matrix).block_until_ready()
+        best = min(best, time.perf_counter() - start)
+    return _SHARE_OF_PEAK * 2 * 1024**3 / best

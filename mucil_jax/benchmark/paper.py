@@ -11,6 +11,7 @@ from typing import Any
 
 from mucil_jax.config.files import load_config, shipped_configs
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, OPTIONS, FlagText, flatten, keys, resolve
+from mucil_jax.methods.inputs import encoders_class
 from mucil_jax.methods.registry import METHODS
 from mucil_jax.runtime.storage import RESOURCES
 
@@ -102,7 +103,7 @@ def row_flags(base: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str,
     """
     base_method = str(base.get("method", keys()["method"].default))
     method = str(settings.get("method", base_method))
-    if method == base_method or METHODS[method].input == METHODS[base_method].input == "samples":
+    if method == base_method or all(encoders_class(METHODS[it]).tunes_backbone for it in (method, base_method)):
         return dict(settings)
     defaults = METHODS[method].defaults
     return {key: value for key, value in defaults.items() if base.get(key, value) != value} | dict(settings)

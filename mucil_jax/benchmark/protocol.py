@@ -5,27 +5,27 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from mucil_jax.benchmark.bank import ConceptBank, build_bank, shuffled_lists
-from mucil_jax.concepts.lists import ConceptLists
+from mucil_jax.concepts.lists import ConceptLists, warn_of_twins
 from mucil_jax.concepts.reading import read_concept_file
 from mucil_jax.config.schema import Config, DataConfig
 from mucil_jax.datasets.dataset import Dataset, Parts, Split
 from mucil_jax.datasets.registry import DATASETS
-from mucil_jax.errors import MucilError, listing, suggest
+from mucil_jax.errors import ConfigError, InputError, listing, suggest
 from mucil_jax.files import names
 from mucil_jax.files.text_tables import read_text_table
+from mucil_jax.model.catalog import Catalog, require_lists
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import user_path
 
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
-    """Labels number the classes in learning order, and each split is sorted by label.
+    """A data set as one run uses it. Labels number the classes in learning order, and each split is sorted by label.
 
     Attributes:
         classes: Class names.
         phrases: What the text encoder reads for each class.
-        bank: The concepts.
+        catalogs: The classes and concepts that are known in each experience.
         experiences: The labels that each experience brings.
         train: The images to learn from.
         validation: Training images held out to choose settings on.
@@ -36,7 +36,7 @@ class Benchmark:
 
     classes: tuple[str, ...]
     phrases: tuple[str, ...]
-    bank: ConceptBank
+    catalogs: tuple[Catalog, ...]
     experiences: tuple[range, ...]
     train: Split
     validation: Split
@@ -44,26 +44,35 @@ class Benchmark:
     parts: Callable[[], Parts] | None
     texts: Mapping[str, str]
 
+    @property
+    def catalog(self) -> Catalog:
+        """All the classes and concepts. Those of an earlier experience are the first of them."""
+        return self.catalogs[-1]
+
 
 def load_benchmark(config: Config, allow_bare: bool = False, with_texts: bool = False) -> Benchmark:
-    """`allow_bare`: whether a class may have an empty list of concepts. `with_texts` reads texts, and no concepts."""
+    """Reads the config's data set, and cuts it into experiences.
+
+    Args:
+        config: The run's settings.
+        allow_bare: Whether a class may have an empty list of concepts.
+        with_texts: Whether to read each image's text, in place of each class's concepts.
+    """
     data = config.data
     dataset = DATASETS[data.name](data)
     order = _class_order(dataset, data, config.seed)
     classes = tuple(dataset.classes[label] for label in order)
     experiences = split_into_experiences(len(classes), config.num_experiences)
-    bank = (
-        ConceptBank((), np.zeros((len(classes), 0), bool))
-        if with_texts
-        else _bank(dataset, config, classes, allow_bare)
-    )
+    lists, vocabulary = ([[] for _ in classes], []) if with_texts else _lists(dataset, config, classes, allow_bare)
+    catalogs = _catalogs(classes, lists, vocabulary, experiences)
+    warn_of_twins(catalogs[-1].concepts)
     train = _arrange(dataset.train, order, data.train_per_class)
     if empty := _without_images(classes, train):
-        raise MucilError(f"No training images for {listing(empty)}. Add some, or remove the class from the data.")
+        raise InputError(f"No training images for {listing(empty)}. Add some, or remove the class from the data.")
     train, validation = _hold_out(train, data.validation_fraction)
     test = validation if data.score_on == "validation" else _arrange(dataset.test, order, data.test_per_class)
     if not len(test):
-        raise MucilError(
+        raise InputError(
             f"There are no {data.score_on} images to score on. Add test/<class>/ folders, or score on held-out "
             "training images with `data.score_on=validation` `data.validation_fraction=0.2`."
         )
@@ -73,19 +82,64 @@ def load_benchmark(config: Config, allow_bare: bool = False, with_texts: bool = 
     phrases = tuple(dataset.phrases.get(name) or names.tidy(name) for name in classes)
     used = [image.name for split in (train, validation, test) for image in split.images]
     texts = _texts(dataset, data, used) if with_texts and data.modality != "image" else {}
-    return Benchmark(classes, phrases, bank, experiences, train, validation, test, dataset.parts, texts)
+    return Benchmark(
+        classes=classes,
+        phrases=phrases,
+        catalogs=catalogs,
+        experiences=experiences,
+        train=train,
+        validation=validation,
+        test=test,
+        parts=dataset.parts,
+        texts=texts,
+    )
 
 
-def _bank(dataset: Dataset, config: Config, classes: Sequence[str], allow_bare: bool) -> ConceptBank:
+def _lists(
+    dataset: Dataset, config: Config, classes: Sequence[str], allow_bare: bool
+) -> tuple[list[list[str]], Sequence[str]]:
+    """Returns each class's concepts, and those that are known from the start."""
     if config.data.modality != "both":
-        raise MucilError(f"{config.method} reads no texts, so data.modality has no effect on it. Leave that unset.")
-    bank = build_bank(classes, _concept_lists(dataset, config.data), dataset.classes, dataset.aliases, allow_bare)
+        raise ConfigError(f"{config.method} reads no texts, so data.modality has no effect on it. Leave that unset.")
+    given = _concept_lists(dataset, config.data)
+    lists = require_lists(
+        classes,
+        given,
+        allow_empty=allow_bare,
+        setting="data.concepts",
+        aliases=dataset.aliases,
+        all_classes=dataset.classes,
+    )
+    if not (given.vocabulary or any(lists)):
+        raise InputError(f"There is not one concept for these classes in {given.source}. List some.")
     if config.data.shuffle_concepts:
-        return build_bank(classes, shuffled_lists(bank, classes, config.seed), classes, {}, allow_bare)
-    return bank
+        lists = _shuffled(classes, lists, given.vocabulary, config.seed)
+    return lists, given.vocabulary
+
+
+def _shuffled(classes: Sequence[str], lists: list[list[str]], vocabulary: Sequence[str], seed: int) -> list[list[str]]:
+    """Deals the same lists out so that no class keeps its own, as a control."""
+    (catalog,) = _catalogs(classes, lists, vocabulary, [range(len(classes))])
+    cycle = np.random.RandomState([seed, 1]).permutation(len(classes))
+    giver = dict(zip(cycle.tolist(), np.roll(cycle, 1).tolist(), strict=True))
+    return [list(catalog.lists[giver[label]]) for label in range(len(classes))]
+
+
+def _catalogs(
+    classes: Sequence[str], lists: Sequence[Sequence[str]], vocabulary: Sequence[str], experiences: Sequence[range]
+) -> tuple[Catalog, ...]:
+    """Returns what is known in each experience. A class's id is its label, and concepts come as they first appear."""
+    catalog = Catalog().with_concepts(vocabulary)
+    catalogs = []
+    for labels in experiences:
+        catalog = catalog.with_classes([classes[label] for label in labels])
+        catalog = catalog.with_lists({label: lists[label] for label in labels})
+        catalogs.append(catalog)
+    return tuple(catalogs)
 
 
 def _texts(dataset: Dataset, data: DataConfig, used: Sequence[str]) -> dict[str, str]:
+    """Returns the texts of the images that are named in `used`."""
     if data.texts:
         every = [image.name for split in (dataset.train, dataset.test) for image in split.images]
         found: Mapping[str, str] = read_text_table(user_path(data.texts), every)
@@ -93,29 +147,32 @@ def _texts(dataset: Dataset, data: DataConfig, used: Sequence[str]) -> dict[str,
         found = dataset.texts(used) if dataset.texts else {}
     if texts := {name: found[name] for name in used if found.get(name, "").strip()}:
         return texts
-    raise MucilError(
-        "None of these images has a text. Name a table of file and text with `data.texts` (mucil caption writes "
+    raise InputError(
+        "None of these images has a text. Name a table of file and text with `data.texts` (`caption` writes "
         "one); for CUB, put the captions in text/ beside CUB_200_2011; or set `data.modality=image`."
     )
 
 
 def split_into_experiences(classes: int, experiences: int) -> tuple[range, ...]:
-    """Consecutive slices of equal size. The first ones take a class more each when the division is uneven."""
+    """Cuts the labels into consecutive slices. The first ones take a class more each when the division is uneven."""
     if experiences > classes:
-        raise MucilError(f"{classes} classes cannot fill {experiences} experiences. Lower `num_experiences`.")
+        raise ConfigError(f"{classes} classes cannot fill {experiences} experiences. Lower `num_experiences`.")
     return tuple(range(int(part[0]), int(part[-1]) + 1) for part in np.array_split(np.arange(classes), experiences))
 
 
 def _class_order(dataset: Dataset, data: DataConfig, seed: int) -> list[int]:
+    """Returns the data set's labels in the order in which they are learned."""
     order = list(range(len(dataset.classes)))
     if data.class_order:
         found = names.match(dataset.classes, dataset.aliases, data.class_order, "data.class_order")
         label_of = {name: dataset.classes.index(label) for label, name in found.items()}
         for position, name in enumerate(data.class_order):
             if name in data.class_order[:position]:
-                raise MucilError(f"data.class_order lists {name!r} twice. List each class once.")
+                raise ConfigError(f"data.class_order lists {name!r} twice. List each class once.")
             if name not in label_of:
-                raise MucilError(f"data.class_order lists {name!r}, which is no class.{suggest(name, dataset.classes)}")
+                raise ConfigError(
+                    f"data.class_order lists {name!r}, which is no class.{suggest(name, dataset.classes)}"
+                )
         order = [label_of[name] for name in data.class_order]
     order = order[: data.num_classes or None]
     if data.shuffle_classes:
@@ -129,7 +186,7 @@ def _concept_lists(dataset: Dataset, data: DataConfig) -> ConceptLists:
         wanted = [*dataset.classes, *(alias for aliases in dataset.aliases.values() for alias in aliases)]
         return read_concept_file(user_path(data.concepts), wanted)
     if dataset.concepts is None:
-        raise MucilError(
+        raise ConfigError(
             "These classes have no concepts yet. Write a file that lists some for each class, "
             "and name it with `data.concepts`."
         )
@@ -137,7 +194,7 @@ def _concept_lists(dataset: Dataset, data: DataConfig) -> ConceptLists:
 
 
 def _arrange(split: Split, order: Sequence[int], per_class: int) -> Split:
-    """The first `per_class` images of each class in `order`, relabelled by that order."""
+    """Takes the first `per_class` images of each class in `order`, and relabels them by that order."""
     groups = [np.flatnonzero(np.asarray(split.labels) == label)[: per_class or None] for label in order]
     labels = np.repeat(np.arange(len(order), dtype=np.int32), [len(rows) for rows in groups])
     return Split([split.images[row] for row in np.concatenate(groups)], labels)

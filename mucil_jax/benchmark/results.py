@@ -1,4 +1,4 @@
-"""`results.json` and `predictions.jsonl`."""
+"""Writing a run's `results.json` and `predictions.jsonl`."""
 
 import importlib.metadata
 import json
@@ -10,19 +10,22 @@ import jax
 import numpy as np
 
 from mucil_jax import __version__
-from mucil_jax.benchmark.inputs import Inputs
+from mucil_jax.benchmark.inputs import RunInputs
 from mucil_jax.benchmark.report.comparison import RESULTS_VERSION
-from mucil_jax.benchmark.workdir import Workdir, with_absolute_paths
-from mucil_jax.config.schema import Config
+from mucil_jax.benchmark.scoring import PREDICTIONS
+from mucil_jax.benchmark.workdir import Workdir
 from mucil_jax.evaluation import accuracy
 from mucil_jax.evaluation.concepts import relationship_forgetting
 from mucil_jax.model import checkpoints
+from mucil_jax.model.settings import with_absolute_paths
 from mucil_jax.runtime import parallel, storage
 
 
-def write_results(config: Config, workdir: Workdir, inputs: Inputs, scores: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """`scores` has an entry for each finished experience."""
-    benchmark, record = inputs.benchmark, workdir.record()
+def write_results(workdir: Workdir, inputs: RunInputs, scores: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Writes both files from the scores of each finished experience, and returns the results."""
+    config = inputs.components.config
+    benchmark = inputs.benchmark
+    record = workdir.record()
     headers = [checkpoints.read_header(workdir.checkpoint(index)) for index in range(len(scores))]
     matrix = [entry["accuracy"] for entry in scores]
     sizes = [len(inputs.test.of_classes(classes)) for classes in benchmark.experiences]
@@ -44,18 +47,15 @@ def write_results(config: Config, workdir: Workdir, inputs: Inputs, scores: Sequ
         "texts": inputs.texts,
         "scored_on": config.data.score_on,
         "class_order": list(benchmark.classes),
-        "class_concepts": {
-            name: [benchmark.bank.concepts[number] for number in np.flatnonzero(row)]
-            for name, row in zip(benchmark.classes, benchmark.bank.matrix, strict=True)
-        },
+        "class_concepts": benchmark.catalog.lists_by_name(),
         "experiences": [
             {
                 "classes": list(benchmark.classes[classes.start : classes.stop]),
-                "known_concepts": benchmark.bank.known(classes.stop),
+                "known_concepts": len(catalog.concepts),
                 "train_images": len(inputs.train.of_classes(classes)),
                 "test_images": len(inputs.test.of_classes(classes)),
             }
-            for classes in benchmark.experiences
+            for classes, catalog in zip(benchmark.experiences, benchmark.catalogs, strict=True)
         ],
         "stored_exemplars": headers[-1]["exemplars"],
         "memory_bytes": headers[-1]["memory_bytes"],
@@ -63,7 +63,7 @@ def write_results(config: Config, workdir: Workdir, inputs: Inputs, scores: Sequ
         "learning_seconds": sum(header["seconds"] for header in headers),
         "resumed_from": record["resumed_from"],
         "config": json.loads(json.dumps(with_absolute_paths(config))),  # As it reads back: tuples become lists.
-        "encoders": inputs.encoders(),
+        "encoders": inputs.components.encoders.versions(),
         "content": inputs.content(),
         "versions": _versions(),
         "devices": parallel.describe_devices(),
@@ -74,11 +74,12 @@ def write_results(config: Config, workdir: Workdir, inputs: Inputs, scores: Sequ
 
 
 def _concept_results(scores: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
-    """Every key is there for every concept method, with None where a measure does not apply."""
+    """Gathers the concept measures. Every concept method has every key, with None where one does not apply."""
     if "concepts" not in scores[-1]["final"]:
         return None
     linear_accuracies = [entry["linear_accuracy"] for entry in scores]
-    forgetting, unseen = relationship_forgetting(linear_accuracies), [entry["unseen"] for entry in scores]
+    forgetting = relationship_forgetting(linear_accuracies)
+    unseen = [entry["unseen"] for entry in scores]
     return {
         "ccrf": accuracy.mean(forgetting),
         "ccrf_by_experience": forgetting,
@@ -96,9 +97,10 @@ def _versions() -> dict[str, str]:
     return {"mucil_jax": __version__, "python": platform.python_version()} | found
 
 
-def _write_predictions(workdir: Workdir, inputs: Inputs, experience: int) -> None:
-    with np.load(workdir.scores(experience) / "predictions.npz") as saved:
-        labels, probabilities = saved["labels"], np.asarray(jax.nn.softmax(saved["class_logits"]))
+def _write_predictions(workdir: Workdir, inputs: RunInputs, experience: int) -> None:
+    with np.load(workdir.scores(experience) / PREDICTIONS) as saved:
+        labels = saved["labels"]
+        probabilities = np.asarray(jax.nn.softmax(saved["class_logits"]))
     classes = inputs.benchmark.classes
     # The split is sorted by label, so the images that were scored come first.
     lines = (

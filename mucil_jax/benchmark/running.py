@@ -1,4 +1,4 @@
-"""The loop over experiences."""
+"""Running a benchmark: for each experience, learn, save and score."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -7,23 +7,23 @@ from typing import Any, Literal
 
 from mucil_jax.benchmark.estimate import warn_if_slow
 from mucil_jax.benchmark.fetching import fetch
-from mucil_jax.benchmark.inputs import Inputs, load_inputs
+from mucil_jax.benchmark.inputs import RunInputs
 from mucil_jax.benchmark.report.page import write_report
 from mucil_jax.benchmark.results import write_results
 from mucil_jax.benchmark.scoring import Scorer, Scores, saved_scores
 from mucil_jax.benchmark.workdir import Workdir, defining_settings
 from mucil_jax.config.resolving import flatten
-from mucil_jax.config.schema import Config
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError, InputError, MucilError
 from mucil_jax.evaluation import accuracy
-from mucil_jax.methods.protocol import Experience, Method
-from mucil_jax.methods.registry import METHODS, resolve_config
-from mucil_jax.model.checkpoints import Checkpoint
+from mucil_jax.methods.registry import resolve_config
+from mucil_jax.model import step
+from mucil_jax.model.components import Components
+from mucil_jax.model.model import Model
 from mucil_jax.runtime import download, hosts, parallel, stopping
 from mucil_jax.runtime.progress import log, notices
 from mucil_jax.training.monitor import Monitor
 
-Log = Callable[[int, Mapping[str, float]], None]
+Plot = Callable[[int, Mapping[str, float]], None]  # Takes a step and some scalars for TensorBoard.
 
 
 def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "train") -> dict[str, Any]:
@@ -38,114 +38,146 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
     Raises:
         MucilError: For a mistake in the config or the inputs, or a loss that is not finite.
         SystemExit: After SIGTERM, once the work so far is saved.
+
+    Example:
+        >>> import mucil_jax
+        >>> config = mucil_jax.load_config("demo")
+        >>> config.method = "ridge_cbm"
+        >>> config.data.update(num_classes=4, train_per_class=5, test_per_class=5)
+        >>> config.num_experiences = 2
+        >>> results = mucil_jax.run(config, "runs/small")
+        >>> [len(row) for row in results["accuracy_matrix"]]
+        [1, 2]
     """
     if mode not in ("train", "eval"):
-        raise MucilError(f"mode must be train or eval, not {mode!r}.")
+        raise InputError(f"mode must be train or eval, not {mode!r}.")
     folder = Workdir(workdir)
     settings = resolve_config((folder.saved_values() if mode == "eval" else {}) | flatten(config or {}))
-    method = hosts.together(lambda: METHODS[settings.method](settings))
+    components = hosts.together(lambda: Components.of(settings))
     folder.check_settings(settings)
-    if mode == "eval" and not folder.finished():
-        raise MucilError(f"The run in {folder.path} has not finished an experience yet. Train it first.")
     with notices(), parallel.memory_errors():
-        inputs = hosts.together(lambda: _inputs(settings, method))
-        _require_one_run(settings, inputs, mode)
+        inputs = hosts.together(lambda: _read_inputs(components))
+        _require_one_run(inputs, mode)
         with folder.locked(), folder.disk_errors(), stopping.deferred():
-            if mode == "eval":
-                folder.check_model(settings, inputs.content())
-            else:
-                folder.claim(settings, inputs.content(), inputs.encoders())
-                folder.tidy()
-                warn_if_slow(settings, method, inputs, folder.finished())
-            inputs.encode()
-            scores = list(_scores_so_far(settings, folder, method, inputs, afresh=mode == "eval"))
-            if mode == "train":
-                scores += _learn(settings, folder, method, inputs)
-            elif len(scores) < settings.num_experiences:
-                log.warning("Only %d of %d experiences are learned so far.", len(scores), settings.num_experiences)
-            return _publish(settings, folder, inputs, scores)
+            return _train(folder, inputs) if mode == "train" else _score_again(folder, inputs)
 
 
-def _inputs(config: Config, method: Method) -> Inputs:
+def _read_inputs(components: Components) -> RunInputs:
     try:
-        return load_inputs(config, method)
+        return RunInputs(components)
     except MucilError:
         if download.is_offline():  # A job may queue for hours, so it must not find its missing files one by one.
-            fetch([config])
+            fetch([components.config])
         raise
 
 
-def _require_one_run(config: Config, inputs: Inputs, mode: str) -> None:
+def _require_one_run(inputs: RunInputs, mode: str) -> None:
+    """Raises unless all hosts have the same settings and files."""
+    config = inputs.components.config
     steering = {"mode": mode, "eval": config.eval, "image_encoder.cache": config.image_encoder.cache}
     views = hosts.gather(defining_settings(config) | steering | inputs.content())
     for host, view in enumerate(views):
         if names := [name for name in view if view[name] != views[0].get(name)]:
-            raise MucilError(f"Hosts 0 and {host} differ in: {', '.join(names)}. Give all the same settings and files.")
+            raise ConfigError(
+                f"Hosts 0 and {host} differ in: {', '.join(names)}. Give all the same settings and files."
+            )
+
+
+def _train(folder: Workdir, inputs: RunInputs) -> dict[str, Any]:
+    """Learns and scores the experiences that are left. It writes nothing before the last check has passed."""
+    config = inputs.components.config
+    folder.check_inputs(config, inputs.content())
+    finished = folder.finished()
+    model = folder.load(finished - 1, with_memory=finished < config.num_experiences) if finished else None
+    folder.claim(config, inputs.content(), inputs.components.encoders.versions())
+    warn_if_slow(inputs, finished)
+    inputs = _encoded(inputs, model)
+    scores = []
+    for index in range(finished):
+        is_last = index == config.num_experiences - 1
+        saved = saved_scores(folder.scores(index), inputs, is_last)
+        scores.append(saved or _score(folder, inputs, folder.load(index), is_last))
+    if finished == config.num_experiences:
+        log.info("%s is trained already.", folder.path)
+    else:
+        scores += _learn_the_rest(folder, inputs, model)
+    return _publish(folder, inputs, scores)
+
+
+def _score_again(folder: Workdir, inputs: RunInputs) -> dict[str, Any]:
+    """Scores every checkpoint afresh, perhaps on other test images. The newest counts as the run's last."""
+    config = inputs.components.config
+    folder.check_inputs(config, {name: digest for name, digest in inputs.content().items() if name != "test images"})
+    finished = folder.finished()
+    inputs = _encoded(inputs, folder.load(finished - 1))
+    scores = [_score(folder, inputs, folder.load(index), index == finished - 1) for index in range(finished)]
+    if finished < config.num_experiences:
+        log.warning("Only %d of %d experiences are learned so far.", finished, config.num_experiences)
+    return _publish(folder, inputs, scores)
+
+
+def _encoded(inputs: RunInputs, model: Model | None) -> RunInputs:
+    """Encodes the images. Before that, the encoder is tuned if the method does so, or gets the tuning of `model`."""
+    if model:
+        components = inputs.components.tuned_as(model)
+    else:
+        first = inputs.train.of_classes(inputs.benchmark.experiences[0])
+        components = inputs.components.tuned_on(first.features.images, first.labels)
+    if components is not inputs.components:
+        inputs = hosts.together(lambda: RunInputs(components))
+    inputs.encode()
+    return inputs
+
+
+def _learn_the_rest(folder: Workdir, inputs: RunInputs, model: Model | None) -> Iterator[Scores]:
+    """Learns the experiences that come after `model`, and yields the scores of each."""
+    config = inputs.components.config
+    first = model.lessons if model else 0
+    saved_step = Monitor(folder=folder.partial(first)).saved_step()
+    if first or saved_step:
+        log.info("Resuming at experience %d, step %d.", first + 1, saved_step)
+        folder.note_resume(first, saved_step)
+    with _tensorboard(folder.path / "tensorboard") as plot:
+        for index in range(first, config.num_experiences):
+            parallel.limit_compiled_code(hosts.gather)
+            title = f"Experience {index + 1}/{config.num_experiences}"
+            lesson = inputs.lesson(index)
+            monitor = Monitor(title, folder.partial(index), model.steps if model else 0, _prefixed(plot, "train"))
+            model = step.learn(model, lesson, inputs.components, monitor)
+            folder.save(index, model)
+            scores = _score(folder, inputs, model, is_last=index == config.num_experiences - 1)
+            _report_accuracy(title, scores["accuracy"], _prefixed(plot, config.data.score_on))
+            yield scores
+
+
+def _score(folder: Workdir, inputs: RunInputs, model: Model, is_last: bool) -> Scores:
+    parallel.limit_compiled_code(hosts.gather)
+    return Scorer(model, inputs).write(folder.scores(model.lessons - 1), is_last)
 
 
 @hosts.leading
-def _publish(config: Config, folder: Workdir, inputs: Inputs, scores: list[Scores]) -> dict[str, Any]:
-    results = write_results(config, folder, inputs, scores)
+def _publish(folder: Workdir, inputs: RunInputs, scores: list[Scores]) -> dict[str, Any]:
+    results = write_results(folder, inputs, scores)
     write_report(results, folder.path / "report.html")
     return results
 
 
-def _scores_so_far(config: Config, folder: Workdir, method: Method, inputs: Inputs, afresh: bool) -> Iterator[Scores]:
-    """For each experience that has a checkpoint. With `afresh`, the last of those counts as the run's last."""
-    last = (folder.finished() if afresh else config.num_experiences) - 1
-    for index in range(folder.finished()):
-        scores = None if afresh else saved_scores(folder.scores(index), config, inputs, index == last)
-        if scores is None:
-            parallel.limit_compiled_code(hosts.gather)
-            scorer = Scorer(config, method, folder.load(index), inputs, index)
-            scores = scorer.write(folder.scores(index), index == last)
-        yield scores
-
-
-def _learn(config: Config, folder: Workdir, method: Method, inputs: Inputs) -> Iterator[Scores]:
-    """Learns the experiences that are left, and yields the scores of each."""
-    experiences, first = inputs.benchmark.experiences, folder.finished()
-    if first == len(experiences):
-        log.info("%s is trained already.", folder.path)
-        return
-    last = folder.load(first - 1, with_memory=True) if first else None
-    step = Monitor(folder=folder.partial(first)).saved_step()
-    if first or step:
-        log.info("Resuming at experience %d, step %d.", first + 1, step)
-        folder.note_resume(first, step)
-    state, steps = (last.state, last.steps) if last else (None, 0)
-    with _tensorboard(folder.path / "tensorboard") as record:
-        for index, classes in list(enumerate(experiences))[first:]:
-            parallel.limit_compiled_code(hosts.gather)
-            title, known = f"Experience {index + 1}/{len(experiences)}", inputs.known(index)
-            monitor = Monitor(title, folder.partial(index), steps, _prefixed(record, "train"))
-            train, validation = inputs.train.of_classes(classes), inputs.validation.of_classes(classes)
-            state = method.learn(
-                state, Experience(index, known, train, validation, monitor, len(inputs.benchmark.bank.concepts))
-            )
-            steps = monitor.steps
-            checkpoint = Checkpoint(config, inputs.encoders(), known, state, steps, monitor.seconds())
-            folder.save(index, checkpoint)
-            scorer = Scorer(config, method, checkpoint, inputs, index)
-            scores = scorer.write(folder.scores(index), is_last=index == len(experiences) - 1)
-            _report_progress(title, scores["accuracy"], _prefixed(record, config.data.score_on))
-            yield scores
-
-
-def _report_progress(title: str, row: list[float | None], record: Log) -> None:
-    if (average := accuracy.mean(row)) is not None:
+def _report_accuracy(title: str, row: list[float | None], plot: Plot) -> None:
+    average = accuracy.mean(row)
+    if average is not None:
         each = {f"accuracy_on_experience_{i + 1}": value for i, value in enumerate(row) if value is not None}
-        record(len(row), each | {"average_accuracy": average})
+        plot(len(row), each | {"average_accuracy": average})
         shown = " ".join("-" if value is None else f"{value:.2f}" for value in row)
         log.info("%s: average accuracy %.3f (%s)", title, average, shown)
 
 
-def _prefixed(log: Log, prefix: str) -> Log:
-    return lambda step, scalars: log(step, {f"{prefix}/{name}": value for name, value in scalars.items()})
+def _prefixed(plot: Plot, prefix: str) -> Plot:
+    return lambda step, scalars: plot(step, {f"{prefix}/{name}": value for name, value in scalars.items()})
 
 
 @contextlib.contextmanager
-def _tensorboard(folder: Path) -> Iterator[Log]:
+def _tensorboard(folder: Path) -> Iterator[Plot]:
+    """Yields a function that writes scalars for TensorBoard, on the leading host."""
     if hosts.index():
         yield lambda step, scalars: None
         return
@@ -154,8 +186,8 @@ def _tensorboard(folder: Path) -> Iterator[Log]:
     # An absolute path, because the writer takes a leading "s3:" or "gs:" for a bucket.
     with SummaryWriter(str(folder.absolute()), flush_secs=10) as writer:
 
-        def log(step: int, scalars: Mapping[str, float]) -> None:
+        def plot(step: int, scalars: Mapping[str, float]) -> None:
             for name, value in scalars.items():
                 writer.add_scalar(name, value, step)
 
-        yield log
+        yield plot

@@ -1,7 +1,6 @@
-"""Scoring one experience's checkpoint, and keeping the outcome so that a resumed run need not repeat it."""
+"""Scoring one experience's model, and keeping the outcome so that a resumed run need not repeat it."""
 
 import dataclasses
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -9,96 +8,67 @@ import jax
 import numpy as np
 import scipy.special
 
-from mucil_jax.benchmark.inputs import Inputs
-from mucil_jax.config.schema import Config
-from mucil_jax.errors import MucilError
-from mucil_jax.evaluation import accuracy, concepts, examples, interventions, localisation, probes
-from mucil_jax.evaluation import reference_classifiers as yardsticks
-from mucil_jax.evaluation.heads import available_heads
-from mucil_jax.methods.abilities import Grounded, Locating, Masking
-from mucil_jax.methods.closed_form import ridge
-from mucil_jax.methods.image_text import modalities
-from mucil_jax.methods.protocol import Examples, Method, predict_all
-from mucil_jax.model import familiarity, holdout
-from mucil_jax.model.checkpoints import Checkpoint
-from mucil_jax.nn.outputs import Head, Prediction, neurons
+from mucil_jax.benchmark.concept_scoring import ConceptScorer
+from mucil_jax.benchmark.inputs import RunInputs
+from mucil_jax.errors import DamagedError, InputError
+from mucil_jax.evaluation import accuracy, reference_classifiers
+from mucil_jax.methods.protocol import Examples, predict_all
+from mucil_jax.model import familiarity, saving
+from mucil_jax.model.calibration import HeldOutSet, class_statistics
+from mucil_jax.model.model import Model
+from mucil_jax.nn.outputs import Prediction
 from mucil_jax.runtime import hosts, stopping, storage
 from mucil_jax.runtime.progress import progress
 
 Scores = dict[str, Any]
 
-_EMBEDDINGS_AT_ONCE = 2**17
+PREDICTIONS = "predictions.npz"
+_SCORES = "scores.json"
 
 
-def _basis(config: Config, inputs: Inputs) -> dict[str, Any]:
-    return dataclasses.asdict(config.eval) | {"test images": inputs.content()["test images"]}
+def _basis(inputs: RunInputs) -> dict[str, Any]:
+    """Describes what scores depend on besides the model."""
+    return dataclasses.asdict(inputs.components.config.eval) | {"test images": inputs.content()["test images"]}
 
 
 @hosts.leading
-def saved_scores(folder: Path, config: Config, inputs: Inputs, is_last: bool) -> Scores | None:
-    """An earlier outcome, if it holds all that is wanted now."""
-    saved = storage.read_json(folder / "scores.json") if folder.is_dir() else None
-    is_enough = saved and saved["basis"] == _basis(config, inputs) and (not is_last or "final" in saved)
-    return saved if is_enough else None
-
-
-def saved_probe(folder: Path) -> Head | None:
-    if not (folder / "probe.npz").is_file():
+def saved_scores(folder: Path, inputs: RunInputs, is_last: bool) -> Scores | None:
+    """Returns an earlier outcome, if it holds all that is wanted now."""
+    if not (folder / _SCORES).is_file():
         return None
-    with np.load(folder / "probe.npz") as arrays:
-        return Head(**arrays)
+    saved = storage.read_json(folder / _SCORES)
+    return saved if saved["basis"] == _basis(inputs) and (not is_last or "final" in saved) else None
 
 
 class Scorer:
-    """Scores the model of experience `index`. The last one gets the measures that are taken only once, too."""
+    """Scores a model on the test images of the classes that it has learned."""
 
-    def __init__(self, config: Config, method: Method, checkpoint: Checkpoint, inputs: Inputs, index: int) -> None:
-        self._config, self._method, self._inputs = config, method, inputs
-        self._model, self._known = checkpoint.state.model, checkpoint.known
-        self._experiences = inputs.benchmark.experiences[: index + 1]
-        self._concept_counts = [inputs.benchmark.bank.known(classes.stop) for classes in self._experiences]
-        self._seen = range(len(self._known.classes))
-        self._test = inputs.test.of_classes(self._seen)
-        self._predictor = method.predictor(self._model, self._known)
+    def __init__(self, model: Model, inputs: RunInputs) -> None:
+        self._model = model
+        self._inputs = inputs
+        self._config = inputs.components.config
+        self._encoders = inputs.components.encoders
+        self._train = inputs.train.of_classes(range(len(model.known.classes)))
+        self._test = inputs.test.of_classes(range(len(model.known.classes)))
+        self._predictor = inputs.components.method.predictor(model.state.model, model.known)
         self._prediction = self._predict(self._test, "test images")
-        self._has_concepts = config.eval.concepts and self._prediction.concept_scores is not None
+        self._concepts: ConceptScorer | None = None
+        if self._config.eval.concepts and self._prediction.concept_scores is not None:
+            self._concepts = ConceptScorer(model, inputs, self._test, self._prediction, self._predict)
 
     def write(self, folder: Path, is_last: bool) -> Scores:
-        """Writes `scores.json` and `predictions.npz` into `folder`, and returns the former."""
-        scores = {"basis": _basis(self._config, self._inputs), "accuracy": self._accuracy(self._predicted)}
-        if self._has_concepts:
-            scores |= {"linear_accuracy": self._linear_accuracies(), "unseen": self._on_unseen_classes()}
+        """Saves the scores and predictions in `folder`, and returns the scores. The last model gets more measures."""
+        predicted = np.asarray(self._prediction.class_logits).argmax(axis=1)
+        scores: Scores = {"basis": _basis(self._inputs), "accuracy": self._accuracy(predicted)}
+        if self._concepts:
+            scores |= self._concepts.after_each_experience()
         if is_last:
             scores["final"] = self._final()
         self._save(folder, scores, is_last)
         return scores
 
-    @hosts.leading
-    def _save(self, folder: Path, scores: Scores, is_last: bool) -> None:
-        arrays: dict[str, Any] = {"labels": self._test.labels, "class_logits": self._prediction.class_logits}
-        if self._prediction.concept_scores is not None:
-            arrays["concept_scores"] = self._prediction.concept_scores.astype(np.float16)
-        probe = self._probe if self._has_concepts and is_last else saved_probe(folder) if is_last else None
-        storage.discard(folder)
-        with storage.staged(folder) as staging:
-            storage.write_json(staging / "scores.json", scores)
-            np.savez(staging / "predictions.npz", **arrays)
-            if is_last and self._method.input != "samples":
-                self._save_familiarity(staging)
-            if probe:
-                parts: dict[str, Any] = {key: value for key, value in vars(probe).items() if key != "reads"}
-                np.savez(staging / "probe.npz", **parts)
-
-    def _save_familiarity(self, folder: Path) -> None:
-        """With it, the workdir can say as a model that an image is unfamiliar."""
-        train = self._inputs.train.of_classes(self._seen)
-        pooled, labels = train.features.pooled(), train.labels
-        statistics = ridge.Sums.empty(pooled[0].size).added(ridge.normalised_chunks(pooled), labels, len(self._seen))
-        groups = holdout.groups(pooled, labels, [""] * len(labels), statistics)
-        familiarity.save(folder, familiarity.calibrate(statistics, pooled, labels, groups, None), statistics)
-
-    def _predict(self, images: Examples, kind: str) -> Prediction:
-        with progress(f"Scoring experience {len(self._experiences)}, {kind}", len(images)) as advance:
+    def _predict(self, images: Examples[Any], description: str) -> Prediction:
+        with progress(f"Scoring experience {self._model.lessons}, {description}", len(images)) as advance:
 
             def advance_or_stop(count: int) -> None:
                 advance(count)
@@ -106,97 +76,55 @@ class Scorer:
 
             prediction = predict_all(self._predictor, images.features, advance_or_stop)
         if not all(np.isfinite(values).all() for values in jax.tree.leaves(prediction)):
-            raise MucilError(f"The model of experience {len(self._experiences)} predicts NaN or infinite values.")
+            raise DamagedError(f"The model of experience {self._model.lessons} predicts NaN or infinite values.")
         return prediction
 
-    @property
-    def _predicted(self) -> np.ndarray:
-        return np.asarray(self._prediction.class_logits).argmax(axis=1)
-
     def _accuracy(self, predicted: np.ndarray) -> list[float | None]:
-        return accuracy.by_experience(predicted == self._test.labels, self._test.labels, self._experiences)
-
-    @functools.cached_property
-    def _training(self) -> tuple[np.ndarray, np.ndarray]:
-        """The concept neurons and labels of the training images that probes are fitted on."""
-        train, limit = self._inputs.train, self._config.eval.probe_per_class or None
-        train = train.select(np.concatenate([np.flatnonzero(train.labels == label)[:limit] for label in self._seen]))
-        return neurons(self._predict(train, "training images")), train.labels
-
-    @functools.cached_property
-    def _probe(self) -> Head:
-        return probes.probe_head(*self._training, self._known.matrix)
-
-    def _linear_accuracies(self) -> list[float | None]:
-        """LA on each experience's own classes, from the concepts that were known then."""
-        sides, row = (self._training, (neurons(self._prediction), self._test.labels)), []
-        for classes, count in zip(self._experiences, self._concept_counts, strict=True):
-            train, test = (
-                (x[np.isin(labels, classes), :count], labels[np.isin(labels, classes)]) for x, labels in sides
-            )
-            row.append(probes.linear_accuracy(*train, *test))
-        return row
-
-    def _on_unseen_classes(self) -> dict[str, float | None]:
-        """A control: can it find known concepts on classes that it has not learned, better than by their frequency?"""
-        benchmark = self._inputs.benchmark
-        unseen = self._inputs.test.of_classes(range(self._seen.stop, len(benchmark.classes)))
-        truth = benchmark.bank.matrix[unseen.labels, : len(self._known.concepts)]
-        scores = np.asarray(self._predict(unseen, "classes not yet learned").concept_scores)
-        return {
-            "average_precision": concepts.average_precision(scores, truth),
-            "constant_guess": concepts.average_precision(self._known.matrix.mean(axis=0), truth),
-        }
+        experiences = self._inputs.benchmark.experiences[: self._model.lessons]
+        return accuracy.by_experience(predicted == self._test.labels, self._test.labels, experiences)
 
     def _final(self) -> Scores:
         probabilities = scipy.special.softmax(np.asarray(self._prediction.class_logits), axis=1)
         final: Scores = {"calibration_error": accuracy.calibration_error(probabilities, self._test.labels)}
-        if self._config.eval.yardsticks and len(self._test):
-            found = yardsticks.predictions(self._inputs.train.of_classes(self._seen), self._test, self._config.seed)
+        if not len(self._test):
+            return final
+        if self._config.eval.yardsticks:
+            found = reference_classifiers.predictions(self._train, self._test, self._config.seed)
             final["yardsticks"] = {name: accuracy.mean(self._accuracy(predicted)) for name, predicted in found.items()}
-        if self._has_concepts and len(self._test):
-            final["concepts"] = self._concept_measures() | self._grounding() | self._localisation()
-        if self._method.input == "samples" and self._config.data.modality == "both" and len(self._test):
-            final["modalities"] = modalities.accuracy_alone(self._predictor, self._test.features, self._test.labels)
-            if isinstance(self._method, Masking):
-                final["masks"] = modalities.mask_examples(self._method.masker(self._model), self._test, self._known)
-        return final
+        if self._concepts:
+            final["concepts"] = self._concepts.at_the_end()
+        model = self._model
+        return final | self._encoders.final_measures(model.state.model, model.known, self._predictor, self._test)
 
-    def _concept_measures(self) -> Scores:
-        known, prediction, labels = self._known, self._prediction, self._test.labels
-        scores, heads = (
-            np.asarray(prediction.concept_scores),
-            available_heads(self._method, self._model, known, self._probe),
-        )
-        return {
-            "la": float(np.mean(self._probe.logits(prediction).argmax(axis=1) == labels)),
-            "average_precision": concepts.average_precision(scores, known.matrix[labels]),
-            "acr": concepts.active_concept_ratio(scores, labels, self._experiences, self._concept_counts),
-            "interventions": interventions.curves(heads, prediction, labels, known.matrix, self._config.seed),
-            "worked_interventions": examples.interventions(heads, self._test, known, prediction),
-        }
+    @hosts.leading
+    def _save(self, folder: Path, scores: Scores, is_last: bool) -> None:
+        """Replaces each of our files in `folder`, and leaves any others. `scores.json` goes first and returns last."""
+        arrays: dict[str, Any] = {"labels": self._test.labels, "class_logits": self._prediction.class_logits}
+        if self._prediction.concept_scores is not None:
+            arrays["concept_scores"] = self._prediction.concept_scores.astype(np.float16)
+        staging = folder.with_name(storage.staging_name())
+        try:
+            staging.mkdir(parents=True)
+            np.savez(staging / PREDICTIONS, **arrays)
+            if is_last:
+                self._save_calibration(staging)
+            (folder / _SCORES).unlink(missing_ok=True)
+            for path in sorted(staging.iterdir()):
+                if path.is_dir() and not storage.discard(folder / path.name):
+                    raise InputError(f"{folder / path.name} holds files that are not from this run. Move them away.")
+                with storage.staged(folder / path.name) as target:
+                    path.replace(target)
+        finally:
+            storage.remove(staging)
+        storage.write_json(folder / _SCORES, scores)
 
-    def _grounding(self) -> Scores:
-        if not isinstance(self._method, Grounded):
-            return {}
-        embed, count = self._method.concept_embedder(self._model, self._known), len(self._test)
-        grounding, similarities = 0.0, np.zeros((len(self._known.concepts),) * 2)
-        with progress("Measuring grounding", count) as advance:
-            size = max(_EMBEDDINGS_AT_ONCE // max(len(similarities), 1024) // 8, 1) * 8
-            for rows in np.split(np.arange(count), range(size, count, size)):
-                hosts.together(stopping.check)
-                found = embed(self._test.features.take(rows))
-                grounding += float(found.grounding.mean(axis=1).sum()) / count
-                similarities += found.similarities / count
-                advance(len(rows))
-        error = concepts.similarity_error(self._known.concept_anchors, similarities)
-        return {"grounding_similarity": grounding, "similarity_error": error}
-
-    def _localisation(self) -> Scores:
-        if not isinstance(self._method, Locating):
-            return {}
-        locate, parts = self._method.concept_locator(self._model, self._known, None, None), self._inputs.parts
-        return {
-            "heat_maps": examples.heat_maps(locate, self._test, self._known, self._prediction),
-            "localisation": localisation.pointing_game(locate, self._test, self._known, parts) if parts else None,
-        }
+    def _save_calibration(self, folder: Path) -> None:
+        """Saves what the workdir needs to serve as a model: the limit for unfamiliar images, and the probe."""
+        pooled = self._encoders.frozen_features(self._train.features)
+        if pooled is not None:
+            labels = self._train.labels
+            statistics = class_statistics(pooled, labels, len(self._model.known.classes))
+            images = HeldOutSet.of(pooled, labels, [""] * len(labels), statistics)
+            familiarity.save(folder, images.familiarity(), statistics)
+        if self._concepts:
+            saving.save_probe(folder, self._concepts.probe)

@@ -1,9 +1,9 @@
 """`mucil concepts check` and `mucil concepts suggest`."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mucil_jax.cli.common import (
     API_KEY,
@@ -15,7 +15,7 @@ from mucil_jax.cli.common import (
     refuse_flags,
     show,
 )
-from mucil_jax.errors import MucilError, listing, suggest
+from mucil_jax.errors import InputError, listing, suggest
 from mucil_jax.runtime.storage import user_path
 
 _IMAGES_HELP = "a folder of class folders, or a table of path and label"
@@ -42,30 +42,36 @@ def add_concepts_arguments(parser: argparse.ArgumentParser) -> None:
         add_plugin_argument(command)
 
 
-def _inputs(arguments: argparse.Namespace, flags: Flags) -> tuple[list[str], dict[str, list[str]], Any]:
-    """The classes of the images, the model's lists, and a function from phrases to vectors."""
+class _Context(NamedTuple):
+    """What both commands work from: the images' classes, the model's lists, and a function from phrases to vectors."""
+
+    classes: list[str]
+    learned: dict[str, list[str]]
+    encode: Callable[[Sequence[str]], Any]
+
+
+def _context(arguments: argparse.Namespace, flags: Flags) -> _Context:
     # The similarity limits are for a sentence encoder, whichever one the model itself has.
     encoder = flags.pop("text_encoder.name", None)
     refuse_flags(flags)
     load_plugin(arguments)
 
-    from mucil_jax.files import photos as own_images
-    from mucil_jax.learner.folder import ModelFolder
-    from mucil_jax.learner.tools import Tools
+    from mucil_jax.files.photos import labelled
+    from mucil_jax.model.components import Components
+    from mucil_jax.model.folder import ModelFolder
+    from mucil_jax.model.settings import model_config
 
-    photos = own_images.labelled(arguments.images, None, None, is_training=True) if arguments.images else []
-    classes, learned = list(dict.fromkeys(photo.label for photo in photos)), {}
+    photos = labelled(arguments.images, None, None, is_training=True) if arguments.images else []
+    classes = list(dict.fromkeys(photo.label for photo in photos))
+    learned = {}
     if arguments.model:
-        syllabus = ModelFolder(arguments.model).required().syllabus
-        learned = {name: syllabus.lists[number] for number, name in syllabus.classes.items()}
-        found = syllabus.find(classes)
-        classes = [syllabus.classes[found[name]] if name in found else name for name in classes]
-    tools = Tools({"text_encoder.name": encoder} if encoder else {}, None)
-
-    def encode(phrases: Sequence[str]) -> Any:
-        return tools.text_encoder.encode(phrases)
-
-    return classes, learned, encode
+        catalog = ModelFolder(arguments.model).read(lambda revision: revision.saved.model.catalog)
+        learned = catalog.lists_by_name()
+        found = catalog.find(classes)
+        classes = [catalog.classes[found[name]] if name in found else name for name in classes]
+    config = model_config({"method": "ridge_cbm"} | ({"text_encoder.name": encoder} if encoder else {}), None)
+    encoders = Components.of(config).encoders.frozen()
+    return _Context(classes, learned, lambda phrases: encoders.text.encode(phrases))
 
 
 def _check(arguments: argparse.Namespace, flags: Flags) -> None:
@@ -75,7 +81,7 @@ def _check(arguments: argparse.Namespace, flags: Flags) -> None:
     from mucil_jax.runtime.wording import counted
 
     with notices():
-        classes, learned, encode = _inputs(arguments, flags)
+        classes, learned, encode = _context(arguments, flags)
         found = check(read_concept_file(user_path(arguments.file), [*classes, *learned]), classes, learned, encode)
     concepts = {concept for own in found.lists.values() for concept in own}
     lines = [f"{counted(len(found.lists), 'class')} and {counted(len(concepts), 'concept')}."]
@@ -83,11 +89,13 @@ def _check(arguments: argparse.Namespace, flags: Flags) -> None:
     lines += [f"Cannot be told apart: {listing(group, 20)} have the same concepts." for group in found.alike]
     lines += [f"Empty: {name!r} can only be a background class, of ridge_cbm or mucil_plus." for name in found.bare]
     lines += [f"Near-duplicates: {one!r} and {other!r} ({cosine:.2f})" for one, other, cosine in found.near[:_PAIRS]]
-    lines += [f"And {len(found.near) - _PAIRS} more near-duplicates."] if len(found.near) > _PAIRS else []
-    lines += [f"Not used yet: {listing(found.unused)}."] if found.unused else []
+    if len(found.near) > _PAIRS:
+        lines.append(f"And {len(found.near) - _PAIRS} more near-duplicates.")
+    if found.unused:
+        lines.append(f"Not used yet: {listing(found.unused)}.")
     show(lines if len(lines) > 1 else [*lines, "Nothing is wrong."])
     if found.missing or found.alike:
-        raise MucilError(f"{arguments.file} cannot serve these classes as it is. Add concepts for those named above.")
+        raise InputError(f"{arguments.file} cannot serve these classes as it is. Add concepts for those named above.")
 
 
 def _suggest(arguments: argparse.Namespace, flags: Flags) -> None:
@@ -97,7 +105,7 @@ def _suggest(arguments: argparse.Namespace, flags: Flags) -> None:
 
     client = open_chat(arguments)
     with notices():
-        classes, learned, encode = _inputs(arguments, flags)
+        classes, learned, encode = _context(arguments, flags)
         drafted = suggesting.suggest(classes, learned, user_path(arguments.out), client, encode, arguments.about)
     if not drafted:
         return show(["Every class has concepts already."])

@@ -12,7 +12,7 @@ from mucil_jax.runtime import storage
 
 
 def anchors(encoder: TextEncoder, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
-    """The phrases' vectors, from the cache if this list was encoded before.
+    """Returns the phrases' vectors, from the cache if this list was encoded before.
 
     Unit-length vectors are multiplied by sqrt(width). That gives them the scale of a LayerNorm's output, which other
     text encoders and all image tokens have.

@@ -1,157 +1,202 @@
-"""`edit`: correcting a model's classes, labels and concepts without its photos."""
+"""`edit`: correcting a model's classes, labels and concepts without its photos. Each function returns a new update."""
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from mucil_jax.concepts.lists import ConceptLists, lists_by_class
-from mucil_jax.errors import MucilError, listing, suggest
-from mucil_jax.files import photos as own_images
-from mucil_jax.files.photos import Photo, Picture
-from mucil_jax.learner.fitting import Draft
-from mucil_jax.learner.tools import Tools
-from mucil_jax.model.records import Index, Record
+from mucil_jax.encoders.kinds import POOLED
+from mucil_jax.errors import InputError, NotFoundError, UnsupportedError, listing, suggest
+from mucil_jax.files import names
+from mucil_jax.files.photos import Photo, Picture, one_photo
+from mucil_jax.model.catalog import Catalog, checked_name
+from mucil_jax.model.components import Components
+from mucil_jax.model.records import Record, RecordIndex
+from mucil_jax.model.updating import Update
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
 
-def release(draft: Draft, names: Iterable[str]) -> None:
-    for name in names:
-        if not draft.syllabus.release(name):
-            raise MucilError(f"{name!r} is not a former name of any class.{suggest(name, draft.syllabus.former)}")
-        draft.summary.append(f"Released the former name {name!r}.")
+def release(update: Update, former_names: Iterable[str]) -> Update:
+    """Frees former names, so that new classes can take them."""
+    for name in former_names:
+        update = dataclasses.replace(update, catalog=update.catalog.without_former_name(name))
+        update = update.noting(f"Released the former name {name!r}.")
+    return update
 
 
-def remove(draft: Draft, classes: Iterable[str]) -> None:
-    for number in dict.fromkeys([draft.syllabus.require(name) for name in classes]):
-        kept = [record for record in draft.records if record.class_id != number]
-        gone = counted(len(draft.records) - len(kept), "image")
-        draft.summary.append(f"Removed the class {draft.syllabus.classes[number]!r}, with its {gone}.")
-        draft.syllabus.remove(number)
-        draft.records, draft.is_unlearned = kept, True
+def remove(update: Update, classes: Iterable[str]) -> Update:
+    """Drops classes with their images."""
+    for class_id in dict.fromkeys([update.catalog.require(name) for name in classes]):
+        kept = tuple(record for record in update.records if record.class_id != class_id)
+        gone = counted(len(update.records) - len(kept), "image")
+        update = update.noting(f"Removed the class {update.catalog.classes[class_id]!r}, with its {gone}.")
+        update = dataclasses.replace(
+            update, catalog=update.catalog.without_class(class_id), records=kept, must_unlearn=True
+        )
+    return update
 
 
-def merge(draft: Draft, pairs: Mapping[str, str]) -> None:
-    """A class that is to go into one that does not exist is given that name."""
-    syllabus = draft.syllabus
-    for name, target in pairs.items():
-        number, into = syllabus.require(name), syllabus.find([target]).get(target)
-        if into is None and list(pairs.values()).count(target) > 1:
-            rename(draft, {name: target})
+def merge(update: Update, targets: Mapping[str, str]) -> Update:
+    """Moves each class into its target. If several go into a class that does not exist, the first takes that name."""
+    for name, target in targets.items():
+        catalog = update.catalog
+        class_id = catalog.require(name)
+        if not catalog.find([target]) and list(targets.values()).count(target) > 1:
+            update = rename(update, {name: target})
             continue
-        if (into := syllabus.require(target)) == number:
-            raise MucilError(f"{name!r} and {target!r} are one class already.")
-        draft.summary.append(f"Merged {syllabus.classes[number]!r} into {syllabus.classes[into]!r}.")
-        syllabus.merge(number, into)
-        draft.merged = {gone: into if own == number else own for gone, own in draft.merged.items()} | {number: into}
-        draft.records = [
-            dataclasses.replace(it, class_id=into) if it.class_id == number else it for it in draft.records
+        target_id = catalog.require(target)
+        if target_id == class_id:
+            raise InputError(f"{name!r} and {target!r} are one class already.")
+        merged = {gone: target_id if into == class_id else into for gone, into in update.merged.items()}
+        records = [
+            dataclasses.replace(it, class_id=target_id) if it.class_id == class_id else it for it in update.records
         ]
+        update = dataclasses.replace(
+            update,
+            catalog=catalog.merged(class_id, target_id),
+            merged=merged | {class_id: target_id},
+            records=tuple(records),
+        )
+        update = update.noting(f"Merged {catalog.classes[class_id]!r} into {catalog.classes[target_id]!r}.")
+    return update
 
 
-def rename(draft: Draft, pairs: Mapping[str, str]) -> None:
-    classes = draft.syllabus.classes
-    new_names = {number: new for old, new in pairs.items() if classes[number := draft.syllabus.require(old)] != new}
-    draft.summary += [f"Renamed {classes[number]!r} to {name!r}." for number, name in new_names.items()]
-    draft.syllabus.rename(new_names)
+def rename(update: Update, new_names: Mapping[str, str]) -> Update:
+    """Gives classes new names."""
+    catalog = update.catalog
+    by_id = {catalog.require(old): new for old, new in new_names.items()}
+    changed = {class_id: new for class_id, new in by_id.items() if catalog.classes[class_id] != new}
+    update = update.noting(*(f"Renamed {catalog.classes[class_id]!r} to {new!r}." for class_id, new in changed.items()))
+    return dataclasses.replace(update, catalog=catalog.renamed(changed))
 
 
-def relabelling(record: Record, old: str, new: str) -> str:
-    return f"Relabelled {record.path or 'an image'} from {old!r} to {new!r}."
-
-
-def relabel(draft: Draft, tools: Tools, pairs: Iterable[tuple[Picture, str]], lists: ConceptLists | None) -> None:
-    """The class may be a new one, if `lists` has concepts for it."""
-    syllabus, finder = draft.syllabus, _Finder(draft, tools)
+def relabel(
+    update: Update, components: Components, pairs: Iterable[tuple[Picture, str]], lists: ConceptLists | None
+) -> Update:
+    """Moves learned images to other classes. The class may be a new one, if `lists` has concepts for it."""
+    finder = _RecordFinder(update, components)
+    records = list(update.records)
     for image, name in pairs:
         position = finder.position(image)
-        if not syllabus.find([name]) and lists and _is_listed(name, lists):
-            syllabus.add(name)
-            draft.summary.append(f"Added the class {name!r}.")
-        old, number = draft.records[position], syllabus.require(name)
-        syllabus.announce({name: number})
-        if number != old.class_id:
-            draft.summary.append(relabelling(old, syllabus.classes[old.class_id], syllabus.classes[number]))
-            draft.records[position], draft.is_unlearned = dataclasses.replace(old, class_id=number), True
+        if not update.catalog.find([name]) and lists and name in lists_by_class([name], {}, lists)[0]:
+            update = dataclasses.replace(update, catalog=update.catalog.with_classes([checked_name(name)]))
+            update = update.noting(f"Added the class {name!r}.")
+        class_id = update.catalog.require(name)
+        announce_other_names(update.catalog, {name: class_id})
+        if class_id != records[position].class_id:
+            update = update.noting(describe_relabelling(update.catalog, records[position], class_id))
+            update = dataclasses.replace(update, must_unlearn=True)
+            records[position] = dataclasses.replace(records[position], class_id=class_id)
+    return dataclasses.replace(update, records=tuple(records))
 
 
-def _is_listed(name: str, lists: ConceptLists) -> bool:
-    return name in lists_by_class([name], {}, lists)[0]
+def describe_relabelling(catalog: Catalog, record: Record, class_id: int) -> str:
+    """Returns the summary's line for moving a learned image to another class."""
+    old = catalog.classes[record.class_id]
+    return f"Relabelled {record.path or 'an image'} from {old!r} to {catalog.classes[class_id]!r}."
 
 
-def forget(draft: Draft, tools: Tools, images: Iterable[Picture]) -> None:
-    finder = _Finder(draft, tools)
-    if positions := {finder.position(image) for image in images}:
-        draft.summary += [f"Forgot {draft.records[position].path or 'an image'}." for position in sorted(positions)]
-        draft.records = [record for position, record in enumerate(draft.records) if position not in positions]
-        draft.is_unlearned = True
+def announce_other_names(catalog: Catalog, class_ids: Mapping[str, int]) -> None:
+    """Tells the user which of their names are read as a class with another name."""
+    for given, class_id in class_ids.items():
+        name = catalog.classes[class_id]
+        if names.loose(given) != names.loose(name):
+            advice = "For a class of its own, free the name first with `edit(release=...)`."
+            log.warning("Reading %r as %r, which it was renamed or merged to. %s", given, name, advice)
+        elif given != name:
+            log.info("Reading %r as the class %r.", given, name)
 
 
-def remove_emptied_classes(draft: Draft) -> None:
-    if draft.is_unlearned and draft.is_all_recorded:
-        for number in sorted(set(draft.syllabus.classes) - {it.class_id for it in (*draft.records, *draft.lesson)}):
-            draft.summary.append(f"Removed the class {draft.syllabus.classes[number]!r}, which has no images left.")
-            draft.syllabus.remove(number)
+def forget(update: Update, components: Components, images: Iterable[Picture]) -> Update:
+    """Drops learned images."""
+    finder = _RecordFinder(update, components)
+    positions = {finder.position(image) for image in images}
+    if not positions:
+        return update
+    update = update.noting(*(f"Forgot {update.records[at].path or 'an image'}." for at in sorted(positions)))
+    kept = tuple(record for position, record in enumerate(update.records) if position not in positions)
+    return dataclasses.replace(update, records=kept, must_unlearn=True)
 
 
-def replace_concepts(draft: Draft, lists: ConceptLists) -> None:
-    """Each class that `lists` names gets just those concepts."""
-    syllabus = draft.syllabus
-    (found, unused), named = syllabus.listed(lists), lists_by_class(list(syllabus.classes.values()), {}, lists)[0]
+def remove_emptied_classes(update: Update) -> Update:
+    """Drops the classes whose last image has been forgotten or relabelled."""
+    if not (update.must_unlearn and update.is_all_recorded):
+        return update
+    for class_id in sorted(set(update.catalog.classes) - {record.class_id for record in update.all_records}):
+        update = update.noting(f"Removed the class {update.catalog.classes[class_id]!r}, which has no images left.")
+        update = dataclasses.replace(update, catalog=update.catalog.without_class(class_id))
+    return update
+
+
+def replace_concepts(update: Update, lists: ConceptLists) -> Update:
+    """Gives each class that `lists` names just those concepts."""
+    before = update.catalog
+    found, unused = before.match_lists(lists)
     if not found:
-        hint = suggest(unused[0], syllabus.classes.values()) if unused else ""
-        raise MucilError(f"None of the model's classes is in {lists.source}.{hint}")
+        hint = suggest(unused[0], before.classes.values()) if unused else ""
+        raise NotFoundError(f"None of the model's classes is in {lists.source}.{hint}")
     if unused:
         log.info("The model has no class %s, so those lists are not used.", listing(unused))
-    for number, concepts in sorted(found.items()):
-        had = syllabus.lists[number]
-        if syllabus.classes[number] not in named:  # The list may be that of only one of two merged classes.
-            log.warning(
-                "%r is listed under a former name, so it gains concepts but loses none.", syllabus.classes[number]
-            )
-            concepts = [*had, *concepts]
-        syllabus.set_concepts(number, concepts)
-        gained, lost = [it for it in syllabus.lists[number] if it not in had], [it for it in had if it not in concepts]
-        for verb, changed in (("now has", gained), ("no longer has", lost)):
-            draft.summary += [f"{syllabus.classes[number]!r} {verb} {listing(changed)}."] if changed else []
+    by_present_name, _ = lists_by_class(list(before.classes.values()), {}, lists)
+    new_lists = dict(sorted(found.items()))
+    for class_id, concepts in new_lists.items():
+        name = before.classes[class_id]
+        if name not in by_present_name:  # The list may be that of only one of two merged classes.
+            log.warning("%r is listed under a former name, so it gains concepts but loses none.", name)
+            new_lists[class_id] = [*before.lists[class_id], *concepts]
+    after = before.with_lists(new_lists)
+    for class_id in new_lists:
+        if gained := only_in(after.lists[class_id], before.lists[class_id]):
+            update = update.noting(f"{before.classes[class_id]!r} now has {listing(gained)}.")
+        if lost := only_in(before.lists[class_id], after.lists[class_id]):
+            update = update.noting(f"{before.classes[class_id]!r} no longer has {listing(lost)}.")
+    return dataclasses.replace(update, catalog=after)
 
 
-class _Finder:
+def only_in(concepts: Iterable[str], others: Iterable[str]) -> Sequence[str]:
+    """Returns the concepts that are not among `others`, in order."""
+    excluded = set(others)
+    return [concept for concept in concepts if concept not in excluded]
+
+
+class _RecordFinder:
     """Finds an image's record by its content; or by its path, if the file is gone."""
 
-    def __init__(self, draft: Draft, tools: Tools) -> None:
-        self._draft, self._tools, self._index = draft, tools, Index(draft.records)
-        self._by_digest = {record.digest: position for position, record in enumerate(draft.records)}
-        self._by_path = collections.defaultdict(list)
-        for position, record in enumerate(draft.records):
+    def __init__(self, update: Update, components: Components) -> None:
+        self._obstacle = update.refit_obstacle(components)
+        self._encoders = components.encoders.frozen()
+        self._index = RecordIndex(update.records)
+        self._by_digest = {record.digest: position for position, record in enumerate(update.records)}
+        self._by_path: dict[str, list[int]] = collections.defaultdict(list)
+        for position, record in enumerate(update.records):
             self._by_path[record.path].append(position)
 
     def position(self, image: Picture) -> int:
-        if reason := self._draft.why_not_afresh(self._tools):
-            raise MucilError(f"This model cannot unlearn an image: {reason}. Learn a new model instead.")
-        photo = own_images.one_photo(image)
-        if photo.path and not Path(photo.path).is_file():
-            candidates = self._by_path[photo.place]
-        elif (found := self._by_content(photo)) is not None:
-            return found
-        elif photo.path and self._by_path[photo.place]:
-            raise MucilError(f"{photo.path} is not the image that was learned there. Move it away to mean the old one.")
-        else:
-            candidates = []
-        if len(candidates) > 1:
-            raise MucilError(f"The model has learned several images from {photo.place}. Give a copy of the one meant.")
-        if not candidates:
-            paths = [
-                path
-                for path, positions in self._by_path.items()
-                if positions and Path(path).name == Path(photo.path).name
-            ]
-            hint = f" It has {listing(paths, 3)}." if paths and photo.path else ""
-            raise MucilError(f"The model has not learned {photo.path or 'that image'}.{hint}")
-        return candidates[0]
+        if self._obstacle:
+            raise UnsupportedError(f"This model cannot unlearn an image: {self._obstacle}. Learn a new model instead.")
+        photo = one_photo(image)
+        at_its_path = self._by_path.get(photo.place, []) if photo.path else []
+        if not photo.path or Path(photo.path).is_file():
+            position = self._by_content(photo)
+            if position is not None:
+                return position
+            if at_its_path:
+                raise InputError(
+                    f"{photo.path} is not the image that was learned there. Move it away to mean the old one."
+                )
+        if len(at_its_path) > 1:
+            raise InputError(f"The model has learned several images from {photo.place}. Give a copy of the one meant.")
+        if not at_its_path:
+            namesakes = [path for path in self._by_path if path and Path(path).name == Path(photo.path).name]
+            hint = f" It has {listing(namesakes, 3)}." if namesakes else ""
+            raise NotFoundError(f"The model has not learned {photo.path or 'that image'}.{hint}")
+        return at_its_path[0]
 
     def _by_content(self, photo: Photo) -> int | None:
-        if (digest := photo.image.digest()) in self._by_digest:
+        digest = photo.image.digest()
+        if digest in self._by_digest:
             return self._by_digest[digest]
-        return self._index.find(Record(digest, "", 0, "", self._tools.store.read("pooled", [photo.image], [digest])[0]))
+        (pooled,) = self._encoders.store.read(POOLED, [photo.image], [digest])
+        return self._index.find(Record(digest=digest, class_id=0, pooled=pooled))

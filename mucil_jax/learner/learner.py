@@ -1,25 +1,30 @@
-"""The public object."""
+"""The public object through which a person teaches a model and asks it about images."""
 
 import contextlib
+import dataclasses
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mucil_jax.concepts.lists import ConceptLists
 from mucil_jax.concepts.reading import given_concepts, read_concept_file
 from mucil_jax.config.resolving import check_names, flatten
-from mucil_jax.errors import MucilError
-from mucil_jax.files import photos as own_images
-from mucil_jax.files.photos import Picture, Pictures
-from mucil_jax.learner import edits, fitting, lessons
+from mucil_jax.errors import InputError
+from mucil_jax.files.photos import Picture, Pictures, labelled, listed, one_photo, unlabelled
+from mucil_jax.learner import edits, lessons, scores
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.explaining import Explainer
-from mucil_jax.learner.fitting import Draft
-from mucil_jax.learner.folder import ModelFolder
 from mucil_jax.learner.outputs import Answer, Change, Explanation, Score
-from mucil_jax.learner.tools import Tools
-from mucil_jax.runtime import parallel
-from mucil_jax.runtime.progress import notices
+from mucil_jax.learner.reading import readable
+from mucil_jax.model import updating
+from mucil_jax.model.components import Components
+from mucil_jax.model.folder import ModelFolder, Revision
+from mucil_jax.model.model import Model
+from mucil_jax.model.settings import model_config
+from mucil_jax.model.updating import Update
+from mucil_jax.runtime import parallel, progress, stopping
+from mucil_jax.runtime.progress import Listener
 from mucil_jax.runtime.storage import user_path
 
 Concepts = str | os.PathLike[str] | Mapping[str, Sequence[str]]
@@ -28,29 +33,51 @@ Concepts = str | os.PathLike[str] | Mapping[str, Sequence[str]]
 class Learner:
     """A model that lives in a folder. Every change is saved there at once, whole or not at all.
 
-    Images are paths, PIL images or arrays. Each method raises `MucilError` for bad input, and then changes nothing.
+    An image is a path, the bytes of an image file, a PIL image or an array. A method that cannot do what is asked
+    raises a subclass of `MucilError`, and then changes nothing. The encoders stay loaded from one call to the next.
+    Threads may share a learner; a second change at the same time raises `BusyError`.
 
     Args:
         folder: A model, a benchmark's workdir, or where a new model is to be.
         config: Settings for a new model, such as `{"method": "mucil_plus"}`. For an existing one,
             `image_encoder.name` and `text_encoder.name` may say where an encoder has moved to.
+
+    Example:
+        >>> from PIL import Image
+        >>> from mucil_jax import Learner
+        >>> photos = [Image.new("RGB", (32, 32), colour) for colour in ("red", "crimson", "blue", "navy")]
+        >>> concepts = {"tomato": ["red skin"], "plum": ["blue skin"]}
+        >>> learner = Learner("fruit", {"method": "ridge_cbm"})
+        >>> learner.learn(photos, ["tomato", "tomato", "plum", "plum"], concepts=concepts).summary[0]
+        "Added 2 classes: 'tomato', 'plum'."
+        >>> learner.predict(photos[0])[0].label
+        'tomato'
+        >>> learner.explain(photos[0]).supporting[0].concepts
+        ['red skin']
+        >>> learner.edit(rename={"plum": "damson"}).revision
+        2
+        >>> list(learner.evaluate().classes)
+        ['tomato', 'damson']
+        >>> learner.undo().summary
+        ['Undid revision 2.']
     """
 
     def __init__(self, folder: str | os.PathLike[str], config: Mapping[str, Any] | None = None) -> None:
-        self._folder, self._given = ModelFolder(folder), flatten(config or {})
+        self._folder = ModelFolder(folder)
+        self._given = flatten(config or {})
         check_names(self._given)
+        self._components: Components | None = None
         self._answerer: Answerer | None = None
 
     @property
     def revision(self) -> int:
         """The number of the model's current version. Numbers are never used twice."""
-        return self._folder.required().number
+        return self._folder.read(lambda revision: revision.number)
 
     @property
     def classes(self) -> dict[str, list[str]]:
         """Each class's concepts."""
-        syllabus = self._folder.required().syllabus
-        return {name: list(syllabus.lists[number]) for number, name in syllabus.classes.items()}
+        return self._folder.read(lambda revision: revision.saved.model.catalog.lists_by_name())
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -66,6 +93,8 @@ class Learner:
         groups: Iterable[Any] | None = None,
         skip_damaged: bool = False,
         keep_records: bool | None = None,
+        on_progress: Listener | None = None,
+        cancel: threading.Event | None = None,
     ) -> Change:
         """Learns new classes, or more images of old ones. It needs none of the earlier images.
 
@@ -76,16 +105,18 @@ class Learner:
             groups: Images that share a group, such as a burst or a patient, are held out together for scores.
             skip_damaged: Whether to go on without the images that cannot be read.
             keep_records: Whether the model keeps a record of each image from now on. A new model does.
+            on_progress: Called with each `Progress`, which is then not printed.
+            cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
-        with _working():
-            photos = own_images.labelled(images, labels, groups, is_training=True)
-            with self._drafting() as (draft, tools):
-                if keep_records is not None and keep_records != draft.keeps_records:
-                    draft.keeps_records = keep_records
-                    draft.summary.append(f"It keeps {'records from now on' if keep_records else 'no records'}.")
-                lists = _lists(concepts, [*draft.syllabus.names(), *dict.fromkeys(photo.label for photo in photos)])
-                is_regrouped = lessons.plan(draft, tools, photos, lists, skip_damaged)
-                return self._commit(draft, tools, is_regrouped)
+        with _working(on_progress, cancel):
+            photos = labelled(images, labels, groups, is_training=True)
+            with self._updating() as (update, components):
+                if keep_records is not None and keep_records != update.keeps_records:
+                    update = dataclasses.replace(update, keeps_records=keep_records)
+                    update = update.noting(f"It keeps {'records from now on' if keep_records else 'no records'}.")
+                lists = _lists(concepts, [*update.catalog.all_names(), *dict.fromkeys(it.label for it in photos)])
+                update, components = lessons.plan(update, components, photos, lists, skip_damaged)
+                return self._commit(update, components)
 
     def edit(
         self,
@@ -97,6 +128,8 @@ class Learner:
         forget: Pictures = (),
         release: Iterable[str] = (),
         concepts: Concepts | None = None,
+        on_progress: Listener | None = None,
+        cancel: threading.Event | None = None,
     ) -> Change:
         """Corrects the model without its photos, as one revision. A model that cannot do so says why.
 
@@ -108,34 +141,51 @@ class Learner:
             forget: Learned images to drop.
             release: Former names of renamed or merged classes, which are then free for new ones.
             concepts: A concept file, or lists, to replace those of the classes that it names.
+            on_progress: Called with each `Progress`, which is then not printed.
+            cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
         pairs = [(image, str(name)) for image, name in (relabel.items() if isinstance(relabel, Mapping) else relabel)]
-        rename, merge = ({str(old): str(new) for old, new in (given or {}).items()} for given in (rename, merge))
-        self._folder.required()
-        with _working(), self._drafting() as (draft, tools):
-            lists = _lists(concepts, [*draft.syllabus.names(), *rename.values(), *(name for _, name in pairs)])
-            edits.forget(draft, tools, own_images.listed(forget))
-            edits.remove(draft, _several(remove))
-            edits.merge(draft, merge)
-            edits.rename(draft, rename)
-            edits.release(draft, _several(release))
-            edits.relabel(draft, tools, pairs, lists)
-            edits.remove_emptied_classes(draft)
+        rename = _as_text(rename)
+        self._folder.read(lambda _: None)  # There must be a model.
+        with _working(on_progress, cancel), self._updating() as (update, components):
+            lists = _lists(concepts, [*update.catalog.all_names(), *rename.values(), *(name for _, name in pairs)])
+            update = edits.forget(update, components, listed(forget))
+            update = edits.remove(update, _names(remove))
+            update = edits.merge(update, _as_text(merge))
+            update = edits.rename(update, rename)
+            update = edits.release(update, _names(release))
+            update = edits.relabel(update, components, pairs, lists)
+            update = edits.remove_emptied_classes(update)
             if lists:
-                edits.replace_concepts(draft, lists)
-            return self._commit(draft, tools)
+                update = edits.replace_concepts(update, lists)
+            return self._commit(update, components)
 
     def undo(self) -> Change:
         """Goes back to the revision before the last change."""
         with self._folder.writing():
             undone = self._folder.undo()
-            return Change(revision=self.revision, summary=[f"Undid revision {undone}."], score=self.evaluate())
+            return self._change([f"Undid revision {undone}."])
 
-    def predict(self, images: Pictures, *, skip_damaged: bool = False) -> list[Answer]:
-        """An answer for each image, in order. A folder stands for all the images in it."""
-        with _working():
-            photos, answerer = own_images.unlabelled(images), self._current()
-            readings = answerer.read(*answerer.tools.readable(photos, skip_damaged))
+    def predict(
+        self,
+        images: Pictures,
+        *,
+        skip_damaged: bool = False,
+        on_progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[Answer]:
+        """Returns an answer for each image, in order.
+
+        Args:
+            images: One image or several. A folder stands for all the images in it.
+            skip_damaged: Whether to go on without the images that cannot be read.
+            on_progress: Called with each `Progress`, which is then not printed.
+            cancel: Once it is set, the call raises `CancelledError`.
+        """
+        with _working(on_progress, cancel):
+            photos = unlabelled(images)
+            answerer = self._folder.read(self._answerer_for)
+            readings = answerer.read(*readable(answerer.store, photos, skip_damaged))
             return [answer for reading in readings for answer in reading.answers]
 
     def explain(
@@ -149,6 +199,8 @@ class Learner:
         maps: Iterable[str] = (),
         block: int | None = None,
         attention_head: int | None = None,
+        on_progress: Listener | None = None,
+        cancel: threading.Event | None = None,
     ) -> Explanation:
         """Explains one image's class in concepts.
 
@@ -160,13 +212,15 @@ class Learner:
             out: A PNG, SVG or PDF file to draw the explanation in, with heat maps.
             maps: The concepts to draw heat maps of; by default those that count most.
             block: Draws this block's attention alone, for a method that has attention.
-            attention_head: Likewise.
+            attention_head: Draws this head's attention alone, likewise.
+            on_progress: Called with each `Progress`, which is then not printed.
+            cancel: Once it is set, the call raises `CancelledError`.
         """
-        with _working():
-            explainer = Explainer(self._current(), own_images.one_photo(image))
-            found = explainer.explain(_several(on), _several(off), head)
+        with _working(on_progress, cancel):
+            explainer = Explainer(self._folder.read(self._answerer_with_records), one_photo(image))
+            found = explainer.explain(_names(on), _names(off), head)
             if out is not None:
-                explainer.draw(user_path(out), found, _several(maps), block, attention_head)
+                explainer.draw(user_path(out), found, _names(maps), block, attention_head)
             return found
 
     def evaluate(
@@ -176,53 +230,94 @@ class Learner:
         *,
         groups: Iterable[Any] | None = None,
         skip_damaged: bool = False,
+        on_progress: Listener | None = None,
+        cancel: threading.Event | None = None,
     ) -> Score:
-        """Scores the model on labelled images, given as to `learn`; or, without any, returns its held-out score.
+        """Scores the model on labelled images; or, without any, returns its held-out score.
 
         Images that it has learned, their near-duplicates and their groups are left out, and counted.
+
+        Args:
+            images: With `labels`, the images. Without, a folder of class folders, or a table of path, label and group.
+            labels: Each image's class.
+            groups: Each image's burst or patient, as in `learn`.
+            skip_damaged: Whether to go on without the images that cannot be read.
+            on_progress: Called with each `Progress`, which is then not printed.
+            cancel: Once it is set, the call raises `CancelledError`.
         """
         if images is None:
-            revision = self._folder.required()
-            return revision.assessment.tally.score(revision.syllabus.classes, revision.number)
-        with _working():
-            photos = own_images.labelled(images, labels, groups, is_training=False)
-            return self._current().evaluate(photos, skip_damaged)
+            return self._folder.read(_held_out_score)
+        with _working(on_progress, cancel):
+            photos = labelled(images, labels, groups, is_training=False)
+            return scores.evaluate(self._folder.read(self._answerer_with_records), photos, skip_damaged)
 
-    def _current(self) -> Answerer:
-        revision = self._folder.required()
-        if self._answerer is None or self._answerer.revision is not revision:
-            self._answerer = Answerer(revision, Tools(self._given, revision.checkpoint))
-        return self._answerer
+    def _components_for(self, model: Model | None) -> Components:
+        """Builds the components of a revision, with the encoders that are loaded already if they are the same."""
+        components = Components.of(model_config(self._given, model), model)
+        encoders = components.encoders.frozen()
+        if self._components:
+            encoders.reuse(self._components.encoders.frozen())
+        self._components = components
+        return components
+
+    def _answerer_for(self, revision: Revision) -> Answerer:
+        answerer = self._answerer
+        if answerer is None or answerer.revision is not revision:
+            answerer = self._answerer = Answerer(revision, self._components_for(revision.saved.model))
+        return answerer
+
+    def _answerer_with_records(self, revision: Revision) -> Answerer:
+        _ = revision.saved.archive  # Read now, while a revision that has just been deleted can still be replaced.
+        return self._answerer_for(revision)
 
     @contextlib.contextmanager
-    def _drafting(self) -> Iterator[tuple[Draft, Tools]]:
+    def _updating(self) -> Iterator[tuple[Update, Components]]:
+        """Locks the folder, and yields an update that changes nothing yet."""
         with self._folder.writing():
             revision = self._folder.current()
-            tools = Tools(self._given, revision.checkpoint if revision else None)
-            yield Draft.of(revision.contents() if revision else None), tools
+            components = self._components_for(revision.saved.model if revision else None)
+            yield Update.of(revision.saved.whole() if revision else None), components
 
-    def _commit(self, draft: Draft, tools: Tools, is_regrouped: bool = False) -> Change:
-        if draft.summary or draft.old is None:
-            self._folder.commit(fitting.finish(draft, tools, is_regrouped), draft.summary)
-        return Change(revision=self.revision, summary=draft.summary, score=self.evaluate())
+    def _commit(self, update: Update, components: Components) -> Change:
+        if update.summary or update.old is None:
+            model = updating.apply(update, components)
+            stopping.check_cancelled()
+            self._folder.commit(model, update.summary)
+            self._components = components
+        return self._change(list(update.summary))
+
+    def _change(self, summary: list[str]) -> Change:
+        score = self.evaluate()
+        return Change(revision=score.revision, summary=summary, score=score)
 
 
 @contextlib.contextmanager
-def _working() -> Iterator[None]:
+def _working(on_progress: Listener | None, cancel: threading.Event | None) -> Iterator[None]:
     parallel.limit_compiled_code()
-    with notices(), parallel.memory_errors():
+    with progress.notices(), progress.listening(on_progress), stopping.cancellable(cancel), parallel.memory_errors():
         yield
 
 
-def _several(given: Iterable[str]) -> list[str]:
+def _held_out_score(revision: Revision) -> Score:
+    model = revision.saved.model
+    return scores.score_of(model.calibration.tally, model.catalog.classes, revision.number)
+
+
+def _names(given: Iterable[str]) -> list[str]:
+    """Returns one name or several as a list."""
     return list(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else [str(given)]
 
 
+def _as_text(pairs: Mapping[str, str] | None) -> dict[str, str]:
+    return {str(old): str(new) for old, new in (pairs or {}).items()}
+
+
 def _lists(concepts: Concepts | None, classes: Sequence[str]) -> ConceptLists | None:
+    """Reads the `concepts` argument. `classes` are the names that a file is expected to hold."""
     if concepts is None:
         return None
     if isinstance(concepts, Mapping):
         return given_concepts(concepts)
     if not isinstance(concepts, str | os.PathLike):
-        raise MucilError("concepts must be the path of a file, or a dict from each class to a list of its concepts.")
+        raise InputError("`concepts` must be the path of a file, or a dict from each class to a list of its concepts.")
     return read_concept_file(user_path(concepts), classes)

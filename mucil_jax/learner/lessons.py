@@ -2,86 +2,96 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from mucil_jax.concepts.lists import ConceptLists, lists_by_class
-from mucil_jax.errors import MucilError, listing, suggest
+from mucil_jax.concepts.lists import ConceptLists
+from mucil_jax.encoders.kinds import POOLED
+from mucil_jax.errors import InputError, listing
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner import edits
-from mucil_jax.learner.fitting import Draft
-from mucil_jax.learner.tools import Tools
-from mucil_jax.methods.abilities import TakesBareClasses
-from mucil_jax.model.records import Index, Record
-from mucil_jax.runtime.progress import log, progress
+from mucil_jax.learner.reading import readable
+from mucil_jax.methods.inputs import summary_kind
+from mucil_jax.model.catalog import Catalog, checked_name, require_lists
+from mucil_jax.model.components import Components
+from mucil_jax.model.records import Record, RecordIndex
+from mucil_jax.model.updating import Update
+from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
-_ROWS_AT_ONCE = 256
+
+def plan(
+    update: Update, components: Components, photos: Sequence[Photo], lists: ConceptLists | None, skip_damaged: bool
+) -> tuple[Update, Components]:
+    """Adds a lesson to `update`. Also returns the components, whose encoder a first lesson may have tuned."""
+    before = update.catalog
+    catalog, class_ids = _with_new_classes(before, photos, lists, components.allows_empty_lists)
+    photos, digests = readable(components.encoders.frozen().store, photos, skip_damaged)
+    images = [photo.image for photo in photos]
+    if update.old is None:
+        components = components.tuned_on(images, catalog.labels(class_ids[photo.label] for photo in photos))
+    given = _records(components, photos, digests, class_ids, update.keeps_records)
+
+    update = dataclasses.replace(update, catalog=catalog, images=dict(zip(digests, images, strict=True)))
+    update, notes = _sort_images(update, components, _without_copies(given, photos))
+    update = _settle_new_classes(update, before).noting(*notes)
+    update = edits.remove_emptied_classes(update)
+    return (_add_concepts(update, lists, before) if lists else update), components
 
 
-def plan(draft: Draft, tools: Tools, photos: Sequence[Photo], lists: ConceptLists | None, skip_damaged: bool) -> bool:
-    """Puts a lesson into `draft`, and returns whether a known image has a new group."""
-    syllabus, labels = draft.syllabus, list(dict.fromkeys(photo.label for photo in photos))
-    ids, old_classes, old_concepts = syllabus.find(labels), set(syllabus.classes), set(syllabus.concepts)
-    syllabus.announce(ids)
-    new = [label for label in labels if label not in ids]
-    _require_concepts(new, lists, isinstance(tools.method, TakesBareClasses))
-    ids |= {label: syllabus.add(label) for label in new}
-
-    photos, digests = tools.readable(photos, skip_damaged)
-    pooled = encoded(tools, photos, digests, keep=draft.keeps_records or tools.kind == "tokens")
-    given = [
-        Record(digest, photo.place, ids[photo.label], photo.group, features)
-        for photo, digest, features in zip(photos, digests, pooled, strict=True)
-    ]
-    draft.images = {digest: photo.image for digest, photo in zip(digests, photos, strict=True)}
-    notes, is_regrouped = _sort(draft, tools, _distinct(given, photos))
-
-    taught = {record.class_id for record in (*draft.records, *draft.lesson)}
-    for number in set(syllabus.classes) - old_classes - taught:
-        log.warning("Leaving out the class %r: it has no image to learn from.", syllabus.classes[number])
-        syllabus.remove(number)
-    if added := [name for number, name in syllabus.classes.items() if number not in old_classes]:
-        draft.summary.append(f"Added {counted(len(added), 'class')}: {listing(added)}.")
-    draft.summary += notes
-    edits.remove_emptied_classes(draft)
-    if lists:
-        _add_concepts(draft, lists, old_classes, old_concepts)
-    return is_regrouped
-
-
-def encoded(tools: Tools, photos: Sequence[Photo], digests: Sequence[str], keep: bool) -> np.ndarray:
-    """Pooled features. With `keep` they go through the token cache, so that a kill loses none of the work."""
-    store, images = tools.store, [photo.image for photo in photos]
-    if keep:
-        store.fill(tools.kind if tools.config.image_encoder.cache else "pooled", images, digests)
-        return store.read("pooled", images, digests)
-    parts = []
-    with progress("Encoding images", len(images)) as advance:
-        for start in range(0, len(images), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            parts.append(store.read("pooled", images[rows], digests[rows]))
-            advance(len(parts[-1]))
-    return np.concatenate(parts)
-
-
-def _require_concepts(classes: Sequence[str], lists: ConceptLists | None, allow_bare: bool) -> None:
-    if classes and lists is None:
-        raise MucilError(
-            f"There are no concepts for the new classes {listing(classes)}. List some in a file, and name it with "
-            "--concepts. mucil concepts suggest can draft one."
+def _with_new_classes(
+    catalog: Catalog, photos: Sequence[Photo], lists: ConceptLists | None, allow_empty: bool
+) -> tuple[Catalog, dict[str, int]]:
+    """Adds a class for each label that means none yet. Also returns the class id of every label."""
+    labels = list(dict.fromkeys(photo.label for photo in photos))
+    class_ids = catalog.find(labels)
+    edits.announce_other_names(catalog, class_ids)
+    new = [label for label in labels if label not in class_ids]
+    if new and lists is None:
+        raise InputError(
+            f"There are no concepts for the new classes {listing(new)}. List some in a file, and name it with "
+            "`concepts`."
         )
-    found, unused = lists_by_class(classes, {}, lists or ConceptLists({}))
-    if lists and (bare := [name for name in classes if name not in found or not (allow_bare or found[name])]):
-        raise MucilError(f"No concepts for {listing(bare)} in {lists.source}.{suggest(bare[0], unused)} List some.")
+    if lists:
+        require_lists(new, lists, allow_empty=allow_empty, setting="concepts")
+    new_ids = {label: class_id for class_id, label in enumerate(new, catalog.next_class_id)}
+    return catalog.with_classes([checked_name(label) for label in new]), class_ids | new_ids
 
 
-def _distinct(given: Sequence[Record], photos: Sequence[Photo]) -> list[Record]:
-    """One record for each image. An image that comes under two classes at once cannot be learned as either."""
-    index, copies = Index(), collections.defaultdict(list)
+def _records(
+    components: Components,
+    photos: Sequence[Photo],
+    digests: Sequence[str],
+    class_ids: Mapping[str, int],
+    keeps_records: bool,
+) -> list[Record]:
+    """Encodes the photos. They go through the cache, so that a kill loses no work, unless no trace is to be kept."""
+    encoders = components.encoders.frozen()
+    images = [photo.image for photo in photos]
+    summary = summary_kind(components.method)
+    kinds = list(dict.fromkeys([POOLED, summary or POOLED]))
+    if keeps_records or summary is None:
+        encoders.store.fill(summary or encoders.cached_kind, images, digests)
+    features = encoders.store.compute(kinds, images, digests)
+    return [
+        Record(
+            digest=digests[row],
+            path=photo.place,
+            class_id=class_ids[photo.label],
+            group=photo.group,
+            pooled=features[0][row],
+            summary=features[1][row] if len(kinds) > 1 else None,
+        )
+        for row, photo in enumerate(photos)
+    ]
+
+
+def _without_copies(given: Sequence[Record], photos: Sequence[Photo]) -> list[Record]:
+    """Keeps one record of each image. An image that comes under two classes at once cannot be learned as either."""
+    index = RecordIndex()
+    copies = collections.defaultdict(list)
     for position, record in enumerate(given):
-        first = position if (found := index.find(record)) is None else found
+        found = index.find(record)
+        first = position if found is None else found
         index.add(record, first)
         copies[first].append(position)
     kept = []
@@ -91,59 +101,87 @@ def _distinct(given: Sequence[Record], photos: Sequence[Photo]) -> list[Record]:
             log.warning("Leaving out one image that is in several classes: %s.", listing(twins))
         else:
             kept.append(given[first])
-    if repeats := sum(len(positions) - 1 for positions in copies.values()):
-        log.info("Passing over %s of other images here.", counted(repeats, "copy"))
+    if len(copies) < len(given):
+        log.info("Passing over %s of other images here.", counted(len(given) - len(copies), "copy"))
     return kept
 
 
-def _sort(draft: Draft, tools: Tools, given: Sequence[Record]) -> tuple[list[str], bool]:
-    """New images go into the lesson, and the records of known ones are brought up to date."""
-    index, classes, hindrance = Index(draft.records), draft.syllabus.classes, draft.why_not_afresh(tools)
-    notes, known, updated, is_regrouped, moved = [], 0, 0, False, set()
-    fresh = []
+def _sort_images(update: Update, components: Components, given: Sequence[Record]) -> tuple[Update, list[str]]:
+    """Makes new images the lesson, and brings the records of known ones up to date. Also returns summary lines."""
+    index = RecordIndex(update.records)
+    obstacle = update.refit_obstacle(components)
+    records = dict(enumerate(update.records))
+    to_learn: list[Record] = []
+    fresh_classes: list[int] = []
+    relabellings: list[str] = []
+    unchanged = moved = 0
+    has_new_groups = False
     for record in given:
-        if (position := index.find(record)) is None:
-            fresh.append(record.class_id)
-            draft.lesson.append(record)
+        position = index.find(record)
+        if position is None:
+            fresh_classes.append(record.class_id)
+            to_learn.append(record)
             continue
-        old = draft.records[position]
+        old = update.records[position]
         now = dataclasses.replace(old, path=record.path or old.path, group=record.group or old.group)
-        if record.class_id != old.class_id:
-            notes.append(edits.relabelling(now, classes[old.class_id], classes[record.class_id]))
-            now = dataclasses.replace(now, class_id=record.class_id)
-            if hindrance:
-                moved.add(position)
-                draft.lesson.append(dataclasses.replace(now, digest=record.digest))
-            draft.is_unlearned = not hindrance
+        has_new_groups |= now.group != old.group
+        if record.class_id == old.class_id:
+            unchanged += 1
+            moved += (now.path, now.group) != (old.path, old.group)
+            records[position] = now
+            continue
+        relabellings.append(edits.describe_relabelling(update.catalog, now, record.class_id))
+        if obstacle:  # It can only be learned again, under its new label.
+            records.pop(position, None)
+            to_learn.append(dataclasses.replace(now, class_id=record.class_id, digest=record.digest))
         else:
-            known += 1
-            updated += (now.path, now.group) != (old.path, old.group)
-        is_regrouped |= now.group != old.group
-        draft.records[position] = now
-    draft.records = [record for position, record in enumerate(draft.records) if position not in moved]
-    if moved:
-        log.warning("This model learns the new labels, but cannot unlearn the old ones: %s.", hindrance)
-    if known:
-        log.info("Passing over %s that the model has learned already.", counted(known, "image"))
-    if not draft.is_all_recorded:
+            records[position] = dataclasses.replace(now, class_id=record.class_id)
+
+    if relabellings and obstacle:
+        log.warning("This model learns the new labels, but cannot unlearn the old ones: %s.", obstacle)
+    if unchanged:
+        log.info("Passing over %s that the model has learned already.", counted(unchanged, "image"))
+    if not update.is_all_recorded:
         log.warning("This model has no records of some images. If any of those is given again, it counts twice.")
-    if fresh:
-        notes.insert(0, f"Learned {counted(len(fresh), 'image')} of {counted(len(set(fresh)), 'class')}.")
-    if updated:
-        notes.append(f"Noted a new path or group for {counted(updated, 'image')}.")
-    return notes, is_regrouped
+    notes = []
+    if fresh_classes:
+        notes.append(f"Learned {counted(len(fresh_classes), 'image')} of {counted(len(set(fresh_classes)), 'class')}.")
+    notes += relabellings
+    if moved:
+        notes.append(f"Noted a new path or group for {counted(moved, 'image')}.")
+    update = dataclasses.replace(
+        update,
+        records=tuple(records.values()),
+        new_records=tuple(to_learn),
+        must_unlearn=bool(relabellings) and not obstacle,
+        has_new_groups=has_new_groups,
+    )
+    return update, notes
 
 
-def _add_concepts(draft: Draft, lists: ConceptLists, old_classes: set[int], old_concepts: set[str]) -> None:
-    """A lesson only adds: a file that lacks a concept does not take it away."""
-    syllabus, fuller = draft.syllabus, []
-    for number, concepts in sorted(syllabus.listed(lists)[0].items()):
-        had = syllabus.lists[number]
-        syllabus.set_concepts(number, [*had, *concepts])
-        if number in old_classes and (gained := [it for it in syllabus.lists[number] if it not in had]):
-            draft.summary.append(f"{syllabus.classes[number]!r} now also has {listing(gained)}.")
-        fuller += [syllabus.classes[number]] if set(had) - set(concepts) else []
-    if new := [concept for concept in syllabus.concepts if concept not in old_concepts]:
-        draft.summary.append(f"Added {counted(len(new), 'concept')}: {listing(new)}.")
-    if fuller:
-        log.info("%s keep concepts that %s lacks. mucil edit --concepts removes them.", listing(fuller), lists.source)
+def _settle_new_classes(update: Update, before: Catalog) -> Update:
+    """Drops the new classes that were left without an image, and notes the others."""
+    catalog = update.catalog
+    taught = {record.class_id for record in update.all_records}
+    for class_id in sorted(set(catalog.classes) - set(before.classes) - taught):
+        log.warning("Leaving out the class %r: it has no image to learn from.", catalog.classes[class_id])
+        catalog = catalog.without_class(class_id)
+    if added := [name for class_id, name in catalog.classes.items() if class_id not in before.classes]:
+        update = update.noting(f"Added {counted(len(added), 'class')}: {listing(added)}.")
+    return dataclasses.replace(update, catalog=catalog)
+
+
+def _add_concepts(update: Update, lists: ConceptLists, before: Catalog) -> Update:
+    """Adds the concepts in `lists` to their classes. A lesson only adds, so a shorter list takes none away."""
+    had = update.catalog.lists
+    found = dict(sorted(update.catalog.match_lists(lists)[0].items()))
+    catalog = update.catalog.with_lists({class_id: [*had[class_id], *own] for class_id, own in found.items()})
+    for class_id in found:
+        gained = edits.only_in(catalog.lists[class_id], had[class_id])
+        if gained and class_id in before.classes:
+            update = update.noting(f"{catalog.classes[class_id]!r} now also has {listing(gained)}.")
+    if new := edits.only_in(catalog.concepts, before.concepts):
+        update = update.noting(f"Added {counted(len(new), 'concept')}: {listing(new)}.")
+    if fuller := [catalog.classes[class_id] for class_id, own in found.items() if set(had[class_id]) - set(own)]:
+        log.info("%s keep concepts that %s lacks. `edit(concepts=...)` removes them.", listing(fuller), lists.source)
+    return dataclasses.replace(update, catalog=catalog)

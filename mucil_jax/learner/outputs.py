@@ -36,7 +36,7 @@ class Answer:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Effect:
-    """What some concepts do. They belong to the same classes, so the model has only seen them together.
+    """What a group of concepts does to the class. They belong to the same classes, so they were learned together.
 
     Attributes:
         concepts: Their names.
@@ -53,7 +53,13 @@ class Effect:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Neighbour:
-    """A training image. `path` is where it was last seen, and `similarity` the cosine of the two images' features."""
+    """A training image that is like the explained one.
+
+    Attributes:
+        path: Where it was last seen; None for an image from memory.
+        label: Its class.
+        similarity: The cosine of the two images' features.
+    """
 
     path: str | None
     label: str
@@ -85,7 +91,14 @@ class Explanation:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recall:
-    """How one class did. `recall` is None without images, and `mistaken_for` counts its errors by class."""
+    """How one class did.
+
+    Attributes:
+        correct: How many of its images were classified rightly.
+        images: How many were scored.
+        recall: The share that was right; None without images.
+        mistaken_for: How many of the others went to each other class.
+    """
 
     correct: int
     images: int
@@ -118,7 +131,13 @@ class Score:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Change:
-    """What a call did. `summary` is for people, and is empty if nothing changed. `score` is the model's now."""
+    """What a lesson, an edit or an undo did.
+
+    Attributes:
+        revision: The model's revision afterwards.
+        summary: The changes, in sentences for people; empty if nothing changed.
+        score: The model's held-out score afterwards.
+    """
 
     revision: int
     summary: Sequence[str]

@@ -1,47 +1,111 @@
-"""Counting right and wrong answers by class."""
+"""Scoring a model on labelled images, leaving out those that it has in effect seen."""
 
 import collections
-import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from mucil_jax.errors import NotFoundError, listing
+from mucil_jax.files.photos import Photo
+from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.outputs import Recall, Score
+from mucil_jax.learner.reading import readable
+from mucil_jax.model import holdout
+from mucil_jax.model.calibration import class_statistics
+from mucil_jax.model.catalog import Catalog
+from mucil_jax.model.model import Tally
+from mucil_jax.model.records import Record, RecordIndex, pooled_of
+from mucil_jax.runtime.progress import log
 
 
-@dataclasses.dataclass(frozen=True)
-class Tally:
-    """`counts` has [true class, predicted class, images] by class id, so that it outlasts a renaming."""
-
-    basis: str
-    counts: Sequence[Sequence[int]]
-    left_out: Mapping[str, int]
-
-    @classmethod
-    def of(cls, basis: str, true: Iterable[int], predicted: Iterable[int], left_out: Mapping[str, int]) -> Self:
-        pairs = collections.Counter(zip(true, predicted, strict=True))
-        counts = [[int(own), int(answer), count] for (own, answer), count in sorted(pairs.items())]
-        return cls(basis, counts, {reason: int(count) for reason, count in left_out.items() if count})
-
-    def score(self, classes: Mapping[int, str], revision: int) -> Score:
-        answers: dict[int, collections.Counter[int]] = {number: collections.Counter() for number in classes}
-        for own, answer, count in self.counts:
-            answers[own][answer] = count
-        recalls = {
-            classes[own]: Recall(
-                correct=given[own],
-                images=given.total(),
-                recall=given[own] / given.total() if given else None,
-                mistaken_for={classes[answer]: count for answer, count in given.most_common() if answer != own},
-            )
-            for own, given in answers.items()
-        }
-        images, shares = sum(it.images for it in recalls.values()), [it.recall for it in recalls.values() if it.images]
-        return Score(
-            basis=self.basis,
-            images=images,
-            accuracy=sum(it.correct for it in recalls.values()) / images if images else None,
-            mean_recall=sum(filter(None, shares)) / len(shares) if shares else None,
-            classes=recalls,
-            left_out=dict(self.left_out),
-            revision=revision,
+def score_of(tally: Tally, classes: Mapping[int, str], revision: int) -> Score:
+    """Turns counts by class id into accuracy and recalls by class name."""
+    answers = {class_id: collections.Counter[int]() for class_id in classes}
+    for true, predicted, count in tally.counts:
+        answers[true][predicted] = count
+    recalls = {
+        classes[true]: Recall(
+            correct=given[true],
+            images=given.total(),
+            recall=given[true] / given.total() if given else None,
+            mistaken_for={classes[other]: count for other, count in given.most_common() if other != true},
         )
+        for true, given in answers.items()
+    }
+    images = sum(it.images for it in recalls.values())
+    shares = [it.recall for it in recalls.values() if it.recall is not None]
+    return Score(
+        basis=tally.basis,
+        images=images,
+        accuracy=sum(it.correct for it in recalls.values()) / images if images else None,
+        mean_recall=sum(shares) / len(shares) if shares else None,
+        classes=recalls,
+        left_out=dict(tally.left_out),
+        revision=revision,
+    )
+
+
+def evaluate(answerer: Answerer, photos: Sequence[Photo], skip_damaged: bool) -> Score:
+    """Scores the model on labelled photos."""
+    catalog = answerer.model.catalog
+    archive = answerer.revision.saved.archive
+    labels = list(dict.fromkeys(photo.label for photo in photos))
+    class_ids = catalog.find(labels)
+    if not class_ids:
+        raise NotFoundError(f"The model has none of these classes: {listing(labels)}.")
+    if unknown := [label for label in labels if label not in class_ids]:
+        log.warning("The model has no class %s, so those images are not scored.", listing(unknown))
+    if not archive.is_complete:
+        log.warning("This model has no records of some images that it has learned. Any among these flatter it.")
+
+    of_known_class = [photo for photo in photos if photo.label in class_ids]
+    sound, digests = readable(answerer.store, of_known_class, skip_damaged)
+    pooled: list[np.ndarray] = []
+    predicted: list[int] = []
+    for reading in answerer.read(sound, digests):
+        pooled += list(reading.pooled)
+        predicted += [answer.class_id for answer in reading.answers]
+    given = [
+        Record(digest=digest, class_id=class_ids[photo.label], group=photo.group, pooled=features)
+        for photo, digest, features in zip(sound, digests, pooled, strict=True)
+    ]
+
+    reasons = _reasons_to_leave_out(given, archive.records, catalog)
+    left_out = {
+        "of a class that the model does not have": len(photos) - len(of_known_class),
+        "damaged": len(of_known_class) - len(sound),
+        **collections.Counter(reason for reason in reasons if reason),
+    }
+    rows = [row for row, reason in enumerate(reasons) if reason is None]
+    basis = "the images given" if rows else "all the images were left out"
+    tally = Tally.of(basis, [given[row].class_id for row in rows], [predicted[row] for row in rows], left_out)
+    return score_of(tally, catalog.classes, answerer.revision.number)
+
+
+def _reasons_to_leave_out(given: Sequence[Record], learned: Sequence[Record], catalog: Catalog) -> list[str | None]:
+    """Says for each image why it would flatter the score, or None if it would not."""
+    is_near = _has_near_duplicate(given, learned, catalog)
+    learned_index = RecordIndex(learned)
+    learned_groups = {record.group for record in learned} - {""}
+    earlier = RecordIndex()
+    reasons = []
+    for row, record in enumerate(given):
+        checks = {
+            "learned by the model": learned_index.find(record) is not None,
+            "in the same group as a learned image": record.group in learned_groups,
+            "near-duplicates of a learned image": is_near[row],
+            "copies of another image here": earlier.find(record) is not None,
+        }
+        reasons.append(next((reason for reason, holds in checks.items() if holds), None))
+        earlier.add(record, row)
+    return reasons
+
+
+def _has_near_duplicate(given: Sequence[Record], learned: Sequence[Record], catalog: Catalog) -> np.ndarray:
+    if not learned:
+        return np.zeros(len(given), bool)
+    labels = catalog.labels(record.class_id for record in given)
+    learned_pooled = pooled_of(learned)
+    learned_labels = catalog.labels(record.class_id for record in learned)
+    statistics = class_statistics(learned_pooled, learned_labels, len(catalog.classes))
+    return holdout.has_near_duplicate(pooled_of(given), labels, learned_pooled, learned_labels, statistics)

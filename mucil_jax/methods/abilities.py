@@ -1,17 +1,17 @@
-"""What a method may offer beyond learning and predicting. It opts in by having the function."""
+"""What a method may offer beyond learning and predicting. It opts in by having the members."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.methods.image_text.masking import Masks
-from mucil_jax.methods.image_text.single_stream import Samples
-from mucil_jax.methods.protocol import Known, State
+from mucil_jax.encoders.kinds import Kind
+from mucil_jax.encoders.protocols import ImageEncoder
+from mucil_jax.encoders.weights import Params
+from mucil_jax.files.images import ImageSource
+from mucil_jax.methods.protocol import Examples, ImageTokens, Known, State
 from mucil_jax.nn.outputs import Head
-
-Inputs = Float[np.ndarray, "image token width"]
 
 
 class HeatMaps(NamedTuple):
@@ -32,15 +32,18 @@ class Embeddings(NamedTuple):
 class Bottleneck(Protocol):
     """Its classes are computed from its concepts, so an intervention acts on them directly."""
 
-    def intervention_head(self, model: Any, known: Known) -> Head: ...
+    def intervention_head(self, model: Any, known: Known) -> Head:
+        """Returns the linear map from its concepts to its class logits."""
 
 
 @runtime_checkable
 class Locating(Protocol):
+    """It can draw where in an image a concept is."""
+
     def concept_locator(
         self, model: Any, known: Known, block: int | None, head: int | None
-    ) -> Callable[[Inputs], HeatMaps]:
-        """A function from all of some images' tokens to their heat maps.
+    ) -> Callable[[ImageTokens], HeatMaps]:
+        """Returns a function from all of some images' tokens to their heat maps.
 
         `block` and `head` choose an attention map, from 0, and None averages over them.
         """
@@ -48,8 +51,10 @@ class Locating(Protocol):
 
 @runtime_checkable
 class Grounded(Protocol):
-    def concept_embedder(self, model: Any, known: Known) -> Callable[[Inputs], Embeddings]:
-        """A function from some images' inputs to their `Embeddings`, with `similarities` summed over the images."""
+    """It has an embedding of each concept in each image, as MuCIL does."""
+
+    def concept_embedder(self, model: Any, known: Known) -> Callable[[ImageTokens], Embeddings]:
+        """Returns a function from some images' inputs to their `Embeddings`, with `similarities` summed over them."""
 
 
 @runtime_checkable
@@ -60,25 +65,46 @@ class TakesBareClasses(Protocol):
 
 
 @runtime_checkable
-class ClosedForm(Protocol):
-    """Its state is a sum over each class's images, and its concept scores only restate its class scores."""
+class RestatesClass(Protocol):
+    """Its concept scores follow from its class scores, and so say only what is typical of the likely classes."""
 
-    def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:
-        """As if it had learned `known`, with each old class under its entry in `labels`. It needs no images."""
-
-    def held_out_logits(
-        self, state: State, known: Known, pooled: Inputs, labels: np.ndarray, groups: np.ndarray
-    ) -> Float[np.ndarray, "image class"]:
-        """For images that it has learned: what it would say of each, had it not learned any of that one's group."""
+    restates_class: ClassVar[Literal[True]]
 
 
 @runtime_checkable
-class Masking(Protocol):
-    def masker(self, model: Any) -> Callable[[Samples], Masks]:
-        """A function from samples to the patches and words that an exemplar of each would keep."""
+class ClosedForm(Protocol):
+    """It is solved from sums over each class's images, so it can be solved again without them."""
+
+    def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:
+        """Solves again for the lists in `known`, with each old class moved to its entry in `labels`."""
+
+    def held_out_logits(
+        self, state: State, known: Known, learned: Examples, groups: np.ndarray
+    ) -> Float[np.ndarray, "image class"]:
+        """Returns the logits that each learned image would get, had no image of its group been learned."""
+
+
+@runtime_checkable
+class Summarising(ClosedForm, Protocol):
+    """A closed form that learns from a small summary of each image's tokens, read with `features.read(summary)`.
+
+    The summary is cached, and kept in a model's records, so the model can be corrected without the photos.
+    """
+
+    summary: ClassVar[Kind]
+
+
+@runtime_checkable
+class TunesEncoder(Protocol):
+    """It tunes the image encoder once, before the first lesson's images are encoded."""
+
+    def tune_encoder(self, encoder: ImageEncoder, images: Sequence[ImageSource], labels: np.ndarray) -> Params:
+        """Returns the parameters to replace. They are saved with the model, and stay frozen from then on."""
 
 
 @runtime_checkable
 class Costly(Protocol):
+    """It can estimate its own cost, so that a run which is too slow for a CPU is warned of."""
+
     def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
-        """Roughly the arithmetic for one image in one step."""
+        """Estimates the arithmetic for one image in one step."""

@@ -26,7 +26,13 @@ _FEWEST_IMAGES = 5
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Limit:
-    """An image is strange if its signals, over their `spreads`, add up to more than `threshold`."""
+    """The line between familiar and unfamiliar images.
+
+    Attributes:
+        spreads: Each signal's standard deviation on held-out images.
+        threshold: An image is unfamiliar if its signals, divided by their spreads, add up to more.
+        images: How many held-out images that rests on.
+    """
 
     spreads: Float[np.ndarray, " signal"]
     threshold: float
@@ -35,7 +41,15 @@ class Limit:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Familiarity:
-    """`means` are whitened. `between` has the directions in which they differ, scaled to give the second signal."""
+    """Tells unfamiliar images.
+
+    Attributes:
+        centre: The mean of the class means.
+        whitening: Maps features so that each class has unit covariance.
+        means: The whitened class means.
+        between: The directions in which those differ, scaled to give the second signal.
+        limit: Where unfamiliar begins.
+    """
 
     centre: Float[np.ndarray, " features"]
     whitening: Float[np.ndarray, "features features"]
@@ -44,6 +58,7 @@ class Familiarity:
     limit: Limit
 
     def signals(self, pooled: Pooled) -> Float[np.ndarray, "image signal"]:
+        """Returns each image's distance to the nearest class, and that less its distance to all classes."""
         parts = []
         for _, features in ridge.normalised_chunks(pooled):
             x = (features - self.centre) @ self.whitening
@@ -59,8 +74,9 @@ class Familiarity:
 
 
 def fit(statistics: ridge.Sums, limit: Limit) -> Familiarity:
-    """`statistics` are the sums of the plain features."""
-    counts, sums = statistics.counts[statistics.counts > 0], statistics.by_class[statistics.counts > 0]
+    """Fits the Gaussians to the sums of the unit-length features."""
+    counts = statistics.counts[statistics.counts > 0]
+    sums = statistics.by_class[statistics.counts > 0]
     means = sums / counts[:, None]
     within = (statistics.gram - sums.T @ means) / max(counts.sum() - len(counts), 1)
     within[np.diag_indices_from(within)] += _SHRINKAGE * max(np.trace(within), 1e-6) / len(within)
@@ -82,15 +98,20 @@ def calibrate(
 
     It is averaged with the limit of `before`, whose images are gone. With too few images there is none.
     """
-    folds, unset, parts = _folds(pooled, labels, groups), Limit(np.ones(2), np.inf, 0), []
+    folds = _folds(pooled, labels, groups)
+    unset = Limit(np.ones(2), np.inf, 0)
+    parts = []
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
         rest = statistics.added(ridge.normalised_chunks(pooled[rows]), labels[rows], len(statistics.counts), sign=-1)
-        if len(rows := rows[rest.counts[labels[rows]] > 0]):
+        rows = rows[rest.counts[labels[rows]] > 0]
+        if len(rows):
             parts.append(fit(rest, unset).signals(pooled[rows]))
-    if (count := sum(map(len, parts))) < _FEWEST_IMAGES:
-        return before and fit(statistics, before.limit)
-    signals, old = np.concatenate(parts), before.limit if before else Limit(np.zeros(2), 0.0, 0)
+    count = sum(map(len, parts))
+    if count < _FEWEST_IMAGES:
+        return fit(statistics, before.limit) if before else None
+    signals = np.concatenate(parts)
+    old = before.limit if before else Limit(np.zeros(2), 0.0, 0)
     share = count / (count + old.images)
     spreads = np.maximum(share * signals.std(axis=0) + (1 - share) * old.spreads, 1e-3)
     # The rank that keeps the rate on new images (as in conformal prediction). Under 19 images, the strangest stands in.
@@ -113,12 +134,15 @@ def save(folder: Path, familiarity: Familiarity | None, statistics: ridge.Sums |
 
 
 def load(folder: Path) -> Familiarity | None:
-    if (saved := load_tree(folder / "familiarity")) is None:
+    """Reads the `familiarity/` that `save` wrote."""
+    saved = load_tree(folder / "familiarity")
+    if saved is None:
         return None
     limit = saved.pop("limit")
     return Familiarity(**saved, limit=Limit(limit["spreads"], float(limit["threshold"]), int(limit["images"])))
 
 
 def load_statistics(folder: Path) -> ridge.Sums | None:
+    """Reads the `statistics/` that `save` wrote."""
     saved = load_tree(folder / "statistics")
-    return saved and ridge.Sums(**saved)
+    return ridge.Sums(**saved) if saved else None

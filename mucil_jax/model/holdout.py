@@ -20,22 +20,26 @@ _ROWS_AT_ONCE = 1024
 
 
 def _spread(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The mean squared distance between two of the images behind each row. Every image's squared length is 2."""
+    """Returns the mean squared distance between two of the images summed in each row.
+
+    Every image's squared length is 2.
+    """
     return 2 * np.maximum(2 * counts - (sums**2).sum(axis=-1) / counts, 0) / (counts - 1)
 
 
 def _usual_spread(statistics: Sums) -> float:
+    """Returns the spread of the median class."""
     several = statistics.counts > 1
     return float(np.median(_spread(statistics.by_class[several], statistics.counts[several]))) if several.any() else 0.0
 
 
 def _reach(statistics: Sums) -> float:
-    """The squared distance within which two images are near-duplicates."""
+    """Returns the squared distance within which two images are near-duplicates."""
     return NEAR * _usual_spread(statistics) + 1e-5
 
 
 def is_one_scene_a_class(statistics: Sums) -> bool:
-    """Whether whole classes look like single bursts. Nearness is judged within classes, so it misses those."""
+    """Tells whether whole classes look like single bursts, which a nearness judged within classes misses."""
     if (statistics.counts > 1).sum() < 2:
         return False
     return _usual_spread(statistics) < NEAR * _spread(statistics.by_class.sum(axis=0), statistics.counts.sum())
@@ -44,9 +48,10 @@ def is_one_scene_a_class(statistics: Sums) -> bool:
 def _near_pairs(
     pooled: Pooled, labels: Labels, others: Pooled, other_labels: Labels, reach: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Rows of `pooled` and of `others` that are of one class and within reach, some pairs at a time."""
+    """Yields rows of `pooled` and of `others` that are of one class and within reach, some pairs at a time."""
     for label in np.intersect1d(labels, other_labels):
-        rows, columns = np.flatnonzero(labels == label), np.flatnonzero(other_labels == label)
+        rows = np.flatnonzero(labels == label)
+        columns = np.flatnonzero(other_labels == label)
         y = unit_features(others[columns].astype(np.float32))
         for part in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)):
             x = unit_features(pooled[part].astype(np.float32))
@@ -55,11 +60,12 @@ def _near_pairs(
 
 
 def groups(pooled: Pooled, labels: Labels, named: Sequence[str], statistics: Sums) -> Int[np.ndarray, " image"]:
-    """A number for each image, shared by all that near-duplicates or a name link, however indirectly."""
+    """Numbers the groups: images share one if near-duplicates or a group's name link them, however indirectly."""
     first: dict[str, int] = {}
     found = np.array([first.setdefault(name, row) if name else row for row, name in enumerate(named)])
     for rows, columns in _near_pairs(pooled, labels, pooled, labels, _reach(statistics)):
-        if (differs := found[rows] != found[columns]).any():
+        differs = found[rows] != found[columns]
+        if differs.any():
             ends = found[rows[differs]], found[columns[differs]]
             links = scipy.sparse.coo_array((np.ones(differs.sum(), bool), ends), shape=(len(found),) * 2)
             found = scipy.sparse.csgraph.connected_components(links, directed=False)[1][found]
@@ -69,6 +75,7 @@ def groups(pooled: Pooled, labels: Labels, named: Sequence[str], statistics: Sum
 def has_near_duplicate(
     pooled: Pooled, labels: Labels, others: Pooled, other_labels: Labels, statistics: Sums
 ) -> Bool[np.ndarray, " image"]:
+    """Tells for each image whether one of `others`, of its own class, is nearly the same."""
     found = np.zeros(len(pooled), bool)
     for rows, _ in _near_pairs(pooled, labels, others, other_labels, _reach(statistics)):
         found[rows] = True
@@ -76,16 +83,18 @@ def has_near_duplicate(
 
 
 def choose(groups: Int[np.ndarray, " image"], labels: Labels, first: int) -> Bool[np.ndarray, " image"]:
-    """Whole groups to hold out: about a fifth of each class, and never all of it.
+    """Chooses whole groups to hold out: about a fifth of each class, and never all of it.
 
     The rows before `first` are learned already, so no group with one of those is taken.
     """
     counts = np.bincount(labels[first:], minlength=labels.max() + 1)
-    held, taken = np.zeros(len(groups), bool), np.zeros_like(counts)
+    held = np.zeros(len(groups), bool)
+    taken = np.zeros_like(counts)
     for group in np.random.RandomState(0).permutation(np.setdiff1d(groups, groups[:first])):
         rows = groups == group
         own = np.bincount(labels[rows], minlength=len(counts))
         is_wanted = (taken < _HELD_OUT_SHARE * counts)[own > 0].all()
         if is_wanted and (2 * (taken + own) <= counts)[own > 0].all():
-            held, taken = held | rows, taken + own
+            held |= rows
+            taken += own
     return held

@@ -8,27 +8,39 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from mucil_jax.encoders.features import HeldFeatures
+from mucil_jax.encoders.kinds import POOLED, Kind
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.arrays import load_tree, save_tree
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Record:
-    """`digest` is of the file. `path` is "" for an image from memory, and `group` is "" for none."""
+    """One learned image.
+
+    Attributes:
+        digest: Of its file.
+        path: Where it was last seen; "" for an image from memory.
+        class_id: Its class.
+        group: The burst or patient that it belongs to; "" for none.
+        pooled: Its pooled features.
+        summary: The further features that a `Summarising` method learns from.
+    """
 
     digest: str
-    path: str
+    path: str = ""
     class_id: int
-    group: str
+    group: str = ""
     pooled: Float[np.ndarray, "2 width"]
+    summary: np.ndarray | None = None
 
     def identities(self) -> Iterator[str]:
-        """Two records that share one of these are of one image: the same file, or the same pixels in another."""
+        """Yields keys that two records share if they are of one image: the same file, or the same pixels in another."""
         yield self.digest
         yield hashlib.sha256(self.pooled.tobytes()).hexdigest()
 
 
-class Index:
+class RecordIndex:
     """Finds the position of an image among some records."""
 
     def __init__(self, records: Sequence[Record] = ()) -> None:
@@ -42,15 +54,34 @@ class Index:
 
 
 def pooled_of(records: Sequence[Record]) -> Float[np.ndarray, "image 2 width"]:
+    """Stacks the records' pooled features."""
     return np.stack([record.pooled for record in records])
 
 
-def save(folder: Path, records: Sequence[Record]) -> None:
+def _summaries_of(records: Sequence[Record]) -> np.ndarray:
+    return np.stack([np.asarray(record.summary) for record in records])
+
+
+def features_of(records: Sequence[Record], kind: Kind) -> HeldFeatures:
+    """Returns the records as the input of a method that learns from `kind`."""
+    arrays = {POOLED: pooled_of(records)}
+    if kind != POOLED:
+        arrays[kind] = _summaries_of(records)
+    return HeldFeatures(arrays, kind, [record.digest for record in records])
+
+
+def save_records(folder: Path, records: Sequence[Record]) -> None:
     save_tree(folder / "features", pooled_of(records))
-    rows = [{key: value for key, value in vars(record).items() if key != "pooled"} for record in records]
+    if records[0].summary is not None:
+        save_tree(folder / "summaries", _summaries_of(records))
+    rows = [{"digest": it.digest, "path": it.path, "class_id": it.class_id, "group": it.group} for it in records]
     storage.write_json(folder / "images.json", rows)
 
 
-def load(folder: Path) -> list[Record]:
-    rows, features = storage.read_json(folder / "images.json"), load_tree(folder / "features")
-    return [Record(**row, pooled=pooled) for row, pooled in zip(rows, features, strict=True)]
+def load_records(folder: Path) -> tuple[Record, ...]:
+    rows = storage.read_json(folder / "images.json")
+    pooled = load_tree(folder / "features")
+    summaries = load_tree(folder / "summaries") if (folder / "summaries").exists() else [None] * len(rows)
+    return tuple(
+        Record(**row, pooled=own, summary=summary) for row, own, summary in zip(rows, pooled, summaries, strict=True)
+    )

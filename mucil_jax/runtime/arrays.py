@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import DamagedError, UnsupportedError
 from mucil_jax.runtime import storage
 
 PyTree = Any
@@ -19,9 +19,10 @@ PyTree = Any
 
 @contextlib.contextmanager
 def _without_orbaxs_log() -> Iterator[None]:
-    """It logs a traceback for each error that it also raises."""
+    """Silences Orbax, which logs a traceback for each error that it also raises."""
     logger = logging.getLogger("absl")
-    was_disabled, logger.disabled = logger.disabled, True
+    was_disabled = logger.disabled
+    logger.disabled = True
     try:
         yield
     finally:
@@ -29,7 +30,7 @@ def _without_orbaxs_log() -> Iterator[None]:
 
 
 def _checkpointer() -> Any:
-    """One that waits for no other host."""
+    """Returns an Orbax checkpointer that waits for no other host."""
     import orbax.checkpoint as ocp  # Slow to import, and not needed before the first save.
 
     host = jax.process_index()
@@ -38,7 +39,7 @@ def _checkpointer() -> Any:
 
 
 def save_tree(folder: Path, tree: PyTree) -> None:
-    """Writes into `folder`, which must not exist. Use `storage.staged` to make that atomic."""
+    """Writes a tree of arrays into `folder`, which must not exist. Use `storage.staged` to make that atomic."""
     arrays: dict[str, np.ndarray] = {}
 
     def describe(node: PyTree) -> Any:
@@ -49,14 +50,15 @@ def save_tree(folder: Path, tree: PyTree) -> None:
         if type(node) in (list, tuple):
             return {type(node).__name__: [describe(item) for item in node]}
         if not isinstance(node, np.ndarray | np.generic | jax.Array | int | float):
-            raise MucilError(
+            raise UnsupportedError(
                 f"A method's state holds a {type(node).__name__}, which cannot be saved. "
                 "Build it from arrays, lists, tuples and dicts with string keys."
             )
         array = np.asarray(node)
         if not array.size:  # Orbax refuses these.
             return {"empty": [list(array.shape), array.dtype.name]}
-        arrays[name := f"array_{len(arrays):04d}"] = array
+        name = f"array_{len(arrays):04d}"
+        arrays[name] = array
         return {"array": name}
 
     described = describe(tree)
@@ -73,7 +75,7 @@ def save_tree(folder: Path, tree: PyTree) -> None:
 
 
 def load_tree(folder: Path) -> PyTree:
-    """The saved tree, with NumPy arrays as leaves."""
+    """Reads what `save_tree` wrote, with NumPy arrays as leaves."""
     saved = storage.read_json(folder / "tree.json")
 
     def build(node: Any) -> PyTree:
@@ -94,8 +96,9 @@ def load_tree(folder: Path) -> PyTree:
         return build(saved["tree"])
     except Exception as error:  # TensorStore raises several types, the bare one included.
         cause = str(error).splitlines()[0][:200]
-        raise MucilError(f"The arrays in {folder} are damaged ({cause}). Restore the folder from a copy.") from error
+        raise DamagedError(f"The arrays in {folder} are damaged ({cause}). Restore the folder from a copy.") from error
 
 
 def count_bytes(tree: PyTree) -> int:
+    """Adds up the sizes of a tree's arrays."""
     return sum(leaf.nbytes if hasattr(leaf, "nbytes") else np.asarray(leaf).nbytes for leaf in jax.tree.leaves(tree))

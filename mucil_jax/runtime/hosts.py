@@ -19,7 +19,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ConfigError, MucilError, ResourceError
 from mucil_jax.runtime import parallel
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.stopping import Stopped
@@ -35,20 +35,21 @@ _is_alone = contextvars.ContextVar("is_alone", default=False)
 
 
 class _SharedError(MucilError):
-    """Every host raises it."""
+    """One host's error, which every host raises."""
 
 
 def count() -> int:
-    """1 inside `on_each` and `leading`, where a host works by itself."""
+    """Returns the number of hosts; or 1 inside `on_each` and `leading`, where a host works by itself."""
     return 1 if _is_alone.get() else jax.process_count()
 
 
 def index() -> int:
+    """Returns this host's number; or 0 where it works by itself."""
     return 0 if _is_alone.get() else jax.process_index()
 
 
 def share(items: int) -> range:
-    """This host's part of `range(items)`. The parts follow each other in the hosts' order."""
+    """Returns this host's part of `range(items)`. The parts follow each other in the hosts' order."""
     return range(items * index() // count(), items * (index() + 1) // count())
 
 
@@ -57,14 +58,15 @@ def joined() -> Iterator[None]:
     """Joins the job's other processes: as the `MUCIL_*` variables say, or else as JAX detects (Cloud TPU, MPI)."""
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
     try:
-        jax.distributed.initialize(**_cluster())
+        heartbeat = int(os.environ.get("MUCIL_HEARTBEAT_SECONDS", "100"))
+        jax.distributed.initialize(heartbeat_timeout_seconds=heartbeat, **_cluster())
     except (ValueError, TypeError, RuntimeError) as error:
-        raise MucilError(
+        raise ResourceError(
             f"Cannot join the other processes ({str(error).splitlines()[0]}). Start each with a script from launch/, "
             f"or set {', '.join(_VARIABLES)}."
         ) from error
     if len(set(collections.Counter(device.process_index for device in jax.devices()).values())) > 1:
-        raise MucilError("The hosts have different numbers of devices. Give each the same number.")
+        raise ConfigError("The hosts have different numbers of devices. Give each the same number.")
     if index():
         log.setLevel(logging.ERROR)
     try:
@@ -75,14 +77,16 @@ def joined() -> Iterator[None]:
     except BaseException as error:
         atexit.register(_leave_at_once)
         if isinstance(error, jax.errors.JaxRuntimeError | ValueError) and "gloo" in str(error).lower():
-            raise MucilError(
+            raise ResourceError(
                 "Another process of this job has stopped. Start the job again: it goes on from its last checkpoint."
             ) from error
         raise
 
 
 def _cluster() -> dict[str, Any]:
-    address, processes, process = given = [os.environ.get(name, "") for name in _VARIABLES]
+    """Returns the arguments with which JAX joins the processes that the `MUCIL_*` variables describe."""
+    given = [os.environ.get(name, "") for name in _VARIABLES]
+    address, processes, process = given
     if not any(given):
         return {}
     if ":" not in address or not processes.isdecimal() or not process.isdecimal():
@@ -98,7 +102,7 @@ def _cluster() -> dict[str, Any]:
 
 
 def _leave_at_once() -> None:
-    """JAX's own exit would wait minutes for hosts that are waiting for this one."""
+    """Ends the process now. JAX's own exit would wait minutes for hosts that are waiting for this one."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(1)
@@ -126,10 +130,11 @@ def _summed(array: np.ndarray) -> np.ndarray:
 
 
 def on_each(function: Callable[[], T]) -> list[T]:
-    """Each host calls `function` by itself, and gets all the results. If one fails or is stopped, so are all."""
+    """Calls `function` on each host by itself, and returns all the results. If one host fails, all do."""
     if count() == 1:
         return [function()]
-    result, token = None, _is_alone.set(True)
+    result = None
+    token = _is_alone.set(True)
     failure: BaseException | None = None
     try:
         result = function()
@@ -147,7 +152,7 @@ def on_each(function: Callable[[], T]) -> list[T]:
 
 
 def together(function: Callable[[], T]) -> T:
-    """As `on_each`, but each host keeps only its own result, which is not sent anywhere."""
+    """Calls `function` as `on_each` does, but each host keeps its own result, which is not sent anywhere."""
     kept: list[T] = []
     on_each(lambda: kept.append(function()))
     return kept[0]

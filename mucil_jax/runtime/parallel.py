@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import ResourceError
 from mucil_jax.runtime import storage
 
 AXIS = "batch"
@@ -20,29 +20,30 @@ AXIS = "batch"
 _MOST_MEMORY_MAPS = 30_000
 _MAPS_WORTH_FREEING = 5_000
 
-_maps_not_freed = 0  # By the last clearing: they are the application's own.
+_maps_not_freed = 0  # The maps that the last clearing left, which are the application's own.
 
 PyTree = Any
 
 
 def device_count() -> int:
-    """On this host."""
+    """Counts the devices of this host."""
     return jax.local_device_count()
 
 
 def describe_devices() -> list[str]:
+    """Names the kind of each device, on all hosts."""
     return [device.device_kind for device in jax.devices()]
 
 
 def keep_compiled_code() -> None:
-    """Lets the next process start sooner, unless the user has chosen a folder for that already."""
+    """Keeps compiled programs in our cache for the next process, unless the user has chosen another folder."""
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def memory_maps() -> int:
-    """How many this process holds, or 0 where the system does not tell."""
+    """Counts this process's memory maps, or returns 0 where the system does not tell."""
     try:
         return Path("/proc/self/maps").read_bytes().count(b"\n")
     except OSError:
@@ -67,14 +68,14 @@ def memory_errors() -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        raise MucilError(
+        raise ResourceError(
             "This machine ran out of memory. Set `train.micro_batch_size` lower (try 4), which does not change "
             "the result; or lower replay.size or eval.probe_per_class; or set eval.concepts to false."
         ) from error
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
             raise
-        raise MucilError(
+        raise ResourceError(
             "The device ran out of memory. Set `train.micro_batch_size` lower (try 4), which does not change "
             "the result; or lower replay.size."
         ) from error
@@ -89,12 +90,12 @@ def pmap(function: Callable[..., PyTree], donate: tuple[int, ...] = ()) -> Calla
 
 
 def local_pmap(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """As `pmap`, for work that a host does by itself."""
+    """Compiles `function` for this host's devices alone."""
     return jax.pmap(function, axis_name=AXIS, devices=jax.local_devices())
 
 
 def total(tree: PyTree) -> PyTree:
-    """Inside `pmap`: the sum over devices."""
+    """Sums over devices. Call it inside `pmap`."""
     return jax.lax.psum(tree, AXIS)
 
 
@@ -104,18 +105,18 @@ def _summing() -> Callable[..., PyTree]:
 
 
 def sum_over_hosts(array: np.ndarray) -> jax.Array:
-    """Returns at once, with the sum to come on each device."""
+    """Starts summing an array over hosts, and returns without waiting for the result."""
     return _summing()(split(array[None], 1))
 
 
 def own_part(size: int) -> tuple[slice, int]:
-    """The rows of a batch of `size` that this host's devices take, and how many those are with their padding."""
+    """Returns the rows of a batch that this host's devices take, and how many those are with their padding."""
     count = -(-size // jax.device_count()) * device_count()
     return slice(jax.process_index() * count, (jax.process_index() + 1) * count), count
 
 
 def own_rows(rows: jax.Array) -> jax.Array:
-    """Inside `pmap`: this device's part of an array that all devices hold whole, laid out as by `split`."""
+    """Takes this device's part, as `split` would deal it, of an array that all hold. Call it inside `pmap`."""
     devices = jax.lax.axis_size(AXIS)
     size = -(-len(rows) // devices)
     padded = jnp.pad(rows, [(0, size * devices - len(rows))] + [(0, 0)] * (rows.ndim - 1))
@@ -148,7 +149,7 @@ def replicate(tree: PyTree) -> PyTree:
 
 
 def unreplicate(tree: PyTree) -> PyTree:
-    """The first device's copy, on the host."""
+    """Fetches the first device's copy to the host."""
     return jax.tree.map(lambda leaf: np.array(leaf.addressable_shards[0].data)[0], tree)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Generic, TypeVar
 
-from mucil_jax.errors import MucilError, suggest
+from mucil_jax.errors import ConfigError, suggest
 
 T = TypeVar("T")
 
@@ -17,9 +17,10 @@ class Registry(Generic[T]):
         self._built_in = frozenset(entries)
 
     def register(self, name: str, entry: T) -> None:
+        """Adds an entry under a name that is not built in."""
         # A plug-in may replace itself, because a config file or a notebook cell can run twice.
         if name in self._built_in:
-            raise MucilError(f"The {self._kind} {name!r} is built in. Register yours under another name.")
+            raise ConfigError(f"The {self._kind} {name!r} is built in. Register yours under another name.")
         self._entries[name] = entry
 
     def names(self) -> list[str]:
@@ -30,7 +31,7 @@ class Registry(Generic[T]):
 
     def __getitem__(self, name: str) -> T:
         if name not in self._entries:
-            raise MucilError(
+            raise ConfigError(
                 f"Unknown {self._kind} {name!r}.{suggest(name, self._entries)} "
                 f"Choose one of: {', '.join(self.names())}; or register your own first."
             )

@@ -1,12 +1,13 @@
-"""Where caches live, and writes that a kill cannot leave half done."""
+"""Where caches live, writes that a kill cannot leave half done, and deleting only what this package wrote."""
 
 import contextlib
 import json
 import os
+import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,21 @@ import filelock
 import numpy as np
 import platformdirs
 
-from mucil_jax.errors import MucilError
+from mucil_jax.errors import BusyError, DamagedError, NotFoundError, ResourceError, UnsupportedError
 
 RESOURCES = Path(__file__).parent.parent / "resources"
-STAGING_PREFIX = ".staging-"
+
+_STAGING_NAME = re.compile(r"\.staging-[0-9a-f]{32}")
+_FILE_MANAGERS_FILES = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
-    """With `~` expanded. `Path.expanduser` would raise for a name such as `~1.jpg`."""
+    """Expands a leading `~`. `Path.expanduser` would raise for a name such as `~1.jpg`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def cache_dir() -> Path:
-    """The folder for tokens and downloaded data sets: `MUCIL_CACHE_DIR`, or the user's cache folder."""
+    """Returns the folder for tokens and downloaded data sets: `MUCIL_CACHE_DIR`, or the user's cache folder."""
     chosen = os.environ.get("MUCIL_CACHE_DIR")
     return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("mucil_jax")
 
@@ -37,17 +40,27 @@ def cache_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise MucilError(
+        raise ResourceError(
             f"Cannot write to the cache in {cache_dir()}: {error.strerror or error}. "
             "Make room there, or set MUCIL_CACHE_DIR to another folder."
         ) from error
+
+
+def staging_name() -> str:
+    """Returns a new name for something half written. Its form proves that this package made it."""
+    return f".staging-{uuid.uuid4().hex}"
+
+
+def staging_paths(folder: Path) -> list[Path]:
+    """Lists what is being written in `folder`, or was when its writer was killed."""
+    return [path for path in folder.glob(".staging-*") if _STAGING_NAME.fullmatch(path.name)]
 
 
 @contextlib.contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yields an unused path beside `target`. The file or folder made there becomes `target` by one rename."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    staging = target.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}")
+    staging = target.with_name(staging_name())
     try:
         yield staging
         _flush(staging)
@@ -57,7 +70,7 @@ def staged(target: Path) -> Iterator[Path]:
 
 
 def _flush(path: Path) -> None:
-    """Without this, a power cut can keep the rename and lose the contents."""
+    """Forces a file or folder onto the disk. Without this, a power cut can keep the rename and lose the contents."""
     for file in path.rglob("*") if path.is_dir() else [path]:
         if file.is_file():
             with file.open("rb+") as stream:
@@ -65,36 +78,62 @@ def _flush(path: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Deletes a file or a folder, if it is there."""
-    if path.is_dir():
+    """Deletes a file or folder that the caller has just made, if it is there. For older ones, use `discard`."""
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
 
 
-def discard(path: Path) -> None:
-    """Deletes a folder so that a kill cannot leave part of it under its own name."""
-    if path.exists():
-        remove(path.replace(path.with_name(f"{STAGING_PREFIX}{uuid.uuid4().hex}")))
+def discard(folder: Path, file_names: Collection[str] = ()) -> bool:
+    """Deletes a folder if this package wrote all that is in it, and returns whether it is gone.
+
+    A kill cannot leave a part of the folder under its own name.
+
+    Args:
+        folder: Left alone if it is a link, or holds anything else than the following.
+        file_names: The files that may be in it, at any depth, beside saved trees of arrays.
+    """
+    if not os.path.lexists(folder):
+        return True
+    if not _holds_only(folder, {"tree.json", *file_names, *_FILE_MANAGERS_FILES}):
+        return False
+    remove(folder.replace(folder.with_name(staging_name())))
+    return True
+
+
+def _holds_only(folder: Path, file_names: Collection[str]) -> bool:
+    if folder.is_symlink() or not folder.is_dir():
+        return False
+    for path in folder.iterdir():
+        is_orbax_folder = path.name == "arrays" and (folder / "tree.json").is_file()
+        if is_orbax_folder or _STAGING_NAME.fullmatch(path.name):
+            continue
+        if not (_holds_only(path, file_names) if path.is_dir() else path.name in file_names):
+            return False
+    return True
 
 
 def remove_staging(folder: Path) -> None:
     """Deletes what killed writers left in `folder`. The caller must hold the lock that keeps live ones out."""
-    for path in folder.glob(f"{STAGING_PREFIX}*"):
+    for path in staging_paths(folder):
         remove(path)
 
 
-def checksum(array: np.ndarray) -> int:
-    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+def checksum(data: np.ndarray | bytes) -> int:
+    """Returns the CRC-32 by which damage is found in saved arrays, saved JSON and the cache."""
+    return zlib.crc32(data if isinstance(data, bytes) else np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes a UTF-8 file, whole or not at all."""
     with staged(path) as staging:
         # A file name that is not valid UTF-8 reaches us as lone surrogates.
         staging.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Writes a JSON file, whole or not at all."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
@@ -103,41 +142,57 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_text(encoding="utf-8"))
     except (OSError, ValueError, RecursionError) as error:
-        raise MucilError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
-
-
-@contextlib.contextmanager
-def damage_errors(path: Path) -> Iterator[None]:
-    """For taking apart what was read from `path`, which may be valid JSON and still not what was written."""
-    try:
-        yield
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise MucilError(f"{path} is damaged ({type(error).__name__}: {error}). Restore it from a copy.") from error
-
-
-@contextlib.contextmanager
-def locked(folder: Path, holder: str, way_out: str) -> Iterator[None]:
-    """Keeps other writers out of `folder`. The system lifts the lock when its process dies."""
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise MucilError(f"Another {holder} is using {folder}. Wait for it, or {way_out}.") from error
-    except OSError as error:
-        raise MucilError(f"Cannot write to {folder}: {error.strerror}. Put that right, or {way_out}.") from error
-    try:
-        yield
-    finally:
-        lock.release()
+        raise DamagedError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """Reads a JSON object with a `format_version` of at most `newest`."""
     content = read_json(path)
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise MucilError(f"{path} was not written by mucil_jax: it has no format_version. Check the path.")
+        raise NotFoundError(f"{path} was not written by mucil_jax: it has no format_version. Check the path.")
     if content["format_version"] > newest:
-        raise MucilError(
+        raise UnsupportedError(
             f"{path} has format {content['format_version']}, and this release reads up to {newest}. Upgrade mucil_jax."
         )
     return content
+
+
+@contextlib.contextmanager
+def damage_errors(path: Path) -> Iterator[None]:
+    """Reports damage when what was read from `path` is valid JSON, but lacks a field or has one of another type."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, FileNotFoundError) as error:
+        raise DamagedError(f"{path} is damaged ({type(error).__name__}: {error}). Restore it from a copy.") from error
+
+
+@contextlib.contextmanager
+def locked(folder: Path, holder: str, way_out: str) -> Iterator[None]:
+    """Keeps other writers out of `folder`, which is made if it is not there.
+
+    The system lifts the lock when its process dies. If the block raises, a lock file and empty folders that were made
+    for it are removed again.
+
+    Args:
+        folder: The folder to lock.
+        holder: What to call another writer in a message, such as "run".
+        way_out: What a message advises besides waiting.
+    """
+    file = folder / ".lock"
+    made = [path for path in (file, *file.parents) if not os.path.lexists(path)]
+    lock = filelock.FileLock(file)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise BusyError(f"Another {holder} is using {folder}. Wait for it, or {way_out}.") from error
+    except OSError as error:
+        raise ResourceError(f"Cannot write to {folder}: {error.strerror}. Put that right, or {way_out}.") from error
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):  # A folder that is not empty stays.
+            for path in made:
+                path.unlink() if path == file else path.rmdir()
+        raise
+    finally:
+        lock.release()

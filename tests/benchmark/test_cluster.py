@@ -21,7 +21,7 @@ import mucil_jax
 from mucil_jax import MucilError
 from mucil_jax.cli.commands import main
 from mucil_jax.datasets import cifar100
-from mucil_jax.encoders.features import FeatureStore
+from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.model import checkpoints
 from mucil_jax.runtime import download
 from mucil_jax.training.monitor import Monitor

@@ -42,8 +42,8 @@ def test_images_and_concepts_follow_their_class_in_any_order(settings, order):
     assert benchmark.classes != tuple(sorted(benchmark.classes))
     for split in (benchmark.train, benchmark.test):
         assert [name.split("/")[1] for name in image_names(split)] == [benchmark.classes[i] for i in split.labels]
-    for name, row in zip(benchmark.classes, benchmark.bank.matrix, strict=True):
-        assert set(np.array(benchmark.bank.concepts)[row]) == set(tiny.CONCEPTS[name])
+    for name, row in zip(benchmark.classes, benchmark.catalog.matrix, strict=True):
+        assert set(np.array(list(benchmark.catalog.concepts))[row]) == set(tiny.CONCEPTS[name])
 
 
 def test_a_seed_means_one_shuffle(settings):
@@ -52,8 +52,8 @@ def test_a_seed_means_one_shuffle(settings):
 
 
 def test_the_shuffled_control_gives_every_class_another_ones_list(settings):
-    bank, classes = load(settings, shuffle_concepts=True).bank, sorted(tiny.CONCEPTS)
-    lists = [sorted(np.array(bank.concepts)[row]) for row in bank.matrix]
+    classes = sorted(tiny.CONCEPTS)
+    lists = [sorted(own) for own in load(settings, shuffle_concepts=True).catalog.lists.values()]
     assert sorted(lists) == sorted(map(sorted, tiny.CONCEPTS.values()))
     assert all(found != sorted(tiny.CONCEPTS[name]) for name, found in zip(classes, lists, strict=True))
 

@@ -81,7 +81,7 @@ def test_a_run_that_dies_during_any_write_resumes_exactly(settings, unbroken, tm
             mucil_jax.run(settings, tmp_path / "run")
     assert mucil_jax.run(settings, tmp_path / "run")["resumed_from"] == resumed_from
     assert_same_outcome(tmp_path / "run", unbroken)
-    assert not list((tmp_path / "run").rglob(f"{storage.STAGING_PREFIX}*"))
+    assert not list((tmp_path / "run").rglob(".staging-*"))
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import mucil_jax
 from mucil_jax import MucilError
 from mucil_jax.benchmark import estimate
 from mucil_jax.datasets.tfds import _tfrecords
-from mucil_jax.encoders.features import FeatureStore
+from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.evaluation import accuracy
 from mucil_jax.model import checkpoints
 from tests import tiny

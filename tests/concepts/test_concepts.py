@@ -1,27 +1,31 @@
 import numpy as np
 import pytest
 
-from mucil_jax import ConceptLists, MucilError
-from mucil_jax.benchmark.bank import build_bank
+from mucil_jax import ArrayImage, ConceptLists, Dataset, MucilError, Split, register_dataset
+from mucil_jax.benchmark.protocol import load_benchmark
 from mucil_jax.concepts.reading import shipped_concepts
+from mucil_jax.config.resolving import resolve
 from mucil_jax.datasets import demo, imagenet100
 from mucil_jax.files import names
 
 
-def bank(classes, lists, vocabulary=()):
-    return build_bank(classes, ConceptLists(lists, vocabulary=vocabulary), classes, {})
+def catalogs(classes, lists, vocabulary=()):
+    """Returns what a benchmark knows after each class."""
+    images = Split([ArrayImage(name, np.zeros((1, 1), np.uint8)) for name in classes], np.arange(len(classes)))
+    dataset = Dataset(classes, images, images, lambda: ConceptLists(lists, vocabulary=vocabulary))
+    register_dataset("listed", lambda _: dataset)
+    return load_benchmark(resolve({"data.name": "listed", "num_experiences": len(classes)}, {})).catalogs
 
 
 def test_concepts_are_numbered_by_first_appearance_in_class_order():
-    built = bank(["b", "a", "c"], {"a": ["x", "y"], "c": ["x"], "b": ["y", "z"], "unused": ["w"]})
-    assert built.concepts == ("y", "z", "x")
-    np.testing.assert_array_equal(built.matrix, [[1, 1, 0], [1, 0, 1], [0, 0, 1]])
-    assert [built.known(count) for count in (1, 2, 3)] == [2, 3, 3]
+    built = catalogs(["b", "a", "c"], {"a": ["x", "y"], "c": ["x"], "b": ["y", "z"], "unused": ["w"]})
+    assert [list(catalog.concepts) for catalog in built] == [["y", "z"], ["y", "z", "x"], ["y", "z", "x"]]
+    np.testing.assert_array_equal(built[-1].matrix, [[1, 1, 0], [1, 0, 1], [0, 0, 1]])
 
 
 def test_a_vocabulary_is_known_from_the_start():
-    built = bank(["a"], {"a": ["y"]}, vocabulary=["x", "y", "z"])
-    assert (built.concepts, built.known(1)) == (("x", "y", "z"), 3)
+    (catalog,) = catalogs(["a"], {"a": ["y"]}, vocabulary=["x", "y", "z"])
+    assert list(catalog.concepts) == ["x", "y", "z"]
 
 
 @pytest.mark.parametrize(
@@ -59,11 +63,12 @@ def test_imagenet_classes_match_by_wnid_or_any_usual_name(key):
 @pytest.mark.parametrize("lists", [{"aple": ["x"]}, {"apple": []}])
 def test_a_class_without_concepts_is_named(lists):
     with pytest.raises(MucilError, match=r"No concepts for 'apple'.*data\.concepts"):
-        bank(["apple"], lists)
+        catalogs(["apple"], lists)
 
 
 def test_a_class_gets_the_lists_of_all_its_spellings():
-    assert bank(["oak_tree"], {"oak_tree": ["x"], "Oak Tree": ["y"], "001.oak tree": ["z"]}).concepts == ("x", "y", "z")
+    (catalog,) = catalogs(["oak_tree"], {"oak_tree": ["x"], "Oak Tree": ["y"], "001.oak tree": ["z"]})
+    assert catalog.lists[0] == ("x", "y", "z")
 
 
 @pytest.mark.parametrize(("name", "classes"), [("cifar100", 100), ("imagenet100", 100), ("demo", 10)])
@@ -82,5 +87,5 @@ def test_shipped_lists_cover_their_classes():
 
 
 def test_concepts_that_differ_only_in_case_are_warned_of(log):
-    bank(["a", "b"], {"a": ["cool", "red"], "b": ["Cool", "red."]})
+    catalogs(["a", "b"], {"a": ["cool", "red"], "b": ["Cool", "red."]})
     assert "'cool', 'Cool', 'red', 'red.'" in log.text

@@ -1,5 +1,7 @@
 import dataclasses
+import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -7,10 +9,11 @@ import pytest
 
 from mucil_jax import ArrayImage, MucilError, file_image
 from mucil_jax.config.schema import ImageEncoderConfig
-from mucil_jax.encoders import features
-from mucil_jax.encoders.cache import TokenCache
-from mucil_jax.encoders.features import FeatureStore
+from mucil_jax.encoders import store as stores
+from mucil_jax.encoders.cache import FeatureCache
+from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
 from mucil_jax.encoders.registry import load_image_encoder
+from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.runtime import parallel
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -47,9 +50,9 @@ def encoder(encoders):
     return load_image_encoder(ImageEncoderConfig(name=str(encoders / "vit")))
 
 
-def encoded(encoder, images, kind="tokens"):
+def encoded(encoder, images, kind=TOKENS):
     store = FeatureStore(encoder)
-    digests = store.survey(images)
+    digests = store.digests(images)
     store.fill(kind, images, digests)
     return store.read(kind, images, digests)
 
@@ -57,7 +60,7 @@ def encoded(encoder, images, kind="tokens"):
 def test_no_image_is_encoded_twice(encoder, images):
     first = encoded(encoder, images[:20] + images[:3])
     everything = encoded(encoder, images[::-1])[::-1]
-    pooled = encoded(encoder, images, "pooled")
+    pooled = encoded(encoder, images, POOLED)
     assert {image.loads for image in images} == {1}
     np.testing.assert_array_equal(first[:20], everything[:20])
     np.testing.assert_array_equal(pooled[:, 0], everything[:, 0])
@@ -84,7 +87,7 @@ def test_two_batches_run_at_once_within_the_limit_on_rows(encoder, images, monke
 
     monkeypatch.setattr(parallel.RowMap, "__call__", watched)
     store = FeatureStore(encoder, most_rows)
-    store.fill("pooled", images[:40], store.survey(images[:40]))
+    store.fill(POOLED, images[:40], store.digests(images[:40]))
     assert max(seen) == most_at_once
 
 
@@ -100,7 +103,7 @@ def test_tokens_beyond_half_precision_are_refused(encoder, images):
 
 
 def test_an_interrupted_job_keeps_its_finished_shards(encoder, images, monkeypatch):
-    monkeypatch.setattr(features, "_SHARD_SECONDS", -1)
+    monkeypatch.setattr(stores, "_SHARD_SECONDS", -1)
     images[-1].fails = True
     with pytest.raises(KeyboardInterrupt):
         encoded(encoder, images)
@@ -110,22 +113,21 @@ def test_an_interrupted_job_keeps_its_finished_shards(encoder, images, monkeypat
 
 
 def test_parallel_jobs_share_the_work(encoder, images):
-    jobs = [threading.Thread(target=encoded, args=(encoder, images)) for _ in range(2)]
-    for job in jobs:
-        job.start()
-    for job in jobs:
-        job.join()
+    with ThreadPoolExecutor(2) as threads:
+        one, other = threads.map(lambda _: encoded(encoder, images), range(2))
+    assert len(one) == COUNT
+    np.testing.assert_array_equal(one, other)
     assert {image.loads for image in images} == {1}
 
 
 def test_pooled_features_store_no_tokens(encoder, images, empty_cache):
-    assert encoded(encoder, images, "pooled").shape == (COUNT, 2, 16)
+    assert encoded(encoder, images, POOLED).shape == (COUNT, 2, 16)
     assert {path.name for path in empty_cache.rglob("*.npy")} == {"pooled.npy"}
 
 
 def test_tokens_that_do_not_fit_are_encoded_on_the_fly_with_the_same_rounding(encoder, images, empty_cache, log):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TokenCache, "free_bytes", lambda self: 1000)
+        patch.setattr(FeatureCache, "free_bytes", lambda self: 1000)
         on_the_fly = encoded(encoder, images)
     assert "MUCIL_CACHE_DIR" in log.text
     assert not list(empty_cache.rglob("tokens.npy"))
@@ -152,3 +154,27 @@ def test_a_cache_that_cannot_be_written_names_the_variable(encoder, images, empt
     empty_cache.write_text("a file is in the way")
     with pytest.raises(MucilError, match="MUCIL_CACHE_DIR"):
         encoded(encoder, images)
+
+
+def test_another_kind_of_features_is_cached_and_is_made_from_cached_tokens(encoder, images, empty_cache):
+    brightest = Kind("brightest", lambda tokens: tokens[:, 1:].max(axis=1))
+    tokens = encoded(encoder, images[:100])
+    found = encoded(encoder, images, brightest)
+    np.testing.assert_array_equal(found, encoded(encoder, images, brightest))
+    np.testing.assert_array_equal(found[:100], tokens[:, 1:].max(axis=1))
+    assert {image.loads for image in images} == {1}
+    assert sum(len(np.load(path)) for path in empty_cache.rglob("tokens.npy")) == 100
+
+
+def test_what_we_did_not_write_in_the_cache_is_never_deleted(encoder, images):
+    expected = encoded(encoder, images)
+    folder = FeatureCache(encoder.fingerprint).folder
+    (shard,) = folder.glob("shard-*")
+    (shard / "digests.txt").unlink()
+    theirs = [folder / "shard-photos" / "a.jpg", folder / ".staging-area" / "a.jpg", shard / "notes.txt"]
+    for path in theirs:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+        os.utime(path.parent, (0, 0))
+    np.testing.assert_array_equal(encoded(encoder, images), expected)
+    assert all(path.exists() for path in theirs)

@@ -24,8 +24,23 @@ def lesson(tmp_path, colours):
     return copy
 
 
+@pytest.fixture(scope="session")
+def _taught_once(tmp_path_factory, encoders):
+    folder = tmp_path_factory.mktemp("taught")
+    learner = Learner(folder / "model", tiny.learner_settings(encoders))
+    learner.learn(tiny.write_colours(folder / "colours") / "train", concepts=tiny.CONCEPTS)
+    return folder / "model"
+
+
+@pytest.fixture
+def copied(_taught_once, tmp_path):
+    """A copy, in `model`, of a model that has learned the same images as `colours` has, from another folder."""
+    return Learner(shutil.copytree(_taught_once, tmp_path / "model"))
+
+
 @pytest.fixture
 def taught(new, colours):
+    """A model that has just learned `colours`, and so knows the images' paths."""
     learner = new()
     learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     return learner

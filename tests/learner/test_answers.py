@@ -7,9 +7,10 @@ import pytest
 from PIL import Image
 
 from mucil_jax import MucilError, Recall
-from mucil_jax.learner.scores import Tally
+from mucil_jax.learner.scores import score_of
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.model import familiarity, holdout
+from mucil_jax.model.model import Tally
 from tests import tiny
 
 
@@ -90,7 +91,7 @@ def test_one_burst_a_class_is_warned_of(new, log):
 
 
 def test_a_score_worked_by_hand():
-    score = Tally.of("", [7, 7, 7, 9], [7, 9, 9, 9], {}).score({7: "a", 9: "b", 11: "c"}, revision=1)
+    score = score_of(Tally.of("", [7, 7, 7, 9], [7, 9, 9, 9], {}), {7: "a", 9: "b", 11: "c"}, revision=1)
     assert (score.images, score.accuracy, score.mean_recall) == (4, 0.5, pytest.approx(2 / 3))
     assert score.classes["a"] == Recall(correct=1, images=3, recall=1 / 3, mistaken_for={"b": 2})
     assert score.classes["c"].recall is None

@@ -51,6 +51,10 @@ def test_the_commands_in_turn(mucil, colours, encoders, tmp_path):
 
     assert "Undid revision 2." in mucil("edit", "model", "--undo")
     assert "undone:" in mucil("info", "model")
+    header = json.loads((tmp_path / "model" / "model.json").read_text())
+    header["history"][0] = {"revision": 1}
+    (tmp_path / "model" / "model.json").write_text(json.dumps(header))
+    assert "\nRevision 1:\n" in mucil("info", "model")
     (tmp_path / "lists.json").write_text(mucil("info", "model", "--concepts"))
     assert "Nothing has changed" in mucil("edit", "model", "--concepts=lists.json")
     (tmp_path / "answers.csv").write_text(mucil("predict", "model", colours / "test", "--format=csv"))
@@ -63,7 +67,7 @@ def test_the_commands_in_turn(mucil, colours, encoders, tmp_path):
         (["predict", "nowhere", "colours"], "There is no model in"),
         (["predict", "model", "gone.png"], "gone.png: No such file"),
         (["learn", "model", "nowhere"], "Cannot read nowhere"),
-        (["learn", "other", "colours"], "no concepts for the new classes"),
+        (["learn", "other", "colours"], "name it with --concepts."),
         (["learn", "model", "colours/train/red"], "no class folders"),
         (["learn", "model", "colours", "--method=mucil"], "method is ridge_cbm, and cannot change"),
         (["learn", "other", "colours", "--config.data.num_classes=2"], "a setting of benchmarks"),
@@ -71,7 +75,7 @@ def test_the_commands_in_turn(mucil, colours, encoders, tmp_path):
         (["edit", "model", "--undo"], "nothing to undo"),
     ],
 )
-def test_mistakes(mucil, taught, tmp_path, arguments, message):
+def test_mistakes(mucil, copied, colours, tmp_path, arguments, message):
     assert message in mucil(*arguments, status=1)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["colours", "model"]
 

@@ -9,6 +9,7 @@ from PIL import Image
 import mucil_jax
 from mucil_jax import Learner, MucilError
 from tests import tiny
+from tests.folders import snapshot
 
 
 def fresh(new, colours, concepts, relabel=lambda path: path.parent.name, **more):
@@ -16,6 +17,21 @@ def fresh(new, colours, concepts, relabel=lambda path: path.parent.name, **more)
     learner = new("fresh", **more)
     learner.learn(list(labelled), list(labelled.values()), concepts=concepts)
     return learner
+
+
+def assert_same_model(one, other, is_calibrated_alike):
+    """Without records a model is calibrated on other images, so its logits may differ by one factor, and no more."""
+    if is_calibrated_alike:
+        tiny.assert_same_answers(one, other)
+    factors = []
+    for a, b in zip(one.predict(tiny.mixed_colours()), other.predict(tiny.mixed_colours()), strict=True):
+        assert (a.label, a.runner_up) == (b.label, b.runner_up)
+        assert a.concepts == pytest.approx(b.concepts, abs=1e-4)
+        factors.append(
+            np.log(a.probability / a.runner_up_probability) / np.log(b.probability / b.runner_up_probability)
+        )
+    np.testing.assert_allclose(factors, factors[0], rtol=1e-3)
+    assert 0.5 < factors[0] < 2
 
 
 @pytest.mark.parametrize("keep_records", [True, False])
@@ -34,7 +50,7 @@ def test_two_lessons_equal_one_without_the_first_images(new, lesson, colours, tm
     ]
     assert change.score.images == (30 if keep_records else 18)
     assert any((tmp_path / "model").rglob("images.json")) == keep_records
-    tiny.assert_same_answers(learner, fresh(new, colours, tiny.CONCEPTS), 1e-3 if keep_records else 0.2)
+    assert_same_model(learner, fresh(new, colours, tiny.CONCEPTS), is_calibrated_alike=keep_records)
 
 
 def test_paths_pictures_and_arrays_are_one_image_and_count_once(taught, colours, log):
@@ -99,7 +115,7 @@ def test_an_edit_without_the_photos_equals_a_fresh_fit(new, colours, kind, keep_
         return
     assert learner.edit(**edit).revision == 2
     assert {name: set(own) for name, own in learner.classes.items()} == {k: set(v) for k, v in concepts.items()}
-    tiny.assert_same_answers(learner, expected, 1e-3 if keep_records else 0.2)
+    assert_same_model(learner, expected, is_calibrated_alike=keep_records)
     if keep_records:
         assert learner.evaluate().classes == expected.evaluate().classes
 
@@ -167,10 +183,11 @@ def test_the_last_change_can_be_undone(taught, colours):
         ({"concepts": {"red": "warm"}}, "must be a list"),
     ],
 )
-def test_a_mistaken_edit_changes_nothing(taught, edit, message):
+def test_a_mistaken_edit_changes_nothing(copied, tmp_path, edit, message):
+    before = snapshot(tmp_path / "model")
     with pytest.raises(MucilError, match=message):
-        taught.edit(**edit)
-    assert (taught.revision, list(taught.classes)) == (1, sorted(tiny.COLOURS))
+        copied.edit(**edit)
+    assert snapshot(tmp_path / "model") == before
 
 
 def test_a_model_may_start_from_one_image_of_one_class(new, colours):
@@ -216,6 +233,6 @@ def test_a_workdir_is_a_model(settings, colours, lesson, tmp_path, new):
     known, unknown = learner.predict([colours / "train" / name / "00.png" for name in ("red", "yellow")])
     assert (known.label, known.revision, unknown.status) == ("red", 0, "unfamiliar")
     assert learner.learn(lesson("later", "yellow"), concepts=tiny.CONCEPTS).revision == 1
-    tiny.assert_same_answers(learner, fresh(new, colours, tiny.CONCEPTS), 0.2)
+    assert_same_model(learner, fresh(new, colours, tiny.CONCEPTS), is_calibrated_alike=False)
     assert (learner.undo().revision, len(learner.classes)) == (0, 4)
     assert (tmp_path / "run" / "results.json").read_bytes() == results

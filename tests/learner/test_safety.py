@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from mucil_jax import Learner, MucilError
+from mucil_jax.model.folder import ModelFolder
 from mucil_jax.runtime import storage
 from tests import tiny
 
@@ -94,7 +95,7 @@ def test_a_disk_that_fills_at_the_last_write_leaves_the_model_as_it_was(taught, 
 
 def test_a_damaged_image_is_named_and_skipped_only_on_request(new, colours, tmp_path, log):
     (colours / "train" / "red" / "cut.jpg").write_bytes(b"\xff\xd8\xff")
-    with pytest.raises(MucilError, match=r"(?s)cut\.jpg.*--skip-damaged"):
+    with pytest.raises(MucilError, match=r"(?s)cut\.jpg.*`skip_damaged`"):
         new().learn(colours / "train", concepts=tiny.CONCEPTS)
     assert not (tmp_path / "model").exists()
     assert new().learn(colours / "train", concepts=tiny.CONCEPTS, skip_damaged=True).score.images == 30
@@ -119,9 +120,12 @@ def test_a_folder_of_other_things_is_not_made_into_a_model(colours, encoders):
 
 
 @pytest.mark.parametrize("harm", ["delete", "cut", "flip"])
-def test_damage_to_any_file_is_an_error_or_harmless(taught, tmp_path, harm):
+def test_damage_to_any_file_is_an_error_or_harmless(copied, tmp_path, harm):
+    """Every tree of arrays is read by one function, so Orbax's own files are tried in one tree only."""
     model, refused = tmp_path / "model", 0
     for name, data in files(model).items():
+        if "arrays" in name.parts and "statistics" not in name.parts:
+            continue
         if harm == "flip" and (name.name == "model.json" or name.name.startswith("_") or not data):
             continue
         copy = Path(shutil.copytree(model, tmp_path / "copy"))
@@ -132,13 +136,13 @@ def test_damage_to_any_file_is_an_error_or_harmless(taught, tmp_path, harm):
                 data[:middle] + (bytes([data[middle] ^ 1]) + data[middle + 1 :]) * (harm == "flip")
             )
         try:
-            Learner(copy)._folder.required().contents()
+            ModelFolder(copy).current().saved.whole()
         except MucilError as error:
             refused += 1
             assert str(copy) in str(error)  # noqa: PT017
             assert (copy / "revisions" / "0001").is_dir()
         else:
-            tiny.assert_same_answers(Learner(copy), taught, 1e-9)
+            tiny.assert_same_answers(Learner(copy), copied, 1e-9)
         shutil.rmtree(copy)
     assert refused >= 5
 
@@ -154,7 +158,7 @@ def test_damage_to_any_file_is_an_error_or_harmless(taught, tmp_path, harm):
         ("revisions/0001/checkpoint/checkpoint.json", {"config": {"method": "os.system"}}, "damaged"),
     ],
 )
-def test_a_newer_or_altered_model_is_refused(taught, tmp_path, name, change, message):
+def test_a_newer_or_altered_model_is_refused(copied, tmp_path, name, change, message):
     path = tmp_path / "model" / name
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(MucilError, match=message):

@@ -9,10 +9,11 @@ import pytest
 
 import mucil_jax
 from mucil_jax import Learner, MucilError
-from mucil_jax.benchmark.inputs import load_inputs
+from mucil_jax.benchmark.inputs import RunInputs
 from mucil_jax.methods.image_text import compression, packing
 from mucil_jax.methods.registry import METHODS, resolve_config
 from mucil_jax.model import checkpoints
+from mucil_jax.model.components import Components
 from mucil_jax.runtime.arrays import count_bytes
 from mucil_jax.training.monitor import Monitor
 from mucil_jax.training.step import Batch
@@ -44,8 +45,8 @@ def state_of(workdir):
 def built(data, encoders, method, **more):
     """Returns a method that has learned nothing, and its training samples."""
     config = resolve_config(tiny.captioned_settings(data, encoders, method, **more))
-    learner = METHODS[method](config)
-    return learner, load_inputs(config, learner).train.features
+    components = Components.of(config)
+    return components.method, RunInputs(components).train.features
 
 
 @pytest.mark.parametrize("method", ["ssf", "exemplar_masking", "finetune", "mrdc", "cim"])
@@ -195,9 +196,9 @@ def test_thinned_exemplars_for_mucil_fill_the_bytes_of_whole_ones(settings, tmp_
     assert results["memory_bytes"] <= 10 * (5 * tiny.WIDTH * 2 + 4)
     config = resolve_config(settings | plain | thin)
     method = METHODS["mucil_plus"](config)
-    inputs = load_inputs(config, METHODS["mucil_plus"](config))
+    inputs = RunInputs(Components.of(config))
     state = state_of(tmp_path / "run")
-    known = inputs.known(1)
+    known = checkpoints.load(tmp_path / "run" / "checkpoints" / "experience_01").known
     tokens = inputs.train.features.take(np.arange(30))
     maps = method.concept_locator(state.model, known, None, None)(tokens).concepts
     is_best = []

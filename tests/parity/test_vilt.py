@@ -36,7 +36,7 @@ def reference(tmp_path_factory, encoders):
     photos = [Image.fromarray(random.randint(0, 256, (9, 9, 3), np.uint8)).resize(size) for size in SIZES]
     names = {"image_encoder.name": str(folder), "text_encoder.name": str(encoders / "bert")}
     backbone = load_backbone(resolve_config(names | {"method": "ssf", "data.text_tokens": 40}))
-    ours = samples.survey(backbone, [ArrayImage("", np.asarray(it)) for it in photos], TEXTS)[0].take(range(4))
+    ours = samples.prepare(backbone, [ArrayImage("", np.asarray(it)) for it in photos], TEXTS)[0].take(range(4))
     inputs = dict(processor(photos, return_tensors="pt"), input_ids=torch.tensor(ours.words).long())
     return model.vilt, inputs | {"attention_mask": torch.tensor(ours.word_places >= 0).long()}, backbone, ours
 

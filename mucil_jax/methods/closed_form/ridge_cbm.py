@@ -19,7 +19,7 @@ from mucil_jax.methods.abilities import HeatMaps
 from mucil_jax.methods.bottlenecks.pooled import refuse_attention_choice
 from mucil_jax.methods.closed_form import classifier as closed_form
 from mucil_jax.methods.closed_form import ridge
-from mucil_jax.methods.protocol import Experience, ImageTokens, Input, Known, Predictor, State
+from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Input, Known, Predictor, State
 from mucil_jax.methods.rehearsal import rows_per_device
 from mucil_jax.nn.bottleneck import Layer, linear, patch_evidence, unit_features
 from mucil_jax.nn.outputs import Head, Prediction
@@ -62,6 +62,7 @@ class RidgeCbm:
 
     input: ClassVar[Input] = "pooled"
     takes_bare_classes: ClassVar[Literal[True]] = True
+    restates_class: ClassVar[Literal[True]] = True
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",
         "options.width": ridge.WIDTH,
@@ -90,12 +91,12 @@ class RidgeCbm:
         classifier, memory = closed_form.merge(state.memory, labels, options["penalty"], options["balance"])
         return self._state(classifier, memory, known)
 
-    def held_out_logits(
-        self, state: State, known: Known, pooled: np.ndarray, labels: np.ndarray, groups: np.ndarray
-    ) -> np.ndarray:
+    def held_out_logits(self, state: State, known: Known, learned: Examples, groups: np.ndarray) -> np.ndarray:
         """Returns the logits that each learned image would get, had no image of its group been learned."""
         balance = self._config.options["balance"]
-        scores = closed_form.held_out(state.memory, state.info["penalty"], balance, pooled, labels, groups)
+        scores = closed_form.held_out(
+            state.memory, state.info["penalty"], balance, learned.features.pooled(), learned.labels, groups
+        )
         scores -= scores.mean(axis=1, keepdims=True)
         parts = np.array_split(scores, 1 + len(scores) // 1024)
         return np.concatenate([_through_concepts(state.model, known, part).class_logits for part in parts])

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import io
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import numpy as np
@@ -18,25 +18,38 @@ from mucil_jax.methods.protocol import Examples, Known, Predictor, predict_all
 _EXAMPLES = 6
 
 
+@runtime_checkable
+class Masking(Protocol):
+    """A method that keeps only some patches and words of each exemplar."""
+
+    def masker(self, model: Any) -> Callable[[Samples], Masks]:
+        """Returns a function from samples to the patches and words that an exemplar of each would keep."""
+
+
 def accuracy_alone(predictor: Predictor, samples: Captioned, labels: np.ndarray) -> dict[str, float]:
-    """Of the model as it was trained, with the other modality left out."""
+    """Scores the model as it was trained on the image alone, and on the text alone."""
     alone = {name: dataclasses.replace(samples, modality=name) for name in ("image", "text")}
     logits = {name: predict_all(predictor, part).class_logits for name, part in alone.items()}
     return {f"{name}_only": float(np.mean(it.argmax(axis=1) == labels)) for name, it in logits.items()}
 
 
 def mask_examples(masker: Callable[[Samples], Masks], test: Examples, known: Known) -> list[dict[str, Any]]:
-    """Samples at even steps through the split, not chosen by eye."""
-    samples, rows = test.features, np.unique(np.linspace(0, len(test) - 1, _EXAMPLES).astype(int))
+    """Shows what masking keeps of a few samples. They lie at even steps through the split, and are not chosen."""
+    samples = test.features
+    rows = np.unique(np.linspace(0, len(test) - 1, _EXAMPLES).astype(int))
     assert isinstance(samples, Captioned)
-    taken, backbone, examples = samples.take(rows), samples.backbone, []
+    taken = samples.take(rows)
+    backbone = samples.backbone
+    examples = []
     masks = masker(taken)
     for at, row in enumerate(rows):
         sample, kept = jax.tree.map(lambda leaf, at=at: leaf[at], (taken, masks))
-        patches, words = sample.places >= 0, sample.word_places >= 0
+        patches = sample.places >= 0
+        words = sample.word_places >= 0
         picture = Image.fromarray(to_pixels(sample.patches[patches], sample.grid, backbone.spec.patch))
         picture.thumbnail((256, 256))
-        picture.save(stream := io.BytesIO(), "JPEG", quality=88)
+        stream = io.BytesIO()
+        picture.save(stream, "JPEG", quality=88)
         pieces = backbone.tokenizer.pieces(sample.words[words])
         examples.append(
             {

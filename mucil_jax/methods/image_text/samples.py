@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
-from mucil_jax.encoders.features import inspect, refuse_damaged
-from mucil_jax.errors import MucilError
+from mucil_jax.encoders.checking import digests_or_errors, require_readable
+from mucil_jax.errors import ConfigError
 from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.image_text.backbone import Backbone
 from mucil_jax.methods.image_text.single_stream import Samples
@@ -24,16 +24,20 @@ _AT_ONCE = 256
 
 
 def to_patches(pixels: UInt8[np.ndarray, "height width 3"], side: int) -> UInt8[np.ndarray, "patch pixel"]:
-    rows, columns = pixels.shape[0] // side, pixels.shape[1] // side
+    """Cuts an image into flat patches, row by row."""
+    rows = pixels.shape[0] // side
+    columns = pixels.shape[1] // side
     return pixels.reshape(rows, side, columns, side * 3).swapaxes(1, 2).reshape(rows * columns, -1)
 
 
 def to_pixels(patches: UInt8[np.ndarray, "patch pixel"], grid: Int[np.ndarray, " 2"], side: int) -> np.ndarray:
+    """Puts patches back together into an image."""
     rows, columns = map(int, grid)
     return patches.reshape(rows, columns, side, side * 3).swapaxes(1, 2).reshape(rows * side, columns * side, 3)
 
 
 def rows_per_device() -> int:
+    """Returns how many samples a device runs at once when it is not training."""
     return 8 if jax.default_backend() == "cpu" else 32
 
 
@@ -61,11 +65,16 @@ class Captioned:
         return len(self.images)
 
     def select(self, rows: Sequence[int] | np.ndarray) -> Self:
-        images, digests, words = ([items[row] for row in rows] for items in (self.images, self.digests, self.words))
-        return dataclasses.replace(self, images=images, digests=digests, words=words)  # type: ignore[arg-type]
+        """Returns only these rows."""
+        return dataclasses.replace(
+            self,
+            images=[self.images[row] for row in rows],
+            digests=[self.digests[row] for row in rows],
+            words=[self.words[row] for row in rows],
+        )
 
     def blank(self, count: int) -> Samples:
-        """All padding. It has room for one patch even without images, so that no array is empty."""
+        """Returns samples that are all padding, with room for one patch at least so that no array is empty."""
         patches = 1 if self.modality == "text" else self.backbone.most_patches
         words = 2 if self.modality == "image" else self.longest
         return Samples(
@@ -77,39 +86,44 @@ class Captioned:
         )
 
     def take(self, rows: Sequence[int] | np.ndarray) -> Samples:
-        samples, side = self.blank(len(rows)), self.backbone.spec.patch
+        """Decodes these rows into padded samples."""
+        samples = self.blank(len(rows))
+        side = self.backbone.spec.patch
 
         def fill(at: int, row: int) -> None:
             words = self.words[row][[0, -1]] if self.modality == "image" else self.words[row]
-            samples.words[at, : len(words)], samples.word_places[at, : len(words)] = words, np.arange(len(words))
+            samples.words[at, : len(words)] = words
+            samples.word_places[at, : len(words)] = np.arange(len(words))
             if self.modality != "text":
                 pixels = self.backbone.pixels(self.images[row].load())
-                patches, samples.grid[at] = to_patches(pixels, side), np.array(pixels.shape[:2]) // side
-                samples.patches[at, : len(patches)], samples.places[at, : len(patches)] = patches, range(len(patches))
+                patches = to_patches(pixels, side)
+                samples.grid[at] = np.array(pixels.shape[:2]) // side
+                samples.patches[at, : len(patches)] = patches
+                samples.places[at, : len(patches)] = range(len(patches))
 
         with ThreadPoolExecutor() as threads:
             list(threads.map(fill, range(len(rows)), rows))
         return samples
 
     def pooled(self) -> Float[np.ndarray, "image 2 width"]:
-        """The untuned model's features, and the mean of its tokens. They are computed afresh."""
+        """Computes the untuned model's features, and the mean of its tokens."""
 
         def pool(params: dict[str, np.ndarray], samples: Samples) -> jax.Array:
             outputs = self.backbone.apply(params, samples, {})
             is_real = jnp.concatenate([samples.word_places, samples.grid[:, :1], samples.places], axis=1) >= 0
             return jnp.stack([outputs.features, outputs.tokens.mean(axis=1, where=is_real[..., None])], axis=1)
 
-        run, rows = parallel.RowMap(pool, self.backbone.params, rows_per_device()), np.arange(len(self))
+        run = parallel.RowMap(pool, self.backbone.params, rows_per_device())
+        rows = np.arange(len(self))
         return np.concatenate([run(self.take(part)) for part in np.split(rows, rows[_AT_ONCE::_AT_ONCE])])
 
 
-def survey(backbone: Backbone, images: Sequence[ImageSource], texts: Sequence[str]) -> tuple[Captioned, int]:
+def prepare(backbone: Backbone, images: Sequence[ImageSource], texts: Sequence[str]) -> tuple[Captioned, int]:
     """Checks the images and splits the texts. Also returns how many of those were cut short."""
-    found = inspect(images, is_checked=lambda _: False)
-    refuse_damaged(found)
+    found = require_readable(digests_or_errors(images, is_known=lambda _: False))
     words, is_cut = backbone.tokenizer.split(texts, backbone.spec.text_positions)
     if max((row.max() for row in words), default=0) >= backbone.spec.vocabulary:
-        raise MucilError("The tokenizer has words that the model lacks. Set `text_encoder.name` to the model.")
+        raise ConfigError("The tokenizer has words that the model lacks. Set `text_encoder.name` to the model.")
     digests = [
         hashlib.sha256(f"{digest} {row.tolist()}".encode()).hexdigest()
         for digest, row in zip(found, words, strict=True)

@@ -1,0 +1,157 @@
+"""Taking the concept measures of one experience's model."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mucil_jax.benchmark.inputs import RunInputs
+from mucil_jax.evaluation import concepts, examples, interventions, localisation, probes
+from mucil_jax.evaluation.heads import available_heads
+from mucil_jax.methods.abilities import Grounded, Locating
+from mucil_jax.methods.protocol import Examples
+from mucil_jax.model.model import Model
+from mucil_jax.nn.outputs import Head, Prediction, neurons
+from mucil_jax.nn.targets import concept_targets
+from mucil_jax.runtime import hosts, stopping
+from mucil_jax.runtime.progress import progress
+
+_EMBEDDINGS_AT_ONCE = 2**17
+
+
+class ConceptScorer:
+    """Measures a model's concepts.
+
+    Args:
+        model: The model after some experience.
+        inputs: The run's examples.
+        test: The test examples of the classes that it has learned.
+        prediction: What it says of those.
+        predict: Predicts for other examples, which it describes in its progress bar by the second argument.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        inputs: RunInputs,
+        test: Examples[Any],
+        prediction: Prediction,
+        predict: Callable[[Examples[Any], str], Prediction],
+    ) -> None:
+        self._model = model
+        self._known = model.known
+        self._inputs = inputs
+        self._method = inputs.components.method
+        self._test = test
+        self._prediction = prediction
+        self._predict = predict
+        self._experiences = inputs.benchmark.experiences[: model.lessons]
+        self._concept_counts = [len(catalog.concepts) for catalog in inputs.benchmark.catalogs[: model.lessons]]
+
+    def after_each_experience(self) -> dict[str, Any]:
+        """Takes the measures from which CCRF and the control on unseen classes are computed."""
+        return {"linear_accuracy": self._linear_accuracies(), "unseen": self._on_unseen_classes()}
+
+    def at_the_end(self) -> dict[str, Any]:
+        """Takes the measures that only the last model gets."""
+        return self._on_test_images() | self._grounding() | self._localisation()
+
+    @functools.cached_property
+    def _probe_examples(self) -> Examples[Any]:
+        """The training images that probes are fitted on."""
+        train = self._inputs.train
+        limit = self._inputs.components.config.eval.probe_per_class or None
+        rows = [np.flatnonzero(train.labels == label)[:limit] for label in range(len(self._known.classes))]
+        return train.select(np.concatenate(rows))
+
+    @functools.cached_property
+    def _probe_neurons(self) -> np.ndarray:
+        return neurons(self._predict(self._probe_examples, "training images"))
+
+    @functools.cached_property
+    def probe(self) -> Head:
+        """The paper's head: a linear probe on the concept neurons."""
+        train = self._probe_examples
+        return probes.probe_head(self._probe_neurons, train.labels, self._known.matrix, self._photo_concepts(train))
+
+    def _photo_concepts(self, images: Examples[Any]) -> np.ndarray | None:
+        """Returns the labels of single photos, for the concepts that the model knows."""
+        return None if images.photo_concepts is None else images.photo_concepts[:, : len(self._known.concepts)]
+
+    def _truth(self, images: Examples[Any]) -> np.ndarray:
+        """Tells which of the model's concepts each image has. Its class need not be learned yet."""
+        matrix = self._inputs.benchmark.catalog.matrix[:, : len(self._known.concepts)]
+        return concept_targets(matrix, images.labels, self._photo_concepts(images))
+
+    def _linear_accuracies(self) -> list[float | None]:
+        """Returns LA on each experience's own classes, from the concepts that were known then."""
+        train_labels = self._probe_examples.labels
+        test_neurons = neurons(self._prediction)
+        row = []
+        for classes, count in zip(self._experiences, self._concept_counts, strict=True):
+            train = np.isin(train_labels, classes)
+            test = np.isin(self._test.labels, classes)
+            row.append(
+                probes.linear_accuracy(
+                    self._probe_neurons[train, :count],
+                    train_labels[train],
+                    test_neurons[test, :count],
+                    self._test.labels[test],
+                )
+            )
+        return row
+
+    def _on_unseen_classes(self) -> dict[str, float | None]:
+        """Tests whether it finds known concepts on classes that it has not learned, better than by their frequency."""
+        unseen = self._inputs.test.of_classes(range(len(self._known.classes), len(self._inputs.benchmark.classes)))
+        truth = self._truth(unseen)
+        scores = np.asarray(self._predict(unseen, "classes not yet learned").concept_scores)
+        return {
+            "average_precision": concepts.average_precision(scores, truth),
+            "constant_guess": concepts.average_precision(self._known.matrix.mean(axis=0), truth),
+        }
+
+    def _on_test_images(self) -> dict[str, Any]:
+        known = self._known
+        prediction = self._prediction
+        labels = self._test.labels
+        scores = np.asarray(prediction.concept_scores)
+        heads = available_heads(self._method, self._model.state.model, known, self.probe)
+        seed = self._inputs.components.config.seed
+        photo_concepts = self._photo_concepts(self._test)
+        return {
+            "la": float(np.mean(self.probe.logits(prediction).argmax(axis=1) == labels)),
+            "average_precision": concepts.average_precision(scores, self._truth(self._test)),
+            "acr": concepts.active_concept_ratio(scores, labels, self._experiences, self._concept_counts),
+            "interventions": interventions.curves(heads, prediction, labels, known.matrix, seed, photo_concepts),
+            "worked_interventions": examples.interventions(heads, self._test, known, prediction),
+        }
+
+    def _grounding(self) -> dict[str, Any]:
+        if not isinstance(self._method, Grounded):
+            return {}
+        embed = self._method.concept_embedder(self._model.state.model, self._known)
+        count = len(self._test)
+        grounding = 0.0
+        similarities = np.zeros((len(self._known.concepts),) * 2)
+        size = max(_EMBEDDINGS_AT_ONCE // max(len(similarities), 1024) // 8, 1) * 8
+        with progress("Measuring grounding", count) as advance:
+            for rows in np.split(np.arange(count), range(size, count, size)):
+                hosts.together(stopping.check)
+                found = embed(self._test.features.take(rows))
+                grounding += float(found.grounding.mean(axis=1).sum()) / count
+                similarities += found.similarities / count
+                advance(len(rows))
+        error = concepts.similarity_error(self._known.concept_anchors, similarities)
+        return {"grounding_similarity": grounding, "similarity_error": error}
+
+    def _localisation(self) -> dict[str, Any]:
+        if not isinstance(self._method, Locating):
+            return {}
+        locate = self._method.concept_locator(self._model.state.model, self._known, None, None)
+        parts = self._inputs.parts
+        return {
+            "heat_maps": examples.heat_maps(locate, self._test, self._known, self._prediction),
+            "localisation": localisation.pointing_game(locate, self._test, self._known, parts) if parts else None,
+        }

@@ -1,0 +1,172 @@
+"""A model's frozen image and text encoders: loading them, and checking that they are the ones it was trained with."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from mucil_jax.config.schema import Config
+from mucil_jax.encoders.anchors import anchors
+from mucil_jax.encoders.features import Features
+from mucil_jax.encoders.kinds import POOLED, Kind
+from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder
+from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
+from mucil_jax.encoders.store import FeatureStore
+from mucil_jax.encoders.tuned import TunedEncoder
+from mucil_jax.encoders.weights import Params
+from mucil_jax.errors import ConfigError
+from mucil_jax.files.images import ImageSource
+
+Versions = Mapping[str, Mapping[str, str]]  # By role ("image", "text"): its name, revision and fingerprint.
+
+
+@dataclasses.dataclass(frozen=True)
+class Download:
+    """Something that a run needs. Those with one `key` are the same thing, and `load` fetches and tries it."""
+
+    key: object
+    name: str
+    load: Callable[[], object]
+
+
+class FrozenEncoders:
+    """The encoders that a config names. Each is loaded when it is first needed.
+
+    Args:
+        config: Names them.
+        kind: The features that the method takes.
+        expected: What a saved model was trained with. An encoder with another fingerprint is refused.
+        tuned: Weights that replace some of the image encoder's.
+    """
+
+    reads_texts: ClassVar[bool] = False
+    tunes_backbone: ClassVar[bool] = False
+
+    def __init__(
+        self, config: Config, kind: Kind, expected: Versions | None = None, tuned: Params | None = None
+    ) -> None:
+        self.kind = kind
+        self.tuned = tuned
+        self._config = config
+        self._expected = dict(expected or {})
+        self._loaded: dict[str, Any] = {}
+        self._anchors: dict[str, np.ndarray] = {}
+        self._store: FeatureStore | None = None
+
+    def frozen(self) -> Self:
+        return self
+
+    def with_tuned(self, weights: Params) -> "FrozenEncoders":
+        """Returns these encoders with some of the image encoder's weights replaced."""
+        encoders = FrozenEncoders(self._config, self.kind, self._expected, weights)
+        encoders._loaded = dict(self._loaded)
+        return encoders
+
+    def reuse(self, earlier: "FrozenEncoders") -> None:
+        """Takes over what `earlier` has loaded and compiled, where the fingerprints show it to be the same."""
+        for role, encoder in earlier._loaded.items():
+            if role in self._expected and self._expected[role]["fingerprint"] == encoder.fingerprint:
+                self._loaded[role] = encoder
+        store = earlier._store
+        if store and "image" in self._loaded and store.encoder.fingerprint == self._tuned_image().fingerprint:
+            self._store = store
+
+    def _load(self, role: str, name: str, load: Callable[[], Any]) -> Any:
+        if role not in self._loaded:
+            encoder = load()
+            if role in self._expected and self._expected[role]["fingerprint"] != encoder.fingerprint:
+                raise ConfigError(
+                    f"The {role} encoder {name} has changed since this model was trained: its weights or its settings "
+                    f"differ. Put the old one back, or name a copy of it with `{role}_encoder.name`."
+                )
+            self._loaded[role] = encoder
+        return self._loaded[role]
+
+    @property
+    def image(self) -> ImageEncoder:
+        """The pretrained image encoder, without any tuned weights."""
+        config = self._config.image_encoder
+        return self._load("image", config.name, lambda: load_image_encoder(config))
+
+    @property
+    def text(self) -> TextEncoder:
+        config = self._config.text_encoder
+        return self._load("text", config.name, lambda: load_text_encoder(config))
+
+    def _tuned_image(self) -> ImageEncoder:
+        return TunedEncoder(self.image, self.tuned) if self.tuned else self.image
+
+    @property
+    def store(self) -> FeatureStore:
+        """Encodes images, with the tuned weights if there are any."""
+        if self._store is None:
+            self._store = FeatureStore(self._tuned_image(), self._config.train.micro_batch_size)
+        return self._store
+
+    def load(self) -> None:
+        """Loads both now, so that a mistake in either is found before any slow work."""
+        _ = self.text, self.store
+
+    @property
+    def token_shape(self) -> tuple[int, int]:
+        return self.image.token_shape
+
+    def versions(self) -> Versions:
+        """Describes each encoder for saving. One that was not needed keeps the description that it had."""
+        names = {"image": self._config.image_encoder.name, "text": self._config.text_encoder.name}
+        loaded = {
+            role: {"name": name, "revision": self._loaded[role].revision, "fingerprint": self._loaded[role].fingerprint}
+            for role, name in names.items()
+            if role in self._loaded
+        }
+        return self._expected | loaded
+
+    def anchors(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
+        """Returns each phrase's text anchor. It remembers them, so asking for all at first saves later passes."""
+        if new := [phrase for phrase in phrases if phrase not in self._anchors]:
+            self._anchors.update(zip(new, anchors(self.text, new), strict=True))
+        return np.stack([self._anchors[phrase] for phrase in phrases]) if phrases else np.zeros((0, 0), np.float32)
+
+    def read(self, images: Sequence[ImageSource], texts: Mapping[str, str]) -> Features:
+        """Checks the images, and returns their features. Nothing is encoded yet, and `texts` are not used."""
+        return Features(self.store, self.kind, images, self.store.digests(images))
+
+    def report_texts(self) -> None:
+        """Has nothing to report, since no texts are read."""
+
+    @functools.cached_property
+    def cached_kind(self) -> Kind:
+        """What the cache keeps of each image."""
+        return self.kind if self._config.image_encoder.cache else POOLED
+
+    def encode(self, splits: Sequence[Features], kind: Kind | None = None) -> None:
+        """Fills the cache with the method's input, or with another kind of features."""
+        images = [image for split in splits for image in split.images]
+        digests = [digest for split in splits for digest in split.digests]
+        self.store.fill(kind or self.cached_kind, images, digests)
+
+    def encoding_flops(self, splits: Sequence[Features]) -> float:
+        """Estimates the arithmetic that `encode` has left to do."""
+        weights = sum(leaf.size for leaf in jax.tree.leaves(self.image.params))
+        missing = self.store.missing(self.cached_kind, [digest for split in splits for digest in split.digests])
+        return 2.0 * weights * self.token_shape[0] * missing
+
+    def frozen_features(self, features: Features) -> Float[np.ndarray, "image 2 width"]:
+        """Returns the features on which unfamiliar images are told."""
+        return features.pooled()
+
+    def final_measures(self, *_: object) -> dict[str, Any]:
+        """Has no measures of its own."""
+        return {}
+
+    def downloads(self) -> list[Download]:
+        image = self._config.image_encoder
+        text = self._config.text_encoder
+        return [
+            Download(image, f"the image encoder {image.name}", lambda: self.image),
+            Download(text, f"the text encoder {text.name}", lambda: self.text.encode(["a test"])),
+        ]

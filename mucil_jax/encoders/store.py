@@ -1,0 +1,237 @@
+"""Encoding images, once: what is computed goes into the feature cache, and is read from there afterwards."""
+
+import collections
+import contextlib
+import functools
+import itertools
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import filelock
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from mucil_jax.encoders import checking, sharing
+from mucil_jax.encoders.cache import FeatureCache
+from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
+from mucil_jax.encoders.protocols import ImageEncoder
+from mucil_jax.errors import MucilError, ResourceError, UnsupportedError
+from mucil_jax.files.images import ImageSource
+from mucil_jax.runtime import hosts, parallel, stopping, storage
+from mucil_jax.runtime.progress import log, progress
+
+_SHARD_BYTES = 2**28
+_SHARD_SECONDS = 20.0  # The most work that a kill can lose.
+_SPARE_BYTES = 2**30
+_ROUND_IMAGES = 4096  # A host encodes this many, and then hears whether another has failed or been stopped.
+_CACHED_IMAGES_AT_ONCE = 32
+
+
+class FeatureStore:
+    """Gets an encoder's outputs for any images, from the cache where it has them.
+
+    Args:
+        encoder: The image encoder.
+        most_rows: The most images that a device encodes at once; 0 leaves that to the store.
+    """
+
+    def __init__(self, encoder: ImageEncoder, most_rows: int = 0) -> None:
+        self.encoder = encoder
+        self._most_rows = most_rows
+        self._cache = FeatureCache(encoder.fingerprint)
+        self._is_compiled = False
+        self.shape = functools.cache(lambda kind: kind.shape(encoder.token_shape))
+
+    def digests(self, images: Sequence[ImageSource]) -> list[str]:
+        """Returns the images' digests, or raises one error that names all those that cannot be read."""
+        return checking.require_readable(self.digests_or_errors(images))
+
+    def digests_or_errors(self, images: Sequence[ImageSource]) -> list[str | MucilError]:
+        """Returns each image's digest, or why it cannot be read. Only images that were never encoded are test-read."""
+        self._cache.refresh()
+        return checking.digests_or_errors(images, is_known=functools.partial(self._cache.has, POOLED))
+
+    def missing(self, kind: Kind, digests: Sequence[str]) -> int:
+        """Counts the images whose features of this kind are not in the cache."""
+        return sum(not self._cache.has(kind, digest) for digest in set(digests))
+
+    def fill(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> None:
+        """Encodes what the cache lacks. If whole tokens do not fit on the disk, it keeps the pooled features only.
+
+        Hosts share the images that none of them has, and then send each other what they lack.
+        """
+        if not any(hosts.gather(self.missing(kind, digests))):
+            return
+        if kind == TOKENS and not self._tokens_fit(digests):
+            kind = POOLED
+        by_digest = dict(zip(digests, images, strict=True))
+        if hosts.count() == 1:
+            self._fill_alone(kind, by_digest)
+            return
+        unique = list(by_digest)
+        nowhere = np.flatnonzero(~sharing.holders(self._cache, kind, unique).any(axis=0))
+        size = _ROUND_IMAGES * hosts.count()
+        for start in range(0, len(nowhere), size):
+            part = nowhere[start : start + size]
+            own = [unique[part[at]] for at in hosts.share(len(part))]
+            hosts.together(functools.partial(self._fill_alone, kind, {digest: by_digest[digest] for digest in own}))
+        sharing.spread(self._cache, kind, unique, self._row_bytes(kind))
+
+    def read(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> np.ndarray:
+        """Returns half-precision features. What the cache lacks is encoded now, with the same rounding."""
+        values = np.empty((len(images), *self.shape(kind)), np.float16)
+        was_cached = [self._cache.has(kind, digest) for digest in digests]
+        absent = []
+        for row, digest in enumerate(digests):
+            found = self._cache.read(kind, digest)
+            if found is None:
+                absent.append(row)
+            else:
+                values[row] = found
+        if absent:
+            batches = self._encode([images[row] for row in absent])
+            values[absent] = np.concatenate([kind.compute(tokens) for tokens in batches])
+        damaged = [row for row, digest in enumerate(digests) if was_cached[row] and not self._cache.has(kind, digest)]
+        if damaged and kind in (TOKENS, POOLED):  # Other kinds do not give the pooled rows; `fill` restores those.
+            pooled = values[damaged] if kind == POOLED else POOLED.compute(values[damaged])
+            with contextlib.suppress(ResourceError):  # A cache that cannot be mended is only slower.
+                self._cache.write([digests[row] for row in damaged], {POOLED: pooled, kind: values[damaged]})
+        return values
+
+    def compute(self, kinds: Sequence[Kind], images: Sequence[ImageSource], digests: Sequence[str]) -> list[np.ndarray]:
+        """Returns several kinds of features from one pass over the images, and leaves nothing in the cache."""
+        if not any(self.missing(kind, digests) for kind in kinds):
+            return [self.read(kind, images, digests) for kind in kinds]
+        batches = []
+        with progress("Encoding images", len(images)) as advance:
+            for tokens in self._encode(images):
+                batches.append([kind.compute(tokens) for kind in kinds])
+                advance(len(tokens))
+        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+    def _row_bytes(self, kind: Kind) -> int:
+        return 2 * math.prod(self.shape(kind))
+
+    def _tokens_fit(self, digests: Sequence[str]) -> bool:
+        self._cache.refresh()
+        own = self.missing(TOKENS, digests) * self._row_bytes(TOKENS)
+        disks = hosts.gather((own, self._cache.free_bytes(), storage.cache_dir()))
+        for host, (needed, free, folder) in enumerate(disks):
+            if needed and needed + _SPARE_BYTES > free:
+                log.warning(
+                    "The image tokens need %.1f GB, and %s has %.1f GB free. Images will be encoded each time they "
+                    "are used, which is slower. Set MUCIL_CACHE_DIR to a larger disk to avoid that.",
+                    needed / 1e9,
+                    f"{folder} on host {host}" if hosts.count() > 1 else folder,
+                    free / 1e9,
+                )
+                return False
+        return True
+
+    def _fill_alone(self, kind: Kind, images: Mapping[str, ImageSource]) -> None:
+        if not self.missing(kind, list(images)):
+            return
+        with _waiting(self._cache.lock(list(images))):
+            self._cache.refresh()
+            todo = [digest for digest in images if not self._cache.has(kind, digest)]
+            with_tokens = [digest for digest in todo if self._cache.has(TOKENS, digest)]
+            without = [digest for digest in todo if not self._cache.has(TOKENS, digest)]
+            if todo:
+                encoded = self._encode([images[digest] for digest in without])
+                batches = itertools.chain(self._cached_tokens(images, with_tokens), encoded)
+                self._write_shards(kind, [*with_tokens, *without], batches)
+
+    def _cached_tokens(self, images: Mapping[str, ImageSource], digests: Sequence[str]) -> Iterator[np.ndarray]:
+        for start in range(0, len(digests), _CACHED_IMAGES_AT_ONCE):
+            part = digests[start : start + _CACHED_IMAGES_AT_ONCE]
+            yield self.read(TOKENS, [images[digest] for digest in part], part)
+
+    def _write_shards(self, kind: Kind, digests: Sequence[str], batches: Iterator[np.ndarray]) -> None:
+        """Computes `kind` from batches of tokens, and saves a shard often enough that a kill loses little."""
+        pending: dict[Kind, list[np.ndarray]] = {POOLED: [], kind: []}
+        saved = done = 0
+        saved_at = time.monotonic()
+        with progress("Encoding images", len(digests)) as advance:
+            for tokens in batches:
+                for each, parts in pending.items():
+                    parts.append(each.compute(tokens))
+                done += len(tokens)
+                is_full = (done - saved) * self._row_bytes(kind) >= _SHARD_BYTES
+                is_due = time.monotonic() - saved_at > _SHARD_SECONDS or stopping.is_requested()
+                if is_full or is_due or done == len(digests):
+                    self._cache.write(digests[saved:done], {it: np.concatenate(parts) for it, parts in pending.items()})
+                    pending = {each: [] for each in pending}
+                    saved = done
+                    saved_at = time.monotonic()
+                    stopping.check()
+                advance(len(tokens))
+
+    @functools.cached_property
+    def _run(self) -> parallel.RowMap:
+        def tokens(params: Any, pixels: Array) -> Array:
+            with jax.default_matmul_precision("highest"):  # So that a cache means the same on every device.
+                return self.encoder.apply(params, pixels).astype(jnp.float16)
+
+        on_cpu = 4 if self.encoder.token_shape[0] <= 128 else 2  # More is no faster there, and slows a lone image.
+        rows = on_cpu if jax.default_backend() == "cpu" else 64
+        return parallel.RowMap(tokens, self.encoder.params, min(rows, self._most_rows or rows))
+
+    def _encode(self, images: Sequence[ImageSource]) -> Iterator[np.ndarray]:
+        """Yields batches of tokens. The next batch is decoded while the device works."""
+        if not images:
+            return
+        run = self._run
+        size = run.batch_size
+        # One batch leaves a CPU's cores idle between its operations, and a second fills the gaps.
+        has_room = not self._most_rows or self._most_rows * parallel.device_count() >= 2 * size
+        at_once = 2 if jax.default_backend() == "cpu" and has_room else 1
+
+        def encode(pixels: Iterator[np.ndarray]) -> np.ndarray:
+            tokens: np.ndarray = run(np.stack(list(pixels)))
+            # On the bits, because NumPy's half-precision arithmetic is slow: all exponent bits set is not finite.
+            if (tokens.view(np.uint16) & 0x7C00).max() == 0x7C00:
+                raise UnsupportedError("The image encoder's output is not finite in half precision. Choose another.")
+            return tokens
+
+        pending: collections.deque[Future[np.ndarray]] = collections.deque()
+        decoders = ThreadPoolExecutor()
+        encoders = ThreadPoolExecutor(at_once)
+        try:
+            for start in range(0, len(images), size):
+                stopping.check_cancelled()
+                pixels = decoders.map(lambda image: self.encoder.preprocess(image.load()), images[start : start + size])
+                if self._is_compiled:
+                    pending.append(encoders.submit(encode, pixels))
+                else:  # Alone, or two threads might each compile it.
+                    yield encode(pixels)
+                    self._is_compiled = True
+                if len(pending) > at_once:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            encoders.shutdown(cancel_futures=True)
+            decoders.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _waiting(lock: filelock.BaseFileLock) -> Iterator[None]:
+    """Holds `lock`. While another job has it, the wait can be stopped or cancelled."""
+    with storage.cache_errors():
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            log.info("Another job is encoding these images. Waiting for it.")
+        while not lock.is_locked:
+            stopping.check()
+            with contextlib.suppress(filelock.Timeout):
+                lock.acquire(timeout=1)
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,95 @@
+"""How a method gets its input. This is the one place that maps a method's `input` to the code that serves it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from mucil_jax.config.schema import Config
+from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
+from mucil_jax.encoders.pair import Download, FrozenEncoders, Versions
+from mucil_jax.encoders.weights import Params
+from mucil_jax.errors import ConfigError
+from mucil_jax.files.images import ImageSource
+from mucil_jax.methods.abilities import Summarising
+from mucil_jax.methods.image_text.encoders import SampleEncoders
+from mucil_jax.methods.protocol import Examples, Known, Method, Predictor
+
+_KINDS = {"tokens": TOKENS, "pooled": POOLED}
+
+
+class Encoders(Protocol):
+    """The pretrained models under a method, which turn images and phrases into its input.
+
+    Attributes:
+        reads_texts: Whether each image comes with a text, and no class with concepts.
+        tunes_backbone: Whether the method trains inside the pretrained model.
+        tuned: Weights that were tuned once and then frozen, if any.
+    """
+
+    reads_texts: ClassVar[bool]
+    tunes_backbone: ClassVar[bool]
+    tuned: Params | None
+
+    @property
+    def token_shape(self) -> tuple[int, int]:
+        """(tokens, width) of one image, as the method's network sees it."""
+
+    def frozen(self) -> FrozenEncoders:
+        """Returns them as encoders of single images, or raises `UnsupportedError` if they are none."""
+
+    def load(self) -> None:
+        """Loads them now."""
+
+    def versions(self) -> Versions:
+        """Describes them for saving."""
+
+    def anchors(self, phrases: Sequence[str]) -> np.ndarray:
+        """Returns a vector for each class name or concept."""
+
+    def read(self, images: Sequence[ImageSource], texts: Mapping[str, str]) -> Any:
+        """Checks some images, and returns the method's `Rows` for them. `texts` are by the image's name."""
+
+    def report_texts(self) -> dict[str, int] | None:
+        """Warns of the texts that `read` found missing or too long, and counts them."""
+
+    def encode(self, splits: Sequence[Any], kind: Kind | None = None) -> None:
+        """Does the work on these `Rows` that is the same in every epoch."""
+
+    def encoding_flops(self, splits: Sequence[Any]) -> float:
+        """Estimates the arithmetic that `encode` has left to do."""
+
+    def frozen_features(self, features: Any) -> np.ndarray | None:
+        """Returns the features of these `Rows` on which unfamiliar images are told, if there are any."""
+
+    def final_measures(self, model: Any, known: Known, predictor: Predictor, test: Examples) -> dict[str, Any]:
+        """Takes the measures that make sense only for this kind of input."""
+
+    def downloads(self) -> list[Download]:
+        """Lists what must be on the disk."""
+
+
+def encoders_class(method: Method | type[Method]) -> type[FrozenEncoders] | type[SampleEncoders]:
+    """Returns the class that serves the method's input."""
+    classes: dict[str, type[FrozenEncoders] | type[SampleEncoders]] = dict.fromkeys(_KINDS, FrozenEncoders)
+    classes["samples"] = SampleEncoders
+    if method.input not in classes:
+        raise ConfigError(f"A method's input must be one of {', '.join(classes)}; not {method.input!r}.")
+    return classes[method.input]
+
+
+def encoders_for(config: Config, method: Method, expected: Versions | None, tuned: Params | None) -> Encoders:
+    """Builds the method's encoders, without loading them. `expected` and `tuned` are those of a saved model."""
+    if encoders_class(method) is SampleEncoders:
+        return SampleEncoders(config, method)
+    return FrozenEncoders(config, _KINDS[method.input], expected, tuned)
+
+
+def summary_kind(method: Method) -> Kind | None:
+    """Returns the small kind of features that the method learns from, or None if it needs every token.
+
+    A model records that kind for each image, and can then be fitted again without the photos.
+    """
+    if isinstance(method, Summarising):
+        return method.summary
+    return POOLED if _KINDS.get(method.input) == POOLED else None

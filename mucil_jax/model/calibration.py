@@ -1,0 +1,137 @@
+"""Calibrating a model on images that are held out of it: its score, its probabilities, and what is unfamiliar."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from mucil_jax.errors import listing
+from mucil_jax.methods.closed_form import ridge
+from mucil_jax.methods.closed_form.classifier import ScaleEvidence, scale_evidence
+from mucil_jax.model import familiarity, holdout
+from mucil_jax.model.catalog import Catalog
+from mucil_jax.model.familiarity import Familiarity
+from mucil_jax.model.model import Calibration, Tally
+from mucil_jax.runtime.progress import log
+
+_ONE_GROUP = "whose class has only near-duplicates of them or their own group"
+_UNRECORDED = "whose class has earlier images without records"
+
+
+def class_statistics(
+    pooled: holdout.Pooled, labels: holdout.Labels, classes: int, before: ridge.Sums | None = None
+) -> ridge.Sums:
+    """Adds images to the sums from which familiarity and near-duplicates are judged."""
+    sums = before or ridge.Sums.empty(pooled[0].size)
+    return sums.added(ridge.normalised_chunks(pooled), labels, classes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class HeldOutSet:
+    """The learned images whose features are at hand, grouped so that each group can be held out whole.
+
+    Attributes:
+        pooled: Their features.
+        labels: Their classes.
+        groups: A number that near-duplicates, and images which their owner has grouped, have in common.
+        statistics: Sums over all of the model's images; None if there are no such sums.
+        is_alone: Whether an image's group is all that its class has, so that nothing would be left without it.
+        is_unsure: Whether its class has images that are not here, any of which may be its near-duplicate.
+    """
+
+    pooled: holdout.Pooled
+    labels: holdout.Labels
+    groups: Int[np.ndarray, " image"]
+    statistics: ridge.Sums | None
+    is_alone: Bool[np.ndarray, " image"]
+    is_unsure: Bool[np.ndarray, " image"]
+
+    @classmethod
+    def of(
+        cls,
+        pooled: holdout.Pooled,
+        labels: holdout.Labels,
+        named_groups: Sequence[str],
+        statistics: ridge.Sums | None,
+        old_classes: int = 0,
+    ) -> Self:
+        """Groups the images. Without `statistics`, the first `old_classes` are taken to have images elsewhere."""
+        sums = statistics or class_statistics(pooled, labels, labels.max() + 1)
+        groups = holdout.groups(pooled, labels, named_groups, sums)
+        _, cells, sizes = np.unique(np.column_stack([groups, labels]), axis=0, return_inverse=True, return_counts=True)
+        has_others = np.bincount(labels, minlength=len(sums.counts)) < sums.counts
+        if statistics is None:
+            has_others[:old_classes] = True
+        return cls(
+            pooled=pooled,
+            labels=labels,
+            groups=groups,
+            statistics=statistics,
+            is_alone=(sizes[cells.ravel()] == sums.counts[labels]) & ~has_others[labels],
+            is_unsure=has_others[labels],
+        )
+
+    @property
+    def can_be_scored(self) -> Bool[np.ndarray, " image"]:
+        return ~(self.is_alone | self.is_unsure)
+
+    def familiarity(self, before: Familiarity | None = None) -> Familiarity | None:
+        """Sets the limit for unfamiliar images on these, averaged with that of `before`, whose images are gone."""
+        if self.statistics is None:
+            return before
+        rows = ~self.is_unsure
+        return familiarity.calibrate(self.statistics, self.pooled[rows], self.labels[rows], self.groups[rows], before)
+
+
+def calibrate(
+    images: HeldOutSet,
+    rows: Int[np.ndarray, " scored"],
+    logits: Float[np.ndarray, "scored class"],
+    *,
+    catalog: Catalog,
+    basis: str,
+    before: Calibration | None,
+) -> Calibration:
+    """Scores a model and calibrates it.
+
+    Args:
+        images: The images at hand.
+        rows: Those of them that were held out.
+        logits: What the model said of each while it was held out.
+        catalog: The model's classes.
+        basis: Says in words which images those are.
+        before: An earlier calibration on other images, to be averaged in.
+    """
+    _warn_of_weak_evidence(images, catalog)
+    class_ids = np.array(list(catalog.classes))
+    true = images.labels[rows]
+    left_out = {_ONE_GROUP: int(images.is_alone.sum()), _UNRECORDED: int(images.is_unsure.sum())}
+    basis = basis if len(rows) else "no image could be held out"
+    tally = Tally.of(basis, class_ids[true], class_ids[logits.argmax(axis=1)], left_out)
+
+    evidence = scale_evidence(logits, true)
+    if before:
+        evidence = evidence.plus(ScaleEvidence.of(before.scale, before.images))
+    found = images.familiarity(before.familiarity if before else None)
+    return Calibration(
+        tally=tally,
+        scale=evidence.scale(default=1.0),
+        images=evidence.images,
+        familiarity=found,
+        is_trusted=found is not None,
+    )
+
+
+def _warn_of_weak_evidence(images: HeldOutSet, catalog: Catalog) -> None:
+    sums = images.statistics or class_statistics(images.pooled, images.labels, len(catalog.classes))
+    if holdout.is_one_scene_a_class(sums):
+        log.warning("The images of each class are nearly alike. If they are of one scene, the score flatters it.")
+    classes = list(catalog.classes.values())
+    if unscored := [classes[label] for label in np.unique(images.labels[images.is_alone])]:
+        log.warning(
+            "The images of %s are all near-duplicates or of one group, so none can be held out for a score. "
+            "Add others.",
+            listing(unscored),
+        )

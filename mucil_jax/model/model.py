@@ -1,0 +1,107 @@
+"""What a trained model holds. It is never changed: learning and editing return a new one."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
+
+from mucil_jax.config.schema import Config
+from mucil_jax.encoders.pair import Versions
+from mucil_jax.encoders.weights import Params
+from mucil_jax.methods.closed_form.ridge import Sums
+from mucil_jax.methods.protocol import Known, State
+from mucil_jax.model.catalog import Catalog
+from mucil_jax.model.familiarity import Familiarity
+from mucil_jax.model.records import Record
+from mucil_jax.nn.outputs import Head
+
+
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    """Counts of right and wrong answers.
+
+    Attributes:
+        basis: Which images were scored, or why none were, in words.
+        counts: Rows of [true class, predicted class, images]. They hold class ids, which outlast a renaming.
+        left_out: For each reason why images were not scored, how many.
+    """
+
+    basis: str
+    counts: Sequence[Sequence[int]] = ()
+    left_out: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, basis: str, true: Iterable[int], predicted: Iterable[int], left_out: Mapping[str, int]) -> Self:
+        """Counts the pairs of true and predicted class ids."""
+        pairs = collections.Counter(zip(true, predicted, strict=True))
+        counts = [[int(own), int(answer), count] for (own, answer), count in sorted(pairs.items())]
+        return cls(basis, counts, {reason: int(count) for reason, count in left_out.items() if count})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """What held-out images showed about a model. The defaults are those of a benchmark's model.
+
+    Attributes:
+        tally: Its answers on them.
+        scale: Class logits times this give calibrated probabilities.
+        images: How many images the scale rests on.
+        familiarity: Tells an unfamiliar image; None if too few images could be held out.
+        is_trusted: Whether its probabilities may be relied on. A benchmark's are its method's own.
+        probe: A benchmark's linear probe on the concept neurons, for interventions.
+    """
+
+    tally: Tally = Tally("this is a benchmark's model, whose scores are in results.json")
+    scale: float = 1.0
+    images: int = 0
+    familiarity: Familiarity | None = None
+    is_trusted: bool = True
+    probe: Head | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Archive:
+    """What a model keeps of its images, for later lessons and edits. The defaults are those of a benchmark's model.
+
+    Attributes:
+        records: One for each image that was recorded.
+        keeps_records: Whether the images to come will be.
+        is_complete: Whether `records` covers every image that the model has learned.
+        statistics: Sums over all its images, from which familiarity is fitted; None if they would miss some.
+    """
+
+    records: tuple[Record, ...] = ()
+    keeps_records: bool = True
+    is_complete: bool = False
+    statistics: Sums | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Model:
+    """A trained model: a learner's revision, or a benchmark's checkpoint.
+
+    Attributes:
+        config: Its settings.
+        encoders: The name, revision and fingerprint of each pretrained encoder.
+        tuned_encoder: Weights that replace some of the image encoder's; None if it is used as it comes.
+        catalog: Its classes and concepts.
+        known: The same as the method sees them, with their text anchors.
+        state: What the method has learned.
+        lessons: How many times the method has learned.
+        steps: Its gradient steps so far.
+        seconds: The time that the last lesson took.
+        calibration: What held-out images showed.
+        archive: What it keeps of its images.
+    """
+
+    config: Config
+    encoders: Versions
+    tuned_encoder: Params | None = None
+    catalog: Catalog
+    known: Known
+    state: State
+    lessons: int
+    steps: int
+    seconds: float
+    calibration: Calibration = Calibration()
+    archive: Archive = Archive()

@@ -1,0 +1,149 @@
+"""A saved model: a checkpoint, and a folder with what was measured and recorded beside it.
+
+A learner's revision is one folder that is never changed:
+
+    revision.json   format version, former class names, the held-out outcome, whether there are records
+    checks.json     a checksum of each other JSON file
+    checkpoint/     the method's state, with the config, classes and concepts
+    familiarity/    what tells an unfamiliar image
+    statistics/     the sums that the next revision's familiarity starts from
+    records/        each learned image's digest, path, class, group and features
+
+A benchmark keeps `familiarity/`, `statistics/` and `probe.npz` among an experience's scores, and has none of the rest.
+"""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mucil_jax.errors import DamagedError
+from mucil_jax.model import checkpoints, familiarity
+from mucil_jax.model.model import Archive, Calibration, Model, Tally
+from mucil_jax.model.records import load_records, save_records
+from mucil_jax.nn.outputs import Head
+from mucil_jax.runtime import storage
+
+FORMAT_VERSION = 1
+HEADER = "revision.json"
+PROBE = "probe.npz"
+REVISION_FILES = (HEADER, "checks.json", checkpoints.HEADER, "images.json")
+
+
+def save_revision(folder: Path, model: Model) -> None:
+    """Writes a whole model into a new folder. Use `storage.staged` to make that atomic."""
+    catalog = model.catalog
+    calibration = model.calibration
+    header = {
+        "format_version": FORMAT_VERSION,
+        "names": {
+            "former": catalog.former_names,
+            "next_id": {"class": catalog.next_class_id, "concept": catalog.next_concept_id},
+        },
+        "keeps_records": model.archive.keeps_records,
+        "is_all_recorded": model.archive.is_complete,
+        "records": len(model.archive.records),
+        "lessons": model.lessons,
+        "assessment": {
+            "tally": dataclasses.asdict(calibration.tally),
+            "scale": calibration.scale,
+            "images": calibration.images,
+        },
+    }
+    storage.write_json(folder / HEADER, header)
+    checkpoints.save(folder / "checkpoint", model)
+    familiarity.save(folder, calibration.familiarity, model.archive.statistics)
+    if model.archive.records:
+        save_records(folder / "records", model.archive.records)
+    storage.write_json(folder / "checks.json", _checksums(folder))
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    """Returns a checksum of each JSON file, whatever its line endings. The arrays have their own."""
+    files = sorted(path for path in folder.rglob("[!.]*.json") if path.name != "checks.json")
+    return {it.relative_to(folder).as_posix(): storage.checksum(it.read_bytes().replace(b"\r", b"")) for it in files}
+
+
+def save_probe(folder: Path, probe: Head) -> None:
+    np.savez(folder / PROBE, weights=probe.weights, bias=np.asarray(probe.bias), on=probe.on, off=probe.off)
+
+
+def load_probe(folder: Path) -> Head | None:
+    if not (folder / PROBE).is_file():
+        return None
+    with np.load(folder / PROBE) as arrays:
+        return Head(**arrays)
+
+
+class SavedModel:
+    """A model on disk. What answering needs is read at once, and the rest when it is asked for.
+
+    Attributes:
+        model: The model without the method's memory and without its archive.
+    """
+
+    def __init__(self, model: Model, checkpoint: Path, beside: Path, header: dict[str, Any] | None) -> None:
+        self.model = model
+        self._checkpoint = checkpoint
+        self._beside = beside
+        self._header = header
+
+    @classmethod
+    def of_revision(cls, folder: Path) -> "SavedModel":
+        """Opens what `save_revision` wrote."""
+        with storage.damage_errors(folder):
+            header = storage.read_versioned(folder / HEADER, FORMAT_VERSION)
+            found = _checksums(folder)
+            for name, checksum in storage.read_json(folder / "checks.json").items():
+                if found.get(name) != checksum:
+                    raise DamagedError(f"{folder / name} is missing or damaged. Restore the model from a copy.")
+            model = checkpoints.load(folder / "checkpoint", lessons=header["lessons"])
+            catalog = dataclasses.replace(
+                model.catalog,
+                former_names=header["names"]["former"],
+                next_class_id=header["names"]["next_id"]["class"],
+                next_concept_id=header["names"]["next_id"]["concept"],
+            )
+            assessment = header["assessment"]
+            detector = familiarity.load(folder)
+            calibration = Calibration(
+                tally=Tally(**assessment["tally"]),
+                scale=float(assessment["scale"]),
+                images=int(assessment["images"]),
+                familiarity=detector,
+                is_trusted=detector is not None,
+            )
+        model = dataclasses.replace(model, catalog=catalog, calibration=calibration)
+        return cls(model, folder / "checkpoint", folder, header)
+
+    @classmethod
+    def of_experience(cls, checkpoint: Path, scores: Path, lessons: int) -> "SavedModel":
+        """Opens a benchmark's checkpoint, with the calibration among its scores if it has any."""
+        model = checkpoints.load(checkpoint, lessons=lessons)
+        with storage.damage_errors(scores):
+            detector = familiarity.load(scores) if (scores / "familiarity").is_dir() else None
+            calibration = Calibration(familiarity=detector, probe=load_probe(scores))
+        return cls(dataclasses.replace(model, calibration=calibration), checkpoint, scores, None)
+
+    @functools.cached_property
+    def archive(self) -> Archive:
+        """What the model keeps of its images."""
+        with storage.damage_errors(self._beside):
+            if self._header is None:
+                has_statistics = (self._beside / "statistics").is_dir()
+                return Archive(statistics=familiarity.load_statistics(self._beside) if has_statistics else None)
+            records = load_records(self._beside / "records") if self._header["records"] else ()
+            self.model.catalog.labels(record.class_id for record in records)  # Each must be of a known class.
+            return Archive(
+                records=records,
+                keeps_records=self._header["keeps_records"],
+                is_complete=self._header["is_all_recorded"],
+                statistics=familiarity.load_statistics(self._beside),
+            )
+
+    def whole(self) -> Model:
+        """Reads all of the model, as learning and editing need it."""
+        state = dataclasses.replace(self.model.state, memory=checkpoints.load_memory(self._checkpoint))
+        return dataclasses.replace(self.model, state=state, archive=self.archive)

@@ -1,0 +1,66 @@
+"""A model's settings: those that a new one starts from, and which of a saved one's may change."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mucil_jax.config.files import load_config, shipped_configs
+from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, nest, resolve
+from mucil_jax.config.schema import Config
+from mucil_jax.errors import ConfigError, UnsupportedError
+from mucil_jax.methods.registry import METHODS, resolve_config
+from mucil_jax.model.model import Model
+from mucil_jax.runtime import storage
+
+_PATH_KEYS = ("data.path", "data.concepts", "data.texts", "image_encoder.name", "text_encoder.name")
+# An encoder may move, because it is known by its weights.
+_MOVABLE = OPERATIONAL_KEYS | {"image_encoder.name", "text_encoder.name"}
+_BENCHMARKS_ONLY = ("data.", "eval.", "num_experiences", "train.keep")
+
+
+def with_absolute_paths(config: Config) -> dict[str, Any]:
+    """Returns the config as nested dicts whose paths work from any working directory."""
+    flat = flatten(config)
+    paths = {key: storage.user_path(flat[key]) for key in _PATH_KEYS if flat[key]}
+    return nest(flat | {key: str(path.absolute()) for key, path in paths.items() if path.exists()})
+
+
+def saved_config(saved: Mapping[str, Any], source: Path) -> Config:
+    """Builds a config from its saved JSON. A key that is newer than the file takes its default."""
+    if saved["method"] not in METHODS:
+        raise UnsupportedError(
+            f"{source} was made by the method {saved['method']!r}, which is not registered. Import the plug-in that "
+            "registers it first, for instance from a config file or with `plugin`."
+        )
+    return resolve(flatten(saved), METHODS[saved["method"]].defaults)
+
+
+def model_config(given: Mapping[str, Any], model: Model | None) -> Config:
+    """Returns the settings of `model`, or of a new model, with those that its owner has `given` by flat key."""
+    for key in given:
+        if key.startswith(_BENCHMARKS_ONLY):
+            raise ConfigError(f"{key} is a setting of benchmarks, and has no effect on a model. Leave it out.")
+    return _saved_model_config(given, model) if model else _new_model_config(given)
+
+
+def _new_model_config(given: Mapping[str, Any]) -> Config:
+    defaults = flatten(load_config(shipped_configs()["own_images"]))
+    if given.get("image_encoder.name", defaults["image_encoder.name"]) != defaults["image_encoder.name"]:
+        del defaults["image_encoder.size"], defaults["image_encoder.resize"]  # They were chosen for that encoder.
+    return resolve_config(with_absolute_paths(resolve_config(defaults | dict(given))))
+
+
+def _saved_model_config(given: Mapping[str, Any], model: Model) -> Config:
+    saved = flatten(model.config)
+    if given.get("method", saved["method"]) != saved["method"]:
+        raise ConfigError(f"This model's method is {saved['method']}, and cannot change. Learn a new model instead.")
+    wanted = flatten(with_absolute_paths(resolve_config(saved | dict(given))))
+    for key in sorted(given.keys() - _MOVABLE):
+        if wanted[key] != saved.get(key):
+            raise ConfigError(
+                f"This model's {key} is {saved.get(key)!r}, and cannot change. Learn a new model instead."
+            )
+    for role, used in model.encoders.items():
+        if wanted[f"{role}_encoder.name"] == saved[f"{role}_encoder.name"]:
+            wanted[f"{role}_encoder.revision"] = used["revision"]
+    return resolve_config(wanted)
