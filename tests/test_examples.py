@@ -33,6 +33,12 @@ def examples():
     ]
 
 
+@pytest.mark.parametrize("name", mucil_jax.__all__)
+def test_a_public_function_has_an_example(name):
+    thing = getattr(mucil_jax, name)
+    assert ">>>" in thing.__doc__ if inspect.isfunction(thing) else thing.__doc__
+
+
 @pytest.fixture
 def restored_registries(monkeypatch):
     """Forgets afterwards whatever the test registers."""

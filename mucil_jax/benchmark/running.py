@@ -96,7 +96,7 @@ def _train(folder: Workdir, inputs: RunInputs) -> dict[str, Any]:
     for index in range(finished):
         is_last = index == config.num_experiences - 1
         saved = saved_scores(folder.scores(index), inputs, is_last)
-        scores.append(saved or _score(folder, inputs, folder.load(index), is_last))
+        scores.append(saved or _score_checkpoint(folder, inputs, index, is_last))
     if finished == config.num_experiences:
         log.info("%s is trained already.", folder.path)
     else:
@@ -110,7 +110,7 @@ def _score_again(folder: Workdir, inputs: RunInputs) -> dict[str, Any]:
     folder.check_inputs(config, {name: digest for name, digest in inputs.content().items() if name != "test images"})
     finished = folder.finished()
     inputs = _encoded(inputs, folder.load(finished - 1))
-    scores = [_score(folder, inputs, folder.load(index), index == finished - 1) for index in range(finished)]
+    scores = [_score_checkpoint(folder, inputs, index, index == finished - 1) for index in range(finished)]
     if finished < config.num_experiences:
         log.warning("Only %d of %d experiences are learned so far.", finished, config.num_experiences)
     return _publish(folder, inputs, scores)
@@ -145,14 +145,14 @@ def _learn_the_rest(folder: Workdir, inputs: RunInputs, model: Model | None) -> 
             monitor = Monitor(title, folder.partial(index), model.steps if model else 0, _prefixed(plot, "train"))
             model = step.learn(model, lesson, inputs.components, monitor)
             folder.save(index, model)
-            scores = _score(folder, inputs, model, is_last=index == config.num_experiences - 1)
+            scores = Scorer(model, inputs).write(folder.scores(index), is_last=index == config.num_experiences - 1)
             _report_accuracy(title, scores["accuracy"], _prefixed(plot, config.data.score_on))
             yield scores
 
 
-def _score(folder: Workdir, inputs: RunInputs, model: Model, is_last: bool) -> Scores:
+def _score_checkpoint(folder: Workdir, inputs: RunInputs, index: int, is_last: bool) -> Scores:
     parallel.limit_compiled_code(hosts.gather)
-    return Scorer(model, inputs).write(folder.scores(model.lessons - 1), is_last)
+    return Scorer(folder.load(index), inputs).write(folder.scores(index), is_last)
 
 
 @hosts.leading

@@ -23,7 +23,7 @@ from mucil_jax.cli.commands import main
 from mucil_jax.datasets import cifar100
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.model import checkpoints
-from mucil_jax.runtime import download
+from mucil_jax.runtime import download, storage
 from mucil_jax.training.monitor import Monitor
 from tests import tiny
 
@@ -57,7 +57,7 @@ def test_an_offline_run_names_all_that_is_missing(tmp_path):
         "- The image encoder absent/images",
         "- The text encoder absent/words",
     ]
-    assert all("mucil fetch" in line for line in lines)
+    assert all("Run `fetch`" in line for line in lines)
 
 
 @pytest.mark.usefixtures("offline")
@@ -140,17 +140,17 @@ def test_sigterm_saves_the_work_and_exits(settings, tmp_path, owner, name, call,
     assert len({(tmp_path / it / "predictions.jsonl").read_text() for it in ("run", "unbroken")}) == 1
 
 
-@pytest.mark.parametrize(("victim", "setting"), [("tokens.npy", "MUCIL_CACHE_DIR"), ("tree.json", "--workdir")])
+@pytest.mark.parametrize(("victim", "setting"), [("tokens.npy", "MUCIL_CACHE_DIR"), ("tree.json", "`workdir`")])
 @pytest.mark.usefixtures("empty_cache")
 def test_a_full_quota_names_the_setting(settings, tmp_path, monkeypatch, victim, setting):
-    flush = mucil_jax.storage._flush
+    flush = storage._flush
 
     def over_quota(path):
         if list(path.rglob(victim)):
             raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
         flush(path)
 
-    monkeypatch.setattr(mucil_jax.storage, "_flush", over_quota)
+    monkeypatch.setattr(storage, "_flush", over_quota)
     with pytest.raises(MucilError, match=f"quota exceeded.*{setting}"):
         mucil_jax.run(settings, tmp_path / "run")
 

@@ -61,7 +61,8 @@ def assert_same_outcome(workdir, unbroken):
     [
         ("partial_00/stage_000_step_0000000001", None),
         ("checkpoints/experience_00", {"experience": 0, "step": 3}),
-        ("scores/experience_00", {"experience": 1, "step": 0}),
+        ("scores/experience_00/predictions.npz", {"experience": 1, "step": 0}),
+        ("scores/experience_00/scores.json", {"experience": 1, "step": 0}),
         ("partial_01/stage_000_step_0000000005", {"experience": 1, "step": 4}),
         ("results.json", None),
     ],

@@ -97,7 +97,7 @@ def test_tokens_beyond_half_precision_are_refused(encoder, images):
             return super().apply(params, pixels) + 1e6 * (pixels == 0).all(axis=(1, 2, 3))[:, None, None]
 
     images[-1] = ArrayImage("black", np.zeros((8, 8, 3), np.uint8))
-    overflowing = Overflowing(*(getattr(encoder, field.name) for field in dataclasses.fields(encoder)))
+    overflowing = Overflowing(**{field.name: getattr(encoder, field.name) for field in dataclasses.fields(encoder)})
     with pytest.raises(MucilError, match="not finite in half precision"):
         encoded(overflowing, images)
 

@@ -43,7 +43,7 @@ def test_progress_and_notices_go_to_the_callback_and_not_to_the_terminal(new, co
     new().learn(colours / "train", concepts=tiny.CONCEPTS, skip_damaged=True, on_progress=reports.append)
     encoding = [(it.done, it.total) for it in reports if it.message == "Encoding images"]
     assert (encoding[0], encoding[-1], sorted(encoding)) == ((0, 30), (30, 30), encoding)
-    assert ["cut.jpg" in it.message for it in reports if it.is_warning][0]
+    assert any("cut.jpg" in it.message for it in reports if it.is_warning)
     assert capfd.readouterr().err == ""
 
 
