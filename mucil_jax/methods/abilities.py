@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.encoders.protocols import ImageEncoder
@@ -19,6 +19,18 @@ class HeatMaps(NamedTuple):
 
     concepts: Float[Any, "image concept patch"]
     classes: Float[Any, "image class patch"] | None = None
+
+
+class Sight(NamedTuple):
+    """Where concepts are in some photos, and whether they are there at all.
+
+    Attributes:
+        heat: A map of each concept, row by row, on one scale for all photos and concepts: 1 is just enough to be seen.
+        seen: Whether the map is high enough.
+    """
+
+    heat: Float[np.ndarray, "image concept patch"]
+    seen: Bool[np.ndarray, "image concept"]
 
 
 class Embeddings(NamedTuple):
@@ -47,6 +59,14 @@ class Locating(Protocol):
 
         `block` and `head` choose an attention map, from 0, and None averages over them.
         """
+
+
+@runtime_checkable
+class Seeing(Protocol):
+    """It can tell a concept that is seen in a photo from one that is only typical of the photo's class."""
+
+    def concept_finder(self, model: Any, columns: Sequence[int] | None = None) -> Callable[[ImageTokens], Sight]:
+        """Returns a function from all of some images' tokens to the `Sight` of these concepts; by default, of all."""
 
 
 @runtime_checkable
