@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from mucil_jax.concepts.lists import ConceptLists, warn_of_twins
+from mucil_jax.concepts.lists import ConceptLists, refuse_flat, warn_of_twins
 from mucil_jax.concepts.reading import read_concept_file
 from mucil_jax.config.schema import Config, DataConfig
 from mucil_jax.datasets.dataset import Dataset, Parts, Split
@@ -101,7 +101,7 @@ def _lists(
     """Returns each class's concepts, and those that are known from the start."""
     if config.data.modality != "both":
         raise ConfigError(f"{config.method} reads no texts, so data.modality has no effect on it. Leave that unset.")
-    given = _concept_lists(dataset, config.data)
+    given = refuse_flat(_concept_lists(dataset, config.data), "a benchmark")
     lists = require_lists(
         classes,
         given,

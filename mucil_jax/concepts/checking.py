@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.concepts.lists import ConceptLists, lists_by_class
+from mucil_jax.concepts.lists import ConceptLists, lists_by_class, refuse_flat
 from mucil_jax.files import names
 
 Encode = Callable[[Sequence[str]], Float[np.ndarray, "phrase width"]]
@@ -57,6 +57,7 @@ def check(
         learned: The lists that a model has already. The file adds to them.
         encode: Embeds phrases.
     """
+    refuse_flat(lists, "the check")
     learned_keys = set(map(names.loose, learned))
     new = {names.plain(name): name for name in classes or lists.by_class if names.loose(name) not in learned_keys}
     wanted = [*learned, *new.values()]

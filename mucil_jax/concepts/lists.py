@@ -1,11 +1,15 @@
-"""Lists of concepts by class, and matching them to a data set's classes."""
+"""Lists of concepts by class or by photo, and matching them to a data set's classes."""
 
 import collections
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
-from mucil_jax.errors import listing
+import numpy as np
+from jaxtyping import Int8
+
+from mucil_jax.errors import InputError, listing
 from mucil_jax.files import names
+from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
 
 
@@ -28,6 +32,56 @@ class ConceptLists:
     by_class: Mapping[str, Sequence[str]]
     source: str = "the data set's concept lists"
     vocabulary: Sequence[str] = ()
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether this is one list with no classes. Its concepts are then in `vocabulary`."""
+        return bool(self.vocabulary) and not self.by_class
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PhotoAnswers:
+    """What people said of single photos.
+
+    Attributes:
+        photos: The photos' names.
+        concepts: The concepts that were asked about.
+        labels: +1 for present, -1 for absent and 0 for unknown.
+    """
+
+    photos: Sequence[str]
+    concepts: Sequence[str]
+    labels: Int8[np.ndarray, "photo concept"]
+
+    def table(self, photos: Sequence[str], concepts: Sequence[str]) -> Int8[np.ndarray, "photo concept"]:
+        """Returns the labels of these photos for these concepts. What nobody was asked is unknown."""
+        row_of = {photo: row for row, photo in enumerate(self.photos)}
+        column_of = {concept: column for column, concept in enumerate(self.concepts)}
+        rows = np.array([row_of.get(photo, -1) for photo in photos], int)
+        columns = np.array([column_of.get(concept, -1) for concept in concepts], int)
+        return np.pad(self.labels, (0, 1))[np.ix_(rows, columns)]  # The added last row and column are zeros.
+
+
+def refuse_flat(lists: ConceptLists, user: str) -> ConceptLists:
+    """Returns `lists`, or raises if they have no classes. `user` names what needs classes, for the message."""
+    if lists.is_flat:
+        raise InputError(
+            f"{lists.source} is one list of concepts with no classes, and {user} needs a list for each class. "
+            "Write a class and its concepts on each line."
+        )
+    return lists
+
+
+def checked_concept(phrase: str, where: str) -> str:
+    """Returns a concept with its spaces tidied, or raises if it is blank or too long. `where` starts the message."""
+    if len(phrase) > limits.PHRASE_CHARACTERS:
+        raise InputError(
+            f"{where} {phrase[:30]!r}... is longer than the limit of {limits.PHRASE_CHARACTERS:,} characters. "
+            "A concept is a few words: shorten it."
+        )
+    if not phrase.strip():
+        raise InputError(f"{where} there is no concept. Add it.")
+    return names.spaced(phrase)
 
 
 def lists_by_class(

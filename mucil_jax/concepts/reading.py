@@ -1,4 +1,4 @@
-"""Reading concept files: JSON or YAML that maps each class name to a list of concepts, or a table."""
+"""Reading concept files: JSON or YAML that maps each class name to a list of concepts, a table, or a flat list."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from mucil_jax.concepts import flat_lists
 from mucil_jax.concepts import tables as concept_tables
 from mucil_jax.concepts.lists import ConceptLists
 from mucil_jax.concepts.tables import Entry
@@ -21,6 +22,10 @@ _EXAMPLE = '{"apple": ["round", "red skin"], "pear": ["green skin"]}'
 _YAML_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
+class _Flat(list[Entry]):
+    """The entries of a flat list, which name no class."""
+
+
 class _Pairs(list[tuple[str, Any]]):
     """A JSON object with its repeated keys kept."""
 
@@ -29,6 +34,7 @@ def read_concept_file(path: Path, classes: Iterable[str] = ()) -> ConceptLists:
     """Reads a concept file in any of the formats.
 
     `classes` are the names that are wanted, if those are known. They settle a table's layout, and filter nothing.
+    A flat list, which has no classes, comes back as the `vocabulary`.
     """
     wanted = set(map(names.loose, classes))
 
@@ -36,7 +42,7 @@ def read_concept_file(path: Path, classes: Iterable[str] = ()) -> ConceptLists:
         return bool(wanted and cell) and len(cell) <= limits.PHRASE_CHARACTERS and names.loose(cell) in wanted
 
     lists = _collected(_file_entries(path, is_class), str(path))
-    if not lists.by_class:
+    if not (lists.by_class or lists.is_flat):
         raise InputError(f"{path} lists no classes. A concept file looks like {_EXAMPLE}, or is a table.")
     return lists
 
@@ -47,18 +53,22 @@ def _file_entries(path: Path, is_class: tables.CellTest) -> Iterable[Entry]:
     def is_expected(cell: str) -> bool:
         return is_class(cell) or concept_tables.is_heading(cell)
 
+    def table_entries(rows: Sequence[tables.Row], text: str | None) -> list[Entry]:
+        flat = flat_lists.entries(rows, text, is_class)
+        return _Flat(flat) if flat else concept_tables.entries(rows, path, is_class)
+
     data = text_files.read_bytes(path)
     if tables.is_workbook(data):
-        return concept_tables.entries(tables.workbook_rows(data, path, is_expected), path, is_class)
+        return table_entries(tables.workbook_rows(data, path, is_expected), None)
     text = _unfenced(text_files.decode(data, path).lstrip("\ufeff"))
     if not text.strip():
         return []
     suffix = path.suffix.lower()
     if suffix in (".yaml", ".yml") or (suffix not in (".json", ".csv", ".tsv") and _looks_like_yaml(text)):
         return _yaml_entries(text, path)
-    if suffix == ".json" or re.match(r'\s*\{\s*"', text):
+    if suffix == ".json" or re.match(r'\s*[{\[]\s*"', text):
         return _json_entries(text, path)
-    return concept_tables.entries(tables.text_rows(text, path, is_expected), path, is_class)
+    return table_entries(tables.text_rows(text, path, is_expected), text)
 
 
 def _unfenced(text: str) -> str:
@@ -67,8 +77,14 @@ def _unfenced(text: str) -> str:
     return fenced[1] + fenced[2] if fenced else text
 
 
-def given_concepts(given: Mapping[str, Sequence[str]]) -> ConceptLists:
-    """Checks and tidies the lists that a program gives, as a file's would be. None and NaN are blanks."""
+def given_concepts(given: Mapping[str, Sequence[str]] | Sequence[str]) -> ConceptLists:
+    """Checks and tidies the lists that a program gives, or its one flat list. None and NaN are blanks."""
+    if not isinstance(given, Mapping):
+        flat = [concept for concept in given if not names.is_missing(concept)]
+        is_text = not isinstance(given, str) and all(isinstance(concept, str) for concept in flat)
+        if not (is_text and any(concept.strip() for concept in flat)):
+            raise InputError('A flat list of concepts must hold one string or more, like ["round", "red skin"].')
+        return _collected(_Flat([Entry(line=0, name="", concepts=flat)]), "the given concepts")
     found = []
     for name, concepts in given.items():
         if isinstance(concepts, str) or not isinstance(concepts, Iterable) or any(type(c) is bytes for c in concepts):
@@ -102,6 +118,8 @@ def _collected(found: Iterable[Entry], source: str) -> ConceptLists:
         distinct.update(own)
         if len(distinct) > limits.CONCEPTS:
             raise InputError(f"{source} has more than the limit of {limits.CONCEPTS:,} concepts. Use fewer.")
+    if isinstance(found, _Flat):
+        return ConceptLists({}, source, vocabulary=list(by_class.get("", ())))
     return ConceptLists({name: list(concepts) for name, concepts in by_class.items()}, source)
 
 
@@ -124,8 +142,8 @@ def _not_a_list(path: Path, line: int, name: str) -> InputError:
     return InputError(f"In {where}, the concepts of {name!r} must be a list of strings, like {_EXAMPLE}.")
 
 
-def _json_entries(text: str, path: Path) -> Iterator[Entry]:
-    """Yields an entry for each key of a JSON object."""
+def _json_entries(text: str, path: Path) -> list[Entry]:
+    """Returns an entry for each key of a JSON object, or one for a list of strings."""
 
     def line_of(name: str) -> int:
         """Finds a key's line. That takes a search, so it is done only for a message."""
@@ -141,14 +159,18 @@ def _json_entries(text: str, path: Path) -> Iterator[Entry]:
             f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}. "
             f"A concept file looks like {_EXAMPLE}."
         ) from error
+    if type(pairs) is list and all(isinstance(concept, str) for concept in pairs):
+        return _Flat([Entry(0, "", pairs)])
     if not isinstance(pairs, _Pairs):
         raise _not_a_map(path)
+    found = []
     for name, concepts in pairs:
         concepts = [] if concepts is None else concepts
         if type(concepts) is not list or not all(isinstance(concept, str) for concept in concepts):
             raise _not_a_list(path, line_of(name), name)
         is_too_long = any(len(concept) > limits.PHRASE_CHARACTERS for concept in concepts)
-        yield Entry(line_of(name) if is_too_long else 0, name, concepts)
+        found.append(Entry(line_of(name) if is_too_long else 0, name, concepts))
+    return found
 
 
 def _looks_like_yaml(text: str) -> bool:
@@ -176,9 +198,20 @@ def _yaml_documents(text: str, path: Path) -> list[yaml.Node]:
         ) from error
 
 
-def _yaml_entries(text: str, path: Path) -> Iterator[Entry]:
+def _yaml_entries(text: str, path: Path) -> Iterable[Entry]:
+    """Reads a YAML list of phrases, or else maps from classes to such lists."""
+    documents = _yaml_documents(text, path)
+    if len(documents) != 1 or not isinstance(documents[0], yaml.SequenceNode):
+        return _yaml_class_entries(documents, path)
+    phrases = [(item.start_mark.line + 1, _yaml_phrase(item)) for item in documents[0].value]
+    if any(phrase is None for _, phrase in phrases):
+        raise _not_a_map(path)
+    return _Flat(Entry(line, "", [phrase]) for line, phrase in phrases if phrase)
+
+
+def _yaml_class_entries(documents: Sequence[yaml.Node], path: Path) -> Iterator[Entry]:
     """Yields an entry for each key of each YAML document."""
-    for document in _yaml_documents(text, path):
+    for document in documents:
         if not isinstance(document, yaml.MappingNode):
             raise _not_a_map(path)
         for key, value in document.value:

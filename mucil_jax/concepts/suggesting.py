@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mucil_jax.concepts.checking import SAME_CONCEPT_COSINE, Encode, unit_embeddings
-from mucil_jax.concepts.lists import lists_by_class
+from mucil_jax.concepts.lists import lists_by_class, refuse_flat
 from mucil_jax.concepts.reading import read_concept_file
 from mucil_jax.errors import InputError, ResourceError, listing
 from mucil_jax.files import names
@@ -55,7 +55,7 @@ def suggest(
     """
     if out.suffix.lower() != ".json":
         raise InputError(f"The draft is JSON, so {out} must end in .json.")
-    existing = read_concept_file(out) if out.exists() else None
+    existing = refuse_flat(read_concept_file(out), "a draft") if out.exists() else None
     saved = {name: list(concepts) for name, concepts in existing.by_class.items()} if existing else {}
     already_listed = lists_by_class(classes, {}, existing)[0] if existing else {}
     done = set(map(names.loose, [*already_listed, *learned]))

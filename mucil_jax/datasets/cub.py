@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mucil_jax.concepts import cub_labels
+from mucil_jax.concepts.cub_labels import numbered_lines
 from mucil_jax.concepts.lists import ConceptLists
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets import captioned, layouts, tfds
@@ -52,21 +54,12 @@ def _root(path: str) -> Path:
     )
 
 
-def _table(path: Path) -> dict[int, str]:
-    """Reads one of CUB's files of `<id> <value>` lines, in order of id."""
-    try:
-        rows = [line.split(maxsplit=1) for line in read_text(path).splitlines() if line.strip()]
-        return dict(sorted((int(key), value.strip()) for key, value in rows))
-    except ValueError as error:
-        raise DamagedError(f"{path} is damaged: each line must be a number and a value. Unpack CUB again.") from error
-
-
 def _read_official(root: Path) -> Dataset:
     """Reads the official layout, whose tables give each image's class and split."""
-    classes = _table(root / "classes.txt")
-    files = _table(root / "images.txt")
-    class_ids = _table(root / "image_class_labels.txt")
-    is_train = _table(root / "train_test_split.txt")
+    classes = numbered_lines(root / "classes.txt")
+    files = numbered_lines(root / "images.txt")
+    class_ids = numbered_lines(root / "image_class_labels.txt")
+    is_train = numbered_lines(root / "train_test_split.txt")
     label_of = {str(class_id): label for label, class_id in enumerate(classes)}
     if lost := [files[image] for image in files if class_ids.get(image) not in label_of or image not in is_train]:
         raise DamagedError(f"The tables in {root} give no class or split for {listing(lost)}. Unpack CUB again.")
@@ -82,7 +75,7 @@ def _read_official(root: Path) -> Dataset:
 
 def _parts(root: Path, files: dict[int, str]) -> Parts:
     """Reads where the birds' parts are. Left and right are merged, because the attributes do not tell them apart."""
-    part_names = {number: name.split()[-1] for number, name in _table(root / "parts" / "parts.txt").items()}
+    part_names = {number: name.split()[-1] for number, name in numbered_lines(root / "parts" / "parts.txt").items()}
     points: dict[str, dict[str, list[tuple[float, float]]]] = {file: {} for file in files.values()}
     locations = root / "parts" / "part_locs.txt"
     try:
@@ -92,8 +85,8 @@ def _parts(root: Path, files: dict[int, str]) -> Parts:
                 points[files[int(image)]].setdefault(part_names[int(part)], []).append((float(x), float(y)))
     except (ValueError, KeyError) as error:
         raise DamagedError(f"{locations} is damaged ({error}). Unpack CUB again.") from error
-    attribute_file = _attribute_file(root)
-    attributes = _attribute_phrases(attribute_file) if attribute_file else []
+    attribute_file = cub_labels.attribute_file(root)
+    attributes = list(cub_labels.attribute_phrases(attribute_file).values()) if attribute_file else []
     of_concept = {
         attribute: part
         for attribute in attributes
@@ -103,27 +96,16 @@ def _parts(root: Path, files: dict[int, str]) -> Parts:
     return Parts(of_concept, points)
 
 
-def _attribute_file(root: Path) -> Path | None:
-    """Finds attributes.txt. The official archive puts it beside CUB_200_2011, and copies often move it inside."""
-    places = (root, root / "attributes", root.resolve().parent)
-    return next((place / "attributes.txt" for place in places if (place / "attributes.txt").is_file()), None)
-
-
-def _attribute_phrases(path: Path) -> list[str]:
-    """Reads the attributes as phrases: `has_wing_color::blue` becomes `wing color: blue`."""
-    return [name.removeprefix("has_").replace("::", ": ").replace("_", " ") for name in _table(path).values()]
-
-
 def _concepts(root: Path, threshold: float) -> ConceptLists:
     """Gives each class the attributes that some of its images show, and at least `threshold` percent of them."""
-    attribute_file = _attribute_file(root)
+    attribute_file = cub_labels.attribute_file(root)
     if attribute_file is None or not (root / _PERCENTAGES).is_file() or not (root / "classes.txt").is_file():
         raise InputError(
             f"CUB's concepts come from attributes.txt, classes.txt and {_PERCENTAGES}, and {root} lacks some. "
             "Copy them there from the official archive, or name a concept file with `data.concepts`."
         )
-    attributes = _attribute_phrases(attribute_file)
-    classes = list(_table(root / "classes.txt").values())
+    attributes = list(cub_labels.attribute_phrases(attribute_file).values())
+    classes = list(numbered_lines(root / "classes.txt").values())
     try:
         percentages = np.array(read_text(root / _PERCENTAGES).split(), float).reshape(len(classes), len(attributes))
     except ValueError as error:

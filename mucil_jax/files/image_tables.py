@@ -28,6 +28,14 @@ class _Columns(NamedTuple):
     group: int | None = None
 
 
+class PhotoTable(NamedTuple):
+    """A table whose rows are each about one photo. `header` has no cells if the table has no headings."""
+
+    header: Row
+    body: Sequence[Row]
+    path_column: int
+
+
 def read_image_table(path: Path) -> list[ImageRow]:
     """Reads a table of images. A relative path in it starts at the table's folder, or else at the working one."""
     columns, body = _layout(read_rows(path, _is_heading), path)
@@ -38,7 +46,7 @@ def read_image_table(path: Path) -> list[ImageRow]:
         if not (file and label):
             raise InputError(f"In {path}, line {row.line}, there is no {'label' if file else 'path'}. Add it.")
         group = "" if columns.group is None else names.spaced(row.at(columns.group))
-        found.append(ImageRow(_find_file(file, path.parent), label, group))
+        found.append(ImageRow(find_file(file, path.parent), label, group))
     return found
 
 
@@ -46,11 +54,47 @@ def _is_heading(cell: str) -> bool:
     return any(kind.matches(cell) for kind in (headings.PATH, headings.LABEL, headings.GROUP))
 
 
-def _find_file(cell: str, folder: Path) -> Path:
+def find_file(cell: str, folder: Path) -> Path:
     """Returns the file that a cell names, perhaps with Windows separators; or, if there is none, where it should be."""
     spellings = [user_path(cell), Path(cell.replace("\\", "/"))]
     places = [start / spelling for start in (folder, Path()) for spelling in spellings]
-    return next((place for place in places if place.is_file()), places[0])
+    return next(filter(_is_file, places), places[0])
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # A cell may be too long for a file's name.
+        return False
+
+
+def photo_table(rows: Sequence[Row], path: Path) -> PhotoTable | None:
+    """Skips a table's titles, and finds its headings and its column of photos. Returns None if it has no photos."""
+    start = headings.find_start(
+        rows,
+        is_data=lambda row: any(map(has_image_suffix, row.cells)),
+        is_header=lambda row, _: len(row.cells) > 1 and bool(headings.PATH.columns(row)),
+    )
+    if start is None:
+        return None
+    first = rows[start.position]
+    if start.is_header:
+        header, body = headings.split_header(rows[start.position :])
+        candidates = headings.PATH.columns(header)
+    else:
+        candidates = [column for column, cell in enumerate(first.cells) if has_image_suffix(cell)]
+        if not (start.position and len(rows[start.position - 1].cells) >= len(first.cells) > 1):
+            return PhotoTable(Row(0, []), rows[start.position :], candidates[0])
+        header, body = headings.split_header(rows[start.position - 1 :])  # Headings that we do not know.
+    if not body:
+        return None
+    headings.refuse_wide_rows(body, len(header.cells), path)
+
+    def merit(column: int) -> tuple[bool, bool]:
+        cell = body[0].at(column)
+        return _is_file(find_file(cell, path.parent)), has_image_suffix(cell)
+
+    return PhotoTable(header, body, max(candidates, key=merit))
 
 
 def _layout(rows: Sequence[Row], path: Path) -> tuple[_Columns, Sequence[Row]]:

@@ -1,0 +1,181 @@
+"""Finding labels of single photos in a table: long, with a row for each label, or wide, with a row for each photo."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mucil_jax.concepts import marks
+from mucil_jax.errors import InputError, listing
+from mucil_jax.files import headings, image_tables, names
+from mucil_jax.files.images import has_image_suffix
+from mucil_jax.files.tables import Row
+from mucil_jax.runtime.progress import log
+
+_UNKNOWN = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "unknown", "unsure", "not visible"})
+_MINUS_ONE = ("-1", "-1.0")
+_PRESENCE = headings.Headings(frozenset({"present", "is present", "presence", "value", "answer", "seen", "visible"}))
+_BOOKKEEPING = headings.Headings(
+    frozenset({"image id", "photo id", "img id", "file id", "split", "set", "fold", "date", "url", "source", "author"})
+)
+_NOT_CONCEPTS = (
+    headings.PATH,
+    headings.LABEL,
+    headings.GROUP,
+    headings.TEXT,
+    headings.REMARK,
+    headings.ROW_NUMBER,
+    headings.TOTAL,
+    _BOOKKEEPING,
+)
+_MOST_WORDS = 50  # A column with more different values is free text.
+
+
+class Label(NamedTuple):
+    """One label as a file writes it. `line` is 0 where it is not known."""
+
+    line: int
+    photo: str
+    concept: str
+    is_present: bool
+
+
+def is_expected(cell: str) -> bool:
+    """Tells whether a cell is a heading or a mark, which shows that the table was split at the right separator."""
+    is_heading = any(kind.matches(cell) for kind in (headings.PATH, headings.CONCEPT, _PRESENCE))
+    return is_heading or marks.meaning(cell) is not None
+
+
+def labels(rows: Sequence[Row], path: Path) -> Iterable[Label]:
+    """Reads the labels from a table in either layout."""
+    table = image_tables.photo_table(rows, path)
+    if table is None:
+        raise InputError(
+            f"Cannot tell which column of {path} holds the photos. Head the columns path, concept and present; or "
+            "path, and then a concept each."
+        )
+    header, body, path_column = table
+    others = [column for column in range(max(len(row.cells) for row in (header, *body))) if column != path_column]
+    if not header.cells:
+        if not 0 < len(others) <= 2 or not _holds_words(body, others[0]):
+            raise InputError(
+                f"In {path}, line {body[0].line} has no headings above it, and is not a path, a concept, and yes or "
+                "no. Add a first row that names the columns."
+            )
+        return _long_labels(table, others[:1], others[1] if len(others) == 2 else None, path)
+    presence_columns = _PRESENCE.columns(header)
+    concept_columns = [column for column in headings.CONCEPT.columns(header) if _holds_words(body, column)]
+    if not concept_columns and _PRESENCE.matches(header.cells[-1]) and len(others) == 2:  # path, anything, present
+        concept_columns = [column for column in others[:1] if _holds_words(body, column)]
+    candidates = [
+        column
+        for column in others
+        if column not in concept_columns and not _is_bookkeeping(header.at(column)) and _filled(body, column)
+    ]
+    if not concept_columns:
+        return _wide_labels(table, candidates, path)
+    marked = presence_columns or [column for column in candidates if not _holds_words(body, column)]
+    if len(marked) > 1:
+        raise InputError(
+            f"Cannot tell which of the columns {listing([header.at(column) for column in marked])} in {path} says "
+            "whether the concept is there. Head that one, and no other, present."
+        )
+    return _long_labels(table, concept_columns, marked[0] if marked else None, path)
+
+
+def _is_bookkeeping(heading: str) -> bool:
+    """Tells whether a heading is of a column that says which photo a row is, and not what the photo shows."""
+    return any(kind.matches(heading) for kind in _NOT_CONCEPTS)
+
+
+def _is_unknown(cell: str) -> bool:
+    return marks.normalised(cell) in _UNKNOWN
+
+
+def _filled(body: Sequence[Row], column: int) -> list[str]:
+    return [row.at(column) for row in body if not _is_unknown(row.at(column))]
+
+
+def _holds_words(body: Sequence[Row], column: int) -> bool:
+    """Tells whether a column holds words, and not marks or numbers. Beside `m`, an `f` is a word too."""
+    cells = _filled(body, column)
+    are_letters = all(len(cell) == 1 and cell.isalpha() for cell in cells)
+    if are_letters:
+        return any(marks.meaning(cell) is None for cell in cells)
+    return not marks.are_mostly_values(cells)
+
+
+def _meanings(body: Sequence[Row], columns: Sequence[int], path: Path) -> dict[str, bool]:
+    """Says what each mark in these columns means, and raises for a cell that is no mark."""
+    cells = {cell for column in columns for cell in _filled(body, column)}
+    meaning_no = marks.meaning_no_among(cells, path)
+    has_zero = "0" in map(marks.normalised, cells)
+    meanings = {}
+    for cell in cells:
+        # Beside 1 alone, -1 is no. Beside 0 as well, data sets disagree on which of the two is "unknown".
+        meaning = False if cell in _MINUS_ONE and not has_zero else marks.meaning(cell)
+        if meaning is not None:
+            meanings[cell] = meaning and marks.normalised(cell) not in meaning_no
+    if bad := cells - meanings.keys():
+        row, column = next((row, column) for row in body for column in columns if row.at(column) in bad)
+        raise InputError(
+            f"In {path}, line {row.line}, column {column + 1}, {row.at(column)[:30]!r} is neither yes nor no. "
+            "Use 1 and 0, and ? for unknown."
+        )
+    return meanings
+
+
+def _long_labels(
+    table: image_tables.PhotoTable, concept_columns: Sequence[int], presence_column: int | None, path: Path
+) -> Iterator[Label]:
+    """Reads rows of a photo and a concept, with or without a mark."""
+    meanings = {} if presence_column is None else _meanings(table.body, [presence_column], path)
+    if presence_column is None or not table.header.cells:  # Under a heading, a blank is a question left open.
+        meanings[""] = True
+    for row in table.body:
+        mark = "" if presence_column is None else row.at(presence_column)
+        if mark in meanings:
+            for concept in [row.at(column) for column in concept_columns if row.at(column)] or [""]:
+                yield Label(row.line, row.at(table.path_column), concept, meanings[mark])
+
+
+def _wide_labels(table: image_tables.PhotoTable, columns: Sequence[int], path: Path) -> Iterator[Label]:
+    """Reads rows of a photo and a cell for each concept."""
+    header, body, path_column = table
+    marked: list[int] = []
+    worded = {}
+    passed_over: list[int] = []
+    for column in columns:
+        cells = _filled(body, column)
+        if not _holds_words(body, column):
+            mark_count = sum(marks.meaning(cell) is not None or cell in _MINUS_ONE for cell in cells)
+            (marked if 2 * mark_count >= len(cells) else passed_over).append(column)
+            continue
+        spellings = {word.casefold(): word for word in reversed([*itertools.chain(*map(_words, cells))])}
+        if len(spellings) > _MOST_WORDS or all(map(has_image_suffix, cells)):
+            passed_over.append(column)
+        else:
+            worded[column] = dict(sorted(spellings.items()))
+    if passed_over:
+        shown = listing([header.at(column) for column in passed_over])
+        log.warning("Passing over the columns %s of %s, which hold numbers or free text.", shown, path)
+    meanings = _meanings(body, marked, path)
+    concepts = {column: header.at(column).replace("_", " ") for column in sorted([*marked, *worded])}
+    for row in body:
+        photo = row.at(path_column)
+        for column, concept in concepts.items():
+            cell = row.at(column)
+            if _is_unknown(cell):
+                continue
+            if column in worded:
+                said = set(map(str.casefold, _words(cell)))
+                for key, word in worded[column].items():
+                    yield Label(row.line, photo, f"{concept}: {word}", key in said)
+            else:
+                yield Label(row.line, photo, concept, meanings[cell])
+
+
+def _words(cell: str) -> list[str]:
+    """Splits a cell that gives several values, such as `black; white`."""
+    return list(filter(None, map(names.spaced, re.split("[;|]", cell.replace("_", " ")))))

@@ -1,0 +1,88 @@
+"""Reading clicks: where a concept or a part is in a photo."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mucil_jax.concepts.lists import checked_concept
+from mucil_jax.errors import InputError
+from mucil_jax.files import headings, image_tables
+from mucil_jax.files.tables import read_rows
+
+_CONCEPT = headings.Headings(
+    headings.CONCEPT.words | {"part", "part name", "bodypart", "body part", "keypoint", "phrase", "label", "name"},
+    preferred=("concept", "part"),
+    vague=("label", "name"),
+)
+_X = headings.Headings(frozenset({"x", "cx", "x px", "pixel x", "point x", "x coordinate"}), preferred=("x",))
+_Y = headings.Headings(frozenset({"y", "cy", "y px", "pixel y", "point y", "y coordinate"}), preferred=("y",))
+_FIX = "Head the columns path, concept, x and y."
+
+
+class Point(NamedTuple):
+    """Where a concept is in a photo, in pixels from the top left corner of the upright, uncropped photo."""
+
+    path: Path
+    concept: str
+    x: float
+    y: float
+
+
+def read_points(path: Path) -> list[Point]:
+    """Reads a table of path, concept, x and y. With headings, the columns may be in any order.
+
+    A relative path starts at the table's folder, or else at the working one. Whether the photo is there is not checked.
+    """
+    table = image_tables.photo_table(read_rows(path, _is_expected), path)
+    if table is None:
+        raise InputError(f"Found no points in {path}. Write a row of path, concept, x and y for each.")
+    concept_column, x_column, y_column = _columns(table, path)
+    points = []
+    for row in table.body:
+        where = f"In {path}, line {row.line},"
+        if not row.at(table.path_column):
+            raise InputError(f"{where} there is no path. Add it.")
+        points.append(
+            Point(
+                path=image_tables.find_file(row.at(table.path_column), path.parent),
+                concept=checked_concept(row.at(concept_column), where),
+                x=_coordinate(row.at(x_column), "x", where),
+                y=_coordinate(row.at(y_column), "y", where),
+            )
+        )
+    return points
+
+
+def _is_expected(cell: str) -> bool:
+    """Tells a heading. Numbers do not count, since decimal commas would then speak for the wrong separator."""
+    return len(cell) < 20 and any(kind.matches(cell) for kind in (headings.PATH, _CONCEPT, _X, _Y))
+
+
+def _columns(table: image_tables.PhotoTable, path: Path) -> Sequence[int]:
+    """Finds the columns of the concept, x and y: by their headings, or else by their order."""
+    header = table.header
+    concept, x, y = (kind.columns(header) for kind in (_CONCEPT, _X, _Y))
+    if concept and x and y:
+        return concept[0], x[0], y[0]
+    rest = [column for column in range(4) if column != table.path_column]
+    if x and y and len(header.cells) == 4:
+        return next(column for column in rest if column not in (x[0], y[0])), x[0], y[0]
+    first = header if header.cells else table.body[0]
+    if x or y or len(first.cells) != 4:
+        raise InputError(f"In {path}, line {first.line}, cannot tell which columns hold the concept, x and y. {_FIX}")
+    headings.refuse_wide_rows(table.body, 4, path)
+    return rest
+
+
+def _coordinate(cell: str, axis: str, where: str) -> float:
+    try:
+        value = float(re.sub(r"^(-?\d*),(\d+)$", r"\1.\2", cell))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise InputError(
+            f"{where} {axis} is {cell[:30]!r}. Give the pixels from the photo's top left corner, as a number from 0 up."
+        )
+    return value
