@@ -12,11 +12,12 @@ from mucil_jax import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.method = "ridge_cbm"
+    config.method = "grounded_cbm"
 
     config.image_encoder.name = "facebook/dinov2-small"
     config.image_encoder.size = 224
     config.image_encoder.resize = "bicubic"
+    # For the other methods. `grounded_cbm` takes SigLIP 2 in its place.
     config.text_encoder.name = "sentence-transformers/all-MiniLM-L6-v2"
 
     config.model.width = 128

@@ -30,7 +30,7 @@ _PUBLIC = {
     ],
     "files.images": ["ArrayImage", "ImageSource", "file_image"],
     "learner.learner": ["Learner"],
-    "learner.outputs": ["Answer", "Change", "Effect", "Explanation", "Neighbour", "Recall", "Score"],
+    "learner.outputs": ["Answer", "Change", "Effect", "Explanation", "Finding", "Neighbour", "Recall", "Score"],
     "methods.protocol": ["Experience", "Known", "Method", "State"],
     "methods.registry": ["register_method"],
     "nn.outputs": ["Prediction"],
@@ -51,6 +51,7 @@ __all__ = [
     "Effect",
     "Experience",
     "Explanation",
+    "Finding",
     "ImageEncoder",
     "ImageSource",
     "InputError",
@@ -100,7 +101,7 @@ if TYPE_CHECKING:  # What type checkers and editors see.
     )
     from mucil_jax.files.images import ArrayImage, ImageSource, file_image
     from mucil_jax.learner.learner import Learner
-    from mucil_jax.learner.outputs import Answer, Change, Effect, Explanation, Neighbour, Recall, Score
+    from mucil_jax.learner.outputs import Answer, Change, Effect, Explanation, Finding, Neighbour, Recall, Score
     from mucil_jax.methods.protocol import Experience, Known, Method, State
     from mucil_jax.methods.registry import register_method
     from mucil_jax.nn.outputs import Prediction

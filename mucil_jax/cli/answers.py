@@ -1,4 +1,4 @@
-"""The commands that ask a model about images: `mucil predict`, `explain` and `evaluate`."""
+"""The commands that ask a model about images: `mucil predict`, `explain`, `find` and `evaluate`."""
 
 import argparse
 import sys
@@ -36,6 +36,24 @@ def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_explain)
 
 
+def add_find_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines the arguments of `mucil find`."""
+    parser.description = "Looks for concepts in images, and says whether and where each is seen."
+    add_model_arguments(parser)
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="images, or folders of them")
+    parser.add_argument(
+        "--concept",
+        action="append",
+        default=[],
+        metavar="PHRASE",
+        help="any phrase; repeatable (default: all concepts)",
+    )
+    parser.add_argument("--out", type=Path, metavar="FILE.png", help="draw the best matches, as PNG, SVG or PDF")
+    parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    parser.add_argument("--skip-damaged", action="store_true", help=_SKIP_HELP)
+    parser.set_defaults(command=_find)
+
+
 def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     """Defines the arguments of `mucil evaluate`."""
     parser.description = "Scores a model on labelled images that it has not learned; without any, on held-out ones."
@@ -54,7 +72,17 @@ def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
     elif arguments.format == "json":
         sys.stdout.write(printing.as_json(answers))
     else:
-        sys.stdout.write(printing.answers_csv(answers))
+        sys.stdout.write(printing.as_csv(answers))
+
+
+def _find(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Prints a row for each image and concept, and draws the maps if `--out` is given."""
+    learner = open_learner(arguments, flags)
+    found = learner.find(arguments.paths, arguments.concept, out=arguments.out, skip_damaged=arguments.skip_damaged)
+    if arguments.format == "table":
+        show(printing.findings(found) + ([f"Picture: {arguments.out}"] if arguments.out else []))
+    else:
+        sys.stdout.write(printing.as_json(found) if arguments.format == "json" else printing.as_csv(found))
 
 
 def _explain(arguments: argparse.Namespace, flags: Flags) -> None:

@@ -101,7 +101,8 @@ def _warn_of_other_methods_settings(values: dict[str, object], flags: Flags) -> 
     """Warns when a flag changes the method, but the config file's training settings override that method's own."""
     from mucil_jax.benchmark.paper import row_flags
 
-    missing = [f"--config.{key}={value}" for key, value in row_flags(values, flags).items() if key not in flags]
+    own = {key: value for key, value in row_flags(values, flags).items() if key != "text_encoder.name"}
+    missing = [f"--config.{key}={value}" for key, value in own.items() if key not in flags]
     if missing:
         advice = f"For {flags['method']}'s own, add: {' '.join(missing)}"
         print(f"Warning: The config file's training settings are for another method. {advice}", file=sys.stderr)

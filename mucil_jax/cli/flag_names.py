@@ -9,7 +9,12 @@ _FLAGS = {
     "keep_records": "--records",
     "edit(release=...)": "mucil edit --release",
     "edit(concepts=...)": "mucil edit --concepts",
-    **{name: f"--{name}" for name in ("concepts", "workdir", "out", "timeout", "protocol", "seeds", "plugin")},
+    "Learner.classes": "mucil info --concepts",
+    "photo_concepts": "--photo-concepts",
+    "options.about": "--about",
+    **{
+        name: f"--{name}" for name in ("points", "concepts", "workdir", "out", "timeout", "protocol", "seeds", "plugin")
+    },
     **{name: f"mucil {name}" for name in ("learn", "fetch", "caption")},
 }
 
@@ -19,8 +24,8 @@ def with_flags(message: str) -> str:
 
     def flag(found: re.Match[str]) -> str:
         key = found[1].partition("=")[0]
-        if key in keys() or key.startswith(OPTIONS):
+        if found[1] not in _FLAGS and (key in keys() or key.startswith(OPTIONS)):
             return f"--config.{found[1]}"
         return _FLAGS.get(found[1], found[0])
 
-    return re.sub(r"`([\w.=()]+)`", flag, message)
+    return re.sub(r"`([\w.=()/-]+)`", flag, message)

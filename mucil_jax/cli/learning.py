@@ -16,8 +16,14 @@ def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = OVERRIDES_HELP
     add_model_arguments(parser, "its folder, which is made if it is not there")
     parser.add_argument("images", type=Path, metavar="IMAGES", help="class folders, or a table of path, label, group")
-    parser.add_argument("--concepts", type=Path, metavar="FILE", help="each class's concepts; new classes need it")
-    parser.add_argument("--method", metavar="NAME", help="for a new model (default: ridge_cbm)")
+    parser.add_argument(
+        "--concepts",
+        type=Path,
+        metavar="FILE",
+        help="each class's concepts, or one list to choose from (default: chosen for you)",
+    )
+    _add_teaching_arguments(parser)
+    parser.add_argument("--method", metavar="NAME", help="for a new model (default: grounded_cbm)")
     parser.add_argument("--skip-damaged", action="store_true", help="go on without images that cannot be read")
     parser.add_argument(
         "--records", action=argparse.BooleanOptionalAction, help="keep a small record of each image (at first: yes)"
@@ -39,8 +45,17 @@ def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
     ):
         parser.add_argument(f"--{flag}", nargs=len(names), metavar=names, action="append", default=[], help=summary)
     parser.add_argument("--concepts", type=Path, metavar="FILE", help="replace the lists of the classes in this file")
+    parser.add_argument("--points", type=Path, metavar="FILE", help="clicks on parts: a table of path, concept, x, y")
+    _add_teaching_arguments(parser)
     parser.add_argument("--undo", action="store_true", help="go back to the revision before the last change")
     parser.set_defaults(command=_edit)
+
+
+def _add_teaching_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--photo-concepts", type=Path, metavar="FILE", help="which concepts single photos show or lack")
+    parser.add_argument(
+        "--about", metavar="SUBJECT", help='what the photos are of, such as "a bird" (default: inferred)'
+    )
 
 
 def add_info_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,14 +75,16 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
         concepts=arguments.concepts,
         skip_damaged=arguments.skip_damaged,
         keep_records=arguments.records,
+        photo_concepts=arguments.photo_concepts,
+        about=arguments.about,
     )
     show(printing.change(change))
 
 
 def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
     """Applies the edits as one revision, or undoes the last one, and prints what changed."""
-    edits = ("rename", "merge", "remove", "relabel", "forget", "release", "concepts")
-    has_edits = any(getattr(arguments, flag) for flag in edits)
+    edits = ("rename", "merge", "remove", "relabel", "forget", "release", "concepts", "photo_concepts", "points")
+    has_edits = any(getattr(arguments, flag) for flag in edits) or arguments.about is not None
     if (arguments.undo and has_edits) or not (arguments.undo or has_edits):
         raise InputError("Give --undo alone; or any of the changes that mucil edit --help lists.")
     for flag, pairs in (("rename", arguments.rename), ("merge", arguments.merge)):
@@ -85,6 +102,9 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
         forget=[image for (image,) in arguments.forget],
         release=[name for (name,) in arguments.release],
         concepts=arguments.concepts,
+        photo_concepts=arguments.photo_concepts,
+        points=arguments.points,
+        about=arguments.about,
     )
     show(printing.change(change))
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mucil_jax.files.tables import escaped
-from mucil_jax.learner.outputs import Answer, Change, Effect, Explanation, Score
+from mucil_jax.learner.outputs import Answer, Change, Effect, Explanation, Finding, Score
 from mucil_jax.runtime.wording import HEADS, aligned, counted, printable
 
-_MAX_CHANGES = 20
+_MAX_CHANGES = 30
 _MAX_CLASSES_AFTER_CHANGE = 10
 _MAX_CONFUSIONS = 5
 _MAX_CONCEPTS_IN_TABLE = 3
@@ -33,7 +33,7 @@ def change(result: Change) -> list[str]:
         return [f"Nothing has changed. The model is at revision {result.revision}."]
     lines = list(result.summary[:_MAX_CHANGES])
     if len(result.summary) > _MAX_CHANGES:
-        lines.append(f"And {len(result.summary) - _MAX_CHANGES} more; model.json lists them.")
+        lines.append(f"And {len(result.summary) - _MAX_CHANGES} more; mucil info lists them.")
     lines += [f"The model is at revision {result.revision}.", ""]
     return lines + score(result.score, _MAX_CLASSES_AFTER_CHANGE)
 
@@ -84,25 +84,37 @@ def model(revision: int, classes: Mapping[str, Sequence[str]], history: Sequence
 
 def answers(results: Sequence[Answer]) -> list[str]:
     """Returns a table with a row for each answer, and then the model's revision."""
-    rows = [["Image", "Class", "Probability", "Status", "Concepts"]]
+    rows = [["Image", "Class", "Probability", "Status", "Concepts" if results[0].seen is None else "Seen here"]]
     for answer in results:
-        concepts = "; ".join(list(answer.concepts)[:_MAX_CONCEPTS_IN_TABLE])
+        concepts = "; ".join(list(answer.concepts if answer.seen is None else answer.seen)[:_MAX_CONCEPTS_IN_TABLE])
         rows.append([str(answer.path), answer.label, f"{answer.probability:.2f}", answer.status, concepts])
     return [*aligned(rows), f"Revision {results[0].revision}"]
 
 
-def answers_csv(results: Sequence[Answer]) -> str:
-    """Returns CSV with a row for each answer, and a column for each field of `Answer`."""
+def findings(results: Sequence[Finding]) -> list[str]:
+    """Returns a table of findings by concept, with the best photos first."""
+    position = {concept: number for number, concept in enumerate(dict.fromkeys(it.concept for it in results))}
+    rows = [
+        [it.concept, str(it.path), f"{it.score:.2f}", f"at {it.x:.0f}, {it.y:.0f}" if it.seen else "no"]
+        for it in sorted(results, key=lambda it: (position[it.concept], not it.seen, -it.score))
+    ]
+    return aligned([["Concept", "Image", "Score", "Seen"], *rows])
+
+
+def as_csv(results: Sequence[Answer] | Sequence[Finding]) -> str:
+    """Returns CSV with a row for each result, and a column for each of its fields."""
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(field.name for field in dataclasses.fields(Answer))
+    writer.writerow(field.name for field in dataclasses.fields(results[0]))
     writer.writerows(map(_csv_cell, vars(answer).values()) for answer in results)
     return stream.getvalue()
 
 
 def _csv_cell(value: Any) -> Any:
-    """Rounds a number, joins a mapping's keys, and escapes text that a spreadsheet would run as a formula."""
-    if isinstance(value, Mapping):
+    """Rounds a number, joins a list or a mapping's keys, and escapes text that a spreadsheet would run as a formula."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Mapping | list):
         value = " | ".join(value)  # Not semicolons: some spreadsheets would start a new cell after one.
     if isinstance(value, str):
         return escaped(printable(value))
@@ -118,16 +130,18 @@ def explanation(result: Explanation) -> list[str]:
     lines += [f"Status: {_STATUS[answer.status]}", f"Revision: {answer.revision}", ""]
     lines.append(f"Head: {result.head} ({HEADS[result.head]}). It says {', and then '.join(result.before)}.")
     top_class = next(iter(result.before))
+    if result.seen is not None:
+        places = [[f"  {it.concept}", f"at {it.x:.0f}, {it.y:.0f}"] for it in result.seen]
+        lines += (
+            ["Seen here, at x and y in pixels:", *aligned(places)] if places else ["Seen here: none of its concepts."]
+        )
+    if result.not_seen:
+        lines.append(f"Typical of {top_class}, but not seen here: {'; '.join(result.not_seen)}")
+    mark = " *" if result.seen is None else ", not seen here"
     for title, effects in (("For", result.supporting), ("Against", result.opposing)):
         if effects:
-            lines += [f"{title} {top_class}:", *map(_effect, effects)]
-    shown = [*result.supporting, *result.opposing]
-    if any(len(effect.concepts) > 1 for effect in shown):
-        lines.append("Concepts on one line belong to the same classes, so the model cannot tell them apart.")
-    if any(effect.only_typical for effect in shown):
-        lines.append("* Only typical of the likely classes: the model has not looked for it in this photo.")
-    else:
-        lines.append("Concepts are learned from class lists: a high score may only mean typical of the class.")
+            lines += [f"{title} {top_class}:", *(_effect(effect, mark) for effect in effects)]
+    lines += result.caveats
     if result.after is not None:
         lines += ["", f"Before the intervention: {_ranking(result.before)}"]
         lines.append(f"After the intervention: {_ranking(result.after)}")
@@ -138,8 +152,8 @@ def explanation(result: Explanation) -> list[str]:
     return lines
 
 
-def _effect(effect: Effect) -> str:
-    mark = " *" if effect.only_typical else ""
+def _effect(effect: Effect, typical_mark: str) -> str:
+    mark = typical_mark if effect.only_typical else ""
     return f"  {effect.contribution:+6.2f}  {'; '.join(effect.concepts)} (score {effect.score:.2f}){mark}"
 
 

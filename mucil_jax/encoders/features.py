@@ -38,6 +38,11 @@ class Features:
         """The shape of one row that `take` returns."""
         return self.store.shape(self.kind)
 
+    @property
+    def at_hand(self) -> Mapping[str, ImageSource]:
+        """The images themselves, by digest."""
+        return dict(zip(self.digests, self.images, strict=True))
+
     def select(self, rows: RowNumbers) -> Self:
         """Returns the features of only these rows."""
         return dataclasses.replace(
@@ -69,11 +74,13 @@ class HeldFeatures:
         arrays: A row for each image, for the pooled kind and any others.
         kind: What `take` returns.
         digests: The images' digests.
+        at_hand: Those of the images themselves that are still at hand, by digest.
     """
 
     arrays: Mapping[Kind, np.ndarray]
     kind: Kind
     digests: Sequence[str]
+    at_hand: Mapping[str, ImageSource] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.digests)

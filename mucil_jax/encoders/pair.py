@@ -12,7 +12,7 @@ from jaxtyping import Float
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.anchors import anchors
 from mucil_jax.encoders.features import Features
-from mucil_jax.encoders.kinds import POOLED, Kind
+from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
 from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
 from mucil_jax.encoders.store import FeatureStore
@@ -60,9 +60,9 @@ class FrozenEncoders:
     def frozen(self) -> Self:
         return self
 
-    def with_tuned(self, weights: Params) -> "FrozenEncoders":
+    def with_tuned(self, weights: Params) -> Self:
         """Returns these encoders with some of the image encoder's weights replaced."""
-        encoders = FrozenEncoders(self._config, self.kind, self._expected, weights)
+        encoders = type(self)(self._config, self.kind, self._expected, weights)
         encoders._loaded = dict(self._loaded)
         return encoders
 
@@ -141,7 +141,7 @@ class FrozenEncoders:
     @functools.cached_property
     def cached_kind(self) -> Kind:
         """What the cache keeps of each image."""
-        return self.kind if self._config.image_encoder.cache else POOLED
+        return POOLED if self.kind == TOKENS and not self._config.image_encoder.cache else self.kind
 
     def encode(self, splits: Sequence[Features], kind: Kind | None = None) -> None:
         """Fills the cache with the method's input, or with another kind of features."""

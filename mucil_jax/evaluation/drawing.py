@@ -20,6 +20,7 @@ from mucil_jax.runtime.wording import printable
 BLUE = "#0072b2"
 ORANGE = "#d55e00"
 GREY = "#8a8f98"
+_DARK = 0.22  # How much of a photo shows where a concept is not.
 _STYLE: Any = {
     "text.parse_math": False,  # A "$" in a name is a dollar sign.
     "text.usetex": False,
@@ -45,19 +46,45 @@ def short(name: str, width: int) -> str:
     return name if len(name) <= width else name[: width - 1] + "…"
 
 
+def decoded(jpeg: str) -> np.ndarray:
+    """Returns the pixels of a base64 JPEG."""
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(jpeg))))
+
+
 def heat_map_row(row: Sequence[Axes], example: Mapping[str, Any]) -> None:
     """Draws an image on the first axes, and a concept's heat map over it on each of the others.
 
     `example` is one of those that `examples.heat_maps` returns.
     """
-    picture = np.asarray(Image.open(io.BytesIO(base64.b64decode(example["jpeg"]))))
+    picture = decoded(example["jpeg"])
     for axes in row:
         axes.set_axis_off()
     row[0].imshow(picture)
     row[0].set_title(textwrap.fill(short(example["label"], 44), 24), size=9, weight="bold")
     for axes, concept in zip(row[1:], example["concepts"], strict=False):
-        heat = np.array(concept["heat"], float).reshape(math.isqrt(len(concept["heat"])), -1)
+        heat_map(axes, picture, concept)
+
+
+def heat_map(axes: Axes, picture: np.ndarray, concept: Mapping[str, Any]) -> None:
+    """Draws one concept over a picture, given its `name`, `score` and `heat`.
+
+    A concept that also says whether it is `seen` has heat on a fixed scale. The picture is then lit where the concept
+    is, and stays dark if it is not seen. Any other map is scaled to its own peak.
+    """
+    heat = np.array(concept["heat"], np.float32).reshape(math.isqrt(len(concept["heat"])), -1)
+    title = f"{short(concept['name'], 40)} ({concept['score']:.2f})"
+    if "seen" in concept:
+        smooth = np.asarray(Image.fromarray(heat).resize(picture.shape[1::-1], Image.Resampling.BICUBIC))
+        light = np.clip((smooth - 0.8) / 0.5, 0, 1) * concept["seen"]
+        axes.imshow((picture * (_DARK + (1 - _DARK) * light[..., None])).astype(np.uint8), extent=(0, 1, 1, 0))
+        if concept["seen"]:
+            row, column = np.unravel_index(heat.argmax(), heat.shape)
+            ring: dict[str, Any] = {"marker": "o", "ms": 11, "mfc": "none", "mec": "#ffe14d", "mew": 1.4}
+            axes.plot((column + 0.5) / len(heat), (row + 0.5) / len(heat), scalex=False, scaley=False, **ring)
+        else:
+            axes.text(0.5, 0.5, "not seen", color="white", ha="center", va="center")
+    else:
         heat = (heat - heat.min()) / (np.ptp(heat) or 1)
         axes.imshow(picture.mean(axis=-1), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 1, 0))
         axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.6, extent=(0, 1, 1, 0), interpolation="bicubic")
-        axes.set_title(textwrap.fill(f"{short(concept['name'], 40)} ({concept['score']:.2f})", 26), size=8)
+    axes.set_title(textwrap.fill(title, 28), size=8)

@@ -1,5 +1,7 @@
 """`predict`: a revision's answers for images, a few at a time."""
 
+import collections
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,8 +10,10 @@ import scipy.special
 
 from mucil_jax.encoders.kinds import POOLED, TOKENS
 from mucil_jax.errors import DamagedError
+from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.outputs import Answer, Status
+from mucil_jax.methods.abilities import Seeing
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import Revision
 from mucil_jax.nn.outputs import Prediction
@@ -22,11 +26,12 @@ _CONCEPTS_SHOWN = 5
 
 
 class Reading(NamedTuple):
-    """What the model makes of a few images."""
+    """What the model makes of a few images. `tokens` are there if the method reads them or can tell what is seen."""
 
     pooled: np.ndarray
     prediction: Prediction
     answers: list[Answer]
+    tokens: np.ndarray | None
 
 
 class Answerer:
@@ -39,20 +44,26 @@ class Answerer:
         self.encoders = components.encoders.frozen()
         self.store = self.encoders.store
         self._predictor = self.method.predictor(self.model.state.model, self.model.known)
+        self._column_of = {concept: column for column, concept in enumerate(self.model.known.concepts)}
 
     def read(self, photos: Sequence[Photo], digests: Sequence[str]) -> Iterator[Reading]:
         """Yields the answers for photos that are known to be readable, in order."""
         kind = self.encoders.kind
+        needs_tokens = kind != POOLED or isinstance(self.method, Seeing)
         with progress("Predicting", len(photos)) as advance:
             for start in range(0, len(photos), _IMAGES_AT_ONCE):
                 rows = slice(start, start + _IMAGES_AT_ONCE)
-                inputs = self.store.read(kind, [photo.image for photo in photos[rows]], digests[rows])
-                pooled = POOLED.compute(inputs) if kind == TOKENS else inputs
+                images = [photo.image for photo in photos[rows]]
+                tokens = self.store.read(TOKENS, images, digests[rows]) if needs_tokens else None
+                pooled = self.store.read(POOLED, images, digests[rows]) if tokens is None else POOLED.compute(tokens)
+                inputs = pooled if tokens is None else kind.compute(tokens)
                 prediction = self._predictor(inputs)
-                yield Reading(pooled, prediction, list(self._answers(photos[rows], pooled, prediction)))
+                yield Reading(pooled, prediction, list(self._answers(photos[rows], pooled, prediction, tokens)), tokens)
                 advance(len(inputs))
 
-    def _answers(self, photos: Sequence[Photo], pooled: np.ndarray, prediction: Prediction) -> Iterator[Answer]:
+    def _answers(
+        self, photos: Sequence[Photo], pooled: np.ndarray, prediction: Prediction, tokens: np.ndarray | None
+    ) -> Iterator[Answer]:
         calibration = self.model.calibration
         classes = self.model.known.classes
         class_ids = list(self.model.catalog.classes)
@@ -68,24 +79,43 @@ class Answerer:
             rival = top[-1]
             is_sure = probabilities[best] >= SURE and calibration.is_trusted
             status: Status = "unfamiliar" if is_strange[row] else "ok" if is_sure else "uncertain"
+            own = self._distinguishing_concepts(prediction, row, best, rival)
+            seen = None if tokens is None else self._seen(list(own), tokens[row])
+            shown = sorted(own, key=lambda concept: concept not in (seen or ()))[:_CONCEPTS_SHOWN]
             yield Answer(
                 path=photos[row].path or None,
                 label=classes[best],
                 probability=float(probabilities[best]),
                 status=status,
-                concepts=self._distinguishing_concepts(prediction, row, best, rival),
+                concepts={concept: own[concept] for concept in shown},
                 runner_up=classes[rival] if rival != best else None,
                 runner_up_probability=float(probabilities[rival]) if rival != best else None,
                 class_id=class_ids[best],
                 revision=self.revision.number,
+                seen=None if seen is None else [concept for concept in shown if concept in seen],
             )
 
+    def _seen(self, concepts: Sequence[str], tokens: np.ndarray) -> set[str] | None:
+        """Returns those of some concepts that are seen in one image; None if the method cannot tell."""
+        if not isinstance(self.method, Seeing):
+            return None
+        find = self.method.concept_finder(self.model.state.model, [self._column_of[it] for it in concepts])
+        return set(itertools.compress(concepts, find(tokens[None]).seen[0]))
+
+    def columns(self, wanted: Sequence[str]) -> list[int | None]:
+        """Finds concepts by name, overlooking case and punctuation. None stands for one that the model lacks."""
+        by_loose_name = collections.defaultdict(list)
+        for concept, column in self._column_of.items():
+            by_loose_name[names.loose(concept)].append(column)
+        unique = {name: columns[0] for name, columns in by_loose_name.items() if len(columns) == 1}
+        return [self._column_of.get(name, unique.get(names.loose(name))) for name in wanted]
+
     def _distinguishing_concepts(self, prediction: Prediction, row: int, label: int, rival: int) -> dict[str, float]:
-        """Returns the scores of the class's main concepts: first those that the rival lacks, then the highest."""
+        """Returns the scores of the class's concepts: first those that the rival lacks, then the highest."""
         if prediction.concept_scores is None:
             return {}
         known = self.model.known
         scores = np.clip(np.asarray(prediction.concept_scores)[row], 0, 1)
         own = np.flatnonzero(known.matrix[label]).tolist()
         own.sort(key=lambda column: (known.matrix[rival, column], -scores[column].round(4)))
-        return {known.concepts[column]: float(scores[column]) for column in own[:_CONCEPTS_SHOWN]}
+        return {known.concepts[column]: float(scores[column]) for column in own}

@@ -1,9 +1,10 @@
 """`explain`: one image's concepts, interventions on them by name, its nearest training images, and heat maps."""
 
-import collections
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.special
@@ -12,21 +13,20 @@ from mucil_jax.encoders.kinds import TOKENS
 from mucil_jax.errors import InputError, MucilError, NotFoundError, UnsupportedError, suggest
 from mucil_jax.evaluation.examples import thumbnail
 from mucil_jax.evaluation.heads import available_heads
-from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
+from mucil_jax.learner import effects
 from mucil_jax.learner.answering import Answerer
-from mucil_jax.learner.outputs import Effect, Explanation, Neighbour
+from mucil_jax.learner.finding import check_picture_name, findings
+from mucil_jax.learner.outputs import Explanation, Neighbour
 from mucil_jax.learner.reading import readable
-from mucil_jax.methods.abilities import Locating, RestatesClass
+from mucil_jax.methods.abilities import Locating, RestatesClass, Seeing, Sight
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.model.records import pooled_of
 from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.runtime import storage
 
-_EFFECTS = 5
 _NEIGHBOURS = 3
 _MAPS = 3
-_NEGLIGIBLE = 0.005
 
 
 class Explainer:
@@ -44,6 +44,9 @@ class Explainer:
         if scores is None:
             raise UnsupportedError(f"The method {self._model.config.method} has no concepts to explain an image with.")
         self._scores = np.clip(np.asarray(scores)[0], 0, 1)
+        self._sight: Sight | None = None
+        if isinstance(answerer.method, Seeing) and self._reading.tokens is not None:
+            self._sight = answerer.method.concept_finder(self._model.state.model)(self._reading.tokens)
 
     def explain(self, on: Sequence[str], off: Sequence[str], head_name: str | None) -> Explanation:
         """Explains the class under the head `own`, `probe` or `match`; by default the first that the model has."""
@@ -65,50 +68,49 @@ class Explainer:
         after = scale * head.logits(prediction, is_on | is_off, is_on)[0]
         top = np.argsort(-before, kind="stable")[:2]
         gaps = scale * (head.weights[:, top[0]] - head.weights[:, top[-1]])
-        effects = self._effects((head.values(prediction)[0] - head.off) * gaps)
-        return Explanation(
+        contributions = (head.values(prediction)[0] - head.off) * gaps
+        contest = effects.Contest(self._known, top[0], top[-1], self._scores, contributions)
+        if self._sight:
+            found = contest.effects_one_by_one(self._sight.seen[0])
+        else:
+            found = contest.effects_by_group(isinstance(self._answerer.method, RestatesClass))
+        explanation = Explanation(
             answer=self._reading.answers[0],
             head=head_name,
             before=self._likeliest(before),
             after=self._likeliest(after) if on or off else None,
-            supporting=[effect for effect in effects if effect.contribution > _NEGLIGIBLE][:_EFFECTS],
-            opposing=[effect for effect in effects[::-1] if effect.contribution < -_NEGLIGIBLE][:_EFFECTS],
+            supporting=effects.strongest(found, 1),
+            opposing=effects.strongest(found, -1),
             nearest=self._nearest(),
+            caveats=effects.caveats(self._reading.answers[0], found, can_see=bool(self._sight)),
+        )
+        return self._with_sight(explanation, contest, self._sight) if self._sight else explanation
+
+    def _with_sight(self, explanation: Explanation, contest: effects.Contest, sight: Sight) -> Explanation:
+        """Adds which of the class's concepts are seen, and where; first those that count most."""
+        concepts = self._known.concepts
+        found = findings(self._photo, self._answerer.store.encoder, concepts, self._scores, sight)
+        own = sorted(np.flatnonzero(self._known.matrix[contest.winner]), key=lambda it: -contest.contributions[it])
+        against = self._columns([effect.concepts[0] for effect in explanation.opposing])
+        return dataclasses.replace(
+            explanation,
+            seen=[found[column] for column in (*own, *against) if found[column].seen],
+            not_seen=[concepts[column] for column in own if not found[column].seen],
         )
 
     def _columns(self, wanted: Sequence[str]) -> list[int]:
-        """Finds concepts by name, overlooking case and punctuation."""
-        concepts = self._known.concepts
+        """Finds concepts by name, or raises."""
         columns = []
-        for name in wanted:
-            found = [name] if name in concepts else [it for it in concepts if names.loose(it) == names.loose(name)]
-            if len(found) != 1:
-                raise NotFoundError(f"The model has no concept {name!r}.{suggest(name, concepts, always=True)}")
-            columns.append(concepts.index(found[0]))
+        for name, column in zip(wanted, self._answerer.columns(wanted), strict=True):
+            if column is None:
+                hint = suggest(name, self._known.concepts, always=True)
+                raise NotFoundError(f"The model has no concept {name!r}.{hint}")
+            columns.append(column)
         return columns
 
     def _likeliest(self, logits: np.ndarray) -> dict[str, float]:
         probabilities = scipy.special.softmax(logits)
         return {self._known.classes[i]: float(probabilities[i]) for i in np.argsort(-logits, kind="stable")[:2]}
-
-    def _effects(self, contributions: np.ndarray) -> list[Effect]:
-        """Adds up the contributions of concepts that belong to the same classes, and sorts them, the largest first."""
-        matrix = self._known.matrix
-        groups = collections.defaultdict(list)
-        for column in range(matrix.shape[1]):
-            groups[matrix[:, column].tobytes()].append(column)
-        restates_class = isinstance(self._answerer.method, RestatesClass)
-        effects = [
-            Effect(
-                concepts=[self._known.concepts[column] for column in columns],
-                score=float(self._scores[columns].mean()),
-                contribution=float(contributions[columns].sum()),
-                # Training cannot tell a concept from the one class that has it.
-                only_typical=restates_class or int(matrix[:, columns[0]].sum()) == 1,
-            )
-            for columns in groups.values()
-        ]
-        return sorted(effects, key=lambda effect: -effect.contribution)
 
     def _nearest(self) -> list[Neighbour]:
         records = self._records
@@ -123,31 +125,42 @@ class Explainer:
         ]
 
     def draw(self, path: Path, found: Explanation, maps: Sequence[str], block: int | None, head: int | None) -> None:
-        """Saves a picture: the class's heat map if there is one, the concepts' maps, and the nearest images."""
+        """Saves a picture: the heat maps, what the concepts do, the nearest images and the caveats."""
         from mucil_jax.evaluation import drawing  # Matplotlib is slow to import.
-        from mucil_jax.learner import explanation_figure
+        from mucil_jax.learner import figures
 
-        method = self._answerer.method
-        store = self._answerer.store
-        known = self._known
+        check_picture_name(path)
         answer = found.answer
+        title = f"{answer.label} ({answer.probability:.2f}{'' if answer.status == 'ok' else ', ' + answer.status})"
+        jpeg = thumbnail(self._answerer.store.encoder, self._photo.image.load(), 384)
+        example = {"jpeg": jpeg, "label": title, "concepts": self._maps(found, maps, block, head)}
+        with drawing.style(), storage.staged(path) as staging:
+            figure = figures.explanation(example, found, self._pictures(found.nearest))
+            figure.savefig(staging, format=path.suffix.lower()[1:], dpi=150)
+
+    def _maps(
+        self, found: Explanation, wanted: Sequence[str], block: int | None, head: int | None
+    ) -> list[dict[str, Any]]:
+        """Returns the maps to draw: by default of what is seen, or else of the class and what counts most."""
+        method = self._answerer.method
+        known = self._known
         if not isinstance(method, Locating):
             raise UnsupportedError("This method has no heat maps. Leave out `out`.")
-        if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise InputError(f"Cannot tell a format from the name {path}. End it in .png, .svg or .pdf.")
-        columns = self._columns(maps or [effect.concepts[0] for effect in found.supporting[:_MAPS]])
-        tokens = store.read(TOKENS, [self._photo.image], self._digests)
-        heat = method.concept_locator(self._model.state.model, known, block, head)(tokens)
-        panels = [{"name": known.concepts[i], "score": self._scores[i], "heat": heat.concepts[0, i]} for i in columns]
-        if heat.classes is not None:
-            label = known.classes.index(answer.label)
-            panels.insert(0, {"name": "the class", "score": answer.probability, "heat": heat.classes[0, label]})
-        title = f"{answer.label} ({answer.probability:.2f}{'' if answer.status == 'ok' else ', ' + answer.status})"
-        example = {"jpeg": thumbnail(store.encoder, self._photo.image.load(), 384), "label": title, "concepts": panels}
-        bars = [(it.concepts, it.contribution) for it in (*found.supporting, *found.opposing[::-1])]
-        with drawing.style(), storage.staged(path) as staging:
-            figure = explanation_figure.draw(example, list(found.before), bars, self._pictures(found.nearest))
-            figure.savefig(staging, format=path.suffix.lower()[1:], dpi=150)
+        locate = method.concept_locator(self._model.state.model, known, block, head)
+        if self._sight:
+            default = [*(it.concept for it in found.seen or ()), *(found.not_seen or ())][: _MAPS + 1]
+            heat, seen = self._sight
+            return [
+                {"name": known.concepts[i], "score": self._scores[i], "heat": heat[0, i], "seen": bool(seen[0, i])}
+                for i in self._columns(wanted or default)
+            ]
+        columns = self._columns(wanted or [effect.concepts[0] for effect in found.supporting[:_MAPS]])
+        maps = locate(self._answerer.store.read(TOKENS, [self._photo.image], self._digests))
+        panels = [{"name": known.concepts[i], "score": self._scores[i], "heat": maps.concepts[0, i]} for i in columns]
+        if maps.classes is not None:
+            label = known.classes.index(found.answer.label)
+            panels.insert(0, {"name": "the class", "score": found.answer.probability, "heat": maps.classes[0, label]})
+        return panels
 
     def _pictures(self, nearest: Sequence[Neighbour]) -> list[tuple[str, str]]:
         """Returns a title and a JPEG for each neighbour whose file is still where it was."""

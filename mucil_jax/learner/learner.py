@@ -1,7 +1,6 @@
 """The public object through which a person teaches a model and asks it about images."""
 
 import contextlib
-import dataclasses
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,13 +9,17 @@ from typing import Any
 from mucil_jax.concepts.lists import ConceptLists
 from mucil_jax.concepts.reading import given_concepts, read_concept_file
 from mucil_jax.config.resolving import check_names, flatten
+from mucil_jax.config.schema import Config
 from mucil_jax.errors import InputError
 from mucil_jax.files.photos import Picture, Pictures, labelled, listed, one_photo, unlabelled
-from mucil_jax.learner import edits, lessons, scores
+from mucil_jax.learner import edits, lessons, scores, teaching
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.explaining import Explainer
-from mucil_jax.learner.outputs import Answer, Change, Explanation, Score
+from mucil_jax.learner.finding import Finder, check_picture_name
+from mucil_jax.learner.first_method import first_config
+from mucil_jax.learner.outputs import Answer, Change, Explanation, Finding, Score
 from mucil_jax.learner.reading import readable
+from mucil_jax.learner.teaching import PhotoConcepts, Points
 from mucil_jax.model import updating
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder, Revision
@@ -27,7 +30,7 @@ from mucil_jax.runtime import parallel, progress, stopping
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.runtime.storage import user_path
 
-Concepts = str | os.PathLike[str] | Mapping[str, Sequence[str]]
+Concepts = str | os.PathLike[str] | Mapping[str, Sequence[str]] | Sequence[str]
 
 
 class Learner:
@@ -93,6 +96,8 @@ class Learner:
         groups: Iterable[Any] | None = None,
         skip_damaged: bool = False,
         keep_records: bool | None = None,
+        photo_concepts: PhotoConcepts | None = None,
+        about: str | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Change:
@@ -101,22 +106,31 @@ class Learner:
         Args:
             images: With `labels`, the images. Without, a folder of class folders, or a table of path, label and group.
             labels: Each image's class.
-            concepts: A concept file, or each class's list. New classes need it, and old ones gain what it adds.
+            concepts: A concept file, or each class's list; old classes gain what it adds. Without it `grounded_cbm`
+                chooses concepts for the new classes. Given one list with no classes, it chooses from that.
             groups: Images that share a group, such as a burst or a patient, are held out together for scores.
             skip_damaged: Whether to go on without the images that cannot be read.
             keep_records: Whether the model keeps a record of each image from now on. A new model does.
+            photo_concepts: A table of which concepts single photos show, or a dict from each photo's path to a dict
+                from concept to True or False. These labels outrank the classes' lists.
+            about: What the photos are of, such as "a bird", for `grounded_cbm`. By default, or if "", it infers that.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
         with _working(on_progress, cancel):
             photos = labelled(images, labels, groups, is_training=True)
-            with self._updating() as (update, components):
-                if keep_records is not None and keep_records != update.keeps_records:
-                    update = dataclasses.replace(update, keeps_records=keep_records)
-                    update = update.noting(f"It keeps {'records from now on' if keep_records else 'no records'}.")
+            with self._updating() as update:
                 lists = _lists(concepts, [*update.catalog.all_names(), *dict.fromkeys(it.label for it in photos)])
+                given = self._with_subject(about)
+                if update.old:
+                    config = model_config(given, update.old)
+                else:
+                    config = first_config(given, keep_records is not False, lists)
+                components = self._components_for(update.old, config)
+                own_labels = teaching.read_labels(photo_concepts, components)
+                update = lessons.keep_records(teaching.reword(update, components), components, keep_records)
                 update, components = lessons.plan(update, components, photos, lists, skip_damaged)
-                return self._commit(update, components)
+                return self._commit(teaching.label_photos(update, own_labels), components)
 
     def edit(
         self,
@@ -128,6 +142,9 @@ class Learner:
         forget: Pictures = (),
         release: Iterable[str] = (),
         concepts: Concepts | None = None,
+        photo_concepts: PhotoConcepts | None = None,
+        points: Points | None = None,
+        about: str | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Change:
@@ -141,13 +158,19 @@ class Learner:
             forget: Learned images to drop.
             release: Former names of renamed or merged classes, which are then free for new ones.
             concepts: A concept file, or lists, to replace those of the classes that it names.
+            photo_concepts: Which concepts single learned photos show, as in `learn`.
+            points: Clicks on parts, as a table or as (image, part, x, y) in pixels of the upright photo. A click on
+                "wing" serves every concept that names a wing. The photos need not have been learned.
+            about: What the photos are of, as in `learn`.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
         pairs = [(image, str(name)) for image, name in (relabel.items() if isinstance(relabel, Mapping) else relabel)]
         rename = _as_text(rename)
         self._folder.read(lambda _: None)  # There must be a model.
-        with _working(on_progress, cancel), self._updating() as (update, components):
+        with _working(on_progress, cancel), self._updating() as update:
+            components = self._components_for(update.old, model_config(self._with_subject(about), update.old))
+            update = teaching.reword(update, components)
             lists = _lists(concepts, [*update.catalog.all_names(), *rename.values(), *(name for _, name in pairs)])
             update = edits.forget(update, components, listed(forget))
             update = edits.remove(update, _names(remove))
@@ -158,6 +181,9 @@ class Learner:
             update = edits.remove_emptied_classes(update)
             if lists:
                 update = edits.replace_concepts(update, lists)
+            update = teaching.label_photos(update, teaching.read_labels(photo_concepts, components))
+            if points is not None:
+                update = teaching.point(update, components, points)
             return self._commit(update, components)
 
     def undo(self) -> Change:
@@ -223,6 +249,35 @@ class Learner:
                 explainer.draw(user_path(out), found, _names(maps), block, attention_head)
             return found
 
+    def find(
+        self,
+        images: Pictures,
+        concepts: Iterable[str] = (),
+        *,
+        out: str | os.PathLike[str] | None = None,
+        skip_damaged: bool = False,
+        on_progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[Finding]:
+        """Looks for concepts in images, and returns a finding for each image and concept. It needs `grounded_cbm`.
+
+        Args:
+            images: One image or several. A folder stands for all the images in it.
+            concepts: Any phrases; by default the model's concepts. One that is new to the model needs SigLIP.
+            out: A PNG, SVG or PDF file in which to draw each concept's maps, on the photos where it is best seen.
+            skip_damaged: Whether to go on without the images that cannot be read.
+            on_progress: Called with each `Progress`, which is then not printed.
+            cancel: Once it is set, the call raises `CancelledError`.
+        """
+        with _working(on_progress, cancel):
+            if out is not None:
+                check_picture_name(user_path(out))
+            finder = Finder(self._folder.read(self._answerer_for), _names(concepts))
+            found = finder.find(unlabelled(images), skip_damaged)
+            if out is not None and found:
+                finder.draw(user_path(out))
+            return found
+
     def evaluate(
         self,
         images: Pictures | None = None,
@@ -251,9 +306,12 @@ class Learner:
             photos = labelled(images, labels, groups, is_training=False)
             return scores.evaluate(self._folder.read(self._answerer_with_records), photos, skip_damaged)
 
-    def _components_for(self, model: Model | None) -> Components:
+    def _with_subject(self, about: str | None) -> dict[str, Any]:
+        return self._given if about is None else self._given | {"options.about": about}
+
+    def _components_for(self, model: Model | None, config: Config) -> Components:
         """Builds the components of a revision, with the encoders that are loaded already if they are the same."""
-        components = Components.of(model_config(self._given, model), model)
+        components = Components.of(config, model)
         encoders = components.encoders.frozen()
         if self._components:
             encoders.reuse(self._components.encoders.frozen())
@@ -263,7 +321,10 @@ class Learner:
     def _answerer_for(self, revision: Revision) -> Answerer:
         answerer = self._answerer
         if answerer is None or answerer.revision is not revision:
-            answerer = self._answerer = Answerer(revision, self._components_for(revision.saved.model))
+            model = revision.saved.model
+            answerer = self._answerer = Answerer(
+                revision, self._components_for(model, model_config(self._given, model))
+            )
         return answerer
 
     def _answerer_with_records(self, revision: Revision) -> Answerer:
@@ -271,12 +332,11 @@ class Learner:
         return self._answerer_for(revision)
 
     @contextlib.contextmanager
-    def _updating(self) -> Iterator[tuple[Update, Components]]:
+    def _updating(self) -> Iterator[Update]:
         """Locks the folder, and yields an update that changes nothing yet."""
         with self._folder.writing():
             revision = self._folder.current()
-            components = self._components_for(revision.saved.model if revision else None)
-            yield Update.of(revision.saved.whole() if revision else None), components
+            yield Update.of(revision.saved.whole() if revision else None)
 
     def _commit(self, update: Update, components: Components) -> Change:
         if update.summary or update.old is None:
@@ -316,8 +376,10 @@ def _lists(concepts: Concepts | None, classes: Sequence[str]) -> ConceptLists | 
     """Reads the `concepts` argument. `classes` are the names that a file is expected to hold."""
     if concepts is None:
         return None
-    if isinstance(concepts, Mapping):
+    if isinstance(concepts, Mapping | list | tuple):
         return given_concepts(concepts)
     if not isinstance(concepts, str | os.PathLike):
-        raise InputError("`concepts` must be the path of a file, or a dict from each class to a list of its concepts.")
+        raise InputError(
+            "`concepts` must be the path of a file, a dict from each class to a list of concepts, or one list."
+        )
     return read_concept_file(user_path(concepts), classes)

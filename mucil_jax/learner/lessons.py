@@ -10,13 +10,25 @@ from mucil_jax.errors import InputError, listing
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner import edits
 from mucil_jax.learner.reading import readable
+from mucil_jax.methods.abilities import Taught
 from mucil_jax.methods.inputs import summary_kind
+from mucil_jax.model import step
 from mucil_jax.model.catalog import Catalog, checked_name, require_lists
 from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record, RecordIndex
-from mucil_jax.model.updating import Update
+from mucil_jax.model.updating import Update, examples_of
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
+
+
+def keep_records(update: Update, components: Components, wanted: bool | None) -> Update:
+    """Starts or stops keeping records, if that is wanted."""
+    if wanted is None or wanted == update.keeps_records:
+        return update
+    if not wanted and isinstance(components.method, Taught):
+        log.warning("%s still keeps sketches of some photos, without their names.", components.config.method)
+    update = update.noting(f"It keeps {'records from now on' if wanted else 'no records'}.")
+    return dataclasses.replace(update, keeps_records=wanted)
 
 
 def plan(
@@ -24,7 +36,7 @@ def plan(
 ) -> tuple[Update, Components]:
     """Adds a lesson to `update`. Also returns the components, whose encoder a first lesson may have tuned."""
     before = update.catalog
-    catalog, class_ids = _with_new_classes(before, photos, lists, components.allows_empty_lists)
+    catalog, class_ids = _with_new_classes(before, photos, lists, components)
     photos, digests = readable(components.encoders.frozen().store, photos, skip_damaged)
     images = [photo.image for photo in photos]
     if update.old is None:
@@ -35,24 +47,31 @@ def plan(
     update, notes = _sort_images(update, components, _without_copies(given, photos))
     update = _settle_new_classes(update, before).noting(*notes)
     update = edits.remove_emptied_classes(update)
-    return (_add_concepts(update, lists, before) if lists else update), components
+    if lists and not lists.is_flat:
+        return _add_concepts(update, lists, before), components
+    return _choose_concepts(update, components, before, lists.vocabulary if lists else ()), components
 
 
 def _with_new_classes(
-    catalog: Catalog, photos: Sequence[Photo], lists: ConceptLists | None, allow_empty: bool
+    catalog: Catalog, photos: Sequence[Photo], lists: ConceptLists | None, components: Components
 ) -> tuple[Catalog, dict[str, int]]:
     """Adds a class for each label that means none yet. Also returns the class id of every label."""
     labels = list(dict.fromkeys(photo.label for photo in photos))
     class_ids = catalog.find(labels)
     edits.announce_other_names(catalog, class_ids)
     new = [label for label in labels if label not in class_ids]
-    if new and lists is None:
+    if lists and not lists.is_flat:
+        require_lists(new, lists, allow_empty=components.allows_empty_lists, setting="concepts")
+    elif lists and not isinstance(components.method, Taught):
         raise InputError(
-            f"There are no concepts for the new classes {listing(new)}. List some in a file, and name it with "
-            "`concepts`."
+            f"{lists.source} is one list with no classes, and only grounded_cbm can choose from that. "
+            f"For {components.config.method}, list each class's concepts."
         )
-    if lists:
-        require_lists(new, lists, allow_empty=allow_empty, setting="concepts")
+    elif new and not isinstance(components.method, Taught):
+        raise InputError(
+            f"There are no concepts for the new classes {listing(new)}, and {components.config.method} cannot choose "
+            "any. List some in a file, and name it with `concepts`."
+        )
     new_ids = {label: class_id for class_id, label in enumerate(new, catalog.next_class_id)}
     return catalog.with_classes([checked_name(label) for label in new]), class_ids | new_ids
 
@@ -185,3 +204,26 @@ def _add_concepts(update: Update, lists: ConceptLists, before: Catalog) -> Updat
     if fuller := [catalog.classes[class_id] for class_id, own in found.items() if set(had[class_id]) - set(own)]:
         log.info("%s keep concepts that %s lacks. `edit(concepts=...)` removes them.", listing(fuller), lists.source)
     return dataclasses.replace(update, catalog=catalog)
+
+
+def _choose_concepts(update: Update, components: Components, before: Catalog, offered: Sequence[str]) -> Update:
+    """Lets the method choose lists for the new classes, from `offered` or else from its own phrases."""
+    catalog = update.catalog
+    new = [class_id for class_id in catalog.classes if class_id not in before.classes]
+    if not new:
+        if offered:
+            log.warning("There is no new class to choose concepts for, so the list of concepts is not used.")
+        return update
+    assert isinstance(components.method, Taught)
+    start = update.state or (update.old.state if update.old else None)
+    records = update.new_records
+    if start and update.must_unlearn:
+        start = components.method.restarted(start, forgotten=())  # As the update itself will.
+        records = update.all_records
+    known = step.with_anchors(catalog, update.old, components.encoders, {})
+    examples = examples_of(update, components, records)
+    lists, state = components.method.choose_concepts(start, examples, known, catalog.labels(new).tolist(), offered)
+    for class_id, concepts in zip(new, lists, strict=True):
+        update = update.noting(f"Chose for {catalog.classes[class_id]!r}: {'; '.join(concepts)}.")
+    log.info("`Learner.classes` gives the lists, and `edit(concepts=...)` takes them back corrected.")
+    return dataclasses.replace(update, catalog=catalog.with_lists(dict(zip(new, lists, strict=True))), state=state)

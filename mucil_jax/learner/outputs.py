@@ -21,6 +21,8 @@ class Answer:
         runner_up_probability: Its probability.
         class_id: Stays the same when the class is renamed.
         revision: Of the model that answered.
+        seen: Those of `concepts` that are seen in the image, which come first there. The others are only typical of
+            the class. None if the model cannot tell.
     """
 
     path: str | None
@@ -32,17 +34,41 @@ class Answer:
     runner_up_probability: float | None
     class_id: int
     revision: int
+    seen: Sequence[str] | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Finding:
+    """What the model finds of one concept in one image.
+
+    Attributes:
+        path: As it was given; None for an image from memory.
+        concept: The concept, or any other phrase.
+        score: From 0 to 1. For one of the model's concepts it is the score that feeds the class, so it also rises with
+            what is typical of the likely class.
+        seen: Whether the concept's map is high enough. That rests on the image alone.
+        x: The map's peak, in pixels from the left of the upright, uncropped image. It is given even if not `seen`.
+        y: The same from the top.
+    """
+
+    path: str | None
+    concept: str
+    score: float
+    seen: bool
+    x: float
+    y: float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Effect:
-    """What a group of concepts does to the class. They belong to the same classes, so they were learned together.
+    """What a concept does to the class; or a group of concepts that the model weighs together.
 
     Attributes:
         concepts: Their names.
         score: Their mean score: near 1 if present, near 0 if not.
         contribution: How far they move the class's logit ahead of the runner-up's, against their being off.
-        only_typical: Whether the score merely follows from the class, and so says nothing more about this image.
+        only_typical: Whether the score merely follows from the class. For a model that can tell what is seen, it is
+            true of each concept that is not seen in this image.
     """
 
     concepts: Sequence[str]
@@ -78,6 +104,10 @@ class Explanation:
         supporting: What most favours the first of `before` over the second.
         opposing: What most favours the second.
         nearest: The most similar training images, if the model keeps records.
+        seen: The concepts of the first of `before` that are seen in the image, with their places; and then any that
+            are seen and count against it. None if the model cannot tell what is seen.
+        not_seen: The concepts that are typical of that class, but not seen here. None likewise.
+        caveats: What a reader should know before trusting the rest, in sentences.
     """
 
     answer: Answer
@@ -87,6 +117,9 @@ class Explanation:
     supporting: Sequence[Effect]
     opposing: Sequence[Effect]
     nearest: Sequence[Neighbour]
+    seen: Sequence[Finding] | None = None
+    not_seen: Sequence[str] | None = None
+    caveats: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,14 @@
 """What a method may offer beyond learning and predicting. It opts in by having the members."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.encoders.protocols import ImageEncoder
+from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.encoders.weights import Params
 from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.protocol import Examples, ImageTokens, Known, State
@@ -31,6 +32,22 @@ class Sight(NamedTuple):
 
     heat: Float[np.ndarray, "image concept patch"]
     seen: Bool[np.ndarray, "image concept"]
+
+
+class Click(NamedTuple):
+    """Where a person has clicked one part in one photo.
+
+    Attributes:
+        digest: The photo's.
+        tokens: All its tokens.
+        part: The part's name.
+        points: Each click, across and down, as shares of what the encoder sees.
+    """
+
+    digest: str
+    tokens: Float[np.ndarray, "token width"]
+    part: str
+    points: Sequence[tuple[float, float]]
 
 
 class Embeddings(NamedTuple):
@@ -112,6 +129,31 @@ class Summarising(ClosedForm, Protocol):
     """
 
     summary: ClassVar[Kind]
+
+
+@runtime_checkable
+class Taught(Summarising, Seeing, Protocol):
+    """It learns what words look like from a vision-language model, its teacher. So it can look for any phrase."""
+
+    def taught_by(self, teacher: TaughtEncoders) -> Self:
+        """Returns the method with its teacher, which is loaded only when it is asked something."""
+
+    def phrase_finder(self, state: State, phrases: Sequence[str]) -> Callable[[ImageTokens], tuple[np.ndarray, Sight]]:
+        """Returns a function from images' tokens to the scores and the `Sight` of phrases that are new to the model."""
+
+    def choose_concepts(
+        self, state: State | None, examples: Examples, known: Known, wanted: Sequence[int], offered: Sequence[str]
+    ) -> tuple[list[list[str]], State]:
+        """Chooses a list for each class in `wanted`, from `offered` or else from phrases of its own.
+
+        It also returns the state from which to learn `examples`, so that the teacher is not asked twice.
+        """
+
+    def with_clicks(self, state: State, clicks: Sequence[Click]) -> State:
+        """Notes some clicks for the next fit."""
+
+    def restarted(self, state: State, forgotten: Collection[str]) -> State:
+        """Returns the state from which to learn afresh. It keeps nothing of the images with these digests."""
 
 
 @runtime_checkable

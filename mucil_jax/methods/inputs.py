@@ -8,10 +8,11 @@ import numpy as np
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
 from mucil_jax.encoders.pair import Download, FrozenEncoders, Versions
+from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.encoders.weights import Params
 from mucil_jax.errors import ConfigError
 from mucil_jax.files.images import ImageSource
-from mucil_jax.methods.abilities import Summarising
+from mucil_jax.methods.abilities import Summarising, Taught
 from mucil_jax.methods.image_text.encoders import SampleEncoders
 from mucil_jax.methods.protocol import Examples, Known, Method, Predictor
 
@@ -71,7 +72,9 @@ class Encoders(Protocol):
 
 def encoders_class(method: Method | type[Method]) -> type[FrozenEncoders] | type[SampleEncoders]:
     """Returns the class that serves the method's input."""
-    classes: dict[str, type[FrozenEncoders] | type[SampleEncoders]] = dict.fromkeys(_KINDS, FrozenEncoders)
+    classes: dict[str, type[FrozenEncoders] | type[SampleEncoders]] = dict.fromkeys(
+        [*_KINDS, "summary"], FrozenEncoders
+    )
     classes["samples"] = SampleEncoders
     if method.input not in classes:
         raise ConfigError(f"A method's input must be one of {', '.join(classes)}; not {method.input!r}.")
@@ -82,7 +85,10 @@ def encoders_for(config: Config, method: Method, expected: Versions | None, tune
     """Builds the method's encoders, without loading them. `expected` and `tuned` are those of a saved model."""
     if encoders_class(method) is SampleEncoders:
         return SampleEncoders(config, method)
-    return FrozenEncoders(config, _KINDS[method.input], expected, tuned)
+    kind = _KINDS.get(method.input) or summary_kind(method)
+    if kind is None:
+        raise ConfigError("A method whose input is `summary` must be a closed form, and name its `summary`.")
+    return (TaughtEncoders if isinstance(method, Taught) else FrozenEncoders)(config, kind, expected, tuned)
 
 
 def summary_kind(method: Method) -> Kind | None:

@@ -14,7 +14,7 @@ from mucil_jax.nn.outputs import Prediction
 from mucil_jax.runtime import hosts
 from mucil_jax.training.monitor import Monitor
 
-Input = Literal["tokens", "pooled", "samples"]
+Input = Literal["tokens", "pooled", "summary", "samples"]
 Predictor = Callable[[Any], Prediction]  # From some rows of the method's input.
 ImageTokens = Float[np.ndarray, "image token width"]  # CLS and then the patches.
 
@@ -175,8 +175,8 @@ class Method(Protocol):
     It keeps nothing between calls: all is in the `State`, which is saved and may be reloaded.
 
     Attributes:
-        input: `tokens` for every image token, `pooled` for just CLS and the mean patch token, or `samples` for
-            pixels with text.
+        input: `tokens` for every image token, `pooled` for just CLS and the mean patch token, `summary` for a
+            kind of features of its own, or `samples` for pixels with text.
         defaults: Its config values by flat key. Keys under `options.` declare settings of its own.
 
     Example:

@@ -4,15 +4,19 @@ from typing import Any
 
 from mucil_jax.config.resolving import check_names, flatten, keys, resolve
 from mucil_jax.config.schema import Config
+from mucil_jax.encoders.teacher import DEFAULT_TEACHER
 from mucil_jax.methods.bottlenecks import cbm
 from mucil_jax.methods.bottlenecks.label_free import LabelFree
 from mucil_jax.methods.bottlenecks.labo import Labo
 from mucil_jax.methods.closed_form.ridge_cbm import RidgeCbm
+from mucil_jax.methods.grounded.grounded_cbm import GroundedCbm
 from mucil_jax.methods.image_text import compressed, ease, exemplar_masking, prompts, ssf
 from mucil_jax.methods.multimodal.mucil import MucilMethod
 from mucil_jax.methods.multimodal.mucil_plus import MucilPlus
 from mucil_jax.methods.protocol import Method
 from mucil_jax.runtime.registry import Registry
+
+_CPU_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 METHODS: Registry[type[Method]] = Registry(
     "method",
@@ -20,6 +24,7 @@ METHODS: Registry[type[Method]] = Registry(
         "mucil": MucilMethod,
         "mucil_plus": MucilPlus,
         "ridge_cbm": RidgeCbm,
+        "grounded_cbm": GroundedCbm,
         "cbm_joint": cbm.CbmJoint,
         "cbm_sequential": cbm.CbmSequential,
         "iciap_joint": cbm.IciapJoint,
@@ -69,4 +74,8 @@ def resolve_config(config: Any) -> Config:
     """Fills in the chosen method's defaults, and checks every value."""
     values = flatten(config)
     check_names(values)
-    return resolve(values, METHODS[str(values.get("method", keys()["method"].default))].defaults)
+    defaults = METHODS[str(values.get("method", keys()["method"].default))].defaults
+    # The CPU configs name a text encoder for all methods. One that needs SigLIP can still be run on them.
+    if defaults.get("text_encoder.name") == DEFAULT_TEACHER and values.get("text_encoder.name") == _CPU_TEXT_ENCODER:
+        values = {key: value for key, value in values.items() if not key.startswith("text_encoder.")}
+    return resolve(values, defaults)

@@ -142,9 +142,9 @@ class Catalog:
             raise NotFoundError(f"{name!r} is not a former name of any class.{suggest(name, self.former_names)}")
         return dataclasses.replace(self, former_names=former)
 
-    def without_unused_concepts(self) -> Self:
-        """Drops the concepts that no class has."""
-        used = {concept for concepts in self.lists.values() for concept in concepts}
+    def without_unused_concepts(self, labelled: Iterable[str] = ()) -> Self:
+        """Drops the concepts that no class has, and no photo is `labelled` for."""
+        used = {concept for concepts in self.lists.values() for concept in concepts}.union(labelled)
         return dataclasses.replace(self, concepts={name: own for name, own in self.concepts.items() if name in used})
 
 

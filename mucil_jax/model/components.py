@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from mucil_jax.config.schema import Config
+from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.files.images import ImageSource
-from mucil_jax.methods.abilities import TakesBareClasses, TunesEncoder
+from mucil_jax.methods.abilities import TakesBareClasses, Taught, TunesEncoder
 from mucil_jax.methods.inputs import Encoders, encoders_for
 from mucil_jax.methods.protocol import Method
 from mucil_jax.methods.registry import METHODS
@@ -29,7 +30,14 @@ class Components:
         method = METHODS[config.method](config)
         expected = model.encoders if model else None
         tuned = model.tuned_encoder if model else None
-        return cls(config, method, encoders_for(config, method, expected, tuned))
+        encoders = encoders_for(config, method, expected, tuned)
+        return cls(config, method, encoders)._with_encoders(encoders)
+
+    def _with_encoders(self, encoders: Encoders) -> Self:
+        method: Any = self.method
+        if isinstance(method, Taught) and isinstance(encoders, TaughtEncoders):
+            method = method.taught_by(encoders)
+        return dataclasses.replace(self, method=method, encoders=encoders)
 
     @property
     def allows_empty_lists(self) -> bool:
@@ -42,10 +50,10 @@ class Components:
             return self
         frozen = self.encoders.frozen()
         weights = self.method.tune_encoder(frozen.image, images, labels)
-        return dataclasses.replace(self, encoders=frozen.with_tuned(weights))
+        return self._with_encoders(frozen.with_tuned(weights))
 
     def tuned_as(self, model: Model) -> Self:
         """Gives the image encoder the weights that were tuned for `model`, if any were."""
         if model.tuned_encoder is None:
             return self
-        return dataclasses.replace(self, encoders=self.encoders.frozen().with_tuned(model.tuned_encoder))
+        return self._with_encoders(self.encoders.frozen().with_tuned(model.tuned_encoder))

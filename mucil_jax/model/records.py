@@ -2,14 +2,15 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int8
 
 from mucil_jax.encoders.features import HeldFeatures
 from mucil_jax.encoders.kinds import POOLED, Kind
+from mucil_jax.files.images import ImageSource
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.arrays import load_tree, save_tree
 
@@ -25,6 +26,7 @@ class Record:
         group: The burst or patient that it belongs to; "" for none.
         pooled: Its pooled features.
         summary: The further features that a `Summarising` method learns from.
+        concepts: Whether it shows each concept that a person has labelled it for.
     """
 
     digest: str
@@ -33,6 +35,7 @@ class Record:
     group: str = ""
     pooled: Float[np.ndarray, "2 width"]
     summary: np.ndarray | None = None
+    concepts: Mapping[str, bool] = dataclasses.field(default_factory=dict)
 
     def identities(self) -> Iterator[str]:
         """Yields keys that two records share if they are of one image: the same file, or the same pixels in another."""
@@ -62,12 +65,23 @@ def _summaries_of(records: Sequence[Record]) -> np.ndarray:
     return np.stack([np.asarray(record.summary) for record in records])
 
 
-def features_of(records: Sequence[Record], kind: Kind) -> HeldFeatures:
+def features_of(records: Sequence[Record], kind: Kind, at_hand: Mapping[str, ImageSource]) -> HeldFeatures:
     """Returns the records as the input of a method that learns from `kind`."""
     arrays = {POOLED: pooled_of(records)}
     if kind != POOLED:
         arrays[kind] = _summaries_of(records)
-    return HeldFeatures(arrays, kind, [record.digest for record in records])
+    return HeldFeatures(arrays, kind, [record.digest for record in records], at_hand)
+
+
+def photo_concepts_of(records: Sequence[Record], concepts: Sequence[str]) -> Int8[np.ndarray, "image concept"] | None:
+    """Returns the records' own labels as +1, -1 and 0 for unknown; or None if there are none."""
+    if not any(record.concepts for record in records):
+        return None
+    column = {concept: position for position, concept in enumerate(concepts)}
+    marks = np.zeros((len(records), len(concepts)), np.int8)
+    for row, record in zip(marks, records, strict=True):
+        row[[column[concept] for concept in record.concepts]] = [1 if it else -1 for it in record.concepts.values()]
+    return marks
 
 
 def save_records(folder: Path, records: Sequence[Record]) -> None:
@@ -75,6 +89,7 @@ def save_records(folder: Path, records: Sequence[Record]) -> None:
     if records[0].summary is not None:
         save_tree(folder / "summaries", _summaries_of(records))
     rows = [{"digest": it.digest, "path": it.path, "class_id": it.class_id, "group": it.group} for it in records]
+    rows = [row | {"concepts": it.concepts} if it.concepts else row for row, it in zip(rows, records, strict=True)]
     storage.write_json(folder / "images.json", rows)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mucil_jax.files import names
 from mucil_jax.methods.inputs import Encoders
-from mucil_jax.methods.protocol import Examples, Experience, Known
+from mucil_jax.methods.protocol import Examples, Experience, Known, State
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.components import Components
 from mucil_jax.model.model import Model
@@ -28,6 +28,7 @@ class Lesson:
         phrases: What the text encoder reads for a class, where that is not its tidied name.
         concepts_in_all: How many concepts there will be in the end, if that is known.
         is_afresh: Whether the method forgets all that it has learned, and starts again from `train`.
+        state: What the method starts from, if that has been prepared; by default the old model's state, or none.
     """
 
     catalog: Catalog
@@ -36,6 +37,7 @@ class Lesson:
     phrases: Mapping[str, str] = dataclasses.field(default_factory=dict)
     concepts_in_all: int | None = None
     is_afresh: bool = False
+    state: State | None = None
 
 
 def learn(old: Model | None, lesson: Lesson, components: Components, monitor: Monitor) -> Model:
@@ -50,7 +52,7 @@ def learn(old: Model | None, lesson: Lesson, components: Components, monitor: Mo
         monitor=monitor,
         concepts_in_all=lesson.concepts_in_all or len(known.concepts),
     )
-    state = components.method.learn(start.state if start else None, experience)
+    state = components.method.learn(lesson.state or (start.state if start else None), experience)
     return Model(
         config=components.config,
         encoders=components.encoders.versions(),

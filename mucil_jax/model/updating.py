@@ -10,16 +10,16 @@ from mucil_jax.concepts.lists import warn_of_twins
 from mucil_jax.encoders.features import Features, HeldFeatures
 from mucil_jax.errors import InputError, UnsupportedError, listing
 from mucil_jax.files.images import ImageSource
-from mucil_jax.methods.abilities import ClosedForm
+from mucil_jax.methods.abilities import ClosedForm, Taught
 from mucil_jax.methods.closed_form.ridge import Sums
 from mucil_jax.methods.inputs import summary_kind
-from mucil_jax.methods.protocol import Examples, predict_all
+from mucil_jax.methods.protocol import Examples, State, predict_all
 from mucil_jax.model import familiarity, holdout, step
 from mucil_jax.model.calibration import HeldOutSet, calibrate, class_statistics
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.components import Components
 from mucil_jax.model.model import Archive, Calibration, Model, Tally
-from mucil_jax.model.records import Record, features_of, pooled_of
+from mucil_jax.model.records import Record, features_of, photo_concepts_of, pooled_of
 from mucil_jax.runtime.progress import log
 from mucil_jax.training.monitor import Monitor
 
@@ -38,6 +38,8 @@ class Update:
         merged: Maps a merged class's id to its target's id.
         must_unlearn: Whether an image has left the model or its class.
         has_new_groups: Whether an image has been put into another group.
+        state: The method's state with what has been prepared for the next fit, such as clicks. If there is one, the
+            model is fitted again.
         summary: What has changed, for people; empty if nothing has.
     """
 
@@ -50,6 +52,7 @@ class Update:
     merged: Mapping[int, int] = dataclasses.field(default_factory=dict)
     must_unlearn: bool = False
     has_new_groups: bool = False
+    state: State | None = None
     summary: tuple[str, ...] = ()
 
     @classmethod
@@ -92,7 +95,8 @@ def apply(update: Update, components: Components) -> Model:
             f"This model cannot make that change without its photos: {obstacle}. Learn a new model instead."
         )
     if must_refit or (is_closed_form and has_new_lists):
-        update = dataclasses.replace(update, catalog=update.catalog.without_unused_concepts())
+        labelled = {concept for record in update.all_records for concept in record.concepts}
+        update = dataclasses.replace(update, catalog=update.catalog.without_unused_concepts(labelled))
     if has_new_lists:
         warn_of_twins(update.catalog.concepts)
 
@@ -100,7 +104,7 @@ def apply(update: Update, components: Components) -> Model:
         return _learn(update, components, update.all_records, is_afresh=True)
     if update.new_records:
         return _learn(update, components, update.new_records, is_afresh=False)
-    if is_closed_form and (has_new_lists or update.has_new_groups):
+    if is_closed_form and (has_new_lists or update.has_new_groups or update.state):
         return _regroup(old, update, components)
     return _rename(old, update, components)
 
@@ -120,8 +124,12 @@ def _check_catalog(catalog: Catalog, components: Components) -> None:
 def _learn(update: Update, components: Components, records: Sequence[Record], is_afresh: bool) -> Model:
     """Learns `records`, which must be the tail of `update.all_records`, and calibrates the result."""
     start = None if is_afresh else update.old
-    examples = _examples(update, components, records)
-    lesson = step.Lesson(catalog=update.catalog, train=examples, is_afresh=is_afresh)
+    examples = examples_of(update, components, records)
+    state = update.state
+    if is_afresh and update.old and isinstance(components.method, Taught):
+        gone = {it.digest for it in update.old.archive.records} - {it.digest for it in update.all_records}
+        state = components.method.restarted(state or update.old.state, gone)
+    lesson = step.Lesson(catalog=update.catalog, train=examples, is_afresh=is_afresh, state=state)
     model = step.learn(update.old, lesson, components, Monitor("Learning", steps=start.steps if start else 0))
 
     statistics = start.archive.statistics if start else None
@@ -158,7 +166,7 @@ def _regroup(old: Model, update: Update, components: Components) -> Model:
     model = _rename(old, update, components)
     labels = update.catalog.labels(update.merged.get(class_id, class_id) for class_id in old.catalog.classes)
     statistics = old.archive.statistics.merged(labels) if old.archive.statistics else None
-    state = components.method.regrouped(old.state, labels, model.known)
+    state = components.method.regrouped(update.state or old.state, labels, model.known)
     model = dataclasses.replace(model, state=state, archive=_archive(update, statistics))
     if update.records:
         return _calibrate_exactly(model, update, components, old.calibration)
@@ -183,16 +191,17 @@ def _archive(update: Update, statistics: Sums | None) -> Archive:
     )
 
 
-def _examples(update: Update, components: Components, records: Sequence[Record]) -> Examples:
+def examples_of(update: Update, components: Components, records: Sequence[Record]) -> Examples:
     """Returns the method's input for some records: from them alone if that is enough, and else from their images."""
     features: Features | HeldFeatures
     if kind := summary_kind(components.method):
-        features = features_of(records, kind)
+        features = features_of(records, kind, update.images)
     else:
         encoders = components.encoders.frozen()
         digests = [record.digest for record in records]
         features = Features(encoders.store, encoders.kind, [update.images[digest] for digest in digests], digests)
-    return Examples(features, update.catalog.labels(record.class_id for record in records))
+    labels = update.catalog.labels(record.class_id for record in records)
+    return Examples(features, labels, photo_concepts_of(records, list(update.catalog.concepts)))
 
 
 def _held_out_set(model: Model, update: Update) -> HeldOutSet:
@@ -211,7 +220,7 @@ def _calibrate_exactly(model: Model, update: Update, components: Components, bef
     assert isinstance(components.method, ClosedForm)
     log.info("Scoring each image as if it had been held out.")
     images = _held_out_set(model, update)
-    learned = _examples(update, components, update.all_records)
+    learned = examples_of(update, components, update.all_records)
     logits = components.method.held_out_logits(model.state, model.known, learned, images.groups)
     rows = np.flatnonzero(images.can_be_scored)
     which = "all the learned images" if update.is_all_recorded else "the images that are at hand or recorded"

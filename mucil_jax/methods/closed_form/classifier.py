@@ -70,7 +70,7 @@ def learn(
     sums = ridge.Sums(**memory["sums"]) if memory else ridge.Sums.empty(width)
     sums = sums.added(ridge.random_feature_chunks(projection, pooled), labels, len(experience.known.classes))
     solution = ridge.Solution(sums, penalty)
-    boost = _boost(sums, balance)
+    boost = class_boost(sums, balance)
     left_out = [
         solution.left_out(features, labels[rows]) for rows, features in ridge.random_feature_chunks(projection, pooled)
     ]
@@ -89,7 +89,7 @@ def merge(
     """Fits again, with each class renumbered to its entry in `labels`. Classes that share one are merged."""
     sums = ridge.Sums(**memory["sums"]).merged(labels)
     memory = memory | {"sums": vars(sums)}
-    return _classifier(memory, ridge.Solution(sums, penalty), _boost(sums, balance)), memory
+    return _classifier(memory, ridge.Solution(sums, penalty), class_boost(sums, balance)), memory
 
 
 def held_out(
@@ -97,10 +97,10 @@ def held_out(
 ) -> Float[np.ndarray, "image class"]:
     """Returns the class scores of learned images, each from a fit without its group."""
     sums = ridge.Sums(**memory["sums"])
-    return ridge.held_out(sums, penalty, memory["projection"], pooled, labels, groups) * _boost(sums, balance)
+    return ridge.held_out(sums, penalty, memory["projection"], pooled, labels, groups) * class_boost(sums, balance)
 
 
-def _boost(sums: ridge.Sums, balance: float) -> Float[np.ndarray, " class"]:
+def class_boost(sums: ridge.Sums, balance: float) -> Float[np.ndarray, " class"]:
     """Returns the factor for each class's scores that makes up for its having fewer images."""
     return (sums.counts.mean() / np.maximum(sums.counts, 1)) ** balance
 

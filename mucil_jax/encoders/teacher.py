@@ -1,0 +1,92 @@
+"""SigLIP as a teacher: it embeds sentences, and the patches of a few photos, in one space."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
+from mucil_jax.encoders.hub import HubModel, download_size
+from mucil_jax.encoders.kinds import TOKENS
+from mucil_jax.encoders.pair import FrozenEncoders
+from mucil_jax.encoders.protocols import TextEncoder, view
+from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
+from mucil_jax.encoders.store import FeatureStore
+from mucil_jax.errors import ConfigError, ResourceError
+from mucil_jax.files.images import ArrayImage, ImageSource
+from mucil_jax.nn.vectors import unit_length
+from mucil_jax.runtime import storage
+from mucil_jax.runtime.progress import log, progress
+
+DEFAULT_TEACHER = "google/siglip2-base-patch16-224"
+
+_SENTENCES_AT_ONCE = 32
+_LARGEST_SIDE = 1024  # Photos wait for SigLIP at this size, which is above any that it reads.
+
+
+def is_siglip(config: TextEncoderConfig) -> bool:
+    """Tells whether a name or folder is that of a SigLIP or a SigLIP 2."""
+    return HubModel(config.name, config.revision, "text_encoder.name").config.get("model_type") == "siglip"
+
+
+def _load_teacher(config: TextEncoderConfig) -> TextEncoder:
+    """Loads SigLIP's text tower, and first says what that will download."""
+    if not is_siglip(config):
+        raise ConfigError(
+            f"This method learns from SigLIP, and {config.name} is none. Set `text_encoder.name={DEFAULT_TEACHER}`."
+        )
+    if size := download_size(config.name, config.revision, text=True, key="text_encoder.name"):
+        log.info("Learning concepts needs %s, a download of %.1f GB. Predicting does not.", config.name, size / 1e9)
+    return load_text_encoder(config)
+
+
+class TaughtEncoders(FrozenEncoders):
+    """An image encoder with SigLIP as its teacher. `text_encoder` names SigLIP, and both of its towers are used."""
+
+    @property
+    def text(self) -> TextEncoder:
+        config = self._config.text_encoder
+        return self._load("text", config.name, lambda: _load_teacher(config))
+
+    def anchors(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
+        """Returns empty anchors. A taught method words its own sentences, and calls `embed`."""
+        return np.zeros((len(phrases), 0), np.float32)
+
+    def embed(self, sentences: Sequence[str]) -> Float[np.ndarray, "sentence width"]:
+        """Returns unit vectors in half precision. Each is cached on disk, since it takes as long as a photo does."""
+        folder = storage.cache_dir() / "sentences" / self.text.fingerprint[:32]
+        paths = {it: folder / f"{hashlib.sha256(ascii(it).encode()).hexdigest()[:32]}.npz" for it in sentences}
+        vectors = {}
+        for sentence, path in paths.items():
+            # Missing or damaged; the zip and NumPy parsers raise many types.
+            with contextlib.suppress(Exception), np.load(path) as saved:
+                vectors[sentence] = saved["vector"]
+        new = [sentence for sentence in paths if sentence not in vectors]
+        with progress("Embedding phrases", len(new)) as advance:
+            for start in range(0, len(new), _SENTENCES_AT_ONCE):
+                batch = new[start : start + _SENTENCES_AT_ONCE]
+                vectors.update(zip(batch, unit_length(self.text.encode(batch)).astype(np.float16), strict=True))
+                with contextlib.suppress(ResourceError), storage.cache_errors():  # Without a cache it is only slower.
+                    for sentence in batch:
+                        with storage.staged(paths[sentence]) as staging, staging.open("wb") as stream:
+                            np.savez(stream, vector=vectors[sentence])
+                advance(len(batch))
+        return np.stack([vectors[sentence] for sentence in sentences])
+
+    @functools.cached_property
+    def _teacher_store(self) -> FeatureStore:
+        config = ImageEncoderConfig(name=self._config.text_encoder.name, revision=self.text.revision, resize="bicubic")
+        return FeatureStore(load_image_encoder(config), self._config.train.micro_batch_size)
+
+    def paired_tokens(self, images: Sequence[ImageSource], digests: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the image encoder's tokens, and SigLIP's for the same part of each photo."""
+        views = []
+        for image in images:
+            photo = image.load()
+            size = (min(photo.width, _LARGEST_SIDE), min(photo.height, _LARGEST_SIDE))
+            views.append(ArrayImage(image.name, np.asarray(photo.resize(size, box=view(self.image, photo)))))
+        taught = self._teacher_store.read(TOKENS, views, [image.digest() for image in views])
+        return self.store.read(TOKENS, images, digests), taught

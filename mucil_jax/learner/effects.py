@@ -1,0 +1,101 @@
+"""What each concept does to a class, and the caveats that go with that."""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from mucil_jax.learner.outputs import Answer, Effect
+from mucil_jax.methods.protocol import Known
+
+_SHOWN = 5
+_NEGLIGIBLE = 0.005
+
+_STATUS = {
+    "uncertain": "The model is not sure of this class.",
+    "unfamiliar": "This photo is unlike the learned ones, and may be of no known class.",
+}
+
+
+class Contest(NamedTuple):
+    """The two likeliest classes of one image, and what the concepts do between them.
+
+    Attributes:
+        known: The classes and concepts.
+        winner: The likeliest class.
+        rival: The next; the same if there is only one.
+        scores: Each concept's score.
+        contributions: How far each moves the winner's logit ahead of the rival's.
+    """
+
+    known: Known
+    winner: int
+    rival: int
+    scores: Float[np.ndarray, " concept"]
+    contributions: Float[np.ndarray, " concept"]
+
+    def _effect(self, columns: Sequence[int], only_typical: bool) -> Effect:
+        return Effect(
+            concepts=[self.known.concepts[column] for column in columns],
+            score=float(self.scores[list(columns)].mean()),
+            contribution=float(self.contributions[list(columns)].sum()),
+            only_typical=only_typical,
+        )
+
+    def effects_one_by_one(self, seen: Bool[np.ndarray, " concept"]) -> list[Effect]:
+        """Lists the winner's concepts that count for it; and what counts against it, if seen or typical of the rival."""
+        matrix = self.known.matrix
+        is_for = matrix[self.winner] & (self.contributions > 0)
+        is_against = ~matrix[self.winner] & (self.contributions < 0) & (seen | matrix[self.rival])
+        return [self._effect([column], not seen[column]) for column in np.flatnonzero(is_for | is_against)]
+
+    def effects_by_group(self, restates_class: bool) -> list[Effect]:
+        """Adds up concepts that belong to the same classes, since training cannot tell those apart.
+
+        A head may weigh one of the concepts that only the winner lists against it, to offset the others. Alone that
+        would mislead, so those concepts are then shown together; and not at all if their sum is still against it.
+        """
+        matrix = self.known.matrix
+        by_classes = collections.defaultdict(list)
+        for column in range(matrix.shape[1]):
+            by_classes[matrix[:, column].tobytes()].append(column)
+        groups = list(by_classes.values())
+        own = [columns for columns in groups if matrix[self.winner, columns[0]] > matrix[self.rival, columns[0]]]
+        if any(self.contributions[columns].sum() < -_NEGLIGIBLE for columns in own):
+            together = sorted((it for columns in own for it in columns), key=lambda it: -self.contributions[it])
+            groups = [columns for columns in groups if columns not in own]
+            if self.contributions[together].sum() > 0:
+                groups.append(together)
+        # Training cannot tell a concept from the one class that has it.
+        return [self._effect(it, restates_class or bool((matrix[:, it].sum(axis=0) == 1).any())) for it in groups]
+
+
+def strongest(effects: Sequence[Effect], sign: int) -> list[Effect]:
+    """Returns the few effects that count most for the class, with a `sign` of 1; or against it, with -1."""
+    own = [effect for effect in effects if sign * effect.contribution > _NEGLIGIBLE]
+    return sorted(own, key=lambda effect: -sign * effect.contribution)[:_SHOWN]
+
+
+def caveats(answer: Answer, effects: Sequence[Effect], can_see: bool) -> list[str]:
+    """Says what a reader should know before trusting an explanation with these effects."""
+    found = [_STATUS[answer.status]] if answer.status in _STATUS else []
+    shown = [*strongest(effects, 1), *strongest(effects, -1)]
+    if can_see:
+        lead = [
+            effect.contribution * (-1 if effect.only_typical else 1) for effect in effects if effect.contribution > 0
+        ]
+        if sum(lead) < 0:
+            found.append("The class rests mostly on concepts that are typical of it, but not seen here.")
+        found.append(
+            "A score also rises with what is typical of the class. Only the maps say what is seen, and can err."
+        )
+        return found
+    if any(len(effect.concepts) > 1 for effect in shown):
+        found.append("The model weighs the concepts on one line together, and cannot tell them apart.")
+    if any(effect.only_typical for effect in shown):
+        found.append("A concept marked * is only typical of the likely classes: the model has not looked for it here.")
+    else:
+        found.append("Concepts are learned from class lists: a high score may only mean typical of the class.")
+    return found

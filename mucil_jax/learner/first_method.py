@@ -1,0 +1,50 @@
+"""The method of a new model: `grounded_cbm` wherever it can serve, and otherwise `ridge_cbm`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mucil_jax.concepts.lists import ConceptLists
+from mucil_jax.config.schema import Config
+from mucil_jax.encoders import registry
+from mucil_jax.encoders.hub import download_size
+from mucil_jax.encoders.teacher import is_siglip
+from mucil_jax.errors import DamagedError, ResourceError
+from mucil_jax.methods.registry import METHODS
+from mucil_jax.model.settings import model_config
+from mucil_jax.runtime.progress import log
+
+_FALLBACK = "ridge_cbm"
+_MOST_CONCEPTS = 10_000  # SigLIP would take a quarter of an hour to embed more on a CPU.
+
+
+def first_config(given: Mapping[str, Any], keeps_records: bool, lists: ConceptLists | None) -> Config:
+    """Returns a new model's settings. If no method is `given` and the default cannot serve, one line says why."""
+    if "method" in given:
+        return model_config(given, None)
+    own_options = METHODS["grounded_cbm"].defaults
+    options = [key for key in given if key.startswith("options.") and key not in own_options]
+    reason = f"`{options[0]}` is not an option of grounded_cbm" if options else ""
+    reason = reason or _obstacle(model_config(given, None), given, keeps_records, lists)
+    if not reason:
+        return model_config(given, None)
+    log.warning("This model uses %s, which cannot tell what is seen in a photo: %s.", _FALLBACK, reason)
+    return model_config({**given, "method": _FALLBACK}, None)
+
+
+def _obstacle(config: Config, given: Mapping[str, Any], keeps_records: bool, lists: ConceptLists | None) -> str:
+    """Says why `grounded_cbm` cannot serve, or returns "" if it can."""
+    text = config.text_encoder
+    if not keeps_records:
+        return "grounded_cbm keeps a sketch of some photos, and this model is to keep no records"
+    if registry.is_registered(config.image_encoder, text):
+        return "its encoder comes from a plug-in"
+    named = {key: value for key, value in given.items() if key.startswith("text_encoder.")}
+    if named and not is_siglip(model_config({**named, "method": _FALLBACK}, None).text_encoder):
+        return "grounded_cbm needs SigLIP, and another text encoder was named"
+    if lists and len({concept for own in lists.by_class.values() for concept in own}) > _MOST_CONCEPTS:
+        return f"grounded_cbm would take long over more than {_MOST_CONCEPTS:,} concepts"
+    try:
+        download_size(text.name, text.revision, text=True, key="text_encoder.name")
+    except (ResourceError, DamagedError):
+        return f"grounded_cbm needs {text.name}, which is not on this disk and cannot be downloaded"
+    return ""

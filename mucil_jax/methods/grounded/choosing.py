@@ -1,0 +1,104 @@
+"""Choosing concepts for classes that have no list: phrases that are seen in a class's photos, and tell it apart."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from mucil_jax.concepts import wording
+from mucil_jax.errors import InputError, listing
+from mucil_jax.methods.grounded.detectors import Detectors
+from mucil_jax.methods.grounded.sketches import Regions
+from mucil_jax.methods.grounded.subjects import FAMILY_OF
+from mucil_jax.methods.protocol import Known
+from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.storage import RESOURCES
+
+FEWEST = 3
+MOST = 6
+
+_NEARLY_SEEN = 0.95  # A sketch's highest cluster is a little lower than a photo's highest patches.
+_USUALLY = 0.5
+_PHRASES_AT_ONCE = 128
+
+
+def vocabulary(subject: str) -> list[str]:
+    """Returns the shipped phrases that suit a subject. They are model-written."""
+    shipped = json.loads((RESOURCES / "vocabulary.json").read_text(encoding="utf-8"))
+    if subject in FAMILY_OF:
+        groups = ["anything", FAMILY_OF[subject], subject]
+    else:
+        groups = ["anything", *dict.fromkeys(FAMILY_OF.values()), subject]
+    return list(dict.fromkeys(phrase for group in groups for phrase in shipped.get(group, [])))
+
+
+def choose(
+    phrases: Sequence[str], words: Detectors, regions: Regions, labels: np.ndarray, known: Known, wanted: Sequence[int]
+) -> list[list[str]]:
+    """Returns a list for each class in `wanted`, with no two lists alike where that is possible.
+
+    Args:
+        phrases: The phrases to choose from.
+        words: Their detectors.
+        regions: Photos of all the classes.
+        labels: The photos' classes.
+        known: The classes, with the lists of those that have one.
+        wanted: The labels of the classes to choose for.
+    """
+    seen, merits = _merits(words, regions, labels, len(known.classes))
+    taken = {frozenset(known.concepts[column] for column in np.flatnonzero(row)) for row in known.matrix}
+    allowed = [column for column, it in enumerate(phrases) if not any(wording.renames(it, n) for n in known.classes)]
+    if not allowed:
+        raise InputError("Every phrase of the list only names a class. List parts, colours, shapes or surroundings.")
+    lists = []
+    doubtful = []
+    for label in wanted:
+        is_usual = seen[label] >= _USUALLY
+        # What is not usually seen comes last, and only fills a list up.
+        ranked = sorted(allowed, key=lambda it: (-min(seen[label, it], _USUALLY), -merits[label, it]))
+        chosen = _pick(ranked, phrases, is_usual, is_telling=merits[label] > 0)
+        for column in ranked:
+            if frozenset(phrases[it] for it in chosen) not in taken:
+                break
+            chosen = list(dict.fromkeys([*chosen, column]))
+        if not is_usual[chosen].all():
+            doubtful.append(known.classes[label])
+        lists.append([phrases[column] for column in chosen])
+        taken.add(frozenset(lists[-1]))
+    if doubtful:
+        log.warning("Few of the phrases are seen in the photos of %s. Write better ones for them.", listing(doubtful))
+    return lists
+
+
+def _merits(
+    words: Detectors, regions: Regions, labels: np.ndarray, classes: int
+) -> tuple[Float[np.ndarray, "class phrase"], Float[np.ndarray, "class phrase"]]:
+    """Returns how often each phrase is seen in each class, and how well it tells the class from the others."""
+    parts = [words.select(slice(it, it + _PHRASES_AT_ONCE)) for it in range(0, len(words.bias), _PHRASES_AT_ONCE)]
+    heights = np.concatenate([part.heights(regions) for part in parts], axis=1)
+    values = np.concatenate([part.values(regions) for part in parts], axis=1)
+    members = labels == np.arange(classes)[:, None]
+    averaging = members / np.maximum(members.sum(axis=1, keepdims=True), 1)
+
+    def above_the_others(by_class: np.ndarray) -> np.ndarray:
+        return by_class - (by_class.sum(axis=0) - by_class) / max(classes - 1, 1)
+
+    seen = averaging @ (heights >= _NEARLY_SEEN)
+    strength = averaging @ np.clip(heights, 0, 2.5)
+    return seen, above_the_others(averaging @ values) / 4 + above_the_others(strength) + above_the_others(seen)
+
+
+def _pick(ranked: Sequence[int], phrases: Sequence[str], is_usual: np.ndarray, is_telling: np.ndarray) -> list[int]:
+    """Takes the best phrases, one for each part and at most one about the surroundings."""
+    by_topic: dict[frozenset[str], int] = {}
+    for column in ranked:
+        if is_usual[column] and (is_telling[column] or len(by_topic) < FEWEST):
+            by_topic.setdefault(_topic(phrases[column]), column)
+    chosen = list(by_topic.values())[:MOST]
+    return chosen + [column for column in ranked if column not in chosen][: max(FEWEST - len(chosen), 0)]
+
+
+def _topic(phrase: str) -> frozenset[str]:
+    parsed = wording.parse(phrase)
+    return frozenset() if wording.is_predicate(parsed.phrase) else wording.stems(parsed.part or phrase.split()[-1])

@@ -1,0 +1,155 @@
+"""A detector for each concept: its map, whether it is seen, and its score. Each is linear in the patches.
+
+A detector starts from the concept's words alone. `fitting.py` then improves it from class lists and photo labels.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.special
+from jaxtyping import Float
+
+from mucil_jax.concepts import wording
+from mucil_jax.methods.abilities import Sight
+from mucil_jax.methods.grounded.bridge import Bridge
+from mucil_jax.methods.grounded.sketches import Regions, directions
+from mucil_jax.nn.vectors import unit_length
+
+Embed = Callable[[Sequence[str]], Float[np.ndarray, "sentence teacher_width"]]
+
+# A concept's embedding is taken relative to the mean of these, so that "a bird with" does not light up the whole bird.
+_PARTS_OF_ANIMALS = ("head", "face", "neck", "body", "back", "belly", "legs", "tail")
+_PARTS_OF_THINGS = ("top", "side", "front", "base", "surface", "edge", "texture", "outline")
+
+# docs/grounded.md says how these were chosen.
+_SEEN = 0.04  # The product of a bridged patch and a unit phrase at which the phrase is seen.
+_FAMILIARITY = 0.25  # How much of SigLIP's mean patch counts. It lowers phrases that are foreign to all the photos.
+_PEAK_PATCHES = 3
+_SHARPNESS = 4.0
+_USUAL_SPREAD = 0.022  # Of a bridged photo's product with a unit phrase, over photos.
+_SLOPE = 6.0
+_TEXT_SHARE = 0.04  # For a concept that has only its words.
+
+
+class Detectors(NamedTuple):
+    """The detectors of some concepts. A photo's "focus" is the mean of its patches, weighted towards the map's peak.
+
+    Attributes:
+        where: A patch's product with this, plus `where_bias`, is its heat.
+        where_bias: See `where`.
+        check: The concept is not seen unless the focus's product with this, plus `check_bias`, is positive. It tests
+            the colour, or what a person's labels have taught.
+        check_bias: See `check`.
+        focus: The focus's weights in the concept's value. The score is the value, squashed.
+        whole: Those of the whole photo.
+        bias: The value's constant.
+    """
+
+    where: Float[np.ndarray, "concept width"]
+    where_bias: Float[np.ndarray, " concept"]
+    check: Float[np.ndarray, "concept width"]
+    check_bias: Float[np.ndarray, " concept"]
+    focus: Float[np.ndarray, "concept width"]
+    whole: Float[np.ndarray, "concept 2*width"]
+    bias: Float[np.ndarray, " concept"]
+
+    def select(self, columns: Sequence[int] | np.ndarray | slice) -> Self:
+        return type(self)(*(values[columns] for values in self))
+
+    def heat(self, patches: Float[np.ndarray, "image patch width"]) -> Float[np.ndarray, "image concept patch"]:
+        return _products(patches, self.where) + self.where_bias[:, None]
+
+    def attention(self, regions: Regions) -> Float[np.ndarray, "image concept cluster"]:
+        """Returns the weight of each cluster in each concept's focus."""
+        log_shares = np.log(np.maximum(regions.shares, 1e-30))
+        return scipy.special.softmax(_SHARPNESS * self.heat(regions.patches) + log_shares[:, None], axis=-1)
+
+    def values(self, regions: Regions) -> Float[np.ndarray, "image concept"]:
+        """Returns what the photos themselves say of each concept: about 1 if it is there, and 0 if it is not."""
+        at_focus = (self.attention(regions) * _products(regions.patches, self.focus)).sum(axis=-1)
+        return at_focus + regions.whole @ self.whole.T + self.bias
+
+    def heights(self, regions: Regions) -> Float[np.ndarray, "image concept"]:
+        """Estimates from sketches how high `sight` would find each map, with 0 where the check fails."""
+        heights = np.where(regions.shares[:, None] > 0, self.heat(regions.patches), -np.inf).max(axis=-1)
+        checks = (self.attention(regions) * _products(regions.patches, self.check)).sum(axis=-1) + self.check_bias
+        return np.where(checks > 0, heights, np.minimum(heights, 0))
+
+    def sight(self, tokens: Float[np.ndarray, "image token width"], mean: np.ndarray) -> Sight:
+        """Looks for each concept in all the patches of some photos."""
+        patches = directions(tokens[:, 1:], mean)
+        heat = self.heat(patches)
+        heights = np.sort(heat, axis=-1)[..., -_PEAK_PATCHES:].mean(axis=-1)
+        attention = scipy.special.softmax(_SHARPNESS * heat, axis=-1)
+        passes = (attention * _products(patches, self.check)).sum(axis=-1) + self.check_bias > 0
+        dimming = np.where(passes, 1, 0.5 / np.maximum(heights, 0.5))  # The map of "red bill" on a black bill is dark.
+        return Sight(heat=heat * dimming[..., None], seen=passes & (heights >= 1))
+
+
+def _products(patches: np.ndarray, vectors: np.ndarray) -> Float[np.ndarray, "image concept patch"]:
+    images, count, width = patches.shape
+    return (patches.reshape(-1, width) @ vectors.T).reshape(images, count, len(vectors)).swapaxes(1, 2)
+
+
+def squashed(values: np.ndarray) -> np.ndarray:
+    """Turns concepts' values into scores between 0 and 1."""
+    return scipy.special.expit(_SLOPE * (values - 0.5)).astype(np.float32)
+
+
+def read_words(
+    concepts: Sequence[str], subject: str, embed: Embed, bridge: Bridge, pointers: Mapping[str, np.ndarray]
+) -> Detectors:
+    """Builds detectors from words. Their values are SigLIP's evidence, in units of its usual spread, around 0.
+
+    Args:
+        concepts: Any phrases.
+        subject: What the photos are of, such as "a bird".
+        embed: Embeds sentences.
+        bridge: Leads from the patches to those embeddings.
+        pointers: The maps that were learned from clicks, by part. One replaces the map of a concept that names it.
+    """
+    parsed = [wording.parse(concept) for concept in concepts]
+    groups = [
+        _PARTS_OF_ANIMALS + _PARTS_OF_THINGS,
+        [f"{colour} colour" for colour in wording.COLOURS],
+        [it.phrase for it in parsed],
+        [it.part or it.phrase for it in parsed],
+    ]
+    vectors = embed([wording.sentence(subject, phrase) for group in groups for phrase in group]).astype(np.float32)
+    any_part, colours, phrases, parts = np.split(vectors, np.cumsum([len(group) for group in groups[:-1]]))
+    centre = any_part.mean(axis=0)
+
+    place = unit_length((phrases + parts) / 2 - centre)
+    where = place @ bridge.patch.T / _SEEN
+    where_bias = _FAMILIARITY * place @ bridge.patch_mean / _SEEN
+    for column, concept in enumerate(concepts):
+        if part := wording.named_part(concept, pointers):
+            where[column] = pointers[part]
+            where_bias[column] = 0
+
+    by_name = dict(zip(wording.COLOURS, unit_length(colours - colours.mean(axis=0)), strict=True))
+    colour = np.array([by_name.get(it.colour, 0 * centre) for it in parsed]).reshape(phrases.shape)
+    has_colour = np.array([bool(it.colour) for it in parsed])
+
+    meaning = unit_length(phrases - centre)
+    quality = unit_length(phrases - parts)  # What "blue wing" says beyond "wing".
+    whole = meaning @ bridge.whole.T / _USUAL_SPREAD
+    return Detectors(
+        where=where,
+        where_bias=where_bias,
+        check=colour @ bridge.patch.T,
+        check_bias=np.where(has_colour, colour @ bridge.patch_mean, np.float32(1)),
+        focus=(meaning + quality) @ bridge.patch.T / _USUAL_SPREAD,
+        whole=whole,
+        bias=-whole @ bridge.whole_mean,
+    )
+
+
+def untrained(words: Detectors) -> Detectors:
+    """Scores concepts that nothing is known of: about 0.5 where the map is just high enough, and then by the text."""
+    return words._replace(
+        focus=0.5 * words.where + _TEXT_SHARE * words.focus,
+        whole=_TEXT_SHARE * words.whole,
+        bias=0.5 * words.where_bias + _TEXT_SHARE * words.bias,
+    )

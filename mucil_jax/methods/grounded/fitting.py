@@ -1,0 +1,142 @@
+"""Improving detectors from class lists and photo labels: each concept is read, by ridge, where its map points."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Int8
+
+from mucil_jax.methods.grounded.detectors import Detectors, untrained
+from mucil_jax.methods.grounded.sketches import Regions
+from mucil_jax.nn.targets import concept_targets
+from mucil_jax.runtime import stopping
+
+_COMPONENTS = 128
+_CONCEPTS_AT_ONCE = 16
+# The shares of a concept's value.
+_TYPICAL = 0.3
+_FITTED = 0.7
+_TEXT = 0.02
+
+
+class Training(NamedTuple):
+    """The photos that the concepts and the class are fitted on.
+
+    Attributes:
+        regions: Their sketches.
+        labels: Their classes.
+        marks: A person's labels for each concept: +1, -1, or 0 for unknown.
+        probabilities: The ridge classifier's probabilities for each photo, had it not learned that photo.
+    """
+
+    regions: Regions
+    labels: Int[np.ndarray, " image"]
+    marks: Int8[np.ndarray, "image concept"]
+    probabilities: Float[np.ndarray, "image class"]
+
+    def select(self, rows: np.ndarray) -> "Training":
+        return Training(self.regions.select(rows), self.labels[rows], self.marks[rows], self.probabilities[rows])
+
+
+class Fit(NamedTuple):
+    """Fitted concepts. A concept's value is its detector's, plus the class probabilities times `typical`.
+
+    Attributes:
+        detectors: One for each concept.
+        typical: What each class adds to each concept's value.
+        left_out: The values for each training photo, had it not been learned.
+    """
+
+    detectors: Detectors
+    typical: Float[np.ndarray, "class concept"]
+    left_out: Float[np.ndarray, "image concept"]
+
+
+def fit_concepts(words: Detectors, training: Training, matrix: Bool[np.ndarray, "class concept"]) -> Fit:
+    """Fits each concept that a class lists or a person has labelled. The others keep to their words."""
+    targets = concept_targets(matrix, training.labels, training.marks).astype(np.float32)
+    weights = _weights(training.marks)
+    by_class = (training.labels == np.arange(len(matrix))[:, None]).astype(np.float32)
+    typical = _TYPICAL * (by_class @ (weights * targets) + 1e-3 * matrix) / (by_class @ weights + 1e-3)
+
+    basis = _principal_components(training.regions)
+    reduced = training.regions.patches @ basis
+    detectors = untrained(words)._replace(
+        where_bias=words.where_bias.copy(), check=words.check.copy(), check_bias=words.check_bias.copy()
+    )
+    left_out = np.zeros(targets.shape, np.float32)
+    trained = np.flatnonzero(matrix.any(axis=0) | training.marks.any(axis=0))
+    for start in range(0, len(trained), _CONCEPTS_AT_ONCE):
+        stopping.check_cancelled()
+        columns = trained[start : start + _CONCEPTS_AT_ONCE]
+        own = words.select(columns)
+        focus = (own.attention(training.regions) @ reduced).swapaxes(0, 1)
+        reading = _fit_readers(focus, targets[:, columns].T, weights[:, columns].T)
+        readers = reading.weights @ basis.T
+        text = own.values(training.regions)
+        detectors.focus[columns] = _FITTED * readers + _TEXT * own.focus
+        detectors.whole[columns] = _TEXT * own.whole
+        detectors.bias[columns] = _FITTED * reading.bias + _TEXT * (own.bias - text.mean(axis=0))
+        left_out[:, columns] = _FITTED * reading.left_out.T + _TEXT * (text - text.mean(axis=0))
+
+        for row, column in enumerate(columns):
+            is_there = targets[:, column] > 0
+            marks = training.marks[:, column]
+            if marks.any() and is_there.any() and not is_there.all():
+                # The person's labels now decide what is seen, in place of the colour and the text's own threshold.
+                sides = [
+                    np.average(reading.left_out[row, it], weights=weights[it, column]) for it in (is_there, ~is_there)
+                ]
+                detectors.check[column] = readers[row]
+                detectors.check_bias[column] = reading.bias[row] - np.mean(sides)
+                detectors.where_bias[column] += _shortfall(own.select([row]), training.regions.select(marks > 0))
+    return Fit(detectors, typical.astype(np.float32), left_out + training.probabilities @ typical)
+
+
+def _weights(marks: Int8[np.ndarray, "image concept"]) -> Float[np.ndarray, "image concept"]:
+    """Weighs each photo for each concept, so that even a few labels outweigh the class lists."""
+    labelled = np.count_nonzero(marks, axis=0)
+    return np.where(marks != 0, np.clip(300 / np.maximum(labelled, 1), 1, 50), 1 / (1 + labelled / 10)).astype("f4")
+
+
+def _shortfall(detector: Detectors, present: Regions) -> float:
+    """Returns how much a map must be raised to be seen in most of the photos that are labelled as showing it."""
+    if not len(present.shares):
+        return 0.0
+    heat = np.where(present.shares > 0, detector.heat(present.patches)[:, 0], -np.inf)
+    return max(0.0, 1.1 - float(np.quantile(heat.max(axis=1), 0.2)))
+
+
+def _principal_components(regions: Regions) -> Float[np.ndarray, "width component"]:
+    patches = regions.patches.reshape(regions.shares.size, -1)
+    _, vectors = np.linalg.eigh(((patches * regions.shares.reshape(-1, 1)).T @ patches).astype(np.float64))
+    return vectors[:, -_COMPONENTS:].astype(np.float32)
+
+
+class _Readers(NamedTuple):
+    weights: Float[np.ndarray, "concept component"]
+    bias: Float[np.ndarray, " concept"]
+    left_out: Float[np.ndarray, "concept image"]
+
+
+def _fit_readers(
+    focus: Float[np.ndarray, "concept image component"],
+    targets: Float[np.ndarray, "concept image"],
+    weights: Float[np.ndarray, "concept image"],
+) -> _Readers:
+    """Fits one weighted ridge regression for each concept."""
+    _, images, components = focus.shape
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    focus_mean = shares[:, None] @ focus
+    target_mean = (shares * targets).sum(axis=1, keepdims=True)
+    centred = focus - focus_mean
+    weighted = centred * weights[..., None]
+    penalty = np.float32(np.clip(images / 400, 0.3, 5))
+    gains = weighted @ np.linalg.inv(weighted.swapaxes(1, 2) @ centred + penalty * np.eye(components, dtype="f4"))
+    readers = (targets - target_mean)[:, None] @ gains
+    fitted = (centred @ readers.swapaxes(1, 2))[..., 0] + target_mean
+    leverage = np.minimum(np.einsum("cik,cik->ci", gains, centred), 0.99)
+    return _Readers(
+        weights=readers[:, 0],
+        bias=target_mean[:, 0] - (focus_mean * readers).sum(axis=(1, 2)),
+        left_out=(fitted - leverage * targets) / (1 - leverage),
+    )

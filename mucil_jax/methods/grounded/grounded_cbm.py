@@ -1,0 +1,188 @@
+"""A concept bottleneck whose concepts are looked for in the photo. docs/grounded.md describes it.
+
+Every lesson or edit changes the ridge classifier's sums and the `Memory`, and then fits all the rest from those two.
+So nothing is forgotten, and the order of the lessons does not matter.
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from mucil_jax.concepts import wording
+from mucil_jax.config.schema import Config
+from mucil_jax.encoders.kinds import Kind
+from mucil_jax.encoders.teacher import DEFAULT_TEACHER, TaughtEncoders
+from mucil_jax.errors import ConfigError, listing
+from mucil_jax.methods.abilities import Click, HeatMaps, Sight
+from mucil_jax.methods.bottlenecks.pooled import refuse_attention_choice
+from mucil_jax.methods.closed_form import ridge
+from mucil_jax.methods.closed_form.ridge_cbm import indistinguishable
+from mucil_jax.methods.grounded import choosing, solving
+from mucil_jax.methods.grounded.bridge import Bridge
+from mucil_jax.methods.grounded.clicks import click_samples
+from mucil_jax.methods.grounded.detectors import Detectors, read_words, squashed, untrained
+from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
+from mucil_jax.methods.grounded.sketches import SKETCH, Regions, pooled_in, sketch
+from mucil_jax.methods.grounded.subjects import infer_subject
+from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Input, Known, Predictor, State
+from mucil_jax.nn.outputs import Head
+from mucil_jax.runtime.progress import log
+
+PyTree = Any
+
+
+class GroundedCbm:
+    """Reads each concept where its map points, and computes the class from the concept scores alone."""
+
+    input: ClassVar[Input] = "summary"
+    summary: ClassVar[Kind] = SKETCH
+    takes_bare_classes: ClassVar[Literal[True]] = True
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "replay.strategy": "none",
+        "text_encoder.name": DEFAULT_TEACHER,
+        "options.about": "",
+        "options.sketches": 32,
+    }
+
+    def __init__(self, config: Config) -> None:
+        if config.replay.strategy != "none":
+            raise ConfigError("grounded_cbm forgets nothing, and has no use for exemplars. Set `replay.strategy=none`.")
+        if config.options["sketches"] < 2:
+            raise ConfigError("`options.sketches` must be at least 2.")
+        self._config = config
+        self._about = wording.with_article(" ".join(config.options["about"].lower().split()))
+        self._teacher: TaughtEncoders
+
+    def taught_by(self, teacher: TaughtEncoders) -> Self:
+        method = type(self)(self._config)
+        method._teacher = teacher
+        return method
+
+    def learn(self, state: State | None, experience: Experience) -> State:
+        """Adds the experience's images to the sums and the memory, and fits again."""
+        train = experience.train
+        memory = self._remembering(Memory.of(state), train, experience.known)
+        pooled = train.features.pooled()
+        if state and state.model:
+            projection = state.model["projection"]
+            sums = ridge.Sums(**state.memory["sums"])
+        else:
+            projection = ridge.random_projection(self._config.seed, pooled[0].size, ridge.WIDTH)
+            sums = ridge.Sums.empty(ridge.WIDTH)
+        sums = sums.added(ridge.random_feature_chunks(projection, pooled), train.labels, len(experience.known.classes))
+        return self._solved(projection, sums, memory, experience.known)
+
+    def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:
+        """Fits again without images, with each old class renumbered to its entry in `labels`."""
+        memory = Memory.of(state).for_concepts(known.concepts)
+        photos = memory.kept._replace(labels=labels[memory.kept.labels])
+        memory = dataclasses.replace(memory, photos=None).with_photos(photos, self._config.options["sketches"])
+        memory = self._with_subject(memory.with_pairs({}, self._teacher), known, has_new_photos=False)
+        return self._solved(state.model["projection"], ridge.Sums(**state.memory["sums"]).merged(labels), memory, known)
+
+    def restarted(self, state: State, forgotten: Collection[str]) -> State:
+        """Returns a state that has learned no photo, but keeps the clicks and all that SigLIP has said."""
+        memory = Memory.of(state)
+        gone = set(map(key_of, forgotten))
+        clicks = {click: samples for click, samples in memory.clicks.items() if click[0] not in gone}
+        return dataclasses.replace(memory, photos=None, clicks=clicks).state(model=None, sums=None)
+
+    def with_clicks(self, state: State, clicks: Sequence[Click]) -> State:
+        """Notes some clicks for the next fit. They replace earlier ones on the same part of the same photo."""
+        memory = Memory.of(state)
+        new = {(key_of(it.digest), it.part): click_samples(it.tokens, it.points) for it in clicks}
+        return dataclasses.replace(memory, clicks={**memory.clicks, **new}).state(state.model, state.memory["sums"])
+
+    def choose_concepts(
+        self, state: State | None, examples: Examples, known: Known, wanted: Sequence[int], offered: Sequence[str]
+    ) -> tuple[list[list[str]], State]:
+        """Chooses a list for each class in `wanted`. Also returns the state, with what SigLIP has said meanwhile."""
+        before = Memory.of(state)
+        memory = self._remembering(before, examples, known)
+        candidates = list(dict.fromkeys(offered or [*known.concepts, *choosing.vocabulary(memory.subject)]))
+        space = solving.Space.of(memory)
+        words = read_words(candidates, memory.subject, self._teacher.embed, space.bridge, space.pointers)
+        regions = Regions.of(memory.kept.sketches, space.mean)
+        lists = choosing.choose(candidates, words, regions, memory.kept.labels, known, wanted)
+        primed = dataclasses.replace(before, pairs={**before.pairs, **memory.pairs}, subject=memory.subject)
+        return lists, primed.state(state.model if state else None, state.memory["sums"] if state else None)
+
+    def _remembering(self, memory: Memory, examples: Examples[Any], known: Known) -> Memory:
+        """Adds examples to the memory, and shows some of them to SigLIP."""
+        count = self._config.options["sketches"]
+        marks = np.zeros((len(examples), len(known.concepts)), np.int8)
+        if examples.photo_concepts is not None:
+            own = examples.photo_concepts[:, : len(known.concepts)]
+            marks[:, : own.shape[1]] = own
+        keys = np.array([key_of(digest) for digest in examples.features.digests], np.int64)
+        new = Photos(keys, np.asarray(examples.labels, np.int32), examples.features.read(SKETCH), marks)
+        at_hand = examples.features.at_hand
+        memory = memory.for_concepts(known.concepts).with_photos(new, count).with_pairs(at_hand, self._teacher)
+        return self._with_subject(memory, known, has_new_photos=bool(at_hand))
+
+    def _with_subject(self, memory: Memory, known: Known, has_new_photos: bool) -> Memory:
+        """Settles what the photos are of. An edit keeps the subject, so that it does not need SigLIP."""
+        subject = self._about or memory.subject
+        if not self._about and (has_new_photos or memory.about):
+            label_of = dict(zip(memory.kept.keys.tolist(), memory.kept.labels.tolist(), strict=True))
+            photos = np.array([pair.taught[0] for pair in memory.pairs.values()])
+            labels = np.array([label_of[key] for key in memory.pairs])
+            subject = infer_subject(photos, labels, known.classes, self._teacher.embed)
+            if subject != memory.subject:
+                example = wording.sentence(subject, "red spots")
+                log.info("Concepts are read as in %r If that is the wrong subject, set `options.about`.", example)
+        return dataclasses.replace(memory, subject=subject, about=self._about)
+
+    def _solved(self, projection: np.ndarray, sums: ridge.Sums, memory: Memory, known: Known) -> State:
+        for names in indistinguishable(known):
+            log.warning("%s have the same concepts, so grounded_cbm cannot tell them apart. Add one.", listing(names))
+        return solving.solve(projection, sums, memory, known, self._teacher.embed)
+
+    def held_out_logits(self, state: State, known: Known, learned: Examples[Any], groups: np.ndarray) -> np.ndarray:
+        """Returns the logits that each learned image would get, had no image of its group been learned."""
+        return solving.held_out_logits(state, known, learned, groups)
+
+    def predictor(self, model: PyTree, known: Known) -> Predictor:
+        """Returns a function from images' sketches to their predictions. It runs on the host."""
+        detectors = Detectors(**model["detectors"])
+
+        def predict(sketches: np.ndarray) -> Any:
+            class_scores = ridge.class_scores(model["projection"], model["weights"], pooled_in(sketches))
+            regions = Regions.of(sketches, model["mean"])
+            return solving.predict(detectors, model["typical"], model["head"], regions, class_scores)
+
+        return predict
+
+    def intervention_head(self, model: PyTree, known: Known) -> Head:
+        """Returns the map from concept scores to classes, as the head on which concepts are edited."""
+        count = len(known.concepts)
+        layer = model["head"]
+        return Head(weights=layer["kernel"], bias=layer["bias"], on=np.ones(count), off=np.zeros(count))
+
+    def concept_finder(self, model: PyTree, columns: Sequence[int] | None = None) -> Callable[[ImageTokens], Sight]:
+        """Returns a function from all of some images' tokens to the `Sight` of these concepts; by default, of all."""
+        detectors = Detectors(**model["detectors"]).select(slice(None) if columns is None else np.asarray(columns, int))
+        return lambda tokens: detectors.sight(tokens, model["mean"])
+
+    def phrase_finder(self, state: State, phrases: Sequence[str]) -> Callable[[ImageTokens], tuple[np.ndarray, Sight]]:
+        """Returns a function from images' tokens to the scores and the `Sight` of phrases that are new to the model."""
+        model = state.model
+        pointers = dict(zip(state.info["parts"], model["pointers"], strict=True))
+        words = read_words(phrases, state.info["subject"], self._teacher.embed, Bridge(**model["bridge"]), pointers)
+        detectors = untrained(words)
+
+        def find(tokens: ImageTokens) -> tuple[np.ndarray, Sight]:
+            values = detectors.values(Regions.of(sketch(tokens), model["mean"]))
+            return squashed(values), detectors.sight(tokens, model["mean"])
+
+        return find
+
+    def concept_locator(
+        self, model: PyTree, known: Known, block: int | None, head: int | None
+    ) -> Callable[[ImageTokens], HeatMaps]:
+        """Returns a function from images' tokens to the map of each concept."""
+        refuse_attention_choice(block, head)
+        find = self.concept_finder(model)
+        return lambda tokens: HeatMaps(np.maximum(find(tokens).heat, 0))

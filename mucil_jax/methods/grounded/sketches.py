@@ -1,0 +1,92 @@
+"""A photo's sketch: its pooled features, and its patches reduced to a few clusters. No picture can be drawn from it.
+
+A sketch is one array. Its first two rows are the pooled features. Each other row is a cluster's mean token, followed by
+the share of the photo that the cluster covers. Where the patches were is not kept.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from mucil_jax.encoders.kinds import Kind, Tokens, pool
+from mucil_jax.nn.vectors import unit_length
+
+CLUSTERS = 16
+
+SketchArray = Float[np.ndarray, "image row width+1"]
+
+_ROUNDS = 6
+
+
+def cluster(
+    patches: Float[np.ndarray, "patch width"],
+) -> tuple[Float[np.ndarray, "cluster patch"], Float[np.ndarray, " cluster"]]:
+    """Groups patches by k-means. Returns the matrix that averages each cluster, and the clusters' sizes.
+
+    Each seed is the patch least like the seeds before it, so that a small part, such as an eye, gets a cluster.
+    """
+    unit = unit_length(patches)
+    seeds = [int((unit @ unit.mean(axis=0)).argmax())]
+    nearest = unit @ unit[seeds[0]]
+    while len(seeds) < CLUSTERS:
+        seeds.append(int(nearest.argmin()))
+        nearest = np.maximum(nearest, unit @ unit[seeds[-1]])
+    centres = unit[seeds]
+    for _ in range(_ROUNDS):
+        members = ((unit @ centres.T).argmax(axis=1) == np.arange(CLUSTERS)[:, None]).astype(np.float32)
+        centres = unit_length(members @ unit)
+    sizes = members.sum(axis=1)
+    return members / np.maximum(sizes, 1)[:, None], sizes
+
+
+def sketch(tokens: Tokens) -> SketchArray:
+    """Returns each photo's sketch, in half precision."""
+    sketches = np.zeros((len(tokens), 2 + CLUSTERS, tokens.shape[-1] + 1), np.float16)
+    sketches[:, :2, :-1] = pool(tokens)
+    for own, patches in zip(sketches, tokens[:, 1:].astype(np.float32), strict=True):
+        averaging, sizes = cluster(patches)
+        own[2:, :-1] = averaging @ patches
+        own[2:, -1] = sizes / len(patches)
+    return sketches
+
+
+SKETCH = Kind("sketch", sketch)
+
+
+def pooled_in(sketches: SketchArray) -> Float[np.ndarray, "image 2 width"]:
+    return sketches[:, :2, :-1].astype(np.float32)
+
+
+def mean_token(sketches: SketchArray) -> Float[np.ndarray, " width"]:
+    """Returns the mean of all the photos' patches."""
+    return sketches[:, 1, :-1].mean(axis=0, dtype=np.float64).astype(np.float32)
+
+
+def directions(tokens: Float[np.ndarray, "*patch width"], mean: np.ndarray) -> Float[np.ndarray, "*patch width"]:
+    """Returns tokens less the mean token, at unit length. Every map is linear in these."""
+    return unit_length(tokens.astype(np.float32) - mean)
+
+
+class Regions(NamedTuple):
+    """Some photos as the concepts read them.
+
+    Attributes:
+        patches: The `directions` of each photo's clusters.
+        shares: How much of the photo each covers.
+        whole: Describes the whole photo: its first token at unit length, and the mean of `patches`.
+    """
+
+    patches: Float[np.ndarray, "image cluster width"]
+    shares: Float[np.ndarray, "image cluster"]
+    whole: Float[np.ndarray, "image 2*width"]
+
+    @classmethod
+    def of(cls, sketches: SketchArray, mean: np.ndarray) -> Self:
+        patches = directions(sketches[:, 2:, :-1], mean)
+        shares = sketches[:, 2:, -1].astype(np.float32)
+        first = unit_length(sketches[:, 0, :-1].astype(np.float32))
+        return cls(patches, shares, np.concatenate([first, (shares[..., None] * patches).sum(axis=1)], axis=1))
+
+    def select(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(*(values[rows] for values in self))

@@ -1,0 +1,163 @@
+"""Fitting the whole of `grounded_cbm` from its sums and its memory, and predicting with the result."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.special
+from jaxtyping import Float, Int
+
+from mucil_jax.methods.closed_form import ridge
+from mucil_jax.methods.closed_form.classifier import class_boost, scale_evidence
+from mucil_jax.methods.grounded.bridge import Bridge, fit_bridge
+from mucil_jax.methods.grounded.clicks import fit_pointer
+from mucil_jax.methods.grounded.detectors import Detectors, Embed, read_words, squashed
+from mucil_jax.methods.grounded.fitting import Fit, Training, fit_concepts
+from mucil_jax.methods.grounded.head import fit_head
+from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
+from mucil_jax.methods.grounded.sketches import SKETCH, Regions, mean_token, pooled_in
+from mucil_jax.methods.protocol import Examples, Known, State
+from mucil_jax.nn.bottleneck import Layer, linear
+from mucil_jax.nn.outputs import Prediction
+
+_BALANCE = 0.5
+_LEAST_SCALE = 10.0
+_FOLDS = 3
+_IMAGES_AT_ONCE = 256
+
+
+class Space(NamedTuple):
+    """What any phrase's map is built from.
+
+    Attributes:
+        mean: The mean patch token.
+        bridge: Leads from patches to SigLIP's space.
+        pointers: The map of each clicked part.
+    """
+
+    mean: Float[np.ndarray, " width"]
+    bridge: Bridge
+    pointers: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, memory: Memory) -> Self:
+        mean = mean_token(memory.kept.sketches)
+        sketches, taught = map(np.array, zip(*memory.pairs.values(), strict=True))
+        by_part = collections.defaultdict(list)
+        for (_, part), samples in sorted(memory.clicks.items()):
+            by_part[part].append(samples)
+        pointers = {part: fit_pointer(photos, mean) for part, photos in by_part.items()}
+        return cls(mean, fit_bridge(Regions.of(sketches, mean), taught), pointers)
+
+
+def solve(projection: np.ndarray, sums: ridge.Sums, memory: Memory, known: Known, embed: Embed) -> State:
+    """Fits the model. `embed` is called only for sentences that the memory lacks."""
+    photos = memory.kept
+    solution = ridge.Solution(sums)
+    boost = class_boost(sums, _BALANCE)
+    left_out = _left_out_scores(projection, solution, sums, photos) * boost
+    has_others = sums.counts[photos.labels] > 1
+    scale = max(scale_evidence(left_out[has_others], photos.labels[has_others]).scale(default=0), _LEAST_SCALE)
+
+    used: dict[str, np.ndarray] = {}
+
+    def remembered(sentences: Sequence[str]) -> np.ndarray:
+        new = [sentence for sentence in dict.fromkeys(sentences) if sentence not in memory.sentences]
+        vectors = {**memory.sentences, **dict(zip(new, embed(new) if new else [], strict=True))}
+        used.update({sentence: vectors[sentence] for sentence in sentences})
+        return np.stack([vectors[sentence] for sentence in sentences])
+
+    space = Space.of(memory)
+    words = read_words(known.concepts, memory.subject, remembered, space.bridge, space.pointers)
+    probabilities = scipy.special.softmax(scale * left_out, axis=1).astype(np.float32)
+    fit, head = _fit(words, _training(photos, space.mean, probabilities), known)
+    model = {
+        "projection": projection,
+        "weights": (scale * boost * solution.weights).astype(np.float32),
+        "mean": space.mean,
+        "bridge": space.bridge._asdict(),
+        "pointers": np.array(list(space.pointers.values())),
+        "detectors": fit.detectors._asdict(),
+        "typical": fit.typical,
+        "head": head,
+    }
+    state = dataclasses.replace(memory, sentences=used).state(model, vars(sums))
+    info = {"parts": list(space.pointers), "penalty": solution.penalty, "scale": scale}
+    return State(model, state.memory | {"probabilities": probabilities}, info={**state.info, **info})
+
+
+def _left_out_scores(projection: np.ndarray, solution: ridge.Solution, sums: ridge.Sums, photos: Photos) -> np.ndarray:
+    """Returns the ridge classifier's scores for each kept photo, had it not learned it; unless it is all of a class."""
+    parts = []
+    for rows, features in ridge.random_feature_chunks(projection, pooled_in(photos.sketches)):
+        labels = photos.labels[rows]
+        is_alone = sums.counts[labels, None] == 1
+        parts.append(np.where(is_alone, features @ solution.weights, solution.left_out(features, labels)))
+    return np.concatenate(parts)
+
+
+def _training(photos: Photos, mean: np.ndarray, probabilities: np.ndarray) -> Training:
+    return Training(Regions.of(photos.sketches, mean), photos.labels, photos.marks, probabilities)
+
+
+def _fit(words: Detectors, training: Training, known: Known) -> tuple[Fit, Layer]:
+    fit = fit_concepts(words, training, known.matrix)
+    return fit, fit_head(squashed(fit.left_out), training.labels, known.matrix)
+
+
+def predict(
+    detectors: Detectors, typical: np.ndarray, head: Layer, regions: Regions, class_scores: np.ndarray
+) -> Prediction:
+    """Scores the concepts, and computes the class logits from those scores alone."""
+    starts = range(0, max(len(class_scores), 1), _IMAGES_AT_ONCE)
+    values = np.concatenate([detectors.values(regions.select(slice(it, it + _IMAGES_AT_ONCE))) for it in starts])
+    scores = squashed(values + scipy.special.softmax(class_scores, axis=1) @ typical)
+    return Prediction(linear(head, scores), scores)
+
+
+def held_out_logits(
+    state: State, known: Known, learned: Examples[Any], groups: np.ndarray
+) -> Float[np.ndarray, "image class"]:
+    """Scores learned images by a model that has not learned their groups.
+
+    The ridge classifier leaves out each group exactly. The concepts and the head are fitted again without a third of
+    the groups at a time. The bridge stays, since it never sees a label.
+    """
+    memory = Memory.of(state)
+    model = state.model
+    sums = ridge.Sums(**state.memory["sums"])
+    class_scores = ridge.held_out(
+        sums, state.info["penalty"], model["projection"], learned.features.pooled(), learned.labels, groups
+    )
+    class_scores *= state.info["scale"] * class_boost(sums, _BALANCE)
+
+    def embed(sentences: Sequence[str]) -> np.ndarray:
+        return np.stack([memory.sentences[sentence] for sentence in sentences])
+
+    pointers = dict(zip(state.info["parts"], model["pointers"], strict=True))
+    words = read_words(known.concepts, memory.subject, embed, Bridge(**model["bridge"]), pointers)
+    training = _training(memory.kept, model["mean"], state.memory["probabilities"])
+    keys = np.array([key_of(digest) for digest in learned.features.digests], np.int64)
+    folds = _folds(keys, learned.labels, groups)
+    logits = np.zeros(class_scores.shape, np.float32)
+    for fold in np.unique(folds):
+        rows = np.flatnonzero(folds == fold)
+        rest = np.flatnonzero(~np.isin(memory.kept.keys, keys[rows]))
+        if len(rest):  # Otherwise all the images are one group, and get no score.
+            fit, head = _fit(words, training.select(rest), known)
+            regions = Regions.of(learned.features.select(rows).read(SKETCH), model["mean"])
+            logits[rows] = predict(fit.detectors, fit.typical, head, regions, class_scores[rows]).class_logits
+    return logits
+
+
+def _folds(keys: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Int[np.ndarray, " image"]:
+    """Deals each class's groups out in turn, in the order of their images' keys."""
+    dealt: collections.Counter[int] = collections.Counter()
+    fold_of: dict[int, int] = {}
+    for row in np.argsort(keys, kind="stable"):
+        if groups[row] not in fold_of:
+            fold_of[groups[row]] = dealt[labels[row]] % _FOLDS
+            dealt[labels[row]] += 1
+    return np.array([fold_of[group] for group in groups])
