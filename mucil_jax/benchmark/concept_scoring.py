@@ -6,8 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from mucil_jax.benchmark.covered_photos import covering_test
 from mucil_jax.benchmark.inputs import RunInputs
-from mucil_jax.evaluation import concepts, examples, interventions, localisation, probes
+from mucil_jax.evaluation import (
+    accuracy,
+    agreement,
+    concepts,
+    examples,
+    interventions,
+    localisation,
+    probes,
+    sparse_head,
+)
 from mucil_jax.evaluation.heads import available_heads
 from mucil_jax.methods.abilities import Grounded, Locating
 from mucil_jax.methods.protocol import Examples
@@ -55,7 +65,8 @@ class ConceptScorer:
 
     def at_the_end(self) -> dict[str, Any]:
         """Takes the measures that only the last model gets."""
-        return self._on_test_images() | self._grounding() | self._localisation()
+        of_photos = {"auc": self._agreement(), "covering": covering_test(self._model, self._inputs, self._test)}
+        return self._on_test_images() | self._grounding() | self._localisation() | of_photos
 
     @functools.cached_property
     def _probe_examples(self) -> Examples[Any]:
@@ -107,9 +118,36 @@ class ConceptScorer:
         unseen = self._inputs.test.of_classes(range(len(self._known.classes), len(self._inputs.benchmark.classes)))
         truth = self._truth(unseen)
         scores = np.asarray(self._predict(unseen, "classes not yet learned").concept_scores)
+        answers = self._answers(unseen)
         return {
+            "auc": None if answers is None else self._on_listed(agreement.concept_aucs(scores, answers)),
             "average_precision": concepts.average_precision(scores, truth),
             "constant_guess": concepts.average_precision(self._known.matrix.mean(axis=0), truth),
+        }
+
+    def _answers(self, images: Examples[Any]) -> np.ndarray | None:
+        """Returns people's answers on these images, for the concepts that the model knows."""
+        answers = self._inputs.answers_on(images)
+        return None if answers is None else answers[:, : len(self._known.concepts)]
+
+    def _on_listed(self, values: list[float | None]) -> float | None:
+        """Averages a value of each concept over those that some learned class lists."""
+        return accuracy.mean(values[column] for column in np.flatnonzero(self._known.matrix.any(axis=0)))
+
+    def _agreement(self) -> dict[str, Any] | None:
+        """Compares the concept scores with people's answers, if any concept has enough of those."""
+        answers = self._answers(self._test)
+        scores = np.asarray(self._prediction.concept_scores)
+        aucs = [] if answers is None else agreement.concept_aucs(scores, answers)
+        is_scored = np.array([auc is not None for auc in aucs])
+        if answers is None or not is_scored.any():
+            return None
+        return {
+            "all": accuracy.mean(aucs),
+            "listed": self._on_listed(aucs),
+            "listed_within_class": self._on_listed(agreement.concept_aucs(scores, answers, self._test.labels)),
+            "concepts": int(is_scored.sum()),
+            "listed_concepts": int((is_scored & self._known.matrix.any(axis=0)).sum()),
         }
 
     def _on_test_images(self) -> dict[str, Any]:
@@ -122,6 +160,9 @@ class ConceptScorer:
         photo_concepts = self._photo_concepts(self._test)
         return {
             "la": float(np.mean(self.probe.logits(prediction).argmax(axis=1) == labels)),
+            "five_concept_accuracy": sparse_head.sparse_accuracy(
+                self._probe_neurons, self._probe_examples.labels, neurons(prediction), labels
+            ),
             "average_precision": concepts.average_precision(scores, self._truth(self._test)),
             "acr": concepts.active_concept_ratio(scores, labels, self._experiences, self._concept_counts),
             "interventions": interventions.curves(heads, prediction, labels, known.matrix, seed, photo_concepts),

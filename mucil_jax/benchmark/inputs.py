@@ -1,5 +1,6 @@
 """All that a run reads: its benchmark's images, as its method's input."""
 
+import dataclasses
 import hashlib
 import json
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mucil_jax.benchmark.protocol import Benchmark, load_benchmark
+from mucil_jax.concepts.lists import PhotoAnswers
 from mucil_jax.datasets.dataset import Split
 from mucil_jax.encoders.kinds import TOKENS
 from mucil_jax.methods.abilities import Locating, Summarising
@@ -15,6 +17,9 @@ from mucil_jax.model.components import Components
 from mucil_jax.model.step import Lesson
 from mucil_jax.runtime import parallel
 from mucil_jax.runtime.progress import log
+
+# The one input that only some runs have in their `content`.
+PHOTO_LABELS = "labels of single photos"
 
 
 def benchmark_for(components: Components) -> Benchmark:
@@ -30,8 +35,10 @@ class RunInputs:
         benchmark: The classes, concepts and experiences.
         train: The training examples of all experiences.
         validation: Those that are held out.
-        test: Those that the scores come from.
-        parts: Where objects' parts lie, if heat maps are to be measured.
+        test: Those that the scores come from. They never carry labels of single photos.
+        marked_parts: Where objects' parts lie, if concepts are to be measured.
+        parts: The same, if heat maps are to be measured too.
+        answers: What people said of single photos, if concepts are to be measured.
         texts: How many images lack a text or had theirs cut short; None for a method that reads no texts.
     """
 
@@ -39,13 +46,18 @@ class RunInputs:
         config = components.config
         self.components = components
         self.benchmark = benchmark = benchmark_for(components)
-        measures_maps = config.eval.concepts and isinstance(components.method, Locating)
-        self.parts = benchmark.parts() if measures_maps and benchmark.parts else None
+        measures_concepts = config.eval.concepts and not components.encoders.reads_texts
+        self.marked_parts = benchmark.parts() if measures_concepts and benchmark.parts else None
+        self.parts = self.marked_parts if isinstance(components.method, Locating) else None
+        self.answers = None
+        if measures_concepts:
+            self.answers = benchmark.answers() if benchmark.answers else benchmark.photo_concepts
         components.encoders.load()
         self._announce()
-        self.train = self._examples(benchmark.train)
-        self.validation = self._examples(benchmark.validation)
-        self.test = self.validation if benchmark.test is benchmark.validation else self._examples(benchmark.test)
+        self.train = self._labelled(self._examples(benchmark.train))
+        validation = self._examples(benchmark.validation)
+        self.validation = self._labelled(validation)
+        self.test = validation if benchmark.test is benchmark.validation else self._examples(benchmark.test)
         self.texts = components.encoders.report_texts()
 
     def _announce(self) -> None:
@@ -64,6 +76,20 @@ class RunInputs:
 
     def _examples(self, split: Split) -> Examples[Any]:
         return Examples(self.components.encoders.read(split.images, self.benchmark.texts), split.labels)
+
+    def _labelled(self, examples: Examples[Any]) -> Examples[Any]:
+        """Gives the examples their labels from `data.photo_concepts`, with a column for each concept of the run."""
+        return dataclasses.replace(examples, photo_concepts=self._table(self.benchmark.photo_concepts, examples))
+
+    def answers_on(self, examples: Examples[Any]) -> np.ndarray | None:
+        """Returns people's answers on these images, for each concept of the run; or None if there is not one."""
+        return self._table(self.answers, examples)
+
+    def _table(self, answers: PhotoAnswers | None, examples: Examples[Any]) -> np.ndarray | None:
+        if answers is None:
+            return None
+        table = answers.table([image.name for image in examples.features.images], list(self.benchmark.catalog.concepts))
+        return table if table.any() else None
 
     @property
     def _splits(self) -> list[Any]:
@@ -87,12 +113,13 @@ class RunInputs:
         """Returns what there is to learn in an experience."""
         benchmark = self.benchmark
         classes = benchmark.experiences[experience]
+        concepts = len(benchmark.catalogs[experience].concepts)
         # All phrases in one pass, which is quicker than a pass for each experience.
         self.components.encoders.anchors([*benchmark.phrases, *benchmark.catalog.concepts])
         return Lesson(
             catalog=benchmark.catalogs[experience],
-            train=self.train.of_classes(classes),
-            validation=self.validation.of_classes(classes),
+            train=_with_first_concepts(self.train.of_classes(classes), concepts),
+            validation=_with_first_concepts(self.validation.of_classes(classes), concepts),
             phrases=dict(zip(benchmark.classes, benchmark.phrases, strict=True)),
             concepts_in_all=len(benchmark.catalog.concepts),
         )
@@ -101,12 +128,26 @@ class RunInputs:
         """Returns a digest of each input, whatever its path. A run goes on only with the inputs that it began with."""
         benchmark = self.benchmark
         splits = {"training images": self.train, "validation images": self.validation, "test images": self.test}
-        return {
+        content = {
             "classes and their order": _digest(benchmark.classes, benchmark.phrases),
             "concepts": _digest(list(benchmark.catalog.concepts), np.argwhere(benchmark.catalog.matrix).tolist()),
             **{name: _digest(list(it.features.digests), it.labels.tolist()) for name, it in splits.items()},
             **{f"{role} encoder": it["fingerprint"] for role, it in self.components.encoders.versions().items()},
         }
+        if benchmark.photo_concepts:
+            content[PHOTO_LABELS] = _digest(*(table_digest(it.photo_concepts) for it in (self.train, self.validation)))
+        return content
+
+
+def _with_first_concepts(examples: Examples[Any], count: int) -> Examples[Any]:
+    """Drops the labels of single photos for the concepts that are not known yet."""
+    labels = examples.photo_concepts
+    return examples if labels is None else dataclasses.replace(examples, photo_concepts=labels[:, :count])
+
+
+def table_digest(labels: np.ndarray | None) -> str:
+    """Returns a digest of a table of labels."""
+    return "" if labels is None else hashlib.sha256(labels.tobytes()).hexdigest()
 
 
 def _digest(*parts: Any) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from mucil_jax.concepts.lists import ConceptLists, refuse_flat, warn_of_twins
+from mucil_jax.benchmark.photo_concepts import read_for_images
+from mucil_jax.concepts.lists import ConceptLists, PhotoAnswers, refuse_flat, warn_of_twins
 from mucil_jax.concepts.reading import read_concept_file
 from mucil_jax.config.schema import Config, DataConfig
 from mucil_jax.datasets.dataset import Dataset, Parts, Split
@@ -32,6 +33,8 @@ class Benchmark:
         test: The images that the scores come from.
         parts: Reads where objects' parts lie in the images, if the data set says.
         texts: Each image's text by its name, for a method that reads texts. An image without one is not there.
+        photo_concepts: The labels of single photos in `data.photo_concepts`, if that is set.
+        answers: Reads people's answers on single photos, if the data set has any.
     """
 
     classes: tuple[str, ...]
@@ -43,6 +46,8 @@ class Benchmark:
     test: Split
     parts: Callable[[], Parts] | None
     texts: Mapping[str, str]
+    photo_concepts: PhotoAnswers | None = None
+    answers: Callable[[], PhotoAnswers] | None = None
 
     @property
     def catalog(self) -> Catalog:
@@ -64,11 +69,14 @@ def load_benchmark(config: Config, allow_bare: bool = False, with_texts: bool = 
     classes = tuple(dataset.classes[label] for label in order)
     experiences = split_into_experiences(len(classes), config.num_experiences)
     lists, vocabulary = ([[] for _ in classes], []) if with_texts else _lists(dataset, config, classes, allow_bare)
-    catalogs = _catalogs(classes, lists, vocabulary, experiences)
-    warn_of_twins(catalogs[-1].concepts)
     train = _arrange(dataset.train, order, data.train_per_class)
     if empty := _without_images(classes, train):
         raise InputError(f"No training images for {listing(empty)}. Add some, or remove the class from the data.")
+    photo_concepts = _photo_concepts(dataset, config, with_texts)
+    if photo_concepts:
+        vocabulary = [*vocabulary, *_only_labelled(photo_concepts, train, lists, data)]
+    catalogs = _catalogs(classes, lists, vocabulary, experiences)
+    warn_of_twins(catalogs[-1].concepts)
     train, validation = _hold_out(train, data.validation_fraction)
     test = validation if data.score_on == "validation" else _arrange(dataset.test, order, data.test_per_class)
     if not len(test):
@@ -92,7 +100,26 @@ def load_benchmark(config: Config, allow_bare: bool = False, with_texts: bool = 
         test=test,
         parts=dataset.parts,
         texts=texts,
+        photo_concepts=photo_concepts,
+        answers=dataset.answers,
     )
+
+
+def _photo_concepts(dataset: Dataset, config: Config, with_texts: bool) -> PhotoAnswers | None:
+    if not config.data.photo_concepts:
+        return None
+    if with_texts:
+        raise ConfigError(f"{config.method} has no concepts, so it cannot use `data.photo_concepts`. Leave that unset.")
+    return read_for_images(user_path(config.data.photo_concepts), [*dataset.train.images, *dataset.test.images])
+
+
+def _only_labelled(labels: PhotoAnswers, train: Split, lists: Sequence[Sequence[str]], data: DataConfig) -> list[str]:
+    """Returns the concepts that some training image has a label for, and no class lists."""
+    table = labels.table([image.name for image in train.images], labels.concepts)
+    if not table.any():
+        log.warning("%s labels none of the training images, so nothing is learned from it.", data.photo_concepts)
+    listed = {concept for own in lists for concept in own}
+    return [name for name, column in zip(labels.concepts, table.T, strict=True) if column.any() and name not in listed]
 
 
 def _lists(

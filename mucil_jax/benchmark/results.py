@@ -41,7 +41,7 @@ def write_results(workdir: Workdir, inputs: RunInputs, scores: Sequence[dict[str
         "seen_accuracy": {"by_experience": seen, "average": accuracy.mean(seen), "last": seen[-1]},
         "calibration_error": scores[-1]["final"]["calibration_error"],
         "yardsticks": scores[-1]["final"].get("yardsticks"),
-        "concepts": _concept_results(scores),
+        "concepts": _concept_results(scores, len(benchmark.experiences)),
         "modalities": scores[-1]["final"].get("modalities"),
         "masks": scores[-1]["final"].get("masks"),
         "texts": inputs.texts,
@@ -73,13 +73,14 @@ def write_results(workdir: Workdir, inputs: RunInputs, scores: Sequence[dict[str
     return results
 
 
-def _concept_results(scores: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+def _concept_results(scores: Sequence[dict[str, Any]], experiences: int) -> dict[str, Any] | None:
     """Gathers the concept measures. Every concept method has every key, with None where one does not apply."""
     if "concepts" not in scores[-1]["final"]:
         return None
     linear_accuracies = [entry["linear_accuracy"] for entry in scores]
     forgetting = relationship_forgetting(linear_accuracies)
     unseen = [entry["unseen"] for entry in scores]
+    final = scores[-1]["final"]["concepts"]
     return {
         "ccrf": accuracy.mean(forgetting),
         "ccrf_by_experience": forgetting,
@@ -87,8 +88,17 @@ def _concept_results(scores: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
         "unseen_average_precision": accuracy.mean(entry["average_precision"] for entry in unseen),
         "unseen_constant_guess": accuracy.mean(entry["constant_guess"] for entry in unseen),
         **dict.fromkeys(("grounding_similarity", "similarity_error", "localisation", "heat_maps")),
-        **scores[-1]["final"]["concepts"],
+        **dict.fromkeys(("covering", "five_concept_accuracy")),  # Scores that an earlier release saved lack these.
+        **final,
+        "auc": final["auc"] | _unseen_auc(unseen, experiences) if final.get("auc") else None,
     }
+
+
+def _unseen_auc(unseen: Sequence[dict[str, Any]], experiences: int) -> dict[str, Any]:
+    """Gathers the AUC on classes not yet learned: after each experience, and after half of them, rounded down."""
+    each = [entry.get("auc") for entry in unseen]
+    half = experiences // 2
+    return {"listed_unseen": each[half - 1] if 0 < half <= len(each) else None, "listed_unseen_by_experience": each}
 
 
 def _versions() -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 
 from mucil_jax.benchmark.concept_scoring import ConceptScorer
-from mucil_jax.benchmark.inputs import RunInputs
+from mucil_jax.benchmark.inputs import RunInputs, table_digest
 from mucil_jax.errors import DamagedError, InputError
 from mucil_jax.evaluation import accuracy, reference_classifiers
 from mucil_jax.methods.protocol import Examples, predict_all
@@ -28,7 +28,9 @@ _SCORES = "scores.json"
 
 def _basis(inputs: RunInputs) -> dict[str, Any]:
     """Describes what scores depend on besides the model."""
-    return dataclasses.asdict(inputs.components.config.eval) | {"test images": inputs.content()["test images"]}
+    basis = dataclasses.asdict(inputs.components.config.eval) | {"test images": inputs.content()["test images"]}
+    answers = inputs.answers_on(inputs.test)
+    return basis if answers is None else basis | {"answers": table_digest(answers)}
 
 
 @hosts.leading

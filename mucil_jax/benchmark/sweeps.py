@@ -44,7 +44,7 @@ class Job:
             return False
         results = storage.read_json(path)
         data = self.settings.data
-        files = [storage.user_path(data.concepts), storage.user_path(data.texts)]
+        files = map(storage.user_path, (data.concepts, data.photo_concepts, data.texts))
         is_edited = any(file.is_file() and file.stat().st_mtime > path.stat().st_mtime for file in files)
         is_moved = bool(data.path) and results["config"]["data"]["path"] != str(storage.user_path(data.path).absolute())
         has_same_measures = results["config"]["eval"] == vars(self.settings.eval)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from mucil_jax.benchmark.inputs import PHOTO_LABELS
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.pair import Versions
@@ -80,7 +81,10 @@ class Workdir(RunFolder):
         """Refuses a folder whose run had other settings, or other digests for any of the inputs in `content`."""
         self.check_settings(config)
         saved = self.record()["content"] if self.record_file.is_file() else {}
-        self._refuse([f"the {name} changed" for name in saved if content.get(name, saved[name]) != saved[name]])
+        changed = [name for name in saved if content.get(name, saved[name]) != saved[name]]
+        if saved and (PHOTO_LABELS in saved) != (PHOTO_LABELS in content):
+            changed.append(PHOTO_LABELS)
+        self._refuse([f"the {name} changed" for name in changed])
 
     @hosts.leading
     def claim(self, config: Config, content: Mapping[str, str], encoders: Versions) -> None:

@@ -29,6 +29,7 @@ class DataConfig:
     name: str = "folder"
     path: str = ""
     concepts: str = ""
+    photo_concepts: str = ""
     texts: str = ""
     text_tokens: Annotated[int, Range(2, 4097)] = 128
     modality: Literal["both", "image", "text"] = "both"

@@ -26,10 +26,11 @@ ARCHIVE = download.Archive(
 
 # For each class and attribute, the percentage of the class's images that show it.
 _PERCENTAGES = Path("attributes", "class_attribute_labels_continuous.txt")
+_HEAD = ("beak", "crown", "forehead", "eye", "nape", "throat")
 
 
 def load(config: DataConfig) -> Dataset:
-    """Loads CUB with its attributes, parts and any captions. It is downloaded unless `data.path` is set."""
+    """Loads CUB with its attributes, parts, answers and any captions. It is downloaded unless `data.path` is set."""
     threshold = config.attribute_threshold
     if config.tfds:  # TFDS leaves the attributes out, so they come from the official archive.
         return dataclasses.replace(tfds.read(config), concepts=lambda: _concepts(_root(""), threshold))
@@ -70,7 +71,9 @@ def _read_official(root: Path) -> Dataset:
         return Split(images, np.array([label_of[class_ids[image]] for image in ids], np.int32))
 
     parts = functools.partial(_parts, root, files) if (root / "parts" / "part_locs.txt").is_file() else None
-    return Dataset(list(classes.values()), train=split("1"), test=split("0"), parts=parts)
+    has_answers = (root / cub_labels.ANSWERS).is_file() and cub_labels.attribute_file(root)
+    answers = functools.partial(cub_labels.read_answers, root / cub_labels.ANSWERS) if has_answers else None
+    return Dataset(list(classes.values()), train=split("1"), test=split("0"), parts=parts, answers=answers)
 
 
 def _parts(root: Path, files: dict[int, str]) -> Parts:
@@ -93,7 +96,8 @@ def _parts(root: Path, files: dict[int, str]) -> Parts:
         for part in set(part_names.values())
         if part in attribute.partition(":")[0].replace("bill", "beak").split()
     }
-    return Parts(of_concept, points)
+    of_head = [attribute for attribute in attributes if attribute.startswith("head pattern:")]
+    return Parts(of_concept, points, head=_HEAD, control="belly", of_head=of_head)
 
 
 def _concepts(root: Path, threshold: float) -> ConceptLists:

@@ -1,12 +1,12 @@
 """The types that describe a data set: named classes, and labelled images that are read on demand."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 
-from mucil_jax.concepts.lists import ConceptLists
+from mucil_jax.concepts.lists import ConceptLists, PhotoAnswers
 from mucil_jax.files.images import ImageSource
 
 
@@ -40,15 +40,21 @@ class Split:
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    """Where the parts of objects lie, for measuring heat maps.
+    """Where the parts of objects lie, for measuring heat maps and for the covering test.
 
     Attributes:
         of_concept: The part that a concept describes. Concepts about no one part are left out.
         points: For each image name, each visible part's (x, y) positions in pixels. A bird has two wings.
+        head: The parts that make up the head, which the covering test hides. Without them there is no such test.
+        control: The part that it hides for comparison.
+        of_head: The concepts that describe the head as a whole, and no one part of it.
     """
 
     of_concept: Mapping[str, str]
     points: Mapping[str, Mapping[str, Sequence[tuple[float, float]]]]
+    head: Collection[str] = ()
+    control: str = ""
+    of_head: Collection[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +70,7 @@ class Dataset:
         phrases: What the text encoder reads for a class, where that is not its tidied name.
         parts: Reads the part locations, if there are any.
         texts: Reads the text of each of these images, by name, if they come with texts. Some may have none.
+        answers: Reads what people said of each image's concepts, by its name. It is measured against, never learned.
 
     Example:
         >>> import numpy as np
@@ -84,3 +91,4 @@ class Dataset:
     phrases: Mapping[str, str] = dataclasses.field(default_factory=dict)
     parts: Callable[[], Parts] | None = None
     texts: Callable[[Sequence[str]], Mapping[str, str]] | None = None
+    answers: Callable[[], PhotoAnswers] | None = None

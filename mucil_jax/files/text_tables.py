@@ -24,7 +24,7 @@ class _Layout(NamedTuple):
     body: Sequence[Row]
 
 
-class _ImageIndex:
+class ImageIndex:
     """A data set's image names, for looking up the files that a table names."""
 
     def __init__(self, images: Iterable[str]) -> None:
@@ -54,7 +54,7 @@ class _ImageIndex:
 
 def read_text_table(path: Path, images: Iterable[str]) -> dict[str, str]:
     """Maps image names to their texts in a table. Of several texts for one image, the first counts."""
-    index = _ImageIndex(images)
+    index = ImageIndex(images)
     rows = read_rows(path, _is_file_or_heading, limits.TEXT_TABLE_BYTES)
     layout = _layout(rows, index.folder_names(), path)
     texts: dict[str, str] = {}

@@ -45,11 +45,11 @@ class Contest(NamedTuple):
         )
 
     def effects_one_by_one(self, seen: Bool[np.ndarray, " concept"]) -> list[Effect]:
-        """Lists the winner's concepts that count for it; and what counts against it, if seen or typical of the rival."""
+        """Lists the winner's concepts that count for it, and those against it that are seen or the rival's."""
         matrix = self.known.matrix
         is_for = matrix[self.winner] & (self.contributions > 0)
         is_against = ~matrix[self.winner] & (self.contributions < 0) & (seen | matrix[self.rival])
-        return [self._effect([column], not seen[column]) for column in np.flatnonzero(is_for | is_against)]
+        return [self._effect([column], not seen[column]) for column in np.flatnonzero(is_for | is_against).tolist()]
 
     def effects_by_group(self, restates_class: bool) -> list[Effect]:
         """Adds up concepts that belong to the same classes, since training cannot tell those apart.

@@ -90,7 +90,8 @@ class Explainer:
         """Adds which of the class's concepts are seen, and where; first those that count most."""
         concepts = self._known.concepts
         found = findings(self._photo, self._answerer.store.encoder, concepts, self._scores, sight)
-        own = sorted(np.flatnonzero(self._known.matrix[contest.winner]), key=lambda it: -contest.contributions[it])
+        own = np.flatnonzero(self._known.matrix[contest.winner]).tolist()
+        own.sort(key=lambda it: -contest.contributions[it])
         against = self._columns([effect.concepts[0] for effect in explanation.opposing])
         return dataclasses.replace(
             explanation,

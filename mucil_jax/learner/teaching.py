@@ -109,6 +109,7 @@ def point(update: Update, components: Components, given: Points) -> Update:
             f"{components.config.method} cannot learn from clicks. Learn a new model with `method=grounded_cbm`."
         )
     assert update.old is not None
+    state = update.state or update.old.state
     clicks = _clicks(read_points(user_path(given)) if isinstance(given, str | os.PathLike) else given, components)
     parts = list(dict.fromkeys(click.part for click in clicks))
     served = collections.defaultdict(list)
@@ -123,7 +124,7 @@ def point(update: Update, components: Components, given: Points) -> Update:
         photos = counted(sum(click.part == part for click in clicks), "photo")
         use = f", for {listing(served[part], 3)}" if served[part] else ""
         update = update.noting(f"Learned where {part!r} is from {photos}{use}.")
-    return dataclasses.replace(update, state=method.with_clicks(update.state or update.old.state, clicks))
+    return dataclasses.replace(update, state=method.with_clicks(state, clicks))
 
 
 def _clicks(points: Iterable[tuple[Picture, str, float, float]], components: Components) -> list[Click]:
@@ -161,5 +162,5 @@ def reword(update: Update, components: Components) -> Update:
     about = components.config.options.get("about")
     if update.old is None or about == update.old.config.options.get("about"):
         return update
-    update = update.noting(f"The photos are of {about!r}." if about else "The photos' subject is inferred again.")
-    return dataclasses.replace(update, state=update.state or update.old.state)
+    update = dataclasses.replace(update, state=update.state or update.old.state)
+    return update.noting(f"The photos are of {about!r}." if about else "The photos' subject is inferred again.")

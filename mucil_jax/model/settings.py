@@ -12,7 +12,14 @@ from mucil_jax.methods.registry import METHODS, resolve_config
 from mucil_jax.model.model import Model
 from mucil_jax.runtime import storage
 
-_PATH_KEYS = ("data.path", "data.concepts", "data.texts", "image_encoder.name", "text_encoder.name")
+_PATH_KEYS = (
+    "data.path",
+    "data.concepts",
+    "data.photo_concepts",
+    "data.texts",
+    "image_encoder.name",
+    "text_encoder.name",
+)
 # An encoder may move, because it is known by its weights. A new subject only words the concepts anew.
 _MOVABLE = OPERATIONAL_KEYS | {"image_encoder.name", "text_encoder.name", "options.about"}
 _BENCHMARKS_ONLY = ("data.", "eval.", "num_experiences", "train.keep")

@@ -16,6 +16,7 @@ import pytest
 import mucil_jax
 from mucil_jax.model import checkpoints
 from tests import tiny
+from tests.benchmark.test_single_photos import write_birds
 
 pytestmark = pytest.mark.slow
 
@@ -202,3 +203,15 @@ def test_parallel_jobs_share_one_cache(alone, tmp_path):
     assert statuses(jobs) == [0, 0]
     assert noted(tmp_path, "_encode") == [45]
     assert (tmp_path / "a/predictions.jsonl").read_text() == (tmp_path / "b/predictions.jsonl").read_text()
+
+
+def test_hosts_share_the_covering_test_even_when_one_gets_no_photo(start, encoders, tmp_path):
+    birds = write_birds(tmp_path / "cub")
+    locations = birds / "parts" / "part_locs.txt"
+    locations.write_text("\n".join(locations.read_text().splitlines()[: 4 * 37]))  # 33 test photos: 32, and then 1.
+    changes = {"method": "cbm_joint", "data.name": "cub", "data.path": str(birds), "data.concepts": ""}
+    expected = mucil_jax.run(tiny.settings(birds, encoders) | RUN | changes, tmp_path / "alone")["concepts"]
+    assert statuses(start(*(f"--config.{key}={value}" for key, value in changes.items()))) == [0, 0]
+    found = json.loads((tmp_path / "host0" / "run" / "results.json").read_text())["concepts"]
+    assert found["covering"]["photos"] == 33
+    assert (found["covering"], found["auc"]) == (expected["covering"], expected["auc"])

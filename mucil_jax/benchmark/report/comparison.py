@@ -35,6 +35,15 @@ METRICS = {
     "grounding_similarity": ("Grounding", "concepts.grounding_similarity"),
     "similarity_error": ("Similarity error", "concepts.similarity_error"),
     "localisation": ("Pointing", "concepts.localisation.heat_map"),
+    "auc": ("AUC", "concepts.auc.all"),
+    "auc_listed": ("AUC, listed", "concepts.auc.listed"),
+    "auc_within": ("AUC within a class", "concepts.auc.listed_within_class"),
+    "auc_unseen": ("Unseen-class AUC", "concepts.auc.listed_unseen"),
+    "covering": ("Covering, score", "concepts.covering.score"),
+    "covering_map": ("Covering, map", "concepts.covering.map_height"),
+    "seen_plain": ("Seen, plain", "concepts.covering.seen_plain"),
+    "seen_covered": ("Seen, head covered", "concepts.covering.seen_head_covered"),
+    "five_concepts": ("Five concepts", "concepts.five_concept_accuracy"),
     "calibration_error": ("Calibration error", "calibration_error"),
     "ncm": ("Class-mean yardstick", "yardsticks.nearest_class_mean"),
     "ridge": ("Ridge yardstick", "yardsticks.ridge"),
@@ -43,7 +52,7 @@ USUAL_METRICS = ("faa", "af", "la", "ccrf")
 
 # These keys do not make a different setting. Data and encoders are compared by their content instead.
 _IGNORED_KEYS = OPERATIONAL_KEYS | {"seed", "data.path", "image_encoder.revision", "text_encoder.revision"}
-_PATH_KEYS = {"data.concepts", "data.texts", "image_encoder.name", "text_encoder.name"}
+_PATH_KEYS = {"data.concepts", "data.photo_concepts", "data.texts", "image_encoder.name", "text_encoder.name"}
 
 
 @dataclasses.dataclass(frozen=True)
