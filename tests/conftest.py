@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import tiny
+from tests import tiny, tiny_siglip
 
 _XLA_FLAGS = [
     # The tests' programs are tiny, so compiling them takes far longer than running them. These cut that time.
@@ -87,10 +87,11 @@ def log(caplog):
 
 @pytest.fixture(scope="session")
 def encoders(tmp_path_factory):
-    """A folder with a tiny image encoder in `vit` and a tiny text encoder in `bert`."""
+    """A folder with tiny encoders: one for images in `vit`, one for text in `bert`, and a pair in `siglip`."""
     folder = tmp_path_factory.mktemp("encoders")
     tiny.write_vit(folder / "vit")
     tiny.write_bert(folder / "bert")
+    tiny_siglip.write_siglip(folder / "siglip")
     return folder
 
 

@@ -19,7 +19,7 @@ from mucil_jax.evaluation import (
     sparse_head,
 )
 from mucil_jax.evaluation.heads import available_heads
-from mucil_jax.methods.abilities import Grounded, Locating
+from mucil_jax.methods.abilities import Grounded, Locating, Seeing
 from mucil_jax.methods.protocol import Examples
 from mucil_jax.model.model import Model
 from mucil_jax.nn.outputs import Head, Prediction, neurons
@@ -191,8 +191,9 @@ class ConceptScorer:
         if not isinstance(self._method, Locating):
             return {}
         locate = self._method.concept_locator(self._model.state.model, self._known, None, None)
+        find = self._method.concept_finder(self._model.state.model) if isinstance(self._method, Seeing) else None
         parts = self._inputs.parts
         return {
-            "heat_maps": examples.heat_maps(locate, self._test, self._known, self._prediction),
+            "heat_maps": examples.heat_maps(locate, self._test, self._known, self._prediction, find),
             "localisation": localisation.pointing_game(locate, self._test, self._known, parts) if parts else None,
         }

@@ -11,7 +11,7 @@ from PIL import Image
 from mucil_jax.encoders.features import Features
 from mucil_jax.encoders.protocols import ImageEncoder, view
 from mucil_jax.evaluation.interventions import uncertainty_ranks
-from mucil_jax.methods.abilities import HeatMaps
+from mucil_jax.methods.abilities import HeatMaps, Sight
 from mucil_jax.methods.protocol import Examples, ImageTokens, Known
 from mucil_jax.nn.outputs import Head, Prediction
 from mucil_jax.nn.targets import concept_targets
@@ -43,17 +43,27 @@ def _description(test: Examples[Features], known: Known, row: int) -> dict[str, 
 
 
 def heat_maps(
-    locate: Callable[[ImageTokens], HeatMaps], test: Examples[Features], known: Known, prediction: Prediction
+    locate: Callable[[ImageTokens], HeatMaps],
+    test: Examples[Features],
+    known: Known,
+    prediction: Prediction,
+    find: Callable[[ImageTokens], Sight] | None = None,
 ) -> list[dict[str, Any]]:
-    """Returns a few test images, each with the heat maps of its true concepts that score highest."""
+    """Returns a few test images, each with the heat maps of its true concepts that score highest.
+
+    With `find`, each map also says whether its concept is `seen`.
+    """
     rows = _evenly_spaced(np.arange(len(test)))
     examples = []
     truth = concept_targets(known.matrix, test.labels, test.photo_concepts)
-    for row, maps in zip(rows, locate(test.features.tokens(rows)).concepts, strict=True):
+    tokens = test.features.tokens(rows)
+    seen = find(tokens).seen if find else None
+    for position, (row, maps) in enumerate(zip(rows, locate(tokens).concepts, strict=True)):
         scores = np.asarray(prediction.concept_scores)[row]
         own = np.flatnonzero(truth[row])
         concepts = [
             {"name": known.concepts[i], "score": float(scores[i]), "heat": [float(f"{x:.3g}") for x in maps[i]]}
+            | ({} if seen is None else {"seen": bool(seen[position, i])})
             for i in own[np.argsort(-scores[own], kind="stable")[:_CONCEPTS]]
         ]
         examples.append(_description(test, known, row) | {"concepts": concepts})

@@ -3,6 +3,8 @@ import shutil
 import pytest
 
 from mucil_jax import Learner
+from mucil_jax.cli.commands import main
+from mucil_jax.methods.closed_form import ridge
 from tests import tiny
 
 
@@ -44,3 +46,24 @@ def taught(new, colours):
     learner = new()
     learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     return learner
+
+
+@pytest.fixture
+def mucil(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, status=0):
+        assert main(list(map(str, arguments))) == status
+        printed = capsys.readouterr()
+        assert "\x1b" not in printed.out + printed.err
+        return printed.err if status else printed.out
+
+    return call
+
+
+@pytest.fixture
+def grounded(tmp_path, encoders, monkeypatch):
+    """Makes a learner whose method is the default, on the tiny encoders and with few random features."""
+    monkeypatch.setattr(ridge, "WIDTH", 100)
+    settings = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "siglip")}
+    return lambda name="model", **more: Learner(tmp_path / name, settings | more)

@@ -12,19 +12,6 @@ from tests import tiny
 NAME = "=SUM(1) [b]\x1b[31m$x$"
 
 
-@pytest.fixture
-def mucil(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments, status=0):
-        assert main(list(map(str, arguments))) == status
-        printed = capsys.readouterr()
-        assert "\x1b" not in printed.out + printed.err
-        return printed.err if status else printed.out
-
-    return call
-
-
 def test_the_commands_in_turn(mucil, colours, encoders, tmp_path):
     flags = [f"--config.{key}={value}" for key, value in tiny.learner_settings(encoders).items()]
     printed = mucil("learn", "model", colours, "--concepts", colours / "concepts.json", *flags)
@@ -43,7 +30,7 @@ def test_the_commands_in_turn(mucil, colours, encoders, tmp_path):
 
     printed = mucil("explain", "model", image, "--off=warm", "--out=why.svg")
     assert all(
-        part in printed for part in ("Runner-up: ", "Only typical", "After the intervention", "Nearest training")
+        part in printed for part in ("Runner-up: ", "only typical", "After the intervention", "Nearest training")
     )
     assert json.loads(mucil("explain", "model", image, "--format=json"))["answer"] == answer
     assert json.loads(mucil("evaluate", "model", colours, "--format=json"))["classes"][NAME]["images"] == 3

@@ -12,6 +12,7 @@ from mucil_jax.runtime import stopping
 
 _COMPONENTS = 128
 _CONCEPTS_AT_ONCE = 16
+_CLEARLY_BETTER = 0.7  # A ratio of squared errors.
 # The shares of a concept's value.
 _TYPICAL = 0.3
 _FITTED = 0.7
@@ -51,7 +52,12 @@ class Fit(NamedTuple):
     left_out: Float[np.ndarray, "image concept"]
 
 
-def fit_concepts(words: Detectors, training: Training, matrix: Bool[np.ndarray, "class concept"]) -> Fit:
+def fit_concepts(
+    words: Detectors,
+    training: Training,
+    matrix: Bool[np.ndarray, "class concept"],
+    is_clicked: Bool[np.ndarray, " concept"],
+) -> Fit:
     """Fits each concept that a class lists or a person has labelled. The others keep to their words."""
     targets = concept_targets(matrix, training.labels, training.marks).astype(np.float32)
     weights = _weights(training.marks)
@@ -60,6 +66,15 @@ def fit_concepts(words: Detectors, training: Training, matrix: Bool[np.ndarray, 
 
     basis = _principal_components(training.regions)
     reduced = training.regions.patches @ basis
+    words = words._replace(where=words.where.copy(), where_bias=words.where_bias.copy())
+    has_both = (targets > 0).any(axis=0) & (targets == 0).any(axis=0)
+    is_taught = training.marks.any(axis=0) & has_both
+    for column in np.flatnonzero(is_taught & ~is_clicked):
+        stopping.check_cancelled()
+        attention = words.select([column]).attention(training.regions)[:, 0]
+        if better := _map_from_labels(attention, training.regions, reduced, targets[:, column], weights[:, column]):
+            words.where[column] = basis @ better[0]
+            words.where_bias[column] = better[1]
     detectors = untrained(words)._replace(
         where_bias=words.where_bias.copy(), check=words.check.copy(), check_bias=words.check_bias.copy()
     )
@@ -79,9 +94,9 @@ def fit_concepts(words: Detectors, training: Training, matrix: Bool[np.ndarray, 
         left_out[:, columns] = _FITTED * reading.left_out.T + _TEXT * (text - text.mean(axis=0))
 
         for row, column in enumerate(columns):
-            is_there = targets[:, column] > 0
-            marks = training.marks[:, column]
-            if marks.any() and is_there.any() and not is_there.all():
+            if is_taught[column]:
+                is_there = targets[:, column] > 0
+                marks = training.marks[:, column]
                 # The person's labels now decide what is seen, in place of the colour and the text's own threshold.
                 sides = [
                     np.average(reading.left_out[row, it], weights=weights[it, column]) for it in (is_there, ~is_there)
@@ -96,6 +111,29 @@ def _weights(marks: Int8[np.ndarray, "image concept"]) -> Float[np.ndarray, "ima
     """Weighs each photo for each concept, so that even a few labels outweigh the class lists."""
     labelled = np.count_nonzero(marks, axis=0)
     return np.where(marks != 0, np.clip(300 / np.maximum(labelled, 1), 1, 50), 1 / (1 + labelled / 10)).astype("f4")
+
+
+def _map_from_labels(
+    attention: Float[np.ndarray, "image cluster"],
+    regions: Regions,
+    reduced: Float[np.ndarray, "image cluster component"],
+    targets: Float[np.ndarray, " image"],
+    weights: Float[np.ndarray, " image"],
+) -> tuple[Float[np.ndarray, " component"], float] | None:
+    """Returns a new map's vector and bias, if the labels are read clearly better from whole photos than at the old map.
+
+    The words have then pointed at the wrong place. The whole photos' reader, applied to each patch, is the new map.
+    """
+    views = (np.stack([attention, regions.shares], axis=1) @ reduced).swapaxes(0, 1)
+    spreads = np.sqrt(views.var(axis=1, keepdims=True).sum(axis=2, keepdims=True)) + 1e-6  # For a fair penalty.
+    reading = _fit_readers(views / spreads, np.stack([targets] * 2), np.stack([weights] * 2))
+    at_map, whole = (reading.left_out - targets) ** 2 @ weights
+    peaks = np.where(regions.shares > 0, reduced @ reading.weights[1], -np.inf).max(axis=1)
+    present, absent = (np.average(peaks[rows], weights=weights[rows]) for rows in (targets > 0, targets == 0))
+    if whole > _CLEARLY_BETTER * at_map or present <= absent:
+        return None
+    gap = float(present - absent)
+    return reading.weights[1] / gap, 0.5 - float(absent) / gap  # Peaks are then 1.5 if present, and 0.5 if not.
 
 
 def _shortfall(detector: Detectors, present: Regions) -> float:

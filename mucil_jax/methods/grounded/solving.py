@@ -2,13 +2,14 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.special
 from jaxtyping import Float, Int
 
+from mucil_jax.concepts import wording
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.closed_form.classifier import class_boost, scale_evidence
 from mucil_jax.methods.grounded.bridge import Bridge, fit_bridge
@@ -72,7 +73,7 @@ def solve(projection: np.ndarray, sums: ridge.Sums, memory: Memory, known: Known
     space = Space.of(memory)
     words = read_words(known.concepts, memory.subject, remembered, space.bridge, space.pointers)
     probabilities = scipy.special.softmax(scale * left_out, axis=1).astype(np.float32)
-    fit, head = _fit(words, _training(photos, space.mean, probabilities), known)
+    fit, head = _fit(words, _training(photos, space.mean, probabilities), known, space.pointers)
     model = {
         "projection": projection,
         "weights": (scale * boost * solution.weights).astype(np.float32),
@@ -102,8 +103,9 @@ def _training(photos: Photos, mean: np.ndarray, probabilities: np.ndarray) -> Tr
     return Training(Regions.of(photos.sketches, mean), photos.labels, photos.marks, probabilities)
 
 
-def _fit(words: Detectors, training: Training, known: Known) -> tuple[Fit, Layer]:
-    fit = fit_concepts(words, training, known.matrix)
+def _fit(words: Detectors, training: Training, known: Known, clicked: Collection[str]) -> tuple[Fit, Layer]:
+    is_clicked = np.array([bool(wording.named_part(concept, clicked)) for concept in known.concepts])
+    fit = fit_concepts(words, training, known.matrix, is_clicked)
     return fit, fit_head(squashed(fit.left_out), training.labels, known.matrix)
 
 
@@ -146,7 +148,7 @@ def held_out_logits(
         rows = np.flatnonzero(folds == fold)
         rest = np.flatnonzero(~np.isin(memory.kept.keys, keys[rows]))
         if len(rest):  # Otherwise all the images are one group, and get no score.
-            fit, head = _fit(words, training.select(rest), known)
+            fit, head = _fit(words, training.select(rest), known, pointers)
             regions = Regions.of(learned.features.select(rows).read(SKETCH), model["mean"])
             logits[rows] = predict(fit.detectors, fit.typical, head, regions, class_scores[rows]).class_logits
     return logits

@@ -1,0 +1,116 @@
+"""Teaching a concept by clicks, and by labels of single photos."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mucil_jax import MucilError
+from tests.folders import snapshot
+
+LISTS = {"red": ["a white wing", "warm"], "blue": ["long wings", "cool"]}
+SIZE = (96, 64)
+
+
+def scene(path, colour, spot, seed):
+    """Writes a wide photo of one colour, with a white square around `spot` if there is one."""
+    base = {"red": (200, 30, 30), "blue": (30, 40, 200)}[colour]
+    pixels = np.clip(base + np.random.RandomState(seed).randint(-15, 15, (*SIZE[::-1], 3)), 0, 255).astype(np.uint8)
+    if spot:
+        pixels[spot[1] - 8 : spot[1] + 8, spot[0] - 12 : spot[0] + 12] = 250
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+    return path
+
+
+@pytest.fixture
+def spots(tmp_path):
+    """Maps each training photo to the place of its square. Every second photo has none."""
+    places = [(24, 16), None, (72, 48), None, (48, 32), None, (72, 16), None]
+    return {
+        scene(tmp_path / "photos" / colour / f"{number}.png", colour, spot, 10 * len(colour) + number): spot
+        for colour in LISTS
+        for number, spot in enumerate(places)
+    }
+
+
+@pytest.fixture
+def learner(grounded, spots, tmp_path):
+    learner = grounded(**{"image_encoder.size": 32, "image_encoder.resize": "bicubic", "options.about": "a thing"})
+    learner.learn(tmp_path / "photos", concepts=LISTS)
+    return learner
+
+
+def test_a_click_on_a_part_serves_every_concept_that_names_it(learner, spots, mucil, tmp_path):
+    rows = [f"{path.relative_to(tmp_path)},Wing,{spot[0]},{spot[1]}" for path, spot in spots.items() if spot]
+    (tmp_path / "points.csv").write_text("\n".join(["path,concept,x,y", *rows]))
+    photo = scene(tmp_path / "new.png", "red", (24, 48), seed=1)
+    before = learner.find(photo)
+    assert "Learned where 'wing' is from 8 photos" in mucil("edit", "model", "--points", "points.csv")
+
+    def check():
+        for finding in learner.find(photo, ["long wings", "a white wing", "a new phrase about a wing"]):
+            assert abs(finding.x - 24) <= 12
+            assert abs(finding.y - 48) <= 8
+        assert learner.find(photo, ["long wings"])[0].seen
+
+    check()
+    learner.undo()
+    assert learner.find(photo) == before
+    mucil("edit", "model", "--points", "points.csv")
+    learner.edit(forget=[tmp_path / "photos" / "red" / "1.png"])
+    learner.learn([scene(tmp_path / "more.png", "blue", None, seed=2)], ["blue"])
+    check()
+
+
+@pytest.mark.parametrize(
+    ("part", "x", "y", "cause"),
+    [
+        ("wing", 97, 10, "is outside"),
+        ("wing", 10, float("nan"), "is outside"),
+        ("wing", 0.4, 0.5, "in pixels, not as shares"),
+        ("wnig", 10, 10, "None of the model's concepts names 'wnig'"),
+    ],
+)
+def test_a_wrong_click_is_refused_and_changes_nothing(learner, spots, tmp_path, part, x, y, cause):
+    before = snapshot(tmp_path / "model")
+    with pytest.raises(MucilError, match=cause):
+        learner.edit(points=[(next(iter(spots)), part, x, y)])
+    assert snapshot(tmp_path / "model") == before
+
+
+def test_labels_of_single_photos_outrank_the_class_list(learner, spots, tmp_path):
+    """The list says that every red photo is warm, and no blue one. The person says that the square is."""
+    photos = [
+        scene(tmp_path / f"{colour}{bool(spot)}.png", colour, spot, seed=3)
+        for colour in LISTS
+        for spot in ((48, 16), None)
+    ]
+
+    def scores(concept):
+        return [finding.score > 0.5 for finding in learner.find(photos, [concept])]
+
+    assert scores("warm") == [True, True, False, False]
+    summary = learner.edit(photo_concepts={it: {"Warm": bool(at), "marked": bool(at)} for it, at in spots.items()}).summary
+    assert "Added 1 concept that no class lists: 'marked'." in summary
+    assert scores("warm") == scores("marked") == [True, False, True, False]
+    assert [finding.seen for finding in learner.find(photos, ["marked"])] == [True, False, True, False]
+
+    learner.edit(rename={"red": "rose"}, forget=[next(iter(spots))])
+    assert scores("marked") == [True, False, True, False]
+
+
+def test_a_gradient_method_learns_from_them_too(new, spots, tmp_path):
+    learner = new(method="cbm_joint", **{"train.epochs": 40, "train.learning_rate": 0.03})
+    labels = {path: {"warm": False} for path in spots}
+    learner.learn(tmp_path / "photos", concepts={"red": ["warm", "dull"], "blue": ["cool"]}, photo_concepts=labels)
+    scores = learner.predict(tmp_path / "photos" / "red" / "0.png")[0].concepts
+    assert scores["warm"] < 0.5 < scores["dull"]
+
+
+def test_ridge_cbm_refuses_what_it_cannot_use(new, spots, tmp_path):
+    learner = new()
+    learner.learn(tmp_path / "photos", concepts=LISTS)
+    photo = next(iter(spots))
+    for teaching in ({"points": [(photo, "wing", 5, 5)]}, {"photo_concepts": {photo: {"warm": False}}}):
+        with pytest.raises(MucilError, match="method=grounded_cbm"):
+            learner.edit(**teaching)
