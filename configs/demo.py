@@ -2,7 +2,7 @@
 
     python -m mucil_jax.main --config=configs/demo.py
 
-`mucil demo` runs this too. docs/speed.md has its score and time.
+It is large enough to train every method, so `mucil demo` runs it when it is given a `--config.KEY` flag.
 """
 
 from pathlib import Path

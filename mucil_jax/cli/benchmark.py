@@ -27,22 +27,42 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
     """Defines the arguments of `mucil demo`."""
-    parser.description = "Learns ten kinds of clothing, two at a time, from photos that come with the package."
+    parser.description = (
+        "Learns five kinds of animals and things, in two steps, from photos that come with the package. With "
+        "--config.KEY flags it learns ten kinds of clothing, which have enough photos to train every method."
+    )
     parser.add_argument("--workdir", type=Path, help=_WORKDIR_HELP)
     parser.add_argument("--export", type=Path, metavar="FOLDER", help="only write the photos and their concepts there")
-    parser.set_defaults(command=_demo, config="demo", mode="train", distributed=False)
+    parser.set_defaults(command=_demo, mode="train", distributed=False)
 
 
 def _demo(arguments: argparse.Namespace, flags: Flags) -> None:
     """Runs the demo, or with `--export` only writes its photos and concepts."""
     if not arguments.export:
+        arguments.workdir = arguments.workdir or default_workdir("demo", flags)
+        arguments.config = _demo_config(user_path(arguments.workdir), flags)
         _run(arguments, flags)
         return
-    from mucil_jax.datasets import demo
+    from mucil_jax.datasets import demo, demo_photos
 
     refuse_flags(flags)
     demo.export(user_path(arguments.export))
-    show([f"Wrote clothes/, shoes_and_bags/, test/ and concepts.json into {arguments.export}."])
+    demo_photos.export(user_path(arguments.export))
+    show(
+        [
+            f"Wrote the photos animals/, things/ and new/, with credits.csv, into {arguments.export}.",
+            "Beside them are small pictures of clothing: clothes/, shoes_and_bags/ and test/, with concepts.json.",
+        ]
+    )
+
+
+def _demo_config(workdir: Path, flags: Flags) -> str:
+    """Chooses between the two demos. A run that has begun goes on with its own photos."""
+    from mucil_jax.model.run_folder import RunFolder
+
+    run = RunFolder(workdir)
+    is_clothing = run.record()["config"]["data"]["name"] != "demo_photos" if run.record_file.is_file() else bool(flags)
+    return "demo" if is_clothing else "demo_photos"
 
 
 def default_workdir(config: str, flags: Flags) -> Path:

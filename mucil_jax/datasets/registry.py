@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from mucil_jax.config.schema import DataConfig
-from mucil_jax.datasets import captioned, cifar100, cub, demo, imagenet100, layouts, tfds
+from mucil_jax.datasets import captioned, cifar100, cub, demo, demo_photos, imagenet100, layouts, tfds
 from mucil_jax.datasets.dataset import Dataset
 from mucil_jax.errors import ConfigError
 from mucil_jax.runtime.registry import Registry
@@ -24,6 +24,7 @@ DATASETS: Registry[Callable[[DataConfig], Dataset]] = Registry(
         "cifar100": cifar100.load,
         "cub": cub.load,
         "demo": demo.load,
+        "demo_photos": demo_photos.load,
         "folder": _load_folder,
         "food101": captioned.food101,
         "imagenet100": imagenet100.load,

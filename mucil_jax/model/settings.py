@@ -62,7 +62,9 @@ def _saved_model_config(given: Mapping[str, Any], model: Model) -> Config:
     if given.get("method", saved["method"]) != saved["method"]:
         raise ConfigError(f"This model's method is {saved['method']}, and cannot change. Learn a new model instead.")
     if "options.about" in given and "options.about" not in saved:
-        raise ConfigError(f"{saved['method']} has no use for `options.about`. Learn a model with `method=grounded_cbm`.")
+        raise ConfigError(
+            f"{saved['method']} has no use for `options.about`. Learn a model with `method=grounded_cbm`."
+        )
     wanted = flatten(with_absolute_paths(resolve_config(saved | dict(given))))
     for key in sorted(given.keys() - _MOVABLE):
         if wanted[key] != saved.get(key):

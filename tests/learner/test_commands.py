@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from mucil_jax.cli.commands import main
 from tests import tiny
 
 NAME = "=SUM(1) [b]\x1b[31m$x$"

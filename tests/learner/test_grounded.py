@@ -182,11 +182,13 @@ def test_the_commands_need_no_concept_file(mucil, grounded, encoders, colours, t
     phrases = ["=1+1", lists["red"][0]]
     flags = [f"--concept={phrase}" for phrase in phrases]
     rows = json.loads(mucil("find", "model", red, *flags, "--format=json", "--out=found.png"))
-    assert [(row["path"], row["concept"]) for row in rows] == [(str(it), p) for it in sorted(red.iterdir()) for p in phrases]
+    assert [(row["path"], row["concept"]) for row in rows] == [
+        (str(it), p) for it in sorted(red.iterdir()) for p in phrases
+    ]
     assert all(list(row) == ["path", "concept", "score", "seen", "x", "y"] for row in rows)
     assert all(0 <= row["score"] <= 1 and 0 < row["x"] < 8 and 0 < row["y"] < 8 for row in rows)
     assert (tmp_path / "found.png").stat().st_size > 5000
-    assert "\"'=1+1\"" in mucil("find", "model", red, *flags, "--format=csv")
+    assert '"\'=1+1"' in mucil("find", "model", red, *flags, "--format=csv")
     assert len(mucil("find", "model", red / "00.png").splitlines()) == 1 + len(set().union(*lists.values()))
     assert ".png, .svg or .pdf" in mucil("find", "model", red, "--out=found.txt", status=1)
 
@@ -216,7 +218,9 @@ def test_an_explanation_sorts_its_concepts_as_find_does(grounded, colours):
         assert all(finding.seen and finding == found[finding.concept] for finding in explanation.seen)
         assert set(explanation.not_seen) == {concept for concept in own if not found[concept].seen}
         assert set(explanation.answer.seen) == {concept for concept in own if found[concept].seen}
-        assert all(it.only_typical != found[it.concepts[0]].seen for it in explanation.supporting + explanation.opposing)
+        assert all(
+            it.only_typical != found[it.concepts[0]].seen for it in explanation.supporting + explanation.opposing
+        )
         counts += len(explanation.seen), len(explanation.not_seen)
     assert counts.all()
 

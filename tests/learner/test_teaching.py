@@ -90,17 +90,21 @@ def test_labels_of_single_photos_outrank_the_class_list(learner, spots, tmp_path
         return [finding.score > 0.5 for finding in learner.find(photos, [concept])]
 
     assert scores("warm") == [True, True, False, False]
-    summary = learner.edit(photo_concepts={it: {"Warm": bool(at), "marked": bool(at)} for it, at in spots.items()}).summary
+    summary = learner.edit(
+        photo_concepts={it: {"Warm": bool(at), "marked": bool(at)} for it, at in spots.items()}
+    ).summary
     assert "Added 1 concept that no class lists: 'marked'." in summary
     assert scores("warm") == scores("marked") == [True, False, True, False]
-    assert [finding.seen for finding in learner.find(photos, ["marked"])] == [True, False, True, False]
+    seen = [finding.seen for finding in learner.find(list(spots), ["marked"])]
+    assert sum(seen[::2]) >= 6
+    assert not any(seen[1::2])
 
     learner.edit(rename={"red": "rose"}, forget=[next(iter(spots))])
     assert scores("marked") == [True, False, True, False]
 
 
 def test_a_gradient_method_learns_from_them_too(new, spots, tmp_path):
-    learner = new(method="cbm_joint", **{"train.epochs": 40, "train.learning_rate": 0.03})
+    learner = new(method="cbm_joint", **{"train.epochs": 40, "train.learning_rate": 0.03, "loss.concept_weight": 1.0})
     labels = {path: {"warm": False} for path in spots}
     learner.learn(tmp_path / "photos", concepts={"red": ["warm", "dull"], "blue": ["cool"]}, photo_concepts=labels)
     scores = learner.predict(tmp_path / "photos" / "red" / "0.png")[0].concepts

@@ -88,10 +88,11 @@ def fit_concepts(
         reading = _fit_readers(focus, targets[:, columns].T, weights[:, columns].T)
         readers = reading.weights @ basis.T
         text = own.values(training.regions)
-        detectors.focus[columns] = _FITTED * readers + _TEXT * own.focus
-        detectors.whole[columns] = _TEXT * own.whole
-        detectors.bias[columns] = _FITTED * reading.bias + _TEXT * (own.bias - text.mean(axis=0))
-        left_out[:, columns] = _FITTED * reading.left_out.T + _TEXT * (text - text.mean(axis=0))
+        share = _TEXT * _trust_in_others(training.marks[:, columns]) ** 2
+        detectors.focus[columns] = _FITTED * readers + share[:, None] * own.focus
+        detectors.whole[columns] = share[:, None] * own.whole
+        detectors.bias[columns] = _FITTED * reading.bias + share * (own.bias - text.mean(axis=0))
+        left_out[:, columns] = _FITTED * reading.left_out.T + share * (text - text.mean(axis=0))
 
         for row, column in enumerate(columns):
             if is_taught[column]:
@@ -110,7 +111,12 @@ def fit_concepts(
 def _weights(marks: Int8[np.ndarray, "image concept"]) -> Float[np.ndarray, "image concept"]:
     """Weighs each photo for each concept, so that even a few labels outweigh the class lists."""
     labelled = np.count_nonzero(marks, axis=0)
-    return np.where(marks != 0, np.clip(300 / np.maximum(labelled, 1), 1, 50), 1 / (1 + labelled / 10)).astype("f4")
+    return np.where(marks != 0, np.clip(300 / np.maximum(labelled, 1), 1, 50), _trust_in_others(marks)).astype("f4")
+
+
+def _trust_in_others(marks: Int8[np.ndarray, "image concept"]) -> Float[np.ndarray, " concept"]:
+    """Returns how much the class lists and the text still count: 1 with no labels, and less with each one."""
+    return (1 / (1 + np.count_nonzero(marks, axis=0) / 10)).astype(np.float32)
 
 
 def _map_from_labels(
