@@ -111,7 +111,7 @@ class Workdir(RunFolder):
             storage.discard(self.partial(experience), [monitor.SECONDS_FILE])
             if experience < finished - 1:
                 checkpoints.drop_memory(self.checkpoint(experience))
-        for folder in (self.path, self.checkpoints, self.partial(finished), self.path / "scores"):
+        for folder in (self.path, self.checkpoints, self.partial(finished), *self.path.glob("scores/**/")):
             storage.remove_staging(folder)
 
     @contextlib.contextmanager

@@ -134,7 +134,7 @@ def replace_concepts(update: Update, lists: ConceptLists) -> Update:
     """Gives each class that `lists` names just those concepts."""
     if lists.is_flat:
         raise InputError(
-            f"{lists.source} is one list with no classes. List the concepts of each class that is to change."
+            f"There is one list with no classes in {lists.source}. List the concepts of each class that is to change."
         )
     before = update.catalog
     found, unused = before.match_lists(lists)

@@ -64,7 +64,7 @@ def _with_new_classes(
         require_lists(new, lists, allow_empty=components.allows_empty_lists, setting="concepts")
     elif lists and not isinstance(components.method, Taught):
         raise InputError(
-            f"{lists.source} is one list with no classes, and only grounded_cbm can choose from that. "
+            f"There is one list with no classes in {lists.source}, and only grounded_cbm can choose from that. "
             f"For {components.config.method}, list each class's concepts."
         )
     elif new and not isinstance(components.method, Taught):

@@ -125,7 +125,8 @@ class Redness:
 
     def concept_finder(self, model, columns=None):
         def find(tokens):
-            heat = self.concept_locator(model, None, None, None)(tokens).concepts[:, columns]
+            heat = self.concept_locator(model, None, None, None)(tokens).concepts
+            heat = heat if columns is None else heat[:, columns]
             return Sight(heat, heat.max(axis=-1) > 0.1)
 
         return find

@@ -53,7 +53,7 @@ def test_the_commands_in_turn(mucil, colours, encoders, tmp_path):
         (["predict", "nowhere", "colours"], "There is no model in"),
         (["predict", "model", "gone.png"], "gone.png: No such file"),
         (["learn", "model", "nowhere"], "Cannot read nowhere"),
-        (["learn", "other", "colours"], "name it with --concepts."),
+        (["learn", "other", "colours", "--method=ridge_cbm"], "name it with --concepts."),
         (["learn", "model", "colours/train/red"], "no class folders"),
         (["learn", "model", "colours", "--method=mucil"], "method is ridge_cbm, and cannot change"),
         (["learn", "other", "colours", "--config.data.num_classes=2"], "a setting of benchmarks"),

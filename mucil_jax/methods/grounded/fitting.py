@@ -69,7 +69,7 @@ def fit_concepts(
     words = words._replace(where=words.where.copy(), where_bias=words.where_bias.copy())
     has_both = (targets > 0).any(axis=0) & (targets == 0).any(axis=0)
     is_taught = training.marks.any(axis=0) & has_both
-    for column in np.flatnonzero(is_taught & ~is_clicked):
+    for column in np.flatnonzero(is_taught & ~is_clicked).tolist():
         stopping.check_cancelled()
         attention = words.select([column]).attention(training.regions)[:, 0]
         if better := _map_from_labels(attention, training.regions, reduced, targets[:, column], weights[:, column]):

@@ -1,0 +1,171 @@
+"""Measures what `grounded_cbm` sees and costs, through `Learner`. CUB is the official folder, with its parts.
+
+python benchmarks/grounding.py clicks CUB    pointing before and after clicks, and phrases that do not belong
+python benchmarks/grounding.py order CUB     the same species in one lesson, and in four from last to first
+python benchmarks/grounding.py times CUB     learning and predicting from an empty cache, beside ridge_cbm
+python benchmarks/grounding.py small CUB --scenery FOLDER    the birds shrunk and pasted on those pictures
+"""
+
+import argparse
+import collections
+import math
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+
+from mucil_jax import Learner
+from mucil_jax.config.schema import DataConfig
+from mucil_jax.datasets import cub
+from mucil_jax.datasets.dataset import Parts, Split
+from mucil_jax.evaluation.localisation import RADIUS
+
+METHODS = ("ridge_cbm", "grounded_cbm")
+FOREIGN = [
+    *("a hammer", "a screwdriver", "a saw blade", "a wrench", "scissors", "a keyboard", "a power cable"),
+    *("a sofa", "a chair", "a drawer", "a bookshelf", "a lamp", "a cushion", "a table leg"),
+    *("wheels", "a windscreen", "headlights", "a bicycle", "a truck", "a propeller", "a number plate"),
+]
+CLICKED_PHOTOS = 5
+
+
+class Birds(NamedTuple):
+    """CUB, with each species' attributes as `cub100_cpu` has them. Photos are paths, under their species' folder."""
+
+    train: list[Path]
+    test: list[Path]
+    lists: dict[str, list[str]]
+    parts: Parts
+
+    def points(self, path: Path) -> dict[str, Sequence[tuple[float, float]]]:
+        return dict(self.parts.points[f"{path.parent.name}/{path.name}"])
+
+    def learned(self, folder: Path, method: str, *lessons: Sequence[Path]) -> Learner:
+        learner = Learner(folder, {"method": method})
+        for paths in lessons:
+            learner.learn(paths, species(paths), concepts={name: self.lists[name] for name in species(paths)})
+        return learner
+
+
+def read_birds(root: Path) -> Birds:
+    dataset = cub.load(DataConfig(name="cub", path=str(root), attribute_threshold=50.0))
+    assert dataset.concepts
+    assert dataset.parts
+
+    def paths(split: Split) -> list[Path]:
+        return [root / "images" / image.name for image in split.images]
+
+    lists = {name: list(own) for name, own in dataset.concepts().by_class.items()}
+    return Birds(paths(dataset.train), paths(dataset.test), lists, dataset.parts())
+
+
+def species(paths: Sequence[Path]) -> list[str]:
+    return [path.parent.name for path in paths]
+
+
+def labels(learner: Learner, paths: Sequence[Path]) -> np.ndarray:
+    return np.array([answer.label for answer in learner.predict(paths)])
+
+
+def pointing(learner: Learner, birds: Birds, paths: Sequence[Path]) -> str:
+    """Plays the pointing game of docs/measures.md with the points that `find` gives."""
+    hits = collections.defaultdict(list)
+    for found in learner.find(paths):
+        path = Path(found.path or "")
+        part = birds.parts.of_concept.get(found.concept, "")
+        if found.concept in birds.lists[path.parent.name] and (points := birds.points(path).get(part)):
+            with Image.open(path) as image:
+                width, height = image.size
+            hits[part].append(any(math.hypot((x - found.x) / width, (y - found.y) / height) <= RADIUS for x, y in points))
+    by_part = ", ".join(f"{part} {np.mean(own):.2f}" for part, own in sorted(hits.items()))
+    return f"{np.concatenate(list(hits.values())).mean():.3f} ({by_part})"
+
+
+def clicks(birds: Birds, scratch: Path, _: Path | None) -> None:
+    learner = birds.learned(scratch / "model", "grounded_cbm", birds.train)
+    test = birds.test[::3]
+    print(f"Pointing on {len(test)} test photos: {pointing(learner, birds, test)}")
+    seen = np.reshape([found.seen for found in learner.find(test, FOREIGN)], (len(test), len(FOREIGN))).mean(axis=0)
+    print(f"Phrases that do not belong are seen in {seen.mean():.3f}; {FOREIGN[seen.argmax()]!r} in {seen.max():.3f}")
+    for seed in range(3):
+        chosen = [birds.train[row] for row in np.random.default_rng(seed).permutation(len(birds.train))]
+        points = [
+            (path, part, x, y)
+            for path in chosen[:CLICKED_PHOTOS]
+            for part, places in birds.points(path).items()
+            for x, y in places
+        ]
+        learner.edit(points=points)
+        print(f"After clicks on {CLICKED_PHOTOS} photos, seed {seed}: {pointing(learner, birds, test)}")
+        learner.undo()
+
+
+def order(birds: Birds, scratch: Path, _: Path | None) -> None:
+    quarters = np.array_split(list(birds.lists), 4)[::-1]
+    lessons = [[path for path in birds.train if path.parent.name in quarter] for quarter in quarters]
+    whole = labels(birds.learned(scratch / "whole", "grounded_cbm", birds.train), birds.test)
+    stepwise = labels(birds.learned(scratch / "stepwise", "grounded_cbm", *lessons), birds.test)
+    truth = species(birds.test)
+    print(f"One lesson {(whole == truth).mean():.4f}; four {(stepwise == truth).mean():.4f}")
+    print(f"Their labels agree on {(whole == stepwise).mean():.4f} of {len(truth)} test photos")
+
+
+def times(birds: Birds, scratch: Path, _: Path | None) -> None:
+    learners = {}
+    for method in METHODS:
+        os.environ["MUCIL_CACHE_DIR"] = str(scratch / f"{method}_cache")
+        started = time.monotonic()
+        learners[method] = birds.learned(scratch / method, method, birds.train)
+        print(f"{method} learns {len(birds.train)} photos in {time.monotonic() - started:.0f} s", flush=True)
+    seconds: dict[str, float] = collections.defaultdict(float)
+    for turn in range(3):
+        for method, learner in learners.items():
+            started = time.monotonic()
+            learner.predict(birds.test[100 * turn : 100 * turn + 100])
+            seconds[method] += time.monotonic() - started
+    for method in METHODS:
+        print(f"{method} predicts 300 photos in {seconds[method]:.1f} s")
+
+
+def pasted(path: Path, scenery: Sequence[Path], random: np.random.Generator, folder: Path) -> Path:
+    """Pastes a photo, with a soft edge, so that it covers about a fifth of a picture of scenery."""
+    canvas = Image.open(scenery[random.integers(len(scenery))]).convert("RGB").resize((500, 375))
+    side = int(random.integers(160, 220))
+    mask = Image.new("L", (side, side))
+    ImageDraw.Draw(mask).rectangle((6, 6, side - 6, side - 6), fill=255)
+    corner = (int(random.integers(500 - side)), int(random.integers(375 - side)))
+    canvas.paste(Image.open(path).convert("RGB").resize((side, side)), corner, mask.filter(ImageFilter.BoxBlur(5)))
+    target = folder / path.parent.name / path.name
+    target.parent.mkdir(parents=True, exist_ok=True)
+    canvas.save(target, quality=92)
+    return target
+
+
+def small(birds: Birds, scratch: Path, scenery: Path | None) -> None:
+    """Learns each species' first 12 training photos and scores its last 10, so no test photo is opened."""
+    if scenery is None:
+        raise SystemExit("Name a folder of pictures with --scenery.")
+    pictures = sorted(path for path in scenery.rglob("*") if path.is_file())
+    random = np.random.default_rng(0)
+    by_species = [[path for path in birds.train if path.parent.name == name] for name in birds.lists]
+    first = [pasted(path, pictures, random, scratch / "first") for own in by_species for path in own[:12]]
+    last = [pasted(path, pictures, random, scratch / "last") for own in by_species for path in own[-10:]]
+    for method in METHODS:
+        learner = birds.learned(scratch / method, method, first)
+        print(f"{method}: {(labels(learner, last) == species(last)).mean():.3f} on {len(last)} photos")
+
+
+if __name__ == "__main__":
+    measures = {measure.__name__: measure for measure in (clicks, order, times, small)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("cub", type=Path)
+    parser.add_argument("--scenery", type=Path)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        measures[given.measure](read_birds(given.cub.absolute()), Path(temporary), given.scenery)
