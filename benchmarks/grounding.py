@@ -81,7 +81,9 @@ def pointing(learner: Learner, birds: Birds, paths: Sequence[Path]) -> str:
         if found.concept in birds.lists[path.parent.name] and (points := birds.points(path).get(part)):
             with Image.open(path) as image:
                 width, height = image.size
-            hits[part].append(any(math.hypot((x - found.x) / width, (y - found.y) / height) <= RADIUS for x, y in points))
+            hits[part].append(
+                any(math.hypot((x - found.x) / width, (y - found.y) / height) <= RADIUS for x, y in points)
+            )
     by_part = ", ".join(f"{part} {np.mean(own):.2f}" for part, own in sorted(hits.items()))
     return f"{np.concatenate(list(hits.values())).mean():.3f} ({by_part})"
 

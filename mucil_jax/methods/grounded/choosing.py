@@ -1,7 +1,7 @@
 """Choosing concepts for classes that have no list: phrases that are seen in a class's photos, and tell it apart."""
 
-import json
-from collections.abc import Sequence
+import collections
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -10,33 +10,28 @@ from mucil_jax.concepts import wording
 from mucil_jax.errors import InputError, listing
 from mucil_jax.methods.grounded.detectors import Detectors
 from mucil_jax.methods.grounded.sketches import Regions
-from mucil_jax.methods.grounded.subjects import FAMILY_OF
 from mucil_jax.methods.protocol import Known
 from mucil_jax.runtime.progress import log
-from mucil_jax.runtime.storage import RESOURCES
 
 FEWEST = 3
-MOST = 6
+MOST = 5
 
 _NEARLY_SEEN = 0.95  # A sketch's highest cluster is a little lower than a photo's highest patches.
 _USUALLY = 0.5
+_WORTHWHILE = 0.4  # As a share of the best phrase's merit.
+_OF_ONE_COLOUR = 2
 _PHRASES_AT_ONCE = 128
 
 
-def vocabulary(subject: str) -> list[str]:
-    """Returns the shipped phrases that suit a subject. They are model-written."""
-    shipped = json.loads((RESOURCES / "vocabulary.json").read_text(encoding="utf-8"))
-    if subject in FAMILY_OF:
-        groups = ["anything", FAMILY_OF[subject], subject]
-    else:
-        groups = ["anything", *dict.fromkeys(FAMILY_OF.values()), subject]
-    return list(dict.fromkeys(phrase for group in groups for phrase in shipped.get(group, [])))
-
-
 def choose(
-    phrases: Sequence[str], words: Detectors, regions: Regions, labels: np.ndarray, known: Known, wanted: Sequence[int]
+    phrases: Sequence[str],
+    words: Detectors,
+    regions: Regions,
+    labels: np.ndarray,
+    known: Known,
+    offers: Mapping[int, Sequence[str]],
 ) -> list[list[str]]:
-    """Returns a list for each class in `wanted`, with no two lists alike where that is possible.
+    """Returns a list for each class in `offers`, with no two lists alike where that is possible.
 
     Args:
         phrases: The phrases to choose from.
@@ -44,20 +39,25 @@ def choose(
         regions: Photos of all the classes.
         labels: The photos' classes.
         known: The classes, with the lists of those that have one.
-        wanted: The labels of the classes to choose for.
+        offers: For the label of each class to choose for, those of `phrases` that it may take.
     """
     seen, merits = _merits(words, regions, labels, len(known.classes))
     taken = {frozenset(known.concepts[column] for column in np.flatnonzero(row)) for row in known.matrix}
-    allowed = [column for column, it in enumerate(phrases) if not any(wording.renames(it, n) for n in known.classes)]
+    allowed = {
+        it: column for column, it in enumerate(phrases) if not any(wording.renames(it, n) for n in known.classes)
+    }
     if not allowed:
         raise InputError("Every phrase of the list only names a class. List parts, colours, shapes or surroundings.")
     lists = []
     doubtful = []
-    for label in wanted:
+    for label, offered in offers.items():
+        own = [allowed[phrase] for phrase in dict.fromkeys(offered) if phrase in allowed]
         is_usual = seen[label] >= _USUALLY
         # What is not usually seen comes last, and only fills a list up.
-        ranked = sorted(allowed, key=lambda it: (-min(seen[label, it], _USUALLY), -merits[label, it]))
-        chosen = _pick(ranked, phrases, is_usual, is_telling=merits[label] > 0)
+        ranked = sorted(own, key=lambda it: (-min(seen[label, it], _USUALLY), -merits[label, it]))
+        chosen = _pick(
+            ranked, phrases, is_usual, is_telling=merits[label] > _WORTHWHILE * max(merits[label, ranked[0]], 0)
+        )
         for column in ranked:
             if frozenset(phrases[it] for it in chosen) not in taken:
                 break
@@ -90,11 +90,16 @@ def _merits(
 
 
 def _pick(ranked: Sequence[int], phrases: Sequence[str], is_usual: np.ndarray, is_telling: np.ndarray) -> list[int]:
-    """Takes the best phrases, one for each part and at most one about the surroundings."""
+    """Takes the best phrases, one for each part, few of one colour, and at most one about the surroundings."""
     by_topic: dict[frozenset[str], int] = {}
+    colours: collections.Counter[str] = collections.Counter()
     for column in ranked:
-        if is_usual[column] and (is_telling[column] or len(by_topic) < FEWEST):
-            by_topic.setdefault(_topic(phrases[column]), column)
+        topic = _topic(phrases[column])
+        colour = wording.parse(phrases[column]).colour
+        is_fresh = topic not in by_topic and not (colour and colours[colour] >= _OF_ONE_COLOUR)
+        if is_fresh and is_usual[column] and (is_telling[column] or len(by_topic) < FEWEST):
+            by_topic[topic] = column
+            colours[colour] += 1
     chosen = list(by_topic.values())[:MOST]
     return chosen + [column for column in ranked if column not in chosen][: max(FEWEST - len(chosen), 0)]
 

@@ -19,13 +19,12 @@ from mucil_jax.methods.abilities import Click, HeatMaps, Sight
 from mucil_jax.methods.bottlenecks.pooled import refuse_attention_choice
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.closed_form.ridge_cbm import indistinguishable
-from mucil_jax.methods.grounded import choosing, solving
+from mucil_jax.methods.grounded import choosing, solving, subjects
 from mucil_jax.methods.grounded.bridge import Bridge
 from mucil_jax.methods.grounded.clicks import click_samples
 from mucil_jax.methods.grounded.detectors import Detectors, read_words, squashed, untrained
 from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
 from mucil_jax.methods.grounded.sketches import SKETCH, Regions, pooled_in, sketch
-from mucil_jax.methods.grounded.subjects import infer_subject
 from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Input, Known, Predictor, State
 from mucil_jax.nn.outputs import Head
 from mucil_jax.runtime.progress import log
@@ -101,13 +100,27 @@ class GroundedCbm:
         """Chooses a list for each class in `wanted`. Also returns the state, with what SigLIP has said meanwhile."""
         before = Memory.of(state)
         memory = self._remembering(before, examples, known)
-        candidates = list(dict.fromkeys(offered or [*known.concepts, *choosing.vocabulary(memory.subject)]))
+        offers = dict.fromkeys(wanted, offered) if offered else self._suitable_phrases(memory, known, wanted)
+        phrases = list(dict.fromkeys(phrase for own in offers.values() for phrase in own))
         space = solving.Space.of(memory)
-        words = read_words(candidates, memory.subject, self._teacher.embed, space.bridge, space.pointers)
+        words = read_words(phrases, memory.subject, self._teacher.embed, space.bridge, space.pointers)
         regions = Regions.of(memory.kept.sketches, space.mean)
-        lists = choosing.choose(candidates, words, regions, memory.kept.labels, known, wanted)
+        lists = choosing.choose(phrases, words, regions, memory.kept.labels, known, offers)
         primed = dataclasses.replace(before, pairs={**before.pairs, **memory.pairs}, subject=memory.subject)
         return lists, primed.state(state.model if state else None, state.memory["sums"] if state else None)
+
+    def _suitable_phrases(self, memory: Memory, known: Known, wanted: Sequence[int]) -> dict[int, Sequence[str]]:
+        """Offers each class the phrases that a person has given the model, and the shipped ones for its subject."""
+        shipped = set(subjects.vocabulary())
+        written = [concept for concept in known.concepts if concept not in shipped]
+        own = self._subjects_of_classes(memory, known)
+        return {it: [*written, *subjects.vocabulary([memory.subject, own.get(it, "")])] for it in wanted}
+
+    def _subjects_of_classes(self, memory: Memory, known: Known) -> dict[int, str]:
+        label_of = dict(zip(memory.kept.keys.tolist(), memory.kept.labels.tolist(), strict=True))
+        photos = np.array([pair.taught[0] for pair in memory.pairs.values()])
+        labels = np.array([label_of[key] for key in memory.pairs])
+        return subjects.subjects_of_classes(photos, labels, known.classes, self._teacher.embed)
 
     def _remembering(self, memory: Memory, examples: Examples[Any], known: Known) -> Memory:
         """Adds examples to the memory, and shows some of them to SigLIP."""
@@ -126,10 +139,7 @@ class GroundedCbm:
         """Settles what the photos are of. An edit keeps the subject, so that it does not need SigLIP."""
         subject = self._about or memory.subject
         if not self._about and (has_new_photos or memory.about):
-            label_of = dict(zip(memory.kept.keys.tolist(), memory.kept.labels.tolist(), strict=True))
-            photos = np.array([pair.taught[0] for pair in memory.pairs.values()])
-            labels = np.array([label_of[key] for key in memory.pairs])
-            subject = infer_subject(photos, labels, known.classes, self._teacher.embed)
+            subject = subjects.shared_subject(self._subjects_of_classes(memory, known).values())
             if subject != memory.subject:
                 example = wording.sentence(subject, "red spots")
                 log.info("Concepts are read as in %r If that is the wrong subject, set `options.about`.", example)

@@ -1,38 +1,57 @@
-"""Working out what a model's photos are of, for sentences such as "a bird with a forked tail."."""
+"""Working out what photos are of: for sentences such as "a bird with a crest.", and for phrases that suit them."""
 
 import collections
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from mucil_jax.concepts import wording
 from mucil_jax.methods.grounded.detectors import Embed
+from mucil_jax.runtime.storage import RESOURCES
 
 ANYTHING = "something"
 
 _FAMILIES = {
-    "an animal": ("a bird", "a dog", "a cat", "a fish", "an insect", "a reptile", "a horse", "a monkey"),
+    "an animal": (
+        *(
+            "a bird",
+            "a dog",
+            "a cat",
+            "a horse",
+            "a monkey",
+            "a mammal",
+            "a reptile",
+            "a frog",
+            "an insect",
+            "a spider",
+        ),
+        *("a fish", "a sea mammal", "a crab", "a snail", "a jellyfish"),
+    ),
     "a plant": ("a flower", "a tree", "a leaf", "a mushroom"),
-    "a food": ("a fruit", "a dish"),
-    "a vehicle": ("a car", "an aircraft", "a boat"),
+    "a food": ("a fruit", "a vegetable", "a dish", "a drink"),
+    "a vehicle": ("a car", "a truck", "a train", "a bicycle", "a motorcycle", "an aircraft", "a boat"),
     "a place": ("a building", "a room", "a landscape"),
-    "a garment": ("a shoe",),
-    "an object": ("a tool", "a device", "a piece of furniture", "a container", "a rock"),
+    "a garment": ("a piece of clothing", "a shoe", "a bag"),
+    "an object": (
+        *("a tool", "a device", "a clock", "a musical instrument", "a piece of furniture", "a lamp", "a container"),
+        *("a ball", "a toy", "a rock"),
+    ),
     "a picture": ("a painting", "a document", "a microscope image", "an x-ray", "a satellite image"),
-    "a person": (),
+    "a person": ("a person",),
 }
-FAMILY_OF = {subject: family for family, own in _FAMILIES.items() for subject in (family, *own)}
+_FAMILY_OF = {subject: family for family, own in _FAMILIES.items() for subject in own}
 _MAJORITY = 0.8
 
 
-def infer_subject(
+def subjects_of_classes(
     photos: Float[np.ndarray, "image teacher_width"],
     labels: Int[np.ndarray, " image"],
     classes: Sequence[str],
     embed: Embed,
-) -> str:
-    """Returns the narrowest subject that most classes share. A class's name decides if it ends in one; else its photos.
+) -> dict[int, str]:
+    """Returns the subject of each class among `labels`. Its name decides if it ends in one; else its photos do.
 
     Args:
         photos: SigLIP's embeddings of some photos.
@@ -40,15 +59,28 @@ def infer_subject(
         classes: The classes' names.
         embed: Embeds sentences.
     """
-    subjects = list(FAMILY_OF)
+    subjects = list(_FAMILY_OF)
     fits = photos.astype(np.float32) @ embed([f"a photo of {it}." for it in subjects]).astype(np.float32).T
     by_noun = {wording.stems(subject.partition(" ")[2]): subject for subject in subjects}
-    votes = []
-    for label in np.unique(labels):
+    found = {}
+    for label in np.unique(labels).tolist():
         noun = wording.stems(classes[label].replace("_", " ").rpartition(" ")[2])
-        votes.append(by_noun.get(noun) or subjects[fits[labels == label].mean(axis=0).argmax()])
-    for choices in (votes, [FAMILY_OF[vote] for vote in votes]):
+        found[label] = by_noun.get(noun) or subjects[fits[labels == label].mean(axis=0).argmax()]
+    return found
+
+
+def shared_subject(subjects: Collection[str]) -> str:
+    """Returns the narrowest subject that most of these classes' subjects fall under."""
+    for choices in (subjects, [_FAMILY_OF[subject] for subject in subjects]):
         subject, count = collections.Counter(choices).most_common(1)[0]
-        if count >= _MAJORITY * len(votes):
+        if count >= _MAJORITY * len(subjects):
             return subject
     return ANYTHING
+
+
+def vocabulary(subjects: Collection[str] | None = None) -> list[str]:
+    """Returns the shipped, model-written phrases that suit any of these subjects; by default all of them."""
+    shipped = json.loads((RESOURCES / "vocabulary.json").read_text(encoding="utf-8"))
+    wanted = {"anything", *(subjects or ()), *(_FAMILY_OF.get(subject) for subject in subjects or ())}
+    groups = [phrases for key, phrases in shipped.items() if subjects is None or wanted.intersection(key.split(", "))]
+    return list(dict.fromkeys(phrase for phrases in groups for phrase in phrases))
