@@ -62,6 +62,13 @@ def test_the_demo_runs_from_an_installed_package(tmp_path, request, source, shor
     assert json.loads((tmp_path / "run" / "results.json").read_text())["faa"] >= 0.7
 
 
+def test_the_demo_with_no_flags_learns_the_photos(from_wheel, tmp_path):
+    subprocess.run([from_wheel / "mucil", "demo"], cwd=tmp_path, check=True)
+    results = json.loads((tmp_path / "runs" / "demo" / "results.json").read_text())
+    assert results["config"]["method"] == "grounded_cbm"
+    assert results["faa"] >= 0.9
+
+
 def test_the_readmes_walk_through(from_wheel, tmp_path, monkeypatch):
     """Runs the shell block and then the Python block of the README's first section."""
     monkeypatch.setenv("PATH", f"{from_wheel}{os.pathsep}{os.environ['PATH']}")
@@ -69,9 +76,9 @@ def test_the_readmes_walk_through(from_wheel, tmp_path, monkeypatch):
     (commands,) = re.findall(r"```bash\n(.*?)```", section, re.DOTALL)
     (program,) = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
     printed = subprocess.check_output(["bash", "-ec", commands], cwd=tmp_path, text=True)
-    assert not (tmp_path / "photos" / "clothes").exists()
+    assert not (tmp_path / "photos" / "animals").exists()
     accuracy, images = re.findall(r"Accuracy (\S+) and mean recall \S+ on (\S+) images", printed)[-1]
-    assert float(accuracy) >= 0.8
-    assert int(images.replace(",", "")) >= 700
+    assert float(accuracy) >= 0.9
+    assert images == "15"
     assert (tmp_path / "why.png").stat().st_size > 10_000
     subprocess.run(["python", "-c", program], cwd=tmp_path, check=True)

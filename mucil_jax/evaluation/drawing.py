@@ -21,6 +21,7 @@ BLUE = "#0072b2"
 ORANGE = "#d55e00"
 GREY = "#8a8f98"
 _DARK = 0.22  # How much of a photo shows where a concept is not.
+_BRIGHT = 1.3  # A map that peaks lower than this is drawn dimmer.
 _STYLE: Any = {
     "text.parse_math": False,  # A "$" in a name is a dollar sign.
     "text.usetex": False,
@@ -69,13 +70,14 @@ def heat_map(axes: Axes, picture: np.ndarray, concept: Mapping[str, Any]) -> Non
     """Draws one concept over a picture, given its `name`, `score` and `heat`.
 
     A concept that also says whether it is `seen` has heat on a fixed scale. The picture is then lit where the concept
-    is, and stays dark if it is not seen. Any other map is scaled to its own peak.
+    is, and stays dark if it is not seen. A high map lights only its upper part, since all of it may pass the threshold.
+    Any other map is scaled to its own peak.
     """
     heat = np.array(concept["heat"], np.float32).reshape(math.isqrt(len(concept["heat"])), -1)
     title = f"{short(concept['name'], 40)} ({concept['score']:.2f})"
     if "seen" in concept:
         smooth = np.asarray(Image.fromarray(heat).resize(picture.shape[1::-1], Image.Resampling.BICUBIC))
-        light = np.clip((smooth - 0.8) / 0.5, 0, 1) * concept["seen"]
+        light = np.clip((smooth / max(heat.max(), _BRIGHT) - 0.6) / 0.3, 0, 1) * concept["seen"]
         axes.imshow((picture * (_DARK + (1 - _DARK) * light[..., None])).astype(np.uint8), extent=(0, 1, 1, 0))
         if concept["seen"]:
             row, column = np.unravel_index(heat.argmax(), heat.shape)

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import scipy.special
 
-from mucil_jax import Learner, MucilError
+from mucil_jax import Learner, MucilError, register_image_encoder
 from mucil_jax.encoders import teacher
 from mucil_jax.errors import ResourceError
 from mucil_jax.learner import first_method
-from mucil_jax.methods.grounded import memory
+from mucil_jax.methods.grounded import memory, subjects
 from mucil_jax.model.folder import ModelFolder
 from tests import tiny
 from tests.folders import snapshot
@@ -128,6 +128,18 @@ def test_where_it_cannot_serve_one_line_says_why(
     for call in (lambda: learner.find(colours / "test"), lambda: learner.edit(about="a colour")):
         with pytest.raises(MucilError, match="method=grounded_cbm"):
             call()
+
+
+def test_with_a_plug_ins_encoder_a_new_model_is_ridge_cbm(log):
+    register_image_encoder("from_a_plug_in", None)
+    assert first_method.first_config({"image_encoder.name": "from_a_plug_in"}, True, None).method == "ridge_cbm"
+    assert "its encoder comes from a plug-in" in log.text
+
+
+def test_a_class_is_offered_the_phrases_of_its_subject_and_its_family():
+    for_birds = set(subjects.vocabulary(["a bird"]))
+    assert set(subjects.vocabulary(["an animal"])) < for_birds < set(subjects.vocabulary())
+    assert "a dorsal fin" in set(subjects.vocabulary(["a fish"])) - for_birds
 
 
 def test_without_the_hub_a_new_model_is_ridge_cbm(monkeypatch, log):

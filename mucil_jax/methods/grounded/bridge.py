@@ -17,6 +17,8 @@ Taught = Float[np.ndarray, "image 1+cluster teacher_width"]  # SigLIP's embeddin
 # The patches' penalty is this times the square root of the number of photos. That keeps the maps' height steady.
 _PATCH_PENALTY = 0.007
 _WHOLE_PENALTY = 0.3
+# Each of SigLIP's patches also describes the whole photo, which lights up the background. This much of that is removed.
+_LEAK = 0.5
 
 
 class Bridge(NamedTuple):
@@ -65,13 +67,15 @@ def fit_bridge(regions: Regions, taught: Taught) -> Bridge:
     """Fits the bridge to photos and what SigLIP made of them."""
     photos = len(taught)
     whole = taught[:, 0].astype(np.float32)
-    clusters = taught[:, 1:].reshape(-1, taught.shape[-1]).astype(np.float32)
+    clusters = taught[:, 1:].astype(np.float32)
+    photo_means = regions.shares[:, None] @ clusters
+    patch_mean = photo_means.mean(axis=(0, 1))
     shares = regions.shares.ravel()
-    patch_mean = shares @ clusters / photos
+    targets = (clusters - patch_mean - _LEAK * (photo_means - patch_mean)).reshape(len(shares), -1)
     whole_mean = regions.whole.mean(axis=0)
     patches = regions.patches.reshape(len(shares), -1)
     return Bridge(
-        patch=ridge(patches, clusters - patch_mean, _PATCH_PENALTY * math.sqrt(photos), shares),
+        patch=ridge(patches, targets, _PATCH_PENALTY * math.sqrt(photos), shares),
         patch_mean=patch_mean,
         whole=ridge(regions.whole - whole_mean, whole - whole.mean(axis=0), _WHOLE_PENALTY),
         whole_mean=whole_mean,
