@@ -1,4 +1,4 @@
-"""Measures what a user of `Learner` gets. DATA has `train/<class>/` and `test/<class>/` folders.
+"""Measures what a user of `Learner` gets with `ridge_cbm`. DATA has `train/<class>/` and `test/<class>/` folders.
 
 python benchmarks/own_images.py lessons DATA CONCEPTS     two lessons against one, and catching unknown classes
 python benchmarks/own_images.py bursts DATA CONCEPTS      the held-out score when the images come in camera bursts
@@ -25,6 +25,7 @@ from mucil_jax.model import holdout
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder
 
+RIDGE = {"method": "ridge_cbm"}
 ENCODERS = {
     "DINOv2-small, 112 pixels": {"image_encoder.size": 112},
     "DINOv2-small, 224 pixels": {},
@@ -41,7 +42,7 @@ def lessons(data: Path, classes: list[str], concepts: Path, scratch: Path) -> No
     first, later = classes[: len(classes) // 2], classes[len(classes) // 2 :]
     for name in first:
         shutil.copytree(data / "train" / name, scratch / "first" / name)
-    learner, whole = Learner(scratch / "two"), Learner(scratch / "one")
+    learner, whole = Learner(scratch / "two", RIDGE), Learner(scratch / "one", RIDGE)
     learner.learn(scratch / "first", concepts=concepts)
     shutil.rmtree(scratch / "first")
     unfamiliar(learner, scratch / "two", *images_of(data / "test", classes))
@@ -90,7 +91,7 @@ def bursts(data: Path, classes: list[str], concepts: Path, scratch: Path) -> Non
         ("With the true groups", holdout.NEAR, np.repeat(scenes, 3)),
     ):
         with mock.patch.object(holdout, "NEAR", near):
-            learner = Learner(scratch / name)
+            learner = Learner(scratch / name, RIDGE)
             score = learner.learn(shots, np.repeat(labels, 3), groups=groups, concepts=concepts).score
         print(f"{name}: {score.accuracy:.3f} on {score.images} images")
     print(f"Test images: {learner.evaluate(data / 'test').accuracy:.3f}")
@@ -100,7 +101,8 @@ def encoders(data: Path, classes: list[str], concepts: Path, scratch: Path) -> N
     os.environ["MUCIL_CACHE_DIR"] = str(scratch / "cache")
     for name, config in ENCODERS.items():
         started = time.monotonic()
-        change = Learner(scratch / name, config).learn(*images_of(data / "train", classes, 5), concepts=concepts)
+        learner = Learner(scratch / name, RIDGE | config)
+        change = learner.learn(*images_of(data / "train", classes, 5), concepts=concepts)
         print(
             f"{name}: {change.score.accuracy:.3f} on {change.score.images} images; {time.monotonic() - started:.0f} s"
         )
@@ -124,8 +126,8 @@ def scale(data: Path, classes: list[str], concepts: Path, scratch: Path) -> None
         (scratch / "train.tsv").write_text(
             "".join(f"{path}\t{name}\n" for path, name in zip(paths, labels, strict=True))
         )
-        small = "--config.image_encoder.size=112"  # The default would take four times as long.
-        timed(f"learn {len(paths)}", "learn", model, scratch / "train.tsv", "--concepts", concepts, small)
+        flags = ["--method=ridge_cbm", "--config.image_encoder.size=112"]  # 224 pixels would take four times as long.
+        timed(f"learn {len(paths)}", "learn", model, scratch / "train.tsv", "--concepts", concepts, *flags)
         paths, _ = images_of(data / "test", classes, count // len(classes))
         timed(f"predict {len(paths)}", "predict", model, *paths, "--format=csv")
 

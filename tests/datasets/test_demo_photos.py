@@ -22,7 +22,7 @@ def test_each_photo_has_an_author_an_open_licence_and_a_source_wherever_it_is(tm
         assert sorted(row[0] for row in rows) == sorted(str(it.relative_to(folder)) for it in folder.rglob("*.jpg"))
         assert len(rows) == 58
         assert all(author and source.startswith("http") for _, author, _, source in rows)
-        assert {row[2] for row in rows} == {"CC0-1.0", "CC-BY-SA-4.0"}
+        assert {row[2] for row in rows} == {"CC0-1.0", "CC-BY-SA-4.0", "Public domain"}
     assert sorted(it.name for it in (tmp_path / "things").iterdir()) == ["hammer", "windmill"]
     assert (tmp_path / "clothes").is_dir()
 
