@@ -12,7 +12,17 @@ from mucil_jax.datasets import demo_photos
 pytestmark = pytest.mark.slow
 
 # Each is (left, top, right, bottom), as shares of the photo's sides.
-BOXES = {}
+BOXES = {
+    ("bird/kingfisher.jpg", "a beak"): (0.44, 0.14, 0.68, 0.32),
+    ("bird/duck.jpg", "a beak"): (0.65, 0.25, 0.85, 0.46),
+    ("bird/heron.jpg", "a beak"): (0.45, 0.5, 0.7, 0.67),
+    ("fish/fish2.jpg", "an eye"): (0.14, 0.39, 0.32, 0.58),
+    ("fish/fish3.jpg", "an eye"): (0.17, 0.39, 0.35, 0.58),
+    ("hammer/hammer1.jpg", "a metal head"): (0.69, 0.38, 0.98, 0.97),
+    ("hammer/hammer3.jpg", "a wooden handle"): (0.0, 0.38, 0.72, 0.93),
+    ("hoofed_animal/horse.jpg", "a mane"): (0.32, 0.05, 0.65, 0.45),
+    ("hoofed_animal/sheep.jpg", "ears"): (0.37, 0.06, 0.7, 0.25),
+}
 
 
 @pytest.fixture(scope="module")
