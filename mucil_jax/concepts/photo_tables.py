@@ -16,6 +16,12 @@ from mucil_jax.runtime.progress import log
 _UNKNOWN = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "unknown", "unsure", "not visible"})
 _MINUS_ONE = ("-1", "-1.0")
 _PRESENCE = headings.Headings(frozenset({"present", "is present", "presence", "value", "answer", "seen", "visible"}))
+_ABSENCE = headings.Headings(frozenset({"absent", "is absent", "absence", "missing", "not present", "not seen"}))
+# These are marks only in a column of answers. Elsewhere they may be a concept's values.
+_ANSWERS = {
+    **dict.fromkeys(("positive", "pos", "seen", "visible"), True),
+    **dict.fromkeys(("negative", "neg", "not seen", "not present", "missing"), False),
+}
 _BOOKKEEPING = headings.Headings(
     frozenset({"image id", "photo id", "img id", "file id", "split", "set", "fold", "date", "url", "source", "author"})
 )
@@ -64,9 +70,11 @@ def labels(rows: Sequence[Row], path: Path) -> Iterable[Label]:
                 "no. Add a first row that names the columns."
             )
         return _long_labels(table, others[:1], others[1] if len(others) == 2 else None, path)
-    presence_columns = _PRESENCE.columns(header)
+    presence_columns = [*_PRESENCE.columns(header), *_ABSENCE.columns(header)]
     concept_columns = [column for column in headings.CONCEPT.columns(header) if _holds_words(body, column)]
-    if not concept_columns and _PRESENCE.matches(header.cells[-1]) and len(others) == 2:  # path, anything, present
+    if not concept_columns and others == sorted(presence_columns) and any(_holds_words(body, it) for it in others):
+        return _listed_labels(table, others)
+    if not concept_columns and others[-1:] == presence_columns and len(others) == 2:  # path, anything, present
         concept_columns = [column for column in others[:1] if _holds_words(body, column)]
     candidates = [
         column
@@ -75,7 +83,11 @@ def labels(rows: Sequence[Row], path: Path) -> Iterable[Label]:
     ]
     if not concept_columns:
         return _wide_labels(table, candidates, path)
-    marked = presence_columns or [column for column in candidates if not _holds_words(body, column)]
+    marked = (
+        presence_columns
+        or [column for column in candidates if not _holds_words(body, column)]
+        or [column for column in others if column not in concept_columns and _holds_answers(table, column)]
+    )
     if len(marked) > 1:
         raise InputError(
             f"Cannot tell which of the columns {listing([header.at(column) for column in marked])} in {path} says "
@@ -106,6 +118,21 @@ def _holds_words(body: Sequence[Row], column: int) -> bool:
     return not marks.are_mostly_values(cells)
 
 
+def _meaning(cell: str) -> bool | None:
+    return _ANSWERS.get(marks.normalised(cell), marks.meaning(cell))
+
+
+def _holds_answers(table: image_tables.PhotoTable, column: int) -> bool:
+    """Tells whether a column such as `label` or `status` says whether each row's concept is there."""
+    heading = table.header.at(column)
+    if _is_bookkeeping(heading) and not headings.LABEL.matches(heading):
+        return False
+    cells = _filled(table.body, column)
+    if not cells:
+        return any(row.at(column) for row in table.body)  # Every answer is "unknown".
+    return 2 * sum(_meaning(cell) is not None or cell in _MINUS_ONE for cell in cells) > len(cells)
+
+
 def _meanings(body: Sequence[Row], columns: Sequence[int], path: Path) -> dict[str, bool]:
     """Says what each mark in these columns means, and raises for a cell that is no mark."""
     cells = {cell for column in columns for cell in _filled(body, column)}
@@ -114,7 +141,7 @@ def _meanings(body: Sequence[Row], columns: Sequence[int], path: Path) -> dict[s
     meanings = {}
     for cell in cells:
         # Beside 1 alone, -1 is no. Beside 0 as well, data sets disagree on which of the two is "unknown".
-        meaning = False if cell in _MINUS_ONE and not has_zero else marks.meaning(cell)
+        meaning = False if cell in _MINUS_ONE and not has_zero else _meaning(cell)
         if meaning is not None:
             meanings[cell] = meaning and marks.normalised(cell) not in meaning_no
     if bad := cells - meanings.keys():
@@ -133,11 +160,20 @@ def _long_labels(
     meanings = {} if presence_column is None else _meanings(table.body, [presence_column], path)
     if presence_column is None or not table.header.cells:  # Under a heading, a blank is a question left open.
         meanings[""] = True
+    elif _ABSENCE.matches(table.header.at(presence_column)):
+        meanings = {mark: not is_absent for mark, is_absent in meanings.items()}
     for row in table.body:
         mark = "" if presence_column is None else row.at(presence_column)
         if mark in meanings:
             for concept in [row.at(column) for column in concept_columns if row.at(column)] or [""]:
                 yield Label(row.line, row.at(table.path_column), concept, meanings[mark])
+
+
+def _listed_labels(table: image_tables.PhotoTable, columns: Sequence[int]) -> Iterator[Label]:
+    """Reads rows of a photo, the concepts that are present in it, and those that are absent."""
+    for row, column in itertools.product(table.body, columns):
+        for concept in [] if _is_unknown(row.at(column)) else _words(row.at(column)):
+            yield Label(row.line, row.at(table.path_column), concept, not _ABSENCE.matches(table.header.at(column)))
 
 
 def _wide_labels(table: image_tables.PhotoTable, columns: Sequence[int], path: Path) -> Iterator[Label]:

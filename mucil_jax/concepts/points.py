@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from mucil_jax.concepts import marks
 from mucil_jax.concepts.lists import checked_concept
 from mucil_jax.errors import InputError
 from mucil_jax.files import headings, image_tables
-from mucil_jax.files.tables import read_rows
+from mucil_jax.files.tables import Row, read_rows
 
 _CONCEPT = headings.Headings(
     headings.CONCEPT.words | {"part", "part name", "bodypart", "body part", "keypoint", "phrase", "label", "name"},
     preferred=("concept", "part"),
     vague=("label", "name"),
 )
-_X = headings.Headings(frozenset({"x", "cx", "x px", "pixel x", "point x", "x coordinate"}), preferred=("x",))
-_Y = headings.Headings(frozenset({"y", "cy", "y px", "pixel y", "point y", "y coordinate"}), preferred=("y",))
+_X = re.compile(r"c?x|left|col(umn)?", re.IGNORECASE)
+_Y = re.compile(r"c?y|top|row", re.IGNORECASE)
+_VISIBLE = headings.Headings(frozenset({"visible", "is visible", "visibility", "present"}))
 _FIX = "Head the columns path, concept, x and y."
 
 
@@ -39,8 +41,11 @@ def read_points(path: Path) -> list[Point]:
     if table is None:
         raise InputError(f"Found no points in {path}. Write a row of path, concept, x and y for each.")
     concept_column, x_column, y_column = _columns(table, path)
+    visibility = _VISIBLE.columns(table.header)
     points = []
     for row in table.body:
+        if any(row.at(column) and marks.meaning(row.at(column)) is False for column in visibility):
+            continue
         where = f"In {path}, line {row.line},"
         if not row.at(table.path_column):
             raise InputError(f"{where} there is no path. Add it.")
@@ -57,13 +62,26 @@ def read_points(path: Path) -> list[Point]:
 
 def _is_expected(cell: str) -> bool:
     """Tells a heading. Numbers do not count, since decimal commas would then speak for the wrong separator."""
-    return len(cell) < 20 and any(kind.matches(cell) for kind in (headings.PATH, _CONCEPT, _X, _Y))
+    is_axis = _X.fullmatch(cell) or _Y.fullmatch(cell)
+    return len(cell) < 20 and bool(is_axis or headings.PATH.matches(cell) or _CONCEPT.matches(cell))
+
+
+def _axis_columns(header: Row, axis: re.Pattern[str]) -> list[int]:
+    """Finds the headings with a word for this axis, such as `x_px` or `row`. Those with a bare letter come first."""
+    found = [
+        (len(word), len(cell), column)
+        for column, cell in enumerate(header.cells)
+        for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", cell)
+        if axis.fullmatch(word)
+    ]
+    return [column for *_, column in sorted(found)]
 
 
 def _columns(table: image_tables.PhotoTable, path: Path) -> Sequence[int]:
     """Finds the columns of the concept, x and y: by their headings, or else by their order."""
     header = table.header
-    concept, x, y = (kind.columns(header) for kind in (_CONCEPT, _X, _Y))
+    concept = _CONCEPT.columns(header)
+    x, y = (_axis_columns(header, axis) for axis in (_X, _Y))
     if concept and x and y:
         return concept[0], x[0], y[0]
     rest = [column for column in range(4) if column != table.path_column]

@@ -94,6 +94,12 @@ def with_article(phrase: str) -> str:
     return f"an {phrase}" if phrase[0] in "aeiou" else f"a {phrase}"
 
 
+def subject(text: str) -> str:
+    """Returns "a bird" for "Bird.", and for the whole template "a bird with {phrase}."."""
+    words = re.sub(r"(\bwith)?\s*\{\w*\}.*", "", text.lower()).split()
+    return with_article(" ".join(words).strip(" .,;:!?\"'"))
+
+
 def sentence(subject: str, phrase: str) -> str:
     """Says a phrase of a subject: "a bird with a forked tail.", or "a bird swimming."."""
     if "bird" in subject:

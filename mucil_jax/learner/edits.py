@@ -10,6 +10,7 @@ from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import InputError, NotFoundError, UnsupportedError, listing, suggest
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo, Picture, one_photo
+from mucil_jax.methods.abilities import Taught
 from mucil_jax.model.catalog import Catalog, checked_name
 from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record, RecordIndex
@@ -76,7 +77,7 @@ def relabel(
     update: Update, components: Components, pairs: Iterable[tuple[Picture, str]], lists: ConceptLists | None
 ) -> Update:
     """Moves learned images to other classes. The class may be a new one, if `lists` has concepts for it."""
-    finder = _RecordFinder(update, components)
+    finder = RecordFinder(update, components)
     records = list(update.records)
     for image, name in pairs:
         position = finder.position(image)
@@ -110,14 +111,30 @@ def announce_other_names(catalog: Catalog, class_ids: Mapping[str, int]) -> None
 
 
 def forget(update: Update, components: Components, images: Iterable[Picture]) -> Update:
-    """Drops learned images."""
-    finder = _RecordFinder(update, components)
-    positions = {finder.position(image) for image in images}
+    """Drops learned images, and the clicks on images that were only clicked on."""
+    finder = RecordFinder(update, components)
+    positions = set()
+    for image in images:
+        photo = one_photo(image)
+        without = _without_clicks(update, components, photo)
+        update = without or update
+        if without is None or finder.by_content(photo) is not None:
+            positions.add(finder.position(image))
     if not positions:
         return update
     update = update.noting(*(f"Forgot {update.records[at].path or 'an image'}." for at in sorted(positions)))
     kept = tuple(record for position, record in enumerate(update.records) if position not in positions)
     return dataclasses.replace(update, records=kept, must_unlearn=True)
+
+
+def _without_clicks(update: Update, components: Components, photo: Photo) -> Update | None:
+    """Drops the clicks on a photo. Returns None if there are none."""
+    if not isinstance(components.method, Taught) or not update.old or (photo.path and not Path(photo.path).is_file()):
+        return None
+    state = components.method.without_clicks(update.state or update.old.state, photo.image.digest())
+    if state is None:
+        return None
+    return dataclasses.replace(update, state=state).noting(f"Forgot the clicks on {photo.path or 'an image'}.")
 
 
 def remove_emptied_classes(update: Update) -> Update:
@@ -165,7 +182,7 @@ def only_in(concepts: Iterable[str], others: Iterable[str]) -> Sequence[str]:
     return [concept for concept in concepts if concept not in excluded]
 
 
-class _RecordFinder:
+class RecordFinder:
     """Finds an image's record by its content; or by its path, if the file is gone."""
 
     def __init__(self, update: Update, components: Components) -> None:
@@ -183,7 +200,7 @@ class _RecordFinder:
         photo = one_photo(image)
         at_its_path = self._by_path.get(photo.place, []) if photo.path else []
         if not photo.path or Path(photo.path).is_file():
-            position = self._by_content(photo)
+            position = self.by_content(photo)
             if position is not None:
                 return position
             if at_its_path:
@@ -198,7 +215,8 @@ class _RecordFinder:
             raise NotFoundError(f"The model has not learned {photo.path or 'that image'}.{hint}")
         return at_its_path[0]
 
-    def _by_content(self, photo: Photo) -> int | None:
+    def by_content(self, photo: Photo) -> int | None:
+        """Returns the position of the record of this photo, or of a copy that was saved in another way."""
         digest = photo.image.digest()
         if digest in self._by_digest:
             return self._by_digest[digest]

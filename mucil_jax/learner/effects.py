@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
+from mucil_jax.errors import listing
 from mucil_jax.learner.outputs import Answer, Effect
 from mucil_jax.methods.protocol import Known
 
@@ -51,6 +52,13 @@ class Contest(NamedTuple):
         is_against = ~matrix[self.winner] & (self.contributions < 0) & (seen | matrix[self.rival])
         return [self._effect([column], not seen[column]) for column in np.flatnonzero(is_for | is_against).tolist()]
 
+    def lacking(self) -> list[str]:
+        """Returns the rival's own concepts, the lowest first, if the winner leads only because they score low."""
+        if self.contributions.sum() >= 0:
+            return []
+        columns = np.flatnonzero(self.known.matrix[self.rival] & ~self.known.matrix[self.winner])
+        return [self.known.concepts[column] for column in columns[np.argsort(self.scores[columns], kind="stable")]]
+
     def effects_by_group(self, restates_class: bool) -> list[Effect]:
         """Adds up concepts that belong to the same classes, since training cannot tell those apart.
 
@@ -78,7 +86,7 @@ def strongest(effects: Sequence[Effect], sign: int) -> list[Effect]:
     return sorted(own, key=lambda effect: -sign * effect.contribution)[:_SHOWN]
 
 
-def caveats(answer: Answer, effects: Sequence[Effect], can_see: bool) -> list[str]:
+def caveats(answer: Answer, contest: Contest, effects: Sequence[Effect], can_see: bool) -> list[str]:
     """Says what a reader should know before trusting an explanation with these effects."""
     found = [_STATUS[answer.status]] if answer.status in _STATUS else []
     shown = [*strongest(effects, 1), *strongest(effects, -1)]
@@ -86,7 +94,10 @@ def caveats(answer: Answer, effects: Sequence[Effect], can_see: bool) -> list[st
         lead = [
             effect.contribution * (-1 if effect.only_typical else 1) for effect in effects if effect.contribution > 0
         ]
-        if sum(lead) < 0:
+        if lacking := contest.lacking():
+            rival = contest.known.classes[contest.rival]
+            found.append(f"The class leads mainly because concepts of {rival!r} score low: {listing(lacking, 3)}.")
+        elif sum(lead) < 0:
             found.append("The class rests mostly on concepts that are typical of it, but not seen here.")
         found.append(
             "A score also rises with what is typical of the class. Only the maps say what is seen, and can err."

@@ -82,7 +82,7 @@ class Explainer:
             supporting=effects.strongest(found, 1),
             opposing=effects.strongest(found, -1),
             nearest=self._nearest(),
-            caveats=effects.caveats(self._reading.answers[0], found, can_see=bool(self._sight)),
+            caveats=effects.caveats(self._reading.answers[0], contest, found, can_see=bool(self._sight)),
         )
         return self._with_sight(explanation, contest, self._sight) if self._sight else explanation
 

@@ -45,6 +45,8 @@ def check_picture_name(path: Path) -> None:
     """Raises unless a picture can be saved under this name."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"Cannot tell a format from the name {path}. End it in .png, .svg or .pdf.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file for the picture.")
 
 
 class _Match(NamedTuple):

@@ -21,14 +21,15 @@ def first_config(given: Mapping[str, Any], keeps_records: bool, lists: ConceptLi
     """Returns a new model's settings. If no method is `given` and the default cannot serve, one line says why."""
     if "method" in given:
         return model_config(given, None)
-    own_options = METHODS["grounded_cbm"].defaults
-    options = [key for key in given if key.startswith("options.") and key not in own_options]
+    own = METHODS["grounded_cbm"].defaults
+    options = [key for key in given if key.startswith("options.") and key in METHODS[_FALLBACK].defaults.keys() - own]
     reason = f"`{options[0]}` is not an option of grounded_cbm" if options else ""
     reason = reason or _obstacle(model_config(given, None), given, keeps_records, lists)
     if not reason:
         return model_config(given, None)
     log.warning("This model uses %s, which cannot tell what is seen in a photo: %s.", _FALLBACK, reason)
-    return model_config({**given, "method": _FALLBACK}, None)
+    usable = {key: value for key, value in given.items() if not (key.startswith("options.") and key in own)}
+    return model_config({**usable, "method": _FALLBACK}, None)
 
 
 def _obstacle(config: Config, given: Mapping[str, Any], keeps_records: bool, lists: ConceptLists | None) -> str:

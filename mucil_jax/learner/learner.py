@@ -252,7 +252,7 @@ class Learner:
     def find(
         self,
         images: Pictures,
-        concepts: Iterable[str] = (),
+        concepts: Iterable[str] | None = None,
         *,
         out: str | os.PathLike[str] | None = None,
         skip_damaged: bool = False,
@@ -272,7 +272,7 @@ class Learner:
         with _working(on_progress, cancel):
             if out is not None:
                 check_picture_name(user_path(out))
-            finder = Finder(self._folder.read(self._answerer_for), _names(concepts))
+            finder = Finder(self._folder.read(self._answerer_for), [] if concepts is None else _names(concepts))
             found = finder.find(unlabelled(images), skip_damaged)
             if out is not None and found:
                 finder.draw(user_path(out))

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from mucil_jax.encoders.protocols import view
 from mucil_jax.errors import InputError, NotFoundError, UnsupportedError, listing, suggest
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo, Picture, one_photo
-from mucil_jax.learner.edits import only_in
+from mucil_jax.learner.edits import RecordFinder, only_in
 from mucil_jax.learner.reading import checked_phrase, readable
 from mucil_jax.methods.abilities import Click, RestatesClass, Taught
 from mucil_jax.model.components import Components
@@ -110,7 +111,8 @@ def point(update: Update, components: Components, given: Points) -> Update:
         )
     assert update.old is not None
     state = update.state or update.old.state
-    clicks = _clicks(read_points(user_path(given)) if isinstance(given, str | os.PathLike) else given, components)
+    points = read_points(user_path(given)) if isinstance(given, str | os.PathLike) else given
+    clicks = _clicks(points, update, components)
     parts = list(dict.fromkeys(click.part for click in clicks))
     served = collections.defaultdict(list)
     for concept in update.catalog.concepts:
@@ -127,16 +129,19 @@ def point(update: Update, components: Components, given: Points) -> Update:
     return dataclasses.replace(update, state=method.with_clicks(state, clicks))
 
 
-def _clicks(points: Iterable[tuple[Picture, str, float, float]], components: Components) -> list[Click]:
+def _clicks(points: Iterable[tuple[Picture, str, float, float]], update: Update, components: Components) -> list[Click]:
     """Checks the points against their photos, and gathers those on one part of one photo."""
     store = components.encoders.frozen().store
     rows = list(points)
     if not rows or any(not isinstance(row, Sequence) or len(row) != 4 for row in rows):
         raise InputError("`points` must be a file, or a list of (image, concept, x, y) with at least one entry.")
+    if odd := [it for row in rows for it in row[2:] if not isinstance(it, numbers.Real)]:
+        raise InputError(f"A point's x and y must be numbers, not {odd[0]!r}.")
     photos, digests = readable(store, [one_photo(row[0]) for row in rows], skip_damaged=False, may_skip=False)
     by_photo = collections.defaultdict(list)
     for digest, photo, (_, part, x, y) in zip(digests, photos, rows, strict=True):
         by_photo[digest].append((photo, wording.part_name(checked_phrase(part)), x, y))
+    finder = RecordFinder(update, components)
     clicks = []
     for digest, own in by_photo.items():
         source = own[0][0].image
@@ -151,7 +156,10 @@ def _clicks(points: Iterable[tuple[Picture, str, float, float]], components: Com
                 )
             by_part[part].append(((x - left) / (right - left), (y - top) / (bottom - top)))
         (tokens,) = store.read(TOKENS, [source], [digest])
-        clicks += [Click(digest, tokens, part, places) for part, places in by_part.items()]
+        # Clicks on a copy of a learned photo go when that photo is forgotten.
+        position = finder.by_content(own[0][0])
+        owner = digest if position is None else update.records[position].digest
+        clicks += [Click(owner, tokens, part, places) for part, places in by_part.items()]
     if all(row[2] <= 1 and row[3] <= 1 for row in rows):
         raise InputError("All the points lie within one pixel of the corner. Give x and y in pixels, not as shares.")
     return clicks

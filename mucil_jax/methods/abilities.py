@@ -152,6 +152,9 @@ class Taught(Summarising, Seeing, Protocol):
     def with_clicks(self, state: State, clicks: Sequence[Click]) -> State:
         """Notes some clicks for the next fit."""
 
+    def without_clicks(self, state: State, digest: str) -> State | None:
+        """Drops the clicks on one image before the next fit. Returns None if there are none."""
+
     def restarted(self, state: State, forgotten: Collection[str]) -> State:
         """Returns the state from which to learn afresh. It keeps nothing of the images with these digests."""
 

@@ -96,6 +96,8 @@ def apply(update: Update, components: Components) -> Model:
         )
     if must_refit or (is_closed_form and has_new_lists):
         labelled = {concept for record in update.all_records for concept in record.concepts}
+        if old and not update.is_all_recorded and isinstance(components.method, Taught):
+            labelled |= set(old.catalog.concepts).difference(*old.catalog.lists.values())  # It still has the labels.
         update = dataclasses.replace(update, catalog=update.catalog.without_unused_concepts(labelled))
     if has_new_lists:
         warn_of_twins(update.catalog.concepts)

@@ -32,6 +32,11 @@ def labels(path):
         "June\n\nOK;Attribute;File;notes\nTRUE;black  cap;a.png;hm\nFALSE;hooked bill;a.png\nTRUE;hooked bill;b.png",
         "a.png,black cap\n./a.png,hooked bill,0\nb.png,hooked bill\nb.png,black cap,?\nb.png,hooked bill\n",
         "image,label,present\na.png,black cap,1\na.png,hooked bill,0\nb.png,hooked bill,1\n",
+        "path,concept,label\na.png,black cap,1\na.png,hooked bill,0\nb.png,hooked bill,1\n",
+        "path,concept,label\na.png,black cap,present\na.png,hooked bill,absent\nb.png,hooked bill,present\n",
+        "path,concept,status\na.png,black cap,positive\na.png,hooked bill,Negative\nb.png,hooked bill,positive\n",
+        "path,concept,absent\na.png,black cap,0\na.png,hooked bill,1\nb.png,hooked bill,no\nb.png,black cap,\n",
+        "path,present,absent\na.png,black cap,hooked bill\nb.png,hooked bill,\n",
         "id,photo,class,black_cap,hooked_bill,notes\n1,a.png,tern,1,0,odd\n2,b.png,gull,NA,1.0\n3,c.png,gull,?\n",
         "Bild\tblack cap\thooked bill\na.png\t✓\t✗\nb.png\t\t✓\n",
         "image_id,black_cap,hooked_bill,weight\na.png,1,-1,310\nb.png,,1,95.5\n",
@@ -46,6 +51,9 @@ def test_labels_in_a_workbook_and_without_marks(tmp_path):
     rows = [["Birds"], ["path", "black cap", "hooked bill"], ["a.png", "1", "0"], ["b.png", "", "1"]]
     assert labels(write(tmp_path / "labels.xlsx", rows)) == LABELS
     assert labels(saved(tmp_path, "l.csv", "path,concept\na.png,wet\n")) == {"a.png": {"wet": True}}
+    assert labels(saved(tmp_path, "l.csv", "path,concept,label\na.png,wet,gull\n")) == {"a.png": {"wet": True}}
+    with pytest.raises(InputError, match="labels no photo"):
+        labels(saved(tmp_path, "l.csv", "path,concept,verdict\na.png,wet,?\n"))
 
 
 def test_a_column_of_words_gives_a_concept_for_each_and_the_column_with_real_files_names_the_photo(tmp_path):
@@ -116,6 +124,10 @@ def test_bad_lines_in_cubs_answers(tmp_path, line, message):
         "a.png,left wing,1.5,20\nb.png,bill,0,3.25\n",
         "a.png;left wing;1,5;20\nb.png;bill;0;3,25\n",
         "Clicks\n\nY;X (px);Part;label;Image\n20;1,5;left wing;gull;a.png\n3,25;0;bill;tern;b.png\n",
+        "path,concept,row,col\na.png,left wing,20,1.5\nb.png,bill,3.25,0\n",
+        "path,concept,top,left\na.png,left wing,20,1.5\nb.png,bill,3.25,0\n",
+        "row,path,concept,posY,posX\n1,a.png,left wing,20,1.5\n2,b.png,bill,3.25,0\n",
+        "path,part,x,y,visible\na.png,left wing,1.5,20,1\na.png,tail,0,0,0\nb.png,bill,0,3.25,1\n",
         "Datei\tTeil\ty\tx\na.png\tleft wing\t20\t1.5\nb.png\tbill\t3.25\t0\n",
     ],
 )

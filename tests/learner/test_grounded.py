@@ -9,6 +9,7 @@ import pytest
 import scipy.special
 
 from mucil_jax import Learner, MucilError, register_image_encoder
+from mucil_jax.concepts import wording
 from mucil_jax.encoders import teacher
 from mucil_jax.errors import ResourceError
 from mucil_jax.learner import first_method
@@ -114,7 +115,7 @@ def test_the_size_of_a_download_is_said_before_it_starts(grounded, colours, monk
     [
         ("bert", {}, {}, "another text encoder was named"),
         ("siglip", {"options.width": 50}, {}, "`options.width` is not an option of grounded_cbm"),
-        ("siglip", {}, {"keep_records": False}, "this model is to keep no records"),
+        ("siglip", {}, {"keep_records": False, "about": "a colour"}, "this model is to keep no records"),
     ],
 )
 def test_where_it_cannot_serve_one_line_says_why(
@@ -128,6 +129,25 @@ def test_where_it_cannot_serve_one_line_says_why(
     for call in (lambda: learner.find(colours / "test"), lambda: learner.edit(about="a colour")):
         with pytest.raises(MucilError, match="method=grounded_cbm"):
             call()
+
+
+def test_a_mistyped_option_is_refused_and_is_no_reason_for_ridge_cbm():
+    with pytest.raises(MucilError, match=r"Did you mean 'options\.sketches'"):
+        first_method.first_config({"options.sketchs": 4}, True, None)
+
+
+@pytest.mark.parametrize("text", ["Bird.", "a bird with {phrase}.", " 'a  bird' "])
+def test_each_way_to_write_a_subject(text):
+    assert wording.subject(text) == "a bird"
+
+
+def test_a_class_that_wins_by_what_it_lacks_says_so(grounded, colours):
+    learner = grounded()
+    learner.learn(*images_of(colours, "red", "yellow"), concepts=tiny.CONCEPTS)
+    red, yellow = (learner.explain(colours / "test" / name / "00.png") for name in ("red", "yellow"))
+    (caveat,) = [it for it in red.caveats if "concepts of 'yellow' score low" in it]
+    assert all(concept in caveat for concept in ("greenish", "bright"))
+    assert not any("score low" in it for it in yellow.caveats)
 
 
 def test_with_a_plug_ins_encoder_a_new_model_is_ridge_cbm(log):

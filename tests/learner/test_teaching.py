@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from mucil_jax import MucilError
+from mucil_jax.model.folder import ModelFolder
 from tests.folders import snapshot
 
 LISTS = {"red": ["a white wing", "warm"], "blue": ["long wings", "cool"]}
@@ -68,6 +69,7 @@ def test_a_click_on_a_part_serves_every_concept_that_names_it(learner, spots, mu
         ("wing", 97, 10, "is outside"),
         ("wing", 10, float("nan"), "is outside"),
         ("wing", 0.4, 0.5, "in pixels, not as shares"),
+        ("wing", "3", "4", "must be numbers"),
         ("wnig", 10, 10, "None of the model's concepts names 'wnig'"),
     ],
 )
@@ -101,6 +103,39 @@ def test_labels_of_single_photos_outrank_the_class_list(learner, spots, tmp_path
 
     learner.edit(rename={"red": "rose"}, forget=[next(iter(spots))])
     assert scores("marked") == [True, False, True, False]
+
+
+def test_labels_of_one_kind_are_enough(learner, spots):
+    some = list(spots)[:6]
+    learner.edit(points=[(path, "wing", *spot) for path, spot in spots.items() if spot])
+    assert any(finding.seen for finding in learner.find(some, ["a wing"]))
+    learner.edit(photo_concepts={path: {"a wing": False} for path in some})
+    assert not any(finding.seen for finding in learner.find(some, ["a wing"]))
+    learner.edit(photo_concepts={path: {"a green spot": True} for path in spots})
+    assert np.mean([finding.seen for finding in learner.find(list(spots), ["a green spot"])]) >= 0.75
+
+
+def test_forgetting_a_photo_drops_its_clicks_whether_or_not_it_was_learned(learner, spots, tmp_path):
+    learned = next(iter(spots))
+    Image.open(learned).save(tmp_path / "copy.bmp")
+    unlearned = scene(tmp_path / "new.png", "red", (24, 48), seed=1)
+    learner.edit(points=[(tmp_path / "copy.bmp", "wing", 24, 16), (unlearned, "wing", 24, 48)])
+
+    def clicks():
+        return ModelFolder(tmp_path / "model").read(lambda it: len(it.saved.whole().state.info["clicks"]))
+
+    assert clicks() == 2
+    assert learner.edit(forget=[unlearned]).summary == [f"Forgot the clicks on {unlearned}."]
+    assert clicks() == 1
+    learner.edit(forget=[learned])
+    assert clicks() == 0
+
+
+def test_a_concept_that_only_labels_taught_outlives_the_records(learner, spots, tmp_path):
+    learner.edit(photo_concepts={path: {"marked": bool(spot)} for path, spot in spots.items()})
+    learner.learn([scene(tmp_path / "more.png", "blue", None, seed=2)], ["blue"], keep_records=False)
+    learner.edit(concepts={"blue": ["cool"]})
+    assert {finding.concept for finding in learner.find(next(iter(spots)))} == {*LISTS["red"], "cool", "marked"}
 
 
 def test_a_gradient_method_learns_from_them_too(new, spots, tmp_path):

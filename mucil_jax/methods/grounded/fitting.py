@@ -13,6 +13,9 @@ from mucil_jax.runtime import stopping
 _COMPONENTS = 128
 _CONCEPTS_AT_ONCE = 16
 _CLEARLY_BETTER = 0.7  # A ratio of squared errors.
+# A map is moved so that its peaks in labelled photos reach these heights.
+_SURELY_SEEN = 1.1
+_SURELY_UNSEEN = 0.7
 # The shares of a concept's value.
 _TYPICAL = 0.3
 _FITTED = 0.7
@@ -95,16 +98,24 @@ def fit_concepts(
         left_out[:, columns] = _FITTED * reading.left_out.T + share * (text - text.mean(axis=0))
 
         for row, column in enumerate(columns):
+            marks = training.marks[:, column]
             if is_taught[column]:
                 is_there = targets[:, column] > 0
-                marks = training.marks[:, column]
                 # The person's labels now decide what is seen, in place of the colour and the text's own threshold.
                 sides = [
                     np.average(reading.left_out[row, it], weights=weights[it, column]) for it in (is_there, ~is_there)
                 ]
                 detectors.check[column] = readers[row]
                 detectors.check_bias[column] = reading.bias[row] - np.mean(sides)
-                detectors.where_bias[column] += _shortfall(own.select([row]), training.regions.select(marks > 0))
+            elif (marks > 0).any():  # No photo lacks it, so there is nothing to check against.
+                detectors.check[column] = 0
+                detectors.check_bias[column] = 1
+            if (marks > 0).any():
+                peaks = _peaks(own.select([row]), training.regions.select(marks > 0))
+                detectors.where_bias[column] += max(0, _SURELY_SEEN - np.quantile(peaks, 0.2))
+            elif marks.any() and not is_taught[column]:  # No photo has it, so the map itself must stay below 1.
+                peaks = _peaks(own.select([row]), training.regions.select(marks < 0))
+                detectors.where_bias[column] -= max(0, peaks.max() - _SURELY_UNSEEN)
     return Fit(detectors, typical.astype(np.float32), left_out + training.probabilities @ typical)
 
 
@@ -142,12 +153,9 @@ def _map_from_labels(
     return reading.weights[1] / gap, 0.5 - float(absent) / gap  # Peaks are then 1.5 if present, and 0.5 if not.
 
 
-def _shortfall(detector: Detectors, present: Regions) -> float:
-    """Returns how much a map must be raised to be seen in most of the photos that are labelled as showing it."""
-    if not len(present.shares):
-        return 0.0
-    heat = np.where(present.shares > 0, detector.heat(present.patches)[:, 0], -np.inf)
-    return max(0.0, 1.1 - float(np.quantile(heat.max(axis=1), 0.2)))
+def _peaks(detector: Detectors, regions: Regions) -> Float[np.ndarray, " image"]:
+    """Returns the height of one concept's map in each photo."""
+    return np.where(regions.shares > 0, detector.heat(regions.patches)[:, 0], -np.inf).max(axis=1)
 
 
 def _principal_components(regions: Regions) -> Float[np.ndarray, "width component"]:

@@ -51,7 +51,9 @@ class GroundedCbm:
         if config.options["sketches"] < 2:
             raise ConfigError("`options.sketches` must be at least 2.")
         self._config = config
-        self._about = wording.with_article(" ".join(config.options["about"].lower().split()))
+        self._about = wording.subject(config.options["about"])
+        if config.options["about"].strip() and not self._about:
+            raise ConfigError("`options.about` has no word in it. Say what the photos are of, such as 'a bird'.")
         self._teacher: TaughtEncoders
 
     def taught_by(self, teacher: TaughtEncoders) -> Self:
@@ -93,6 +95,14 @@ class GroundedCbm:
         memory = Memory.of(state)
         new = {(key_of(it.digest), it.part): click_samples(it.tokens, it.points) for it in clicks}
         return dataclasses.replace(memory, clicks={**memory.clicks, **new}).state(state.model, state.memory["sums"])
+
+    def without_clicks(self, state: State, digest: str) -> State | None:
+        """Drops the clicks on one photo before the next fit. Returns None if there are none."""
+        memory = Memory.of(state)
+        clicks = {click: samples for click, samples in memory.clicks.items() if click[0] != key_of(digest)}
+        if len(clicks) == len(memory.clicks):
+            return None
+        return dataclasses.replace(memory, clicks=clicks).state(state.model, state.memory["sums"])
 
     def choose_concepts(
         self, state: State | None, examples: Examples, known: Known, wanted: Sequence[int], offered: Sequence[str]
