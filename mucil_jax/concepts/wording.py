@@ -109,6 +109,11 @@ def sentence(subject: str, phrase: str) -> str:
     return f"{subject} with {with_article(phrase)}."
 
 
+def alone(subject: str, phrase: str) -> str:
+    """Words a phrase as `sentence` does, but leaves the subject out: "a forked tail."."""
+    return sentence(subject, phrase).removeprefix(f"{subject} ").removeprefix("with ")
+
+
 def stems(text: str) -> frozenset[str]:
     """Returns a text's words in the singular, with one name for each part."""
 

@@ -39,7 +39,7 @@ class Detectors(NamedTuple):
         where: A patch's product with this, plus `where_bias`, is its heat.
         where_bias: See `where`.
         check: The concept is not seen unless the focus's product with this, plus `check_bias`, is positive. It tests
-            the colour, or what a person's labels have taught.
+            the colour, the phrase without its subject, or what a person's labels have taught.
         check_bias: See `check`.
         focus: The focus's weights in the concept's value. The score is the value, squashed.
         whole: Those of the whole photo.
@@ -123,14 +123,15 @@ def read_words(
     place = unit_length((phrases + parts) / 2 - centre)
     where = place @ bridge.patch.T / _SEEN
     where_bias = _FAMILIARITY * place @ bridge.patch_mean / _SEEN
+    check = _checks(parsed, subject, colours, embed)
+    check_bias = check @ bridge.patch_mean
     for column, concept in enumerate(concepts):
         if part := wording.named_part(concept, pointers):
             where[column] = pointers[part]
             where_bias[column] = 0
-
-    by_name = dict(zip(wording.COLOURS, unit_length(colours - colours.mean(axis=0)), strict=True))
-    colour = np.array([by_name.get(it.colour, 0 * centre) for it in parsed]).reshape(phrases.shape)
-    has_colour = np.array([bool(it.colour) for it in parsed])
+            if not parsed[column].colour:  # A person may click on a part whose name SigLIP does not know.
+                check[column] = 0
+                check_bias[column] = 1
 
     meaning = unit_length(phrases - centre)
     quality = unit_length(phrases - parts)  # What "blue wing" says beyond "wing".
@@ -138,12 +139,28 @@ def read_words(
     return Detectors(
         where=where,
         where_bias=where_bias,
-        check=colour @ bridge.patch.T,
-        check_bias=np.where(has_colour, colour @ bridge.patch_mean, np.float32(1)),
+        check=check @ bridge.patch.T,
+        check_bias=check_bias,
         focus=(meaning + quality) @ bridge.patch.T / _USUAL_SPREAD,
         whole=whole,
         bias=-whole @ bridge.whole_mean,
     )
+
+
+def _checks(
+    parsed: Sequence[wording.Wording], subject: str, colours: np.ndarray, embed: Embed
+) -> Float[np.ndarray, "concept teacher_width"]:
+    """Returns what each concept's peak must also look like: its colour, or else its phrase without the subject.
+
+    The map of "a bird with a red bill" finds any bill, and that of "a bird with a table leg" the bird's own legs.
+    """
+    plain = [it.phrase for it in parsed if not it.colour]
+    generic = _PARTS_OF_ANIMALS + _PARTS_OF_THINGS
+    vectors = embed([wording.alone(subject, phrase) for phrase in (*generic, *plain)]).astype(np.float32)
+    by_phrase = dict(zip(plain, vectors[len(generic) :] - vectors[: len(generic)].mean(axis=0), strict=True))
+    by_colour = dict(zip(wording.COLOURS, colours - colours.mean(axis=0), strict=True))
+    checks = [by_colour[it.colour] if it.colour else by_phrase[it.phrase] for it in parsed]
+    return unit_length(np.reshape(checks, (len(parsed), colours.shape[1])))
 
 
 def untrained(words: Detectors) -> Detectors:
