@@ -77,3 +77,13 @@ def test_phrases_that_do_not_belong_are_seldom_seen(learner, new):
     foreign = ["a keyboard", "a sofa", "a bookshelf", "headlights", "a number plate", "a bicycle"]
     assert np.mean([found.seen for found in learner.find(new, foreign)]) < 0.1
     assert not any(found.seen for found in learner.find(new / "hammer", ["a beak", "feathers", "fur"]))
+
+
+def test_with_the_right_subject_a_bird_without_its_head_has_no_beak(learner, new, tmp_path):
+    """While the subject is "something", the rest of the bird is enough for "a beak"."""
+    learner = Learner(shutil.copytree(new.parent / "model", tmp_path / "model"))
+    learner.edit(about="a bird")
+    photo = np.array(Image.open(new / "bird/kingfisher.jpg"))
+    assert learner.find(photo, ["a beak"])[0].seen
+    photo[: len(photo) // 2] = 128
+    assert not learner.find(photo, ["a beak"])[0].seen
