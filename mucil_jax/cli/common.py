@@ -1,6 +1,7 @@
 """What all commands share: `--config.KEY=VALUE` flags, and errors without tracebacks."""
 
 import argparse
+import functools
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -61,17 +62,19 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
         if hasattr(stream, "reconfigure"):  # A name that the terminal cannot show must not end the run.
             stream.reconfigure(errors="backslashreplace")
     sys.unraisablehook = _report_unraisable
+    reword = with_flags
     try:
         rest, flags = split_flags(sys.argv[1:] if arguments is None else arguments)
         parsed = parser.parse_args(rest)
-        with rewording(with_flags):
+        reword = functools.partial(with_flags, takes_about="about" in parsed)
+        with rewording(reword):
             parsed.command(parsed, flags)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (MucilError, OSError) as error:
-        print("\n".join(map(printable, with_flags(f"Error: {error}").split("\n"))), file=sys.stderr)
+        print("\n".join(map(printable, reword(f"Error: {error}").split("\n"))), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from what was last saved.", file=sys.stderr)

@@ -11,7 +11,6 @@ _FLAGS = {
     "edit(concepts=...)": "mucil edit --concepts",
     "Learner.classes": "mucil info --concepts",
     "photo_concepts": "--photo-concepts",
-    "options.about": "--about",
     **{
         name: f"--{name}" for name in ("points", "concepts", "workdir", "out", "timeout", "protocol", "seeds", "plugin")
     },
@@ -19,8 +18,13 @@ _FLAGS = {
 }
 
 
-def with_flags(message: str) -> str:
-    """Replaces each setting, argument or call that a message has in backticks by its flag or command."""
+def with_flags(message: str, takes_about: bool = False) -> str:
+    """Replaces each setting, argument or call that a message has in backticks by its flag or command.
+
+    `takes_about` says whether the command has `--about`. A benchmark has only the setting's own flag.
+    """
+    if takes_about:
+        message = message.replace("`options.about`", "--about")
 
     def flag(found: re.Match[str]) -> str:
         key = found[1].partition("=")[0]
