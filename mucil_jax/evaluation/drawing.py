@@ -61,7 +61,7 @@ def heat_map_row(row: Sequence[Axes], example: Mapping[str, Any]) -> None:
     for axes in row:
         axes.set_axis_off()
     row[0].imshow(picture)
-    row[0].set_title(textwrap.fill(short(example["label"], 44), 24), size=9, weight="bold")
+    row[0].set_title(textwrap.fill(short(example["label"], 44), 22), size=9, weight="bold")
     for axes, concept in zip(row[1:], example["concepts"], strict=False):
         heat_map(axes, picture, concept)
 
