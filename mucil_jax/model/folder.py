@@ -109,6 +109,7 @@ class ModelFolder:
         self._header()
         with storage.locked(self.path, "command", "use another model"):
             yield
+            self._tidy(self._header())  # Also when nothing changed, in case the last writer was killed before this.
 
     def commit(self, model: Model, summary: Sequence[str]) -> None:
         """Saves `model` as the next revision. If that fails, the folder is as it was."""
@@ -129,7 +130,6 @@ class ModelFolder:
             header = header | {"current": number, "previous": header["current"], "history": [*header["history"], entry]}
             storage.write_json(self._file, header)
             rollback.pop_all()
-        self._tidy(header)
 
     def undo(self) -> int:
         """Goes back to the revision before, and returns the number of the one that it left."""
@@ -142,7 +142,6 @@ class ModelFolder:
         header = header | {"current": header["previous"], "previous": None, "history": history}
         with self._write_errors():
             storage.write_json(self._file, header)
-        self._tidy(header)
         return undone
 
     def _next_number(self, header: dict[str, Any]) -> int:
