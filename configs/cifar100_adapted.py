@@ -20,7 +20,9 @@ def get_config() -> ConfigDict:
     config.eval.concepts = False
 
     config.image_encoder.name = "timm/vit_base_patch16_224.augreg_in21k"
-    config.image_encoder.size = 128
+    config.image_encoder.size = 192
     config.image_encoder.precision = "int8"
     config.image_encoder.adapt = True
+    config.image_encoder.adapt_steps = 192
+    config.image_encoder.adapt_distillation = 0.0  # It helps DINOv2, but not this encoder.
     return config

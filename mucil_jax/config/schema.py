@@ -59,6 +59,7 @@ class ImageEncoderConfig:
     precision: EncoderPrecision = "float32"
     adapt: bool = False
     adapt_steps: Annotated[int, Range(1, 100_001)] = 96
+    adapt_distillation: Amount = 5.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -155,6 +155,7 @@ class PretrainedImageEncoder:
         precision: The type of the operands of the blocks' matrix products. Only the graphs of `vision_graph.py`
             compute in `int8`: `apply` then uses float32.
         weight_files: If given, the fingerprint covers these files' digests in place of `weights`, which is quicker.
+        own_size: The side to which the checkpoint's own preprocessing brings images, in whole patches.
     """
 
     spec: VisionSpec
@@ -164,6 +165,7 @@ class PretrainedImageEncoder:
     revision: str
     precision: EncoderPrecision = "float32"
     weight_files: Sequence[Path] = ()
+    own_size: int = 0
 
     @functools.cached_property
     def params(self) -> Params:

@@ -162,6 +162,7 @@ def load(config: ImageEncoderConfig) -> PretrainedImageEncoder:
     spec, params, tensors, processor, size = _FAMILIES[family](checkpoint)
     weights = dict(tensors.finish(params, param_shapes(spec, size // spec.patch * spec.patch)))
     preprocessing = read_preprocessing(checkpoint, processor, size) if isinstance(processor, str) else processor
+    own_size = preprocessing.size // spec.patch * spec.patch
     preprocessing = preprocessing.at_size(config.size or preprocessing.size)
     if config.resize == "bicubic":
         preprocessing = preprocessing.plain_bicubic()
@@ -180,4 +181,5 @@ def load(config: ImageEncoderConfig) -> PretrainedImageEncoder:
         precision=config.precision,
         # For the other families, saved models hold a digest of the tensors themselves.
         weight_files=tensors.paths if family == "siglip" else (),
+        own_size=own_size,
     )

@@ -89,7 +89,7 @@ def _why_unused(config: Config, key: str) -> str:
         if encoders_class(method).reads_texts:
             return "which has no concepts" if key in _FOR_CONCEPTS else ""
         return "which reads no texts" if key in _FOR_TEXTS else ""
-    if key == "image_encoder.adapt_steps" and not config.image_encoder.adapt:
+    if key.startswith("image_encoder.adapt_") and not config.image_encoder.adapt:
         return "since `image_encoder.adapt` is not set"
     if not key.startswith(_METHODS_SECTIONS) or key in OPERATIONAL_KEYS:
         return ""

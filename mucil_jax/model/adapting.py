@@ -4,6 +4,7 @@ Later lessons bring classes that the adapters never saw. So some whole classes a
 """
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 from collections.abc import Callable
@@ -50,12 +51,7 @@ def adapt(
     wanted = max(config.image_encoder.adapt_steps * adapters.BATCH_SIZE, _MOST_CHECKED)
     sample = lesson.select(rows[_evenly(lesson.labels[rows], wanted)])
 
-    def pooled_under(these: FrozenEncoders, images: Sample) -> np.ndarray:
-        if cached_kind:
-            these.store.fill(cached_kind, images.images, images.digests)
-        return these.store.compute([POOLED], images.images, images.digests)[0].astype(np.float32)
-
-    pooled = pooled_under(encoders, sample)
+    pooled = _pooled(encoders, sample, cached_kind)
     labels = sample.labels
     groups = holdout.groups(pooled, labels, sample.groups, class_statistics(pooled, labels, labels.max() + 1))
     is_unseen = _of_held_out_classes(labels, config.seed)
@@ -72,7 +68,7 @@ def adapt(
 
     weights = _trained(encoders, config, sample.select(trained), pooled[trained, 0], uses_cache=bool(cached_kind))
     adapted = encoders.with_tuned(weights)
-    after = retrieval_precision(pooled_under(adapted, sample.select(checked)), labels[checked], groups[checked])
+    after = retrieval_precision(_pooled(adapted, sample.select(checked), cached_kind), labels[checked], groups[checked])
     is_kept = is_clear_gain((after - before)[counts])
     return adapted if is_kept else encoders, Adaptation(
         is_kept=is_kept,
@@ -81,6 +77,23 @@ def adapt(
         images=int(counts.sum()),
         trained_on=keys_of(sample.select(trained).digests) if is_kept else [],
     )
+
+
+def _pooled(encoders: FrozenEncoders, sample: Sample, cached_kind: Kind | None) -> holdout.Pooled:
+    if cached_kind:
+        encoders.store.fill(cached_kind, sample.images, sample.digests)
+    return encoders.store.compute([POOLED], sample.images, sample.digests)[0].astype(np.float32)
+
+
+def _at_own_size(
+    encoder: PretrainedImageEncoder, config: Config, sample: Sample, uses_cache: bool
+) -> Float[np.ndarray, "image width"] | None:
+    """Returns the images' first tokens at the checkpoint's own size, or None if they are not to be distilled."""
+    if encoder.own_size <= encoder.preprocessing.size or not config.image_encoder.adapt_distillation:
+        return None
+    at_own_size = dataclasses.replace(config.image_encoder, size=encoder.own_size)
+    larger = FrozenEncoders(dataclasses.replace(config, image_encoder=at_own_size), POOLED)
+    return _pooled(larger, sample, POOLED if uses_cache else None)[:, 0]
 
 
 def _evenly(labels: Int[np.ndarray, " image"], count: int) -> Int[np.ndarray, " row"]:
@@ -127,11 +140,13 @@ def _trained(
 
     def train(folder: Path | None) -> Params:
         monitor = Monitor("Adapting the image encoder", folder)
-        return adapters.train(encoder, sample.images, labels, first_tokens, config, monitor)
+        targets = _at_own_size(encoder, config, sample, uses_cache)
+        return adapters.train(encoder, sample.images, labels, first_tokens, targets, config, monitor)
 
     if not uses_cache:
         return train(None)
-    recipe = [adapters.VERSION, config.image_encoder.adapt_steps, config.seed]
+    settings = config.image_encoder
+    recipe = [adapters.VERSION, settings.adapt_steps, settings.adapt_distillation, config.seed]
     key = hashlib.sha256(json.dumps([recipe, encoder.fingerprint, sample.digests, labels.tolist()]).encode())
     return _cached(storage.cache_dir() / "adapters" / key.hexdigest()[:32], train)
 

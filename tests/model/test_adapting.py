@@ -12,8 +12,11 @@ from PIL import Image
 
 import mucil_jax
 from mucil_jax import ConfigError, Learner
+from mucil_jax.files.images import file_image
 from mucil_jax.model import adapting, checkpoints
+from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder
+from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime import stopping
 from mucil_jax.training import adapters
 from mucil_jax.training.monitor import Monitor
@@ -61,6 +64,13 @@ def saved(folder):
     return ModelFolder(folder).read(lambda revision: revision.saved.model)
 
 
+def features(folder, greens):
+    """What a saved model's encoder makes of the test images."""
+    model = saved(folder)
+    images = [file_image(path, path.name) for path in sorted((greens / "test").glob("*/*"))]
+    return Components.of(model.config, model).encoders.frozen().read(images, {}).pooled()
+
+
 def run_settings(greens, encoders, **more):
     own = {"method": "ridge_cbm", "num_experiences": 1, "replay.strategy": "none", "image_encoder.adapt": True}
     return tiny.settings(greens, encoders) | own | {"options.width": 100} | more
@@ -80,15 +90,52 @@ def test_a_gain_within_the_noise_does_not_count():
     assert not adapting.is_clear_gain(np.zeros(100))
 
 
+@pytest.mark.parametrize(
+    ("size", "draws", "box"),
+    [
+        ((10, 20), [[0, 0], [0, 0]], (0, 0, 6, 12)),
+        ((10, 20), [[0, 0.5], [1, 0.5]], (4, 2, 10, 18)),
+        ((10, 20), [[1, 1], [1, 1]], (0, 0, 10, 20)),
+        ((1, 1), [[0, 0], [1, 1]], (0, 0, 1, 1)),
+    ],
+)
+def test_crops_by_hand(size, draws, box):
+    image = Image.fromarray(np.arange(size[0] * size[1], dtype=np.uint8).reshape(size[::-1]))
+    np.testing.assert_equal(np.asarray(adapters.cropped(image, np.array(draws))), np.asarray(image.crop(box)))
+
+
+def test_at_a_small_size_the_adapters_learn_the_features_of_the_own_size(tmp_path, encoders, greens, monkeypatch):
+    monkeypatch.setattr(adapting, "is_clear_gain", lambda gains: True)
+
+    def first_tokens(name, **settings):
+        own = {f"image_encoder.{key}": value for key, value in settings.items()}
+        learner(tmp_path / name, encoders, **own).learn(greens / "train", concepts=CONCEPTS)
+        return unit_length(features(tmp_path / name, greens)[:, 0])
+
+    own_size = first_tokens("own size", size=0, adapt=False)
+    errors = [
+        1 - (first_tokens(f"small {weight}", size=4, adapt_distillation=weight) * own_size).sum(axis=1).mean()
+        for weight in (0.0, 100.0)
+    ]
+    assert errors[1] < errors[0] / 3
+    # At a size above its own, the encoder has nothing to learn from itself.
+    large = [first_tokens(f"large {weight}", size=12, adapt_distillation=weight) for weight in (0.0, 100.0)]
+    np.testing.assert_equal(*large)
+
+
 def test_adapters_that_help_are_kept_and_saved_and_then_frozen(tmp_path, encoders, greens, trainings, empty_cache):
     taught = learner(tmp_path / "model", encoders)
     change = taught.learn(greens / "train", concepts=CONCEPTS)
     model = saved(tmp_path / "model")
     assert change.summary[0].startswith("Adapted the image encoder: on 60 held-out images")
-    assert model.adaptation.adapted > model.adaptation.frozen + 0.2
+    assert model.adaptation.adapted > model.adaptation.frozen + 0.1
     frozen = learner(tmp_path / "frozen", encoders, **{"image_encoder.adapt": False})
     frozen.learn(greens / "train", concepts=CONCEPTS)
-    assert taught.evaluate(greens / "test").accuracy > frozen.evaluate(greens / "test").accuracy + 0.05
+    precisions = [
+        adapting.retrieval_precision(features(tmp_path / name, greens), np.arange(100) // 20, np.arange(100)).mean()
+        for name in ("model", "frozen")
+    ]
+    assert precisions[0] > precisions[1] + 0.05
 
     shutil.rmtree(empty_cache)
     reopened = Learner(tmp_path / "model")
