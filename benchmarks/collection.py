@@ -1,12 +1,14 @@
-"""Measures `review` and `sort`. DATA has `train/<class>/` and `test/<class>/` folders.
+"""Measures `review`, `sort` and statuses. DATA has `train/<class>/` and `test/<class>/` folders.
 
 python benchmarks/collection.py review DATA CONCEPTS        with 5% of the labels made wrong
 python benchmarks/collection.py sort DATA CONCEPTS          with ten classes left out, on the test photos
+python benchmarks/collection.py unknown DATA CONCEPTS       the same classes' test photos, caught one at a time
 python benchmarks/collection.py unfamiliar DATA CONCEPTS    false alarms, on test photos and on unlearned training ones
 """
 
 import argparse
 import collections
+import dataclasses
 import re
 import tempfile
 from pathlib import Path
@@ -14,6 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from mucil_jax import Learner
+from mucil_jax.files.photos import unlabelled
+from mucil_jax.model.components import Components
 
 
 def photos(split: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -34,11 +38,38 @@ def review(learner: Learner, data: Path, concepts: Path, random: np.random.Rando
     return f"{share:.3f} among the 5% most suspect, {mended:.3f} suggested rightly; {len(suspects)} listed"
 
 
-def sort(learner: Learner, data: Path, concepts: Path, random: np.random.RandomState) -> str:
+def learn_all_but_ten(learner: Learner, data: Path, concepts: Path, random: np.random.RandomState) -> np.ndarray:
+    """Returns the ten classes that were left out."""
     paths, labels = photos(data / "train")
     left_out = random.choice(np.unique(labels), 10, replace=False)
     is_known = ~np.isin(labels, left_out)
     learner.learn(paths[is_known], labels[is_known], concepts=concepts)
+    return left_out
+
+
+def unknown(learner: Learner, data: Path, concepts: Path, random: np.random.RandomState) -> str:
+    left_out = learn_all_but_ten(learner, data, concepts, random)
+    paths, labels = photos(data / "test")
+    is_known = ~np.isin(labels, left_out)
+    model = learner._folder.read(lambda revision: revision.saved.model)
+    encoders = Components.of(model.config, model).encoders.frozen()
+    features = encoders.read([photo.image for photo in unlabelled(paths)], {})
+    encoders.encode([features])
+    own = model.calibration.familiarity
+    even = dataclasses.replace(own, limit=dataclasses.replace(own.limit, weights=np.ones(2)))
+    caught = [
+        (values[~is_known] > np.quantile(values[is_known], 0.95)).mean()
+        for values in (it.strangeness(features.pooled()) for it in (own, even))
+    ]
+    is_strange = own.is_strange(features.pooled())
+    return (
+        f"{caught[0]:.3f} caught at 5% false alarms, and {caught[1]:.3f} with even weights. The model's own limit "
+        f"flags {is_strange[~is_known].mean():.3f} of unknown photos and {is_strange[is_known].mean():.3f} of known"
+    )
+
+
+def sort(learner: Learner, data: Path, concepts: Path, random: np.random.RandomState) -> str:
+    left_out = learn_all_but_ten(learner, data, concepts, random)
     paths, labels = photos(data / "test")
     is_known = ~np.isin(labels, left_out)
     answers = learner.predict(paths)
@@ -71,7 +102,7 @@ def unfamiliar(learner: Learner, data: Path, concepts: Path, random: np.random.R
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (review, sort, unfamiliar)}
+    measures = {measure.__name__: measure for measure in (review, sort, unknown, unfamiliar)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("data", type=Path)

@@ -98,7 +98,7 @@ def _unfamiliarity(familiarity: Familiarity, features: Value) -> Value:
     x = (features - familiarity.centre) @ familiarity.whitening
     gain = (x @ (2 * familiarity.means.T) - (familiarity.means**2).sum(axis=1)).max(axis=1)
     between = x @ familiarity.between
-    spreads = familiarity.limit.spreads
-    first = ((x * x).sum(axis=1) - gain) / spreads[0]
-    second = ((between * between).sum(axis=1) - gain) / spreads[1]
+    factors = familiarity.limit.factors
+    first = ((x * x).sum(axis=1) - gain) * factors[0]
+    second = ((between * between).sum(axis=1) - gain) * factors[1]
     return first + second - familiarity.limit.threshold

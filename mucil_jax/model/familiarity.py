@@ -3,6 +3,7 @@
 Each class is a Gaussian, all with one covariance. An image's strangeness adds two signals, each in units of its spread
 on held-out images: its Mahalanobis distance to the nearest class (Lee et al., 2018), which catches what is unlike
 everything; and that less its distance under one Gaussian for all classes (Ren et al., 2021), which catches near kin.
+How much each counts is chosen by treating each learned class in turn as unknown.
 """
 
 import dataclasses
@@ -24,6 +25,10 @@ FALSE_ALARMS = 0.05
 _SHRINKAGE = 3.0
 _FOLDS = 10
 _FEWEST_IMAGES = 5
+_EVEN = np.ones(2)
+_WEIGHTS = np.array([_EVEN, [0.5, 1.5], [0.1, 1.9], [1.5, 0.5]])  # Of the two signals. The first wins a tie.
+_FEWEST_CLASSES_TO_WEIGH = 30  # With fewer, the choice is no better than even weights.
+_ENOUGH_IMAGES_TO_WEIGH = 1000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,13 +37,20 @@ class Limit:
 
     Attributes:
         spreads: Each signal's standard deviation on held-out images.
-        threshold: An image is unfamiliar if its signals, divided by their spreads, add up to more.
+        threshold: An image is unfamiliar if the weighted sum of its signals, each divided by its spread, is more.
         images: How many held-out images that rests on.
+        weights: How much each signal counts.
     """
 
     spreads: Float[np.ndarray, " signal"]
     threshold: float
     images: int
+    weights: Float[np.ndarray, " signal"] = dataclasses.field(default_factory=_EVEN.copy)
+
+    @property
+    def factors(self) -> Float[np.ndarray, " signal"]:
+        """What each signal is multiplied by."""
+        return self.weights / self.spreads
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,7 +81,7 @@ class Familiarity:
         return np.concatenate(parts)
 
     def strangeness(self, pooled: Pooled) -> Float[np.ndarray, " image"]:
-        return (self.signals(pooled) / self.limit.spreads).sum(axis=1)
+        return self.signals(pooled) @ self.limit.factors
 
     def is_strange(self, pooled: Pooled) -> Bool[np.ndarray, " image"]:
         return self.strangeness(pooled) > self.limit.threshold
@@ -83,6 +95,10 @@ def fit(statistics: ridge.Sums, limit: Limit) -> Familiarity:
     within = (statistics.gram - sums.T @ means) / max(counts.sum() - len(counts), 1)
     within[np.diag_indices_from(within)] += _SHRINKAGE * max(np.trace(within), 1e-6) / len(within)
     whitening = scipy.linalg.solve_triangular(np.linalg.cholesky(within), np.eye(len(within)), lower=True).T
+    return _of_means(means, whitening, limit)
+
+
+def _of_means(means: Float[np.ndarray, "class features"], whitening: np.ndarray, limit: Limit) -> Familiarity:
     whitened = (means - means.mean(axis=0)) @ whitening
     _, sizes, directions = np.linalg.svd(whitened / np.sqrt(len(means)), full_matrices=False)
     between = directions.T * sizes / np.sqrt(1 + sizes**2)
@@ -98,17 +114,23 @@ def calibrate(
 ) -> Familiarity | None:
     """Sets the limit by holding these images, which are in `statistics`, out of it by whole groups.
 
-    It is averaged with the limit of `before`, whose images are gone. With too few images there is none.
+    It is averaged with the limit of `before`, whose images are gone, and keeps its weights. With too few images there
+    is none.
     """
     folds = _folds(pooled, labels, groups)
     unset = Limit(np.ones(2), np.inf, 0)
     parts = []
+    as_unknown = []
+    chooses_weights = before is None and np.count_nonzero(statistics.counts) >= _FEWEST_CLASSES_TO_WEIGH
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
         rest = statistics.added(ridge.normalised_chunks(pooled[rows]), labels[rows], len(statistics.counts), sign=-1)
         rows = rows[rest.counts[labels[rows]] > 0]
         if len(rows):
-            parts.append(fit(rest, unset).signals(pooled[rows]))
+            held_out = fit(rest, unset)
+            parts.append(held_out.signals(pooled[rows]))
+            if chooses_weights and sum(map(len, as_unknown)) < _ENOUGH_IMAGES_TO_WEIGH:
+                as_unknown += _signals_as_unknown(held_out, rest, pooled[rows], labels[rows])
     count = sum(map(len, parts))
     if count < _FEWEST_IMAGES:
         return fit(statistics, before.limit) if before else None
@@ -116,10 +138,36 @@ def calibrate(
     old = before.limit if before else Limit(np.zeros(2), 0.0, 0)
     share = count / (count + old.images)
     spreads = np.maximum(share * signals.std(axis=0) + (1 - share) * old.spreads, 1e-3)
-    # The rank that keeps the rate on new images (as in conformal prediction). Under 19 images, the strangest stands in.
-    rank = min(int(np.ceil((count + 1) * (1 - FALSE_ALARMS))), count) - 1
-    threshold = share * np.sort((signals / spreads).sum(axis=1))[rank] + (1 - share) * old.threshold
-    return fit(statistics, Limit(spreads, float(threshold), count + old.images))
+    weights = old.weights
+    if as_unknown:
+        unknown = np.concatenate(as_unknown)
+        weights = max(_WEIGHTS, key=lambda it: np.sum(unknown @ (it / spreads) > _threshold(signals @ (it / spreads))))
+    threshold = share * _threshold(signals @ (weights / spreads)) + (1 - share) * old.threshold
+    return fit(statistics, Limit(spreads, threshold, count + old.images, weights))
+
+
+def _threshold(strangeness: Float[np.ndarray, " image"]) -> float:
+    """Returns the value that keeps the rate of false alarms on new images, as in conformal prediction.
+
+    Under 19 images, the strangest stands in.
+    """
+    count = len(strangeness)
+    return float(np.sort(strangeness)[min(int(np.ceil((count + 1) * (1 - FALSE_ALARMS))), count) - 1])
+
+
+def _signals_as_unknown(
+    fitted: Familiarity, statistics: ridge.Sums, pooled: Pooled, labels: Labels
+) -> list[Float[np.ndarray, "image signal"]]:
+    """Returns the signals that held-out images would have if their class, with a tenth of all, were not learned."""
+    classes = np.flatnonzero(statistics.counts)
+    means = statistics.by_class[classes] / statistics.counts[classes, None]
+    turns = np.zeros(len(statistics.counts), int)
+    turns[classes[np.argsort(means[:, 0])]] = np.arange(len(classes)) % _FOLDS  # Whatever the classes' order.
+    return [
+        _of_means(means[turns[classes] != turn], fitted.whitening, fitted.limit).signals(pooled[turns[labels] == turn])
+        for turn in np.unique(turns[labels])
+        if (turns[classes] != turn).any()
+    ]
 
 
 def _folds(pooled: Pooled, labels: Labels, groups: Int[np.ndarray, " image"]) -> Int[np.ndarray, " image"]:
@@ -149,4 +197,5 @@ def load(folder: Path) -> Familiarity | None:
     if saved is None:
         return None
     limit = saved.pop("limit")
-    return Familiarity(**saved, limit=Limit(limit["spreads"], float(limit["threshold"]), int(limit["images"])))
+    weights = limit.get("weights", _EVEN)  # A model that has none weighs the signals evenly.
+    return Familiarity(**saved, limit=Limit(limit["spreads"], float(limit["threshold"]), int(limit["images"]), weights))

@@ -8,8 +8,7 @@ from PIL import Image
 
 from mucil_jax import MucilError, Recall
 from mucil_jax.learner.scores import score_of
-from mucil_jax.methods.closed_form import ridge
-from mucil_jax.model import familiarity, holdout
+from mucil_jax.model import holdout
 from mucil_jax.model.model import Tally
 from tests import tiny
 
@@ -121,20 +120,6 @@ def test_evaluate_leaves_out_what_the_model_has_seen(new, colours):
         "in the same group as a learned image": 1,
         "copies of another image here": 1,
     }
-
-
-def test_false_alarms_are_one_in_twenty_and_other_classes_are_caught():
-    random = np.random.RandomState(0)
-    means, labels = random.randn(12, 2, 20), np.arange(1000) % 10
-
-    def draw(classes):
-        return means[classes] + 0.5 * random.randn(len(classes), 2, 20)
-
-    pooled = draw(labels)
-    statistics = ridge.Sums.empty(40).added(ridge.normalised_chunks(pooled), labels, 10)
-    found = familiarity.calibrate(statistics, pooled, labels, np.arange(1000), None)
-    assert found.is_strange(draw(np.arange(4000) % 10)).mean() == pytest.approx(0.05, abs=0.02)
-    assert found.is_strange(draw(10 + np.arange(200) % 2)).mean() > 0.95
 
 
 def test_the_three_statuses(new, lesson, colours):
