@@ -15,6 +15,7 @@ from mucil_jax.benchmark.scoring import Scorer, Scores, saved_scores
 from mucil_jax.benchmark.workdir import Workdir, defining_settings
 from mucil_jax.config.resolving import flatten
 from mucil_jax.config.schema import Config
+from mucil_jax.encoders.tuned import tuned_fingerprint
 from mucil_jax.errors import ConfigError, InputError, MucilError
 from mucil_jax.evaluation import accuracy
 from mucil_jax.methods.registry import resolve_config
@@ -66,6 +67,8 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
 
 def run_resolved(settings: Config, folder: Workdir, mode: Literal["train", "eval"] = "train") -> dict[str, Any]:
     """Does the work of `run`, for settings that have been checked."""
+    if implied := folder.implied_settings():
+        settings = resolve_config(flatten(settings) | implied)
     components = hosts.together(lambda: Components.of(settings))
     folder.check_settings(settings)
     with notices(), parallel.memory_errors():
@@ -107,6 +110,8 @@ def _train(folder: Workdir, inputs: RunInputs) -> dict[str, Any]:
     folder.claim(config, inputs.content(), inputs.components.encoders.versions())
     warn_if_slow(inputs, finished)
     inputs = _encoded(inputs, model)
+    if config.image_encoder.adapt and not finished:
+        folder.claim_adapters(tuned_fingerprint("", inputs.components.encoders.tuned))
     scores = []
     for index in range(finished):
         is_last = index == config.num_experiences - 1

@@ -9,14 +9,14 @@ from typing import Any
 
 from mucil_jax.benchmark import plugins
 from mucil_jax.benchmark.inputs import PHOTO_LABELS
-from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
+from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, nest
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.pair import Versions
 from mucil_jax.errors import ConfigError, InputError, ResourceError
 from mucil_jax.model import checkpoints
 from mucil_jax.model.model import Model
 from mucil_jax.model.run_folder import FORMAT_VERSION, RunFolder
-from mucil_jax.model.settings import saved_config, with_absolute_paths
+from mucil_jax.model.settings import implied_settings, saved_config, with_absolute_paths
 from mucil_jax.runtime import hosts, storage
 from mucil_jax.runtime.progress import log
 from mucil_jax.training import monitor
@@ -63,6 +63,11 @@ class Workdir(RunFolder):
         saved_config(record["config"], self.path)  # Its method must be registered.
         pinned = {f"{role}_encoder.revision": encoder["revision"] for role, encoder in record["encoders"].items()}
         return flatten(record["config"]) | pinned
+
+    @hosts.leading
+    def implied_settings(self) -> dict[str, Any]:
+        """Returns the values that a run goes on with, for keys that did not exist when it began."""
+        return implied_settings(self.record()["config"]) if self.record_file.is_file() and self._has_work() else {}
 
     @hosts.leading
     def check_settings(self, config: Config) -> None:
@@ -123,15 +128,25 @@ class Workdir(RunFolder):
         code = plugins.code_digests(config)
         if self._has_work() and "method" not in earlier.get("code", {}):
             code.pop("method", None)  # Nothing shows that this code did the work so far.
+        implied = self.implied_settings()  # They stay unrecorded, so that the run's own command keeps working.
+        settings = {key: value for key, value in flatten(with_absolute_paths(config)).items() if key not in implied}
         record = {
             "format_version": FORMAT_VERSION,
-            "config": with_absolute_paths(config),
+            "config": nest(settings),
             "encoders": encoders,
             "content": content,
             "code": code,
         }
         storage.write_json(self.record_file, earlier | record)
         self.tidy()
+
+    @hosts.leading
+    def claim_adapters(self, fingerprint: str) -> None:
+        """Records the first experience's adapters, and drops any unfinished training that had others."""
+        if self.record().get("adapters") != fingerprint and any(self.partial(0).glob("stage_*")):
+            log.warning("The adapters may differ from those that experience 1 began with, so it starts again.")
+            storage.discard(self.partial(0), [monitor.SECONDS_FILE])
+        storage.write_json(self.record_file, self.record() | {"adapters": fingerprint})
 
     @hosts.leading
     def set_name(self, name: str) -> None:

@@ -31,6 +31,7 @@ from mucil_jax.training import adapters
 from mucil_jax.training.monitor import SECONDS_FILE, Monitor
 
 _CLASSES_FOR_ONE_HELD_OUT = 5
+_FEWEST_OF_A_CLASS = 4
 _FEWEST_CHECKED = 20
 _MOST_CHECKED = 400
 _STANDARD_ERRORS = 2.0  # The gain must be at least this many.
@@ -45,7 +46,8 @@ def adapt(
         encoders: The frozen encoders.
         config: The model's settings.
         lesson: The first lesson's images. Of a large one, only a part is used.
-        cached_kind: The features to leave in the cache for later. With None, nothing is left there, adapters included.
+        cached_kind: The features to leave in the cache for later. With None, no features or trained weights are left
+            there; only, in 8 bits, the encoder's graph, as answers leave it too.
     """
     rows = np.unique(np.array(lesson.digests), return_index=True)[1]  # No copies, in an order of their own.
     wanted = max(config.image_encoder.adapt_steps * adapters.BATCH_SIZE, _MOST_CHECKED)
@@ -97,10 +99,14 @@ def _at_own_size(
 
 
 def _evenly(labels: Int[np.ndarray, " image"], count: int) -> Int[np.ndarray, " row"]:
-    """Returns up to `count` rows, in order: each class's first, then each one's second, and so on."""
+    """Returns up to `count` rows, in order: each class's first, then each one's second, and so on.
+
+    If that would leave each class too few to compare with each other, the classes that appear first are taken first.
+    """
     rank = np.zeros(len(labels), int)
-    for label in np.unique(labels):
-        rank[labels == label] = np.arange((labels == label).sum())
+    for place, label in enumerate(dict.fromkeys(labels.tolist())):
+        is_spare = place >= count // _FEWEST_OF_A_CLASS
+        rank[labels == label] = np.arange((labels == label).sum()) + is_spare * _FEWEST_OF_A_CLASS
     return np.sort(np.argsort(rank, kind="stable")[:count])
 
 
@@ -146,7 +152,7 @@ def _trained(
     if not uses_cache:
         return train(None)
     settings = config.image_encoder
-    recipe = [adapters.VERSION, settings.adapt_steps, settings.adapt_distillation, config.seed]
+    recipe = [adapters.VERSION, settings.adapt_steps, settings.adapt_distillation, encoder.own_size, config.seed]
     key = hashlib.sha256(json.dumps([recipe, encoder.fingerprint, sample.digests, labels.tolist()]).encode())
     return _cached(storage.cache_dir() / "adapters" / key.hexdigest()[:32], train)
 

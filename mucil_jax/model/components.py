@@ -53,7 +53,7 @@ class Components:
     def tuned_on(self, lesson: Sample, uses_cache: bool = True) -> Self:
         """Tunes the image encoder, if the config or the method asks for it. This comes before a model's first lesson.
 
-        Without `uses_cache`, it leaves nothing of the images on the disk.
+        Without `uses_cache`, it leaves no features of the images on the disk.
         """
         if isinstance(self.method, TunesEncoder):
             frozen = self.encoders.frozen()

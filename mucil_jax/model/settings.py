@@ -34,13 +34,20 @@ def with_absolute_paths(config: Config) -> dict[str, Any]:
 
 
 def saved_config(saved: Mapping[str, Any], source: Path) -> Config:
-    """Builds a config from its saved JSON. A key that is newer than the file takes its default."""
+    """Builds a config from its saved JSON. A key that is newer than the file takes its default, unless implied."""
     if saved["method"] not in METHODS:
         raise UnsupportedError(
             f"{source} was made by the method {saved['method']!r}, which is not registered. Import the plug-in that "
             "registers it first, for instance from a config file or with `plugin`."
         )
-    return resolve(flatten(saved), METHODS[saved["method"]].defaults)
+    return resolve(implied_settings(saved) | flatten(saved), METHODS[saved["method"]].defaults)
+
+
+def implied_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the keys that are newer than a saved config, and whose defaults would misdescribe it."""
+    flat = flatten(saved)
+    key = "image_encoder.adapt_distillation"
+    return {key: 0.0} if flat.get("image_encoder.adapt") and key not in flat else {}
 
 
 def given_settings(config: Mapping[str, Any]) -> dict[str, Any]:

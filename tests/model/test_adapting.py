@@ -104,6 +104,22 @@ def test_crops_by_hand(size, draws, box):
     np.testing.assert_equal(np.asarray(adapters.cropped(image, np.array(draws))), np.asarray(image.crop(box)))
 
 
+def test_of_many_classes_some_are_taken_with_enough_images_to_compare():
+    labels = np.arange(10_000) % 500
+    assert np.bincount(labels[adapting._evenly(labels, 400)]).tolist() == [4] * 100
+    assert np.bincount(labels[adapting._evenly(labels, 3000)]).tolist() == [6] * 500
+    assert len(adapting._evenly(np.arange(500), 400)) == 400
+
+
+def test_training_sees_crops(tmp_path, encoders, greens, monkeypatch, empty_cache):
+    monkeypatch.setattr(adapting, "is_clear_gain", lambda gains: True)
+    learner(tmp_path / "cropped", encoders).learn(greens / "train", concepts=CONCEPTS)
+    shutil.rmtree(empty_cache)
+    monkeypatch.setattr(adapters, "_SHORTEST_CROP", 1.0)
+    learner(tmp_path / "whole", encoders).learn(greens / "train", concepts=CONCEPTS)
+    assert not np.allclose(*(saved(tmp_path / name).tuned_encoder["positions"] for name in ("cropped", "whole")))
+
+
 def test_at_a_small_size_the_adapters_learn_the_features_of_the_own_size(tmp_path, encoders, greens, monkeypatch):
     monkeypatch.setattr(adapting, "is_clear_gain", lambda gains: True)
 
@@ -176,8 +192,9 @@ def test_too_few_images_leave_the_frozen_encoder(tmp_path, encoders, colours, tr
 
 
 def test_without_records_nothing_of_the_images_is_cached(tmp_path, encoders, greens, empty_cache):
-    learner(tmp_path / "model", encoders).learn(greens / "train", concepts=CONCEPTS, keep_records=False)
-    assert saved(tmp_path / "model").adaptation.is_kept
+    distilling = learner(tmp_path / "model", encoders, **{"image_encoder.size": 4})
+    distilling.learn(greens / "train", concepts=CONCEPTS, keep_records=False)
+    assert saved(tmp_path / "model").adaptation.images
     assert {path.relative_to(empty_cache).parts[0] for path in empty_cache.rglob("*.np[yz]")} == {"anchors"}
 
 
@@ -235,6 +252,37 @@ def test_stopped_or_damaged_adapting_ends_with_the_same_adapters(tmp_path, encod
     (file,) = empty_cache.glob("adapters/*/weights/arrays/*")
     file.write_bytes(file.read_bytes()[:100])
     np.testing.assert_equal(weights("damaged"), unbroken)
+
+
+@pytest.mark.parametrize("has_other_adapters", [False, True])
+def test_a_first_experience_resumes_only_on_its_own_adapters(
+    tmp_path, encoders, greens, monkeypatch, has_other_adapters
+):
+    settings = run_settings(greens, encoders, **{"method": "mucil", "train.epochs": 1})
+    del settings["options.width"]
+    titles = []
+    monkeypatch.setattr(Monitor, "log", lambda self, step, scalars: titles.append(self.title))
+    with monkeypatch.context() as patch:
+        patch.setattr(stopping, "is_requested", lambda: "Experience 1/1" in titles)
+        with pytest.raises(stopping.Stopped):
+            mucil_jax.run(settings, tmp_path / "run")
+    if has_other_adapters:
+        monkeypatch.setattr(adapters, "VERSION", -1)
+        monkeypatch.setattr(adapters, "_LEARNING_RATE", 0.02)
+    mucil_jax.run(settings, tmp_path / "run")
+    assert (json.loads((tmp_path / "run" / "run.json").read_text())["resumed_from"] is None) == has_other_adapters
+
+
+def test_a_run_from_before_distillation_goes_on_without_it(tmp_path, encoders, greens):
+    settings = run_settings(greens, encoders)
+    mucil_jax.run(settings, tmp_path / "run")
+    for file in (tmp_path / "run" / "run.json", tmp_path / "run" / "checkpoints" / "experience_00" / "checkpoint.json"):
+        record = json.loads(file.read_text())
+        del record["config"]["image_encoder"]["adapt_distillation"]
+        file.write_text(json.dumps(record))
+    for given, mode in ((settings, "train"), (None, "eval"), (settings, "train")):
+        assert mucil_jax.run(given, tmp_path / "run", mode)["config"]["image_encoder"]["adapt_distillation"] == 0
+    assert saved(tmp_path / "run").config.image_encoder.adapt_distillation == 0
 
 
 def test_what_cannot_be_adapted_is_refused_at_once(tmp_path, encoders, colours):

@@ -70,6 +70,12 @@ def test_the_order_of_classes_and_images_changes_nothing(weighed):
     limit = calibrated(near_kin(labels, 1)[::-1], KNOWN - 1 - labels[::-1]).limit
     assert limit.weights.tolist() == weighed.limit.weights.tolist()
     assert limit.threshold == pytest.approx(weighed.limit.threshold)
+    pooled = near_kin(labels, 1)
+    as_unknown = [
+        np.concatenate(familiarity._signals_as_unknown(weighed, class_statistics(pooled, own, KNOWN), pooled, own))
+        for own in (labels, np.random.RandomState(0).permutation(KNOWN)[labels])
+    ]
+    np.testing.assert_allclose(*np.sort(as_unknown, axis=1), atol=1e-6)
 
 
 def test_the_weights_are_saved_and_exported(tmp_path, weighed):
