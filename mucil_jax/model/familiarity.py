@@ -120,7 +120,7 @@ def calibrate(
     folds = _folds(pooled, labels, groups)
     unset = Limit(np.ones(2), np.inf, 0)
     parts = []
-    as_unknown = []
+    as_unknown: list[np.ndarray] = []
     chooses_weights = before is None and np.count_nonzero(statistics.counts) >= _FEWEST_CLASSES_TO_WEIGH
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)

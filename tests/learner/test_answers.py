@@ -8,6 +8,7 @@ from PIL import Image
 
 from mucil_jax import MucilError, Recall
 from mucil_jax.learner.scores import score_of
+from mucil_jax.methods.closed_form import ridge
 from mucil_jax.model import holdout
 from mucil_jax.model.model import Tally
 from tests import tiny
