@@ -34,7 +34,7 @@ def with_absolute_paths(config: Config) -> dict[str, Any]:
 
 
 def saved_config(saved: Mapping[str, Any], source: Path) -> Config:
-    """Builds a config from its saved JSON. A key that is newer than the file takes its default, unless implied."""
+    """Builds a config from its saved JSON. A key newer than the file takes its default, or `implied_settings`."""
     if saved["method"] not in METHODS:
         raise UnsupportedError(
             f"{source} was made by the method {saved['method']!r}, which is not registered. Import the plug-in that "
@@ -44,7 +44,7 @@ def saved_config(saved: Mapping[str, Any], source: Path) -> Config:
 
 
 def implied_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the keys that are newer than a saved config, and whose defaults would misdescribe it."""
+    """Returns values for the keys that a saved config lacks, where their defaults would be untrue of it."""
     flat = flatten(saved)
     key = "image_encoder.adapt_distillation"
     return {key: 0.0} if flat.get("image_encoder.adapt") and key not in flat else {}
