@@ -7,6 +7,7 @@ import pytest
 
 from mucil_jax.benchmark.report import curves
 from mucil_jax.cli.commands import main
+from mucil_jax.evaluation import drawing
 from tests import browser
 from tests.benchmark.test_tables import compared, results
 
@@ -33,7 +34,7 @@ def root(tmp_path):
 
 
 def test_the_figures_hold_the_mean_and_the_spread_over_seeds():
-    series = [curves.Series.of(row) for row in compared(*runs()).rows if row.runs]
+    series = curves.gather(compared(*runs()))
     (axes,) = curves.over_experiences(series).axes
     np.testing.assert_allclose([line.get_ydata() for line in axes.lines], [[0.9, 0.6], [np.nan, 0.2]])
     band = {(x, round(y, 6)) for x, y in axes.collections[0].get_paths()[0].vertices}
@@ -42,6 +43,32 @@ def test_the_figures_hold_the_mean_and_the_spread_over_seeds():
     np.testing.assert_allclose([line.get_xydata()[0] for line in axes.lines], [[5e6, 0.6], [0, 0.2]])
     np.testing.assert_allclose(axes.collections[0].get_segments(), [[[5e6, 0.5], [5e6, 0.7]]])
     assert axes.get_xlim()[0] < 0 < 5e6 < axes.get_xlim()[1]
+
+
+def test_with_a_larger_first_experience_each_image_weighs_the_same():
+    more = {"accuracy_matrix": [[0.9], [0.8, 0.2]], "memory_bytes": 0}
+    more["experiences"] = [{"train_images": 9, "test_images": count} for count in (50, 10)]
+    (axes,) = curves.over_experiences(curves.gather(compared(results(0.5, {"first_classes": 50}) | more))).axes
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), [0.9, 0.7])
+    assert axes.get_ylabel() == "Accuracy on all images so far"
+
+
+@pytest.mark.parametrize("draw", [curves.over_experiences, curves.against_bytes])
+def test_a_long_legend_fits_and_tells_all_rows_apart_above_the_warning(draw):
+    more = {"accuracy_matrix": [[0.9], [0.8, 0.2]], "memory_bytes": 10}
+    rows = [
+        {"scenario": ("class", "task")[at % 2], "data.concepts": "ab"[at % 2] * 150, "train.epochs": at + 1}
+        for at in range(10)
+    ]
+    with drawing.style():
+        figure = draw(curves.gather(compared(*(results(0.5, values) | more for values in rows))))
+        figure.draw_without_rendering()
+    (legend,) = figure.legends
+    (note,) = figure.texts
+    assert len({text.get_text() for text in legend.texts}) == 10
+    assert "different protocols (scenario)" in note.get_text()
+    assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())
+    assert 0 <= note.get_window_extent().y0 < note.get_window_extent().y1 < legend.get_window_extent().y0
 
 
 def test_the_page_shows_both_figures_and_keeps_names_as_text(root, tmp_path, capsys):

@@ -218,7 +218,7 @@ def _group_by_setting(runs: Mapping[Path, Results]) -> tuple[list[list[Results]]
     return sorted(groups, key=lambda group: group[0]["config"]["method"]), warnings
 
 
-def _comparability_warnings(runs: Sequence[Results]) -> list[str]:
+def comparability_warnings(runs: Sequence[Results]) -> list[str]:
     """Warns if the runs follow different protocols, or else if they use different concept lists."""
     first, *others = map(_protocol, runs)
     differing = [name for name in first if any(other[name] != first[name] for other in others)]
@@ -236,7 +236,7 @@ def compare(runs: Mapping[Path, Results], metrics: Sequence[str] = USUAL_METRICS
     if not groups:
         raise InputError("None of these runs is finished. Run them again to finish them.")
     first_runs = [group[0] for group in groups]
-    warnings += _comparability_warnings(first_runs)
+    warnings += comparability_warnings(first_runs)
     edited = _edited_methods(first_runs)
     for method in sorted(edited):
         warnings.append(f"The code of {method} was edited between these runs, so each row gives its code's digest.")
