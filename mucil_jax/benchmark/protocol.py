@@ -1,5 +1,6 @@
 """A data set cut for one run: its classes in learning order, split into experiences."""
 
+import collections
 import dataclasses
 import functools
 import math
@@ -112,26 +113,21 @@ def load_benchmark(
         raise ConfigError(f"{config.method} reads no texts, so data.modality has no effect on it. Leave that unset.")
     has_concepts = with_concepts and not with_texts
     lists, vocabulary = _lists(dataset, config, classes, allow_bare) if has_concepts else ([[] for _ in classes], [])
-    parts = [_arrange(it, order, data.train_per_class) for it in scenarios.by_domain(dataset, dataset.train, domains)]
+    parts = scenarios.by_domain(dataset, dataset.train, domains)
+    parts = [_arrange(part, order, data.train_per_class, dataset.domains) for part in parts]
     _require_images(classes, parts, domains)
     photo_concepts = _photo_concepts(dataset, config, has_concepts)
     if photo_concepts:
         vocabulary = [*vocabulary, *_only_labelled(photo_concepts, joined(parts), lists, data)]
     catalogs = _catalogs(classes, lists, vocabulary, experiences)
     warn_of_twins(catalogs[-1].concepts)
-    train, validation = map(joined, zip(*(_hold_out(part, data.validation_fraction) for part in parts), strict=True))
+    pairs = [_hold_out(part, data.validation_fraction, dataset.domains) for part in parts]
+    train, validation = map(joined, zip(*pairs, strict=True))
     test = validation
     if data.score_on == "test":
         parts = scenarios.by_domain(dataset, dataset.test, domains)
-        test = joined([_arrange(part, order, data.test_per_class) for part in parts])
-    if not len(test):
-        raise InputError(
-            f"There are no {data.score_on} images to score on. Add test/<class>/ folders, or score on held-out "
-            "training images with `data.score_on=validation` `data.validation_fraction=0.2`."
-        )
-    if unscored := _without_images(classes, test):
-        message = "%d of %d classes have no %s images, so no score covers them: %s."
-        log.warning(message, len(unscored), len(classes), data.score_on, listing(unscored))
+        test = joined([_arrange(part, order, data.test_per_class, dataset.domains) for part in parts])
+    _check_scored(test, data.score_on, classes, domains, dataset.domains)
     phrases = tuple(dataset.phrases.get(name) or names.tidy(name) for name in classes)
     used = [image.name for split in (train, validation, test) for image in split.images]
     texts = _texts(dataset, data, used) if with_texts and data.modality != "image" else {}
@@ -164,6 +160,23 @@ def _require_images(classes: Sequence[str], parts: Sequence[Split], domains: Seq
         )
     if empty := [domain for domain, part in zip(domains, parts, strict=False) if not len(part)]:
         raise InputError(f"No training images of these classes in {listing(empty)}. Choose with `data.domain_order`.")
+
+
+def _check_scored(
+    test: Split, kind: str, classes: Sequence[str], domains: Sequence[str], domain_of: Mapping[str, str]
+) -> None:
+    """Raises if there is no image to score on, and warns of the classes and domains that have none."""
+    if not len(test):
+        raise InputError(
+            f"There are no {kind} images to score on. Add test/<class>/ folders, or score on held-out "
+            "training images with `data.score_on=validation` `data.validation_fraction=0.2`."
+        )
+    message = "%d of %d %s have no %s images, so no score covers them: %s."
+    if unscored := _without_images(classes, test):
+        log.warning(message, len(unscored), len(classes), "classes", kind, listing(unscored))
+    present = {domain_of.get(image.name) for image in test.images}
+    if unscored := [domain for domain in domains if domain not in present]:
+        log.warning(message, len(unscored), len(domains), "domains", kind, listing(unscored))
 
 
 def _photo_concepts(dataset: Dataset, config: Config, has_concepts: bool) -> PhotoAnswers | None:
@@ -272,20 +285,31 @@ def _concept_lists(dataset: Dataset, data: DataConfig) -> ConceptLists:
     return dataset.concepts()
 
 
-def _arrange(split: Split, order: Sequence[int], per_class: int) -> Split:
-    """Takes the first `per_class` images of each class in `order`, and relabels them by that order."""
-    groups = [np.flatnonzero(np.asarray(split.labels) == label)[: per_class or None] for label in order]
+def _in_each_domain(split: Split, label: int, domain_of: Mapping[str, str]) -> list[list[int]]:
+    """Returns the rows of one class in each domain. A data set without domains counts as one."""
+    found = collections.defaultdict(list)
+    for row in np.flatnonzero(np.asarray(split.labels) == label).tolist():
+        found[domain_of.get(split.images[row].name) if domain_of else None].append(row)
+    return list(found.values())
+
+
+def _arrange(split: Split, order: Sequence[int], per_class: int, domain_of: Mapping[str, str]) -> Split:
+    """Takes the first `per_class` images of each class in `order`, in each domain, and relabels them by that order."""
+    groups = [
+        sorted(row for rows in _in_each_domain(split, label, domain_of) for row in rows[: per_class or None])
+        for label in order
+    ]
     labels = np.repeat(np.arange(len(order), dtype=np.int32), [len(rows) for rows in groups])
-    return Split([split.images[row] for row in np.concatenate(groups)], labels)
+    return Split([split.images[row] for rows in groups for row in rows], labels)
 
 
-def _hold_out(train: Split, fraction: float) -> tuple[Split, Split]:
-    """Holds out the last images of each class, whatever the seed, and leaves each class one at least."""
+def _hold_out(train: Split, fraction: float, domain_of: Mapping[str, str]) -> tuple[Split, Split]:
+    """Holds out the last images of each class in each domain, whatever the seed, and leaves one there at least."""
     held = np.zeros(len(train), bool)
     for label in np.unique(train.labels):
-        rows = np.flatnonzero(train.labels == label)
-        count = min(max(round(fraction * len(rows)), 1), len(rows) - 1) if fraction else 0
-        held[rows[len(rows) - count :]] = True
+        for rows in _in_each_domain(train, label, domain_of):
+            count = min(max(round(fraction * len(rows)), 1), len(rows) - 1) if fraction else 0
+            held[rows[len(rows) - count :]] = True
     return train.select(np.flatnonzero(~held)), train.select(np.flatnonzero(held))
 
 

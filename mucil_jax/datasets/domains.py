@@ -6,8 +6,9 @@ from pathlib import Path
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets import layouts
 from mucil_jax.datasets.dataset import Dataset, Split, joined
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, listing
 from mucil_jax.files import folders, names
+from mucil_jax.runtime.progress import log
 
 _LAYOUT = "<domain>/<class>/, <domain>/train/<class>/ or train/<domain>/<class>/"
 
@@ -20,6 +21,10 @@ def load(config: DataConfig) -> Dataset:
         raise ConfigError(f"Set `data.path` to a folder with {_LAYOUT}.")
     root = layouts.find_root(config.path, lambda it: len(_domain_folders(it)) > 1, f"two or more domains: {_LAYOUT}")
     places = _domain_folders(root)
+    if folders.train_folder(root) and (test := folders.test_folder(root)):
+        used = {folder for _, folder in places.values()}
+        if unused := [name for name, folder in folders.class_folders(test).items() if folder not in used]:
+            log.warning("Leaving out %s in %s: no domain for training has that name.", listing(unused), test)
     classes: list[str] = []
     for train, _ in places.values():
         own = folders.class_folders(train)
@@ -43,10 +48,16 @@ def _domain_folders(root: Path) -> Mapping[str, _Folders]:
     else:
         for name, path in folders.class_folders(root).items():
             own = folders.train_folder(path)
-            found[name] = (own, folders.test_folder(path)) if own else (path, None)
+            found[name] = (own, folders.test_folder(path)) if own else (_past_images(path), None)
     return {
         name: place for name, place in found.items() if any(map(folders.holds_images, folders.subfolders(place[0])))
     }
+
+
+def _past_images(domain: Path) -> Path:
+    """Returns the folder with a domain's classes. In Office-31, that is `images`, the only folder in the domain."""
+    inside = folders.subfolders(domain)
+    return inside[0] if [folder.name.casefold() for folder in inside] == ["images"] else domain
 
 
 def _read(root: Path, train: Path, test: Path | None, classes: list[str]) -> tuple[Split, Split]:

@@ -82,7 +82,7 @@ def test_a_larger_first_experience(scripted, tmp_path):
 
 
 def test_with_tasks_only_the_classes_of_an_images_own_task_count(scripted, tmp_path):
-    results = mucil_jax.run(scripted | {"scenario": "task", "eval.yardsticks": True}, tmp_path / "task")
+    results = mucil_jax.run(scripted | {"scenario": "task"}, tmp_path / "task")
     # It answers green in the first task, which 2 of 3 images are, and yellow in the second, which 3 of 6 are.
     assert results["accuracy_matrix"] == [[2 / 3], [2 / 3, 1 / 2]]
     assert (results["faa"], results["af"]) == pytest.approx((7 / 12, 0))
@@ -91,6 +91,16 @@ def test_with_tasks_only_the_classes_of_an_images_own_task_count(scripted, tmp_p
     assert [line["probability"] for line in lines] == pytest.approx([1 / (1 + np.exp(-1))] * 9)
     assert results["calibration_error"] == pytest.approx(1 / (1 + np.exp(-1)) - 5 / 9)
     assert mucil_jax.run(scripted, tmp_path / "class")["accuracy_matrix"] == [[2 / 3], [0, 1 / 2]]
+
+
+def test_the_reference_classifiers_are_told_the_task_too(scripted, colours, tmp_path):
+    for split in ("train", "test"):  # Only the task can tell these twins apart.
+        for twin, name in (("red", "blue"), ("green", "yellow")):
+            shutil.rmtree(colours / split / name)
+            shutil.copytree(colours / split / twin, colours / split / name)
+    for scenario, expected in (("task", 1), ("class", 0.5)):
+        results = mucil_jax.run(scripted | {"scenario": scenario, "eval.yardsticks": True}, tmp_path / scenario)
+        assert results["yardsticks"]["nearest_class_mean"] == pytest.approx(expected)
 
 
 def test_each_domain_is_an_experience_with_all_the_classes(scripted, tmp_path):
@@ -166,6 +176,14 @@ def test_every_lesson_keeps_an_even_share_of_a_classs_exemplars():
     assert kept == [[0, 1, 10, 11, 20, 21], [0, 10, 20]]
 
 
+def test_a_run_over_domains_keeps_exemplars_of_each(settings, tmp_path):
+    more = {"method": "cbm_joint", "replay.strategy": "er", "replay.size": 6, "train.epochs": 1}
+    mucil_jax.run(settings | write_domains(tmp_path / "data") | more, tmp_path / "run")
+    buffer = checkpoints.load(tmp_path / "run" / "checkpoints" / "experience_02", with_memory=True).state.memory
+    kept = zip(np.asarray(buffer["labels"]).tolist(), np.asarray(buffer["lessons"]).tolist(), strict=True)
+    assert sorted(kept) == [(label, domain) for label in range(2) for domain in range(3)]
+
+
 def test_with_one_slot_a_class_every_lesson_is_kept_by_some_classes():
     buffer = None
     for lesson in range(4):
@@ -199,6 +217,31 @@ def test_domains_without_splits_give_every_fifth_image_to_the_test(settings, tmp
         "rain/red/train0.png",
     ]
     assert benchmark.test.labels.tolist() == [1, 0, 1, 0]
+
+
+def test_pooled_domains_use_the_same_images_as_domains_in_turn(settings, tmp_path):
+    settings = settings | write_domains(tmp_path / "data") | {"num_experiences": 1}
+    settings |= {"data.train_per_class": 2, "data.test_per_class": 1, "data.validation_fraction": 0.5}
+    in_turn = benchmark_of(settings)
+    pooled = benchmark_of(settings | {"scenario": "class"})
+    for part in ("train", "validation", "test"):
+        names = [[image.name for image in getattr(it, part).images] for it in (in_turn, pooled)]
+        assert sorted(names[0]) == sorted(names[1])
+        assert [name.split("/")[0] for name in names[1]] == ["day", "night", "rain"] * 2
+        assert getattr(pooled, part).labels.tolist() == [0, 0, 0, 1, 1, 1]
+
+
+def test_office_31s_classes_are_found_under_images(settings, tmp_path):
+    benchmark = benchmark_of(settings | write_domains(tmp_path / "data", "{domain}/images/{name}"))
+    assert (benchmark.classes, benchmark.domains) == (("red", "green"), ("day", "night", "rain"))
+
+
+def test_a_test_domain_without_its_match_and_a_domain_without_test_images_are_named(settings, tmp_path, log):
+    settings = settings | write_domains(tmp_path / "data", "{split}/{domain}/{name}")
+    (tmp_path / "data" / "test" / "rain").rename(tmp_path / "data" / "test" / "rian")
+    benchmark_of(settings)
+    assert "Leaving out 'rian' in" in log.text
+    assert "1 of 3 domains have no test images, so no score covers them: 'rain'." in log.text
 
 
 def test_a_class_may_be_missing_from_any_domain_but_the_first(settings, tmp_path):
