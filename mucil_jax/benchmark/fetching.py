@@ -6,6 +6,7 @@ from mucil_jax.benchmark.inputs import benchmark_for
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.pair import Download
 from mucil_jax.errors import MucilError, ResourceError
+from mucil_jax.methods.abilities import Downloading
 from mucil_jax.model.components import Components
 from mucil_jax.runtime.progress import log
 
@@ -36,4 +37,5 @@ def _downloads(config: Config) -> list[Download]:
             split.images[0].load()
 
     data = Download((config.data, components.encoders.reads_texts), f"the data set {config.data.name}", try_data)
-    return [data, *components.encoders.downloads()]
+    own = components.method.own_downloads() if isinstance(components.method, Downloading) else []
+    return [data, *components.encoders.downloads(), *own]

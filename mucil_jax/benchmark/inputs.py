@@ -13,7 +13,7 @@ from mucil_jax.benchmark.protocol import Benchmark, load_benchmark
 from mucil_jax.concepts.lists import PhotoAnswers
 from mucil_jax.datasets.dataset import Split
 from mucil_jax.encoders.kinds import TOKENS
-from mucil_jax.methods.abilities import ConceptFree, Locating, Summarising
+from mucil_jax.methods.abilities import ConceptFree, Downloading, Locating, Summarising
 from mucil_jax.methods.protocol import Examples
 from mucil_jax.model.components import Components
 from mucil_jax.model.step import Lesson
@@ -60,6 +60,9 @@ class RunInputs:
         if measures_concepts:
             self.answers = benchmark.answers() if benchmark.answers else benchmark.photo_concepts
         components.encoders.load()
+        if isinstance(components.method, Downloading):
+            for download in components.method.own_downloads():
+                download.load()
         self._announce()
         self.train = self._labelled(self._examples(benchmark.train))
         validation = self._examples(benchmark.validation)

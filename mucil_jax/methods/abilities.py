@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 
 from mucil_jax.config.schema import Scenario
 from mucil_jax.encoders.kinds import Kind
+from mucil_jax.encoders.pair import Download
 from mucil_jax.encoders.protocols import ImageEncoder
 from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.encoders.weights import Params
@@ -208,6 +209,14 @@ class TunesEncoder(Protocol):
 
     def tune_encoder(self, encoder: ImageEncoder, images: Sequence[ImageSource], labels: np.ndarray) -> Params:
         """Returns the parameters to replace. They are saved with the model, and stay frozen from then on."""
+
+
+@runtime_checkable
+class Downloading(Protocol):
+    """It needs a pretrained model beside the encoders."""
+
+    def own_downloads(self) -> list[Download]:
+        """Returns what `mucil fetch` gets for it, and what a run loads before it encodes any image."""
 
 
 @runtime_checkable

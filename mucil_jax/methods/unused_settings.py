@@ -106,7 +106,7 @@ def _why_unused(config: Config, key: str) -> str:
     if key in (*_FOR_TEXTS, *_FOR_CONCEPTS):
         reads_texts = encoders_class(method).reads_texts
         if key in _FOR_TEXTS:
-            return "" if reads_texts else "which reads no texts"
+            return _why_unused_for_texts(config, key) if reads_texts else "which reads no texts"
         return "which has no concepts" if reads_texts or isinstance(method, ConceptFree) else ""
     if key in _FOR_SCENARIOS and config.scenario not in _FOR_SCENARIOS[key]:
         return f"since the scenario is {config.scenario}"
@@ -128,4 +128,15 @@ def _why_unused(config: Config, key: str) -> str:
     needs_replay = key.startswith("replay.") and key != "replay.strategy"
     if (needs_replay and strategy == "none") or (key == "replay.distill_weight" and not strategy.startswith("derpp")):
         return f"since its replay strategy is {strategy}"
+    return ""
+
+
+def _why_unused_for_texts(config: Config, key: str) -> str:
+    """Says why a setting about texts has no effect on a method that can read them, or returns ""."""
+    if not config.text_encoder.name:
+        return "since there is no text encoder"
+    if key == "data.captions" and config.data.texts:
+        return "since the texts come from `data.texts`"
+    if key == "data.captions" and config.data.name != "cub" and not registered_code("data set", config.data.name):
+        return "since only CUB has several captions for an image"
     return ""

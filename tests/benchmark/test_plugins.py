@@ -136,6 +136,9 @@ def warn(values):
         ("iciap_joint", "loss.grounding_weight=2 loss.concept_weight=1", "loss.grounding_weight"),
         ("exemplar_masking", "replay.size=9 replay.budget=2", "replay.size"),
         ("l2p", "data.concepts=a.json train.epochs=1", "data.concepts"),
+        ("l2p", "text_encoder.name= text_encoder.contextual=true", "text_encoder.contextual"),
+        ("ssf", "data.name=food101 data.captions=3 data.text_tokens=9", "data.captions"),
+        ("ssf", "data.name=cub data.captions=3 data.texts=a.csv", "data.captions"),
     ],
 )
 def test_a_setting_that_a_built_in_method_does_not_use_is_named(log, method, flags, unused):

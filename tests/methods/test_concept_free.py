@@ -1,14 +1,18 @@
 """ICICLE and GMM, the baselines on frozen features that name no concepts."""
 
+import shutil
+
 import jax
 import numpy as np
 import pytest
 
 import mucil_jax
-from mucil_jax import ConfigError, Experience, Learner, UnsupportedError
+from mucil_jax import ConfigError, Experience, Learner, MucilError, UnsupportedError
+from mucil_jax.benchmark.fetching import fetch
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders import smolvlm
 from mucil_jax.methods.concept_free import icicle
+from mucil_jax.methods.registry import resolve_config
 from mucil_jax.nn import prototypes
 from mucil_jax.training.monitor import Monitor
 from tests import tiny, tiny_smolvlm
@@ -102,6 +106,16 @@ def test_gmm_learns_to_name_the_classes(settings, colours, checkpoint, tmp_path)
     assert mucil_jax.run(None, tmp_path / "run", mode="eval")["accuracy_matrix"] == results["accuracy_matrix"]
     untrained = mucil_jax.run(settings | more | {"train.epochs": 1, "train.learning_rate": 0.0}, tmp_path / "untrained")
     assert untrained["seen_accuracy"]["last"] < 0.7
+
+
+def test_gmms_tokenizer_is_fetched_and_is_missed_before_any_image_is_encoded(settings, checkpoint, tmp_path):
+    partial = shutil.copytree(checkpoint, tmp_path / "partial", ignore=shutil.ignore_patterns("tokenizer.json"))
+    settings = settings | {"method": "gmm", "image_encoder.name": str(partial)}
+    with pytest.raises(MucilError, match=r"The language model in .*tokenizer\.json"):
+        fetch([resolve_config(settings)])
+    with pytest.raises(MucilError, match=r"tokenizer\.json"):
+        mucil_jax.run(settings, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 def test_gmm_names_an_encoder_or_a_size_that_it_cannot_use(settings, checkpoint, tmp_path):

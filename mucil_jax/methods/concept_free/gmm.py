@@ -12,6 +12,7 @@ from jaxtyping import Array, Int
 
 from mucil_jax.config.schema import Config, Scenario
 from mucil_jax.encoders import smolvlm
+from mucil_jax.encoders.pair import Download
 from mucil_jax.encoders.protocols import TextEncoder
 from mucil_jax.encoders.registry import load_text_encoder
 from mucil_jax.errors import ConfigError
@@ -73,6 +74,11 @@ class Gmm:
     @functools.cached_property
     def _text_encoder(self) -> TextEncoder:
         return load_text_encoder(self._config.text_encoder)
+
+    def own_downloads(self) -> list[Download]:
+        """Returns the language model, with its tokenizer."""
+        image = self._config.image_encoder
+        return [Download((smolvlm.Speaker, image), f"the language model in {image.name}", lambda: self._prompt)]
 
     def learn(self, state: State | None, experience: Experience) -> State:
         """Trains the connector to say each image's class, and refills the buffer if there is one."""
