@@ -1,0 +1,43 @@
+"""Exemplar masking, its four designs and its baselines, on 12 species of `cub_reading_cpu`.
+
+    mucil sweep benchmarks/captions.py --config.data.path=DATA
+    mucil report runs/sweeps --metrics avg,faa,exemplars,image_only,text_only
+
+docs/results.md has the scores, and says what was tried on held-out training images.
+"""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from mucil_jax import load_config
+
+ALL_AT_ONCE = {"method": "ssf", "num_experiences": 1, "replay.budget": 0.0}
+
+
+def get_config() -> ConfigDict:
+    config = load_config("cub_reading_cpu")
+    config.data.num_classes = 12
+    config.num_experiences = 3
+    config.replay.budget = 3.0  # With 1, so little is remembered that the masks could make no difference.
+    return config
+
+
+def get_sweep() -> dict[str, dict[str, Any]]:
+    return {
+        "at_once-both": ALL_AT_ONCE,
+        "at_once-image": {**ALL_AT_ONCE, "data.modality": "image"},
+        "at_once-text": {**ALL_AT_ONCE, "data.modality": "text"},
+        "masking-image-complementary": {},
+        "masking-image-relevant": {"options.relevant": True},
+        "masking-text-complementary": {"options.text_first": True},
+        "masking-text-relevant": {"options.text_first": True, "options.relevant": True},
+        "ssf": {"method": "ssf"},
+        "finetune": {"method": "finetune", "options.backbone_learning_rate": 3e-6},
+        "mrdc": {"method": "mrdc", "options.quality": 85},
+        "cim-learned": {"method": "cim"},
+        "cim-grad_cam": {"method": "cim", "options.mask_steps": 0},
+        "l2p": {"method": "l2p"},
+        "dual_prompt": {"method": "dual_prompt"},
+        "ease": {"method": "ease"},
+    }
