@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from mucil_jax import load_config
 
 ALL_AT_ONCE = {"method": "ssf", "num_experiences": 1, "replay.budget": 0.0}
+KEEPS_ALL = 1e-30  # A threshold that every token's attention reaches.
 
 
 def get_config() -> ConfigDict:
@@ -32,6 +33,8 @@ def get_sweep() -> dict[str, dict[str, Any]]:
         "masking-image-relevant": {"options.relevant": True},
         "masking-text-complementary": {"options.text_first": True},
         "masking-text-relevant": {"options.text_first": True, "options.relevant": True},
+        "masking-only_patches": {"options.text_threshold": KEEPS_ALL},
+        "masking-only_words": {"options.image_threshold": KEEPS_ALL},
         "ssf": {"method": "ssf"},
         "finetune": {"method": "finetune", "options.backbone_learning_rate": 3e-6},
         "mrdc": {"method": "mrdc", "options.quality": 85},

@@ -22,7 +22,7 @@ def class_loss(logits: Float[Array, "batch class"], labels: Int[Array, " batch"]
 
 def _bce_sums(logits: Array, active: Array) -> tuple[Array, Array]:
     """Sums the binary cross-entropy (BCE) over each example's active concepts, and over its inactive ones."""
-    bce = optax.sigmoid_binary_cross_entropy(logits, active.astype(logits.dtype))
+    bce = optax.sigmoid_binary_cross_entropy(jnp.asarray(logits), active.astype(logits.dtype))
     return jnp.where(active, bce, 0).sum(axis=-1), jnp.where(active, 0, bce).sum(axis=-1)
 
 
