@@ -2,7 +2,8 @@
 
     python -m mucil_jax.main --config=configs/cub_reading_cpu.py --config.data.path=/data/cub
 
-The captions go in `text/` beside `CUB_200_2011`.
+The captions go in `text/` beside `CUB_200_2011`. benchmarks/captions.py compares the methods on 12 of its species, and
+docs/results.md has their scores.
 """
 
 from pathlib import Path
