@@ -112,8 +112,9 @@ def _new_axes(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
 def _add_legend(figure: Figure, handles: Sequence[Artist], series: Sequence[Series]) -> None:
     """Enlarges the figure for a legend beside the plot, and below it any warning that the runs do not compare."""
     legend = figure.legend(handles, [it.label for it in series], loc="outside right upper")
-    width, height = legend.get_window_extent().size / figure.dpi
-    height = max(_PLOT_SIZE[1], height + 0.3)
+    box = legend.get_window_extent()
+    width = box.width / figure.dpi
+    height = max(_PLOT_SIZE[1], box.height / figure.dpi + 0.3)
     if warnings := comparability_warnings([it.first_run for it in series]):
         note = figure.supxlabel(textwrap.fill(" ".join(warnings), _NOTE_WIDTH), fontsize=8)
         height += note.get_window_extent().height / figure.dpi + 0.1
