@@ -7,7 +7,7 @@ import.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PUBLIC = {
     "benchmark.running": ["run"],

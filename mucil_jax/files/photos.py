@@ -5,7 +5,7 @@ import numbers
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from PIL import Image
@@ -19,6 +19,8 @@ from mucil_jax.runtime.storage import user_path
 # One image as a caller gives it: a path, the bytes of an image file, a PIL image or an array of pixels.
 Picture = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray
 Pictures = Picture | Iterable[Picture]
+# `guessed` is a model's answer that nobody has changed, and `corrected` is one that a person has changed.
+Authority = Literal["listed", "guessed", "corrected"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +32,17 @@ class Photo:
         path: Its path as it was given. It is empty for an image from memory.
         label: Its class name, or empty if it is unlabelled.
         group: The name of its group of related images, such as a camera burst, or empty if it has none.
+        source: The absolute path of the file that gave its label: a table, or the photo itself in a class folder.
+            It is empty for a label that was passed as an argument.
+        authority: Who stands behind its label.
     """
 
     image: ImageSource
     path: str
     label: str = ""
     group: str = ""
+    source: str = ""
+    authority: Authority = "listed"
 
     @classmethod
     def of_file(cls, path: Path, label: str = "", group: str = "") -> Self:
