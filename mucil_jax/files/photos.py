@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from mucil_jax.errors import InputError
-from mucil_jax.files import exports, folders, image_tables, names
+from mucil_jax.files import exports, folders, image_tables, layouts, names
 from mucil_jax.files.images import ArrayImage, ImageSource, bytes_image, file_image, is_image
 from mucil_jax.files.pixels import array_pixels, pil_pixels
 from mucil_jax.runtime.storage import user_path
@@ -110,6 +110,7 @@ def labelled(
     groups: Iterable[Any] | None,
     is_training: bool,
     class_ids: image_tables.ClassIds = dict,
+    layout: str | None = None,
 ) -> list[Photo]:
     """Collects photos with their labels, and gives each class and group one spelling.
 
@@ -119,7 +120,12 @@ def labelled(
         groups: A group for each image, or one for them all. It needs `labels`.
         is_training: Whether to read a data set's training folder, and not its test folder.
         class_ids: Gives the model's classes, to tell which rows of a table from `predict` have been corrected.
+        layout: The reader to use, of `layouts.NAMES`. By default it is the one that recognises the folder or file.
     """
+    if layout is not None and layout not in layouts.NAMES:
+        raise InputError(f"There is no `layout` {layout!r}. Choose one of {', '.join(layouts.NAMES)}.")
+    if layout is not None and labels is not None:
+        raise InputError("`layout` says how a folder or a file gives its labels. Leave it out, or give no labels.")
     if labels is not None:
         photos = [one_photo(item, f"image {number}") for number, item in enumerate(listed(given))]
         photos = _with_labels(photos, labels, groups)
