@@ -7,7 +7,7 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -15,16 +15,10 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from mucil_jax.errors import InputError, MucilError
-from mucil_jax.files import pixels
+from mucil_jax.files import image_formats, pixels
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.budget import Budget
 
-# Pillow knows more, but some of those start other programs (EPS) or are not pictures (HDF5).
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
-_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
-    | {".pbm", ".jp2", ".heic", ".heif"}
-)
 # Threads wait while this many pixels are being decoded, at four bytes each. A larger image is decoded alone.
 _DECODED_PIXELS = Budget(25_000_000 * max(2, os.cpu_count() or 2))
 # How the files start that may have more than 8 bits: TIFF, Netpbm, JPEG 2000, and a PNG that says 16.
@@ -62,7 +56,7 @@ class ImageSource(Protocol):
 
 @functools.cache
 def _formats() -> list[str]:
-    """Sets Pillow up, and returns those of `_FORMATS` that it can open."""
+    """Sets Pillow up, and returns the formats that it can open."""
     import pillow_heif
 
     pillow_heif.register_heif_opener()
@@ -71,27 +65,44 @@ def _formats() -> list[str]:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS)
     # With its usual, smaller blocks, each thread would keep the memory of the largest image that it has decoded.
     Image.core.set_block_size(max(Image.core.get_block_size(), 2**26))
-    return [name for name in _FORMATS if name in Image.OPEN]
+    return [name for name in image_formats.DECODED if name in Image.OPEN]
 
 
 def has_image_suffix(name: str) -> bool:
     """Tells whether a file name ends as an image's does."""
-    return name[name.rfind(".", 1) :].lower() in _SUFFIXES
+    return name[name.rfind(".", 1) :].lower() in image_formats.SUFFIXES
 
 
 def is_image(path: Path) -> bool:
-    """Tells whether a file is meant as an image, by its suffix or else by its first bytes."""
-    if path.suffix.lower() in _SUFFIXES:
+    """Tells whether a file is meant as an image, by its suffix or else by its first bytes.
+
+    That includes pictures that cannot be decoded, such as cameras' raw files, so that they are refused by name.
+    """
+    if path.suffix.lower() in image_formats.SUFFIXES:
         return True
     try:
         if not path.is_file():  # Reading a pipe would wait for ever.
             return False
-        Image.open(path, formats=_formats()).close()
+        with path.open("rb") as stream:
+            if not image_formats.undecoded_kind(stream.read(image_formats.START_BYTES)):
+                Image.open(stream, formats=_formats())
     except Image.DecompressionBombError:
         return True
     except Exception:  # Pillow's parsers raise many types on a file of another kind.
         return False
     return True
+
+
+def without_raw_twins(paths: Iterable[Path]) -> list[Path]:
+    """Drops each raw file that has a JPEG or other readable picture of the same name beside it, among `paths`."""
+    paths = list(paths)
+    developed = {_shot(path) for path in paths if path.suffix.lower() in image_formats.DECODED_SUFFIXES}
+    return [it for it in paths if it.suffix.lower() not in image_formats.RAW_SUFFIXES or _shot(it) not in developed]
+
+
+def _shot(path: Path) -> tuple[Path, str]:
+    """Returns what the files of one shot share. Pixel phones end their names in `.RAW-01.COVER` and the like."""
+    return path.parent, path.stem.lower().partition(".raw-0")[0]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -150,6 +161,13 @@ class EncodedImage:
                     image.close()
             return picture
 
+    def pixel_digest(self) -> str:
+        """Returns a hexadecimal SHA-256 of the pixels as they are stored, whatever the file's tags say."""
+        with self._named_errors(), self._stream() as stream:
+            image = self._open(stream)
+            with _DECODED_PIXELS.holding(image.width * image.height), contextlib.closing(image):
+                return pixels.Decoded(image, lambda: self._open(stream)).digest()
+
     def _levels(self, stream: BinaryIO) -> pixels.Levels | None:
         image = self._open(stream)
         if not pixels.is_deep(image):
@@ -162,13 +180,29 @@ class EncodedImage:
 
     def _open(self, stream: BinaryIO) -> ImageFile.ImageFile:
         """Reads the header, and refuses an image with too many pixels before any is decoded."""
+        stream.seek(0)
+        start = stream.read(image_formats.START_BYTES)
+        suffix = Path(self.name).suffix.lower()
+        if kind := image_formats.undecoded_kind(start):
+            raise self._undecoded(kind)
         try:
             image = Image.open(stream, formats=_formats())
+        except Image.UnidentifiedImageError as error:
+            if suffix in image_formats.RAW_SUFFIXES:
+                raise self._undecoded(image_formats.RAW) from error
+            if suffix in image_formats.OTHER_SUFFIXES:
+                raise self._undecoded(f"a {suffix} file") from error
+            raise
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             raise pixels.too_large(self.place) from error
         if image.width * image.height > limits.IMAGE_PIXELS:
             raise pixels.too_large(self.place)
+        if image.format == "TIFF" and suffix in image_formats.RAW_SUFFIXES - {".cr2"}:
+            raise self._undecoded(image_formats.RAW)
         return image
+
+    def _undecoded(self, kind: str) -> InputError:
+        return InputError(f"Cannot read the image {self.place}: it is {kind}. Export it as a JPEG, PNG or TIFF.")
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:
@@ -205,6 +239,11 @@ def file_image(path: Path, name: str) -> EncodedImage:
 def bytes_image(data: bytes, name: str) -> EncodedImage:
     """Makes an `ImageSource` for the bytes of an image file, which are not decoded until they are needed."""
     return EncodedImage(name, place=f"given as bytes ({name})", read=lambda: data)
+
+
+def pixel_digest(source: ImageSource) -> str:
+    """Returns a hexadecimal SHA-256 of an image's pixels. It stays the same when a photo manager tags the file."""
+    return source.pixel_digest() if isinstance(source, EncodedImage) else pixels.Decoded(source.load()).digest()
 
 
 def read_part(path: Path, offset: int, size: int) -> bytes:

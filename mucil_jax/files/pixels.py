@@ -1,5 +1,6 @@
 """Turning decoded pixels of any mode into an upright 8-bit RGB picture, a strip at a time to save memory."""
 
+import hashlib
 import math
 import re
 import sys
@@ -77,6 +78,13 @@ class Decoded:
         if self._low_bytes is None:
             return values
         return (values.astype(np.uint16) << 8 | np.asarray(self._low_bytes.crop(box)))[..., :3]
+
+    def digest(self) -> str:
+        """Returns a hexadecimal SHA-256 of the size, the palette and the values."""
+        digest = hashlib.sha256(repr((self._image.size, self._image.getpalette())).encode())
+        for box in self._strips():
+            digest.update(self._values(box).tobytes())
+        return digest.hexdigest()
 
     def _levels(self) -> Levels:
         stated = np.max(getattr(self._image, "tag_v2", {}).get(ExifTags.Base.MaxSampleValue, 0))

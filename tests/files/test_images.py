@@ -1,4 +1,5 @@
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from PIL import Image, ImageOps
 
 from mucil_jax import file_image
 from mucil_jax.errors import InputError
-from mucil_jax.files.images import is_image
+from mucil_jax.files.images import is_image, pixel_digest, without_raw_twins
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 
@@ -78,3 +79,37 @@ def test_a_damaged_image_is_named_by_the_cheap_check(tmp_path, name, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(InputError, match=f"Cannot read the image .*{name}"):
         file_image(path, name).check()
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "kind"),
+    [
+        ("a.CR3", b"\0\0\0\x18ftypcrx ", "a camera's raw file"),
+        ("a.raw", b"IIU\0", "a camera's raw file"),
+        ("a.RAF", b"", "a camera's raw file"),
+        ("a.jxl", b"\xff\x0a", "a JPEG XL file"),
+        ("IM0001", bytes(128) + b"DICM", "a DICOM file"),
+        ("a.czi", b"ZISRAWFILE", "a .czi file"),
+    ],
+)
+def test_a_picture_that_is_not_decoded_is_an_image_and_is_refused_by_name(tmp_path, name, start, kind):
+    (tmp_path / name).write_bytes(start + bytes(200))
+    assert is_image(tmp_path / name)
+    with pytest.raises(InputError, match=f"{name}: it is {kind}. Export it"):
+        file_image(tmp_path / name, name).check()
+
+
+def test_a_raw_file_is_dropped_only_beside_its_own_jpeg():
+    kept = ["a/1.JPG", "a/2.NEF", "b/1.NEF", "a/3.png", "a/3.jpg", "a/PXL_4.RAW-01.COVER.jpg", "a/2.xmp"]
+    dropped = ["a/1.nef", "a/3.CR2", "a/PXL_4.RAW-02.ORIGINAL.dng"]
+    assert without_raw_twins(map(Path, dropped + kept)) == list(map(Path, kept))
+
+
+def test_the_digest_of_the_pixels_outlives_tags_and_nothing_else(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(GREY).save(tmp_path / "plain.jpg")
+    Image.fromarray(GREY).save(tmp_path / "tagged.jpg", exif=exif, xmp=b"<x:xmpmeta>box</x:xmpmeta>")
+    Image.fromarray(GREY[::-1]).save(tmp_path / "other.jpg")
+    plain, tagged, other = (pixel_digest(file_image(tmp_path / f"{it}.jpg", it)) for it in ("plain", "tagged", "other"))
+    assert plain == tagged != other
