@@ -11,13 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from mucil_jax import Learner
 from mucil_jax.files.photos import unlabelled
 
 
 def exported_answers(file: Path, photos: Path) -> list[tuple[str, str, dict[str, bool]]]:
+    import onnxruntime  # After `mucil_jax`, which turns its telemetry off.
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(file, options)

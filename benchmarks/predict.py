@@ -26,6 +26,7 @@ from pathlib import Path
 from typing import Any
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The peers load it before `mucil_jax` can say so.
 
 import numpy as np
 import predict_peers

@@ -7,7 +7,11 @@ import.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from mucil_jax.runtime import telemetry as _telemetry
+
 __version__ = "0.2.0"
+
+_telemetry.turn_off()  # Here, because every way into the package passes here before it loads another library.
 
 _PUBLIC = {
     "benchmark.running": ["run"],

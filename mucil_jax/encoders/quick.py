@@ -23,8 +23,9 @@ from mucil_jax.encoders.protocols import Box, ImageEncoder
 from mucil_jax.encoders.store import FeatureStore, require_finite
 from mucil_jax.encoders.tuned import TunedEncoder
 from mucil_jax.errors import DamagedError, ResourceError
+from mucil_jax.files import folders
 from mucil_jax.files.images import EncodedImage, ImageSource, file_image
-from mucil_jax.runtime import graphs, stopping, storage
+from mucil_jax.runtime import graphs, stopping, storage, telemetry
 from mucil_jax.runtime.progress import log
 
 # With more error than this in an encoder's pooled features, 8 bits are not used for it. DINOv2-small's is 0.14.
@@ -43,6 +44,7 @@ def _session(graph: bytes) -> Any:
     """Loads a graph for one thread a photo, which keeps each photo's numbers in one core's cache."""
     import onnxruntime
 
+    telemetry.turn_off()  # Again, for the Windows builds that heed no variable.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
@@ -66,7 +68,7 @@ def int8_error(encoder: ImageEncoder) -> float:
 
 
 def _error(encoder: ImageEncoder, *both: bytes) -> float:
-    paths = [min(folder.iterdir()) for folder in sorted((storage.RESOURCES / "photos" / "train").iterdir())]
+    paths = [folders.entries(folder)[0] for folder in folders.subfolders(storage.RESOURCES / "photos" / "train")]
     photos = [encoder.preprocess(file_image(path, path.name).load())[None] for path in paths[:_TRIAL_PHOTOS]]
     exact, rough = (
         np.concatenate([pool(session.run(None, {"pixels": it})[0]) for it in photos], dtype=np.float32)

@@ -10,7 +10,7 @@ from mucil_jax import Learner, UnsupportedError
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders import quick
 from mucil_jax.encoders.registry import load_image_encoder
-from mucil_jax.runtime import graphs
+from mucil_jax.runtime import graphs, storage
 from tests import tiny
 
 INT8 = {"image_encoder.precision": "int8"}
@@ -39,6 +39,16 @@ def test_it_asks_for_the_extra_that_it_needs(settings, tmp_path, monkeypatch):
     with pytest.raises(UnsupportedError, match=r"int8` needs ONNX.*mucil-jax\[export\]"):
         mucil_jax.run(settings | INT8, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_finders_files_among_the_packages_photos_change_nothing(encoders, tmp_path, monkeypatch):
+    encoder = load_image_encoder(ImageEncoderConfig(name=str(encoders / "vit")))
+    before = quick.int8_error(encoder)
+    photos = shutil.copytree(storage.RESOURCES / "photos" / "train", tmp_path / "photos" / "train")
+    for folder in (photos, photos / "bird"):
+        (folder / ".DS_Store").write_bytes(b"Bud1")
+    monkeypatch.setattr(storage, "RESOURCES", tmp_path)
+    assert quick.int8_error(encoder) == before
 
 
 @pytest.mark.slow
