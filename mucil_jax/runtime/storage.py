@@ -1,15 +1,18 @@
-"""Where caches live, writes that a kill cannot leave half done, and deleting only what this package wrote."""
+"""Where caches live, private folders, writes that are never half done, and deleting only what this package wrote."""
 
 import contextlib
 import json
 import os
 import re
 import shutil
+import stat
+import sys
+import time
 import uuid
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import numpy as np
@@ -17,10 +20,18 @@ import platformdirs
 
 from mucil_jax.errors import BusyError, DamagedError, NotFoundError, ResourceError, UnsupportedError
 
+T = TypeVar("T")
+
 RESOURCES = Path(__file__).parent.parent / "resources"
 
 _STAGING_NAME = re.compile(r"\.staging-[0-9a-f]{32}")
-_FILE_MANAGERS_FILES = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+_LOCK = ".lock"
+# What Finder, Explorer, Dolphin and file servers leave in a folder, in lower case.
+_FILE_MANAGERS_FILES = frozenset(
+    {".ds_store", ".localized", "icon\r", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory"}
+)
+_FILE_SERVERS_FOLDERS = frozenset({".appledouble", "@eadir", ".@__thumb"})
+_PAUSES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.1, 0.2, 0.2, 0.3, 0.5, 0.5, 1.0)  # In seconds; three in all.
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -29,9 +40,26 @@ def user_path(path: str | os.PathLike[str]) -> Path:
 
 
 def cache_dir() -> Path:
-    """Returns the folder for tokens and downloaded data sets: `MUCIL_CACHE_DIR`, or the user's cache folder."""
+    """Returns the folder for tokens and downloaded data sets: `MUCIL_CACHE_DIR`, or the user's cache folder.
+
+    It holds features of the user's photos, so it is made here, as a private one. One that exists stays as it is.
+    """
     chosen = os.environ.get("MUCIL_CACHE_DIR")
-    return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("mucil_jax")
+    folder = user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("mucil_jax")
+    with contextlib.suppress(OSError):  # Whatever then writes there tells of it.
+        if not folder.exists():
+            make_private(folder)
+    return folder
+
+
+def make_private(folder: Path) -> None:
+    """Makes a folder that only its owner can open, or closes an empty one. One that is in use stays as it is."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)  # On Windows, Python turns this mode into a list of access rights.
+    with contextlib.suppress(OSError):  # Some disks have no permissions, and the folder may be someone else's.
+        mode = folder.stat().st_mode
+        is_for_everyone = mode & stat.S_ISVTX  # Such as /tmp.
+        if stat.S_IMODE(mode) != 0o700 and not is_for_everyone and _holds_only(folder, [_LOCK]):
+            folder.chmod(0o700)
 
 
 @contextlib.contextmanager
@@ -59,22 +87,66 @@ def staging_paths(folder: Path) -> list[Path]:
 @contextlib.contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """Yields an unused path beside `target`. The file or folder made there becomes `target` by one rename."""
+    new_folders = _missing(target.parent)
     target.parent.mkdir(parents=True, exist_ok=True)
     staging = target.with_name(staging_name())
     try:
         yield staging
         _flush(staging)
-        staging.replace(target)
+        _patiently(lambda: staging.replace(target))
     finally:
         remove(staging)
+    for path in (target, *new_folders):
+        _sync_folder(path.parent)
+
+
+def _missing(path: Path) -> list[Path]:
+    """Lists those of a path and its parents that do not exist, the deepest first."""
+    return [it for it in (path, *path.parents) if not os.path.lexists(it)]
+
+
+def _patiently(action: Callable[[], T]) -> T:
+    """Calls `action`, and again for a few seconds while it is denied.
+
+    Windows and its shares deny a rename while any program has the file open, and an open while it is being renamed.
+    """
+    for pause in _PAUSES:
+        try:
+            return action()
+        except PermissionError:
+            time.sleep(pause)
+    return action()
 
 
 def _flush(path: Path) -> None:
     """Forces a file or folder onto the disk. Without this, a power cut can keep the rename and lose the contents."""
-    for file in path.rglob("*") if path.is_dir() else [path]:
-        if file.is_file():
-            with file.open("rb+") as stream:
-                os.fsync(stream.fileno())
+    if path.is_symlink():
+        return
+    if path.is_dir():
+        for inner in path.iterdir():
+            _flush(inner)
+        _sync_folder(path)
+    elif path.is_file():
+        _sync(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Forces a folder's list of names onto the disk, where that can be done: not on Windows, nor on some shares."""
+    with contextlib.suppress(OSError):
+        _sync(folder, os.O_RDONLY)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+        if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
+            import fcntl
+
+            with contextlib.suppress(OSError):  # Shares and some file systems do not offer it.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    finally:
+        os.close(descriptor)
 
 
 def remove(path: Path) -> None:
@@ -96,22 +168,37 @@ def discard(folder: Path, file_names: Collection[str] = ()) -> bool:
     """
     if not os.path.lexists(folder):
         return True
-    if not _holds_only(folder, {"tree.json", *file_names, *_FILE_MANAGERS_FILES}):
+    if folder.is_symlink() or not _holds_only(folder, {"tree.json", *file_names}):
         return False
-    remove(folder.replace(folder.with_name(staging_name())))
+    remove(_patiently(lambda: folder.replace(folder.with_name(staging_name()))))
     return True
 
 
 def _holds_only(folder: Path, file_names: Collection[str]) -> bool:
-    if folder.is_symlink() or not folder.is_dir():
+    if not folder.is_dir():
         return False
     for path in folder.iterdir():
         is_orbax_folder = path.name == "arrays" and (folder / "tree.json").is_file()
-        if is_orbax_folder or _STAGING_NAME.fullmatch(path.name):
+        if is_orbax_folder or _STAGING_NAME.fullmatch(path.name) or _is_file_managers(path):
             continue
-        if not (_holds_only(path, file_names) if path.is_dir() else path.name in file_names):
+        is_ours = not path.is_symlink() and _holds_only(path, file_names) if path.is_dir() else path.name in file_names
+        if not is_ours:
             return False
     return True
+
+
+def _is_file_managers(path: Path) -> bool:
+    """Tells whether a system made this by itself. On exFAT and shares, macOS keeps NAME's attributes in `._NAME`."""
+    if path.is_dir():
+        return path.name.lower() in _FILE_SERVERS_FOLDERS
+    if not path.name.startswith("._"):
+        return path.name.lower() in _FILE_MANAGERS_FILES
+    return os.path.lexists(path.parent / path.name[2:]) or _is_apple_double(path)
+
+
+def _is_apple_double(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(4) == b"\x00\x05\x16\x07"
 
 
 def remove_staging(folder: Path) -> None:
@@ -140,7 +227,7 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     """Reads a JSON file that this package wrote."""
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
+        return json.loads(_patiently(lambda: path.read_text(encoding="utf-8")))
     except (OSError, ValueError, RecursionError) as error:
         raise DamagedError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
 
@@ -167,21 +254,25 @@ def damage_errors(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def locked(folder: Path, holder: str, way_out: str) -> Iterator[None]:
+def locked(folder: Path, holder: str, way_out: str, is_private: bool = False) -> Iterator[None]:
     """Keeps other writers out of `folder`, which is made if it is not there.
 
     The system lifts the lock when its process dies. If the block raises, a lock file and empty folders that were made
-    for it are removed again.
+    for it are removed again, and a folder that is still empty gets its permissions back.
 
     Args:
         folder: The folder to lock.
         holder: What to call another writer in a message, such as "run".
         way_out: What a message advises besides waiting.
+        is_private: Whether a new or empty folder is closed to other accounts.
     """
-    file = folder / ".lock"
-    made = [path for path in (file, *file.parents) if not os.path.lexists(path)]
+    file = folder / _LOCK
+    made = _missing(file)
+    mode = stat.S_IMODE(folder.stat().st_mode) if os.path.isdir(folder) else None  # noqa: PTH112  It never raises.
     lock = filelock.FileLock(file)
     try:
+        if is_private:
+            make_private(folder)
         lock.acquire(blocking=False)
     except filelock.Timeout as error:
         raise BusyError(f"Another {holder} is using {folder}. Wait for it, or {way_out}.") from error
@@ -193,6 +284,8 @@ def locked(folder: Path, holder: str, way_out: str) -> Iterator[None]:
         with contextlib.suppress(OSError):  # A folder that is not empty stays.
             for path in made:
                 path.unlink() if path == file else path.rmdir()
+            if is_private and mode is not None and _holds_only(folder, [_LOCK]):
+                folder.chmod(mode)
         raise
     finally:
         lock.release()
