@@ -3,14 +3,15 @@
 import collections
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from mucil_jax.errors import InputError, ResourceError
+from mucil_jax.errors import InputError, listing
 from mucil_jax.files import sorted_folder
-from mucil_jax.files.photos import Photo
+from mucil_jax.files.inbox import Inbox, name_beside
+from mucil_jax.files.photos import Photo, Pictures, listed
 from mucil_jax.files.sorted_folder import UNCERTAIN, SortedFolder
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.new_groups import Group, Namer, contact_sheet, describe
@@ -18,45 +19,53 @@ from mucil_jax.learner.outputs import Answer, Placement
 from mucil_jax.model import discovery
 from mucil_jax.model.model import SURE
 from mucil_jax.model.records import pooled_of
-from mucil_jax.runtime import storage
 from mucil_jax.runtime.progress import log, progress
-from mucil_jax.runtime.wording import counted
+from mucil_jax.runtime.storage import user_path
+from mucil_jax.runtime.wording import counted, printable
+
+_MOST_NAMED = 20
+_LEFT_BEHIND = "left-behind.txt"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Decision:
+    """The model's answers, whether each is trusted enough for its class's folder, and the new groups."""
+
+    answers: Sequence[Answer]
+    is_trusted: Sequence[bool]
+    groups: Sequence[Group]
+
+    def placements(
+        self, folder_of: Mapping[str, str], groups: Mapping[str, Group], places: Sequence[str | None]
+    ) -> list[Placement]:
+        """Gives each photo a folder, unless `places` has the one that it is in already."""
+        grouped = {row: name for name, group in groups.items() for row in group.rows}
+        found = []
+        for row, (answer, place) in enumerate(zip(self.answers, places, strict=True)):
+            folder = place or grouped.get(row) or (folder_of[answer.label] if self.is_trusted[row] else UNCERTAIN)
+            placement = Placement(path=str(answer.path), folder=folder, label=answer.label)
+            new = groups.get(folder) if sorted_folder.is_unnamed(folder) else None
+            found.append(dataclasses.replace(placement, name=new.name, seen=new.seen) if new else placement)
+        return found
 
 
 def sort(
-    answerer: Answerer, photos: Sequence[Photo], out: Path | None, namer: Namer | None, link: bool, skip_damaged: bool
+    answerer: Answerer, given: Pictures, out: Path | None, namer: Namer | None, link: bool, skip_damaged: bool
 ) -> list[Placement]:
     """Decides where each photo goes, and then puts it there if there is a folder `out`."""
-    if not all(photo.path for photo in photos):
+    paths = [(it.path or None) if isinstance(it, Photo) else it for it in listed(given)]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("Only files can be sorted. Give their paths.")
     folder = None if out is None else SortedFolder(out)
-    photos = list({photo.place: photo for photo in photos if not (out and _is_inside(photo, out))}.values())
-    if not photos:
-        raise InputError("There is no photo to sort, apart from those in `out`. Name another folder there.")
-    photos, answers, pooled = _read(answerer, photos, skip_damaged)
-    wanted, groups = _decide(answerer, photos, answers, pooled, namer)
-    placed = folder.places(Path(photo.path) for photo in photos) if folder else {}
-    places = [placed.get(Path(photo.path)) for photo in photos]
-    by_name = _named(groups, places, folder)
-    for name, group in by_name.items():
-        for row in group.rows:
-            wanted[row] = name
-    by_name = {name: group for name, group in by_name.items() if sorted_folder.is_unnamed(name)}
-
-    found = []
-    for answer, place, own in zip(answers, places, wanted, strict=True):
-        placement = Placement(path=str(answer.path), folder=place or own, label=answer.label)
-        new = by_name.get(placement.folder)
-        found.append(dataclasses.replace(placement, name=new.name, seen=new.seen) if new else placement)
+    inbox = Inbox(list(map(user_path, paths)), out)
+    photos, answers, pooled = _read(answerer, list(map(Photo.of_file, inbox.photos)), skip_damaged)
+    decision = _decide(answerer, photos, answers, pooled, namer)
+    classes = answerer.model.known.classes
     if folder:
-        if placed:
-            log.info("Leaving %s where an earlier sort, or you, put them.", counted(len(placed), "photo"))
-        _fill(folder, [it for it in found if Path(it.path) not in placed], by_name, answerer, link)
-    return found
-
-
-def _is_inside(photo: Photo, folder: Path) -> bool:
-    return Path(os.path.realpath(Path(photo.place).parent)).is_relative_to(os.path.realpath(folder))
+        with folder.writing():
+            return _fill(folder, inbox, decision, folder.class_folders(classes), link)
+    places = [None] * len(photos)
+    return decision.placements(sorted_folder.class_folders(classes), _named(decision.groups, places, None), places)
 
 
 def _read(
@@ -74,17 +83,15 @@ def _read(
 
 def _decide(
     answerer: Answerer, photos: Sequence[Photo], answers: Sequence[Answer], pooled: np.ndarray, namer: Namer | None
-) -> tuple[list[str], list[Group]]:
-    """Returns each photo's folder if it is in no new group, and the new groups."""
-    folder_of = sorted_folder.class_folders(answerer.model.known.classes)
+) -> _Decision:
     familiarity = answerer.model.calibration.familiarity
     if familiarity is None:
         log.warning("The model has too few photos to be sure of any, or to tell new classes. Teach it more.")
-        return [UNCERTAIN] * len(photos), []
+        return _Decision(answers, [False] * len(photos), [])
     found = discovery.discover(pooled, familiarity, _learned(answerer))
     # A photo that is unfamiliar alone is trusted if its neighbours are familiar.
-    wanted = [
-        folder_of[it.label] if it.status == "ok" or (it.probability >= SURE and own <= 0) else UNCERTAIN
+    is_trusted = [
+        it.status == "ok" or (it.probability >= SURE and own <= 0)
         for it, own in zip(answers, found.novelty, strict=True)
     ]
     groups = []
@@ -92,7 +99,7 @@ def _decide(
         for rows in found.groups:
             groups.append(describe(answerer, rows.tolist(), [photos[row] for row in rows], namer))
             advance()
-    return wanted, groups
+    return _Decision(answers, is_trusted, groups)
 
 
 def _learned(answerer: Answerer) -> discovery.Learned | None:
@@ -124,19 +131,66 @@ def _named(groups: Sequence[Group], places: Sequence[str | None], folder: Sorted
 
 
 def _fill(
-    folder: SortedFolder, new: Sequence[Placement], groups: dict[str, Group], answerer: Answerer, link: bool
-) -> None:
-    class_of = {own: name for name, own in sorted_folder.class_folders(answerer.model.known.classes).items()}
-    try:
-        with storage.locked(folder.path, "sort", "name another folder"), progress("Sorting", len(new)) as advance:
-            folder.mark(class_of)
-            for placement in new:
-                folder.add(Path(placement.path), placement.folder, link)
-                advance()
-            for name, group in groups.items():
-                folder.add_sheet(name, ".jpg", contact_sheet(name, group))
-                folder.add_sheet(name, ".txt", "".join(f"{line}\n" for line in group.lines(name)).encode())
-    except OSError as error:
-        raise ResourceError(
-            f"Cannot write to {folder.path}: {error.strerror}. Put that right and sort again, which goes on from here."
-        ) from error
+    folder: SortedFolder, inbox: Inbox, decision: _Decision, folder_of: Mapping[str, str], link: bool
+) -> list[Placement]:
+    """Adds the photos that are not in the folder yet, with their companions, and says what is left behind."""
+    contents = folder.contents(Path(str(it.path)) for it in decision.answers)
+    earlier = folder.copies(contents)
+    places = [folder.subfolder_of(earlier[photo][0]) if photo in earlier else None for photo in contents]
+    groups = _named(decision.groups, places, folder)
+    placements = dict(zip(contents, decision.placements(folder_of, groups, places), strict=True))
+    companions = inbox.companions()
+    folder.mark(folder_of, [(contents[photo], it.folder) for photo, it in placements.items() if photo not in earlier])
+
+    copies: dict[Path, Path] = {}
+    added = {}
+    outcomes: dict[Path, str | None] = {}  # Why a file is left behind, or None if it is not.
+    links = 0
+    with progress("Sorting", len(placements)) as advance:
+        for photo, content in contents.items():
+            if photo not in earlier and content not in added:
+                added[content] = folder.add(photo, content, placements[photo].folder, link, bool(companions[photo]))
+            copies[photo] = earlier[photo][0] if photo in earlier else added[content]
+            links += sum(folder.make_real(it, photo) for it in earlier.get(photo, ()) if not link)
+            for companion in companions[photo]:
+                target = copies[photo].with_name(name_beside(companion, photo, copies[photo]))
+                outcomes[companion] = None if folder.add_companion(companion, target, link) else "differing sidecar"
+            advance()
+    outcomes |= _duplicates(copies)
+    left = inbox.rest(outcomes) | {file: reason for file, reason in outcomes.items() if reason}
+
+    sheets = {}
+    for name, group in groups.items():
+        if sorted_folder.is_unnamed(name):
+            sheets[f"{name}.jpg"] = contact_sheet(name, group)
+            sheets[f"{name}.txt"] = "".join(f"{line}\n" for line in group.lines(name)).encode()
+    if len(left) > _MOST_NAMED:
+        sheets[_LEFT_BEHIND] = "".join(f"{kind}: {printable(str(file))}\n" for file, kind in left.items()).encode()
+    folder.add_sheets(sheets)
+
+    if earlier:
+        log.info("Leaving %s where an earlier sort, or you, put them.", counted(len(earlier), "photo"))
+    if links:
+        log.info("Made copies of %s.", counted(links, "link"))
+    _report({photo: copy for photo, copy in copies.items() if photo not in earlier and photo not in left}, left)
+    return [dataclasses.replace(it, folder=folder.subfolder_of(copies[photo])) for photo, it in placements.items()]
+
+
+def _duplicates(copies: Mapping[Path, Path]) -> dict[Path, str | None]:
+    """Calls a photo a duplicate if its copy is another's, or has another name."""
+    owners: dict[Path, Path] = {}
+    for photo, copy in copies.items():
+        if sorted_folder.is_named_after(copy, photo):
+            owners.setdefault(copy, photo)
+    return {photo: None if owners.get(copy) == photo else "duplicate" for photo, copy in copies.items()}
+
+
+def _report(new: Mapping[Path, Path], left: Mapping[Path, str]) -> None:
+    """Names the new copies whose names had to change, and counts and names each kind of file that is left behind."""
+    if renamed := [f"{photo} as {copy}" for photo, copy in new.items() if copy.name != photo.name]:
+        log.info("Gave %s another name: %s.", counted(len(renamed), "copy"), listing(renamed, _MOST_NAMED))
+    for kind in dict.fromkeys(left.values()):
+        files = [file for file, own in left.items() if own == kind]
+        log.warning("Left behind %s: %s.", counted(len(files), kind), listing(files, _MOST_NAMED))
+    if len(left) > _MOST_NAMED:
+        log.warning("%s in the sorted folder lists all %s.", _LEFT_BEHIND, counted(len(left), "file"))

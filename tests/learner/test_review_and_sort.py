@@ -24,7 +24,7 @@ def inbox(tmp_path, colours):
 
 
 def files(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
 
 
 def test_a_wrong_label_is_listed_first_and_the_corrected_table_is_learned(mucil, copied, colours, tmp_path, log):
@@ -129,7 +129,7 @@ def test_any_class_name_has_a_folder_of_its_own_and_is_learned_back(copied, colo
     copied.edit(rename=names)
     folders = {it.folder for it in copied.sort(colours / "test", tmp_path / "out")}
     assert {it.name for it in (tmp_path / "out").iterdir() if it.is_dir()} == folders
-    assert folders == {"_._a_b (2)", "uncertain (class)", "_._a_b", "_NUL", "猫" * 66}
+    assert folders == {"_._a_b (2)", "uncertain (class)", "_._a_b", "_NUL", "猫" * 26}
     assert copied.learn(tmp_path / "out").summary == ["Learned 15 images of 5 classes."]
 
 
