@@ -1,15 +1,16 @@
 """Finding a pretrained checkpoint's files in a folder, or downloading them from the Hugging Face hub."""
 
+import contextlib
 import errno
+import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from mucil_jax.errors import ConfigError, DamagedError, ResourceError, UnsupportedError
-from mucil_jax.runtime import download
+from mucil_jax.runtime import download, storage
 from mucil_jax.runtime.progress import log
-from mucil_jax.runtime.storage import user_path
 
 # A checkpoint needs one file of each list. The smaller and safer formats come first.
 WEIGHT_FILES = (
@@ -24,16 +25,11 @@ VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
 _MEGABYTE = 10**6
 
 
-class _UnreachableError(ResourceError):
-    """The hub could not be asked for a file."""
-
-
-class _NoAccessError(_UnreachableError):
-    """The hub keeps the file from this user."""
-
-
 class HubModel:
     """A checkpoint, given by a hub name or a folder. Files that are on disk are used without asking the network.
+
+    A file counts as absent only if the folder lacks it, or the hub has said that the commit does. Any failure to find
+    out is a `ResourceError`.
 
     Attributes:
         name: The name or folder, as the user gave it.
@@ -47,7 +43,7 @@ class HubModel:
         self.name = name
         self.key = key
         self.revision = revision
-        self.folder = user_path(name)
+        self.folder = storage.user_path(name)
         self._is_local = bool(name) and self.folder.is_dir()
         if self._is_local:
             self.revision = ""
@@ -68,14 +64,21 @@ class HubModel:
         raise self._missing(choices)
 
     def optional(self, file: str) -> Path | None:
-        """Returns a file, downloaded if need be; or None if the checkpoint lacks it or the hub cannot be asked."""
-        try:
-            return self._on_disk(file) or self._download(file)
-        except _UnreachableError as error:
-            log.warning("Cannot ask the hub whether %s has a %s; going on without one.", self.name, file)
-            if isinstance(error, _NoAccessError):
-                log.warning("%s", error)
+        """Returns a file, downloaded if need be; or None if the checkpoint has none, which is then remembered."""
+        if path := self._on_disk(file):
+            return path
+        if self._is_known_absent(file):
             return None
+        try:
+            path = self._download(file)
+        except ResourceError as error:
+            raise ResourceError(
+                f"{error} If you know that {self.name} has no {file}, set `{self.key}` to the folder {self.folder}."
+            ) from error
+        if path is None:
+            with contextlib.suppress(ResourceError), storage.cache_errors():  # Without a cache it is asked again.
+                storage.write_json(self._absence_note(file), [self.name, self.revision, file])
+        return path
 
     def optional_json(self, file: str) -> Any:
         """Returns the contents of an `optional` JSON file, or None."""
@@ -147,45 +150,81 @@ class HubModel:
         except ValueError as error:
             raise ConfigError(f"{self.key} {self.name!r} is neither a folder nor a Hugging Face name.") from error
 
+    def _absence_note(self, file: str) -> Path:
+        """Names the note that this commit has no such file. The hub's client keeps none of a mirror's answer."""
+        key = hashlib.sha256(json.dumps([self.name, self.revision, file]).encode()).hexdigest()
+        return storage.cache_dir() / "absent" / f"{key[:32]}.json"
+
+    def _is_known_absent(self, file: str) -> bool:
+        """Tells, without the network, whether a file that is not on disk is known to be no part of the checkpoint."""
+        if self._is_local or self._cached(file) is not None:
+            return True
+        listed = self._listed_files()
+        return self._absence_note(file).exists() if listed is None else file not in listed
+
+    def _listed_files(self) -> set[str] | None:
+        """Returns all the commit's files, if `hf download` has left a list of them. Older clients leave none."""
+        import huggingface_hub
+
+        if read_list := getattr(huggingface_hub, "get_cached_repo_tree", None):
+            with contextlib.suppress(huggingface_hub.errors.CachedRepoTreeNotFoundError):
+                return {it.path for it in read_list(self.name, revision=self.revision or None)}
+        return None
+
     def _download(self, file: str) -> Path | None:
         """Downloads a file, and first says so if it is large. Returns None if the hub has no such file."""
+        import huggingface_hub
+
         found = self._ask_hub(file)
         if found is None:
             return None
         if found.will_download and found.file_size >= _MEGABYTE:
             log.info("Downloading %s (%d MB): %s", self.name, round(found.file_size / _MEGABYTE), file)
-        path = self._ask_hub(file, dry_run=False)
-        return Path(path) if path else None
+        with self._hub_errors(file):
+            return Path(huggingface_hub.hf_hub_download(self.name, file, revision=self.revision or None))
 
-    def _ask_hub(self, file: str, dry_run: bool = True) -> Any:
-        """Calls `hf_hub_download`, whose dry run gives the file's size. Returns None if there is no such file."""
+    def _ask_hub(self, file: str) -> Any:
+        """Returns the hub's facts about a file that is not on disk, such as its size; or None if there is none."""
         import huggingface_hub
 
-        if self._is_local or not isinstance(self._cached(file), str | None):
+        if self._is_known_absent(file):
             return None
         if download.is_offline():
-            raise _UnreachableError(str(download.offline_error(f"{file} of {self.name}")))
+            raise download.offline_error(f"{file} of {self.name}")
+        with self._hub_errors(file):
+            try:
+                return huggingface_hub.hf_hub_download(self.name, file, revision=self.revision or None, dry_run=True)
+            except huggingface_hub.errors.RemoteEntryNotFoundError:
+                return None
+            except Exception as error:
+                is_404 = 404 in (_status(error), _status(error.__cause__))
+                if not is_404 or file == "config.json" or self._listed_files():
+                    raise
+                # A mirror may say no more than 404, and so may a broken proxy. Only the mirror still has config.json.
+                url = huggingface_hub.hf_hub_url(self.name, "config.json", revision=self.revision)
+                if huggingface_hub.get_hf_file_metadata(url).commit_hash != self.revision:
+                    raise
+                return None
+
+    @contextlib.contextmanager
+    def _hub_errors(self, file: str) -> Iterator[None]:
+        """Turns any failure to get a file into advice."""
         try:
-            return huggingface_hub.hf_hub_download(self.name, file, revision=self.revision or None, dry_run=dry_run)
-        except huggingface_hub.errors.RemoteEntryNotFoundError:
-            return None
+            yield
         except Exception as error:  # The client lets its HTTP library's errors through, and has changed that library.
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise ResourceError(
                     f"Cannot store {self.name}: {error.strerror}. Make room, or set HF_HOME to another folder."
                 ) from error
             if advice := _access_advice(self.name, error) or _access_advice(self.name, error.__cause__):
-                raise _NoAccessError(
+                raise ResourceError(
                     f"Cannot download {file} of {self.name} from Hugging Face{advice} "
                     f"Or set `{self.key}` to another model or to a folder with a copy."
                 ) from error
-            # A mirror may answer with a bare 404. Once config.json has come, that can only mean this file.
-            if 404 in (_status(error), _status(error.__cause__)) and file != "config.json":
-                return None
             cause = str(error.__cause__ or error).strip().partition("\n")[0][:160].removesuffix(": None.")
-            raise _UnreachableError(
+            raise ResourceError(
                 f"Cannot download {file} of {self.name} from Hugging Face ({cause}). Check the name and the "
-                f"connection, or set `{self.key}` to another model or to a folder with a copy."
+                f"connection and try again, or set `{self.key}` to another model or to a folder with a copy."
             ) from error
 
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from mucil_jax.concepts.lists import ConceptLists
-from mucil_jax.config.schema import Config
+from mucil_jax.config.schema import Config, TextEncoderConfig
 from mucil_jax.encoders import registry
 from mucil_jax.encoders.hub import download_size
 from mucil_jax.encoders.teacher import is_siglip
-from mucil_jax.errors import DamagedError, ResourceError
+from mucil_jax.errors import ResourceError
 from mucil_jax.methods.registry import METHODS
 from mucil_jax.model.settings import model_config
 from mucil_jax.runtime.progress import log
@@ -18,7 +18,10 @@ _MOST_CONCEPTS = 10_000  # SigLIP would take a quarter of an hour to embed more 
 
 
 def first_config(given: Mapping[str, Any], keeps_records: bool, lists: ConceptLists | None) -> Config:
-    """Returns a new model's settings. If no method is `given` and the default cannot serve, one line says why."""
+    """Returns a new model's settings. If no method is `given` and the default cannot serve, one line says why.
+
+    Only what the owner gives decides the method, which is for life. A download that fails is an error.
+    """
     if "method" in given:
         return model_config(given, None)
     own = METHODS["grounded_cbm"].defaults
@@ -26,7 +29,9 @@ def first_config(given: Mapping[str, Any], keeps_records: bool, lists: ConceptLi
     reason = f"`{options[0]}` is not an option of grounded_cbm" if options else ""
     reason = reason or _obstacle(model_config(given, None), given, keeps_records, lists)
     if not reason:
-        return model_config(given, None)
+        config = model_config(given, None)
+        _require_teacher(config.text_encoder)
+        return config
     log.warning("This model uses %s, which cannot tell what is seen in a photo: %s.", _FALLBACK, reason)
     usable = {key: value for key, value in given.items() if not (key.startswith("options.") and key in own)}
     return model_config({**usable, "method": _FALLBACK}, None)
@@ -34,18 +39,24 @@ def first_config(given: Mapping[str, Any], keeps_records: bool, lists: ConceptLi
 
 def _obstacle(config: Config, given: Mapping[str, Any], keeps_records: bool, lists: ConceptLists | None) -> str:
     """Says why `grounded_cbm` cannot serve, or returns "" if it can."""
-    text = config.text_encoder
     if not keeps_records:
         return "grounded_cbm keeps a sketch of some photos, and this model is to keep no records"
-    if registry.is_registered(config.image_encoder, text):
+    if registry.is_registered(config.image_encoder, config.text_encoder):
         return "its encoder comes from a plug-in"
     named = {key: value for key, value in given.items() if key.startswith("text_encoder.")}
     if named and not is_siglip(model_config({**named, "method": _FALLBACK}, None).text_encoder):
         return "grounded_cbm needs SigLIP, and another text encoder was named"
     if lists and len({concept for own in lists.by_class.values() for concept in own}) > _MOST_CONCEPTS:
         return f"grounded_cbm would take long over more than {_MOST_CONCEPTS:,} concepts"
+    return ""
+
+
+def _require_teacher(text: TextEncoderConfig) -> None:
+    """Raises unless SigLIP is on disk or can be downloaded, and says how to do without it."""
     try:
         download_size(text.name, text.revision, text=True, key="text_encoder.name")
-    except (ResourceError, DamagedError):
-        return f"grounded_cbm needs {text.name}, which is not on this disk and cannot be downloaded"
-    return ""
+    except ResourceError as error:
+        raise ResourceError(
+            f"The default method, grounded_cbm, needs {text.name}. {error} To do without it, set `method={_FALLBACK}`, "
+            "which needs a list of concepts for each class and cannot tell what is seen in a photo."
+        ) from error

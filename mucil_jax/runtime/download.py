@@ -44,7 +44,7 @@ def is_offline() -> bool:
 def offline_error(what: str) -> ResourceError:
     """Makes the error for something that would have to be downloaded while downloads are forbidden."""
     return ResourceError(
-        f"{what} is not on this disk, and HF_HUB_OFFLINE is set. Run `fetch` where there is a network."
+        f"{what} is not on this disk, and HF_HUB_OFFLINE is set. Run `fetch` where there is a network, or unset it."
     )
 
 

@@ -12,7 +12,6 @@ from mucil_jax import Learner, MucilError, register_image_encoder
 from mucil_jax.cli.flag_names import with_flags
 from mucil_jax.concepts import wording
 from mucil_jax.encoders import teacher
-from mucil_jax.errors import ResourceError
 from mucil_jax.learner import first_method
 from mucil_jax.methods.grounded import memory, subjects
 from mucil_jax.model.folder import ModelFolder
@@ -166,17 +165,6 @@ def test_a_class_is_offered_the_phrases_of_its_subject_and_its_family():
     for_birds = set(subjects.vocabulary(["a bird"]))
     assert set(subjects.vocabulary(["an animal"])) < for_birds < set(subjects.vocabulary())
     assert "a dorsal fin" in set(subjects.vocabulary(["a fish"])) - for_birds
-
-
-def test_without_the_hub_a_new_model_is_ridge_cbm(monkeypatch, log):
-    def unreachable(*_, **__):
-        raise ResourceError("The hub cannot be reached.")
-
-    monkeypatch.setattr(first_method, "download_size", unreachable)
-    config = first_method.first_config({}, keeps_records=True, lists=None)
-    assert (config.method, config.text_encoder.name) == ("ridge_cbm", "sentence-transformers/all-MiniLM-L6-v2")
-    assert "cannot be downloaded" in log.text
-    assert first_method.first_config({"method": "grounded_cbm"}, True, None).method == "grounded_cbm"
 
 
 def test_a_background_class_may_have_an_empty_list(grounded, colours):
