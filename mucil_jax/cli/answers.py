@@ -1,11 +1,10 @@
 """The commands that ask a model about images: `mucil predict`, `explain`, `find` and `evaluate`."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from mucil_jax.cli import printing
-from mucil_jax.cli.common import Flags, add_model_arguments, open_learner, show
+from mucil_jax.cli.common import Flags, add_model_arguments, open_learner, show, write, write_csv
 from mucil_jax.errors import InputError
 
 _SKIP_HELP = "go on without images that cannot be read"
@@ -70,9 +69,9 @@ def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
     if arguments.format == "table":
         show(printing.answers(answers))
     elif arguments.format == "json":
-        sys.stdout.write(printing.as_json(answers))
+        write(printing.as_json(answers))
     else:
-        sys.stdout.write(printing.as_csv(answers))
+        write_csv(printing.as_csv(answers))
 
 
 def _find(arguments: argparse.Namespace, flags: Flags) -> None:
@@ -81,8 +80,10 @@ def _find(arguments: argparse.Namespace, flags: Flags) -> None:
     found = learner.find(arguments.paths, arguments.concept, out=arguments.out, skip_damaged=arguments.skip_damaged)
     if arguments.format == "table":
         show(printing.findings(found) + ([f"Picture: {arguments.out}"] if arguments.out else []))
+    elif arguments.format == "json":
+        write(printing.as_json(found))
     else:
-        sys.stdout.write(printing.as_json(found) if arguments.format == "json" else printing.as_csv(found))
+        write_csv(printing.as_csv(found))
 
 
 def _explain(arguments: argparse.Namespace, flags: Flags) -> None:
@@ -100,7 +101,7 @@ def _explain(arguments: argparse.Namespace, flags: Flags) -> None:
         attention_head=arguments.attention_head,
     )
     if arguments.format == "json":
-        sys.stdout.write(printing.as_json(explanation))
+        write(printing.as_json(explanation))
     else:
         show(printing.explanation(explanation))
         if arguments.out:
@@ -111,6 +112,6 @@ def _evaluate(arguments: argparse.Namespace, flags: Flags) -> None:
     """Prints the model's score, with the recall of every class."""
     score = open_learner(arguments, flags).evaluate(arguments.images, skip_damaged=arguments.skip_damaged)
     if arguments.format == "json":
-        sys.stdout.write(printing.as_json(score))
+        write(printing.as_json(score))
     else:
         show(printing.score(score, max_classes=len(score.classes)))

@@ -2,7 +2,9 @@
 
 import argparse
 import functools
+import io
 import os
+import stat
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -104,6 +106,27 @@ def refuse_flags(flags: Flags) -> None:
 def show(lines: Iterable[str]) -> None:
     """Prints lines on standard output, with their control characters escaped."""
     sys.stdout.writelines(printable(line) + "\n" for line in lines)
+
+
+def write(text: str) -> None:
+    """Writes data on standard output. A file or a pipe gets UTF-8, where Windows would choose its code page."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.stdout.write(text)
+
+
+def write_csv(text: str) -> None:
+    """Writes CSV on standard output. Excel reads more than ASCII rightly only if the file has a byte order mark."""
+    write("\N{BYTE ORDER MARK}" + text if not text.isascii() and _is_output_a_new_file() else text)
+
+
+def _is_output_a_new_file() -> bool:
+    sys.stdout.flush()
+    try:
+        output = os.fstat(sys.stdout.fileno())
+    except OSError:  # A notebook's output is no file of the system's.
+        return False
+    return stat.S_ISREG(output.st_mode) and not output.st_size
 
 
 def add_plugin_argument(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags, show
+from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags, show, write, write_csv
 from mucil_jax.errors import InputError, suggest
 from mucil_jax.runtime.storage import user_path
 
@@ -162,4 +162,4 @@ def _print_comparison(workdirs: Sequence[Path], style: str, metrics: Sequence[st
 
         curves.write_curves(compared, user_path(folder))
         print(f"The curves are in {folder / curves.PAGE}, and beside it as PDF files.", file=sys.stderr)
-    sys.stdout.write(tables.FORMATS[style](compared))
+    (write_csv if style == "csv" else write)(tables.FORMATS[style](compared))
