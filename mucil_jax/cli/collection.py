@@ -2,13 +2,21 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from mucil_jax.cli import printing
-from mucil_jax.cli.common import OVERRIDES_HELP, Flags, add_model_arguments, add_preset_argument, open_learner, show
+from mucil_jax.cli.common import (
+    OVERRIDES_HELP,
+    Flags,
+    add_model_arguments,
+    add_preset_argument,
+    open_learner,
+    show,
+    write,
+    write_csv,
+)
 from mucil_jax.runtime.storage import user_path
 
 TOKEN = "MUCIL_TOKEN"
@@ -38,8 +46,8 @@ def add_sort_arguments(parser: argparse.ArgumentParser) -> None:
 def add_serve_arguments(parser: argparse.ArgumentParser) -> None:
     """Defines the arguments of `mucil serve`."""
     parser.description = (
-        f"Serves a page to teach a model in, and its HTTP API. On any address but loopback a token is needed: {TOKEN}, "
-        "or else one that is made up and printed."
+        "Serves a page to teach a model in, and its HTTP API. On Linux and on loopback, your own account is let in. "
+        f"Otherwise a token is needed, which is made up and printed. If you set one in {TOKEN}, everyone needs it."
     )
     parser.epilog = OVERRIDES_HELP
     add_model_arguments(parser, "its folder, which may be a new one")
@@ -56,8 +64,10 @@ def add_serve_arguments(parser: argparse.ArgumentParser) -> None:
 def _print(rows: Sequence[Any], form: str, as_table: Callable[[Sequence[Any]], list[str]]) -> None:
     if form == "table":
         show(as_table(rows))
+    elif form == "json":
+        write(printing.as_json(rows))
     else:
-        sys.stdout.write(printing.as_json(rows) if form == "json" else printing.as_csv(rows))
+        write_csv(printing.as_csv(rows))
 
 
 def _review(arguments: argparse.Namespace, flags: Flags) -> None:
@@ -84,4 +94,5 @@ def _serve(arguments: argparse.Namespace, flags: Flags) -> None:
     with running.listening(arguments.host, arguments.port) as listener:
         if arguments.demo:
             running.start_demo(library)
-        running.serve(library, listener, os.environ.get(TOKEN, ""), opens_browser=arguments.open or arguments.demo)
+        token = os.environ.get(TOKEN, "").strip()
+        running.serve(library, listener, token, opens_browser=arguments.open or arguments.demo)

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 from fastapi import Depends, FastAPI, HTTPException, Request
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 
 from mucil_jax import __version__, errors
@@ -18,6 +18,7 @@ from mucil_jax.server.jobs import Jobs
 from mucil_jax.server.library import Library
 
 _PAGE = Path(__file__).parent / "page"
+_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/html", ".svg": "image/svg+xml"}
 _STATUS_OF_ERROR = {
     errors.NotFoundError: 404,
     errors.BusyError: 409,
@@ -34,8 +35,21 @@ class _AsciiJson(JSONResponse):
         return json.dumps(content, allow_nan=False).encode()
 
 
-def make_app(library: Library, token: str = "") -> FastAPI:
-    """Makes the application. With a `token`, every request but `/healthz` must bring it."""
+class _PageFiles(StaticFiles):
+    """The page's files, with their right types. Python would ask the system, which may call a script plain text."""
+
+    def file_response(self, full_path: Any, *given: Any, **more: Any) -> Response:
+        response = super().file_response(full_path, *given, **more)
+        response.headers["Content-Type"] = f"{_MEDIA_TYPES.get(Path(full_path).suffix, 'text/plain')}; charset=utf-8"
+        return response
+
+
+def make_app(library: Library, token: str = "", guest_token: str = "") -> FastAPI:
+    """Makes the application.
+
+    With a `token`, every request but `/healthz` must bring it. Without one, the account that runs the server needs
+    none, where the system can tell who connects, and everyone else needs the `guest_token`.
+    """
     jobs = Jobs()
 
     @contextlib.asynccontextmanager
@@ -56,10 +70,10 @@ def make_app(library: Library, token: str = "") -> FastAPI:
         lifespan=lifespan,
         default_response_class=_AsciiJson,
     )
-    app.add_middleware(Guard, token=token)
+    app.add_middleware(Guard, token=token, guest_token=guest_token)
     app.include_router(asking.routes(library, jobs), prefix="/api")
     app.include_router(changing.routes(library, jobs), prefix="/api", dependencies=[Depends(require_writable)])
-    app.mount("/page", StaticFiles(directory=_PAGE))
+    app.mount("/page", _PageFiles(directory=_PAGE))
 
     @app.exception_handler(errors.MucilError)
     def refuse(_: Request, error: errors.MucilError) -> JSONResponse:
@@ -72,7 +86,7 @@ def make_app(library: Library, token: str = "") -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     def page() -> FileResponse:
-        return FileResponse(_PAGE / "index.html")
+        return FileResponse(_PAGE / "index.html", media_type="text/html")
 
     @app.get("/docs", include_in_schema=False)
     def docs() -> HTMLResponse:

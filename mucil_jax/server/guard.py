@@ -1,18 +1,25 @@
-"""What a request must pass before any route sees it: its host, its origin, the token, and its size."""
+"""What a request must pass before any route sees it: its host, its origin, who sent it, and its size."""
 
-import hmac
 import ipaddress
 import urllib.parse
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mucil_jax.runtime import limits
+from mucil_jax.server import accounts
+from mucil_jax.server.tokens import Token
 
 _JSON_BYTES = 2**23
+_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")
+_NO_TOKEN = (
+    "This server needs its token. Open the address that it printed, with ?token= and the token at its end; "
+    "or send a Bearer token."
+)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -37,13 +44,15 @@ def _refusal(status: int, detail: str) -> Response:
 class Guard:
     """Wraps the application.
 
-    Without a token it answers only to loopback names, so that another site cannot reach it by pointing its own name
-    at this machine. With one, any name will do, since that site would lack the token.
+    With a `token`, everyone needs it. Without one the server is local: it lets in the account that runs it, and whoever
+    has the `guest_token`. It then answers only to loopback names, so that another site cannot reach it through the
+    owner's browser by pointing its own name at this machine.
     """
 
-    def __init__(self, app: ASGIApp, token: str) -> None:
+    def __init__(self, app: ASGIApp, token: str, guest_token: str) -> None:
         self._app = app
-        self._token = token
+        self._is_local = not token
+        self._token = Token(token or guest_token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -69,14 +78,14 @@ class Guard:
                     MutableHeaders(scope=message).setdefault(name, value)
             await send(message)
 
-        answer = self._from_elsewhere(request) or self._without_token(request)
+        answer = self._from_elsewhere(request) or await self._from_stranger(request)
         if not answer and int(request.headers.get("content-length", 0)) > most_bytes:
             answer = _refusal(413, too_large)
         await (answer or self._app)(scope, counted, with_headers)
 
     def _from_elsewhere(self, request: Request) -> Response | None:
         host = request.headers.get("host", "").lower()
-        if not (self._token or is_loopback(_host_name(host))):
+        if self._is_local and not is_loopback(_host_name(host)):
             return _refusal(400, "This server answers only as localhost. For another name, set MUCIL_TOKEN.")
         origin = request.headers.get("origin")
         is_foreign = request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
@@ -84,22 +93,25 @@ class Guard:
             return _refusal(403, "A page from another site may not use this server.")
         return None
 
-    def _without_token(self, request: Request) -> Response | None:
-        """Refuses a request that lacks the token. One in the page's address is moved into a cookie."""
-        if not self._token or request.scope["path"] == "/healthz":
+    async def _from_stranger(self, request: Request) -> Response | None:
+        """Refuses a request that has no token and is not the owner's. A token in the page's address is exchanged."""
+        if exchanged := self._token.exchanged(request):
+            return exchanged
+        if request.scope["path"] == "/healthz" or self._token.is_proved(request, needs_key=_is_api(request)):
             return None
-        cookie = f"mucil_token_{(request.scope.get('server') or ('', 0))[1]}"  # All ports share a host's cookies.
-        if request.scope["path"] == "/" and self._is_token(request.query_params.get("token", "")):
-            response = RedirectResponse("./", 303)
-            response.set_cookie(cookie, self._token, httponly=True, samesite="lax")
-            return response
-        bearer = request.headers.get("authorization", "").partition(" ")[2]
-        if self._is_token(bearer) or self._is_token(request.cookies.get(cookie, "")):
+        if self._is_local and await run_in_threadpool(_is_from_owner, request):
             return None
-        return _refusal(401, "This server needs its token. Open the address that it printed, or send a Bearer token.")
+        return _refusal(401, _NO_TOKEN)
 
-    def _is_token(self, given: str) -> bool:
-        return hmac.compare_digest(given.encode(), self._token.encode())
+
+def _is_from_owner(request: Request) -> bool:
+    """Tells whether the account that runs the server made this request itself, and not as a proxy for someone else."""
+    # This must come first: uvicorn takes the client's address from X-Forwarded-For, which anyone can write.
+    if any(name.startswith(_PROXY_HEADERS) for name in request.headers):
+        return False
+    client = request.scope.get("client")
+    server = request.scope.get("server")
+    return bool(client and server and accounts.is_own_socket(client, server))
 
 
 def _is_api(request: Request) -> bool:

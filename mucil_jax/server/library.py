@@ -6,7 +6,7 @@ import io
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from PIL import Image
 
@@ -18,6 +18,7 @@ from mucil_jax.learner.learner import Learner
 from mucil_jax.runtime import storage
 
 _ID_LENGTH = 20
+_NAME_BYTES = 80  # With the id, that leaves the folder 150 of the 260 letters that Windows allows a path.
 _UPLOAD = re.compile(rf"([0-9a-f]{{{_ID_LENGTH}}})-(.*)", re.DOTALL)
 
 
@@ -100,7 +101,7 @@ class Library:
             if uploads := list(filter(None, (by_path.get(photo.path), found.get(id_of(photo.digest))))):
                 found |= {entry.id: dataclasses.replace(entry, label=photo.label) for entry in uploads}
                 continue
-            name = PurePosixPath(photo.path or "an image from memory").name
+            name = _file_name(photo.path or "an image from memory")
             name = upload[2] if (upload := _UPLOAD.fullmatch(name)) else name
             own = id_of(photo.digest)
             found[own] = Entry(id=own, name=name, label=photo.label, is_upload=False, path=photo.path)
@@ -121,7 +122,8 @@ class Library:
         own = id_of(image.digest())
         try:
             if not any(self.uploads.glob(f"{own}-*")):
-                with storage.staged(self.uploads / f"{own}-{safe_name(PurePosixPath(name).name)}") as staging:
+                storage.make_private(self.uploads)
+                with storage.staged(self.uploads / f"{own}-{_upload_name(name)}") as staging:
                     staging.write_bytes(data)
         except OSError as error:
             raise ResourceError(f"Cannot keep {name} in {self.uploads}: {error.strerror}. Make room there.") from error
@@ -134,6 +136,17 @@ class Library:
             raise InputError(f"{others[0]} was not uploaded here, so it is not the server's to delete.")
         for entry in entries:
             Path(str(entry.path)).unlink(missing_ok=True)
+
+
+def _file_name(path: str) -> str:
+    """Returns the last part of a path, which may be from Windows or from another system."""
+    return re.split(r"[/\\]", path)[-1]
+
+
+def _upload_name(given: str) -> str:
+    """Returns a short name that every system allows, with the given one's start and suffix."""
+    stem, suffix = re.findall(r"(?s)(.*?)(\.[A-Za-z0-9]{1,8})?\Z", _file_name(given))[0]
+    return safe_name(stem.encode(errors="replace")[: _NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix)
 
 
 def is_present(entry: Entry) -> bool:

@@ -4,14 +4,14 @@ import contextlib
 import importlib
 import secrets
 import socket
-import urllib.parse
-import webbrowser
+import sys
 
 import uvicorn
 from PIL import Image
 
 from mucil_jax.datasets import demo_photos
 from mucil_jax.errors import InputError, MucilError, ResourceError
+from mucil_jax.server import accounts, inviting
 from mucil_jax.server.app import make_app
 from mucil_jax.server.guard import is_loopback
 from mucil_jax.server.library import Library
@@ -43,28 +43,42 @@ def start_demo(library: Library) -> None:
     library.learner.learn([str(entry.path) for entry in library.chosen(labels)], list(labels.values()))
 
 
-def serve(library: Library, listener: socket.socket, token: str, opens_browser: bool) -> None:
-    """Prints the page's address, and serves until the process is stopped."""
+def serve(library: Library, listener: socket.socket, given_token: str, opens_browser: bool) -> None:
+    """Prints the page's address, and serves until the process is stopped. If no token is given, it makes one up."""
+    _warm_up(library)
     host, port = listener.getsockname()[:2]
-    query = ""
-    if not (token or is_loopback(host)):
-        token = secrets.token_urlsafe(24)
-        query = f"?{urllib.parse.urlencode({'token': token})}"
-    elif token:
-        print("Add ?token= and the value of MUCIL_TOKEN to the address, once.")
+    token = given_token or secrets.token_urlsafe(24)
+    is_local = is_loopback(host) and not given_token
+    knows_owner = is_local and accounts.is_own_socket((host, port), ("::" if ":" in host else "0.0.0.0", 0))
+    address = inviting.address_of(listener)
+    app = make_app(library, guest_token=token) if is_local else make_app(library, token)
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(inviting.private_file(f"token-{port}", f"Authorization: Bearer {token}\n"))
+        is_shown = not (given_token or knows_owner) and inviting.close_output_to_others()
+        if given_token:
+            print("Add ?token= and the value of MUCIL_TOKEN to the address, once. Write any # in it as %23.")
+        print(f"Serving {library.name} at {inviting.with_token(address, token) if is_shown else address}")
+        print(f"Uploaded photos are kept in {library.uploads}")
+        if knows_owner:  # The token is then seldom needed, and so stays out of logs.
+            guests = f": {inviting.with_token(address, token)}" if sys.stdout.isatty() else "."
+            print(f"Only your account is let in. Anyone else needs the token{guests}")
+        if file:
+            print(f"The token is kept in {file}, as a header for curl -H @FILE")
+        sys.stdout.flush()
+        if opens_browser:
+            stack.enter_context(inviting.browser_at(address, "" if knows_owner else token))
+        settings = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10)
+        with contextlib.suppress(KeyboardInterrupt):
+            uvicorn.Server(settings).run(sockets=[listener])
+
+
+def _warm_up(library: Library) -> None:
+    """Loads what the first requests would have to wait for."""
     if library.has_model:
         with contextlib.suppress(MucilError):  # A request will tell of it.
-            library.learner.predict(Image.new("RGB", (64, 64)))  # So that the first request need not load the encoder.
+            library.learner.predict(Image.new("RGB", (64, 64)))
     elif library.is_read_only:
         _ = library.learner.revision  # It raises, since there is nothing to serve.
     if not library.is_read_only:
         for module in _FOR_CHANGES:
             importlib.import_module(module)
-    name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-    address = f"http://{name}:{port}/{query}"
-    print(f"Serving {library.name} at {address}\nUploaded photos are kept in {library.uploads}", flush=True)
-    if opens_browser:
-        webbrowser.open(address)
-    settings = uvicorn.Config(make_app(library, token), log_level="warning", timeout_graceful_shutdown=10)
-    with contextlib.suppress(KeyboardInterrupt):
-        uvicorn.Server(settings).run(sockets=[listener])

@@ -9,10 +9,17 @@ import uvicorn
 
 from mucil_jax import Learner
 from mucil_jax.methods.closed_form import ridge
-from mucil_jax.server import running
+from mucil_jax.server import inviting, running
 from mucil_jax.server.app import make_app
 from mucil_jax.server.library import Library
 from tests import tiny
+
+GUEST_TOKEN = "for-a-guest"
+# Methods of JavaScript's own objects that came to Safari after 15.4, by MDN's tables.
+NEWER_METHODS = (
+    *("groupBy", "fromAsync", "toSorted", "toReversed", "toSpliced", "with", "withResolvers", "try", "toArray"),
+    *("union", "intersection", "difference", "isSubsetOf", "requestSubmit", "showPicker", "checkVisibility"),
+)
 
 
 class Client(requests.Session):
@@ -44,6 +51,12 @@ class Client(requests.Session):
         return self.post(route, files=[("images", (path.name, path.read_bytes())) for path in paths])
 
 
+@pytest.fixture(autouse=True)
+def _own_state(tmp_path_factory, monkeypatch):
+    """Keeps a server's token out of the developer's own folders."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 @pytest.fixture
 def serve(tmp_path, encoders, monkeypatch):
     """Starts a real server on loopback for the folder `model`, and returns a client."""
@@ -51,12 +64,12 @@ def serve(tmp_path, encoders, monkeypatch):
     names = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "siglip")}
     with contextlib.ExitStack() as stack:
 
-        def start(token="", is_read_only=False, settings=names):
+        def start(token="", is_read_only=False, settings=names, host="127.0.0.1"):
             library = Library(Learner(tmp_path / "model", settings), "model", tmp_path / "uploads", is_read_only)
-            listener = stack.enter_context(running.listening("127.0.0.1", 0))
-            server = uvicorn.Server(uvicorn.Config(make_app(library, token), log_level="warning"))
+            listener = stack.enter_context(running.listening(host, 0))
+            server = uvicorn.Server(uvicorn.Config(make_app(library, token, GUEST_TOKEN), log_level="warning"))
             thread = threading.Thread(target=server.run, args=([listener],))
-            client = Client(f"http://127.0.0.1:{listener.getsockname()[1]}")
+            client = Client(inviting.address_of(listener).rstrip("/"))
             thread.start()
             stack.callback(thread.join)
             stack.callback(setattr, server, "should_exit", True)

@@ -3,6 +3,7 @@
 import dataclasses
 import http.client
 import io
+import mimetypes
 import os
 import re
 import shutil
@@ -16,13 +17,15 @@ import pytest
 import requests
 from PIL import Image
 
+import mucil_jax
 from mucil_jax import Learner
 from mucil_jax.cli.commands import main
 from mucil_jax.model import updating
 from mucil_jax.runtime import limits
+from mucil_jax.server.library import Library
 from tests import tiny
 from tests.folders import snapshot
-from tests.server.conftest import Client
+from tests.server.conftest import NEWER_METHODS, Client
 
 
 def lesson(client, paths):
@@ -119,31 +122,47 @@ def test_only_the_models_own_photos_are_served_or_deleted(serve, colours, tmp_pa
     assert [it.name[20:] for it in (tmp_path / "uploads").iterdir()] == ["-_a_.html"]
 
 
+def test_the_pages_files_have_their_types_whatever_the_system_says(serve, monkeypatch):
+    mimetypes.init()
+    for suffix in (".js", ".css", ".html", ".svg"):  # As some Windows registries have it.
+        monkeypatch.setitem(mimetypes.types_map, suffix, "text/plain")
+    assert mimetypes.guess_type("main.js")[0] == "text/plain"
+    client = serve()
+    paths = ("/", "/page/main.js", "/page/style.css", "/page/icon.svg")
+    types = [client.get(path).headers["Content-Type"].partition(";")[0] for path in paths]
+    assert types == ["text/html", "text/javascript", "text/css", "image/svg+xml"]
+
+
+def test_photos_that_were_learned_on_windows_are_shown_by_their_names(serve, learner, monkeypatch):
+    paths = [r"C:\Users\Ann\gull\a.jpg", rf"\\nas\model-uploads\{'0' * 20}-b.jpg", "/home/ann/c.jpg"]
+    photos = [dataclasses.replace(it, path=path) for it, path in zip(learner.photos, paths, strict=False)]
+    monkeypatch.setattr(Learner, "photos", photos)
+    assert [it["name"] for it in serve().get("/api/photos").json()] == ["a.jpg", "b.jpg", "c.jpg"]
+
+
 @pytest.mark.parametrize(
-    ("headers", "status"),
+    ("given", "kept"),
     [
-        ({"Host": "localhost:9", "Origin": "http://localhost:9"}, 200),
-        ({"Host": "[::1]:9"}, 200),
-        ({"Host": "photos.example"}, 400),
-        ({"Host": "localhost.example"}, 400),
-        ({"Origin": "http://photos.example"}, 403),
-        ({"Origin": "http://127.0.0.1:9"}, 403),
-        ({"Origin": "null"}, 403),
-        ({"Sec-Fetch-Site": "cross-site"}, 403),
+        ("a" * 240 + ".jpeg", "a" * 75 + ".jpeg"),
+        ("猫" * 80 + ".png", "猫" * 25 + ".png"),
+        ("a" * 79 + ". and so on", "a" * 79 + "_"),
+        (r"C:\fakepath\gull.png", "gull.png"),
     ],
 )
-def test_other_hosts_and_origins_are_refused(serve, headers, status):
-    assert serve().get("/api/model", headers=headers).status_code == status
+def test_an_upload_gets_a_name_that_windows_allows(colours, tmp_path, given, kept):
+    library = Library(Learner(tmp_path / "model"), "model", tmp_path / "uploads")
+    own = library.add((colours / "test/red/00.png").read_bytes(), given)
+    assert [it.name for it in library.uploads.iterdir()] == [f"{own}-{kept}"]
 
 
-def test_a_token_is_needed_for_all_but_the_health_check(serve):
-    client = serve(token="sésame")
-    assert client.get("/healthz").status_code == 200
-    for path in ("/", "/api/model", "/docs", "/openapi.json", "/page/main.js", "/?token=wrong"):
-        assert client.get(path).status_code == 401
-    assert client.get("/api/model", headers={"Authorization": "Bearer sésame", "Host": "lab:80"}).status_code == 200
-    assert client.get("/?token=sésame").url == client.address + "/"
-    assert client.get("/api/model").status_code == 200
+def test_the_page_needs_nothing_newer_than_safari_15_4():
+    page = Path(mucil_jax.__file__).parent / "server" / "page"
+    styles = (page / "style.css").read_text()
+    old = {"var", "min", "max", "calc", "minmax", "repeat", "is", "not"}
+    assert set(re.findall(r"([a-z-]+)\(", styles)) <= old
+    assert set(re.findall(r"@[a-z-]+|&", styles)) == {"@media"}
+    scripts = "".join(path.read_text() for path in page.glob("*.js"))
+    assert re.findall(rf"\.(?:{'|'.join(NEWER_METHODS)})\(|\baria[A-Z]\w+|\(\?<[=!]", scripts) == []
 
 
 def test_a_read_only_server_answers_and_changes_nothing(serve, learner, colours, tmp_path):

@@ -3,6 +3,7 @@
 import re
 import shutil
 import threading
+import webbrowser
 
 import onnx
 import pytest
@@ -10,8 +11,10 @@ from playwright.sync_api import expect
 
 from mucil_jax import Learner
 from mucil_jax.model import updating
+from mucil_jax.server import inviting
 from tests import tiny
 from tests.browser import chromium
+from tests.server.conftest import NEWER_METHODS
 
 pytestmark = pytest.mark.slow
 
@@ -27,8 +30,13 @@ def browser():
 
 @pytest.fixture
 def visit(browser, serve):
-    """Opens a screen. A script's error, a dialog of the browser's own, or a request to another host fails the test."""
+    """Opens a screen. A script's error, a dialog of the browser's own, or a request to another host fails the test.
+
+    The browser lacks the methods that an older iPhone does.
+    """
     context = browser.new_context()
+    owners = "[Map, Object, Array, Promise, Array.prototype, Set.prototype, HTMLFormElement.prototype]"
+    context.add_init_script(f"for (const it of {owners}) for (const name of {list(NEWER_METHODS)}) delete it[name];")
     faults = []
 
     def open_page(screen="", **more):
@@ -78,6 +86,22 @@ def test_a_new_model_is_taught_from_folders(visit, colours, tmp_path):
     press(page, "Delete")
     expect(page.get_by_role("heading", name="0 uploaded photos", exact=True)).to_be_visible()
     assert not list((tmp_path / "uploads").iterdir())
+
+
+def test_a_browser_that_was_opened_with_the_token_stays_in_and_its_cookie_is_not_enough(
+    browser, serve, learner, monkeypatch
+):
+    client = serve(token="k3+Zx/9a&Q==")
+    with browser.new_context() as context:
+        page = context.new_page()
+        monkeypatch.setattr(webbrowser, "open", page.goto)
+        with inviting.browser_at(f"{client.address}/", "k3+Zx/9a&Q=="):
+            expect(page).to_have_url(f"{client.address}/#try")
+        later = context.new_page()
+        later.goto(f"{client.address}/#classes")
+        expect(later.locator(".class img").first).to_have_js_property("naturalWidth", 8)
+        cookies = {it["name"]: it["value"] for it in context.cookies()}
+    assert [client.get(path, cookies=cookies).status_code for path in ("/", "/api/photos")] == [200, 401]
 
 
 def test_a_lesson_shows_progress_and_can_be_cancelled(visit, learner, colours, monkeypatch):

@@ -27,6 +27,13 @@ export const percent = (share) => `${Math.round(100 * share)}%`;
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
 export const lines = (text) => text.split("\n").map((line) => line.trim()).filter(Boolean);
 
+/** Maps each key to the list of the items that have it. */
+export function grouped(items, keyOf) {
+  const groups = new Map(items.map((item) => [keyOf(item), []]));
+  for (const item of items) groups.get(keyOf(item)).push(item);
+  return groups;
+}
+
 export const field = (label, properties = {}) =>
   el("input", { placeholder: label, "aria-label": label, autocomplete: "off", ...properties });
 export const classField = (label, properties = {}) => field(label, { list: "classes-list", ...properties });

@@ -17,7 +17,8 @@ function markable(row, marks, onMark) {
     onMark();
   };
   if (canChange()) {
-    Object.assign(frame, { tabIndex: 0, role: "button", ariaLabel: "Mark the part: click it, or use the arrow keys" });
+    const attributes = { tabindex: 0, role: "button", "aria-label": "Mark the part: click it, or use the arrow keys" };
+    for (const [name, value] of Object.entries(attributes)) frame.setAttribute(name, value);
     frame.onclick = ({ clientX, clientY }) => {
       const { left, top, width, height } = frame.getBoundingClientRect();
       mark((clientX - left) / width, (clientY - top) / height);

@@ -1,12 +1,12 @@
 // Grids of photos, in which many can be selected by mouse or keyboard and then labelled at once.
 import { button, classField, counted, el, fill, form, quiet } from "./elements.js";
-import { canChange, label, state } from "./model.js";
+import { apiAddress, canChange, label, state } from "./model.js";
 
 const PAGE = 60;
 
 /** A photo's picture, or a note in its place if the file is gone. */
 export function thumbnail(id, side = 320) {
-  const picture = el("img", { loading: "lazy", alt: state.photos.get(id)?.name ?? "", src: `api/photos/${id}?side=${side}` });
+  const picture = el("img", { loading: "lazy", alt: state.photos.get(id)?.name ?? "", src: apiAddress(`photos/${id}?side=${side}`) });
   picture.onerror = () => picture.replaceWith(el("span.gone", {}, "The file is gone", el("small", {}, picture.alt)));
   return picture;
 }

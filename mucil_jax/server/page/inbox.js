@@ -1,6 +1,6 @@
 // The screen on which uploaded photos are sorted, accepted, and made into new classes.
 import { dropZone, upload } from "./dropping.js";
-import { button, classField, counted, el, empty, field, fill, form, heading, quiet } from "./elements.js";
+import { button, classField, counted, el, empty, field, fill, form, grouped, heading, quiet } from "./elements.js";
 import { Selection, whereUploadsGo } from "./grid.js";
 import { canChange, deleteUploads, label, photosOf, run } from "./model.js";
 
@@ -38,7 +38,7 @@ export function inbox(screen) {
   const photos = photosOf(null);
   const selection = new Selection({ Delete: deleteUploads });
   const rank = (folder) => (!folder ? 0 : isNew(folder) ? 1 : folder === "uncertain" ? 2 : 3);
-  const groups = [...Map.groupBy(photos, ({ id }) => sorted.get(id)?.folder ?? "")];
+  const groups = [...grouped(photos, ({ id }) => sorted.get(id)?.folder ?? "")];
   groups.sort(([a], [b]) => rank(a) - rank(b) || a.localeCompare(b, undefined, { numeric: true }));
   const candidates = field("Names to suggest, with commas", { value: names, className: "wide" });
   candidates.oninput = () => (names = candidates.value);

@@ -21,7 +21,7 @@ function drawFrame(name) {
   fill(document.getElementById("facts"), [...facts, ...(canChange() ? [] : ["read-only"])].join(" · "));
   fill(document.getElementById("classes-list"), classNames().map((value) => el("option", { value })));
   fill(document.getElementById("footer"), "Photos go only to the machine that serves this page. ", el("a", { href: "docs" }, "The HTTP API"));
-  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === `#${name}` ? "page" : null;
+  for (const tab of document.querySelectorAll("nav a")) tab.setAttribute("aria-current", tab.hash === `#${name}` && "page");
 }
 
 async function draw() {

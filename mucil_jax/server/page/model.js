@@ -7,6 +7,19 @@ export const events = new EventTarget();
 const followed = new Set();
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
+// After its token, the server sends a key in the page's address. It is kept here, since a cookie would go to every port.
+const [, newKey] = location.hash.match(/^#key=([0-9a-f]+)$/) ?? [];
+if (newKey) {
+  localStorage.setItem(`key ${location.pathname}`, newKey);
+  history.replaceState(null, "", location.pathname);
+}
+
+/** The address of a route of the API, with the key if there is one. */
+export function apiAddress(path) {
+  const key = localStorage.getItem(`key ${location.pathname}`);
+  return `api/${path}${key ? `${path.includes("?") ? "&" : "?"}key=${key}` : ""}`;
+}
+
 export const classNames = () => Object.keys(state.model.classes);
 export const photosOf = (label) => [...state.photos.values()].filter((photo) => photo.label === label);
 export const canChange = () => !state.model.is_read_only;
@@ -15,7 +28,7 @@ export const canChange = () => !state.model.is_read_only;
 export async function request(path, body, method = body ? "POST" : "GET") {
   const isJson = body && !(body instanceof FormData);
   const options = isJson ? { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } } : { body };
-  const response = await fetch(`api/${path}`, { method, ...options }).catch(() => {
+  const response = await fetch(apiAddress(path), { method, ...options }).catch(() => {
     throw new Error("The server cannot be reached. Start mucil serve again; the model is as it was last saved.");
   });
   if (response.ok) return response;

@@ -1,6 +1,6 @@
 // The screen on which photos are added, given class names, and learned.
 import { dropZone, upload } from "./dropping.js";
-import { ask, button, classField, counted, el, empty, fill, form, heading, link, notice, quiet } from "./elements.js";
+import { ask, button, classField, counted, el, empty, fill, form, grouped, heading, link, notice, quiet } from "./elements.js";
 import { thumbnail, whereUploadsGo } from "./grid.js";
 import { canChange, classNames, label, remembered, state } from "./model.js";
 
@@ -31,7 +31,7 @@ export function teach(screen) {
 
   const add = async (items) => {
     const names = new Map(classesOf(items).map((name, at) => [items[at].path, name]));
-    const byName = Map.groupBy(await upload(items), ({ path }) => names.get(path));
+    const byName = grouped(await upload(items), ({ path }) => names.get(path));
     const added = [...byName].sort().map(([name, own]) => {
       const before = Object.fromEntries(own.map(({ id }) => [id, state.photos.get(id).label]));
       return { name, before, ids: [...new Set(own.map(({ id }) => id))] };
@@ -42,7 +42,7 @@ export function teach(screen) {
     const named = batches.filter(({ name }) => name);
     if (!named.length) return notice("error", "Give at least one of these a class name first.");
     const pairs = named.flatMap(({ name, ids }) => ids.map((id) => [id, name]));
-    const disputed = [...Map.groupBy(pairs, ([id]) => id)].filter(([, own]) => own.some(([, name]) => name !== own[0][1]));
+    const disputed = [...grouped(pairs, ([id]) => id)].filter(([, own]) => own.some(([, name]) => name !== own[0][1]));
     const ids = new Set(disputed.map(([id]) => id));
     const names = quiet([...ids].slice(0, SHOWN).map((id) => state.photos.get(id).name).join(", "));
     if (ids.size && !(await ask(`Leave out ${counted(ids.size, "photo")} that you put in two classes?`, "Learn the rest", names))) return;

@@ -53,7 +53,7 @@ function explained({ explanation, picture, maps, nearest }, explain) {
     for (const [name, it] of choices) it.setAttribute("aria-pressed", name === concept);
   };
   const choices = new Map(Object.keys(maps).map((concept) => {
-    const choice = button(concept, () => show(choice.ariaPressed === "true" ? null : concept), "concept");
+    const choice = button(concept, () => show(choice.getAttribute("aria-pressed") === "true" ? null : concept), "concept");
     return [concept, choice];
   }));
   const switches = (concept) => {
