@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import mucil_jax  # noqa: F401  This turns off ONNX Runtime's telemetry before a test file loads that.
 from tests import tiny, tiny_siglip
 
 _XLA_FLAGS = [

@@ -9,6 +9,10 @@ _FLAGS = {
     "keep_records": "--records",
     "edit(release=...)": "mucil edit --release",
     "edit(concepts=...)": "mucil edit --concepts",
+    "edit(drop_records=True)": "mucil edit --drop-records",
+    "as_renamed": "--as-renamed",
+    "overrule": "--overrule",
+    "layout": "--layout",
     "Learner.classes": "mucil info --concepts",
     "photo_concepts": "--photo-concepts",
     **{

@@ -8,6 +8,7 @@ from mucil_jax.cli import printing
 from mucil_jax.cli.common import OVERRIDES_HELP, Flags, add_model_arguments, add_preset_argument, open_learner, show
 from mucil_jax.config.resolving import FlagText
 from mucil_jax.errors import InputError
+from mucil_jax.files import layouts
 from mucil_jax.runtime.storage import user_path
 
 
@@ -30,6 +31,15 @@ def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--records", action=argparse.BooleanOptionalAction, help="keep a small record of each image (at first: yes)"
     )
+    parser.add_argument("--layout", choices=layouts.NAMES, help="how IMAGES is read (default: as it is recognised)")
+    parser.add_argument("--overrule", action="store_true", help="let this lesson undo earlier corrections")
+    parser.add_argument(
+        "--as-renamed",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="learn new images under this former name as the class that it was renamed or merged to",
+    )
     parser.set_defaults(command=_learn)
 
 
@@ -49,7 +59,12 @@ def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--concepts", type=Path, metavar="FILE", help="replace the lists of the classes in this file")
     parser.add_argument("--points", type=Path, metavar="FILE", help="clicks on parts: a table of path, concept, x, y")
     _add_teaching_arguments(parser)
-    parser.add_argument("--undo", action="store_true", help="go back to the revision before the last change")
+    parser.add_argument("--drop-records", action="store_true", help="drop the images' records, and keep no more")
+    parser.add_argument(
+        "--purge", action="store_true", help="delete all other revisions, and dropped images from the cache, for good"
+    )
+    parser.add_argument("--undo", action="store_true", help="go back one change; up to 20 times in a row")
+    parser.add_argument("--redo", action="store_true", help="make the change again that was last undone")
     parser.set_defaults(command=_edit)
 
 
@@ -94,22 +109,25 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
         keep_records=arguments.records,
         photo_concepts=arguments.photo_concepts,
         about=arguments.about,
+        layout=arguments.layout,
+        overrule=arguments.overrule,
+        as_renamed=arguments.as_renamed,
     )
     show(printing.change(change))
 
 
 def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
-    """Applies the edits as one revision, or undoes the last one, and prints what changed."""
+    """Applies the edits as one revision, or undoes or redoes one, and prints what changed."""
     edits = ("rename", "merge", "remove", "relabel", "forget", "release", "concepts", "photo_concepts", "points")
-    has_edits = any(getattr(arguments, flag) for flag in edits) or arguments.about is not None
-    if (arguments.undo and has_edits) or not (arguments.undo or has_edits):
-        raise InputError("Give --undo alone; or any of the changes that mucil edit --help lists.")
+    has_edits = any(getattr(arguments, it) for it in (*edits, "drop_records", "purge")) or arguments.about is not None
+    if has_edits + arguments.undo + arguments.redo != 1:
+        raise InputError("Give --undo alone, or --redo alone; or any of the changes that mucil edit --help lists.")
     for flag, pairs in (("rename", arguments.rename), ("merge", arguments.merge)):
         if len(dict(pairs)) < len(pairs):
             raise InputError(f"--{flag} names one class twice. Name it once.")
     learner = open_learner(arguments, flags)
-    if arguments.undo:
-        show(printing.change(learner.undo()))
+    if not has_edits:
+        show(printing.change(learner.undo() if arguments.undo else learner.redo()))
         return
     change = learner.edit(
         rename=dict(arguments.rename),
@@ -122,6 +140,8 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
         photo_concepts=arguments.photo_concepts,
         points=arguments.points,
         about=arguments.about,
+        drop_records=arguments.drop_records,
+        purge=arguments.purge,
     )
     show(printing.change(change))
 

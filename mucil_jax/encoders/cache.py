@@ -14,7 +14,7 @@ import shutil
 import threading
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import filelock
@@ -39,6 +39,48 @@ def _mapped(path: Path) -> np.ndarray:
 def _checksums(shard: Path) -> dict[str, dict[str, int]]:
     path = shard / "checks.json"
     return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def features_digest(pooled: np.ndarray) -> str:
+    """Hashes an image's pooled features, which are the same for the same pixels in any file."""
+    return hashlib.sha256(pooled.tobytes()).hexdigest()
+
+
+def evict(identities: Collection[str]) -> None:
+    """Takes images out of every encoder's cache. They are known by their digests, or their `features_digest`."""
+    with storage.cache_errors():
+        for shard in sorted((storage.cache_dir() / "tokens").glob("*/shard-*")):
+            if _SHARD_NAME.fullmatch(shard.name):
+                _evict_from(shard, identities)
+
+
+def _evict_from(shard: Path, identities: Collection[str]) -> None:
+    try:
+        digests = (shard / "digests.txt").read_text(encoding="ascii").split()
+        features = {path.stem: np.load(path) for path in shard.glob(f"{POOLED.name}.npy")}
+        rows = zip(digests, map(features_digest, features[POOLED.name]), strict=True)
+        kept = [row for row, own in enumerate(rows) if not any(key in identities for key in own)]
+        if len(kept) == len(digests):
+            return
+        features = {path.stem: np.load(path)[kept] for path in shard.glob("[!.]*.npy")}
+    except (OSError, ValueError, EOFError, LookupError):  # A damaged shard may hold the images too.
+        kept = []
+    if kept:
+        _write_shard(shard.parent, [digests[row] for row in kept], features)
+    _mapped.cache_clear()  # Windows deletes no file that is mapped.
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(shard.replace(shard.with_name(storage.staging_name())))
+
+
+def _write_shard(folder: Path, digests: Sequence[str], features: Mapping[str, np.ndarray]) -> None:
+    with storage.staged(folder / f"shard-{uuid.uuid4().hex}") as staging:
+        staging.mkdir()
+        (staging / "digests.txt").write_text("\n".join(digests), encoding="ascii")
+        checksums = {}
+        for kind, values in features.items():
+            np.save(staging / f"{kind}.npy", values)
+            checksums[kind] = dict(zip(digests, map(storage.checksum, values), strict=True))
+        (staging / "checks.json").write_text(json.dumps(checksums), encoding="ascii")
 
 
 class FeatureCache:
@@ -81,7 +123,8 @@ class FeatureCache:
             self._places = {key: place for key, place in self._places.items() if place[0].parent not in shards}
 
     def _drop(self, shard: Path, cause: object) -> None:
-        log.warning("The cache shard %s is damaged (%s). Its images will be encoded again.", shard, cause)
+        if shard.exists():  # Otherwise it was evicted.
+            log.warning("The cache shard %s is damaged (%s). Its images will be encoded again.", shard, cause)
         self._forget({shard})
         with contextlib.suppress(OSError):  # The cache may be read-only, or another job may have been first.
             storage.discard(shard, ["digests.txt", "checks.json", *(path.name for path in shard.glob("*.npy"))])
@@ -110,14 +153,8 @@ class FeatureCache:
 
     def write(self, digests: Sequence[str], features: Mapping[Kind, np.ndarray]) -> None:
         """Adds a shard. `features` has a row for each digest, and must include the pooled kind."""
-        with storage.cache_errors(), storage.staged(self.folder / f"shard-{uuid.uuid4().hex}") as staging:
-            staging.mkdir()
-            (staging / "digests.txt").write_text("\n".join(digests), encoding="ascii")
-            checksums = {}
-            for kind, values in features.items():
-                np.save(staging / f"{kind.name}.npy", values)
-                checksums[kind.name] = dict(zip(digests, map(storage.checksum, values), strict=True))
-            (staging / "checks.json").write_text(json.dumps(checksums), encoding="ascii")
+        with storage.cache_errors():
+            _write_shard(self.folder, digests, {kind.name: values for kind, values in features.items()})
         self.refresh()
 
     def free_bytes(self) -> int:

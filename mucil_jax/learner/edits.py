@@ -8,13 +8,13 @@ from pathlib import Path
 from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import InputError, NotFoundError, UnsupportedError, listing, suggest
-from mucil_jax.files import names
 from mucil_jax.files.photos import Photo, Picture, one_photo
+from mucil_jax.learner import corrections
 from mucil_jax.methods.abilities import Taught
 from mucil_jax.model.catalog import Catalog, checked_name
 from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record, RecordIndex
-from mucil_jax.model.updating import Update
+from mucil_jax.model.updating import ImageLine, Update
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
@@ -27,12 +27,22 @@ def release(update: Update, former_names: Iterable[str]) -> Update:
     return update
 
 
+def drop_records(update: Update, components: Components) -> Update:
+    """Drops the model's records, and keeps none from now on."""
+    if not update.keeps_records:
+        return update
+    if isinstance(components.method, Taught):
+        log.warning("%s still keeps sketches of some photos, without their names.", components.config.method)
+    return dataclasses.replace(update, keeps_records=False).noting("It keeps no records.")
+
+
 def remove(update: Update, classes: Iterable[str]) -> Update:
     """Drops classes with their images."""
     for class_id in dict.fromkeys([update.catalog.require(name) for name in classes]):
         kept = tuple(record for record in update.records if record.class_id != class_id)
-        _warn_if_adapted_on(update, [record for record in update.records if record.class_id == class_id])
-        gone = counted(len(update.records) - len(kept), "image")
+        own = [record for record in update.records if record.class_id == class_id]
+        update = _dropping(update, own, with_class=True)
+        gone = counted(len(own), "image")
         update = update.noting(f"Removed the class {update.catalog.classes[class_id]!r}, with its {gone}.")
         update = dataclasses.replace(
             update, catalog=update.catalog.without_class(class_id), records=kept, must_unlearn=True
@@ -78,6 +88,8 @@ def relabel(
     update: Update, components: Components, pairs: Iterable[tuple[Picture, str]], lists: ConceptLists | None
 ) -> Update:
     """Moves learned images to other classes. The class may be a new one, if `lists` has concepts for it."""
+    assert update.old is not None
+    own_names = update.old.catalog.classes.values()  # Those that this edit has just changed are still meant.
     finder = RecordFinder(update, components)
     records = list(update.records)
     for image, name in pairs:
@@ -86,29 +98,18 @@ def relabel(
             update = dataclasses.replace(update, catalog=update.catalog.with_classes([checked_name(name)]))
             update = update.noting(f"Added the class {name!r}.")
         class_id = update.catalog.require(name)
-        announce_other_names(update.catalog, {name: class_id})
         if class_id != records[position].class_id:
-            update = update.noting(describe_relabelling(update.catalog, records[position], class_id))
+            corrections.refuse_former_names(update.catalog, [name], own_names)
+            update = update.noting_images([describe_relabelling(update.catalog, records[position], class_id)])
             update = dataclasses.replace(update, must_unlearn=True)
-            records[position] = dataclasses.replace(records[position], class_id=class_id)
+            records[position] = corrections.relabelled(records[position], class_id, update.catalog)
     return dataclasses.replace(update, records=tuple(records))
 
 
-def describe_relabelling(catalog: Catalog, record: Record, class_id: int) -> str:
+def describe_relabelling(catalog: Catalog, record: Record, class_id: int) -> ImageLine:
     """Returns the summary's line for moving a learned image to another class."""
-    old = catalog.classes[record.class_id]
-    return f"Relabelled {record.path or 'an image'} from {old!r} to {catalog.classes[class_id]!r}."
-
-
-def announce_other_names(catalog: Catalog, class_ids: Mapping[str, int]) -> None:
-    """Tells the user which of their names are read as a class with another name."""
-    for given, class_id in class_ids.items():
-        name = catalog.classes[class_id]
-        if names.loose(given) != names.loose(name):
-            advice = "For a class of its own, free the name first with `edit(release=...)`."
-            log.warning("Reading %r as %r, which it was renamed or merged to. %s", given, name, advice)
-        elif given != name:
-            log.info("Reading %r as the class %r.", given, name)
+    move = f" from {catalog.classes[record.class_id]!r} to {catalog.classes[class_id]!r}"
+    return ImageLine("Relabelled", record.path, record.digest, move)
 
 
 def forget(update: Update, components: Components, images: Iterable[Picture]) -> Update:
@@ -123,13 +124,14 @@ def forget(update: Update, components: Components, images: Iterable[Picture]) ->
             positions.add(finder.position(image))
     if not positions:
         return update
-    update = update.noting(*(f"Forgot {update.records[at].path or 'an image'}." for at in sorted(positions)))
-    _warn_if_adapted_on(update, [update.records[position] for position in positions])
+    gone = [update.records[position] for position in sorted(positions)]
+    update = _dropping(update, gone).noting_images([ImageLine("Forgot", it.path, it.digest) for it in gone])
     kept = tuple(record for position, record in enumerate(update.records) if position not in positions)
     return dataclasses.replace(update, records=kept, must_unlearn=True)
 
 
-def _warn_if_adapted_on(update: Update, dropped: Sequence[Record]) -> None:
+def _dropping(update: Update, dropped: Sequence[Record], with_class: bool = False) -> Update:
+    """Remembers that some images were taken out, so that a lesson does not bring them back."""
     adaptation = update.old.adaptation if update.old else None
     if adaptation and (count := int(adaptation.has_trained_on(it.digest for it in dropped).sum())):
         log.warning(
@@ -137,6 +139,8 @@ def _warn_if_adapted_on(update: Update, dropped: Sequence[Record]) -> None:
             "Only a new model is free of that.",
             count,
         )
+    gone = (corrections.dropped(record, update.catalog, with_class) for record in dropped)
+    return dataclasses.replace(update, dropped=(*update.dropped, *gone))
 
 
 def _without_clicks(update: Update, components: Components, photo: Photo) -> Update | None:
@@ -146,7 +150,8 @@ def _without_clicks(update: Update, components: Components, photo: Photo) -> Upd
     state = components.method.without_clicks(update.state or update.old.state, photo.image.digest())
     if state is None:
         return None
-    return dataclasses.replace(update, state=state).noting(f"Forgot the clicks on {photo.path or 'an image'}.")
+    line = ImageLine("Forgot the clicks on", photo.path, photo.image.digest())
+    return dataclasses.replace(update, state=state).noting_images([line])
 
 
 def remove_emptied_classes(update: Update) -> Update:
@@ -185,6 +190,7 @@ def replace_concepts(update: Update, lists: ConceptLists) -> Update:
             update = update.noting(f"{before.classes[class_id]!r} now has {listing(gained)}.")
         if lost := only_in(before.lists[class_id], after.lists[class_id]):
             update = update.noting(f"{before.classes[class_id]!r} no longer has {listing(lost)}.")
+            after = after.with_struck(class_id, lost)
     return dataclasses.replace(update, catalog=after)
 
 

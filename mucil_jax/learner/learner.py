@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mucil_jax.config.schema import Config
 from mucil_jax.files.photos import Picture, Pictures, labelled, listed, one_photo, unlabelled
-from mucil_jax.learner import edits, lessons, reviewing, scores, sorting, teaching
+from mucil_jax.learner import edits, lessons, purging, reviewing, scores, sorting, teaching
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.explaining import Explainer
 from mucil_jax.learner.finding import Finder, check_picture_name
@@ -68,7 +68,7 @@ class Learner:
         >>> list(learner.evaluate().classes)
         ['tomato', 'damson']
         >>> learner.undo().summary
-        ['Undid revision 2.']
+        ["Undid revision 2: Renamed 'plum' to 'damson'."]
     """
 
     def __init__(self, folder: str | os.PathLike[str], config: Mapping[str, Any] | None = None) -> None:
@@ -113,6 +113,9 @@ class Learner:
         keep_records: bool | None = None,
         photo_concepts: PhotoConcepts | None = None,
         about: str | None = None,
+        layout: str | None = None,
+        overrule: bool = False,
+        as_renamed: Iterable[str] = (),
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Change:
@@ -126,14 +129,18 @@ class Learner:
             groups: Images that share a group, such as a burst or a patient, are held out together for scores.
             skip_damaged: Whether to go on without the images that cannot be read.
             keep_records: Whether the model keeps a record of each image from now on. A new model does.
+                One that has records refuses False: `edit` drops them.
             photo_concepts: A table of which concepts single photos show, or a dict from each photo's path to a dict
                 from concept to True or False. These labels outrank the classes' lists.
             about: What the photos are of, such as "a bird", for `grounded_cbm`. By default, or if "", it infers that.
+            layout: The name of the reader for a folder or table. By default, the one that recognises it.
+            overrule: Whether the lesson may undo earlier corrections. By default they hold.
+            as_renamed: Former names under which new images may enter their renamed or merged classes.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
         with _working(on_progress, cancel):
-            photos = labelled(images, labels, groups, is_training=True, class_ids=self._class_ids)
+            photos = labelled(images, labels, groups, is_training=True, class_ids=self._class_ids, layout=layout)
             with self._updating() as update:
                 lists = teaching.read_lists(concepts, update, photos=photos)
                 given = self._with_subject(about)
@@ -144,9 +151,18 @@ class Learner:
                 components = self._components_for(update.old, config)
                 own_labels = teaching.read_labels(photo_concepts, components)
                 update = lessons.keep_records(teaching.reword(update, components), components, keep_records)
-                update, components = lessons.plan(update, components, photos, lists, skip_damaged)
-                update = teaching.label_as_listed(update, components, lists)
-                change = self._commit(teaching.label_photos(update, own_labels), components)
+                update, components = lessons.plan(
+                    update,
+                    components,
+                    photos,
+                    lists,
+                    skip_damaged=skip_damaged,
+                    overrule=overrule,
+                    as_renamed=_names(as_renamed),
+                )
+                role: teaching.Role = "correction" if overrule else "lesson"
+                update = teaching.label_as_listed(update, components, lists, role)
+                change = self._commit(teaching.label_photos(update, own_labels, role), components)
                 can_review = change.summary and self.photos
                 return dataclasses.replace(change, to_review=len(self.review())) if can_review else change
 
@@ -163,6 +179,8 @@ class Learner:
         photo_concepts: PhotoConcepts | None = None,
         points: Points | None = None,
         about: str | None = None,
+        drop_records: bool = False,
+        purge: bool = False,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Change:
@@ -180,6 +198,9 @@ class Learner:
             points: Clicks on parts, as a table or as (image, part, x, y) in pixels of the upright photo. A click on
                 "wing" serves every concept that names a wing. The photos need not have been learned.
             about: What the photos are of, as in `learn`.
+            drop_records: Whether to drop the records of all images, and keep none from now on.
+            purge: Whether to delete every trace of the images that have been forgotten or removed, now or before: all
+                other revisions, and their features in the cache. That cannot be undone.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
@@ -198,17 +219,28 @@ class Learner:
             update = edits.relabel(update, components, pairs, lists)
             update = edits.remove_emptied_classes(update)
             if lists:
-                update = teaching.label_as_listed(edits.replace_concepts(update, lists), components, lists)
-            update = teaching.label_photos(update, teaching.read_labels(photo_concepts, components))
+                update = teaching.label_as_listed(
+                    edits.replace_concepts(update, lists), components, lists, "correction"
+                )
+            update = teaching.label_photos(update, teaching.read_labels(photo_concepts, components), "correction")
             if points is not None:
                 update = teaching.point(update, components, points)
-            return self._commit(update, components)
+            if drop_records:
+                update = edits.drop_records(update, components)
+            change = self._commit(update, components)
+            if purge:
+                change = dataclasses.replace(change, summary=[*change.summary, purging.purge(self._folder)])
+            return change
 
     def undo(self) -> Change:
-        """Goes back to the revision before the last change."""
+        """Goes back to the revision before the last change. It can be repeated, for up to 20 changes."""
         with self._folder.writing():
-            undone = self._folder.undo()
-            return self._change([f"Undid revision {undone}."])
+            return self._change([_naming("Undid", *self._folder.undo())])
+
+    def redo(self) -> Change:
+        """Makes the change again that was last undone. It can be repeated, until there is a new change."""
+        with self._folder.writing():
+            return self._change([_naming("Redid", *self._folder.redo())])
 
     def predict(
         self,
@@ -302,6 +334,7 @@ class Learner:
         *,
         groups: Iterable[Any] | None = None,
         skip_damaged: bool = False,
+        layout: str | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Score:
@@ -314,13 +347,14 @@ class Learner:
             labels: Each image's class.
             groups: Each image's burst or patient, as in `learn`.
             skip_damaged: Whether to go on without the images that cannot be read.
+            layout: The name of the reader for a folder or table, as in `learn`.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
         if images is None:
             return self._folder.read(_held_out_score)
         with _working(on_progress, cancel):
-            photos = labelled(images, labels, groups, is_training=False, class_ids=self._class_ids)
+            photos = labelled(images, labels, groups, is_training=False, class_ids=self._class_ids, layout=layout)
             return scores.evaluate(self._folder.read(self._answerer_with_records), photos, skip_damaged)
 
     def maps(self, image: Picture, concepts: Iterable[str]) -> list[ConceptMap]:
@@ -364,7 +398,7 @@ class Learner:
             answerer = self._folder.read(self._answerer_with_records)
             namer = None if names is None else Namer(names, answerer.model.config, answerer.encoders)
             folder = None if out is None else user_path(out)
-            return sorting.sort(answerer, unlabelled(images), folder, namer, link, skip_damaged)
+            return sorting.sort(answerer, images, folder, namer, link, skip_damaged)
 
     def export(self, out: str | os.PathLike[str], *, int8: bool = False, on_progress: Listener | None = None) -> None:
         """Writes the whole model as one ONNX file, which answers without this package. It needs the extra `export`.
@@ -419,7 +453,7 @@ class Learner:
         if update.summary or update.old is None:
             model = updating.apply(update, components)
             stopping.check_cancelled()
-            self._folder.commit(model, update.summary, update.old)
+            self._folder.commit(model, update.history, update.old)
             self._components = components
         return self._change(list(update.summary))
 
@@ -433,6 +467,12 @@ def _working(on_progress: Listener | None, cancel: threading.Event | None) -> It
     parallel.limit_compiled_code()
     with progress.notices(), progress.listening(on_progress), stopping.cancellable(cancel), parallel.memory_errors():
         yield
+
+
+def _naming(verb: str, number: int, summary: Sequence[str]) -> str:
+    """Says which change was undone or redone, by its first few sentences."""
+    more = [f"And {len(summary) - 4} more."] if len(summary) > 4 else []
+    return f"{verb} revision {number}{': ' if summary else '.'}{' '.join([*summary[:4], *more])}"
 
 
 def _held_out_score(revision: Revision) -> Score:

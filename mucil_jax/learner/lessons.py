@@ -2,13 +2,15 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from mucil_jax.concepts.lists import ConceptLists
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import InputError, listing
+from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
-from mucil_jax.learner import edits
+from mucil_jax.learner import corrections, edits
 from mucil_jax.learner.reading import readable
 from mucil_jax.methods.abilities import Taught
 from mucil_jax.methods.inputs import summary_kind
@@ -17,27 +19,66 @@ from mucil_jax.model.adaptation import Sample
 from mucil_jax.model.catalog import Catalog, checked_name, require_lists
 from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record, RecordIndex
-from mucil_jax.model.updating import Update, examples_of
+from mucil_jax.model.updating import ImageLine, Update, examples_of
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
 
+class _Given(NamedTuple):
+    """One image of a lesson."""
+
+    record: Record
+    photo: Photo
+
+
+@dataclasses.dataclass
+class _Outcome:
+    """What became of a lesson's images.
+
+    Attributes:
+        fresh: The class id of each that is new to the model.
+        relabellings: A line for each that changes its class.
+        entering: The labels of both kinds.
+        moved: How many have only a new path or group.
+        agreed: How many a source now labels as a correction did.
+    """
+
+    fresh: list[int] = dataclasses.field(default_factory=list)
+    relabellings: list[ImageLine] = dataclasses.field(default_factory=list)
+    entering: list[str] = dataclasses.field(default_factory=list)
+    moved: int = 0
+    agreed: int = 0
+
+
 def keep_records(update: Update, components: Components, wanted: bool | None) -> Update:
-    """Starts or stops keeping records, if that is wanted."""
+    """Starts or stops keeping records, if that is wanted. A lesson never drops those that there are."""
     if wanted is None or wanted == update.keeps_records:
         return update
-    if not wanted and isinstance(components.method, Taught):
-        log.warning("%s still keeps sketches of some photos, without their names.", components.config.method)
-    update = update.noting(f"It keeps {'records from now on' if wanted else 'no records'}.")
-    return dataclasses.replace(update, keeps_records=wanted)
+    if wanted:
+        return dataclasses.replace(update, keeps_records=True).noting("It keeps records from now on.")
+    if update.records:
+        raise InputError(
+            f"This model has records of {counted(len(update.records), 'image')}, and a lesson does not erase them. "
+            "Learn with records, or drop them first with `edit(drop_records=True)`, which can be undone."
+        )
+    return edits.drop_records(update, components)
 
 
 def plan(
-    update: Update, components: Components, photos: Sequence[Photo], lists: ConceptLists | None, skip_damaged: bool
+    update: Update,
+    components: Components,
+    photos: Sequence[Photo],
+    lists: ConceptLists | None,
+    *,
+    skip_damaged: bool,
+    overrule: bool,
+    as_renamed: Collection[str],
 ) -> tuple[Update, Components]:
     """Adds a lesson to `update`. Also returns the components, whose encoder a first lesson may have tuned."""
     before = update.catalog
-    catalog, class_ids = _with_new_classes(before, photos, lists, components)
+    catalog, class_ids = _with_new_classes(before, photos)
+    remembered = corrections.remembered_labels(update.records, update.dropped)
+    _require_concepts([it for it in _added(catalog, before) if names.loose(it) not in remembered], lists, components)
     photos, digests = readable(components.encoders.frozen().store, photos, skip_damaged)
     images = [photo.image for photo in photos]
     if update.old is None:
@@ -48,22 +89,38 @@ def plan(
     given = _records(components, photos, digests, class_ids, update.keeps_records)
 
     update = dataclasses.replace(update, catalog=catalog, images=dict(zip(digests, images, strict=True)))
-    update, notes = _sort_images(update, components, _without_copies(given, photos))
-    update = _settle_new_classes(update, before).noting(*notes)
+    judge = corrections.Judge(before, overrule)
+    update, fresh = _without_dropped(update, _without_copies(given, photos), judge, before)
+    update, outcome = _sort_images(update, components, fresh, judge)
+    corrections.refuse_former_names(before, outcome.entering, as_renamed)
+    judge.report()
+    update = _settle_new_classes(update, before, remembered)
+    _require_concepts(_added(update.catalog, before), lists, components)
+    update = _noting_outcome(update, outcome)
     update = edits.remove_emptied_classes(update)
     if lists and not lists.is_flat:
-        return _add_concepts(update, lists, before), components
+        return _add_concepts(update, lists, before, overrule), components
     return _choose_concepts(update, components, before, lists.vocabulary if lists else ()), components
 
 
-def _with_new_classes(
-    catalog: Catalog, photos: Sequence[Photo], lists: ConceptLists | None, components: Components
-) -> tuple[Catalog, dict[str, int]]:
+def _with_new_classes(catalog: Catalog, photos: Sequence[Photo]) -> tuple[Catalog, dict[str, int]]:
     """Adds a class for each label that means none yet. Also returns the class id of every label."""
     labels = list(dict.fromkeys(photo.label for photo in photos))
     class_ids = catalog.find(labels)
-    edits.announce_other_names(catalog, class_ids)
+    for label, class_id in class_ids.items():
+        if label != catalog.classes[class_id]:
+            log.info("Reading %r as the class %r.", label, catalog.classes[class_id])
     new = [label for label in labels if label not in class_ids]
+    new_ids = {label: class_id for class_id, label in enumerate(new, catalog.next_class_id)}
+    return catalog.with_classes([checked_name(label) for label in new]), class_ids | new_ids
+
+
+def _added(catalog: Catalog, before: Catalog) -> list[str]:
+    return [name for class_id, name in catalog.classes.items() if class_id not in before.classes]
+
+
+def _require_concepts(new: Sequence[str], lists: ConceptLists | None, components: Components) -> None:
+    """Raises unless each new class has a list, or the method can choose one."""
     if lists and not lists.is_flat:
         require_lists(new, lists, allow_empty=components.allows_empty_lists, setting="concepts")
     elif lists and not isinstance(components.method, Taught):
@@ -76,8 +133,6 @@ def _with_new_classes(
             f"There are no concepts for the new classes {listing(new)}, and {components.config.method} cannot choose "
             "any. List some in a file, and name it with `concepts`."
         )
-    new_ids = {label: class_id for class_id, label in enumerate(new, catalog.next_class_id)}
-    return catalog.with_classes([checked_name(label) for label in new]), class_ids | new_ids
 
 
 def _records(
@@ -103,12 +158,13 @@ def _records(
             group=photo.group,
             pooled=features[0][row],
             summary=features[1][row] if len(kinds) > 1 else None,
+            claims=(corrections.claim_of(photo),),
         )
         for row, photo in enumerate(photos)
     ]
 
 
-def _without_copies(given: Sequence[Record], photos: Sequence[Photo]) -> list[Record]:
+def _without_copies(given: Sequence[Record], photos: Sequence[Photo]) -> list[_Given]:
     """Keeps one record of each image. An image that comes under two classes at once cannot be learned as either."""
     index = RecordIndex()
     copies = collections.defaultdict(list)
@@ -118,86 +174,132 @@ def _without_copies(given: Sequence[Record], photos: Sequence[Photo]) -> list[Re
         index.add(record, first)
         copies[first].append(position)
     kept = []
-    for first, positions in copies.items():
+    for all_copies in copies.values():
+        positions = [position for position in all_copies if photos[position].authority != "guessed"] or all_copies
         if len({given[position].class_id for position in positions}) > 1:
             twins = [f"{photos[position].image.name} ({photos[position].label})" for position in positions]
             log.warning("Leaving out one image that is in several classes: %s.", listing(twins))
         else:
-            kept.append(given[first])
+            kept.append(_Given(given[positions[0]], photos[positions[0]]))
     if len(copies) < len(given):
         log.info("Passing over %s of other images here.", counted(len(given) - len(copies), "copy"))
     return kept
 
 
-def _sort_images(update: Update, components: Components, given: Sequence[Record]) -> tuple[Update, list[str]]:
-    """Makes new images the lesson, and brings the records of known ones up to date. Also returns summary lines."""
+def _without_dropped(
+    update: Update, given: Sequence[_Given], judge: corrections.Judge, before: Catalog
+) -> tuple[Update, list[_Given]]:
+    """Leaves out the images that were forgotten or removed, and new ones that come with those of a removed class."""
+    position_of = {key: position for position, it in enumerate(update.dropped) for key in it.identities}
+    returning = set()
+    removed_labels = set()
+    kept = []
+    for it in given:
+        position = next((position_of[key] for key in it.record.identities() if key in position_of), None)
+        if position is not None and not judge.brings_back(update.dropped[position], it.photo):
+            if update.dropped[position].with_class and it.record.class_id not in before.classes:
+                removed_labels.add(it.photo.label)
+            continue
+        kept.append((it, position))
+    index = RecordIndex(update.records)
+    found = []
+    for it, position in kept:
+        if it.photo.label in removed_labels and index.find(it.record) is None:
+            judge.leave_out_with_class(it.photo)
+        else:
+            found.append(it)
+            returning.add(position)
+    dropped = tuple(it for position, it in enumerate(update.dropped) if position not in returning)
+    return dataclasses.replace(update, dropped=dropped), found
+
+
+def _sort_images(
+    update: Update, components: Components, given: Sequence[_Given], judge: corrections.Judge
+) -> tuple[Update, _Outcome]:
+    """Makes new images the lesson, and brings the records of known ones up to date."""
     index = RecordIndex(update.records)
     obstacle = update.refit_obstacle(components)
     records = dict(enumerate(update.records))
     to_learn: list[Record] = []
-    fresh_classes: list[int] = []
-    relabellings: list[str] = []
-    unchanged = moved = 0
+    outcome = _Outcome()
+    unchanged = 0
     has_new_groups = False
-    for record in given:
+    for record, photo in given:
         position = index.find(record)
         if position is None:
-            fresh_classes.append(record.class_id)
+            outcome.fresh.append(record.class_id)
+            outcome.entering.append(photo.label)
             to_learn.append(record)
             continue
         old = update.records[position]
-        now = dataclasses.replace(old, path=record.path or old.path, group=record.group or old.group)
+        is_relabelled = record.class_id != old.class_id and judge.relabels(old, photo)
+        now = dataclasses.replace(
+            old, path=record.path or old.path, group=record.group or old.group, claims=judge.noted(old, photo)
+        )
         has_new_groups |= now.group != old.group
-        if record.class_id == old.class_id:
+        if not is_relabelled:
             unchanged += 1
-            moved += (now.path, now.group) != (old.path, old.group)
+            outcome.moved += (now.path, now.group) != (old.path, old.group)
+            outcome.agreed += now.path == old.path and not set(old.claims) <= set(now.claims)
             records[position] = now
             continue
-        relabellings.append(edits.describe_relabelling(update.catalog, now, record.class_id))
+        outcome.relabellings.append(edits.describe_relabelling(update.catalog, now, record.class_id))
+        outcome.entering.append(photo.label)
         if obstacle:  # It can only be learned again, under its new label.
             records.pop(position, None)
             to_learn.append(dataclasses.replace(now, class_id=record.class_id, digest=record.digest))
         else:
             records[position] = dataclasses.replace(now, class_id=record.class_id)
 
-    if relabellings and obstacle:
+    if outcome.relabellings and obstacle:
         log.warning("This model learns the new labels, but cannot unlearn the old ones: %s.", obstacle)
     if unchanged:
         log.info("Passing over %s that the model has learned already.", counted(unchanged, "image"))
     if not update.is_all_recorded:
         log.warning("This model has no records of some images. If any of those is given again, it counts twice.")
-    notes = []
-    if fresh_classes:
-        notes.append(f"Learned {counted(len(fresh_classes), 'image')} of {counted(len(set(fresh_classes)), 'class')}.")
-    notes += relabellings
-    if moved:
-        notes.append(f"Noted a new path or group for {counted(moved, 'image')}.")
     update = dataclasses.replace(
         update,
         records=tuple(records.values()),
         new_records=tuple(to_learn),
-        must_unlearn=bool(relabellings) and not obstacle,
+        must_unlearn=bool(outcome.relabellings) and not obstacle,
         has_new_groups=has_new_groups,
     )
-    return update, notes
+    return update, outcome
 
 
-def _settle_new_classes(update: Update, before: Catalog) -> Update:
+def _noting_outcome(update: Update, outcome: _Outcome) -> Update:
+    if fresh := outcome.fresh:
+        update = update.noting(f"Learned {counted(len(fresh), 'image')} of {counted(len(set(fresh)), 'class')}.")
+    update = update.noting_images(outcome.relabellings)
+    if outcome.moved:
+        update = update.noting(f"Noted a new path or group for {counted(outcome.moved, 'image')}.")
+    if outcome.agreed:
+        update = update.noting(f"Noted that {counted(outcome.agreed, 'image')} came with the corrected label.")
+    return update
+
+
+def _settle_new_classes(update: Update, before: Catalog, remembered: Collection[str]) -> Update:
     """Drops the new classes that were left without an image, and notes the others."""
     catalog = update.catalog
     taught = {record.class_id for record in update.all_records}
     for class_id in sorted(set(catalog.classes) - set(before.classes) - taught):
-        log.warning("Leaving out the class %r: it has no image to learn from.", catalog.classes[class_id])
+        if names.loose(catalog.classes[class_id]) not in remembered:  # The user has been told why.
+            log.warning("Leaving out the class %r: it has no image to learn from.", catalog.classes[class_id])
         catalog = catalog.without_class(class_id)
-    if added := [name for class_id, name in catalog.classes.items() if class_id not in before.classes]:
+    if added := _added(catalog, before):
         update = update.noting(f"Added {counted(len(added), 'class')}: {listing(added)}.")
     return dataclasses.replace(update, catalog=catalog)
 
 
-def _add_concepts(update: Update, lists: ConceptLists, before: Catalog) -> Update:
+def _add_concepts(update: Update, lists: ConceptLists, before: Catalog, overrule: bool) -> Update:
     """Adds the concepts in `lists` to their classes. A lesson only adds, so a shorter list takes none away."""
     had = update.catalog.lists
     found = dict(sorted(update.catalog.match_lists(lists)[0].items()))
+    for class_id, struck in ({} if overrule else update.catalog.struck).items():
+        if held := [it for it in found.get(class_id, ()) if it in struck and it not in had[class_id]]:
+            name = update.catalog.classes[class_id]
+            log.warning("Leaving out %s, which you took from %r. `overrule` puts that back.", listing(held), name)
+            found[class_id] = list(edits.only_in(found[class_id], held))
     catalog = update.catalog.with_lists({class_id: [*had[class_id], *own] for class_id, own in found.items()})
     for class_id in found:
         gained = edits.only_in(catalog.lists[class_id], had[class_id])

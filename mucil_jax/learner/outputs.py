@@ -162,6 +162,7 @@ class Suspect:
         suggested: The class that it may belong to; None for an outlier, or the likelier of two near-duplicates.
         reason: Why it is listed, in words.
         digest: As in `LearnedPhoto`.
+        learned: Its class once more. In a table, that shows which rows a person has changed.
     """
 
     path: str | None
@@ -169,6 +170,7 @@ class Suspect:
     suggested: str | None
     reason: str
     digest: str
+    learned: str = ""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -181,6 +183,7 @@ class Placement:
         label: The likeliest known class.
         name: For a new group, the candidate that suits it best; None without candidates.
         seen: For a new group, those of the model's concepts that most of its typical images show.
+        copy: The path of its copy or link, whose name may have gained a number; None if nothing was written.
     """
 
     path: str
@@ -188,6 +191,7 @@ class Placement:
     label: str
     name: str | None = None
     seen: Sequence[str] = ()
+    copy: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -234,7 +238,7 @@ class Score:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Change:
-    """What a lesson, an edit or an undo did.
+    """What a lesson, an edit, an undo or a redo did.
 
     Attributes:
         revision: The model's revision afterwards.

@@ -57,6 +57,7 @@ def review(records: Sequence[Record], catalog: Catalog) -> list[Suspect]:
             suggested=None if suggested is None else classes[suggested],
             reason=reason,
             digest=records[row].digest,
+            learned=classes[labels[row]],
         )
         for row, (suggested, reason) in found.items()
     ]

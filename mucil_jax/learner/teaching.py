@@ -6,7 +6,7 @@ import math
 import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from mucil_jax.concepts import wording
 from mucil_jax.concepts.lists import ConceptLists
@@ -32,6 +32,8 @@ Concepts = str | os.PathLike[str] | Mapping[str, Sequence[str]] | Sequence[str]
 PhotoConcepts = str | os.PathLike[str] | Mapping[Any, Mapping[str, bool]]
 Points = str | os.PathLike[str] | Iterable[tuple[Picture, str, float, float]]
 PhotoLabels = Sequence[tuple[Photo, Mapping[str, bool]]]
+# A `lesson` leaves alone the labels of single photos that a `correction` has changed.
+Role = Literal["lesson", "correction"]
 
 
 def read_lists(
@@ -51,7 +53,7 @@ def read_lists(
     return read_concept_file(user_path(given), classes, class_of | {photo.place: photo.label for photo in photos})
 
 
-def label_as_listed(update: Update, components: Components, lists: ConceptLists | None) -> Update:
+def label_as_listed(update: Update, components: Components, lists: ConceptLists | None, role: Role) -> Update:
     """Notes the labels of single photos that the class lists were made from, as far as the model can use them."""
     if not (lists and lists.by_photo):
         return update
@@ -62,7 +64,7 @@ def label_as_listed(update: Update, components: Components, lists: ConceptLists 
     records = update.new_records if update.refit_obstacle(components) else update.all_records
     learned = {record.path for record in records}
     labels = [(photo, own) for file, own in lists.by_photo.items() if (photo := Photo.of_file(file)).place in learned]
-    return label_photos(update, labels)
+    return label_photos(update, labels, role)
 
 
 def read_labels(given: PhotoConcepts | None, components: Components) -> PhotoLabels:
@@ -86,7 +88,7 @@ def read_labels(given: PhotoConcepts | None, components: Components) -> PhotoLab
     return labels
 
 
-def label_photos(update: Update, labels: PhotoLabels) -> Update:
+def label_photos(update: Update, labels: PhotoLabels, role: Role) -> Update:
     """Notes which concepts single photos show. A label replaces an earlier one for the same photo and concept."""
     if not labels:
         return update
@@ -94,12 +96,23 @@ def label_photos(update: Update, labels: PhotoLabels) -> Update:
     catalog = update.catalog
     spelling = {names.loose(concept): concept for concept in catalog.concepts}
     changed = set()
+    held = 0
     for position, own in _matched(labels, records):
         spelt = {it: it if it in catalog.concepts else spelling.setdefault(names.loose(it), it) for it in own}
-        concepts = {**records[position].concepts, **{spelt[concept]: it for concept, it in own.items()}}
-        if concepts != records[position].concepts:
-            records[position] = dataclasses.replace(records[position], concepts=concepts)
+        record = records[position]
+        given = {spelt[concept]: it for concept, it in own.items()}
+        if role == "lesson":
+            held += sum(concept in record.corrected and it != record.concepts[concept] for concept, it in given.items())
+            given = {concept: it for concept, it in given.items() if concept not in record.corrected}
+        concepts = {**record.concepts, **given}
+        if concepts != record.concepts:
+            news = [concept for concept, it in given.items() if record.concepts.get(concept) != it]
+            corrected = tuple(dict.fromkeys([*record.corrected, *(news if role == "correction" else ())]))
+            records[position] = dataclasses.replace(record, concepts=concepts, corrected=corrected)
             changed.add(position)
+    if held:
+        count = counted(held, "label")
+        log.warning("Keeping your corrections of %s of single photos. To replace them, use `overrule`.", count)
     if not changed:
         return update
     catalog = catalog.with_concepts(concept for position in sorted(changed) for concept in records[position].concepts)

@@ -27,6 +27,7 @@ class Catalog:
         lists: Each class's concepts, by the class's id.
         concepts: Each concept's id, by name.
         former_names: The id of the class that was renamed or merged from each, so that old folders still work.
+        struck: The concepts that an edit has taken from each class, by the class's id. A lesson leaves them out.
         next_class_id: For the next new class.
         next_concept_id: For the next new concept.
     """
@@ -35,6 +36,7 @@ class Catalog:
     lists: Mapping[int, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     concepts: Mapping[str, int] = dataclasses.field(default_factory=dict)
     former_names: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    struck: Mapping[int, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     next_class_id: int = 0
     next_concept_id: int = 0
 
@@ -109,6 +111,11 @@ class Catalog:
         ordered = {class_id: tuple(sorted(set(own), key=grown.concepts.__getitem__)) for class_id, own in lists.items()}
         return dataclasses.replace(grown, lists={**self.lists, **ordered})
 
+    def with_struck(self, class_id: int, concepts: Iterable[str]) -> Self:
+        """Remembers that a person has taken these concepts from a class."""
+        own = tuple(dict.fromkeys([*self.struck.get(class_id, ()), *concepts]))
+        return dataclasses.replace(self, struck={**self.struck, class_id: own}) if own else self
+
     def renamed(self, new_names: Mapping[int, str]) -> Self:
         """Gives classes new names, and remembers the old ones. Two classes may swap names."""
         classes = {**self.classes, **{class_id: checked_name(name) for class_id, name in new_names.items()}}
@@ -124,6 +131,7 @@ class Catalog:
         """Moves a class's concepts and names to another class, and drops it."""
         moved = {name: target_id for name, own in self.all_names().items() if own == class_id}
         joined = self.with_lists({target_id: [*self.lists[target_id], *self.lists[class_id]]})
+        joined = joined.with_struck(target_id, self.struck.get(class_id, ()))
         return dataclasses.replace(joined, former_names={**self.former_names, **moved}).without_class(class_id)
 
     def without_class(self, class_id: int) -> Self:
@@ -133,6 +141,7 @@ class Catalog:
             classes={own: name for own, name in self.classes.items() if own != class_id},
             lists={own: concepts for own, concepts in self.lists.items() if own != class_id},
             former_names={name: own for name, own in self.former_names.items() if own != class_id},
+            struck={own: concepts for own, concepts in self.struck.items() if own != class_id},
         )
 
     def without_former_name(self, name: str) -> Self:

@@ -18,22 +18,20 @@ from mucil_jax.model.model import Model
 from mucil_jax.model.settings import saved_config
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.arrays import count_bytes, load_tree, save_tree
+from mucil_jax.runtime.shared_files import SharedFiles
 
 FORMAT_VERSION = 1
 HEADER = "checkpoint.json"
 
 
-def save(
-    folder: Path, model: Model, packed_memory: Any = None, earlier: Path | None = None, is_plain: bool = False
-) -> None:
+def save(folder: Path, model: Model, packed_memory: Any = None, shared: SharedFiles | None = None) -> None:
     """Writes all of a model but its calibration and archive. The folder appears whole or not at all.
 
     Args:
         folder: Where to write.
         model: The model.
         packed_memory: What to write in place of the method's memory.
-        earlier: Another checkpoint, with which to share the arrays that are the same.
-        is_plain: Whether what predicting needs is saved in the form that is quickest to open.
+        shared: Where the large arrays go, if other checkpoints may have the same ones.
     """
     catalog = model.catalog
     header = {
@@ -62,8 +60,8 @@ def save(
     memory = model.state.memory if packed_memory is None else packed_memory
     with storage.staged(folder) as staging:
         storage.write_json(staging / HEADER, header)
-        save_tree(staging / "model", arrays, earlier and earlier / "model", is_plain)
-        save_tree(staging / "memory", memory, earlier and earlier / "memory")
+        save_tree(staging / "model", arrays, shared)
+        save_tree(staging / "memory", memory, shared)
 
 
 def read_header(folder: Path) -> dict[str, Any]:

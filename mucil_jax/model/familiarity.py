@@ -19,6 +19,7 @@ from mucil_jax.methods.closed_form import ridge
 from mucil_jax.model.holdout import Labels, Pooled
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.arrays import load_tree, save_tree
+from mucil_jax.runtime.shared_files import SharedFiles
 
 FALSE_ALARMS = 0.05
 
@@ -183,12 +184,11 @@ def save(
     folder: Path,
     familiarity: Familiarity | None,
     statistics: Mapping[str, Any] | None,
-    earlier: Path | None = None,
-    is_plain: bool = False,
+    shared: SharedFiles | None = None,
 ) -> None:
-    """Writes `familiarity/` and `statistics/` into `folder`. The last two arguments are as for `save_tree`."""
+    """Writes `familiarity/` and `statistics/` into `folder`. `shared` is as for `save_tree`."""
     for name, tree in (("familiarity", familiarity and dataclasses.asdict(familiarity)), ("statistics", statistics)):
-        save_tree(folder / name, tree, earlier and earlier / name, is_plain)
+        save_tree(folder / name, tree, shared)
 
 
 def load(folder: Path) -> Familiarity | None:

@@ -1,30 +1,30 @@
-"""A model's folder: `model.json` names the current revision, and `revisions/` holds it and the one before.
+"""A model's folder: `model.json` names the current revision, and `revisions/` holds it and those around it.
 
 A change writes a whole new revision, and then replaces `model.json` by one rename. Until then the old model stands.
+Undoing and redoing only replace that file. What revisions have in common is kept once, in `shared/`.
 Nothing is deleted before a change has been accepted, and then only revisions that are known to be this model's.
 """
 
 import contextlib
 import dataclasses
-import datetime
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mucil_jax.errors import InputError, MucilError, NotFoundError, ResourceError
+from mucil_jax.errors import InputError, MucilError, NotFoundError, ResourceError, listing
 from mucil_jax.files import folders
 from mucil_jax.model import saving
+from mucil_jax.model.history import FORMAT_VERSION, UNDO_STEPS, History
 from mucil_jax.model.model import Model
 from mucil_jax.model.run_folder import RunFolder
 from mucil_jax.model.saving import SavedModel
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.shared_files import SharedFiles
 
 T = TypeVar("T")
-
-FORMAT_VERSION = 1
 
 # This file is in a new revision until `model.json` names it, and so marks one that a kill has left behind.
 _UNCOMMITTED = ".uncommitted"
@@ -45,37 +45,37 @@ class ModelFolder:
         self.path = storage.user_path(path).absolute()
         self._file = self.path / "model.json"
         self._revisions = self.path / "revisions"
+        self._shared = self.path / "shared"
         self._run = RunFolder(self.path)
         self._opened: tuple[object, Revision] | None = None
 
-    def _header(self) -> dict[str, Any]:
-        """Reads `model.json`: `current` and `previous` are revision numbers or None, and `history` has every change."""
+    def _history(self) -> History:
+        """Reads `model.json`."""
         if self._file.is_file() or self._revisions.exists():
-            header = storage.read_versioned(self._file, FORMAT_VERSION)
+            saved = storage.read_versioned(self._file, FORMAT_VERSION)
             with storage.damage_errors(self._file):
-                return _checked(header)
-        header = {"format_version": FORMAT_VERSION, "current": None, "previous": None, "history": []}
+                return History.from_json(saved)
         if self._run.record_file.exists():
             self._run.require_finished()
-            return header | {"current": 0}
+            return History(current=0)
         if self.path.exists() and (not self.path.is_dir() or folders.entries(self.path)):
             raise InputError(
                 f"{self.path} is not a model: it has no model.json. Name a model's folder, or a new or empty one. "
                 "The model comes before the images."
             )
-        return header
+        return History()
 
     def history(self) -> list[dict[str, Any]]:
         """Returns every change, undone ones too."""
-        return self._header()["history"]
+        return list(self._history().changes)
 
     def current(self) -> Revision | None:
         """Returns the model as it is on disk, if there is one. Use `read` unless other writers are locked out."""
-        header = self._header()
-        number = header["current"]
+        history = self._history()
+        number = history.current
         if number is None:
             return None
-        key = header if number else self._run.count_finished()
+        key = history if number else self._run.count_finished()
         opened = self._opened
         if opened is None or opened[0] != key:
             opened = self._opened = (key, self._open(number))
@@ -87,70 +87,108 @@ class ModelFolder:
         A writer may delete that revision meanwhile, which looks like damage. Then it is called again with the new one.
         """
         while True:
-            before = self._header()
+            before = self._history()
             try:
                 revision = self.current()
                 if revision is None:
                     raise NotFoundError(f"There is no model in {self.path}. Check the path, or make one with `learn`.")
                 return use(revision)
             except MucilError:
-                if self._header() == before:
+                if self._history() == before:
                     raise
 
     def _open(self, number: int) -> Revision:
-        return Revision(number, SavedModel.of_revision(self._folder(number)) if number else self._run.newest())
+        if not number:
+            return Revision(number, self._run.newest())
+        return Revision(number, SavedModel.of_revision(self._folder(number), SharedFiles(self._shared)))
 
     def _folder(self, number: int) -> Path:
         return self._revisions / f"{number:04d}"
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Locks other writers out. `commit` and `undo` must be called inside it."""
-        self._header()
-        with storage.locked(self.path, "command", "use another model"):
+        """Locks other writers out. Whatever changes the folder must be called inside it."""
+        self._history()
+        with storage.locked(self.path, "command", "use another model", is_private=True):
             yield
-            self._tidy(self._header())  # Also when nothing changed, in case the last writer was killed before this.
+            self._tidy(self._history())  # Also when nothing changed, in case the last writer was killed before this.
 
     def commit(self, model: Model, summary: Sequence[str], old: Model | None = None) -> None:
         """Saves `model` as the next revision. If that fails, the folder is as it was.
 
-        `old` is all of the current revision's model, whose unchanged arrays are then not written again.
+        `old` is all of the current revision's model, whose unchanged arrays are then not worked out again.
         """
-        header = self._header()
-        earlier = saving.Earlier(self._folder(header["current"]), old) if old and header["current"] else None
+        history = self._history()
+        earlier = saving.Earlier(self._folder(history.current), old) if old and history.current else None
         with self._write_errors(), contextlib.ExitStack() as rollback:
-            self._tidy(header)
-            number = self._next_number(header)
-            folder = self._folder(number)
+            self._tidy(history)
+            number = self._next_number(history)
             if not self._file.exists():  # So that revisions without this file can only mean damage.
-                storage.write_json(self._file, header)
+                storage.write_json(self._file, history.to_json())
                 rollback.callback(self._unmake)
-            with storage.staged(folder) as staging:
-                saving.save_revision(staging, model, earlier)
+            rollback.callback(self._tidy, history)
+            with storage.staged(self._folder(number)) as staging:
+                saving.save_revision(staging, model, SharedFiles(self._shared), earlier)
                 (staging / _UNCOMMITTED).touch()
             rollback.callback(self._discard_if_uncommitted, number)
-            now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-            entry = {"revision": number, "time": now, "summary": list(summary), "undone": False}
-            header = header | {"current": number, "previous": header["current"], "history": [*header["history"], entry]}
-            storage.write_json(self._file, header)
+            if old and model.archive.dropped != old.archive.dropped:
+                history = history.without_paths()
+            storage.write_json(self._file, history.after_change(number, summary).to_json())
             rollback.pop_all()
 
-    def undo(self) -> int:
-        """Goes back to the revision before, and returns the number of the one that it left."""
-        header = self._header()
-        undone = header["current"]
-        if header["previous"] is None:
-            raise NotFoundError(f"There is nothing to undo in {self.path}: it keeps only the revision before a change.")
-        self._open(header["previous"]).saved.whole()  # It must be sound.
-        history = [entry | {"undone": True} if entry["revision"] == undone else entry for entry in header["history"]]
-        header = header | {"current": header["previous"], "previous": None, "history": history}
-        with self._write_errors():
-            storage.write_json(self._file, header)
-        return undone
+    def undo(self) -> tuple[int, list[str]]:
+        """Goes back one revision. Returns the number and the summary of the change that it undid."""
+        history = self._history()
+        if not history.undo or history.current is None:
+            raise NotFoundError(
+                f"There is nothing to undo in {self.path}. A model keeps its last {UNDO_STEPS} changes, "
+                "as far back as its first lesson or a purge."
+            )
+        self._move(history.after_undo())
+        return history.current, history.summary(history.current)
 
-    def _next_number(self, header: dict[str, Any]) -> int:
+    def redo(self) -> tuple[int, list[str]]:
+        """Goes forward one revision. Returns the number and the summary of the change that it made again."""
+        history = self._history()
+        if not history.redo:
+            raise NotFoundError(f"There is nothing to redo in {self.path}: nothing was undone since its last change.")
+        self._move(history.after_redo())
+        return history.redo[-1], history.summary(history.redo[-1])
+
+    def _move(self, history: History) -> None:
+        assert history.current is not None
+        self._open(history.current).saved.whole()  # It must be sound.
+        with self._write_errors():
+            storage.write_json(self._file, history.to_json())
+
+    def other_revisions(self) -> Iterator[SavedModel]:
+        """Opens the revisions that are kept for undoing and redoing, as far as they are sound."""
+        for number in self._history().kept[1:]:
+            with contextlib.suppress(MucilError):
+                saved = self._open(number).saved
+                _ = saved.archive
+                yield saved
+
+    def purge(self) -> None:
+        """Deletes every revision but the current one, and the paths in the history. Raises if one has to stay."""
+        history = dataclasses.replace(self._history().without_paths(), undo=(), redo=())
+        with self._write_errors():
+            storage.write_json(self._file, history.to_json())
+        self._discard_if_uncommitted(1 + max(history.made, default=0))
+        self._tidy(history)
+        if left := [str(it) for it in self._revision_folders() if it != self._folder(history.current or 0)]:
+            raise InputError(
+                f"The purge is not complete: {listing(left)} may still hold dropped images, and is not only this "
+                "model's to delete. Take what is yours from it, delete it, and purge again."
+            )
+
+    def _revision_folders(self) -> list[Path]:
+        """Lists the revisions on disk, whether or not `model.json` knows them."""
+        return sorted(header.parent for header in self._revisions.glob(f"[!.]*/{saving.HEADER}"))
+
+    def _next_number(self, history: History) -> int:
         """Returns a number that was never used, and whose folder is free."""
-        first = 1 + max((entry["revision"] for entry in header["history"]), default=0)
+        first = 1 + max(history.made, default=0)
         for number in itertools.count(first):
             self._discard_if_uncommitted(number)
             if not os.path.lexists(self._folder(number)):
@@ -159,7 +197,7 @@ class ModelFolder:
         return number
 
     def _discard_if_uncommitted(self, number: int) -> None:
-        if (self._folder(number) / _UNCOMMITTED).is_file() and self._header()["current"] != number:
+        if (self._folder(number) / _UNCOMMITTED).is_file() and number not in self._history().kept:
             self._discard(number)
 
     def _discard(self, number: int) -> None:
@@ -173,41 +211,28 @@ class ModelFolder:
         if not self._revisions.exists():
             self._file.unlink()
 
-    def _tidy(self, header: dict[str, Any]) -> None:
-        """Deletes the revisions in the history that are no longer needed, and what a kill left half written."""
-        kept = {header[key] for key in ("current", "previous") if header[key]}
-        with contextlib.suppress(OSError):  # What cannot be deleted only takes room.
-            for number in kept:
+    def _tidy(self, history: History) -> None:
+        """Deletes the revisions and shared files that are no longer needed, and what a kill left half written."""
+        with contextlib.suppress(OSError, MucilError):  # What cannot be deleted only takes room.
+            for number in history.kept:
                 (self._folder(number) / _UNCOMMITTED).unlink(missing_ok=True)
-            if all(self._folder(number).is_dir() for number in kept):  # Otherwise another may be all that is left.
-                for number in {entry["revision"] for entry in header["history"]} - kept:
-                    self._discard(number)
             storage.remove_staging(self.path)
             storage.remove_staging(self._revisions)
+            if history.current and not self._folder(history.current).is_dir():  # Another may be all that is left.
+                return
+            for number in set(history.made) - set(history.kept):
+                self._discard(number)
+            # A revision that is missing or damaged may be restored, so its shared files must stay.
+            needed = {*self._revision_folders(), *(self._folder(number) for number in history.kept if number)}
+            SharedFiles(self._shared).keep_only({name for folder in needed for name in saving.shared_names(folder)})
 
     @contextlib.contextmanager
     def _write_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            is_refused = isinstance(error, PermissionError)
+            fix = "Check its permissions, and close any program that has it open." if is_refused else "Make room."
             raise ResourceError(
-                f"Cannot write to {self.path}: {error.strerror or error}. The model is as it was. Make room for it."
+                f"Cannot write to {self.path}: {error.strerror or error}. The model is as it was. {fix}"
             ) from error
-
-
-def _checked(header: dict[str, Any]) -> dict[str, Any]:
-    """Checks the numbers in `model.json`, and fills in what a history entry may lack, since that is only for people."""
-    history = [
-        {
-            **entry,
-            "time": entry.get("time"),
-            "summary": list(entry.get("summary") or []),
-            "undone": bool(entry.get("undone")),
-        }
-        for entry in header["history"]
-    ]
-    numbers = [entry["revision"] for entry in history]
-    numbers += [header[key] for key in ("current", "previous") if header[key] is not None]
-    if any(type(number) is not int or number < 0 for number in numbers):
-        raise ValueError("a revision is not a number")
-    return header | {"history": history}

@@ -13,7 +13,7 @@ from mucil_jax.methods.protocol import Known, State
 from mucil_jax.model.adaptation import Adaptation
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.familiarity import Familiarity
-from mucil_jax.model.records import Record
+from mucil_jax.model.records import Dropped, Record
 from mucil_jax.nn.outputs import Head
 
 SURE = 0.7  # An answer with a lower probability is called uncertain.
@@ -71,12 +71,14 @@ class Archive:
         keeps_records: Whether the images to come will be.
         is_complete: Whether `records` covers every image that the model has learned.
         statistics: Sums over all its images, from which familiarity is fitted; None if they would miss some.
+        dropped: The images that were forgotten, or removed with their class.
     """
 
     records: tuple[Record, ...] = ()
     keeps_records: bool = True
     is_complete: bool = False
     statistics: Sums | None = None
+    dropped: tuple[Dropped, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

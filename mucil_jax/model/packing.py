@@ -3,6 +3,7 @@
 A packed part of a tree is a dict with one of the keys below. Any other part is saved as it is.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,8 @@ PyTree = Any
 
 _SUM_OVER_RECORDS = "packed: sum over the records"
 _FACTOR = "packed: factor"
-_TRIANGLE = "packed: upper triangle"
+_TRIANGLE = "packed: upper triangle"  # In format 2: a square, with zeros below.
+_ROWS_OF_TRIANGLE = "packed: rows of the upper triangle"
 _SUMMARIES = "packed: summaries of these records"
 _PROJECTION = "packed: the model's projection"
 
@@ -60,6 +62,12 @@ def unpacked(tree: PyTree, records: Sequence[Record], model: PyTree = None) -> P
         return tree[_FACTOR].T @ tree[_FACTOR]
     if _TRIANGLE in tree:
         return tree[_TRIANGLE] + np.triu(tree[_TRIANGLE], 1).T
+    if _ROWS_OF_TRIANGLE in tree:
+        values = tree[_ROWS_OF_TRIANGLE]
+        width = math.isqrt(2 * len(values))
+        upper = np.zeros((width, width))
+        upper[~np.tri(width, k=-1, dtype=bool)] = values
+        return upper + np.triu(upper, 1).T
     return {key: unpacked(value, records, {"projection": projection}) for key, value in tree.items()}
 
 
@@ -82,7 +90,7 @@ def _packed_gram(sums: ridge.Sums, records: Sequence[Record], projection: np.nda
     if 2 * images < len(sums.gram):
         factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(sums.gram, lower=True)
         return {_FACTOR: np.tril(factor[:, :rank])[np.argsort(pivots)].T}
-    return {_TRIANGLE: np.triu(sums.gram)}  # The zeros are compressed away.
+    return {_ROWS_OF_TRIANGLE: sums.gram[~np.tri(len(sums.gram), k=-1, dtype=bool)]}
 
 
 def _is_sum_over(gram: np.ndarray, records: Sequence[Record], projection: np.ndarray | None) -> bool:

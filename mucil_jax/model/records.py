@@ -1,18 +1,37 @@
 """What a model keeps of each image that it has learned. There are no pixels."""
 
 import dataclasses
-import hashlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int8
 
+from mucil_jax.encoders.cache import features_digest
 from mucil_jax.encoders.features import HeldFeatures
 from mucil_jax.encoders.kinds import POOLED, Kind
 from mucil_jax.files.images import ImageSource
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.arrays import load_tree, save_tree
+from mucil_jax.runtime.shared_files import SharedFiles
+
+_RECORDS_IN_A_SHARD = 64  # On average.
+
+
+class Claim(NamedTuple):
+    """The label that one source last gave an image, whether or not a correction has replaced it since.
+
+    Attributes:
+        source: The path of a table, or of the image itself in a class folder; "" for a program.
+        label: As the source wrote it.
+        is_folder: Whether the source is a class folder.
+    """
+
+    source: str
+    label: str
+    is_folder: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,6 +46,8 @@ class Record:
         pooled: Its pooled features.
         summary: The further features that a `Summarising` method learns from.
         concepts: Whether it shows each concept that a person has labelled it for.
+        claims: What the sources that it was learned from said its class is.
+        corrected: The concepts whose labels an edit has changed.
     """
 
     digest: str
@@ -36,11 +57,27 @@ class Record:
     pooled: Float[np.ndarray, "2 width"]
     summary: np.ndarray | None = None
     concepts: Mapping[str, bool] = dataclasses.field(default_factory=dict)
+    claims: tuple[Claim, ...] = ()
+    corrected: tuple[str, ...] = ()
 
     def identities(self) -> Iterator[str]:
         """Yields keys that two records share if they are of one image: the same file, or the same pixels in another."""
         yield self.digest
-        yield hashlib.sha256(self.pooled.tobytes()).hexdigest()
+        yield features_digest(self.pooled)
+
+
+class Dropped(NamedTuple):
+    """An image that a person has taken out of the model, and that is not to come back unasked. It has no path.
+
+    Attributes:
+        identities: Those of its record, which are hashes.
+        labels: The labels that it had, or was given.
+        with_class: Whether it went with its whole class.
+    """
+
+    identities: Sequence[str]
+    labels: Sequence[str]
+    with_class: bool = False
 
 
 class RecordIndex:
@@ -84,20 +121,41 @@ def photo_concepts_of(records: Sequence[Record], concepts: Sequence[str]) -> Int
     return marks
 
 
-def save_records(folder: Path, records: Sequence[Record], earlier: Path | None = None) -> None:
-    """Writes the records, and shares the arrays that are the same in the folder `earlier`."""
-    save_tree(folder / "features", pooled_of(records), earlier and earlier / "features")
+def save_records(folder: Path, records: Sequence[Record], shared: SharedFiles) -> None:
+    """Writes the records in shards. A shard that an earlier revision has too takes no more room."""
+    shards = list(_shards(records))
+    save_tree(folder / "features", list(map(pooled_of, shards)), shared)
     if records[0].summary is not None:
-        save_tree(folder / "summaries", _summaries_of(records), earlier and earlier / "summaries")
-    rows = [{"digest": it.digest, "path": it.path, "class_id": it.class_id, "group": it.group} for it in records]
-    rows = [row | {"concepts": it.concepts} if it.concepts else row for row, it in zip(rows, records, strict=True)]
-    storage.write_json(folder / "images.json", rows)
+        save_tree(folder / "summaries", list(map(_summaries_of, shards)), shared)
+    files = [shared.put(json.dumps(list(map(_row, shard))).encode(), ".json") for shard in shards]
+    storage.write_json(folder / "images.json", {"shards": files})
 
 
-def load_records(folder: Path) -> tuple[Record, ...]:
+def _shards(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
+    """Cuts after records that their digests single out, so that adding or dropping a record changes one shard."""
+    start = 0
+    for end, record in enumerate(records, 1):
+        if end == len(records) or storage.checksum(record.digest.encode()) % _RECORDS_IN_A_SHARD == 0:
+            yield records[start:end]
+            start = end
+
+
+def _row(record: Record) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if name not in ("pooled", "summary")}
+
+
+def load_records(folder: Path, shared: SharedFiles) -> tuple[Record, ...]:
+    """Reads what `save_records` wrote. Formats 1 and 2 have no shards, and `images.json` holds the rows itself."""
     rows = storage.read_json(folder / "images.json")
-    pooled = load_tree(folder / "features")
-    summaries = load_tree(folder / "summaries") if (folder / "summaries").exists() else [None] * len(rows)
-    return tuple(
-        Record(**row, pooled=own, summary=summary) for row, own, summary in zip(rows, pooled, summaries, strict=True)
-    )
+    arrays = [load_tree(folder / "features")]
+    if (folder / "summaries").exists():
+        arrays.append(load_tree(folder / "summaries"))
+    if isinstance(rows, dict):
+        rows = [row for name in rows["shards"] for row in json.loads(shared.get(name))]
+        arrays = [[values for shard in shards for values in shard] for shards in arrays]
+    return tuple(_record(*parts) for parts in zip(rows, *arrays, strict=True))
+
+
+def _record(row: Mapping[str, Any], pooled: np.ndarray, summary: np.ndarray | None = None) -> Record:
+    tuples = {"claims": tuple(Claim(*it) for it in row.get("claims", ())), "corrected": tuple(row.get("corrected", ()))}
+    return Record(**{**row, **tuples}, pooled=pooled, summary=summary)

@@ -9,6 +9,7 @@ A learner's revision is one folder that is never changed:
     statistics/     the sums that the next revision's familiarity starts from
     records/        each learned image's digest, path, class, group and features
 
+Large arrays, the records' rows and the hashes of dropped images are shared files, which `revision.json` lists.
 The method's memory and the statistics are packed: `packing.py` leaves out what the records can give back.
 
 A benchmark keeps `familiarity/`, `statistics/` and `probe.npz` among an experience's scores, and has none of the rest.
@@ -16,6 +17,7 @@ A benchmark keeps `familiarity/`, `statistics/` and `probe.npz` among an experie
 
 import dataclasses
 import functools
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,12 +28,14 @@ from mucil_jax.errors import DamagedError
 from mucil_jax.methods.closed_form.ridge import Sums
 from mucil_jax.model import checkpoints, familiarity, packing
 from mucil_jax.model.model import Archive, Calibration, Model, Tally
-from mucil_jax.model.records import Record, load_records, save_records
+from mucil_jax.model.records import Dropped, Record, load_records, save_records
 from mucil_jax.nn.outputs import Head
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.arrays import load_tree
+from mucil_jax.runtime.shared_files import SharedFiles
 
-FORMAT_VERSION = 2  # Version 1 has no packed parts and only Orbax arrays. It is read in the same way.
+# Version 2 has no shared files, and version 1 no packed parts either. They are read in the same way.
+FORMAT_VERSION = 3
 HEADER = "revision.json"
 PROBE = "probe.npz"
 REVISION_FILES = (HEADER, "checks.json", checkpoints.HEADER, "images.json")
@@ -44,17 +48,15 @@ class Earlier(NamedTuple):
     model: Model
 
 
-def save_revision(folder: Path, model: Model, earlier: Earlier | None = None) -> None:
-    """Writes a whole model into a new folder. Use `storage.staged` to make that atomic.
-
-    Arrays that are the same as in the `earlier` revision are shared with it.
-    """
+def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: Earlier | None = None) -> None:
+    """Writes a whole model into a new folder and `shared`. Use `storage.staged` to make that atomic."""
     catalog = model.catalog
     calibration = model.calibration
     header = {
         "format_version": FORMAT_VERSION,
         "names": {
             "former": catalog.former_names,
+            "struck": list(catalog.struck.items()),
             "next_id": {"class": catalog.next_class_id, "concept": catalog.next_concept_id},
         },
         "keeps_records": model.archive.keeps_records,
@@ -67,14 +69,31 @@ def save_revision(folder: Path, model: Model, earlier: Earlier | None = None) ->
             "images": calibration.images,
         },
     }
-    storage.write_json(folder / HEADER, header)
-    old = earlier.folder if earlier else None
     memory, statistics = _packed(model, earlier)
-    checkpoints.save(folder / "checkpoint", model, memory, old and old / "checkpoint", is_plain=True)
-    familiarity.save(folder, calibration.familiarity, statistics, old, is_plain=True)
+    checkpoints.save(folder / "checkpoint", model, memory, shared)
+    familiarity.save(folder, calibration.familiarity, statistics, shared)
     if model.archive.records:
-        save_records(folder / "records", model.archive.records, old and old / "records")
+        save_records(folder / "records", model.archive.records, shared)
+    if model.archive.dropped:
+        header["dropped"] = shared.put(json.dumps(model.archive.dropped).encode(), ".json")
+    storage.write_json(folder / HEADER, header | {"shared": sorted(shared.used)})
     storage.write_json(folder / "checks.json", _checksums(folder))
+
+
+def shared_names(folder: Path) -> list[str]:
+    """Lists the shared files that a revision needs."""
+    with storage.damage_errors(folder):
+        return _checked_header(folder).get("shared", [])
+
+
+def _checked_header(folder: Path) -> dict[str, Any]:
+    """Reads `revision.json`, or raises if any JSON file of the revision is not as it was written."""
+    header = storage.read_versioned(folder / HEADER, FORMAT_VERSION)
+    found = _checksums(folder)
+    for name, checksum in storage.read_json(folder / "checks.json").items():
+        if found.get(name) != checksum:
+            raise DamagedError(f"{folder / name} is missing or damaged. Restore the model from a copy.")
+    return header
 
 
 def _packed(model: Model, earlier: Earlier | None) -> tuple[Any, Any]:
@@ -118,25 +137,25 @@ class SavedModel:
         model: The model without the method's memory and without its archive.
     """
 
-    def __init__(self, model: Model, checkpoint: Path, beside: Path, header: dict[str, Any] | None) -> None:
+    def __init__(
+        self, model: Model, checkpoint: Path, beside: Path, header: dict[str, Any] | None, shared: SharedFiles
+    ) -> None:
         self.model = model
         self._checkpoint = checkpoint
         self._beside = beside
         self._header = header
+        self._shared = shared
 
     @classmethod
-    def of_revision(cls, folder: Path) -> "SavedModel":
+    def of_revision(cls, folder: Path, shared: SharedFiles) -> "SavedModel":
         """Opens what `save_revision` wrote."""
         with storage.damage_errors(folder):
-            header = storage.read_versioned(folder / HEADER, FORMAT_VERSION)
-            found = _checksums(folder)
-            for name, checksum in storage.read_json(folder / "checks.json").items():
-                if found.get(name) != checksum:
-                    raise DamagedError(f"{folder / name} is missing or damaged. Restore the model from a copy.")
+            header = _checked_header(folder)
             model = checkpoints.load(folder / "checkpoint", lessons=header["lessons"])
             catalog = dataclasses.replace(
                 model.catalog,
                 former_names=header["names"]["former"],
+                struck={class_id: tuple(own) for class_id, own in header["names"].get("struck", ())},
                 next_class_id=header["names"]["next_id"]["class"],
                 next_concept_id=header["names"]["next_id"]["concept"],
             )
@@ -150,7 +169,7 @@ class SavedModel:
                 is_trusted=detector is not None,
             )
         model = dataclasses.replace(model, catalog=catalog, calibration=calibration)
-        return cls(model, folder / "checkpoint", folder, header)
+        return cls(model, folder / "checkpoint", folder, header, shared)
 
     @classmethod
     def of_experience(cls, checkpoint: Path, scores: Path, lessons: int) -> "SavedModel":
@@ -159,7 +178,7 @@ class SavedModel:
         with storage.damage_errors(scores):
             detector = familiarity.load(scores) if (scores / "familiarity").is_dir() else None
             calibration = Calibration(familiarity=detector, probe=load_probe(scores))
-        return cls(dataclasses.replace(model, calibration=calibration), checkpoint, scores, None)
+        return cls(dataclasses.replace(model, calibration=calibration), checkpoint, scores, None, SharedFiles(scores))
 
     @functools.cached_property
     def archive(self) -> Archive:
@@ -168,13 +187,15 @@ class SavedModel:
             if self._header is None:
                 has_statistics = (self._beside / "statistics").is_dir()
                 return Archive(statistics=_load_statistics(self._beside, ()) if has_statistics else None)
-            records = load_records(self._beside / "records") if self._header["records"] else ()
+            records = load_records(self._beside / "records", self._shared) if self._header["records"] else ()
             self.model.catalog.labels(record.class_id for record in records)  # Each must be of a known class.
+            dropped = json.loads(self._shared.get(self._header["dropped"])) if "dropped" in self._header else ()
             return Archive(
                 records=records,
                 keeps_records=self._header["keeps_records"],
                 is_complete=self._header["is_all_recorded"],
                 statistics=_load_statistics(self._beside, records),
+                dropped=tuple(Dropped(*it) for it in dropped),
             )
 
     def whole(self) -> Model:

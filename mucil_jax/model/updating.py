@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,9 +19,18 @@ from mucil_jax.model.calibration import HeldOutSet, calibrate, class_statistics
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.components import Components
 from mucil_jax.model.model import Archive, Calibration, Model, Tally
-from mucil_jax.model.records import Record, features_of, photo_concepts_of, pooled_of
+from mucil_jax.model.records import Dropped, Record, features_of, photo_concepts_of, pooled_of
 from mucil_jax.runtime.progress import log
 from mucil_jax.training.monitor import Monitor
+
+
+class ImageLine(NamedTuple):
+    """A sentence about one image, as the words before and after its name."""
+
+    before: str
+    path: str
+    digest: str
+    after: str = ""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +43,7 @@ class Update:
         records: The images from before that stay, under their classes afterwards.
         new_records: The images to learn now.
         images: Those images themselves, by digest.
+        dropped: The images that have been taken out of the model, now or before.
         keeps_records: Whether the model keeps its records.
         merged: Maps a merged class's id to its target's id.
         must_unlearn: Whether an image has left the model or its class.
@@ -41,6 +51,7 @@ class Update:
         state: The method's state with what has been prepared for the next fit, such as clicks. If there is one, the
             model is fitted again.
         summary: What has changed, for people; empty if nothing has.
+        history: The same without any path, since it is kept for good.
     """
 
     old: Model | None
@@ -48,23 +59,38 @@ class Update:
     records: tuple[Record, ...] = ()
     new_records: tuple[Record, ...] = ()
     images: Mapping[str, ImageSource] = dataclasses.field(default_factory=dict)
+    dropped: tuple[Dropped, ...] = ()
     keeps_records: bool = True
     merged: Mapping[int, int] = dataclasses.field(default_factory=dict)
     must_unlearn: bool = False
     has_new_groups: bool = False
     state: State | None = None
     summary: tuple[str, ...] = ()
+    history: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, old: Model | None) -> Self:
         """Returns the update that changes nothing."""
         if old is None:
             return cls(old=None)
-        return cls(old=old, catalog=old.catalog, records=old.archive.records, keeps_records=old.archive.keeps_records)
+        archive = old.archive
+        return cls(
+            old=old,
+            catalog=old.catalog,
+            records=archive.records,
+            dropped=archive.dropped,
+            keeps_records=archive.keeps_records,
+        )
 
     def noting(self, *lines: str) -> Self:
         """Adds lines to the summary."""
-        return dataclasses.replace(self, summary=(*self.summary, *lines))
+        return dataclasses.replace(self, summary=(*self.summary, *lines), history=(*self.history, *lines))
+
+    def noting_images(self, lines: Sequence[ImageLine]) -> Self:
+        """Adds lines that name images: by path in the summary, and by the start of the digest in the history."""
+        summary = [f"{it.before} {it.path or 'an image'}{it.after}." for it in lines]
+        history = [f"{it.before} image {it.digest[:8]}{it.after}." for it in lines]
+        return dataclasses.replace(self, summary=(*self.summary, *summary), history=(*self.history, *history))
 
     @property
     def all_records(self) -> tuple[Record, ...]:
@@ -190,6 +216,7 @@ def _archive(update: Update, statistics: Sums | None) -> Archive:
         keeps_records=update.keeps_records,
         is_complete=update.keeps_records and update.is_all_recorded,
         statistics=statistics,
+        dropped=update.dropped,
     )
 
 

@@ -1,13 +1,13 @@
 """Nested dicts and lists of arrays on disk: Orbax holds the arrays, and JSON their nesting. There are no pickles.
 
-Arrays that every answer needs may be in one NumPy file instead, which is read without any slow import.
+A model's revisions have NumPy files instead, which they can share, and which are read without any slow import.
 """
 
 import contextlib
+import io
 import logging
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,12 @@ import numpy as np
 from mucil_jax.errors import DamagedError, UnsupportedError
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.deferred import jax
+from mucil_jax.runtime.shared_files import SharedFiles
 
 PyTree = Any
 
 _PLAIN_FILE = "arrays.npz"
+_LEAST_SHARED_BYTES = 4096  # A file of its own would take more room than a smaller array does.
 
 
 @contextlib.contextmanager
@@ -64,11 +66,11 @@ def _array_name(number: int) -> str:
     return f"array_{number:04d}"
 
 
-def save_tree(folder: Path, tree: PyTree, earlier: Path | None = None, is_plain: bool = False) -> None:
+def save_tree(folder: Path, tree: PyTree, shared: SharedFiles | None = None, is_plain: bool = False) -> None:
     """Writes a tree of arrays into `folder`, which must not exist. Use `storage.staged` to make that atomic.
 
-    If the folder `earlier` holds the very same tree, its files are shared by hard links, and nothing is written. With
-    `is_plain`, the arrays go into one NumPy file, if NumPy has their types.
+    With `is_plain`, the arrays go into one NumPy file, if NumPy has their types. With `shared` they do too, but each
+    large one goes there. The two folders must then stay where they are in relation to each other.
     """
     arrays: dict[str, np.ndarray] = {}
 
@@ -87,6 +89,9 @@ def save_tree(folder: Path, tree: PyTree, earlier: Path | None = None, is_plain:
         array = np.asarray(node)
         if not array.size:  # Orbax refuses these.
             return {"empty": [list(array.shape), array.dtype.name]}
+        if shared and array.nbytes >= _LEAST_SHARED_BYTES and array.dtype.isbuiltin == 1:
+            np.save(contents := io.BytesIO(), array)
+            return {"shared": shared.put(contents.getvalue(), ".npy")}
         name = _array_name(len(arrays))
         arrays[name] = array
         return {"array": name}
@@ -94,10 +99,10 @@ def save_tree(folder: Path, tree: PyTree, earlier: Path | None = None, is_plain:
     described = describe(tree)
     checks = {name: storage.checksum(array) for name, array in arrays.items()}
     header = {"tree": described, "arrays": len(arrays), "checks": checks}
+    if shared:
+        header["shared"] = Path(os.path.relpath(shared.folder, folder)).as_posix()
     storage.write_json(folder / "tree.json", header)
-    if arrays and earlier and _holds(earlier, header, arrays):
-        shutil.copytree(earlier / "arrays", folder / "arrays", copy_function=_link_or_copy)
-    elif arrays and is_plain and all(array.dtype.isbuiltin == 1 for array in arrays.values()):
+    if arrays and (is_plain or shared) and all(array.dtype.isbuiltin == 1 for array in arrays.values()):
         (folder / "arrays").mkdir()
         np.savez(folder / "arrays" / _PLAIN_FILE, **arrays)  # type: ignore[arg-type]
     elif arrays:
@@ -108,22 +113,6 @@ def save_tree(folder: Path, tree: PyTree, earlier: Path | None = None, is_plain:
             if not (number := re.search(r"os_error_code='(\d+)'", str(error))):
                 raise
             raise OSError(int(number[1]), os.strerror(int(number[1])), str(folder)) from error
-
-
-def _holds(folder: Path, header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> bool:
-    """Tells whether a folder holds exactly these arrays, undamaged."""
-    with contextlib.suppress(Exception):  # If it cannot be read, it does not.
-        if storage.read_json(folder / "tree.json") == header:
-            saved = _restore(folder.absolute() / "arrays", len(arrays))
-            return all(it.dtype == saved[name].dtype and np.array_equal(it, saved[name]) for name, it in arrays.items())
-    return False
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # FAT and some network disks have no hard links.
-        shutil.copyfile(source, target)
 
 
 def load_tree(folder: Path) -> PyTree:
@@ -138,6 +127,9 @@ def load_tree(folder: Path) -> PyTree:
             return {key: build(value) for key, value in content.items()}
         if kind in ("list", "tuple"):
             return (list if kind == "list" else tuple)(map(build, content))
+        if kind == "shared":
+            shared = SharedFiles(Path(os.path.normpath(folder / saved["shared"])))
+            return np.load(io.BytesIO(shared.get(content)))
         return np.zeros(*content) if kind == "empty" else np.asarray(arrays[content])
 
     try:
@@ -145,6 +137,8 @@ def load_tree(folder: Path) -> PyTree:
         if any(storage.checksum(arrays[name]) != check for name, check in saved.get("checks", {}).items()):
             raise ValueError("a checksum differs")
         return build(saved["tree"])
+    except DamagedError:
+        raise
     except Exception as error:  # TensorStore raises several types, the bare one included.
         cause = str(error).splitlines()[0][:200]
         raise DamagedError(f"The arrays in {folder} are damaged ({cause}). Restore the folder from a copy.") from error

@@ -137,7 +137,7 @@ def test_old_names_still_work_and_ids_are_never_reused(taught, colours):
 
     assert ids() == {"blue": 0, "green": 1, "red": 2, "white": 3, "yellow": 4}
     taught.edit(rename={"red": "crimson"}, merge={"white": "green"}, remove="yellow")
-    change = taught.learn(colours / "train", concepts=tiny.CONCEPTS)
+    change = taught.learn(colours / "train", concepts=tiny.CONCEPTS, overrule=True)
     assert change.summary[:2] == ["Added 1 class: 'yellow'.", "Learned 6 images of 1 class."]
     assert ids() == {"blue": 0, "green": 1, "crimson": 2, "yellow": 5}
 

@@ -6,7 +6,8 @@ import pytest
 
 import mucil_jax
 from mucil_jax import ConfigError, DamagedError, InputError, Learner, NotFoundError
-from mucil_jax.model import saving
+from mucil_jax.model import history, saving
+from mucil_jax.runtime.shared_files import SharedFiles
 from tests import tiny
 from tests.folders import snapshot
 
@@ -35,11 +36,12 @@ def test_a_linked_revisions_folder_keeps_what_else_is_in_it(copied, tmp_path):
     assert [copied.edit(rename={"red": name}).revision for name in ("rose", "ruby")] == [3, 4]
     assert copied.undo().revision == 3
     assert all(path.read_text() == "mine" for path in theirs)
-    assert revisions(tmp_path) == [".staging-area", "0002", "0003", "1.txt", "2024"]
+    assert revisions(tmp_path) == [".staging-area", "0001", "0002", "0003", "0004", "1.txt", "2024"]
 
 
 def test_a_revision_that_a_restored_model_json_does_not_know_is_kept(copied, tmp_path, log):
     file = tmp_path / "model" / "model.json"
+    shared = SharedFiles(tmp_path / "model" / "shared")
     backup = file.read_bytes()
     copied.edit(remove=["red"])
     newer = snapshot(tmp_path / "model" / "revisions" / "0002")
@@ -52,9 +54,11 @@ def test_a_revision_that_a_restored_model_json_does_not_know_is_kept(copied, tmp
     assert [copied.edit(rename={"blue": name}).revision for name in ("navy", "azure")] == [3, 4]
     assert "0002 alone" in log.text
     assert snapshot(tmp_path / "model" / "revisions" / "0002") == newer
+    assert len(saving.SavedModel.of_revision(file.parent / "revisions" / "0002", shared).whole().catalog.classes) == 4
 
 
-def test_an_old_revision_with_a_file_of_the_users_in_it_is_kept(copied, tmp_path):
+def test_an_old_revision_with_a_file_of_the_users_in_it_is_kept(copied, tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "UNDO_STEPS", 1)
     (note,) = plant(tmp_path / "model" / "revisions" / "0001" / "records" / "notes.txt")
     for name in ("rose", "ruby", "cherry"):
         copied.edit(rename={"red": name})
@@ -73,17 +77,17 @@ def test_a_refused_first_lesson_leaves_no_trace(new, colours, tmp_path, exists):
 
 
 @pytest.mark.parametrize("reader", ["load_records", "_checksums"])
-def test_a_reader_whose_revision_is_undone_under_it_answers_from_the_other(copied, tmp_path, monkeypatch, reader):
+def test_a_reader_whose_revision_is_purged_under_it_answers_from_the_other(copied, tmp_path, monkeypatch, reader):
     copied.edit(rename={"red": "rose"})
     read = getattr(saving, reader)
 
-    def undo_first(folder):
+    def purge_first(*arguments):
         monkeypatch.setattr(saving, reader, read)
-        Learner(tmp_path / "model").undo()
-        return read(folder)
+        Learner(tmp_path / "model").edit(remove="blue", purge=True)
+        return read(*arguments)
 
-    monkeypatch.setattr(saving, reader, undo_first)
-    assert Learner(tmp_path / "model").explain(tiny.mixed_colours()[0]).answer.revision == 1
+    monkeypatch.setattr(saving, reader, purge_first)
+    assert Learner(tmp_path / "model").explain(tiny.mixed_colours()[0]).answer.revision == 3
 
 
 @pytest.fixture

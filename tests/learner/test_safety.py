@@ -59,7 +59,7 @@ def test_a_kill_at_each_rename_leaves_the_old_model_or_the_new(new, lesson, colo
     for number, copy in enumerate(copies):
         copy.learn(colours / "train", concepts=concepts)
         tiny.assert_same_answers(copy, copies[-1])
-        assert sorted(os.listdir(tmp_path / f"model-{number}" / "revisions")) == ["0002", "0003"]  # noqa: PTH208
+        assert sorted(it.name for it in tmp_path.glob(f"model-{number}/revisions/*")) == ["0001", "0002", "0003"]
 
 
 @pytest.mark.slow
@@ -150,9 +150,9 @@ def test_damage_to_any_file_is_an_error_or_harmless(copied, tmp_path, harm):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("model.json", {"format_version": 2}, "format 2.*Upgrade"),
+        ("model.json", {"format_version": 3}, "format 3.*Upgrade"),
         ("model.json", {"current": "../elsewhere"}, "damaged"),
-        ("revisions/0001/revision.json", {"format_version": 3}, "format 3.*Upgrade"),
+        ("revisions/0001/revision.json", {"format_version": 4}, "format 4.*Upgrade"),
         ("revisions/0001/revision.json", {"assessment": []}, "damaged"),
         ("revisions/0001/checkpoint/checkpoint.json", {"classes": []}, "damaged"),
         ("revisions/0001/checkpoint/checkpoint.json", {"config": {"method": "os.system"}}, "damaged"),

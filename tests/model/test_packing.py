@@ -11,14 +11,14 @@ from mucil_jax.model.folder import ModelFolder
 from tests import tiny
 
 
-def array_files(revision):
-    return {path.stat().st_ino for path in revision.rglob("*") if path.is_file() and "arrays" in path.parts}
+def size(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize(
     ("method", "more", "keep_records", "most_kilobytes"),
     [
-        ("grounded_cbm", {}, True, 500),
+        ("grounded_cbm", {}, True, 650),
         ("ridge_cbm", {"options.width": 1000}, True, 200),
         ("ridge_cbm", {"options.width": 1000}, False, 400),
         ("ridge_cbm", {"options.width": 40}, False, 60),
@@ -34,13 +34,12 @@ def test_a_revision_is_small_whole_and_shared_by_a_rename(
     names = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(text)}
     learner = Learner(tmp_path / "model", names | {"method": method} | more)
     learner.learn(colours / "train", concepts=tiny.CONCEPTS, keep_records=keep_records)
-    first = tmp_path / "model" / "revisions" / "0001"
-    assert sum(path.stat().st_size for path in first.rglob("*") if path.is_file()) < 1000 * most_kilobytes
+    first = size(tmp_path / "model")
+    assert first < 1000 * most_kilobytes
 
     learner.edit(rename={"red": "crimson"})
-    assert array_files(first.with_name("0002")) == array_files(first)
     learner.edit(rename={"blue": "navy"})
-    assert not first.exists()
+    assert size(tmp_path / "model") - first < 2 * 25_000
     loaded = ModelFolder(tmp_path / "model").current().saved.whole()
     trees = [(it.state.memory, vars(it.archive.statistics)) for it in (loaded, saved[0])]
     jax.tree.map(lambda found, expected: np.testing.assert_allclose(found, expected, atol=1e-9, strict=True), *trees)
@@ -50,8 +49,9 @@ def test_turning_records_off_keeps_what_they_stood_for(colours, encoders, tmp_pa
     whole, stepwise = (Learner(tmp_path / name, tiny.learner_settings(encoders)) for name in ("whole", "stepwise"))
     whole.learn(colours / "train", concepts=tiny.CONCEPTS)
     paths = sorted(colours.glob("train/*/*"))
-    for part, keep_records in ((paths[:12], True), (paths[:12], False), (paths[12:], False)):
-        stepwise.learn(part, [it.parent.name for it in part], concepts=tiny.CONCEPTS, keep_records=keep_records)
+    for part in (paths[:12], paths[12:]):
+        stepwise.learn(part, [it.parent.name for it in part], concepts=tiny.CONCEPTS)
+        stepwise.edit(drop_records=True)
     for one, other in zip(whole.predict(tiny.mixed_colours()), stepwise.predict(tiny.mixed_colours()), strict=True):
         assert one.concepts == pytest.approx(other.concepts, abs=1e-4)
 

@@ -1,0 +1,27 @@
+"""`edit(purge=True)`: deleting what is left of the images that a model has dropped."""
+
+from mucil_jax.encoders import cache
+from mucil_jax.model.folder import ModelFolder
+from mucil_jax.model.model import Archive
+from mucil_jax.runtime.wording import counted
+
+
+def purge(folder: ModelFolder) -> str:
+    """Deletes all revisions but the current one, and the cached features of the images that it does not have.
+
+    Returns a sentence that says so. The cache comes first, so that a purge that was killed can be repeated.
+    """
+    current = folder.read(lambda revision: revision.saved.archive)
+    identities = _identities(current)
+    others = 0
+    for saved in folder.other_revisions():
+        identities |= _identities(saved.archive)
+        others += 1
+    cache.evict(identities - {key for record in current.records for key in record.identities()})
+    folder.purge()
+    return f"Purged {counted(others, 'other revision')}, and the cache of dropped images. This cannot be undone."
+
+
+def _identities(archive: Archive) -> set[str]:
+    learned = {key for record in archive.records for key in record.identities()}
+    return learned.union(*(it.identities for it in archive.dropped))

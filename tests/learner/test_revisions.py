@@ -1,0 +1,160 @@
+"""Undoing and redoing, what revisions share, and what forgetting and purging leave."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mucil_jax import InputError, Learner, NotFoundError
+from mucil_jax.model.history import History
+from mucil_jax.model.records import Record, load_records, save_records
+from mucil_jax.runtime.shared_files import SharedFiles
+from tests import tiny
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def all_bytes(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+def test_each_kind_of_change_is_undone_and_redone_by_name(copied, mucil):
+    states = [(copied.classes, copied.predict(tiny.mixed_colours()))]
+    edits = {
+        "Renamed 'red' to 'rose'.": {"rename": {"red": "rose"}},
+        "Merged 'blue' into 'green'.": {"merge": {"blue": "green"}},
+        "Removed the class 'yellow', with its 6 images.": {"remove": "yellow"},
+        "'rose' no longer has 'warm'.": {"concepts": {"rose": ["reddish"]}},
+    }
+    for edit in edits.values():
+        copied.edit(**edit)
+        states.append((copied.classes, copied.predict(tiny.mixed_colours())))
+    for number, line in reversed(list(enumerate(edits, 2))):
+        assert mucil("edit", "model", "--undo").startswith(f"Undid revision {number}: {line}\n")
+        assert (copied.classes, copied.predict(tiny.mixed_colours())) == states[number - 2]
+    assert "nothing to undo" in mucil("edit", "model", "--undo", status=1)
+    for number, line in enumerate(edits, 2):
+        assert mucil("edit", "model", "--redo").startswith(f"Redid revision {number}: {line}\n")
+        assert (copied.classes, copied.predict(tiny.mixed_colours())) == states[number - 1]
+    assert "nothing to redo" in mucil("edit", "model", "--redo", status=1)
+    assert "alone" in mucil("edit", "model", "--undo", "--redo", status=1)
+    assert not any(change["undone"] for change in copied.history)
+
+
+def test_twenty_changes_are_kept_and_a_new_one_ends_redoing(copied, tmp_path):
+    for number in range(22):
+        copied.edit(rename={"red": f"red {number}"})
+    assert [copied.undo().revision for _ in range(20)] == list(range(22, 2, -1))
+    with pytest.raises(NotFoundError, match="nothing to undo"):
+        copied.undo()
+    assert "red 1" in copied.classes
+    assert copied.edit(rename={"blue": "navy"}).revision == 24
+    with pytest.raises(NotFoundError, match="nothing to redo"):
+        copied.redo()
+    assert sorted(path.name for path in (tmp_path / "model" / "revisions").iterdir()) == ["0003", "0024"]
+
+
+def test_adding_or_dropping_a_record_writes_only_its_shard(tmp_path):
+    features = np.random.RandomState(0).standard_normal((2001, 2, 384)).astype(np.float16)
+    records = [Record(digest=f"{row:064x}", class_id=row % 5, pooled=own) for row, own in enumerate(features)]
+    shared = SharedFiles(tmp_path / "shared")
+    sizes = []
+    for name, own in {"a": records[:-1], "b": records, "c": records[:700] + records[701:]}.items():
+        save_records(tmp_path / name, own, shared)
+        sizes.append(len(all_bytes(tmp_path)))
+        loaded = load_records(tmp_path / name, shared)
+        assert [(it.digest, it.pooled.tobytes()) for it in loaded] == [(it.digest, it.pooled.tobytes()) for it in own]
+    assert sizes[0] > features.nbytes
+    assert sizes[2] < 1.15 * sizes[0]
+
+
+def test_forgetting_leaves_no_path_in_the_history(taught, colours, tmp_path):
+    photo = (colours / "train" / "red" / "00.png").rename(colours / "train" / "blue" / "patient-smith.png")
+    taught.learn(colours / "train")
+    photo = photo.rename(photo.with_name("patient-jones.png"))
+    taught.learn(colours / "train")
+    assert taught.edit(forget=photo).summary == [f"Forgot {photo}."]
+    assert "patient" not in (tmp_path / "model" / "model.json").read_text()
+    taught.undo()
+    assert str(photo) in [it.path for it in taught.photos]
+
+
+@pytest.mark.parametrize("is_at_once", [True, False])
+def test_a_purge_leaves_nothing_of_a_forgotten_photo(grounded, colours, tmp_path, empty_cache, is_at_once):
+    photo = (colours / "train" / "red" / "00.png").rename(colours / "train" / "red" / "patient.png")
+    Image.open(photo).save(photo.with_suffix(".bmp"))  # The cache has the same pixels under a second digest.
+    learner = grounded()
+    learner.learn(colours / "train", concepts=tiny.CONCEPTS)
+    learner.edit(rename={"blue": "navy"})
+    record = next(it for it in learner._folder.current().saved.archive.records if "patient" in it.path)
+    traces = [b"patient", record.pooled.tobytes(), record.summary.tobytes()]
+    assert [it in all_bytes(tmp_path / "model") for it in traces] == [True, True, True]
+    assert [it in all_bytes(empty_cache) for it in traces] == [False, True, True]
+
+    if not is_at_once:
+        learner.edit(forget=photo)
+        learner.edit(rename={"navy": "azure"})
+    before = learner.classes
+    summary = learner.edit(forget=[photo] * is_at_once, purge=True).summary
+    assert summary[-1].endswith("This cannot be undone.")
+    assert not any(it in all_bytes(folder) for it in traces for folder in (tmp_path / "model", empty_cache))
+    assert sum(len(np.load(path)) for path in empty_cache.rglob("pooled.npy")) == 29
+    with pytest.raises(NotFoundError, match="nothing to undo"):
+        learner.undo()
+    assert grounded().learn(colours / "train").summary == []
+    assert (grounded().classes, len(grounded().photos)) == (before, 29)
+
+
+def test_a_purge_says_when_a_revision_has_to_stay(copied, tmp_path):
+    note = tmp_path / "model" / "revisions" / "0001" / "notes.txt"
+    note.write_text("mine")
+    with pytest.raises(InputError, match=r"purge is not complete: .*0001"):
+        copied.edit(remove="red", purge=True)
+    note.unlink()
+    copied.edit(purge=True)
+    assert not note.parent.exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("Forgot /a/b. c.jpg.", "Forgot an image."),
+        ("Forgot the clicks on C:\\a\\b.jpg.", "Forgot the clicks on an image."),
+        ("Relabelled /from here/b.jpg from \"o'a\" to 'b'.", "Relabelled an image from \"o'a\" to 'b'."),
+        ("Forgot the clicks on image 0123abcd.", None),
+        ("Relabelled image 0123abcd from 'a' to 'b'.", None),
+        ("Renamed 'Forgot me' to 'b'.", None),
+    ],
+)
+def test_paths_are_taken_out_of_an_old_history(line, expected):
+    assert History().after_change(1, [line]).without_paths().summary(1) == [expected or line]
+
+
+def test_a_model_of_format_2_answers_as_it_did_and_keeps_its_corrections(tmp_path, encoders):
+    """The fixture is never made again. Its revision 2 has a relabelled photo, and revision 3 has no records."""
+    expected = json.loads((FIXTURES / "model_format_2_answers.json").read_text())
+    config = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "bert")}
+    learner = Learner(shutil.copytree(FIXTURES / "model_format_2", tmp_path / "model"), config)
+
+    def assert_answers_of(revision):
+        for answer, (*exact, close) in zip(learner.predict(tiny.mixed_colours()), expected[revision], strict=True):
+            assert [answer.label, answer.status] == exact
+            assert answer.probability == pytest.approx(close, abs=0.005)
+
+    assert_answers_of("3")
+    learner.edit(rename={"snow": "white"})
+    learner.undo()
+    learner.undo()
+    assert_answers_of("2")
+    learner.redo()
+    assert_answers_of("3")
+    learner.undo()
+
+    reds = shutil.copytree(FIXTURES / "colours" / "train" / "red", tmp_path / "train" / "red")
+    learner.learn(reds.parent)
+    assert [it.label for it in learner.photos if Path(it.path).parent == reds] == ["blue"] + ["red"] * 5
+    learner.edit(forget=reds / "01.png")
+    assert "00.png" not in json.dumps(learner.history)
