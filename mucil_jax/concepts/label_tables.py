@@ -1,22 +1,25 @@
 """Finding labels of single photos in a table: long, with a row for each label, or wide, with a row for each photo."""
 
+import collections
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from mucil_jax.concepts.parsing import Parsed
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import headings, list_cells, marks, names
 from mucil_jax.files.images import has_image_suffix
 from mucil_jax.files.photo_tables import PhotoTable, photo_table
 from mucil_jax.files.tables import Row
+from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
 
 _UNKNOWN = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "unknown", "unsure", "not visible"})
 _MINUS_ONE = ("-1", "-1.0")
 _PRESENCE = headings.Headings(frozenset({"present", "is present", "presence", "value", "answer", "seen", "visible"}))
-_ABSENCE = headings.Headings(frozenset({"absent", "is absent", "absence", "missing", "not present", "not seen"}))
+ABSENCE = headings.Headings(frozenset({"absent", "is absent", "absence", "missing", "not present", "not seen"}))
 # These are marks only in a column of answers. Elsewhere they may be a concept's values.
 _ANSWERS = {
     **dict.fromkeys(("positive", "pos", "seen", "visible"), True),
@@ -39,19 +42,40 @@ def is_expected(cell: str) -> bool:
     return is_heading or marks.meaning(cell) is not None
 
 
-def table_of(rows: Sequence[Row], path: Path) -> PhotoTable:
-    """Finds the headings and the photos of a table of labels, or raises."""
-    table = photo_table(rows, path)
-    if table is None:
-        raise InputError(
-            f"Cannot tell which column of {path} holds the photos. Head the columns path, concept and present; or "
-            "path, and then a concept each."
-        )
-    return table
+def says_presence(heading: str) -> bool:
+    """Tells whether a column says that each row's concept is there, or that it is not."""
+    return _PRESENCE.matches(heading) or ABSENCE.matches(heading)
+
+
+def too_many_labels(source: object) -> InputError:
+    """Makes the error for too many labels of single photos."""
+    return InputError(
+        f"{source} has more than the limit of {limits.CONCEPTS:,} concepts or {limits.PHOTO_LABELS:,} labels. "
+        "Use fewer."
+    )
+
+
+def table_of(file: Parsed, columns: str = "path, concept and present; or path, and then a concept each") -> PhotoTable:
+    """Reads a table of photos to its end, or until it is past a limit. `columns` says which it should have."""
+    top = photo_table(file.head, file.path)
+    if top is None:
+        if file.head and headings.PATH.columns(file.head[-1]):
+            raise InputError(f"{file.path} has headings, and no rows below them. Add the rows.")
+        raise InputError(f"Cannot tell which column of {file.path} holds the photos. Head the columns {columns}.")
+    concept_columns = headings.CONCEPT.columns(top.header)
+    width = sum(not _is_bookkeeping(top.header.at(column)) for column in top.other_columns)
+    concepts = {row.at(column) for row in top.body for column in concept_columns}
+    rows = list(file.head)
+    for count, row in enumerate(file.rest, len(top.body) + 1):
+        rows.append(row)
+        concepts.update(map(row.at, concept_columns))
+        if len(concepts) > limits.CONCEPTS or (count * width > limits.PHOTO_LABELS and not concept_columns):
+            raise too_many_labels(file.path)
+    return photo_table(rows, file.path) or top if len(rows) > len(file.head) else top
 
 
 def labels(table: PhotoTable) -> Iterable[Label]:
-    """Reads the labels from a table in either layout."""
+    """Reads the labels from a table in any of the layouts: long, lists or wide."""
     header = table.header
     body = table.body
     others = table.other_columns
@@ -63,18 +87,20 @@ def labels(table: PhotoTable) -> Iterable[Label]:
                 "no. Add a first row that names the columns."
             )
         return _long_labels(table, others[:1], others[1] if len(others) == 2 else None, path)
-    presence_columns = [*_PRESENCE.columns(header), *_ABSENCE.columns(header)]
-    concept_columns = [column for column in headings.CONCEPT.columns(header) if _holds_words(body, column)]
-    if not concept_columns and others == sorted(presence_columns) and any(_holds_words(body, it) for it in others):
-        return _listed_labels(table, others)
-    if not concept_columns and others[-1:] == presence_columns and len(others) == 2:  # path, anything, present
-        concept_columns = [column for column in others[:1] if _holds_words(body, column)]
-    candidates = [
-        column
-        for column in others
-        if column not in concept_columns and not _is_bookkeeping(header.at(column)) and _filled(body, column)
-    ]
+    telling = [column for column in others if not _is_bookkeeping(header.at(column))]
+    presence_columns = [column for column in others if says_presence(header.at(column))]
+    headed = headings.CONCEPT.columns(header)
+    concept_columns = [column for column in headed if _holds_words(body, column)]
+    if not headed and telling == presence_columns and any(_holds_words(body, it) for it in telling):
+        return _listed_labels(table, telling)
+    if not headed and len(presence_columns) == 1 and _PRESENCE.columns(header):  # path, anything, present
+        beside = [it for it in telling if it not in presence_columns] or headings.LABEL.columns(header)
+        concept_columns = [it for it in beside if len(beside) == 1 and _holds_words(body, it)]
+    candidates = [column for column in telling if column not in concept_columns and _filled(body, column)]
     if not concept_columns:
+        is_long = len(headed) == 1 and (_PRESENCE.columns(header) or not _filled(body, headed[0]))
+        if is_long or all(_PRESENCE.matches(header.at(column)) for column in candidates):
+            raise _no_concepts(table, headed or telling)
         return _wide_labels(table, candidates, path)
     marked = (
         presence_columns
@@ -87,6 +113,16 @@ def labels(table: PhotoTable) -> Iterable[Label]:
             "whether the concept is there. Head that one, and no other, present."
         )
     return _long_labels(table, concept_columns, marked[0] if marked else None, path)
+
+
+def _no_concepts(table: PhotoTable, columns: Sequence[int]) -> InputError:
+    """Makes the error for a table that names no concept, where these columns should have."""
+    if empty := [table.header.at(column) for column in columns if not _filled(table.body, column)]:
+        return InputError(f"{table.path} labels no photo: the column {listing(empty)} is empty. Fill it in.")
+    return InputError(
+        f"{table.path} labels no photo: none of its columns {listing(table.header.cells)} names a concept in words. "
+        "Write rows of path, concept, and yes or no; or add a column for each concept."
+    )
 
 
 def _is_bookkeeping(heading: str) -> bool:
@@ -154,7 +190,7 @@ def _long_labels(
     meanings = {} if presence_column is None else _meanings(table.body, [presence_column], path)
     if presence_column is None or not table.header.cells:  # Under a heading, a blank is a question left open.
         meanings[""] = True
-    elif _ABSENCE.matches(table.header.at(presence_column)):
+    elif ABSENCE.matches(table.header.at(presence_column)):
         meanings = {mark: not is_absent for mark, is_absent in meanings.items()}
     for row in table.body:
         mark = "" if presence_column is None else row.at(presence_column)
@@ -167,7 +203,7 @@ def _listed_labels(table: PhotoTable, columns: Sequence[int]) -> Iterator[Label]
     """Reads rows of a photo, the concepts that are present in it, and those that are absent."""
     for row, column in itertools.product(table.body, columns):
         for concept in [] if _is_unknown(row.at(column)) else _words(row.at(column)):
-            yield Label(row, concept, not _ABSENCE.matches(table.header.at(column)))
+            yield Label(row, concept, not ABSENCE.matches(table.header.at(column)))
 
 
 def _wide_labels(table: PhotoTable, columns: Sequence[int], path: Path) -> Iterator[Label]:
@@ -183,7 +219,8 @@ def _wide_labels(table: PhotoTable, columns: Sequence[int], path: Path) -> Itera
             mark_count = sum(marks.meaning(cell) is not None or cell in _MINUS_ONE for cell in cells)
             (marked if 2 * mark_count >= len(cells) else passed_over).append(column)
             continue
-        spellings = {word.casefold(): word for word in reversed([*itertools.chain(*map(_words, cells))])}
+        counts = collections.Counter(itertools.chain(*map(_words, cells)))
+        spellings = {names.loose(word): word for word, _ in reversed(counts.most_common())}
         if len(spellings) > _MOST_WORDS or all(map(has_image_suffix, cells)):
             passed_over.append(column)
         else:
@@ -199,7 +236,7 @@ def _wide_labels(table: PhotoTable, columns: Sequence[int], path: Path) -> Itera
             if _is_unknown(cell):
                 continue
             if column in worded:
-                said = set(map(str.casefold, _words(cell)))
+                said = set(map(names.loose, _words(cell)))
                 for key, word in worded[column].items():
                     yield Label(row, f"{concept}: {word}", key in said)
             else:

@@ -2,8 +2,9 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int8
@@ -63,6 +64,31 @@ class PhotoAnswers:
         rows = np.array([row_of.get(photo, -1) for photo in photos], int)
         columns = np.array([column_of.get(concept, -1) for concept in concepts], int)
         return np.pad(self.labels, (0, 1))[np.ix_(rows, columns)]  # The added last row and column are zeros.
+
+
+class Entry(NamedTuple):
+    """Some of a class's concepts, and their line in a file, or 0. A class may have many; a flat list's is named ""."""
+
+    line: int
+    name: str
+    concepts: Sequence[str]
+
+
+def within_limit(entries: Iterable[Entry], source: object) -> Iterator[Entry]:
+    """Passes entries on, and raises as soon as they hold too many concepts in all."""
+    count = 0
+    for entry in entries:
+        count += len(entry.concepts)
+        if count > limits.CLASS_CONCEPT_PAIRS:
+            raise too_many_pairs(source)
+        yield entry
+
+
+def too_many_pairs(source: object) -> InputError:
+    """Makes the error for lists that are too long when taken together."""
+    return InputError(
+        f"{source} lists more than the limit of {limits.CLASS_CONCEPT_PAIRS:,} concepts over all classes. Use fewer."
+    )
 
 
 def refuse_flat(lists: ConceptLists, user: str) -> ConceptLists:

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from mucil_jax.concepts.label_tables import table_of
 from mucil_jax.concepts.lists import checked_concept
+from mucil_jax.concepts.parsing import parse
 from mucil_jax.errors import InputError
 from mucil_jax.files import headings, marks
-from mucil_jax.files.photo_tables import PhotoTable, photo_table, read_rows
+from mucil_jax.files.photo_tables import PhotoTable
 from mucil_jax.files.tables import Row
 
 _CONCEPT = headings.Headings(
@@ -37,11 +39,10 @@ def read_points(path: Path) -> list[Point]:
 
     Photos are found as in a table of images. Whether they are there is not checked.
     """
-    table = photo_table(read_rows(path, _is_expected), path)
-    if table is None:
-        raise InputError(f"Found no points in {path}. Write a row of path, concept, x and y for each.")
+    table = table_of(parse(path, _is_expected), "path, concept, x and y")
     concept_column, x_column, y_column = _columns(table, path)
     visibility = _VISIBLE.columns(table.header)
+    _refuse_thousands([row.at(column) for row in table.body for column in (x_column, y_column)], path)
     points = []
     for row in table.body:
         if any(row.at(column) and marks.meaning(row.at(column)) is False for column in visibility):
@@ -55,6 +56,8 @@ def read_points(path: Path) -> list[Point]:
                 y=_coordinate(row.at(y_column), "y", where),
             )
         )
+    if not points:
+        raise InputError(f"{path} has no points: every row is marked as not visible. Check that column.")
     return points
 
 
@@ -90,6 +93,14 @@ def _columns(table: PhotoTable, path: Path) -> Sequence[int]:
         raise InputError(f"In {path}, line {first.line}, cannot tell which columns hold the concept, x and y. {_FIX}")
     headings.refuse_wide_rows(table.body, 4, path)
     return rest
+
+
+def _refuse_thousands(cells: Sequence[str], path: Path) -> None:
+    """Raises if a comma or point, as in `1,320`, could stand after the thousands and not before the decimals."""
+    commas = [cell for cell in cells if "," in cell]
+    doubtful = [cell for cell in cells if re.fullmatch(r"[1-9]\d?[.,]\d{3}([.,]\d*)?", cell)] if commas else []
+    if doubtful and (set(commas) <= set(doubtful) or any("." in cell for cell in cells)):
+        raise InputError(f"In {path}, {doubtful[0]!r} may have a thousands separator. Write numbers like 1320.5.")
 
 
 def _coordinate(cell: str, axis: str, where: str) -> float:

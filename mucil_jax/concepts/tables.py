@@ -1,48 +1,19 @@
-"""Finding concept lists in a table: pairs, a class and then its concepts, or a matrix; with classes down or across.
+"""The readers of tables of classes: lists of concepts or a matrix of marks, with the classes down or across."""
 
-Throughout, `is_class` tells whether a cell names one of the classes that the caller wants. That settles where the
-classes are in the table. It is false for every cell when the classes are not known.
-"""
-
-import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
 
-from mucil_jax.concepts import cell_lists
-from mucil_jax.concepts.cell_lists import Entry
+from mucil_jax.concepts import cell_lists, flat_lists, from_photos, label_tables
+from mucil_jax.concepts.lists import Entry, within_limit
+from mucil_jax.concepts.parsing import Parsed
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import headings, marks
 from mucil_jax.files.tables import CellTest, Row
 from mucil_jax.runtime.progress import log
 
-_MAX_TITLE_ROWS = 10
-_SAMPLED_ROWS = 200
-
-
-class Region(NamedTuple):
-    """Where a table has its concepts.
-
-    Attributes:
-        body: The rows of data.
-        name_column: The column of class names; None if the classes are the headings.
-        columns: The columns of concepts.
-        header: The headings, if there are any.
-        presence_column: A column of marks that says whether each row's class has its concept.
-    """
-
-    body: Sequence[Row]
-    name_column: int | None
-    columns: Sequence[int]
-    header: Row = Row(0, [])
-    presence_column: int | None = None
-
-    @property
-    def heading(self) -> str:
-        """The normalised heading of the concepts; "concept" if several columns have headings."""
-        found = [self.header.at(column) for column in self.columns if self.header.at(column)]
-        return "concept" if len(found) > 1 else headings.normalised("".join(found))
+_MOST_TITLES = 10
+# What people, spreadsheets, R and pandas write where there is no concept.
+_BLANKS = frozenset({"", "-", "\u2013", "\u2014", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "None"})
 
 
 def is_heading(cell: str) -> bool:
@@ -50,96 +21,71 @@ def is_heading(cell: str) -> bool:
     return headings.CLASS.matches(cell) or headings.CONCEPT.matches(cell)
 
 
-def entries(rows: Sequence[Row], path: Path, is_class: CellTest) -> list[Entry]:
-    """Reads the classes and their concepts from a table in any of the layouts."""
-    if not rows:
-        return []
-    if matrix := matrix_region(rows, path, is_class):
-        return list(_matrix_entries(matrix, path, is_class))
-    found = _list_entries(list_region(rows, is_class), path)
-    sample = [concept for entry in found[:_SAMPLED_ROWS] for concept in entry.concepts]
-    has_concepts = any(any(entry.concepts) for entry in found)
-    if found and (marks.are_mostly_values(sample) or not has_concepts):
-        raise InputError(
-            f"Cannot find the concepts in {path}, from line {found[0].line} on. Write a class and its concepts on "
-            "each line, with commas between; or a matrix with names in its first row and column."
-        )
-    return found
+def layouts(file: Parsed) -> set[str]:
+    """Names the layouts of a table of classes that fit a file: by its corner, or else by where more classes lie."""
+    if (
+        all(len(row.cells) == 1 for row in file.head)
+        or flat_lists.is_flat(file)
+        or not from_photos.may_be_classes(file)
+    ):
+        return set()
+    header, *body = rows = _below_titles(file)
+    name_column = _name_column(rows, file.is_class)
+    down = sum(map(file.is_class, {row.at(name_column) for row in rows}))
+    across = sum(map(file.is_class, set(header.cells)))
+    concept_columns = [it for it in headings.CONCEPT.columns(header) if it != name_column]
+    columns = concept_columns or _mark_columns(header, body, name_column)
+    if not _are_marks(body, [it for it in columns if not _is_aside(header.at(it))] or columns):
+        # A first row with one class in it starts like any other.
+        fits = {"rows": across <= max(down, 1), "columns": across >= max(down, 2)}
+    elif is_heading(corner := header.at(name_column)):
+        fits = {"matrix": headings.CLASS.matches(corner), "matrix-columns": headings.CONCEPT.matches(corner)}
+    else:
+        fits = {"matrix": across <= down, "matrix-columns": across >= max(down, 1)}
+    return {name for name, does_fit in fits.items() if does_fit}
 
 
-def _count_classes(cells: Iterable[str], is_class: CellTest) -> int:
-    return sum(map(is_class, set(cells)))
-
-
-class _NameColumnScore(NamedTuple):
-    """How likely a column is to hold the class names. The second field breaks a tie in the first."""
-
-    wanted_classes: int
-    has_words: bool
+def _are_marks(rows: Sequence[Row], columns: Sequence[int]) -> bool:
+    return marks.are_mostly_values(cell for row in rows for it in columns if (cell := row.at(it)) not in _BLANKS)
 
 
 def _name_column(rows: Sequence[Row], is_class: CellTest) -> int:
-    """Finds the column of class names: the one that is headed so; or else the first, unless that numbers the rows."""
+    """Finds the column of names: the one that is headed so; or else the first, unless that numbers the rows."""
     first, *rest = rows
 
-    def score(column: int) -> _NameColumnScore:
-        cells = [row.at(column) for row in rest]
-        return _NameColumnScore(_count_classes(cells, is_class), has_words=not all(map(str.isdecimal, cells)))
+    def fit(column: int) -> tuple[int, bool]:
+        """Counts a column's wanted classes, and tells whether it has any words."""
+        cells = {row.at(column) for row in rest}
+        return sum(map(is_class, cells)), not all(map(str.isdecimal, cells))
 
     headed = headings.CLASS.columns(first)
-    if len(headed) > 1 or (headed and (score(headed[0]) >= score(0) or is_heading(first.at(0)))):
-        return max(headed, key=score)
-    starts_with_row_numbers = rest and score(0) == _NameColumnScore(wanted_classes=0, has_words=False)
-    return 1 if starts_with_row_numbers and not marks.are_mostly_values(row.at(1) for row in rest) else 0
+    if len(headed) > 1 or (headed and (fit(headed[0]) >= fit(0) or is_heading(first.at(0)))):
+        return max(headed, key=fit)
+    if not headed and is_class(first.at(0)) and (concepts := headings.CONCEPT.columns(first)) and _are_marks(rest, [0]):
+        return concepts[0]
+    return int(bool(rest) and not any(fit(0)) and not marks.are_mostly_values(row.at(1) for row in rest))
 
 
-def _without_titles(rows: Sequence[Row], is_class: CellTest) -> Sequence[Row]:
-    """Drops the titles and comments above a table of lists."""
-
-    def is_header(row: Row, _below: Row) -> bool:
-        return len(row.cells) > 1 and bool(headings.CLASS.columns(row) or headings.CONCEPT.matches(row.at(0)))
-
-    start = headings.find_start(
-        rows[:_MAX_TITLE_ROWS], is_data=lambda row: any(map(is_class, row.cells)), is_header=is_header
-    )
-    if start is not None and start.is_header:
-        return rows[start.position :]
-    for position, row in enumerate(rows):
-        filled = [cell for cell in row.cells if cell]
-        is_list = len(filled) > 1 and not filled[0].startswith("#")
-        heads_one_concept = len(row.cells) == 2 and not row.cells[0]
-        if is_list or heads_one_concept or is_class(filled[0]):
-            return rows[position:]
-    return rows
+def _below_titles(file: Parsed) -> Sequence[Row]:
+    """Drops the titles and comments above a table. It starts at its headings, above its marks, or at its first list."""
+    top = file.head[:_MOST_TITLES]
+    for position, row in enumerate(top):
+        if any(map(file.is_class, row.cells)):
+            break
+        if len(row.cells) > 1 and (headings.CLASS.columns(row) or headings.CONCEPT.matches(row.at(0))):
+            return file.head[position:]
+    is_data = [file.is_class(row.at(0)) or (len(row.cells) > 1 and row.at(0)[:1] != "#") for row in file.head]
+    rows = file.head[is_data.index(True) if any(is_data) else 0 :]
+    has_marks = [_are_marks([row], range(1, len(row.cells))) for row in rows[:_MOST_TITLES]]
+    above = [at for at in range(has_marks.index(True) if any(has_marks) else 0) if len(rows[at].cells) > 1]
+    start = above[-1] if above else 0
+    is_matrix = marks.are_mostly_values(cell for row in rows[start + 1 :] for cell in row.cells[1:])
+    return rows[start:] if is_matrix and not any(file.is_class(row.at(0)) for row in rows[:start]) else rows
 
 
-def list_region(rows: Sequence[Row], is_class: CellTest) -> Region:
-    """Finds the concepts in a table whose cells are concepts, and not marks."""
-    rows = _without_titles(rows, is_class)
-    first, *rest = rows
-    width = max(len(row.cells) for row in rows)
-    name_column = _name_column(rows, is_class)
-    has_class_heading = headings.CLASS.matches(first.at(name_column))
-    concept_columns = headings.CONCEPT.columns(first)
-    if has_class_heading and concept_columns:
-        header, body = headings.split_header(rows)
-        unheaded = [column for column in range(concept_columns[0], width) if not header.at(column)]
-        others = [it for it in range(width) if header.at(it) and it not in (name_column, *concept_columns)]
-        return Region(body, name_column, [*concept_columns, *unheaded], header, _presence_column(header, body, others))
-
-    classes_across = _count_classes(first.cells, is_class)
-    classes_down = _count_classes((row.at(name_column) for row in rows), is_class)
-    if classes_across > max(classes_down, 1):
-        return Region(rest, None, [column for column, name in enumerate(first.cells) if name], first)
-
-    has_heading = has_class_heading or concept_columns or any(map(headings.REMARK.matches, first.cells[1:]))
-    has_header = has_heading and not is_class(first.at(name_column))
-    header, body = headings.split_header(rows) if has_header else (Row(0, []), list(rows))
-    if all(len(row.cells) == 3 and marks.normalised(row.at(2)) in ("0", "1") for row in body):  # class, concept, 1
-        return Region(body, 0, [1], header, presence_column=2)
-    columns = [it for it in range(name_column + 1, width) if not _is_aside(header.at(it))]
-    not_texts = [it for it in columns if not headings.TEXT.matches(header.at(it))]  # Alone, descriptions are concepts.
-    return Region(body, name_column, not_texts if any(map(header.at, not_texts)) else columns, header)
+def _rows_below(header: Row, rows: Iterable[Row], file: Parsed) -> Iterator[Row]:
+    """Yields these first rows and all the others, without the headings, which joining tables may have repeated."""
+    return (row for row in itertools.chain(rows, file.rest) if row.cells != header.cells)
 
 
 def _is_aside(heading: str) -> bool:
@@ -147,113 +93,93 @@ def _is_aside(heading: str) -> bool:
     return bool(headings.normalised(heading)) and headings.is_bookkeeping(heading)
 
 
-def cell_entries(region: Region, path: Path) -> list[Entry]:
-    """Returns the entries of a table of lists, with each cell as one concept."""
-    if region.name_column is None:
-        return [Entry(row.line, region.header.at(it), [row.at(it)]) for it in region.columns for row in region.body]
-    found = []
-    in_order = sorted(region.columns)
-    for row, name in _with_class_names(region.body, region.name_column, path):
-        is_present = region.presence_column is None or marks.meaning(row.at(region.presence_column))
-        columns = in_order[: bisect.bisect_left(in_order, len(row.cells))] if is_present else ()
-        found.append(Entry(row.line, name, [row.cells[column] for column in columns]))
+def rows_entries(file: Parsed) -> Iterator[Entry]:
+    """Reads rows of a class and concepts. A row without a class goes on from the one above, as under a merged cell."""
+    rows = _below_titles(file)
+    name_column = _name_column(rows, file.is_class)
+    header = rows[0] if _is_header(rows[0], name_column, file.is_class) else Row(0, [])
+    body = [row for row in rows if row.cells != header.cells]
+    width = max(len(row.cells) for row in rows)
+    columns = _concept_columns(header, name_column, width)
+    presence = _presence_column(file, header, body, columns)
+    is_yes = marks.reader(body, presence, file.path)
+    is_absence = any(label_tables.ABSENCE.matches(header.at(it)) for it in presence)
+    is_concept = [it in columns and it not in presence for it in range(width)]
+    if ignored := [
+        it for at, it in enumerate(header.cells) if it and not (at in columns or at in (name_column, *presence))
+    ]:
+        log.warning("Passing over the columns %s of %s.", listing(ignored), file.path)
+
+    def cell_entries() -> Iterator[Entry]:
+        name = ""
+        for row in _rows_below(header, body, file):
+            if not (name := row.at(name_column) or name):
+                raise InputError(f"In {file.path}, line {row.line}, there are concepts but no class. Add its name.")
+            cells = itertools.compress(row.cells, itertools.chain(is_concept, itertools.repeat(True)))
+            is_present = not presence or is_yes(row, presence[0]) != is_absence
+            yield Entry(row.line, name, [cell for cell in cells if cell not in _BLANKS] if is_present else [])
+
+    found = list(within_limit(cell_entries(), file.path))
+    titles = list(filter(None, itertools.compress(header.cells, is_concept)))
+    if found and not any(entry.concepts for entry in found):
+        cause = f"the column {listing(titles)} is empty" if titles else "no column beside the classes holds any"
+        if any(row.at(it) for row in body for it in columns.difference(presence)):
+            cause = "no row is marked as present"
+        raise InputError(f"Cannot find the concepts in {file.path}: {cause}. Give each class its concepts.")
+    heading = "concept" if len(titles) > 1 else headings.normalised("".join(titles))
+    return cell_lists.split_lists(found, heading, file.path)
+
+
+def _is_header(row: Row, name_column: int, is_class: CellTest) -> bool:
+    signs = [headings.CLASS.matches(row.at(name_column)), bool(headings.CONCEPT.columns(row))]
+    has_heading = any(signs) or any(map(headings.REMARK.matches, row.cells[1:]))
+    return all(signs) or (has_heading and not is_class(row.at(name_column)))
+
+
+def _concept_columns(header: Row, name_column: int, width: int) -> set[int]:
+    """Picks the columns that are headed as concepts; or else those after the classes, without notes and the like."""
+    headed = set(headings.CONCEPT.columns(header))
+    if headed and headings.CLASS.matches(header.at(name_column)):
+        return headed | {it for it in range(min(headed), width) if not header.at(it)}
+    columns = {it for it in range(name_column + 1, width) if not _is_aside(header.at(it))}
+    not_texts = {it for it in columns if not headings.TEXT.matches(header.at(it))}
+    return not_texts if any(map(header.at, not_texts)) else columns  # Alone, descriptions are concepts.
+
+
+def _presence_column(file: Parsed, header: Row, body: Sequence[Row], columns: set[int]) -> list[int]:
+    """Lists the column of marks that says whether each row's class has its concept. Marks are never concepts."""
+    cells = list(itertools.zip_longest(*(row.cells for row in body), fillvalue=""))
+    valued = [it for it, own in enumerate(cells) if marks.are_mostly_values(set(own) - _BLANKS)]
+    found = [it for it in valued if label_tables.says_presence(header.at(it))]
+    if not found and (headings.CONCEPT.columns(header) or (not header.cells and len(cells) == 3 and all(cells[2]))):
+        beside = [
+            it for it in valued if it > 1 and not _is_aside(header.at(it)) and (header.at(it) or not header.cells)
+        ]
+        found = [it for it in beside if all(marks.meaning(cell) is not None for cell in cells[it])]
+    stray = [it for it in valued if it in columns and it not in found and sum(map(bool, cells[it])) > 1]
+    if unclear := stray or found[1:]:
+        raise InputError(
+            f"In {file.path}, column {unclear[0] + 1} holds marks or numbers, and not concepts. Head it present if it "
+            "says whether each row's concept is there, or notes to pass it over."
+        )
+    if found:
+        log.info("Column %d of %s says which rows count.", found[0] + 1, file.path)
     return found
 
 
-def _list_entries(region: Region, path: Path) -> list[Entry]:
-    """Reads a table of lists, and says which columns it passes over."""
-    header = region.header
-    if region.presence_column is not None and header.cells:
-        log.info("Reading only the rows of %s where %r says yes.", path, header.at(region.presence_column))
-    used = {region.name_column, region.presence_column, *region.columns}
-    if ignored := [cell for column, cell in enumerate(header.cells) if cell and column not in used]:
-        log.warning("Passing over the columns %s of %s.", listing(ignored), path)
-    return cell_lists.split_lists(cell_entries(region, path), region.heading, path)
-
-
-def _with_class_names(rows: Sequence[Row], column: int, path: Path) -> Iterator[tuple[Row, str]]:
-    """Yields each row with its class. A row without one goes on from the row above, as under a merged cell."""
-    name = ""
-    for row in rows:
-        name = row.at(column) or name
-        if not name:
-            raise InputError(f"In {path}, line {row.line}, there are concepts but no class. Add its name.")
-        yield row, name
-
-
-def _presence_column(header: Row, body: Sequence[Row], candidates: Sequence[int]) -> int | None:
-    """Finds the one column of marks that says whether each row's class has its concept, if there is one."""
-
-    def holds_marks(column: int) -> bool:
-        cells = [row.at(column) for row in body]
-        return any(cells) and all(marks.meaning(cell) is not None for cell in cells)
-
-    found = list(filter(holds_marks, candidates))
-    return found[0] if len(found) == 1 and not headings.ROW_NUMBER.matches(header.at(found[0])) else None
-
-
-def _matrix_rows(rows: Sequence[Row], path: Path) -> Sequence[Row]:
-    """Returns the rows of a matrix, from its row of names on. Returns none unless most of the table is marks."""
-    wide = [position for position, row in enumerate(rows) if len(row.cells) > 1][:_SAMPLED_ROWS]
-    holds_marks = {position: marks.are_mostly_values(rows[position].cells[1:]) for position in wide}
-    above_marks = (above for above, below in itertools.pairwise(wide) if holds_marks[below] and not holds_marks[above])
-    start = next(above_marks, None)
-    body = rows if start is None else rows[start + 1 :]
-    if not marks.are_mostly_values(cell for row in body[:_SAMPLED_ROWS] for cell in row.cells[1:]):
-        return []
-    if start is None:
-        raise InputError(f"In {path}, line {rows[wide[0]].line} holds marks. A matrix needs a first row of names.")
-    return rows[start:] if start < _MAX_TITLE_ROWS else []
-
-
-def matrix_region(rows: Sequence[Row], path: Path, is_class: CellTest) -> Region | None:
-    """Finds the marks of a matrix, or returns None if the table is not one. `name_column` names its rows."""
-    rows = _matrix_rows(rows, path)
-    if not rows:
-        return None
-    header, *body = rows
-    name_column = _name_column(rows, is_class)
-    is_one_cell_short = max(len(row.cells) for row in body) == len(header.cells) + 1
-    if is_one_cell_short and header.at(0) and not is_heading(header.at(0)):  # R leaves out the corner.
-        header = Row(header.line, ["", *header.cells])
-        name_column = 0
-    return Region(body, name_column, _mark_columns(header, body, name_column), header)
-
-
-def _matrix_entries(region: Region, path: Path, is_class: CellTest) -> Iterator[Entry]:
-    """Reads a matrix of marks, whose classes run down its side or across its top."""
-    body, name_column, columns, header, _ = region
-    assert name_column is not None
-    are_classes_across = _are_classes_across(header, body, name_column, is_class)
-    meaning_no = marks.meaning_no_among((row.at(column) for row in body for column in columns), path)
-    for row in body:
-        name = row.at(name_column)
-        if row.cells == header.cells or headings.TOTAL.matches(name):
-            continue
-        marked = []
-        for column in columns:
-            cell = row.at(column)
-            is_yes = marks.meaning(cell)
-            if is_yes is None:
-                raise _bad_cell(path, row, column, f"{cell!r} is neither yes nor no. Use 1 and 0, or x and a blank.")
-            if is_yes and not (header.at(column) and name):
-                raise _bad_cell(path, row, column, "there is a mark whose row or column has no name. Add it.")
-            if is_yes and marks.normalised(cell) not in meaning_no:
-                marked.append(header.at(column))
-        if are_classes_across:
-            yield from (Entry(row.line, class_name, [name]) for class_name in marked)
-        elif name:
-            yield Entry(row.line, name, marked)
-    if are_classes_across:  # A class without any mark is listed too.
-        yield from (Entry(header.line, header.at(column), []) for column in columns if header.at(column))
-
-
-def _are_classes_across(header: Row, body: Sequence[Row], name_column: int, is_class: CellTest) -> bool:
-    """Tells whether a matrix's first row names the classes: by its corner, or else by where the classes are found."""
-    corner = header.at(name_column)
-    if is_heading(corner):
-        return headings.CONCEPT.matches(corner)
-    return _count_classes(header.cells, is_class) > _count_classes((row.at(name_column) for row in body), is_class)
+def columns_entries(file: Parsed) -> Iterator[Entry]:
+    """Reads a row of classes, with the concepts of each below it."""
+    header, *body = _below_titles(file)
+    if _are_marks(body, range(len(header.cells))):
+        raise InputError(f"{file.path} holds marks, and no first column that names their concepts. Add it.")
+    found = (
+        Entry(row.line, name, [] if cell in _BLANKS else [cell])
+        for row in _rows_below(header, body, file)
+        for name, cell in zip(header.cells, row.cells, strict=False)
+        if name
+    )
+    classes = [Entry(header.line, name, []) for name in header.cells if name and body]
+    return cell_lists.split_lists([*classes, *within_limit(found, file.path)], "concept", file.path)
 
 
 def _mark_columns(header: Row, body: Sequence[Row], name_column: int) -> list[int]:
@@ -261,13 +187,34 @@ def _mark_columns(header: Row, body: Sequence[Row], name_column: int) -> list[in
 
     def holds_marks(column: int) -> bool:
         heading = header.at(column)
-        is_remark = _is_aside(heading) and not marks.are_mostly_values(row.at(column) for row in body)
+        is_remark = _is_aside(heading) and not _are_marks(body, [column])
         is_row_number = column < name_column and headings.ROW_NUMBER.matches(heading)
         return not (column == name_column or is_remark or is_row_number or headings.TOTAL.matches(heading))
 
-    width = max(len(row.cells) for row in (header, *body))
-    return list(filter(holds_marks, range(width)))
+    return list(filter(holds_marks, range(max(len(row.cells) for row in (header, *body)))))
 
 
-def _bad_cell(path: Path, row: Row, column: int, problem: str) -> InputError:
-    return InputError(f"In {path}, line {row.line}, column {column + 1}, {problem}")
+def matrix_entries(file: Parsed, across: bool = False) -> Iterator[Entry]:
+    """Reads a matrix of marks, whose classes run down its side or else `across` its top."""
+    header, *body = rows = _below_titles(file)
+    if marks.are_mostly_values(header.cells[1:]) and not any(map(file.is_class, header.cells[1:])):
+        raise InputError(f"In {file.path}, line {header.line} holds marks. A matrix needs a first row of names.")
+    name_column = _name_column(rows, file.is_class)
+    width = max(len(row.cells) for row in rows)
+    if width == len(header.cells) + 1 and header.at(0) and not is_heading(header.at(0)):  # R leaves out the corner.
+        header = Row(header.line, ["", *header.cells])
+        name_column = 0
+    columns = _mark_columns(header, body, name_column)
+    is_yes = marks.reader(body, columns, file.path)
+    if across:  # A class without any mark is listed too.
+        yield from (Entry(header.line, header.at(column), []) for column in columns if header.at(column))
+    for row in _rows_below(header, body, file):
+        if headings.TOTAL.matches(name := row.at(name_column)):
+            continue
+        marked = [header.at(it) for it in (*columns, *range(width, len(row.cells))) if is_yes(row, it)]
+        if marked and not (name and all(marked)):
+            raise InputError(f"In {file.path}, line {row.line}, a mark's row or column has no name. Add it.")
+        if across:
+            yield from (Entry(row.line, class_name, [name]) for class_name in marked)
+        elif name:
+            yield Entry(row.line, name, marked)

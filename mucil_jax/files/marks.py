@@ -4,10 +4,11 @@ import collections
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
+from mucil_jax.files.tables import Row
 from mucil_jax.runtime.progress import log
 
 _TICKS = frozenset("\u2713\u2714\u2705\u2611\u221a")
@@ -63,3 +64,25 @@ def meaning_no_among(cells: Iterable[str], path: Path) -> frozenset[str]:
             "Reading %s in %s as no, and %s as yes.", listing([*crosses, *circles]), path, listing([*surely_yes])
         )
     return _CROSSES | _CIRCLES if surely_yes else frozenset()
+
+
+def reader(first_rows: Sequence[Row], columns: Sequence[int], path: Path) -> Callable[[Row, int], bool]:
+    """Returns a function that reads a row's mark in a column, as the marks of a table's first rows are meant."""
+    used = {row.at(column) for row in first_rows for column in columns}
+    meaning_no = meaning_no_among(used, path)
+    known = {cell: it and normalised(cell) not in meaning_no for cell in used if (it := meaning(cell)) is not None}
+
+    def is_yes(row: Row, column: int) -> bool:
+        cell = row.at(column)
+        if cell not in known:
+            said = meaning(cell)
+            # A tick far below would turn the crosses that have been read as yes into no.
+            kinds = {normalised(it) in _YES for it in (cell, *known) if meaning(it)}
+            if said is None or (said and len(kinds) > 1):
+                problem = "is neither yes nor no" if said is None else "is not the mark that is used further up"
+                where = f"In {path}, line {row.line}, column {column + 1},"
+                raise InputError(f"{where} {cell[:30]!r} {problem}. Use 1 and 0, or x and a blank.")
+            known[cell] = said
+        return known[cell]
+
+    return is_yes

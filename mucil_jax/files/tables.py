@@ -1,6 +1,5 @@
 """Reading the rows of a table as people save it: xlsx, or text with any usual separator. Every cell becomes text."""
 
-import contextlib
 import csv
 import functools
 import io
@@ -22,7 +21,8 @@ CellTest = Callable[[str], bool]
 _SEPARATORS = "\t;,|:"
 _SAMPLED_ROWS = 200
 _SAMPLED_COLUMNS = 200
-_SAMPLED_CELLS = 20_000
+_FIRST_CELLS = 20_000
+_FEWEST_FIRST_ROWS = 12
 _CHARACTERS_AT_ONCE = 2**20
 _SAMPLED_CHARACTERS = 100_000
 # A last row that only an open quotation mark can swallow. It is not a character, so no text ends in it.
@@ -41,15 +41,6 @@ class Row(NamedTuple):
     def at(self, column: int) -> str:
         """Returns the cell in a column, which is empty past the end of the row."""
         return self.cells[column] if column < len(self.cells) else ""
-
-
-class _SeparatorScore(NamedTuple):
-    """How well a separator splits a text. Each field breaks a tie in those before it, and more is better."""
-
-    expected_cells: int
-    split_rows: int = 0
-    is_tab: bool = False
-    first_cells_shortness: int = 0
 
 
 def read_rows(path: Path, is_expected: CellTest, limit: int | None = None) -> list[Row]:
@@ -81,7 +72,7 @@ def workbook_rows(data: bytes, path: Path, is_expected: CellTest) -> list[Row]:
         with warnings.catch_warnings(action="ignore"):  # They are about styles and validation rules.
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            sheets = {sheet.title: _tidied(_sheet_rows(sheet, path)) for sheet in visible}
+            sheets = {sheet.title: list(_tidied(_sheet_rows(sheet, path))) for sheet in visible}
     except InputError:
         raise
     except Exception as error:  # The zip and XML parsers have error types of their own.
@@ -97,7 +88,7 @@ def workbook_rows(data: bytes, path: Path, is_expected: CellTest) -> list[Row]:
     return sheets[chosen]
 
 
-def _sheet_rows(sheet: Any, path: Path) -> Iterator[Row]:
+def _sheet_rows(sheet: Any, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Yields a sheet's rows. It counts their cells, because a small file can name cells that lie very far apart."""
     sheet.reset_dimensions()  # Some programs state a wrong size.
     cell_count = 0
@@ -106,7 +97,7 @@ def _sheet_rows(sheet: Any, path: Path) -> Iterator[Row]:
         if cell_count > limits.FILE_BYTES // 4:
             raise text_files.too_large(path, limits.FILE_BYTES)
         if values:
-            yield Row(line, [cell_text(value) for value in values])
+            yield line, [cell_text(value) for value in values]
 
 
 def cell_text(value: object) -> str:
@@ -118,123 +109,79 @@ def cell_text(value: object) -> str:
 
 def text_rows(text: str, path: Path, is_expected: CellTest) -> list[Row]:
     """Splits a text into rows, at the separator that it states or else at the one that fits best."""
-    text, separator = _with_separator(text, path, is_expected)
-    return _tidied(_split(text, separator, path))
+    return list(each_text_row(text, path, is_expected))
 
 
-class Scan(NamedTuple):
-    """A long table that is not held in memory.
-
-    Attributes:
-        head: Its first rows.
-        chunks: Given a line, yields the rows from there on, many at a time. Their cells are not stripped.
-    """
-
-    head: list[Row]
-    chunks: Callable[[int], Iterator[list[list[str]]]]
-
-
-def scan(text: str, path: Path, is_expected: CellTest) -> Scan:
-    """Prepares to go through a text's rows quickly, to count what is in them."""
-    text, separator = _with_separator(text, path, is_expected)
-    head = _head(text, separator, path)
-    margin = _margin(head)
-    rows_at_once = 1 + _SAMPLED_CELLS // max((len(row.cells) for row in head), default=1)
-
-    def chunks(first_line: int) -> Iterator[list[list[str]]]:
-        reader = _reader(itertools.islice(_lines(text), first_line - 1, None), separator)
-        with contextlib.suppress(csv.Error):  # `text_rows` says what is wrong.
-            while rows := list(itertools.islice(reader, rows_at_once)):
-                yield [row[margin:] for row in rows] if margin else rows
-
-    return Scan(_without_margin(head), chunks)
-
-
-def _with_separator(text: str, path: Path, is_expected: CellTest) -> tuple[str, str]:
-    """Returns the text, with a blank line in place of Excel's hint at the separator; and the separator."""
+def each_text_row(text: str, path: Path, is_expected: CellTest) -> Iterator[Row]:
+    """Like `text_rows`, but splits each row when it is asked for, so that the caller can stop at a limit."""
     if "\0" in text:
-        raise InputError(f"{path} is neither text nor an xlsx workbook. Check the path, or save it as CSV.")
-    text = text.lstrip("\ufeff")
-    first_line = text[:12].splitlines()[0] if text else ""
-    if stated := re.match(r'"?sep=(.)"?\s*$', first_line, re.IGNORECASE):
-        return text[len(first_line) :], stated[1]
-    return text, _best_separator(text, path, is_expected)
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path} is neither text nor an xlsx workbook: line {line} has a zero byte. Save it as CSV.")
+    if stated := re.match(r'"?sep=(.)"?[^\S\r\n]*(?=[\r\n]|$)', text, re.IGNORECASE):  # Excel's hint
+        return _tidied(_split(text[stated.end() :], stated[1], path))
+    return _tidied(_split(text, _best_separator(text, path, is_expected), path))
 
 
-def _head(text: str, separator: str, path: Path) -> list[Row]:
-    """Returns the first rows that are not blank, stripped. It takes fewer if they are very wide."""
-    rows: list[Row] = []
-    cells = 0
-    for row in _stripped(_split(text, separator, path)):
-        rows.append(row)
-        cells += len(row.cells)
-        if len(rows) == _SAMPLED_ROWS or (cells > _SAMPLED_CELLS and len(rows) > 2):
+def first_rows(rows: Iterator[Row]) -> list[Row]:
+    """Takes enough rows to tell how a table is laid out. For most tables, that is all of them."""
+    taken = []
+    cell_count = 0
+    for row in rows:
+        taken.append(row)
+        cell_count += len(row.cells)
+        if cell_count > _FIRST_CELLS and len(taken) >= _FEWEST_FIRST_ROWS:
             break
-    return rows
+    return taken
 
 
 def _best_separator(text: str, path: Path, is_expected: CellTest) -> str:
-    """Picks the separator that gives the most expected cells, and then the one that splits the most rows."""
+    """Picks the separator that gives the most expected cells; then that splits the most rows, and splits them first."""
 
-    def score(separator: str) -> _SeparatorScore:
+    def fit(separator: str) -> tuple[int, ...]:
         try:
-            rows = _without_margin(_head(text, separator, path))
+            rows = first_rows(_tidied(itertools.islice(_split(text, separator, path), _SAMPLED_ROWS)))
         except InputError:
-            return _SeparatorScore(expected_cells=-1)
-        return _SeparatorScore(
-            expected_cells=_count_expected(rows, is_expected),
-            split_rows=sum(len(row.cells) > 1 for row in rows),
-            is_tab=separator == "\t",
-            first_cells_shortness=-sum(len(row.cells[0]) for row in rows),
-        )
+            return (-1,)
+        split_rows = sum(len(row.cells) > 1 for row in rows)
+        return _count_expected(rows, is_expected), split_rows, separator == "\t", -sum(len(it.at(0)) for it in rows)
 
-    used = [separator for separator in _SEPARATORS if separator in text[:_SAMPLED_CHARACTERS]]
-    return max(used, key=score, default=",")
-
-
-def parts(text: str) -> Iterator[str]:
-    """Yields a long text in parts that end where a line does."""
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start + _CHARACTERS_AT_ONCE) + 1 or len(text)
-        yield text[start:end]
-        start = end
+    return max((it for it in _SEPARATORS if it in text[:_SAMPLED_CHARACTERS]), key=fit, default=",")
 
 
 def _lines(text: str) -> Iterator[str]:
-    # In parts, because a `StringIO` takes four bytes for each character.
-    return itertools.chain.from_iterable(io.StringIO(part, newline=None) for part in parts(text))
+    """Yields a text's lines. It takes a part at a time, because a `StringIO` needs four bytes for each character."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _CHARACTERS_AT_ONCE) + 1 or len(text)
+        yield from io.StringIO(text[start:end], newline=None)
+        start = end
 
 
-def _reader(lines: Iterable[str], separator: str) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-def _split(text: str, separator: str, path: Path) -> Iterator[Row]:
-    """Yields a text's rows as they stand."""
+def _split(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yields each row's line number, and its cells as they stand."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.FILE_BYTES))  # One cell may hold a class's whole list.
-    reader = _reader(itertools.chain(_lines(text), [_END_MARKER]), separator)
+    reader = csv.reader(itertools.chain(_lines(text), [_END_MARKER]), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
-            if cells == [_END_MARKER]:
-                return
             if cells and cells[-1].endswith(_END_MARKER):
+                if cells == [_END_MARKER]:
+                    return
                 raise InputError(f"In {path}, line {line}, a quotation mark is never closed. Close it, or remove it.")
-            yield Row(line, cells)
+            yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"In {path}, line {line}: {error}. Is a quotation mark left open?") from error
 
 
-def _stripped(rows: Iterable[Row]) -> Iterator[Row]:
+def _stripped(rows: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
     """Strips the cells, and drops blank rows and blank cells at a row's end."""
-    for row in rows:
-        cells = list(map(_stripped_cell, row.cells))
+    for line, written in rows:
+        cells = list(map(_stripped_cell, written))
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(row.line, cells)
+            yield Row(line, cells)
 
 
 @functools.lru_cache(maxsize=4096)  # It also lets the many equal cells of a table share one string.
@@ -242,21 +189,14 @@ def _stripped_cell(cell: str) -> str:
     return _unescaped(cell.strip().strip(_INVISIBLE))
 
 
-def _margin(rows: Sequence[Row]) -> int:
-    """Counts the blank columns at the left."""
-    if any(row.cells[0] for row in rows):
-        return 0
-    return min((next(column for column, cell in enumerate(row.cells) if cell) for row in rows), default=0)
-
-
-def _without_margin(rows: list[Row]) -> list[Row]:
-    margin = _margin(rows)
-    return [Row(row.line, row.cells[margin:]) for row in rows] if margin else rows
-
-
-def _tidied(rows: Iterable[Row]) -> list[Row]:
+def _tidied(written: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
     """Strips the cells, and drops blank rows, blank cells at a row's end, and blank columns at the left."""
-    return _without_margin(list(_stripped(rows)))
+    rows = _stripped(written)
+    top = first_rows(rows)
+    margin = min((next(column for column, cell in enumerate(row.cells) if cell) for row in top), default=0)
+    rows = itertools.chain(top, rows)
+    # A row that starts in the margin, far below the first rows, loses no cell.
+    return (row if any(row.cells[:margin]) else Row(row.line, row.cells[margin:]) for row in rows) if margin else rows
 
 
 def _count_expected(rows: Sequence[Row], is_expected: CellTest) -> int:

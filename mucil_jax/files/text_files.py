@@ -52,11 +52,19 @@ def too_large(path: Path, limit: int) -> InputError:
 
 
 def decode(data: bytes, path: Path) -> str:
-    """Turns a file's bytes into text, and names the encoding in a warning unless it is Unicode."""
+    """Turns a file's bytes into text without a byte-order mark. A warning names any encoding but Unicode."""
     detected = chardet.detect(
         data, max_bytes=len(data) + 1, include_encodings=_UNICODE + _CODE_PAGES, compat_names=False
     )
-    encoding = detected["encoding"] or "utf-8"  # chardet names none for bytes that look binary.
+    encoding = detected["encoding"] or "utf-8"  # chardet names none for a text with control characters.
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"In {path}, line {line}, there are bytes that are not {encoding} text. Check the path, or mend that line "
+            "and save the file as UTF-8."
+        ) from error
     if encoding not in _UNICODE:
         log.warning("%s is not UTF-8; reading it as %s. Save it as UTF-8 if letters come out wrong.", path, encoding)
-    return data.decode(encoding, errors="replace")
+    return text.lstrip("\ufeff")

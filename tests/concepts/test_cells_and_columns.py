@@ -134,24 +134,23 @@ def long_file(layout, classes, concepts):
     return "\n".join(lines), "c.yaml" if layout == "yaml" else "c.txt"
 
 
-def forbid_reading_in_full(monkeypatch):
-    for name in ("mucil_jax.files.tables.text_rows", "json.loads", "yaml.parse"):
-        monkeypatch.setattr(name, lambda *_, **__: pytest.fail("The file was read in full."))
+# A file that ends like this is refused for it, unless the reader has stopped before.
+NEVER_REACHED = '\n"[never closed'
 
 
 @pytest.mark.parametrize(
     "layout", ["pairs", "bare pairs, indented", "marked pairs", "rows", "cells", "matrix", "json", "yaml"]
 )
 def test_a_file_at_the_limit_is_read_and_one_past_it_is_refused_by_counting(read, monkeypatch, layout):
-    monkeypatch.setattr("mucil_jax.concepts.counting._QUICK_CHARACTERS", 0)
-    monkeypatch.setattr(tables, "_SAMPLED_CELLS", 100)
+    monkeypatch.setattr(tables, "_FIRST_CELLS", 100)
     monkeypatch.setattr(limits, "CLASS_CONCEPT_PAIRS", 1500)
     assert sum(map(len, read(*long_file(layout, 300, 5)).by_class.values())) == 1500
-    past = long_file(layout, 301, 5)
-    with monkeypatch.context() as patch:
-        forbid_reading_in_full(patch)
+    with pytest.raises(InputError, match="limit of 1,500 concepts over all classes"):
+        read(*long_file(layout, 301, 5))
+    if layout not in ("json", "cells"):  # These are counted once they have been split.
+        text, name = long_file(layout, 310, 5)
         with pytest.raises(InputError, match="limit of 1,500 concepts over all classes"):
-            read(*past)
+            read(text + NEVER_REACHED, name)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +168,9 @@ def test_a_file_at_the_limit_is_read_and_one_past_it_is_refused_by_counting(read
 def test_the_other_limits_are_found_by_counting_too(tmp_path, monkeypatch, header, row, reader, message):
     monkeypatch.setattr(limits, "CONCEPTS", 10_000)
     monkeypatch.setattr(limits, "PHOTO_LABELS", 15_000)
-    (tmp_path / "c.csv").write_text("\n".join([header, *map(row.format, range(10_001))]))
-    forbid_reading_in_full(monkeypatch)
+    (tmp_path / "c.csv").write_text(
+        "\n".join([header, *map(row.format, range(10_001))]) + NEVER_REACHED * ("class" not in header)
+    )
+    monkeypatch.setattr(tables, "_FIRST_CELLS", 100)
     with pytest.raises(InputError, match=message):
         reader(tmp_path / "c.csv")

@@ -211,7 +211,7 @@ def test_the_sheet_with_the_classes_is_read(tmp_path, log):
         ("c.json", '{"a": ["x"', "line 1, column"),
         ("c.json", '[["a", ["x"]]]', "must map"),
         ("c.json", '{"b": [],\n"a": "x"}', "line 2, the concepts of 'a' must be"),
-        ("c.json", " ", "lists no classes"),
+        ("c.json", " ", "is empty"),
         ("c.yaml", "a:\n\t- x\n", "not valid YAML.*line 2"),
         ("c.yaml", "b: [x]\na: [[x]]\n", "line 2, the concepts of 'a'"),
         ("c.csv", 'a,p\nb,"q\nc,r\n', "line 2, a quotation mark"),

@@ -67,6 +67,11 @@ def test_a_column_of_words_gives_a_concept_for_each_and_the_column_with_real_fil
     }
 
 
+def test_a_word_that_is_typed_another_way_is_the_same_word(tmp_path):
+    found = labels(saved(tmp_path, "l.csv", "path,size\na.png,LARGE.\nb.png,large\nc.png,large\n"))
+    assert list(found.values()) == [{"size: large": True}] * 3
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -80,6 +85,18 @@ def test_a_column_of_words_gives_a_concept_for_each_and_the_column_with_real_fil
         ("a.png,1,0\n", "line 1 has no headings"),
         ("path,label\na.png,gull\n", "labels no photo"),
         ("gull,wet\n", "which column"),
+        ("path,concept,present\na.png,,yes\na.png,,no\n", "the column 'concept' is empty"),
+        ("path,concept,present\na.png,,yes\nb.png,,no\n", "the column 'concept' is empty"),
+        ("path,attribute,label,notes\na.png,,1\n", "the column 'attribute' is empty"),
+        ("path,concept,absent\na.png,,1\n", "the column 'concept' is empty"),
+        ("path,part,present\na.png,,1\n", "the column 'part' is empty"),
+        ("path,concept,present\na.png,12,1\nb.png,14,0\n", "none of its columns .* names a concept in words"),
+        ("path,present\na.png,yes\nb.png,no\n", "none of its columns .* names a concept in words"),
+        ("path,concept,present\na.png,wet,\n", "every answer in it is blank or unknown"),
+        ("path,wet,dry\na.png,,\n", "the column 'wet', 'dry' is empty"),
+        ("path,concept,present\n", "has headings, and no rows"),
+        ("", "is empty"),
+        ("{}", "is empty"),
         ('{"a.png": ["wet"]}', "true, false or null"),
         ('{"a.png": ', "line 1, column"),
         pytest.param("a.png," + "w" * 1001, "line 1.*1,000 characters", id="long"),
@@ -143,12 +160,16 @@ def test_each_layout_of_points(tmp_path, text):
     [
         ("a.png,bill,1,2\na.png,bill,-1,2\n", "line 2, x is '-1'"),
         ("a.png,bill,1,nan\n", "line 1, y is 'nan'"),
+        ('a.png,bill,"1,320",2\n', "'1,320' may have a thousands separator"),
+        ("a.png;bill;1.320;2,5\n", "'1.320' may have a thousands separator"),
         ("a.png,bill,inf,1\n", "x is 'inf'"),
         ("path,concept,x,y\na.png,bill,1\n", "line 2, y is ''"),
         ("path,concept,x,y\na.png,bill,1,5,2,5\n", "line 2 has more cells"),
         ("path,concept,x,y\na.png,,1,2\n", "line 2, there is no concept"),
         ("path,x,y\na.png,1,2\n", "line 1, cannot tell which columns"),
-        ("path,concept,x,y\n", "no points"),
+        ("path,concept,x,y\n", "has headings, and no rows"),
+        ("path,concept,x,y,visible\na.png,bill,1,2,0\n", "every row is marked as not visible"),
+        ("\n", "is empty"),
     ],
 )
 def test_bad_points_get_the_line_and_the_cause(tmp_path, text, message):

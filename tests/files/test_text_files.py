@@ -1,5 +1,6 @@
 import pytest
 
+from mucil_jax.errors import InputError
 from mucil_jax.files.text_files import read_text
 
 WESTERN = "class;concept\r\nlake;4 °C\r\nmoss;10 µm\r\nsky;pale\r\n"
@@ -31,3 +32,14 @@ def test_a_code_page_is_read_and_named(tmp_path, log, encoding, text):
     (tmp_path / "a.csv").write_bytes(text.encode(encoding))
     assert read_text(tmp_path / "a.csv") == text
     assert f"reading it as {encoding}" in log.text
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"gull,grey\nte\x81rn,white\n", "gull,grey\nMöwe,weiß".encode()[:-1], "gull,grey\ntern".encode("utf-16")[:-1]],
+    ids=["no letter of the code page", "UTF-8 cut short", "UTF-16 cut short"],
+)
+def test_bytes_that_are_no_text_are_refused_by_line(tmp_path, data):
+    (tmp_path / "a.csv").write_bytes(data)
+    with pytest.raises(InputError, match=r"a\.csv, line 2, there are bytes that are not"):
+        read_text(tmp_path / "a.csv")
