@@ -20,6 +20,8 @@ def phrases(value: Any) -> list[str] | None:
     """Returns the items of a JSON or YAML list of text, or None. To YAML, an unquoted `wing color: blue` is a map."""
     if not isinstance(value, list):
         return None
+    if set(map(type, value)) == {str}:
+        return value
     items = [item[0] if isinstance(item, tuple) and len(item) == 1 else [item] for item in value if item is not None]
     return list(map(": ".join, items)) if all(isinstance(it, str) for parts in items for it in parts) else None
 

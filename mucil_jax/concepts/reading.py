@@ -4,7 +4,7 @@ import collections
 import functools
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -120,8 +120,8 @@ def _read_flat(file: Parsed, _class_of: Mapping[str, str]) -> ConceptLists:
     return ConceptLists({}, str(file.path), _collected(flat_lists.entries(file), file.path).by_class.get("", []))
 
 
-def _read_mapping(file: Parsed, _class_of: Mapping[str, str]) -> ConceptLists:
-    found = []
+def _mapping_entries(file: Parsed) -> Iterator[Entry]:
+    """Yields an entry for each key of a JSON or YAML map."""
     for name, value in file.tree:
         phrases = [] if value in (None, "", "~", "null") else flat_lists.phrases(value)
         if phrases is None or not isinstance(name, str):
@@ -129,21 +129,28 @@ def _read_mapping(file: Parsed, _class_of: Mapping[str, str]) -> ConceptLists:
             line = file.text.count("\n", 0, key.end()) + 1 if key else 0
             where = f"{file.path}, line {line}" if line else file.path
             raise InputError(f"In {where}, the concepts of {name!r} must be a list of strings, like {_EXAMPLE}.")
-        found.append(Entry(0, name, phrases))
-    return _collected(found, file.path)
+        yield Entry(0, name, phrases)
 
 
-def _of_table(name: str, summary: str, entries: Callable[[Parsed], Iterable[Entry]]) -> Reader:
-    return Reader(summary, lambda file: name in tables.layouts(file), lambda it, _: _collected(entries(it), it.path))
+def _by_class(
+    summary: str, recognises: Callable[[Parsed], bool], entries: Callable[[Parsed], Iterable[Entry]]
+) -> Reader:
+    return Reader(summary, recognises, lambda file, _: _collected(entries(file), file.path))
+
+
+def _fits(layout: str) -> Callable[[Parsed], bool]:
+    return lambda file: layout in tables.layouts(file)
 
 
 READERS = {
-    "mapping": Reader("JSON or YAML", lambda file: isinstance(file.tree, tuple), _read_mapping),
-    "rows": _of_table("rows", "a class and its concepts in each row", tables.rows_entries),
-    "columns": _of_table("columns", "a class and its concepts in each column", tables.columns_entries),
-    "matrix": _of_table("matrix", "marks, with a row for each class", tables.matrix_entries),
-    "matrix-columns": _of_table(
-        "matrix-columns", "marks, with a column for each class", functools.partial(tables.matrix_entries, across=True)
+    "mapping": _by_class("JSON or YAML", lambda file: isinstance(file.tree, tuple), _mapping_entries),
+    "rows": _by_class("a class and its concepts in each row", _fits("rows"), tables.rows_entries),
+    "columns": _by_class("a class and its concepts in each column", _fits("columns"), tables.columns_entries),
+    "matrix": _by_class("marks, with a row for each class", _fits("matrix"), tables.matrix_entries),
+    "matrix-columns": _by_class(
+        "marks, with a column for each class",
+        _fits("matrix-columns"),
+        lambda file: tables.matrix_entries(file, across=True),
     ),
     "flat": Reader("one list, without classes", flat_lists.is_flat, _read_flat),
     "photos": Reader("each class gets what half of its photos show", from_photos.is_photos, from_photos.read_lists),

@@ -171,7 +171,7 @@ def columns_entries(file: Parsed) -> Iterator[Entry]:
     """Reads a row of classes, with the concepts of each below it."""
     header, *body = _below_titles(file)
     if _are_marks(body, range(len(header.cells))):
-        raise InputError(f"{file.path} holds marks, and no first column that names their concepts. Add it.")
+        raise _no_names(file)
     found = (
         Entry(row.line, name, [] if cell in _BLANKS else [cell])
         for row in _rows_below(header, body, file)
@@ -180,6 +180,10 @@ def columns_entries(file: Parsed) -> Iterator[Entry]:
     )
     classes = [Entry(header.line, name, []) for name in header.cells if name and body]
     return cell_lists.split_lists([*classes, *within_limit(found, file.path)], "concept", file.path)
+
+
+def _no_names(file: Parsed) -> InputError:
+    return InputError(f"{file.path} holds marks, and no first column that names their concepts. Add it.")
 
 
 def _mark_columns(header: Row, body: Sequence[Row], name_column: int) -> list[int]:
@@ -204,6 +208,8 @@ def matrix_entries(file: Parsed, across: bool = False) -> Iterator[Entry]:
     if width == len(header.cells) + 1 and header.at(0) and not is_heading(header.at(0)):  # R leaves out the corner.
         header = Row(header.line, ["", *header.cells])
         name_column = 0
+    if across and _are_marks(body, [name_column]):
+        raise _no_names(file)
     columns = _mark_columns(header, body, name_column)
     is_yes = marks.reader(body, columns, file.path)
     if across:  # A class without any mark is listed too.

@@ -96,7 +96,7 @@ def test_a_layout_that_cannot_fit_is_refused(read, sample, layout):
         "gull,grey,yes\ngull,big,yes\ntern,grey,yes\ntern,big,no\n",
         "class,first,second\ngull,grey,big\ntern,grey,NA\n",
         "gull,tern\ngrey,grey\nbig,-\n",
-        "big,grey,class\n1,1,gull\n0,1,tern\n",
+        "grey,big,class\n1,1,gull\n1,0,tern\n",
         "tern,gull,concept\nyes,yes,grey\nno,yes,big\n",
         "path,label,grey,big\n1.jpg,gull,1,1\n2.jpg,GULL,1,0\n3.jpg,tern,1,0\n",
         "class,concept,example image\ngull,grey,1.jpg\ngull,big,2.jpg\ntern,grey,3.jpg\n",

@@ -36,8 +36,8 @@ def test_a_code_page_is_read_and_named(tmp_path, log, encoding, text):
 
 @pytest.mark.parametrize(
     "data",
-    [b"gull,grey\nte\x81rn,white\n", "gull,grey\nMöwe,weiß".encode()[:-1], "gull,grey\ntern".encode("utf-16")[:-1]],
-    ids=["no letter of the code page", "UTF-8 cut short", "UTF-16 cut short"],
+    [b"gull,grey\n\x01\x02\xff\n", "gull,grey\nMöwe,weiß".encode()[:-1], "gull,grey\ntern".encode("utf-16")[:-1]],
+    ids=["binary", "UTF-8 cut short", "UTF-16 cut short"],
 )
 def test_bytes_that_are_no_text_are_refused_by_line(tmp_path, data):
     (tmp_path / "a.csv").write_bytes(data)
