@@ -17,7 +17,6 @@ def get_config() -> ConfigDict:
     config.image_encoder.name = "facebook/dinov2-small"
     config.image_encoder.size = 224
     config.image_encoder.resize = "bicubic"
-    config.image_encoder.fast = True
     # For the other methods. `grounded_cbm` takes SigLIP 2 in its place.
     config.text_encoder.name = "sentence-transformers/all-MiniLM-L6-v2"
 

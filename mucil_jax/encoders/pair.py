@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -13,7 +13,7 @@ from mucil_jax.encoders.anchors import anchors
 from mucil_jax.encoders.features import Features
 from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
 from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder
-from mucil_jax.encoders.quick import MOST_ERROR, QuickEncoder, QuickStore
+from mucil_jax.encoders.quick import AnswerStore, QuickEncoder, QuickStore
 from mucil_jax.encoders.registry import is_plug_in, load_image_encoder, load_text_encoder
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.encoders.tuned import TunedEncoder, tuned_fingerprint
@@ -33,13 +33,6 @@ class Download:
     key: object
     name: str
     load: Callable[[], object]
-
-
-class AnswerStores(NamedTuple):
-    """What encodes photos for answers. If `first` trades precision for speed, `exact` is there for the close calls."""
-
-    first: FeatureStore
-    exact: FeatureStore | None = None
 
 
 class FrozenEncoders:
@@ -120,7 +113,7 @@ class FrozenEncoders:
         base = self._expected["image"]["fingerprint"] if "image" in self._expected else self.image.fingerprint
         return tuned_fingerprint(base, self.tuned)
 
-    def _graphs(self) -> QuickEncoder:
+    def _graph(self) -> QuickEncoder:
         if self._quick is None:
             self._quick = QuickEncoder(self._fingerprint, self._config.image_encoder, self.tuned_image)
         return self._quick
@@ -135,21 +128,17 @@ class FrozenEncoders:
         """Encodes images, with the tuned weights if there are any."""
         if self._store is None and self._is_int8:
             graphs.require_installed("`image_encoder.precision=int8`")
-            self._store = QuickStore(self._graphs(), is_for_learning=True)
+            self._store = QuickStore(self._graph())
         elif self._store is None:
             self._store = FeatureStore(self.tuned_image(), self._config.train.micro_batch_size)
         return self._store
 
-    def stores_for_answers(self) -> AnswerStores:
-        """Returns the quickest way on this machine to encode photos for a saved model's answers."""
-        config = self._config.image_encoder
-        can_be_quick = "image" in self._expected and not is_plug_in(config)
-        if not (can_be_quick and graphs.is_installed() and parallel.has_only_cpus()):
-            return AnswerStores(self.store)
-        quick = self._graphs()
-        exact = QuickStore(quick)
-        is_rough = config.fast and quick.int8_error <= MOST_ERROR
-        return AnswerStores(QuickStore(quick, is_rough=True), exact) if is_rough else AnswerStores(exact)
+    def store_for_answers(self) -> FeatureStore:
+        """Returns what encodes photos for all of a saved model's answers: ONNX Runtime on a CPU, or else `store`."""
+        can_be_quick = "image" in self._expected and not is_plug_in(self._config.image_encoder)
+        if can_be_quick and graphs.is_installed() and parallel.has_only_cpus():
+            return AnswerStore(self._graph())
+        return self.store
 
     def load(self) -> None:
         """Loads both now, so that a mistake in either is found before any slow work."""

@@ -11,7 +11,6 @@ from mucil_jax.encoders.tuned import TunedEncoder
 from mucil_jax.encoders.vision import PretrainedImageEncoder, VisionSpec
 from mucil_jax.encoders.weights import Params
 from mucil_jax.nn import adapter
-from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime.graphs import Value
 
 # Weights get 7 of their 8 bits. On x86 without VNNI, two products are added in 16 bits, which 8 would overflow.
@@ -34,29 +33,6 @@ def resized(pixels: Value, preprocessing: Preprocessing) -> Value:
     planes = planes.op("Resize", None, None, shape, **how).op("Round").op("Clip", np.float32(0), np.float32(255))
     start = sizes.op("Sub", [preprocessing.size]).op("Div", [2])
     return planes.op("Slice", start, start.op("Add", [preprocessing.size]), [2, 3]).transpose(0, 2, 3, 1)
-
-
-def _merged(x: Value, grid: int, share: float) -> tuple[Value, Value, Value]:
-    """Merges the most alike patches of one image, as in ToMe (Bolya et al., 2023). CLS stays first and alone.
-
-    A patch on a black square of a chessboard may join one on a white square. Returns the fewer tokens, each old
-    token's position among them, and the log of how many each stands for.
-    """
-    is_black = np.indices((grid, grid)).sum(axis=0).ravel() % 2 == 1
-    black = 1 + np.flatnonzero(is_black)
-    white = 1 + np.flatnonzero(~is_black)
-    count = 1 + grid**2 - int(share * grid**2)
-    tokens = x.op("Squeeze", [0])
-    unit = unit_length(tokens - tokens.mean(axis=0))
-    cosines = unit.op("Gather", black) @ unit.op("Gather", white).transpose(1, 0)
-    _, alone = x.graph.ops("TopK", 2, cosines.max(axis=1), [count - 1 - len(white)], largest=0)
-    of_black = cosines.op("ArgMax", axis=1, keepdims=0).op("Add", [1])
-    of_black = of_black.op("ScatterElements", alone, np.arange(1 + len(white), count))
-    owners = x.graph.op("Concat", np.arange(1 + len(white)), of_black, axis=0)
-    owners = owners.op("Gather", np.argsort([0, *white, *black]))
-    members = owners.op("Equal", np.arange(count)[:, None]).astype(np.float32)
-    sizes = members.sum(axis=1)
-    return (members @ tokens / sizes.expand_dims(1)).expand_dims(0), owners, sizes.op("Log")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,24 +62,16 @@ class VisionGraph:
             return None
         return cls(base.spec, base.preprocessing, encoder.params, int8, base.precision == "int8")
 
-    def tokens(self, pixels: Value, merged: float = 0) -> Value:
-        """Maps (batch, side, side, 3) pixels from 0 to 255, in single precision, to tokens.
-
-        For a batch of one, the share `merged` of the patches may join their likes for the second half of the blocks.
-        """
+    def tokens(self, pixels: Value) -> Value:
+        """Maps (batch, side, side, 3) pixels from 0 to 255, in single precision, to tokens."""
         spec = self.spec
         params = self.params
         x = self._embedded(pixels)
         if spec.input_norm:
             x = self._norm(x, params["input_norm"])
-        owners = log_sizes = None
         for index in range(spec.depth):
-            if merged and index == spec.depth // 2 and spec.pool_type == "cls":
-                x, owners, log_sizes = _merged(x, self.preprocessing.size // spec.patch, merged)
-            x = self._block(x, params[f"block_{index}"], log_sizes)
+            x = self._block(x, params[f"block_{index}"])
         x = self._norm(x, params["output_norm"])
-        if owners:
-            x = x.op("Gather", owners, axis=1)
         if spec.pool_type == "attention":
             x = self._pooled(x, params["head"])
         if spec.pool_type == "mean":
@@ -125,11 +93,11 @@ class VisionGraph:
             start = np.vstack([self.params["cls"], start])
         return x + (start + self.params["positions"])
 
-    def _block(self, x: Value, block: Params, log_sizes: Value | None) -> Value:
+    def _block(self, x: Value, block: Params) -> Value:
         normed = self._norm(x, block["attention_norm"])
         queries = self._linear(normed, block["query"], self._query_scale)
         keys = self._linear(normed, block["key"])
-        attended = self._attention(queries, keys, self._linear(normed, block["value"]), log_sizes)
+        attended = self._attention(queries, keys, self._linear(normed, block["value"]))
         x = x + self._linear(attended, block["attention_out"], block.get("attention_scale", 1.0))
         y = x + self._mlp(x, block)
         if "adapter_up" in block:
@@ -151,11 +119,10 @@ class VisionGraph:
     def _query_scale(self) -> float:
         return (self.spec.block.width // self.spec.block.heads) ** -0.5
 
-    def _attention(self, queries: Value, keys: Value, values: Value, log_sizes: Value | None = None) -> Value:
+    def _attention(self, queries: Value, keys: Value, values: Value) -> Value:
         block = self.spec.block
         q, k, v = (it.reshape(0, 0, block.heads, block.width // block.heads) for it in (queries, keys, values))
-        logits = q.transpose(0, 2, 1, 3) @ k.transpose(0, 2, 3, 1)
-        weights = (logits + log_sizes if log_sizes else logits).softmax()
+        weights = (q.transpose(0, 2, 1, 3) @ k.transpose(0, 2, 3, 1)).softmax()
         return (weights @ v.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3).reshape(0, 0, block.width)
 
     def _mlp(self, x: Value, block: Params) -> Value:

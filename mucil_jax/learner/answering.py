@@ -1,15 +1,14 @@
-"""`predict`: a revision's answers for images, a few at a time."""
+"""A revision's answers for images, a few at a time. Every command gets them here, so that all agree on a photo."""
 
 import collections
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mucil_jax.encoders.kinds import POOLED, TOKENS
-from mucil_jax.encoders.pair import AnswerStores
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.errors import DamagedError, InputError
 from mucil_jax.files import names
@@ -27,10 +26,6 @@ from mucil_jax.runtime.progress import log, progress
 
 _IMAGES_AT_ONCE = 128
 _CONCEPTS_SHOWN = 5
-_CLOSE_CALL = 0.8  # In calibrated logits. docs/speed.md says how it was chosen.
-
-# `any` is whatever `image_encoder.fast` allows. `as learned` is what learning would give, to the last bit.
-Precision = Literal["any", "full", "as learned"]
 
 
 class Reading(NamedTuple):
@@ -42,12 +37,6 @@ class Reading(NamedTuple):
     prediction: Prediction
     answers: list[Answer]
     tokens: np.ndarray | None
-
-
-class _Encoded(NamedTuple):
-    pooled: np.ndarray
-    tokens: np.ndarray | None
-    prediction: Prediction
 
 
 class Answerer:
@@ -62,31 +51,18 @@ class Answerer:
         self._column_of = {concept: column for column, concept in enumerate(self.model.known.concepts)}
 
     @functools.cached_property
-    def _stores(self) -> AnswerStores:
-        return self.encoders.stores_for_answers()
-
-    @property
     def store(self) -> FeatureStore:
         """Encodes photos for answers."""
-        return self._stores.first
+        return self.encoders.store_for_answers()
 
-    @property
-    def _exact_store(self) -> FeatureStore:
-        return self._stores.exact or self._stores.first
-
-    def read(self, photos: Sequence[Photo], skip_damaged: bool, precision: Precision = "any") -> Iterator[Reading]:
+    def read(self, photos: Sequence[Photo], skip_damaged: bool) -> Iterator[Reading]:
         """Yields the answers for some photos, in order.
 
         Args:
             photos: The photos. Those that are cut short or are no images are found before any is encoded.
             skip_damaged: Whether to leave out those that cannot be read.
-            precision: What the features must have.
         """
-        if precision == "any":
-            stores = self._stores
-        else:
-            stores = AnswerStores(self._exact_store if precision == "full" else self.encoders.store)
-        photos, digests = readable(stores.first, photos, skip_damaged, is_hasty=True)
+        photos, digests = readable(self.store, photos, skip_damaged, is_hasty=True)
         if len(self.model.known.classes) == 1:
             log.warning("The model has only one class, so every probability is 1. Only the status tells images apart.")
         done = 0
@@ -94,10 +70,10 @@ class Answerer:
             while done < len(photos):
                 rows = slice(done, done + _IMAGES_AT_ONCE)
                 try:
-                    reading = self._reading(stores, photos[rows], digests[rows])
+                    reading = self._reading(photos[rows], digests[rows])
                 except InputError:  # A file looked whole, and is damaged in its middle.
                     before = len(photos)
-                    photos, digests = readable(stores.first, photos, skip_damaged)
+                    photos, digests = readable(self.store, photos, skip_damaged)
                     if len(photos) == before:
                         raise
                     continue
@@ -106,36 +82,22 @@ class Answerer:
                 yield reading
 
     def tokens(self, photos: Sequence[Photo]) -> np.ndarray:
-        """Returns all the tokens, in full precision, of a few photos that are known to be readable."""
-        return self._exact_store.read(TOKENS, [it.image for it in photos], [it.image.digest() for it in photos])
+        """Returns all the tokens of a few photos that are known to be readable."""
+        return self.store.read(TOKENS, [it.image for it in photos], [it.image.digest() for it in photos])
 
     @blas.one_thread()
-    def _reading(self, stores: AnswerStores, photos: Sequence[Photo], digests: Sequence[str]) -> Reading:
-        pooled, tokens, prediction = self._encoded(stores.first, photos, digests)
-        if stores.exact and (rows := self._close_calls(prediction)):
-            again = self._encoded(stores.exact, [photos[row] for row in rows], [digests[row] for row in rows])
-            prediction = Prediction._make(it if it is None else np.array(it) for it in prediction)
-            for values, exact in zip(
-                (pooled, tokens, *prediction), (again.pooled, again.tokens, *again.prediction), strict=True
-            ):
-                if isinstance(values, np.ndarray):
-                    values[rows] = exact
-        answers = list(self._answers(photos, pooled, prediction, tokens))
-        return Reading(photos, digests, pooled, prediction, answers, tokens)
-
-    def _encoded(self, store: FeatureStore, photos: Sequence[Photo], digests: Sequence[str]) -> _Encoded:
+    def _reading(self, photos: Sequence[Photo], digests: Sequence[str]) -> Reading:
         kind = self.encoders.kind
         images = [photo.image for photo in photos]
         if kind == POOLED and not isinstance(self.method, Seeing):
-            pooled = store.read(POOLED, images, digests)
-            return _Encoded(pooled, None, self._predictor(pooled))
-        tokens, inputs = store.read_with_tokens(kind, images, digests)
-        return _Encoded(POOLED.compute(tokens), tokens, self._predictor(inputs))
-
-    def _close_calls(self, prediction: Prediction) -> list[int]:
-        """Lists the rows whose two likeliest classes are so close that the noise of 8 bits could swap them."""
-        logits = self.model.calibration.scale * np.sort(np.asarray(prediction.class_logits), axis=1)
-        return np.flatnonzero(np.diff(logits[:, -2:]) < _CLOSE_CALL).tolist()
+            tokens = None
+            pooled = inputs = self.store.read(POOLED, images, digests)
+        else:
+            tokens, inputs = self.store.read_with_tokens(kind, images, digests)
+            pooled = POOLED.compute(tokens)
+        prediction = self._predictor(inputs)
+        answers = list(self._answers(photos, pooled, prediction, tokens))
+        return Reading(photos, digests, pooled, prediction, answers, tokens)
 
     def _answers(
         self, photos: Sequence[Photo], pooled: np.ndarray, prediction: Prediction, tokens: np.ndarray | None

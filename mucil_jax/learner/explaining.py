@@ -50,8 +50,9 @@ class Explainer:
 
     @functools.cached_property
     def _tokens(self) -> np.ndarray:
-        """The photo's tokens in full precision, for its maps. The answer itself is `predict`'s."""
-        return self._answerer.tokens([self._photo])
+        """The photo's tokens, for its maps: those that the answer came from, if it came from tokens."""
+        tokens = self._reading.tokens
+        return self._answerer.tokens([self._photo]) if tokens is None else tokens
 
     def explain(self, on: Sequence[str], off: Sequence[str], head_name: str | None) -> Explanation:
         """Explains the class under the head `own`, `probe` or `match`; by default the first that the model has."""

@@ -95,7 +95,7 @@ class Finder:
         find_known = self._method.concept_finder(state.model, known)
         find_new = self._method.phrase_finder(state, new) if new else None
         order = np.argsort(np.argsort([column is None for column in columns], kind="stable"))
-        for reading in self._answerer.read(photos, skip_damaged, precision="full"):
+        for reading in self._answerer.read(photos, skip_damaged):
             assert reading.tokens is not None
             known_scores = np.asarray(reading.prediction.concept_scores)[:, known]
             for photo, own_scores, tokens in zip(

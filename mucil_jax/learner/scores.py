@@ -1,21 +1,27 @@
 """Scoring a model on labelled images, leaving out those that it has in effect seen."""
 
 import collections
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import NotFoundError, listing
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.outputs import Recall, Score
+from mucil_jax.methods.closed_form import ridge
 from mucil_jax.model import holdout
 from mucil_jax.model.calibration import class_statistics
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.model import Tally
 from mucil_jax.model.records import Record, RecordIndex, pooled_of
+from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime.progress import log
+
+_SAME_BUT_FOR_ROUNDING = 0.9999  # The cosine of two images' features.
 
 
 def score_of(tally: Tally, classes: Mapping[int, str], revision: int) -> Score:
@@ -73,15 +79,18 @@ def evaluate(answerer: Answerer, photos: Sequence[Photo], skip_damaged: bool) ->
         log.warning("This model has no records of some images that it has learned. Any among these flatter it.")
 
     of_known_class = [photo for photo in photos if photo.label in class_ids]
+    read: list[Photo] = []
     given: list[Record] = []
     predicted: list[int] = []
-    for reading in answerer.read(of_known_class, skip_damaged, precision="as learned"):
+    for reading in answerer.read(of_known_class, skip_damaged):
+        read += reading.photos
         given += [
             Record(digest=digest, class_id=class_ids[photo.label], group=photo.group, pooled=features)
             for photo, digest, features in zip(reading.photos, reading.digests, reading.pooled, strict=True)
         ]
         predicted += [answer.class_id for answer in reading.answers]
 
+    given = _with_copies_as_learned(answerer, read, given, archive.records)
     reasons = _reasons_to_leave_out(given, archive.records, catalog)
     left_out = {
         "of a class that the model does not have": len(photos) - len(of_known_class),
@@ -92,6 +101,28 @@ def evaluate(answerer: Answerer, photos: Sequence[Photo], skip_damaged: bool) ->
     basis = "the images given" if rows else "all the images were left out"
     tally = Tally.of(basis, [given[row].class_id for row in rows], [predicted[row] for row in rows], left_out)
     return score_of(tally, catalog.classes, answerer.revision.number)
+
+
+def _with_copies_as_learned(
+    answerer: Answerer, photos: Sequence[Photo], given: list[Record], learned: Sequence[Record]
+) -> list[Record]:
+    """Gives learning's own features to the photos that may be learned ones, saved in another file.
+
+    Such a copy is known by the last bit of its features, and answers may round otherwise than learning does.
+    """
+    if not (given and learned):
+        return given
+    likeness = np.zeros(len(given))
+    for _, others in ridge.normalised_chunks(pooled_of(learned)):
+        for part, own in ridge.normalised_chunks(pooled_of(given)):
+            likeness[part] = np.maximum(likeness[part], (unit_length(own) @ unit_length(others).T).max(axis=1))
+    index = RecordIndex(learned)
+    rows = [row for row, it in enumerate(given) if likeness[row] > _SAME_BUT_FOR_ROUNDING and index.find(it) is None]
+    if not rows:
+        return given
+    pooled = answerer.encoders.store.read(POOLED, [photos[it].image for it in rows], [given[it].digest for it in rows])
+    again = {row: dataclasses.replace(given[row], pooled=own) for row, own in zip(rows, pooled, strict=True)}
+    return [again.get(row, record) for row, record in enumerate(given)]
 
 
 def _reasons_to_leave_out(given: Sequence[Record], learned: Sequence[Record], catalog: Catalog) -> list[str | None]:

@@ -1,10 +1,9 @@
-"""Answers through ONNX Runtime: as JAX's, from few imports, and in 8 bits only where that changes no label."""
+"""Answers through ONNX Runtime: as JAX's, from few imports, and the same from every command."""
 
 import io
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,18 +19,9 @@ from tests import tiny
 
 pytestmark = pytest.mark.skipif(not parallel.has_only_cpus(), reason="An accelerator answers through JAX.")
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-EXACT = {"image_encoder.fast": False}
-
 
 def probabilities(learner, images=None):
     return np.array([it.probability for it in learner.predict(tiny.mixed_colours() if images is None else images)])
-
-
-@pytest.fixture
-def in_8_bits(monkeypatch, empty_cache):
-    """Lets the tiny encoder run in 8 bits."""
-    monkeypatch.setattr(quick, "_NARROWEST_FOR_INT8", 0)
 
 
 def test_jax_gives_the_same_answers(copied, tmp_path, monkeypatch, empty_cache):
@@ -54,40 +44,63 @@ def test_a_warm_command_imports_nothing_slow(grounded, colours, tmp_path, method
     assert not slow & set(printed.split())
 
 
-def test_close_calls_are_decided_in_full_precision(copied, tmp_path, in_8_bits, monkeypatch):
-    images = tiny.mixed_colours(400)
-    exact = Learner(tmp_path / "model", EXACT).predict(images)
-    found = copied.predict(images)
-    assert [it.label for it in found] == [it.label for it in exact]
-    is_exact = [one == other for one, other in zip(found, exact, strict=True)]
-    assert 0 < np.mean(is_exact) < 0.5
-    monkeypatch.setattr(answering, "_CLOSE_CALL", 0)
-    assert [it.label for it in copied.predict(images)] != [it.label for it in exact]
+@pytest.fixture(scope="module")
+def wide_encoder(tmp_path_factory):
+    """An encoder that is wide enough for 8 bits to be quicker, so that a shortcut would be taken if there were one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiny, "WIDTH", 128)
+        tiny.write_vit(folder := tmp_path_factory.mktemp("wide") / "vit")
+    return {"image_encoder.name": str(folder)}
 
 
-def test_what_is_found_and_seen_is_in_full_precision(grounded, colours, tmp_path, in_8_bits):
-    fast = grounded()
-    fast.learn(colours / "train", concepts=tiny.CONCEPTS)
-    exact = Learner(tmp_path / "model", EXACT)
-    photo = colours / "test" / "red" / "00.png"
-    assert [fast.explain(photo).answer] == fast.predict(photo) != exact.predict(photo)
-    assert fast.find(photo) == exact.find(photo)
-    assert fast.maps(photo, ["warm"]) == exact.maps(photo, ["warm"])
+def verdict(answer):
+    return answer.label, answer.status, answer.seen
 
 
-def test_an_encoder_that_suffers_in_8_bits_stays_in_full_precision(copied, tmp_path, in_8_bits, monkeypatch):
-    monkeypatch.setattr(quick, "_error", lambda *_: 0.5)
-    assert (probabilities(copied) == probabilities(Learner(tmp_path / "model", EXACT))).all()
+@pytest.mark.parametrize("method", ["grounded_cbm", "ridge_cbm"])
+def test_every_command_gives_a_photo_the_same_answer(grounded, wide_encoder, colours, tmp_path, method):
+    learner = grounded(method=method, **wide_encoder, **{"image_encoder.fast": True})  # As a released model has it.
+    learner.learn(colours / "train", concepts=tiny.CONCEPTS)
+    paths = [tmp_path / f"{number}.jpg" for number in range(40)]
+    for path, image in zip(paths, tiny.mixed_colours(len(paths)), strict=True):
+        Image.fromarray(image).resize((200, 200)).save(path)  # Large enough to be decoded at a smaller scale.
+    answers = learner.predict(paths)
+    assert len({it.status for it in answers}) > 1
+    assert answers == Learner(tmp_path / "model", {"image_encoder.fast": False}).predict(paths)
+
+    score = learner.evaluate(paths, [it.label for it in answers])
+    assert score.images > len(paths) / 2
+    assert score.accuracy == 1
+    for path, answer in zip(paths, answers, strict=True):
+        explained = learner.explain(path.read_bytes())  # As the page sends it.
+        assert verdict(explained.answer) == verdict(answer)
+        assert explained.answer.probability == pytest.approx(answer.probability, abs=1e-5)
+        if method == "grounded_cbm":
+            own = set(learner.classes[answer.label])
+            assert {it.concept for it in explained.seen} & own == set(answer.seen)
+            assert {it.concept for it in learner.find(path) if it.seen} & own == set(answer.seen)
 
 
-def test_a_released_model_stays_in_full_precision_unless_asked(encoders, tmp_path, in_8_bits):
-    folder = shutil.copytree(FIXTURES / "mucil_plus_model_0_1_0", tmp_path / "model")
-    moved = {"image_encoder.name": str(encoders / "vit")}
-    plain, exact, fast = (
-        probabilities(Learner(folder, moved | it)) for it in ({}, EXACT, {"image_encoder.fast": True})
-    )
-    assert (plain == exact).all()
-    assert (plain != fast).any()
+@pytest.fixture
+def other_rounding(monkeypatch):
+    """Makes ONNX Runtime differ from JAX in the last bit, as it does here and there with a real encoder."""
+    encode = quick.QuickStore._encode
+    monkeypatch.setattr(quick.QuickStore, "_encode", lambda *own: (np.nextafter(it, 0 * it) for it in encode(*own)))
+
+
+def test_what_the_cache_holds_changes_no_answer(new, colours, tmp_path, empty_cache, other_rounding):
+    learner = new()
+    learner.learn(colours / "train", concepts=tiny.CONCEPTS)
+    with_cache = learner.predict(colours / "train")
+    shutil.rmtree(empty_cache)
+    assert Learner(tmp_path / "model").predict(colours / "train") == with_cache
+
+
+def test_evaluate_knows_a_learned_photo_in_another_file(new, colours, tmp_path, other_rounding):
+    learner = new()
+    learner.learn(colours / "train", concepts=tiny.CONCEPTS)
+    Image.open(colours / "train" / "red" / "00.png").save(tmp_path / "copy.bmp")
+    assert learner.evaluate([tmp_path / "copy.bmp"], ["blue"]).left_out == {"learned by the model": 1}
 
 
 @pytest.mark.parametrize("victim", ["*.onnx", "*.json"])
