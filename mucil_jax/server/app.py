@@ -16,6 +16,7 @@ from mucil_jax.server import asking, changing
 from mucil_jax.server.guard import Guard
 from mucil_jax.server.jobs import Jobs
 from mucil_jax.server.library import Library
+from mucil_jax.server.page_words import for_page
 
 _PAGE = Path(__file__).parent / "page"
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/html", ".svg": "image/svg+xml"}
@@ -59,7 +60,7 @@ def make_app(library: Library, token: str = "", guest_token: str = "") -> FastAP
 
     def require_writable() -> None:
         if library.is_read_only:
-            raise HTTPException(403, "This server is read-only. Start it without --read-only to change anything.")
+            raise HTTPException(403, "This server is read-only. Only whoever starts it can allow changes.")
 
     # FastAPI's own pages of documentation would load scripts from the internet.
     app = FastAPI(
@@ -77,7 +78,7 @@ def make_app(library: Library, token: str = "", guest_token: str = "") -> FastAP
 
     @app.exception_handler(errors.MucilError)
     def refuse(_: Request, error: errors.MucilError) -> JSONResponse:
-        return _AsciiJson({"detail": str(error)}, _STATUS_OF_ERROR.get(type(error), 400))
+        return _AsciiJson({"detail": for_page(str(error))}, _STATUS_OF_ERROR.get(type(error), 400))
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:

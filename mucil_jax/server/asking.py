@@ -89,7 +89,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
     ) -> Shown:
         """Explains an `image`, which is not kept, or the `photo` with an id. `on` and `off` set concepts by hand."""
         if not (image or photo):
-            raise InputError("Send a file as `image`, or an id as `photo`.")
+            raise InputError("Send a file in the field 'image', or an id in the field 'photo'.")
         with turns, uploads.named_errors([image] if image else []):
             data = image.file.read() if image else image_of(*library.chosen([photo])).read()
             found = learner.explain(data, on=on, off=off)

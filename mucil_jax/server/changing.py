@@ -15,6 +15,7 @@ from mucil_jax.runtime.progress import Listener
 from mucil_jax.server import uploads
 from mucil_jax.server.jobs import Job, Jobs
 from mucil_jax.server.library import Entry, Library, image_of, is_present, size_of
+from mucil_jax.server.page_words import for_page
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Lesson:
 
 @dataclasses.dataclass(frozen=True)
 class Edit:
-    """Corrections, as `mucil edit` takes them. `forget` lists photos by id."""
+    """Corrections, as `mucil edit` takes them. `forget` lists photos by id, and `release` former names."""
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
@@ -47,6 +48,7 @@ class Edit:
     merge: dict[str, str] | None = None
     remove: tuple[str, ...] = ()
     forget: tuple[str, ...] = ()
+    release: tuple[str, ...] = ()
     concepts: dict[str, list[str]] | None = None
     points: tuple[Point, ...] = ()
 
@@ -64,7 +66,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             try:
                 rows.append({"name": file.filename, "id": library.add(data, file.filename or "photo"), "error": None})
             except InputError as error:
-                rows.append({"name": file.filename, "id": None, "error": str(error)})
+                rows.append({"name": file.filename, "id": None, "error": for_page(str(error))})
         return rows
 
     @router.post("/photos/delete", status_code=204)
@@ -105,6 +107,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
                 merge=edit.merge,
                 remove=edit.remove,
                 forget=list(map(_picture, forgotten)),
+                release=edit.release,
                 concepts=edit.concepts,
                 points=points or None,
                 on_progress=listener,

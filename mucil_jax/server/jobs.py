@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from mucil_jax.errors import BusyError, CancelledError, MucilError, NotFoundError
 from mucil_jax.runtime.progress import Listener, Progress
+from mucil_jax.server.page_words import for_page
 
 _MOST_RUNNING = 3
 _MOST_KEPT = 10
@@ -43,9 +44,9 @@ class Job:
 
     def note(self, progress: Progress) -> None:
         if not progress.is_warning:
-            self.progress = progress
+            self.progress = dataclasses.replace(progress, message=for_page(progress.message))
         elif len(self.warnings) < _MOST_NOTICES:
-            self.warnings.append(progress.message)
+            self.warnings.append(for_page(progress.message))
 
 
 class Jobs:
@@ -98,7 +99,9 @@ def _run(job: Job, work: Work, cancel: threading.Event) -> None:
     except CancelledError:
         job.state = "cancelled"
     except Exception as error:  # Nothing else would tell the client.
-        if not isinstance(error, MucilError):
+        if isinstance(error, MucilError):
+            job.error = for_page(str(error))
+        else:
             logging.getLogger(__name__).exception("%s failed.", job.title)
-        job.error = str(error) if isinstance(error, MucilError) else "That failed. The server's log has the cause."
+            job.error = "That failed. The server's log has the cause."
         job.state = "failed"

@@ -18,7 +18,6 @@ from mucil_jax.learner.learner import Learner
 from mucil_jax.runtime import storage
 
 _ID_LENGTH = 20
-_NAME_BYTES = 80  # With the id, that leaves the folder 150 of the 260 letters that Windows allows a path.
 _UPLOAD = re.compile(rf"([0-9a-f]{{{_ID_LENGTH}}})-(.*)", re.DOTALL)
 
 
@@ -123,7 +122,7 @@ class Library:
         try:
             if not any(self.uploads.glob(f"{own}-*")):
                 storage.make_private(self.uploads)
-                with storage.staged(self.uploads / f"{own}-{_upload_name(name)}") as staging:
+                with storage.staged(self.uploads / f"{own}-{safe_name(_file_name(name))}") as staging:
                     staging.write_bytes(data)
         except OSError as error:
             raise ResourceError(f"Cannot keep {name} in {self.uploads}: {error.strerror}. Make room there.") from error
@@ -141,12 +140,6 @@ class Library:
 def _file_name(path: str) -> str:
     """Returns the last part of a path, which may be from Windows or from another system."""
     return re.split(r"[/\\]", path)[-1]
-
-
-def _upload_name(given: str) -> str:
-    """Returns a short name that every system allows, with the given one's start and suffix."""
-    stem, suffix = re.findall(r"(?s)(.*?)(\.[A-Za-z0-9]{1,8})?\Z", _file_name(given))[0]
-    return safe_name(stem.encode(errors="replace")[: _NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix)
 
 
 def is_present(entry: Entry) -> bool:

@@ -25,4 +25,4 @@ def named_errors(files: Sequence[UploadFile]) -> Iterator[None]:
     except InputError as error:
         unnamed = r"given as bytes \((?:image (\d+)|the image)\)"
         message = re.sub(unnamed, lambda it: str(files[int(it[1] or 0)].filename), str(error))
-        raise InputError(message.partition("\nTo go on")[0]) from error
+        raise InputError(message) from error

@@ -24,6 +24,12 @@ async function remove(name) {
   if (await ask(`Remove ${name}?`, "Remove", note)) await change("edit", { remove: [name] });
 }
 
+async function release() {
+  const given = field("Former name", { required: true });
+  const note = quiet("A name that was renamed or merged away still means its old class. Once freed, it can name a new one.");
+  if (await ask("Free a former name", "Free", note, given)) await change("edit", { release: [given.value.trim()] });
+}
+
 async function editConcepts(name) {
   const box = el("textarea", { rows: 9, value: state.model.classes[name].join("\n"), "aria-label": "Concepts" });
   const note = quiet("Write one on each line, as something that can be seen: a forked tail.");
@@ -86,6 +92,7 @@ export function classes(screen, name) {
     heading("Classes", "What the model knows, and how well."),
     scoreCard(score),
     el("div.cards", {}, classNames().map(classCard)),
+    canChange() && button("Free a former name", release),
     el("section.card", {}, el("div.row.apart", {}, el("h2", {}, "History"), undo), changes),
     el(
       "div.cards", {},
