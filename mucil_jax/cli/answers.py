@@ -6,6 +6,7 @@ from pathlib import Path
 from mucil_jax.cli import printing
 from mucil_jax.cli.common import Flags, add_model_arguments, open_learner, show, write, write_csv
 from mucil_jax.errors import InputError
+from mucil_jax.files import layouts
 
 _SKIP_HELP = "go on without images that cannot be read"
 
@@ -58,6 +59,7 @@ def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = "Scores a model on labelled images that it has not learned; without any, on held-out ones."
     add_model_arguments(parser)
     parser.add_argument("images", nargs="?", type=Path, metavar="IMAGES", help="class folders, or a table")
+    parser.add_argument("--layout", choices=layouts.NAMES, help="how IMAGES is read (default: as it is recognised)")
     parser.add_argument("--format", choices=("table", "json"), default="table")
     parser.add_argument("--skip-damaged", action="store_true", help=_SKIP_HELP)
     parser.set_defaults(command=_evaluate)
@@ -110,7 +112,8 @@ def _explain(arguments: argparse.Namespace, flags: Flags) -> None:
 
 def _evaluate(arguments: argparse.Namespace, flags: Flags) -> None:
     """Prints the model's score, with the recall of every class."""
-    score = open_learner(arguments, flags).evaluate(arguments.images, skip_damaged=arguments.skip_damaged)
+    learner = open_learner(arguments, flags)
+    score = learner.evaluate(arguments.images, layout=arguments.layout, skip_damaged=arguments.skip_damaged)
     if arguments.format == "json":
         write(printing.as_json(score))
     else:

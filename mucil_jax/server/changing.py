@@ -30,12 +30,17 @@ class Point:
 
 @dataclasses.dataclass(frozen=True)
 class Lesson:
-    """The class of each photo, by id; and lists of concepts, if the model is not to choose them."""
+    """The class of each photo, by id; and lists of concepts, if the model is not to choose them.
+
+    The labels are taken to be a person's corrections. For a folder's names or the model's guesses, set `overrule` to
+    false: earlier corrections then hold.
+    """
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
     labels: dict[str, str]
     concepts: dict[str, list[str]] | None = None
+    overrule: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,9 +90,10 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             labels = list(lesson.labels.values())
             pairs = list(zip(map(_picture, entries), labels, strict=True))
             told: dict[str, Any] = {"concepts": lesson.concepts, "on_progress": listener, "cancel": cancel}
-            if _is_relabelling(entries, labels, learner.classes if library.has_model else {}):
+            is_relabelling = _is_relabelling(entries, labels, learner.classes if library.has_model else {})
+            if (lesson.overrule and is_relabelling) or [entry.label for entry in entries] == labels:
                 return learner.edit(relabel=pairs, **told)  # That needs no files.
-            return learner.learn([str(image_of(it).path) for it in entries], labels, **told)
+            return learner.learn([str(image_of(it).path) for it in entries], labels, overrule=lesson.overrule, **told)
 
         return jobs.start("Learning", work, is_change=True)
 
@@ -118,8 +124,13 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
 
     @router.post("/undo", status_code=202)
     def undo() -> Job:
-        """Starts a job that goes back to the revision before the last change."""
+        """Starts a job that goes back to the revision before the last change. It can be repeated."""
         return jobs.start("Undoing", lambda _listener, _cancel: learner.undo(), is_change=True)
+
+    @router.post("/redo", status_code=202)
+    def redo() -> Job:
+        """Starts a job that makes the change again that was last undone. It can be repeated."""
+        return jobs.start("Redoing", lambda _listener, _cancel: learner.redo(), is_change=True)
 
     return router
 

@@ -15,7 +15,7 @@ _ADVICE = {
     "edit(concepts=...)": "To change a class's concepts, press Concepts under Classes.",
     "edit(release=...)": "To give the name to another class, first press Free a former name, under Classes.",
     "as_renamed": "If that class is meant, use its present name.",
-    "overrule": "To change that, select the photos under Inbox or Classes, and label them by hand.",
+    "overrule": "To change that, select the photos under Inbox or Classes and label them there.",
     "method=grounded_cbm": "That needs a new model, with the default method.",
 }
 # What to say in place of the name alone.

@@ -37,6 +37,7 @@ def test_a_table_in_a_file_is_marked_for_excel_and_is_read_back(copied, photos, 
     run(table.open("a", encoding="cp1252"), "sort", "model", photos, "--out=sorted", "--format=csv")
     assert table.read_bytes().count(codecs.BOM_UTF8) == 1
     assert table.read_text("utf-8").count("żuraw") >= 6
+    assert table.read_text("utf-8").count(',"predicted"\n') == 2
 
 
 def test_a_pipe_json_and_a_table_in_ascii_get_no_mark(photos, colours, tmp_path):

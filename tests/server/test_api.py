@@ -7,6 +7,7 @@ import mimetypes
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sys
 import threading
@@ -58,6 +59,7 @@ def test_a_new_folder_learns_from_uploads_and_works_on_when_they_are_deleted(ser
         in client.result("/api/learn", labels=labels, concepts=tiny.CONCEPTS)["summary"]
     )
     assert {it["id"]: it["label"] for it in client.get("/api/photos").json()} == labels
+    assert [stat.S_IMODE((tmp_path / name).stat().st_mode) for name in ("model", "uploads")] == [0o700, 0o700]
     first = next(iter(labels))
     assert Image.open(io.BytesIO(client.get(f"/api/photos/{first}").content)).format == "JPEG"
 
@@ -70,8 +72,29 @@ def test_a_new_folder_learns_from_uploads_and_works_on_when_they_are_deleted(ser
     shown = client.post("/api/explain", files={"image": (colours / "test/red/00.png").read_bytes()}).json()
     assert shown["explanation"]["answer"]["label"] == "red"
     assert set(shown["nearest"]) <= set(labels)
-    assert client.result("/api/undo")["summary"] == ["Undid revision 2."]
+    for route, verb in (("undo", "Undid"), ("redo", "Redid")):
+        assert client.result(f"/api/{route}")["summary"][0].startswith(f"{verb} revision 2: Relabelled")
+    assert client.ended(client.post("/api/redo"))["error"].startswith("There is nothing to redo")
     assert onnx.load_from_string(client.get("/api/export").content).graph.output[0].name == "probabilities"
+
+
+def test_corrections_hold_when_a_folder_is_taught_again_and_yield_to_a_label_by_hand(serve, learner, colours):
+    client = serve()
+    labels = lesson(client, sorted(colours.glob("test/red/*")))
+    moved, forgotten, _ = labels
+    client.result("/api/learn", labels=labels, overrule=False)
+    client.result("/api/learn", labels={moved: "blue"})
+    client.result("/api/edit", forget=[forgotten])
+
+    def classes():
+        now = {it["id"]: it["label"] for it in client.get("/api/photos").json()}
+        return [now[own] for own in labels]
+
+    again = client.ended(client.post("/api/learn", json={"labels": labels, "overrule": False}))
+    assert classes() == ["blue", None, "red"]
+    assert [it.endswith("under Inbox or Classes and label them there.") for it in again["warnings"]] == [True, True]
+    client.result("/api/learn", labels=labels)
+    assert classes() == ["red", "red", "red"]
 
 
 def test_predictions_go_on_during_a_lesson_which_can_be_cancelled(serve, learner, colours, tmp_path, monkeypatch):
@@ -171,7 +194,13 @@ def test_a_read_only_server_answers_and_changes_nothing(serve, learner, colours,
     photo = colours / "test/red/00.png"
     assert client.upload([photo], "/api/predict").json()[0]["label"] == "red"
     assert client.upload([photo]).status_code == 403
-    bodies = {"learn": {"labels": {}}, "edit": {"remove": ["red"]}, "undo": {}, "photos/delete": {"ids": []}}
+    bodies = {
+        "learn": {"labels": {}},
+        "edit": {"remove": ["red"]},
+        "undo": {},
+        "redo": {},
+        "photos/delete": {"ids": []},
+    }
     assert {client.post(f"/api/{route}", json=body).status_code for route, body in bodies.items()} == {403}
     assert snapshot(tmp_path) == before
 

@@ -190,6 +190,30 @@ def test_an_inbox_is_sorted_and_a_new_group_becomes_a_class(visit, learner, colo
     expect(page.locator("main")).to_contain_text("The inbox is empty")
 
 
+def test_a_folder_that_is_dropped_again_keeps_corrections_and_a_former_name_can_be_freed(visit, learner, colours):
+    learner.learn(colours / "test")
+    learner.edit(relabel={colours / "test/red/00.png": "blue"}, rename={"white": "pale"})
+    page = visit("teach")
+    page.locator("input[webkitdirectory]").set_input_files(colours / "test" / "red")
+    press(page, "Learn")
+    told(page, "Keeping your corrections of 1 image")
+    assert [it.label for it in learner.photos].count("blue") == 10
+
+    page.locator("input[multiple]").set_input_files(tiny.write_image(colours / "new.png", (15, 15, 15)))
+    page.get_by_label("Class name").fill("white")
+    page.may_fail = True
+    press(page, "Learn")
+    told(page, "use its present name. To give the name to another class, first press Free a former name")
+    go(page, "Classes")
+    press(page, "Free a former name")
+    page.get_by_role("dialog").get_by_role("textbox").fill("white")
+    press(page, "Free")
+    told(page, "Released")
+    go(page, "Teach")
+    press(page, "Learn")
+    told(page, "Added 1 class: 'white'.")
+
+
 def test_classes_are_edited_and_the_model_is_downloaded_at_a_phones_width(visit, learner):
     page = visit("classes")
     page.set_viewport_size({"width": 360, "height": 700})
@@ -209,11 +233,13 @@ def test_classes_are_edited_and_the_model_is_downloaded_at_a_phones_width(visit,
     act("yellow", "Remove", "Remove")
     told(page, "Removed the class 'yellow'")
     press(page, "Undo the last change")
-    told(page, "Undid")
-    assert list(learner.classes) == ["blue", MARKUP, "white", "yellow"]
-    page.may_fail = True
+    told(page, "Undid revision 5: Removed the class 'yellow'")
     press(page, "Undo the last change")
-    told(page, "There is nothing to undo")
+    told(page, "Undid revision 4: 'white' now has 'pale'.")
+    press(page, "Redo")
+    told(page, "Redid revision 4: 'white' now has 'pale'.")
+    assert list(learner.classes) == ["blue", MARKUP, "white", "yellow"]
+    assert "pale" in learner.classes["white"]
     with page.expect_download() as download:
         press(page, "Download")
     assert "yellow" in onnx.load(download.value.path(), "protobuf").metadata_props[0].value

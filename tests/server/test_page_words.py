@@ -67,7 +67,7 @@ def test_the_advice_is_replaced_and_the_cause_and_the_users_text_stay(message, s
     assert for_page(message) == shown
 
 
-def test_refusals_failures_and_warnings_are_all_reworded(serve, colours, encoders):
+def test_a_refusal_and_a_failed_job_are_reworded(serve, colours, encoders):
     client = serve(settings={"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "bert")})
     photo = colours / "test/red/00.png"
     assert client.upload([photo], "/api/predict").json()["detail"].endswith("Teach it some classes first, under Teach.")

@@ -85,7 +85,7 @@ export function classes(screen, name) {
     const title = `Revision ${it.revision}${it.undone ? ", undone" : it.revision === revision ? ", now" : ""}`;
     return el("details", {}, el("summary", {}, el("strong", {}, title), " ", it.summary[0]), it.summary.slice(1, 50).map((line) => quiet(line)));
   });
-  const undo = canChange() && button("Undo the last change", () => change("undo", {}));
+  const steps = [button("Undo the last change", () => change("undo", {})), button("Redo", () => change("redo", {}))];
   const downloads = [button("Download", () => download(false)), button("Download in 8 bits", () => download(true))];
   fill(
     screen,
@@ -93,7 +93,7 @@ export function classes(screen, name) {
     scoreCard(score),
     el("div.cards", {}, classNames().map(classCard)),
     canChange() && button("Free a former name", release),
-    el("section.card", {}, el("div.row.apart", {}, el("h2", {}, "History"), undo), changes),
+    el("section.card", {}, el("div.row.apart", {}, el("h2", {}, "History"), canChange() && el("div.row", {}, steps)), changes),
     el(
       "div.cards", {},
       el("section.card", {}, el("h2", {}, "Export"), quiet("One ONNX file, which runs without Python."), el("div.row", {}, downloads)),

@@ -18,7 +18,7 @@ async function sort() {
 
 function section(folder, photos, selection) {
   const first = sorted.get(photos[0].id);
-  const labelAll = (name) => label(photos.map(({ id }) => [id, name]));
+  const labelAll = (name, how) => label(photos.map(({ id }) => [id, name]), how);
   let [title, note, action, caption] = [folder, null, null, undefined];
   if (!folder) [title, note] = ["Not sorted yet", null];
   else if (folder === "uncertain") {
@@ -29,7 +29,7 @@ function section(folder, photos, selection) {
     title = `New group ${folder.slice(4)}`;
     note = `These are alike, and of no known class.${first.seen.length ? ` Seen in them: ${first.seen.join("; ")}.` : ""}`;
     action = form("Learn this class", () => labelAll(name.value.trim()), name);
-  } else [title, action] = [first.label, button("Accept all", () => labelAll(first.label))];
+  } else [title, action] = [first.label, button("Accept all", () => labelAll(first.label, { isByHand: false }))];
   const top = el("div.row.apart", {}, el("h2", {}, title, " ", el("span.quiet", {}, counted(photos.length, "photo"))), canChange() && action);
   return el(isNew(folder) ? "section.card.new" : "section.card", {}, top, note && quiet(note), selection.grid(photos, title, caption));
 }

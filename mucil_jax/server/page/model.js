@@ -90,8 +90,11 @@ async function announce(job) {
   return true;
 }
 
-/** Gives photos their classes, from pairs of id and class. A model that cannot choose concepts asks for them. */
-export async function label(pairs) {
+/**
+ * Gives photos their classes, from pairs of id and class. A model that cannot choose concepts asks for them.
+ * Only labels that were given by hand replace earlier corrections.
+ */
+export async function label(pairs, { isByHand = true } = {}) {
   const added = [...new Set(pairs.map(([, name]) => name))].filter((name) => !classNames().includes(name));
   let concepts = null;
   if (added.length && !state.model.can_see) {
@@ -100,7 +103,7 @@ export async function label(pairs) {
     if (!(await ask("Describe the new classes", "Learn", quiet("Write one concept on each line."), fields))) return false;
     concepts = Object.fromEntries(boxes.map(([name, box]) => [name, lines(box.value)]));
   }
-  return change("learn", { labels: Object.fromEntries(pairs), concepts });
+  return change("learn", { labels: Object.fromEntries(pairs), concepts, overrule: isByHand });
 }
 
 /** Makes the model forget some learned photos, if that is confirmed. */

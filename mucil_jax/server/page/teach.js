@@ -46,7 +46,7 @@ export function teach(screen) {
     const ids = new Set(disputed.map(([id]) => id));
     const names = quiet([...ids].slice(0, SHOWN).map((id) => state.photos.get(id).name).join(", "));
     if (ids.size && !(await ask(`Leave out ${counted(ids.size, "photo")} that you put in two classes?`, "Learn the rest", names))) return;
-    if (await label(pairs.filter(([id]) => !ids.has(id)))) redraw(batches.filter(({ name }) => !name));
+    if (await label(pairs.filter(([id]) => !ids.has(id)), { isByHand: false })) redraw(batches.filter(({ name }) => !name));
   };
   const card = (batch) => {
     const name = classField("Class name", { value: batch.name });
