@@ -53,7 +53,7 @@ def sort(
     answerer: Answerer, given: Pictures, out: Path | None, namer: Namer | None, link: bool, skip_damaged: bool
 ) -> list[Placement]:
     """Decides where each photo goes, and then puts it there if there is a folder `out`."""
-    paths = [(it.path or None) if isinstance(it, Photo) else it for it in listed(given)]
+    paths = listed(given)
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("Only files can be sorted. Give their paths.")
     folder = None if out is None else SortedFolder(out)
@@ -173,7 +173,10 @@ def _fill(
     if links:
         log.info("Made copies of %s.", counted(links, "link"))
     _report({photo: copy for photo, copy in copies.items() if photo not in earlier and photo not in left}, left)
-    return [dataclasses.replace(it, folder=folder.subfolder_of(copies[photo])) for photo, it in placements.items()]
+    return [
+        dataclasses.replace(it, folder=folder.subfolder_of(copies[photo]), copy=str(copies[photo]))
+        for photo, it in placements.items()
+    ]
 
 
 def _duplicates(copies: Mapping[Path, Path]) -> dict[Path, str | None]:
