@@ -12,6 +12,7 @@ _FLAGS = {
     "edit(drop_records=True)": "mucil edit --drop-records",
     "as_renamed": "--as-renamed",
     "overrule": "--overrule",
+    "concepts_layout": "--concepts-layout",
     "layout": "--layout",
     "Learner.classes": "mucil info --concepts",
     "photo_concepts": "--photo-concepts",

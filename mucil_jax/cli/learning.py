@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mucil_jax.cli import printing
 from mucil_jax.cli.common import OVERRIDES_HELP, Flags, add_model_arguments, add_preset_argument, open_learner, show
+from mucil_jax.concepts import LAYOUTS
 from mucil_jax.config.resolving import FlagText
 from mucil_jax.errors import InputError
 from mucil_jax.files import layouts
@@ -69,6 +70,7 @@ def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_teaching_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--concepts-layout", choices=LAYOUTS, help="how --concepts is read (default: as recognised)")
     parser.add_argument("--photo-concepts", type=Path, metavar="FILE", help="which concepts single photos show or lack")
     parser.add_argument(
         "--about", metavar="SUBJECT", help='what the photos are of, such as "a bird" (default: inferred)'
@@ -109,6 +111,7 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
         keep_records=arguments.records,
         photo_concepts=arguments.photo_concepts,
         about=arguments.about,
+        concepts_layout=arguments.concepts_layout,
         layout=arguments.layout,
         overrule=arguments.overrule,
         as_renamed=arguments.as_renamed,
@@ -140,6 +143,7 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
         photo_concepts=arguments.photo_concepts,
         points=arguments.points,
         about=arguments.about,
+        concepts_layout=arguments.concepts_layout,
         drop_records=arguments.drop_records,
         purge=arguments.purge,
     )

@@ -96,6 +96,8 @@ class Judge:
         said_before = [it.label for it in record.claims if it.source == claim.source]
         if photo.authority == "guessed" or self._is_among(claim.label, said_before):
             return record.claims
+        if self._overrule and not claim.source:  # A correction by hand: the label that it replaces must not be news.
+            return (*record.claims, claim)
         left = self._left_folders(record, claim)
         return (*(it for it in record.claims if it.source != claim.source and it not in left), claim)
 

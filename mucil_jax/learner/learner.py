@@ -114,6 +114,7 @@ class Learner:
         photo_concepts: PhotoConcepts | None = None,
         about: str | None = None,
         layout: str | None = None,
+        concepts_layout: str | None = None,
         overrule: bool = False,
         as_renamed: Iterable[str] = (),
         on_progress: Listener | None = None,
@@ -134,6 +135,7 @@ class Learner:
                 from concept to True or False. These labels outrank the classes' lists.
             about: What the photos are of, such as "a bird", for `grounded_cbm`. By default, or if "", it infers that.
             layout: The name of the reader for a folder or table. By default, the one that recognises it.
+            concepts_layout: The same for the concept file.
             overrule: Whether the lesson may undo earlier corrections. By default they hold.
             as_renamed: Former names under which new images may enter their renamed or merged classes.
             on_progress: Called with each `Progress`, which is then not printed.
@@ -142,7 +144,7 @@ class Learner:
         with _working(on_progress, cancel):
             photos = labelled(images, labels, groups, is_training=True, class_ids=self._class_ids, layout=layout)
             with self._updating() as update:
-                lists = teaching.read_lists(concepts, update, photos=photos)
+                lists = teaching.read_lists(concepts, concepts_layout, update, photos=photos)
                 given = self._with_subject(about)
                 if update.old:
                     config = model_config(given, update.old)
@@ -179,6 +181,7 @@ class Learner:
         photo_concepts: PhotoConcepts | None = None,
         points: Points | None = None,
         about: str | None = None,
+        concepts_layout: str | None = None,
         drop_records: bool = False,
         purge: bool = False,
         on_progress: Listener | None = None,
@@ -198,6 +201,7 @@ class Learner:
             points: Clicks on parts, as a table or as (image, part, x, y) in pixels of the upright photo. A click on
                 "wing" serves every concept that names a wing. The photos need not have been learned.
             about: What the photos are of, as in `learn`.
+            concepts_layout: The name of the reader for the concept file, as in `learn`.
             drop_records: Whether to drop the records of all images, and keep none from now on.
             purge: Whether to delete every trace of the images that have been forgotten or removed, now or before: all
                 other revisions, and their features in the cache. That cannot be undone.
@@ -210,7 +214,9 @@ class Learner:
         with _working(on_progress, cancel), self._updating() as update:
             components = self._components_for(update.old, model_config(self._with_subject(about), update.old))
             update = teaching.reword(update, components)
-            lists = teaching.read_lists(concepts, update, [*rename.values(), *(name for _, name in pairs)])
+            lists = teaching.read_lists(
+                concepts, concepts_layout, update, [*rename.values(), *(name for _, name in pairs)]
+            )
             update = edits.forget(update, components, listed(forget))
             update = edits.remove(update, _names(remove))
             update = edits.merge(update, _as_text(merge))

@@ -23,6 +23,7 @@ class Answer:
         revision: Of the model that answered.
         seen: Those of `concepts` that are seen in the image, which come first there. The others are only typical of
             the class. None if the model cannot tell.
+        predicted: The label once more. In a table, that shows which rows a person has changed.
     """
 
     path: str | None
@@ -35,6 +36,10 @@ class Answer:
     class_id: int
     revision: int
     seen: Sequence[str] | None = None
+    predicted: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "predicted", self.predicted or self.label)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -184,6 +189,7 @@ class Placement:
         name: For a new group, the candidate that suits it best; None without candidates.
         seen: For a new group, those of the model's concepts that most of its typical images show.
         copy: The path of its copy or link, whose name may have gained a number; None if nothing was written.
+        predicted: The label once more. In a table, that shows which rows a person has changed.
     """
 
     path: str
@@ -192,6 +198,10 @@ class Placement:
     name: str | None = None
     seen: Sequence[str] = ()
     copy: str | None = None
+    predicted: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "predicted", self.predicted or self.label)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -37,9 +37,15 @@ Role = Literal["lesson", "correction"]
 
 
 def read_lists(
-    given: Concepts | None, update: Update, new_names: Sequence[str] = (), photos: Sequence[Photo] = ()
+    given: Concepts | None,
+    layout: str | None,
+    update: Update,
+    new_names: Sequence[str] = (),
+    photos: Sequence[Photo] = (),
 ) -> ConceptLists | None:
     """Reads the `concepts` argument. It is expected to name the model's classes, `new_names`, or those of `photos`."""
+    if layout and not isinstance(given, str | os.PathLike):
+        raise InputError("`concepts_layout` says how a concept file is laid out. Name one with `concepts`.")
     if given is None:
         return None
     if isinstance(given, Mapping | list | tuple):
@@ -50,7 +56,8 @@ def read_lists(
         )
     classes = [*update.catalog.all_names(), *new_names, *dict.fromkeys(photo.label for photo in photos)]
     class_of = {record.path: update.catalog.classes[record.class_id] for record in update.records}
-    return read_concept_file(user_path(given), classes, class_of | {photo.place: photo.label for photo in photos})
+    class_of |= {photo.place: photo.label for photo in photos}
+    return read_concept_file(user_path(given), classes, class_of, layout=layout)
 
 
 def label_as_listed(update: Update, components: Components, lists: ConceptLists | None, role: Role) -> Update:

@@ -81,9 +81,10 @@ def test_a_new_folder_learns_from_uploads_and_works_on_when_they_are_deleted(ser
 def test_corrections_hold_when_a_folder_is_taught_again_and_yield_to_a_label_by_hand(serve, learner, colours):
     client = serve()
     labels = lesson(client, sorted(colours.glob("test/red/*")))
-    moved, forgotten, _ = labels
+    moved, forgotten, in_new_class = labels
     client.result("/api/learn", labels=labels, overrule=False)
     client.result("/api/learn", labels={moved: "blue"})
+    client.result("/api/learn", labels={in_new_class: "pink"}, concepts={"pink": ["rosy"]})
     client.result("/api/edit", forget=[forgotten])
 
     def classes():
@@ -91,7 +92,7 @@ def test_corrections_hold_when_a_folder_is_taught_again_and_yield_to_a_label_by_
         return [now[own] for own in labels]
 
     again = client.ended(client.post("/api/learn", json={"labels": labels, "overrule": False}))
-    assert classes() == ["blue", None, "red"]
+    assert classes() == ["blue", None, "pink"]
     assert [it.endswith("under Inbox or Classes and label them there.") for it in again["warnings"]] == [True, True]
     client.result("/api/learn", labels=labels)
     assert classes() == ["red", "red", "red"]
