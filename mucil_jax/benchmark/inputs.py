@@ -12,7 +12,9 @@ import numpy as np
 from mucil_jax.benchmark.protocol import Benchmark, load_benchmark
 from mucil_jax.concepts.lists import PhotoAnswers
 from mucil_jax.datasets.dataset import Split
+from mucil_jax.encoders import image_settings
 from mucil_jax.encoders.kinds import TOKENS
+from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.methods.abilities import ConceptFree, Downloading, Locating, Summarising
 from mucil_jax.methods.protocol import Examples
 from mucil_jax.model.components import Components
@@ -37,9 +39,14 @@ def benchmark_for(components: Components) -> Benchmark:
 class RunInputs:
     """A run's examples. Building it finds every mistake that can be found cheaply; the long work waits for `encode`.
 
+    Args:
+        components: The method and its encoders.
+        settings: How the run has read its images so far; None for a new run.
+
     Attributes:
         components: The method and its encoders.
         benchmark: The classes, concepts and experiences.
+        settings: How the images are read. They all share one white level.
         train: The training examples of all experiences.
         validation: Those that are held out.
         test: Those that the scores come from. They never carry labels of single photos.
@@ -49,7 +56,7 @@ class RunInputs:
         texts: How many images lack a text or had theirs cut short; None for a method that reads no texts.
     """
 
-    def __init__(self, components: Components) -> None:
+    def __init__(self, components: Components, settings: ImageSettings | None = None) -> None:
         config = components.config
         self.components = components
         self.benchmark = benchmark = benchmark_for(components)
@@ -64,6 +71,8 @@ class RunInputs:
             for download in components.method.own_downloads():
                 download.load()
         self._announce()
+        images = [image for split in (benchmark.train, benchmark.validation, benchmark.test) for image in split.images]
+        self.settings = image_settings.with_shared_levels(settings or image_settings.settings_of(config), images)
         self.train = self._labelled(self._examples(benchmark.train))
         validation = self._examples(benchmark.validation)
         self.validation = self._labelled(validation)
@@ -97,7 +106,8 @@ class RunInputs:
         )
 
     def _examples(self, split: Split) -> Examples[Any]:
-        return Examples(self.components.encoders.read(split.images, self.benchmark.texts), split.labels)
+        images = [image_settings.with_settings(image, self.settings) for image in split.images]
+        return Examples(self.components.encoders.read(images, self.benchmark.texts), split.labels)
 
     def _labelled(self, examples: Examples[Any]) -> Examples[Any]:
         """Gives the examples their labels from `data.photo_concepts`, with a column for each concept of the run."""

@@ -1,6 +1,7 @@
 """Running a benchmark: for each experience, learn, save and score."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -16,9 +17,11 @@ from mucil_jax.benchmark.scoring import Scorer, Scores, saved_scores
 from mucil_jax.benchmark.workdir import Workdir, defining_settings
 from mucil_jax.config.resolving import flatten
 from mucil_jax.config.schema import Config
+from mucil_jax.encoders.image_settings import config_with
 from mucil_jax.encoders.tuned import tuned_fingerprint
 from mucil_jax.errors import ConfigError, InputError, MucilError
 from mucil_jax.evaluation import accuracy
+from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.methods.registry import resolve_config
 from mucil_jax.methods.unused_settings import chosen_keys, warn_of_unused
 from mucil_jax.model import step
@@ -75,15 +78,16 @@ def run_resolved(settings: Config, folder: Workdir, mode: Literal["train", "eval
     components = hosts.together(lambda: Components.of(settings))
     folder.check_settings(settings)
     with notices(), parallel.memory_errors():
-        inputs = hosts.together(lambda: _read_inputs(components))
+        so_far = folder.image_settings(settings)
+        inputs = hosts.together(lambda: _read_inputs(components, so_far))
         _require_one_run(inputs, mode)
         with folder.locked(), folder.disk_errors(), stopping.deferred():
             return _train(folder, inputs) if mode == "train" else _score_again(folder, inputs)
 
 
-def _read_inputs(components: Components) -> RunInputs:
+def _read_inputs(components: Components, so_far: ImageSettings | None) -> RunInputs:
     try:
-        return RunInputs(components)
+        return RunInputs(components, so_far)
     except MucilError:
         if download.is_offline():  # A job may queue for hours, so it must not find its missing files one by one.
             fetch([components.config])
@@ -94,6 +98,7 @@ def _require_one_run(inputs: RunInputs, mode: str) -> None:
     """Raises unless all hosts have the same settings and files."""
     config = inputs.components.config
     steering = {"mode": mode, "eval": config.eval, "image_encoder.cache": config.image_encoder.cache}
+    steering |= {"how images are read": inputs.settings}
     code = {"plug-in code": code_digests(config)}
     views = hosts.gather(defining_settings(config) | steering | inputs.content() | code)
     for host, view in enumerate(views):
@@ -173,7 +178,7 @@ def _learn_the_rest(folder: Workdir, inputs: RunInputs, model: Model | None) -> 
             lesson = inputs.lesson(index)
             monitor = Monitor(title, folder.partial(index), model.steps if model else 0, _prefixed(plot, "train"))
             model = step.learn(model, lesson, inputs.components, monitor)
-            folder.save(index, model)
+            folder.save(index, dataclasses.replace(model, config=config_with(model.config, inputs.settings)))
             scores = Scorer(model, inputs).write(folder.scores(index), is_last=index == benchmark.lessons - 1)
             _report_accuracy(title, index + 1, scores["accuracy"], _prefixed(plot, config.data.score_on))
             yield scores

@@ -11,8 +11,10 @@ from mucil_jax.benchmark import plugins
 from mucil_jax.benchmark.inputs import PHOTO_LABELS
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, nest
 from mucil_jax.config.schema import Config
+from mucil_jax.encoders.image_settings import settings_of
 from mucil_jax.encoders.pair import Versions
 from mucil_jax.errors import ConfigError, InputError, ResourceError
+from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.model import checkpoints
 from mucil_jax.model.model import Model
 from mucil_jax.model.run_folder import FORMAT_VERSION, RunFolder
@@ -68,6 +70,21 @@ class Workdir(RunFolder):
     def implied_settings(self) -> dict[str, Any]:
         """Returns the values that a run goes on with, for keys that did not exist when it began."""
         return implied_settings(self.record()["config"]) if self.record_file.is_file() and self._has_work() else {}
+
+    @hosts.leading
+    def image_settings(self, config: Config) -> ImageSettings | None:
+        """Returns how the run's images have been read, if it has a checkpoint. It refuses a config that differs."""
+        finished = self.count_finished() if self.record_file.is_file() else 0
+        if not finished:
+            return None
+        checkpoint = self.checkpoint(finished - 1)
+        with storage.damage_errors(checkpoint):
+            saved = settings_of(saved_config(checkpoints.read_header(checkpoint)["config"], checkpoint))
+        values = zip(saved._fields, saved, settings_of(config), strict=True)
+        self._refuse(
+            [f"image_encoder.{key} was {was:g} and is now {now:g}" for key, was, now in values if now not in (0, was)]
+        )
+        return saved
 
     def warn_of_implied(self, config: Config) -> None:
         """Warns of each setting that this run does not follow, because it began before the key existed."""

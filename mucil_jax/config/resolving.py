@@ -184,6 +184,9 @@ def _check_together(config: Config) -> None:
         raise ConfigError(f"{key} needs held-out training images. Set `data.validation_fraction=0.2`, say.")
     if config.replay.strategy not in (None, "none") and config.replay.size and config.train.batch_size == 1:
         raise ConfigError("train.batch_size must be at least 2 with replay, which takes half of each batch.")
+    black = config.image_encoder.black_level
+    if black and config.image_encoder.white_level <= max(black, 0):
+        raise ConfigError("image_encoder.black_level needs an image_encoder.white_level above it. Set both.")
     _check_scenario(config)
 
 

@@ -63,6 +63,9 @@ class ImageEncoderConfig:
     adapt: bool = False
     adapt_steps: Annotated[int, Range(1, 100_001)] = 96
     adapt_distillation: Amount = 5.0
+    page: Count = 0
+    black_level: float = 0.0
+    white_level: Annotated[float, Range(-1)] = 0.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

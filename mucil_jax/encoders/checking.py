@@ -1,11 +1,13 @@
 """Finding the images that cannot be read, before any slow work starts."""
 
 import collections
+import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from mucil_jax.errors import InputError, MucilError, listing
 from mucil_jax.files.images import EncodedImage, ImageSource
+from mucil_jax.files.memory_images import HeldImage
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.wording import counted
 
@@ -13,18 +15,31 @@ _IMAGES_AT_ONCE = 512
 _ERRORS_SHOWN = 5
 
 
-def digests_or_errors(
-    images: Sequence[ImageSource], is_known: Callable[[str], bool], is_hasty: bool = False
-) -> list[str | MucilError]:
-    """Returns each image's digest, or why it cannot be read. Those whose digest `is_known` are not test-read.
+def cache_key(image: ImageSource, digest: str) -> str:
+    """Returns what an image's features are cached under: its digest, and after a `-` a hash of any conversion."""
+    steps = image.conversion().steps if isinstance(image, EncodedImage | HeldImage) else ()
+    return f"{digest}-{hashlib.sha256(repr(steps).encode()).hexdigest()[:16]}" if steps else digest
 
-    If `is_hasty`, nor are the files that look whole. One of those can then still fail, if its middle is damaged.
+
+def digests_or_errors(
+    images: Sequence[ImageSource],
+    is_known: Callable[[str], bool],
+    will_be_read: Callable[[str], bool] = lambda _: False,
+) -> list[str | MucilError]:
+    """Returns each image's digest, or why it cannot be read.
+
+    Args:
+        images: The images.
+        is_known: Tells by an image's `cache_key` whether it has been found sound before. It is then not test-read.
+        will_be_read: Tells likewise whether the caller is going to read it, and is ready for that to fail. It is then
+            not test-read if it looks whole.
     """
 
     def check(image: ImageSource) -> str | MucilError:
         try:
             digest = image.digest()
-            if not (is_known(digest) or (is_hasty and isinstance(image, EncodedImage) and image.looks_whole())):
+            key = cache_key(image, digest)
+            if not (is_known(key) or (will_be_read(key) and isinstance(image, EncodedImage) and image.looks_whole())):
                 image.check()
         except MucilError as error:
             return error
@@ -35,16 +50,23 @@ def digests_or_errors(
         for start in range(0, len(images), _IMAGES_AT_ONCE):
             found += threads.map(check, images[start : start + _IMAGES_AT_ONCE])
             advance(len(found) - start)
-    _tell_of_inferred_levels(images)
+    _tell_of_guesses([image for image, outcome in zip(images, found, strict=True) if isinstance(outcome, str)])
     return found
 
 
-def _tell_of_inferred_levels(images: Sequence[ImageSource]) -> None:
-    """Says which images of more than 8 bits are brightened, and by how much."""
+def _tell_of_guesses(images: Sequence[ImageSource]) -> None:
+    """Says which images are brightened by their own values alone, and which have a profile that cannot be read."""
     by_levels = collections.defaultdict(list)
+    without_profile = []
     for image in images:
-        if isinstance(image, EncodedImage) and image.inferred_levels:
-            by_levels[image.inferred_levels].append(image.place)
+        if isinstance(image, EncodedImage | HeldImage):
+            conversion = image.conversion()
+            if conversion.judged_levels:
+                by_levels[conversion.judged_levels].append(image.place)
+            if conversion.has_damaged_profile:
+                without_profile.append(image.place)
+    if without_profile:
+        log.warning("The colour profile of %s is damaged. Taking the colours as sRGB.", listing(without_profile, 3))
     for levels, places in list(by_levels.items())[:_ERRORS_SHOWN]:
         count = counted(len(places), "image")
         log.info(
@@ -52,7 +74,8 @@ def _tell_of_inferred_levels(images: Sequence[ImageSource]) -> None:
         )
     if len(by_levels) > 1:
         log.warning(
-            "These images are read in %d different ranges. If their brightness matters, convert them to 8 bits alike.",
+            "These images are read in %d different ranges. If their brightness matters, learn a model from "
+            "such images, or set `image_encoder.white_level`.",
             len(by_levels),
         )
 

@@ -28,6 +28,8 @@ _SHARD_SECONDS = 20.0  # The most work that a kill can lose.
 _SPARE_BYTES = 2**30
 _ROUND_IMAGES = 4096  # A host encodes this many, and then hears whether another has failed or been stopped.
 _CACHED_IMAGES_AT_ONCE = 32
+# Marks the images that were searched for damage before they were encoded. Those cached by version 0.1.0 were not.
+_SOUND = Kind("sound", lambda tokens: np.ones((len(tokens), 1), np.float16))
 
 
 class FeatureStore:
@@ -57,41 +59,49 @@ class FeatureStore:
         If `is_hasty`, a file that starts and ends as it should is not test-read either.
         """
         self._cache.refresh()
-        return checking.digests_or_errors(images, functools.partial(self._cache.has, POOLED), is_hasty)
+        return checking.digests_or_errors(
+            images,
+            is_known=functools.partial(self._cache.has, _SOUND),
+            will_be_read=lambda key: is_hasty and not self._cache.has(POOLED, key),
+        )
 
-    def missing(self, kind: Kind, digests: Sequence[str]) -> int:
-        """Counts the images whose features of this kind are not in the cache."""
-        return sum(not self._cache.has(kind, digest) for digest in set(digests))
+    def missing(self, kind: Kind, keys: Sequence[str]) -> int:
+        """Counts the images whose features of this kind are not in the cache, given their `cache_keys`."""
+        return sum(not self._cache.has(kind, key) for key in set(keys))
 
     def fill(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> None:
         """Encodes what the cache lacks. If whole tokens do not fit on the disk, it keeps the pooled features only.
 
         Hosts share the images that none of them has, and then send each other what they lack.
         """
-        if not any(hosts.gather(self.missing(kind, digests))):
+        keys = cache_keys(images, digests)
+        if not any(hosts.gather(self.missing(kind, keys))):
             return
-        if kind == TOKENS and not self._tokens_fit(digests):
+        if kind == TOKENS and not self._tokens_fit(keys):
             kind = POOLED
-        by_digest = dict(zip(digests, images, strict=True))
+        by_key = dict(zip(keys, images, strict=True))
         if hosts.count() == 1:
-            self._fill_alone(kind, by_digest)
+            self._fill_alone(kind, by_key)
             return
-        unique = list(by_digest)
+        unique = list(by_key)
         nowhere = np.flatnonzero(~sharing.holders(self._cache, kind, unique).any(axis=0))
         size = _ROUND_IMAGES * hosts.count()
         for start in range(0, len(nowhere), size):
             part = nowhere[start : start + size]
             own = [unique[part[at]] for at in hosts.share(len(part))]
-            hosts.together(functools.partial(self._fill_alone, kind, {digest: by_digest[digest] for digest in own}))
+            hosts.together(functools.partial(self._fill_alone, kind, {key: by_key[key] for key in own}))
         sharing.spread(self._cache, kind, unique, self._row_bytes(kind))
 
     def read(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> np.ndarray:
         """Returns half-precision features. What the cache lacks is encoded now, with the same rounding."""
+        return self._read(kind, images, cache_keys(images, digests))
+
+    def _read(self, kind: Kind, images: Sequence[ImageSource], keys: Sequence[str]) -> np.ndarray:
         values = np.empty((len(images), *self.shape(kind)), np.float16)
-        was_cached = [self._cache.has(kind, digest) for digest in digests]
+        was_cached = [self._cache.has(kind, key) for key in keys]
         absent = []
-        for row, digest in enumerate(digests):
-            found = self._cache.read(kind, digest)
+        for row, key in enumerate(keys):
+            found = self._cache.read(kind, key)
             if found is None:
                 absent.append(row)
             else:
@@ -99,18 +109,19 @@ class FeatureStore:
         if absent:
             batches = self._encode([images[row] for row in absent])
             values[absent] = np.concatenate([kind.compute(tokens) for tokens in batches])
-        damaged = [row for row, digest in enumerate(digests) if was_cached[row] and not self._cache.has(kind, digest)]
+        damaged = [row for row, key in enumerate(keys) if was_cached[row] and not self._cache.has(kind, key)]
         # Other kinds do not give the pooled rows; `fill` restores those.
         if damaged and kind in (TOKENS, POOLED) and self._repairs_cache:
             pooled = values[damaged] if kind == POOLED else POOLED.compute(values[damaged])
             with contextlib.suppress(ResourceError):  # A cache that cannot be mended is only slower.
-                self._cache.write([digests[row] for row in damaged], {POOLED: pooled, kind: values[damaged]})
+                self._cache.write([keys[row] for row in damaged], {POOLED: pooled, kind: values[damaged]})
         return values
 
     def read_with_tokens(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> list[np.ndarray]:
         """Returns the tokens, and features of `kind`. Those are computed while the later images are being encoded."""
-        if any(self._cache.has(TOKENS, digest) for digest in digests):
-            batches: Iterable[np.ndarray] = [self.read(TOKENS, images, digests)]
+        keys = cache_keys(images, digests)
+        if any(self._cache.has(TOKENS, key) for key in keys):
+            batches: Iterable[np.ndarray] = [self._read(TOKENS, images, keys)]
         else:
             batches = self._encode(images)
         parts = [(tokens, kind.compute(tokens)) for tokens in batches]
@@ -118,8 +129,9 @@ class FeatureStore:
 
     def compute(self, kinds: Sequence[Kind], images: Sequence[ImageSource], digests: Sequence[str]) -> list[np.ndarray]:
         """Returns several kinds of features from one pass over the images, and leaves nothing in the cache."""
-        if not any(self.missing(kind, digests) for kind in kinds):
-            return [self.read(kind, images, digests) for kind in kinds]
+        keys = cache_keys(images, digests)
+        if not any(self.missing(kind, keys) for kind in kinds):
+            return [self._read(kind, images, keys) for kind in kinds]
         batches = []
         with progress("Encoding images", len(images)) as advance:
             for tokens in self._encode(images):
@@ -130,9 +142,9 @@ class FeatureStore:
     def _row_bytes(self, kind: Kind) -> int:
         return 2 * math.prod(self.shape(kind))
 
-    def _tokens_fit(self, digests: Sequence[str]) -> bool:
+    def _tokens_fit(self, keys: Sequence[str]) -> bool:
         self._cache.refresh()
-        own = self.missing(TOKENS, digests) * self._row_bytes(TOKENS)
+        own = self.missing(TOKENS, keys) * self._row_bytes(TOKENS)
         disks = hosts.gather((own, self._cache.free_bytes(), storage.cache_dir()))
         for host, (needed, free, folder) in enumerate(disks):
             if needed and needed + _SPARE_BYTES > free:
@@ -151,33 +163,33 @@ class FeatureStore:
             return
         with waiting(self._cache.lock(list(images)), "encoding these images"):
             self._cache.refresh()
-            todo = [digest for digest in images if not self._cache.has(kind, digest)]
-            with_tokens = [digest for digest in todo if self._cache.has(TOKENS, digest)]
-            without = [digest for digest in todo if not self._cache.has(TOKENS, digest)]
+            todo = [key for key in images if not self._cache.has(kind, key)]
+            with_tokens = [key for key in todo if self._cache.has(TOKENS, key)]
+            without = [key for key in todo if not self._cache.has(TOKENS, key)]
             if todo:
-                encoded = self._encode([images[digest] for digest in without])
+                encoded = self._encode([images[key] for key in without])
                 batches = itertools.chain(self._cached_tokens(images, with_tokens), encoded)
                 self._write_shards(kind, [*with_tokens, *without], batches)
 
-    def _cached_tokens(self, images: Mapping[str, ImageSource], digests: Sequence[str]) -> Iterator[np.ndarray]:
-        for start in range(0, len(digests), _CACHED_IMAGES_AT_ONCE):
-            part = digests[start : start + _CACHED_IMAGES_AT_ONCE]
-            yield self.read(TOKENS, [images[digest] for digest in part], part)
+    def _cached_tokens(self, images: Mapping[str, ImageSource], keys: Sequence[str]) -> Iterator[np.ndarray]:
+        for start in range(0, len(keys), _CACHED_IMAGES_AT_ONCE):
+            part = keys[start : start + _CACHED_IMAGES_AT_ONCE]
+            yield self._read(TOKENS, [images[key] for key in part], part)
 
-    def _write_shards(self, kind: Kind, digests: Sequence[str], batches: Iterator[np.ndarray]) -> None:
+    def _write_shards(self, kind: Kind, keys: Sequence[str], batches: Iterator[np.ndarray]) -> None:
         """Computes `kind` from batches of tokens, and saves a shard often enough that a kill loses little."""
-        pending: dict[Kind, list[np.ndarray]] = {POOLED: [], kind: []}
+        pending: dict[Kind, list[np.ndarray]] = {POOLED: [], _SOUND: [], kind: []}
         saved = done = 0
         saved_at = time.monotonic()
-        with progress("Encoding images", len(digests)) as advance:
+        with progress("Encoding images", len(keys)) as advance:
             for tokens in batches:
                 for each, parts in pending.items():
                     parts.append(each.compute(tokens))
                 done += len(tokens)
                 is_full = (done - saved) * self._row_bytes(kind) >= _SHARD_BYTES
                 is_due = time.monotonic() - saved_at > _SHARD_SECONDS or stopping.is_requested()
-                if is_full or is_due or done == len(digests):
-                    self._cache.write(digests[saved:done], {it: np.concatenate(parts) for it, parts in pending.items()})
+                if is_full or is_due or done == len(keys):
+                    self._cache.write(keys[saved:done], {it: np.concatenate(parts) for it, parts in pending.items()})
                     pending = {each: [] for each in pending}
                     saved = done
                     saved_at = time.monotonic()
@@ -226,6 +238,11 @@ class FeatureStore:
         finally:
             encoders.shutdown(cancel_futures=True)
             decoders.shutdown(cancel_futures=True)
+
+
+def cache_keys(images: Sequence[ImageSource], digests: Sequence[str]) -> list[str]:
+    """Returns what each image's features are cached under."""
+    return [checking.cache_key(image, digest) for image, digest in zip(images, digests, strict=True)]
 
 
 def require_finite(tokens: np.ndarray) -> np.ndarray:

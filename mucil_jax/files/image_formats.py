@@ -4,6 +4,7 @@ import re
 
 # Pillow knows more, but some of those start other programs (EPS) or are not pictures (HDF5).
 DECODED = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
+JPEGS = ("JPEG", "MPO")
 DECODED_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
     | {".pbm", ".jp2", ".heic", ".heif", ".hif"}
@@ -19,6 +20,7 @@ OTHER_SUFFIXES = frozenset(
 SUFFIXES = DECODED_SUFFIXES | RAW_SUFFIXES | OTHER_SUFFIXES
 START_BYTES = 132  # Enough for `undecoded_kind`.
 RAW = "a camera's raw file"
+HEIF_START = re.compile(rb"....ftyp(he[iv][cxms]|mif1|msf1)", re.DOTALL)
 
 _STARTS = {
     RAW: rb"II(RO|RS|U\0)|MMOR|FUJIFILMCCD-RAW|....ftypcrx |\0MRM|FOVb|II\x1a\0\0\0HEAPCCDR",

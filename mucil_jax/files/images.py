@@ -9,20 +9,23 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, TiffImagePlugin
 
 from mucil_jax.errors import InputError, MucilError
-from mucil_jax.files import image_formats, pixels
+from mucil_jax.files import image_formats, jpeg_damage, pages, pixels
+from mucil_jax.files.colour_spaces import colours_of
+from mucil_jax.files.conversions import NO_SETTINGS, Conversion, ImageSettings
+from mucil_jax.files.levels import Levels, Span
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.budget import Budget
 
 # Threads wait while this many pixels are being decoded, at four bytes each. A larger image is decoded alone.
 _DECODED_PIXELS = Budget(25_000_000 * max(2, os.cpu_count() or 2))
 # How the files start that may have more than 8 bits: TIFF, Netpbm, JPEG 2000, and a PNG that says 16.
-_MAYBE_DEEP = re.compile(rb"II|MM|P[25f]|\0\0\0\x0cjP|\xff\x4f|\x89PNG.{20}\x10", re.DOTALL)
+_MAYBE_DEEP = re.compile(rb"II|MM|P[256f]|\0\0\0\x0cjP|\xff\x4f|\x89PNG.{20}\x10", re.DOTALL)
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
@@ -57,9 +60,12 @@ class ImageSource(Protocol):
 @functools.cache
 def _formats() -> list[str]:
     """Sets Pillow up, and returns the formats that it can open."""
-    import pillow_heif
+    with contextlib.suppress(ImportError):  # It comes with the extra `heic`.
+        import pillow_heif
 
-    pillow_heif.register_heif_opener()
+        pillow_heif.register_heif_opener()
+    # Pillow opens 16 bits with WhiteIsZero in only one of the two byte orders.
+    TiffImagePlugin.OPEN_INFO.setdefault((b"MM", 0, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
     Image.init()
     if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit refuses a 200-megapixel phone's photos. It has no other switch.
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS)
@@ -84,7 +90,8 @@ def is_image(path: Path) -> bool:
         if not path.is_file():  # Reading a pipe would wait for ever.
             return False
         with path.open("rb") as stream:
-            if not image_formats.undecoded_kind(stream.read(image_formats.START_BYTES)):
+            start = stream.read(image_formats.START_BYTES)
+            if not (image_formats.undecoded_kind(start) or image_formats.HEIF_START.match(start)):
                 Image.open(stream, formats=_formats())
     except Image.DecompressionBombError:
         return True
@@ -114,30 +121,74 @@ class EncodedImage:
         place: Tells a user where the image is, in messages.
         read: Returns the encoded bytes.
         path: The file, if the image is all of one. Its bytes then need not be held in memory.
-        inferred_levels: Set by `digest` if the image has more than 8 bits, and its range was judged from its values.
+        settings: How it is read.
     """
 
     name: str
     place: str
     read: Callable[[], bytes]
     path: Path | None = None
-    inferred_levels: pixels.Levels | None = dataclasses.field(default=None, init=False, compare=False)
+    settings: ImageSettings = NO_SETTINGS
+    # What has taken a decoding to find out. Copies with other settings share it, and `digest` empties it when stale.
+    _found: dict[object, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     def digest(self) -> str:
+        """Identifies the file, whatever the settings, and even if its picture is refused."""
         with self._named_errors(), self._stream() as stream:
-            levels = self._levels(stream) if _MAYBE_DEEP.match(stream.read(25)) else None
-            stream.seek(0)
             digest = hashlib.file_digest(stream, "sha256")
-        if levels and levels.is_inferred:  # So that features from a reading at another brightness are not used.
+            if self._found.setdefault("digest", digest.digest()) != digest.digest():
+                self._found.clear()
+                self._found["digest"] = digest.digest()
+            levels = self._levels_in_digest(stream)
+        if levels and not levels.is_usual:  # Saved models know such a file by this.
             digest.update(f"{levels.black:g} to {levels.white:g}".encode())
-            object.__setattr__(self, "inferred_levels", levels)
         return digest.hexdigest()
 
-    def check(self) -> None:
+    def _levels_in_digest(self, stream: BinaryIO) -> Levels | None:
+        if not _may_be_deep(stream) or not pixels.is_deep(self._open(stream), is_plain=True):
+            return None
+        span = self._span(stream, frame=0)
+        return span and span.judged_alone()
+
+    def may_be_deep(self) -> bool:
+        """Tells whether its format allows more than 8 bits. A JPEG in an archive is not read only for that."""
+        if not self.path and self._suffix in (".jpg", ".jpeg"):
+            return False
         with self._named_errors(), self._stream() as stream:
-            image = self._open(stream)
-            image.draft(None, (32, 32))  # A JPEG is still read to its end, at an eighth of the size.
+            return _may_be_deep(stream)
+
+    def span(self) -> Span | None:
+        """Returns what is known of its black and white; None if it has only 8 bits."""
+        with self._named_errors(), self._stream() as stream:
+            return self._span(stream, self._picture(stream).tell()) if _may_be_deep(stream) else None
+
+    def conversion(self) -> Conversion:
+        """Says what reading does to its values, or raises if it is refused for its kind, its pages or its range."""
+        if self.settings not in self._found:
+            with self._named_errors(), self._stream() as stream:
+                self._found[self.settings] = self._conversion(stream)
+        return self._found[self.settings]
+
+    def _conversion(self, stream: BinaryIO) -> Conversion:
+        image = self._picture(stream)
+        is_deep = pixels.is_deep(image, self.settings.is_plain)
+        span = self._span(stream, image.tell()) if is_deep else None
+        levels = self.settings.levels(span, self.place)
+        colours = colours_of(image)
+        steps = {f"frame {image.tell()}": image.tell(), "transparency": image.has_transparency_data}
+        if not (is_deep and self.settings.is_plain):
+            steps |= {"colours": bool(colours.to_srgb), str(levels): is_deep}
+        taken = tuple(step for step, is_taken in steps.items() if is_taken)
+        return Conversion(taken, self.settings.judged_levels(span), colours.is_damaged)
+
+    def check(self) -> None:
+        self.conversion()
+        with self._named_errors(), self._stream() as stream:
+            image = self._picture(stream)
             with _DECODED_PIXELS.holding(image.width * image.height), contextlib.closing(image):
+                if image.format in image_formats.JPEGS:
+                    self._require_sound_jpeg(image, stream)
+                    image.draft(None, (32, 32))  # It is still read to its end, at an eighth of the size.
                 image.load()
 
     def looks_whole(self) -> bool:
@@ -149,57 +200,115 @@ class EncodedImage:
     def load(self, shortest_side: int = 0) -> Image.Image:
         """Returns the upright image. A JPEG is decoded at a smaller scale if that leaves it a given `shortest_side`."""
         with self._named_errors(), self._stream() as stream:
-            image = self._open(stream)
+            image = self._picture(stream)
             stored_size = image.size
-            if shortest_side:
-                image.draft(None, (shortest_side,) * 2)
-            elif image.width * image.height > pixels.HUGE_PIXELS:
-                image.draft(None, (pixels.SMALLEST_SIDE,) * 2)
+            is_huge = image.width * image.height > pixels.HUGE_PIXELS
+            if image.format in image_formats.JPEGS and (shortest_side or is_huge):  # A HEIF would give its thumbnail.
+                image.draft(None, (shortest_side or pixels.SMALLEST_SIDE,) * 2)
             with _DECODED_PIXELS.holding(image.width * image.height):
-                picture = pixels.Decoded(image, lambda: self._open(stream)).upright_rgb(stored_size)
+                if image.format in image_formats.JPEGS:
+                    self._require_sound_jpeg(image, stream)
+                decoded = self._decoded(image, stream, self.settings.is_plain)
+                picture = decoded.upright_rgb(self.settings.levels(decoded.span, self.place), stored_size)
                 if picture is not image:
                     image.close()
             return picture
 
     def pixel_digest(self) -> str:
-        """Returns a hexadecimal SHA-256 of the pixels as they are stored, whatever the file's tags say."""
+        """Returns a hexadecimal SHA-256 of all its pages' pixels as they are stored, whatever the file's tags say."""
         with self._named_errors(), self._stream() as stream:
+            digest = hashlib.sha256()
             image = self._open(stream)
-            with _DECODED_PIXELS.holding(image.width * image.height), contextlib.closing(image):
-                return pixels.Decoded(image, lambda: self._open(stream)).digest()
+            for frame, (width, height) in pages.listed_frames(image, stream).items():
+                if width * height > limits.IMAGE_PIXELS:
+                    raise pixels.too_large(self.place)
+                image.seek(frame)
+                with _DECODED_PIXELS.holding(width * height):
+                    digest.update(self._decoded(image, stream).digest().encode())
+            return digest.hexdigest()
 
-    def _levels(self, stream: BinaryIO) -> pixels.Levels | None:
-        image = self._open(stream)
-        if not pixels.is_deep(image):
-            return None
-        with _DECODED_PIXELS.holding(image.width * image.height):
-            return pixels.Decoded(image, lambda: self._open(stream)).levels
+    def _require_sound_jpeg(self, image: Image.Image, stream: BinaryIO) -> None:
+        if "damage" not in self._found:
+            stream.seek(0)
+            self._found["damage"] = jpeg_damage.damage(stream.read(), is_cmyk=image.mode == "CMYK")
+        if damage := self._found["damage"]:
+            raise InputError(f"Cannot read the image {self.place}: it is damaged; {damage}. Replace it, or remove it.")
+
+    def _decoded(self, image: Image.Image, stream: BinaryIO, is_plain: bool = False) -> pixels.Decoded:
+        frame = image.tell()
+        return pixels.Decoded(image, lambda: self._open(stream, frame), is_plain)
+
+    def _span(self, stream: BinaryIO, frame: int) -> Span | None:
+        if ("span", frame) not in self._found:
+            image = self._open(stream, frame)
+            with _DECODED_PIXELS.holding(image.width * image.height):
+                self._found["span", frame] = self._decoded(image, stream).span if pixels.is_deep(image) else None
+        return self._found["span", frame]
 
     def _stream(self) -> io.BufferedReader | io.BytesIO:
         return self.path.open("rb") if self.path and self.path.is_file() else io.BytesIO(self.read())
 
-    def _open(self, stream: BinaryIO) -> ImageFile.ImageFile:
+    def _picture(self, stream: BinaryIO) -> ImageFile.ImageFile:
+        """Opens the file's one picture, or the page that was chosen. It refuses a raw file, and unchosen pages."""
+        image = self._open(stream)
+        if pages.is_raw(image, stream, self._suffix in image_formats.RAW_SUFFIXES):
+            raise self._undecoded(image_formats.RAW)
+        sizes = pages.listed_frames(image, stream)
+        frame = next(iter(sizes)) if len(sizes) == 1 else self._chosen_frame(stream, sizes)
+        return image if frame == image.tell() else self._open(stream, frame)
+
+    def _chosen_frame(self, stream: BinaryIO, sizes: dict[int, tuple[int, int]]) -> int:
+        if "only frame" not in self._found:
+            largest = max(width * height for width, height in sizes.values())
+            if largest > limits.IMAGE_PIXELS:
+                raise pixels.too_large(self.place)
+            with _DECODED_PIXELS.holding(2 * largest):
+                self._found["only frame"] = pages.only_picture(self._open(stream), sizes)
+        if self._found["only frame"] is not None:
+            return self._found["only frame"]
+        page = self.settings.page
+        if not 0 < page <= len(sizes):
+            advice = f"This model reads page {page}." if page else "Choose one, as with `image_encoder.page=1`."
+            raise InputError(
+                f"Cannot read the image {self.place}: it has {len(sizes)} pages or frames, numbered 1 to {len(sizes)}, "
+                f"with different pictures. {advice} Or save the one that you mean as a file of its own."
+            )
+        return list(sizes)[page - 1]
+
+    @property
+    def _suffix(self) -> str:
+        return (self.path or Path(self.name)).suffix.lower()
+
+    def _open(self, stream: BinaryIO, frame: int | None = None) -> ImageFile.ImageFile:
         """Reads the header, and refuses an image with too many pixels before any is decoded."""
         stream.seek(0)
         start = stream.read(image_formats.START_BYTES)
-        suffix = Path(self.name).suffix.lower()
-        if kind := image_formats.undecoded_kind(start):
-            raise self._undecoded(kind)
         try:
             image = Image.open(stream, formats=_formats())
+            if frame is not None:
+                image.seek(frame)
         except Image.UnidentifiedImageError as error:
-            if suffix in image_formats.RAW_SUFFIXES:
-                raise self._undecoded(image_formats.RAW) from error
-            if suffix in image_formats.OTHER_SUFFIXES:
-                raise self._undecoded(f"a {suffix} file") from error
+            if refusal := self._refusal(start):
+                raise refusal from error
             raise
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             raise pixels.too_large(self.place) from error
         if image.width * image.height > limits.IMAGE_PIXELS:
             raise pixels.too_large(self.place)
-        if image.format == "TIFF" and suffix in image_formats.RAW_SUFFIXES - {".cr2"}:
-            raise self._undecoded(image_formats.RAW)
         return image
+
+    def _refusal(self, start: bytes) -> InputError | None:
+        """Says what kind of picture a file is that Pillow cannot open, if its first bytes or its name tell."""
+        if kind := image_formats.undecoded_kind(start):
+            return self._undecoded(kind)
+        if image_formats.HEIF_START.match(start) and "HEIF" not in _formats():
+            return InputError(
+                f"Cannot read the image {self.place}: HEIC files need pillow-heif. "
+                'Install it: pip install "mucil-jax[heic]"'
+            )
+        if self._suffix in image_formats.RAW_SUFFIXES:
+            return self._undecoded(image_formats.RAW)
+        return self._undecoded(f"a {self._suffix} file") if self._suffix in image_formats.OTHER_SUFFIXES else None
 
     def _undecoded(self, kind: str) -> InputError:
         return InputError(f"Cannot read the image {self.place}: it is {kind}. Export it as a JPEG, PNG or TIFF.")
@@ -218,6 +327,11 @@ class EncodedImage:
             raise InputError(
                 f"Cannot read the image {self.place}: {cause}. Replace it with a JPEG or PNG, or remove it."
             ) from error
+
+
+def _may_be_deep(stream: BinaryIO) -> bool:
+    stream.seek(0)
+    return bool(_MAYBE_DEEP.match(stream.read(25)))
 
 
 def file_image(path: Path, name: str) -> EncodedImage:
@@ -243,7 +357,9 @@ def bytes_image(data: bytes, name: str) -> EncodedImage:
 
 def pixel_digest(source: ImageSource) -> str:
     """Returns a hexadecimal SHA-256 of an image's pixels. It stays the same when a photo manager tags the file."""
-    return source.pixel_digest() if isinstance(source, EncodedImage) else pixels.Decoded(source.load()).digest()
+    if isinstance(source, EncodedImage):
+        return source.pixel_digest()
+    return hashlib.sha256(pixels.Decoded(source.load()).digest().encode()).hexdigest()
 
 
 def read_part(path: Path, offset: int, size: int) -> bytes:

@@ -1,16 +1,21 @@
-"""Turning decoded pixels of any mode into an upright 8-bit RGB picture, a strip at a time to save memory."""
+"""Turning decoded pixels of any mode into an upright 8-bit sRGB picture, a strip at a time to save memory."""
 
+import copy
+import dataclasses
+import functools
 import hashlib
 import math
 import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, Self
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
 from mucil_jax.errors import InputError
+from mucil_jax.files.colour_spaces import Colours, colours_of
+from mucil_jax.files.levels import ALL_16_BITS, Levels, Span
 from mucil_jax.runtime import limits
 
 HUGE_PIXELS = 50_000_000  # A larger image is scaled down as it is read,
@@ -18,9 +23,9 @@ SMALLEST_SIDE = 2048  # by a whole factor that leaves its sides this long or lon
 
 _FULL_SIZE = "mucil_full_size"
 _STRIP_PIXELS = 1_000_000
-# Cameras and microscopes save 8, 10, 12 or 14 bits in a file of 16, and seldom say so.
-_WHITE_LEVELS = (255, 1023, 4095, 16383, 65535)
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+_DEEP_GREY_WITH_ALPHA = "LA;16B"
+_VISIBLE = 32  # A pixel shows if its grey differs by more than this from the background's.
 _TRANSPOSE_FOR_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -34,88 +39,168 @@ _TRANSPOSE_FOR_ORIENTATION = {
 Box = tuple[int, int, int, int]
 
 
-class Levels(NamedTuple):
-    """The values that stand for black and white in an image of more than 8 bits."""
-
-    black: float
-    white: float
-
-    @property
-    def is_inferred(self) -> bool:
-        """Whether the values were judged from the picture, and are not the usual ones of 16 bits or of floats."""
-        return self not in ((0, 1), (0, 65535))
-
-    def to_bytes(self, values: np.ndarray) -> np.ndarray:
-        """Scales values to 8 bits."""
-        scaled = (np.nan_to_num(values.astype(np.float64)) - self.black) * (255 / (self.white - self.black))
-        return np.clip(np.rint(scaled), 0, 255).astype(np.uint8)
-
-
 class Decoded:
-    """An image's pixels as its file has them.
+    """An image's pixels as its file has them, with what the file says about them.
 
     Args:
-        image: The image, which need not be loaded yet.
+        image: The image, which should not have been loaded yet.
         reopen: Opens its file again. Pillow keeps only the high byte of 16-bit colour, and this is for the low one.
+        is_plain: Whether an image of more than 8 bits is only scaled, as the models of version 0.1.0 have learned it:
+            its profile, its transparent colour and the tag WhiteIsZero are then passed over.
     """
 
-    def __init__(self, image: Image.Image, reopen: Callable[[], ImageFile.ImageFile] | None = None) -> None:
+    def __init__(
+        self, image: Image.Image, reopen: Callable[[], ImageFile.ImageFile] | None = None, is_plain: bool = False
+    ) -> None:
         self._image = image
+        self.is_deep = is_deep(image, is_plain)
+        heeds_tags = not (is_plain and self.is_deep)
+        self.colours = colours_of(image) if heeds_tags else Colours()
+        self._tags = dict(getattr(image, "tag_v2", {})) if self.is_deep else {}
+        self.is_inverted = heeds_tags and self._tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+        self._clear_value = image.info.get("transparency") if self.is_deep and heeds_tags else None
+        self._maxval = _maxval(image)
         self._low_bytes: Image.Image | None = None
-        has_two_bytes = _has_deep_colour(image)
+        if self.is_deep:
+            _keep_high_bytes(image)
         image.load()  # This turns a TIFF already, and drops its tag.
-        if reopen and has_two_bytes and np.max(image.getextrema()[:3]) < 64:
-            self._low_bytes = _low_bytes(reopen())
-        self.levels = self._levels() if self._low_bytes or _is_deep_grey(image) else None
+        self._turn = _turn(image)
+        if reopen and self.is_deep and not _is_deep_grey(image):
+            is_dark = np.max(image.getextrema()[:3]) < 64
+            self._low_bytes = _low_bytes(reopen()) if is_dark or self._clear_value is not None else None
+
+    @classmethod
+    def of_array(cls, values: np.ndarray) -> Self:
+        """Takes 16-bit values, of shape (height, width, channels)."""
+        if values.shape[2] == 1:
+            return cls(Image.fromarray(values[..., 0].astype(np.uint16)))
+        values = values[..., [0, 0, 0, 1]] if values.shape[2] == 2 else values
+        decoded = cls(Image.fromarray((values >> 8).astype(np.uint8)))
+        if values.shape[2] == 4:
+            alpha = values[..., 3]
+            decoded._image.putalpha(Image.fromarray(Span.of([alpha]).judged_alone().to_bytes(alpha)))
+        decoded.is_deep = True
+        decoded._low_bytes = Image.fromarray(values[..., :3].astype(np.uint8))
+        return decoded
+
+    def detach(self) -> None:
+        """Copies the pixels, so that their owner may change or close the image."""
+        self._image = self._image.copy()
 
     def _strips(self, multiple: int = 1) -> Iterator[Box]:
         width, height = self._image.size
         rows = multiple * max(1, _STRIP_PIXELS // max(1, width * multiple))
         return ((0, top, width, min(top + rows, height)) for top in range(0, height, rows))
 
+    @property
+    def _has_only_high_bytes(self) -> bool:
+        return self.is_deep and self._low_bytes is None and not _is_deep_grey(self._image)
+
     def _values(self, box: Box) -> np.ndarray:
         values = np.asarray(self._image.crop(box))
+        if self._has_only_high_bytes:
+            return values[..., :3].astype(np.uint16) * 257
         if self._low_bytes is None:
             return values
-        return (values.astype(np.uint16) << 8 | np.asarray(self._low_bytes.crop(box)))[..., :3]
+        return values[..., :3].astype(np.uint16) << 8 | np.asarray(self._low_bytes.crop(box))[..., :3]
 
     def digest(self) -> str:
         """Returns a hexadecimal SHA-256 of the size, the palette and the values."""
         digest = hashlib.sha256(repr((self._image.size, self._image.getpalette())).encode())
         for box in self._strips():
             digest.update(self._values(box).tobytes())
+            if self.is_deep and self._image.mode == "RGBA":
+                digest.update(self._image.crop(box).getchannel("A").tobytes())
         return digest.hexdigest()
 
-    def _levels(self) -> Levels:
-        stated = np.max(getattr(self._image, "tag_v2", {}).get(ExifTags.Base.MaxSampleValue, 0))
-        return _levels_of(map(self._values, self._strips()), int(stated))
+    @functools.cached_property
+    def span(self) -> Span | None:
+        """What is known of its black and white; None if it has only 8 bits."""
+        if not self.is_deep:
+            return None
+        tagged = int(np.max(self._tags.get(ExifTags.Base.MaxSampleValue, 0)))
+        if self._has_only_high_bytes:
+            span = Span(highest=256 * float(np.max(self._image.getextrema()[:3])))
+        else:
+            span = dataclasses.replace(Span.of(map(self._values, self._strips())), tagged_highest=tagged)
+        if 0 < self._maxval < 65535:
+            return dataclasses.replace(span, stated_white=self._maxval, is_stretched=True)
+        if self.colours.is_named:
+            return dataclasses.replace(span, stated_white=65535)
+        # Some programs put each picture's own peak in the tag. It is a white level if it is the top of some bits.
+        if max(span.highest, 255) <= tagged < 65535 and not tagged & (tagged + 1) and not span.lowest:
+            return dataclasses.replace(span, stated_white=tagged)
+        is_packed = self._tags.get(ExifTags.Base.BitsPerSample) == (12,)
+        return dataclasses.replace(span, stated_white=4095) if is_packed else span
 
-    def _rgb(self, box: Box) -> Image.Image:
-        """Converts a strip to 8 bits, and lays its transparent parts on white."""
+    def _strip(self, box: Box, levels: Levels | None) -> Image.Image:
+        """Converts a strip to 8-bit sRGB, as RGB or RGBA."""
         strip = self._image.crop(box)
-        if self.levels:
+        alpha = None
+        if levels and not (self._has_only_high_bytes and levels == ALL_16_BITS):
+            values = self._values(box)
             alpha = strip.getchannel("A") if strip.mode == "RGBA" else None
-            strip = Image.fromarray(self.levels.to_bytes(self._values(box)))
-            if alpha:
-                strip.putalpha(alpha)
-        if strip.has_transparency_data:
-            strip = Image.alpha_composite(Image.new("RGBA", strip.size, "white"), strip.convert("RGBA"))
-        return strip.convert("RGB")
+            if self._clear_value is not None:
+                alpha = Image.fromarray(np.atleast_3d(values != self._clear_value).any(axis=2))
+            scaled = levels.to_bytes(values)
+            strip = Image.fromarray(255 - scaled if self.is_inverted else scaled)
+        elif strip.has_transparency_data:
+            strip = strip.convert("RGBA")
+            alpha = strip.getchannel("A")
+        if self.colours.to_srgb:
+            strip = self.colours.to_srgb(strip.convert(self.colours.mode))
+        strip = strip.convert("RGB")
+        if alpha:
+            strip.putalpha(alpha)
+        return strip
 
-    def upright_rgb(self, stored_size: tuple[int, int] | None = None) -> Image.Image:
-        """Returns the picture as a viewer shows it. Given the file's `stored_size`, it scales a huge one down."""
+    def _background(self, levels: Levels | None) -> str:
+        """Returns the colour for transparent parts: white, unless next to nothing of the picture would show on it."""
+        if not self._image.has_transparency_data:
+            return "white"
+        on_white = on_black = 0
+        for box in self._strips():
+            strip = self._strip(box, levels)
+            on_white += sum(_laid_on("white", strip).convert("L").histogram()[: 255 - _VISIBLE])
+            if 100 * on_white >= self._image.width * self._image.height:
+                return "white"
+            on_black += sum(_laid_on("black", strip).convert("L").histogram()[_VISIBLE + 1 :])
+        return "black" if 100 * on_white < on_black else "white"
+
+    def upright_rgb(self, levels: Levels | None = None, stored_size: tuple[int, int] | None = None) -> Image.Image:
+        """Returns the picture as a viewer shows it.
+
+        Args:
+            levels: Its black and white, if it has more than 8 bits.
+            stored_size: The size in its file. Given that, a huge picture is scaled down.
+        """
         picture = image = self._image
         is_huge = stored_size and image.width * image.height > HUGE_PIXELS
         factor = max(1, min(image.size) // SMALLEST_SIDE) if is_huge else 1
-        if image.mode != "RGB" or image.has_transparency_data or self.levels or factor > 1:
+        if image.mode != "RGB" or image.has_transparency_data or levels or self.colours.to_srgb or factor > 1:
+            background = self._background(levels)
             picture = Image.new("RGB", (math.ceil(image.width / factor), math.ceil(image.height / factor)))
             for box in self._strips(factor):
-                picture.paste(self._rgb(box).reduce(factor), (0, box[1] // factor))
-        if (turn := _turn(image)) is not None:
-            picture = picture.transpose(turn)
+                picture.paste(_laid_on(background, self._strip(box, levels)).reduce(factor), (0, box[1] // factor))
+        if self._turn is not None:
+            picture = picture.transpose(self._turn)
         if stored_size and max(stored_size) > max(picture.size):
             picture.info[_FULL_SIZE] = tuple(sorted(stored_size, reverse=picture.width > picture.height))
         return picture
+
+    def plain(self) -> Self:
+        """Returns the same pixels, without the tags that `is_plain` passes over."""
+        plain = copy.copy(self)
+        plain.colours = Colours()
+        plain.is_inverted = False
+        plain._clear_value = None
+        return plain
+
+
+def _laid_on(colour: str, strip: Image.Image) -> Image.Image:
+    if strip.mode != "RGBA":
+        return strip
+    return Image.alpha_composite(Image.new("RGBA", strip.size, colour), strip).convert("RGB")
 
 
 def full_size(picture: Image.Image) -> tuple[int, int]:
@@ -131,17 +216,32 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def is_deep(image: Image.Image) -> bool:
-    """Tells whether an image that has not been loaded has more than 8 bits in a channel."""
-    return _is_deep_grey(image) or _has_deep_colour(image)
+def is_deep(image: Image.Image, is_plain: bool = False) -> bool:
+    """Tells whether an image that has not been loaded has more than 8 bits in a channel. `Decoded` has `is_plain`."""
+    formats = [str(tile.args) for tile in getattr(image, "tile", ())]
+    if _is_deep_grey(image) or any(map(_DEEP_COLOUR.search, formats)):
+        return True
+    return not is_plain and (_DEEP_GREY_WITH_ALPHA in formats or _is_deep_ppm(image))
 
 
 def _is_deep_grey(image: Image.Image) -> bool:
     return image.mode.startswith("I") or image.mode == "F"
 
 
-def _has_deep_colour(image: Image.Image) -> bool:
-    return any(_DEEP_COLOUR.search(str(tile.args)) for tile in getattr(image, "tile", ()))
+def _maxval(image: Image.Image) -> int:
+    """Returns the white of a Netpbm file if Pillow's own decoder is going to scale by it, and else 0."""
+    tiles: list[Any] = getattr(image, "tile", [])
+    return tiles[0].args[-1] if tiles and image.mode != "1" and tiles[0].codec_name.startswith("ppm") else 0
+
+
+def _is_deep_ppm(image: Any) -> bool:
+    return image.mode == "RGB" and _maxval(image) == 65535 and image.tile[0].codec_name == "ppm"
+
+
+def _keep_high_bytes(image: Any) -> None:
+    """Has a 16-bit PPM decoded like other 16-bit colour. Its own decoder rounds the low bytes away."""
+    if _is_deep_ppm(image):
+        image.tile = [image.tile[0]._replace(codec_name="raw", args="RGB;16B")]
 
 
 def _low_bytes(image: ImageFile.ImageFile) -> Image.Image:
@@ -153,31 +253,13 @@ def _low_bytes(image: ImageFile.ImageFile) -> Image.Image:
             return tuple(map(swapped, value))
         return _DEEP_COLOUR.sub(lambda it: it[1] + opposite[it[2]], value) if isinstance(value, str) else value
 
+    if image.tile[0].args == _DEEP_GREY_WITH_ALPHA:  # Read as four bytes, of which the second is the grey's low one.
+        image.tile = [image.tile[0]._replace(args="RGBA")]
+        return image.getchannel(1).convert("RGB")
+    _keep_high_bytes(image)
     image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]  # type: ignore[arg-type]
     image.load()
     return image
-
-
-def _levels_of(parts: Iterator[np.ndarray], stated_white: int = 0) -> Levels:
-    """Takes the smallest usual range that holds a picture, unless its file states one that does."""
-    lowest = highest = 0.0
-    is_float = False
-    is_widened = True  # From 8 bits, which repeats each byte. Such a picture is dark because it is meant to be.
-    for part in parts:
-        is_float = part.dtype.kind == "f"
-        values = part[np.isfinite(part)] if is_float else part
-        lowest = min(lowest, float(values.min(initial=0)))
-        highest = max(highest, float(values.max(initial=0)))
-        is_widened = is_widened and not is_float and not (values % 257).any()
-    if lowest < -0.05 * highest:  # Signed values, as of a CT scan.
-        return Levels(lowest, highest)
-    if is_float and highest < 64:
-        return Levels(0, max(highest, 1))
-    if is_widened and highest <= 65535:
-        return Levels(0, 65535)
-    if highest <= stated_white < 65535:
-        return Levels(0, stated_white)
-    return Levels(0, next((white for white in _WHITE_LEVELS if highest <= white), highest))
 
 
 def too_large(name: str) -> InputError:
@@ -185,21 +267,8 @@ def too_large(name: str) -> InputError:
     return InputError(f"The image {name} has more than the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down.")
 
 
-def pil_pixels(image: Image.Image, name: str) -> np.ndarray:
-    """Converts a PIL image to upright 8-bit RGB pixels. Messages call it `name`."""
-    if image.width * image.height > limits.IMAGE_PIXELS:
-        raise too_large(name)
-    try:
-        return array_pixels(np.asarray(Decoded(image).upright_rgb()), name)
-    except (OSError, ValueError) as error:  # A PIL image is read from its file only now.
-        raise InputError(f"Cannot read {name}: {error}.") from error
-
-
-def array_pixels(given: object, name: str) -> np.ndarray:
-    """Converts an array to 8-bit RGB pixels. Messages call it `name`.
-
-    Its shape is (height, width) or (height, width, channels). It holds 16-bit numbers, or values from 0 to 255 or to 1.
-    """
+def checked_array(given: object, name: str) -> np.ndarray:
+    """Returns an array of one image's pixels, of shape (height, width, channels). Messages call it `name`."""
     array = np.asarray(given)
     if array.dtype.kind not in "buif":
         raise InputError(f"Images must be paths, bytes, PIL images or arrays of numbers, and {name} is {given!r:.60}.")
@@ -210,7 +279,12 @@ def array_pixels(given: object, name: str) -> np.ndarray:
         )
     if array.shape[0] * array.shape[1] > limits.IMAGE_PIXELS:
         raise too_large(name)
-    white = _white_level(array)
+    return np.atleast_3d(array)
+
+
+def eight_bit_pixels(array: np.ndarray, name: str) -> np.ndarray:
+    """Converts a checked array of values from 0 to 255, or to 1, to 8-bit RGB pixels. Messages call it `name`."""
+    white = 1 if array.dtype.kind in "bf" and array.max() < 1.5 else 255
     if not (array.min() >= -0.01 * white and array.max() <= 1.01 * white):
         raise InputError(
             f"The values of {name} run from {array.min():.3g} to {array.max():.3g}. Give pixels from 0 to 255, or "
@@ -223,8 +297,11 @@ def array_pixels(given: object, name: str) -> np.ndarray:
     return np.asarray(Decoded(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)).upright_rgb())
 
 
-def _white_level(array: np.ndarray) -> int:
-    """Returns the value that stands for white in an array of pixels."""
-    if array.dtype == np.uint16:
-        return int(_levels_of(iter([array])).white)
-    return 1 if array.dtype.kind in "bf" and array.max() < 1.5 else 255
+def pil_pixels(image: Image.Image, name: str) -> np.ndarray:
+    """Converts a PIL image or an array to upright 8-bit RGB pixels, by its own values. Messages call it `name`."""
+    from mucil_jax.files.memory_images import memory_image
+
+    return np.asarray(memory_image(image, name).load())
+
+
+array_pixels: Callable[[Any, str], np.ndarray] = pil_pixels

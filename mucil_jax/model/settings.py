@@ -24,6 +24,8 @@ _PATH_KEYS = (
 )
 # An encoder may move, because it is known by its weights. A new subject only words the concepts anew.
 _MOVABLE = OPERATIONAL_KEYS | {"image_encoder.name", "text_encoder.name", "options.about"}
+# A model that has not needed one of these yet may still be given it. A 0 leaves it as it is.
+_SET_ONCE = ("image_encoder.page", "image_encoder.black_level", "image_encoder.white_level")
 _BENCHMARKS_ONLY = ("data.", "eval.", "scenario", "num_experiences", "first_classes", "online_lessons", "train.keep")
 
 
@@ -41,7 +43,8 @@ def saved_config(saved: Mapping[str, Any], source: Path) -> Config:
             f"{source} was made by the method {saved['method']!r}, which is not registered. Import the plug-in that "
             "registers it first, for instance from a config file or with `plugin`."
         )
-    return resolve(implied_settings(saved) | flatten(saved), METHODS[saved["method"]].defaults)
+    each_alone = {"image_encoder.white_level": -1.0}  # As every model read its images before that key existed.
+    return resolve(each_alone | implied_settings(saved) | flatten(saved), METHODS[saved["method"]].defaults)
 
 
 def implied_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,7 +108,11 @@ def _saved_model_config(given: Mapping[str, Any], model: Model) -> Config:
             f"{saved['method']} has no use for `options.about`. Learn a model with `method=grounded_cbm`."
         )
     wanted = flatten(with_absolute_paths(resolve_config(saved | dict(given))))
-    for key in sorted(given.keys() - _MOVABLE):
+    wanted |= {key: saved[key] for key in _SET_ONCE if not wanted[key]}
+    unset = {"image_encoder.page"} if not saved["image_encoder.page"] else set()
+    if saved["image_encoder.white_level"] <= 0:
+        unset |= {"image_encoder.black_level", "image_encoder.white_level"}
+    for key in sorted(given.keys() - _MOVABLE - unset):
         if wanted[key] != saved.get(key):
             raise ConfigError(
                 f"This model's {key} is {saved.get(key)!r}, and cannot change. Learn a new model instead."

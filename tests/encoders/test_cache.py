@@ -122,7 +122,7 @@ def test_parallel_jobs_share_the_work(encoder, images):
 
 def test_pooled_features_store_no_tokens(encoder, images, empty_cache):
     assert encoded(encoder, images, POOLED).shape == (COUNT, 2, 16)
-    assert {path.name for path in empty_cache.rglob("*.npy")} == {"pooled.npy"}
+    assert {path.name for path in empty_cache.rglob("*.npy")} == {"pooled.npy", "sound.npy"}
 
 
 def test_tokens_that_do_not_fit_are_encoded_on_the_fly_with_the_same_rounding(encoder, images, empty_cache, log):
