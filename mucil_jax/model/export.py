@@ -56,12 +56,15 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
     found = components.method.graph(model.state.model, model.known, tokens)
     _add_outputs(model, tokens, found, side=math.isqrt(encoder.token_shape[0] - 1))
     preprocessing = network.preprocessing
+    settings = components.config.image_encoder
     metadata = {
         "classes": model.known.classes,
         "concepts": model.known.concepts,
         "class_concepts": [np.flatnonzero(row).tolist() for row in model.known.matrix],
         "statuses": STATUSES,
         "view": {"share": preprocessing.size / preprocessing.resize, "square": preprocessing.short_side},
+        "levels": {"black": settings.black_level, "white": settings.white_level} if settings.white_level > 0 else None,
+        "page": settings.page or None,
         "method": model.config.method,
         "revision": revision.number,
         "format_version": 1,
