@@ -40,7 +40,7 @@ def food101(config: DataConfig) -> Dataset:
         return (root / "images").is_dir() and layouts.has_class_folders(root / "images")
 
     root = _root(config, "images/train/<class>/ and texts/train_titles.csv", holds_data)
-    dataset = layouts.read_class_folders(root / "images")
+    dataset = layouts.read_labelled(root / "images")
 
     def texts(images: Sequence[str]) -> dict[str, str]:
         tables = {root / "texts" / "train_titles.csv": dataset.train, root / "texts" / "test_titles.csv": dataset.test}
@@ -61,9 +61,9 @@ def imagenet_r(config: DataConfig) -> Dataset:
 
     root = _root(config, f"a folder for each synset, or {layouts.LAYOUT}", holds_data)
     if layouts.has_class_folders(root):
-        return layouts.read_class_folders(root)
-    classes = list(folders.class_folders(root))
-    whole = layouts.read_split(root, root, layouts.numbered(classes))
+        return layouts.read_labelled(root)
+    classes = list(layouts.class_folders(root))
+    whole = layouts.read_classes(root, root, classes)
     return Dataset(classes, *layouts.every_fifth_for_testing(whole))
 
 
@@ -72,8 +72,8 @@ def tiny_imagenet(config: DataConfig) -> Dataset:
     root = _root(config, "train/<class>/ and val/", layouts.has_class_folders)
     annotations = root / "val" / "val_annotations.txt"
     if not (annotations.is_file() and (root / "val" / "images").is_dir()):
-        return layouts.read_class_folders(root)
-    classes = list(folders.class_folders(root / "train"))
+        return layouts.read_labelled(root)
+    classes = list(layouts.class_folders(root / "train"))
     label_of = layouts.numbered(classes)
     rows = [line.split()[:2] for line in read_text(annotations).splitlines()]
     rows = [row for row in rows if len(row) == 2 and row[1] in label_of]
@@ -81,4 +81,4 @@ def tiny_imagenet(config: DataConfig) -> Dataset:
         images=[file_image(root / "val" / "images" / file, f"val/images/{file}") for file, _ in rows],
         labels=np.array([label_of[name] for _, name in rows], np.int32),
     )
-    return Dataset(classes, train=layouts.read_split(root, root / "train", label_of), test=test)
+    return Dataset(classes, train=layouts.read_classes(root, root / "train", classes), test=test)

@@ -13,7 +13,7 @@ from PIL import Image
 
 from mucil_jax.errors import InputError, ResourceError, listing
 from mucil_jax.files import folders, names
-from mucil_jax.files.images import file_image, is_image
+from mucil_jax.files.images import file_image
 from mucil_jax.files.tables import escaped, read_rows
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.chat import Chat, RefusedError, Reply
@@ -38,7 +38,7 @@ def caption(root: Path, table: Path, chat: Chat, prompt: str, jobs: int) -> tupl
     """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Name the folder that holds the images.")
-    images = [path.relative_to(root).as_posix() for path in folders.files(root) if is_image(path)]
+    images = [path.relative_to(root).as_posix() for path in folders.Tree(root).images]
     if not images:
         raise InputError(f"There are no images in {root}. Check the path.")
     done = _already_captioned(table)

@@ -46,7 +46,7 @@ def _read(path: str) -> Dataset:
     expected = f"cifar-100-binary, cifar-100-python, or {layouts.LAYOUT}"
     root = layouts.find_root(path, _holds_data, expected)
     if layouts.has_class_folders(root):
-        return layouts.read_class_folders(root)
+        return layouts.read_labelled(root)
     try:
         if _is_binary(root):
             classes = (root / "fine_label_names.txt").read_text(encoding="utf-8").split()

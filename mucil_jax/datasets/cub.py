@@ -35,7 +35,7 @@ def load(config: DataConfig) -> Dataset:
     if config.tfds:  # TFDS leaves the attributes out, so they come from the official archive.
         return dataclasses.replace(tfds.read(config), concepts=lambda: _concepts(_root(""), threshold))
     root = _root(config.path)
-    dataset = _read_official(root) if _is_official(root) else layouts.read_class_folders(root)
+    dataset = _read_official(root) if _is_official(root) else layouts.read_labelled(root)
     # Reed et al.'s captions (2016), ten an image, are a download of their own.
     captions = next((folder for folder in (root.resolve().parent / "text", root / "text") if folder.is_dir()), None)
     texts = functools.partial(captioned.read_text_files, captions, lines=config.captions) if captions else None

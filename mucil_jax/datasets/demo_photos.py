@@ -21,7 +21,7 @@ def load(config: DataConfig) -> Dataset:
     """Loads the photos and their concepts."""
     if config.path or config.tfds:
         raise ConfigError("The demo has its own photos. For yours, set `data.name=folder` and `data.concepts` too.")
-    return dataclasses.replace(layouts.read_class_folders(FOLDER), concepts=lambda: shipped_concepts("demo_photos"))
+    return dataclasses.replace(layouts.read_labelled(FOLDER), concepts=lambda: shipped_concepts("demo_photos"))
 
 
 def export(folder: Path) -> None:
@@ -34,5 +34,5 @@ def export(folder: Path) -> None:
         row[0] = f"{'new' if split == 'test' else lesson}/{label}/{name}"
         (folder / row[0]).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(FOLDER / split / label / name, folder / row[0])
-    with (folder / "credits.csv").open("w", encoding="utf-8", newline="") as stream:
+    with (folder / "credits.csv").open("w", encoding="utf-8-sig", newline="") as stream:
         csv.writer(stream).writerows([heading, *rows])

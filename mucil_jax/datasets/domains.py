@@ -8,6 +8,7 @@ from mucil_jax.datasets import layouts
 from mucil_jax.datasets.dataset import Dataset, Split, joined
 from mucil_jax.errors import ConfigError, listing
 from mucil_jax.files import folders, names
+from mucil_jax.files.splits import HELD_OUT, TRAIN
 from mucil_jax.runtime.progress import log
 
 _LAYOUT = "<domain>/<class>/, <domain>/train/<class>/ or train/<domain>/<class>/"
@@ -21,13 +22,13 @@ def load(config: DataConfig) -> Dataset:
         raise ConfigError(f"Set `data.path` to a folder with {_LAYOUT}.")
     root = layouts.find_root(config.path, lambda it: len(_domain_folders(it)) > 1, f"two or more domains: {_LAYOUT}")
     places = _domain_folders(root)
-    if folders.train_folder(root) and (test := folders.test_folder(root)):
+    if layouts.split_folder(root, TRAIN) and (test := layouts.split_folder(root, *HELD_OUT)):
         used = {folder for _, folder in places.values()}
-        if unused := [name for name, folder in folders.class_folders(test).items() if folder not in used]:
+        if unused := [name for name, folder in layouts.class_folders(test).items() if folder not in used]:
             log.warning("Leaving out %s in %s: no domain for training has that name.", listing(unused), test)
     classes: list[str] = []
     for train, _ in places.values():
-        own = folders.class_folders(train)
+        own = layouts.class_folders(train)
         known = set(names.match(classes, {}, own, str(train)).values())
         classes += [name for name in own if name not in known]
     splits = {domain: _read(root, *place, classes) for domain, place in places.items()}
@@ -39,19 +40,17 @@ def load(config: DataConfig) -> Dataset:
 def _domain_folders(root: Path) -> Mapping[str, _Folders]:
     """Finds each domain's folders, by the domain's name. A folder without class folders is no domain."""
     found: dict[str, _Folders] = {}
-    if train := folders.train_folder(root):
-        test = folders.test_folder(root)
-        test_folders = folders.class_folders(test) if test else {}
-        train_folders = folders.class_folders(train)
+    if train := layouts.split_folder(root, TRAIN):
+        test = layouts.split_folder(root, *HELD_OUT)
+        test_folders = layouts.class_folders(test) if test else {}
+        train_folders = layouts.class_folders(train)
         test_name = names.match(list(train_folders), {}, test_folders, str(test))
         found = {name: (path, test_folders.get(test_name.get(name, ""))) for name, path in train_folders.items()}
     else:
-        for name, path in folders.class_folders(root).items():
-            own = folders.train_folder(path)
-            found[name] = (own, folders.test_folder(path)) if own else (_past_images(path), None)
-    return {
-        name: place for name, place in found.items() if any(map(folders.holds_images, folders.subfolders(place[0])))
-    }
+        for name, path in layouts.class_folders(root).items():
+            own = layouts.split_folder(path, TRAIN)
+            found[name] = (own, layouts.split_folder(path, *HELD_OUT)) if own else (_past_images(path), None)
+    return {name: place for name, place in found.items() if folders.Tree(place[0]).holders}
 
 
 def _past_images(domain: Path) -> Path:
@@ -62,5 +61,5 @@ def _past_images(domain: Path) -> Path:
 
 def _read(root: Path, train: Path, test: Path | None, classes: list[str]) -> tuple[Split, Split]:
     """Reads one domain's training and test images."""
-    whole = layouts.read_matching(root, train, classes)
-    return (whole, layouts.read_matching(root, test, classes)) if test else layouts.every_fifth_for_testing(whole)
+    whole = layouts.read_classes(root, train, classes)
+    return (whole, layouts.read_classes(root, test, classes)) if test else layouts.every_fifth_for_testing(whole)

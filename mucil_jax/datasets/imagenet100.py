@@ -16,7 +16,7 @@ from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets import layouts, tfds
 from mucil_jax.datasets.dataset import Dataset, Split
 from mucil_jax.errors import ConfigError, DamagedError, ResourceError, listing
-from mucil_jax.files import folders, names
+from mucil_jax.files import folders, names, splits
 from mucil_jax.files.images import EncodedImage, ImageSource, file_image, read_part
 from mucil_jax.files.text_files import read_text
 from mucil_jax.runtime import storage
@@ -84,18 +84,22 @@ def _read(path: str) -> Dataset:
     unpacked = _unpacked(root)
     if unpacked is None:
         return _read_tars(root)
-    dataset = layouts.read_class_folders(unpacked, _choose_classes)
-    if len(dataset.test) or not (unpacked / "val").is_dir():
-        return dataset
-    flat = {file.stem: file_image(file, f"val/{file.name}") for file in folders.entries(unpacked / "val")}
-    return dataclasses.replace(dataset, test=_label_validation(flat, list(dataset.classes), root))
+    train = layouts.split_folder(unpacked, splits.TRAIN) or unpacked
+    found = list(layouts.class_folders(train))
+    classes = _choose_classes(found)  # The other 900 classes' folders are not even listed.
+    if labelled := layouts.split_folder(unpacked, *splits.HELD_OUT):
+        test = layouts.read_classes(unpacked, labelled, classes, found)
+    else:
+        files = folders.entries(unpacked / "val") if (unpacked / "val").is_dir() else []
+        test = _label_validation({file.stem: file_image(file, f"val/{file.name}") for file in files}, classes, root)
+    return Dataset(classes, layouts.read_classes(unpacked, train, classes, found), test)
 
 
 def _label_validation(images: Mapping[str, ImageSource], classes: list[str], root: Path) -> Split:
     """Labels the official validation images, which come in one flat folder. `images` maps file stems to them."""
     label_of = {wnid: classes.index(name) for name, wnid in _wnids(classes).items()}
     label_of |= layouts.numbered(classes)
-    wnid_of = _validation_wnids(root)
+    wnid_of = _validation_wnids(root) if images else {}
     stems = sorted(stem for stem in images if wnid_of.get(stem) in label_of)
     return Split([images[stem] for stem in stems], np.array([label_of[wnid_of[stem]] for stem in stems], np.int32))
 

@@ -1,15 +1,17 @@
-"""Finding a data set under `data.path`, and reading one that is stored as `train/<class>/` and `test/<class>/`."""
+"""Finding a data set under `data.path`, and reading one that is stored as folders of images."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from mucil_jax.datasets.dataset import Dataset, Split
 from mucil_jax.errors import ConfigError, listing
-from mucil_jax.files import folders, names
+from mucil_jax.files import folders, names, splits
 from mucil_jax.files.images import file_image
+from mucil_jax.files.layouts import choosing
+from mucil_jax.files.layouts.claims import Given
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import user_path
 
@@ -36,19 +38,47 @@ def find_root(path: str, holds_data: Callable[[Path], bool], expected: str) -> P
     raise ConfigError(f"Found no data set in {root}. Set `data.path` to a folder with {expected}.")
 
 
+def split_folder(root: Path, *wanted: str) -> Path | None:
+    """Finds the first of some splits' folders that has class folders. ImageNet's `test`, for one, has none."""
+    inside = sorted(folders.subfolders(root), key=lambda it: len(it.name))
+    found = (it for split in wanted for it in inside if splits.WORDS.get(it.name.lower()) == split)
+    return next(filter(folders.subfolders, found), None)
+
+
 def has_class_folders(root: Path) -> bool:
     """Tells whether a folder has `train/<class>/` in it."""
-    return folders.train_folder(root) is not None
+    return split_folder(root, splits.TRAIN) is not None
 
 
-def read_split(root: Path, folder: Path, label_of: Mapping[str, int]) -> Split:
-    """Reads those class folders in `folder` that have a label. Images are named by their path from `root`."""
-    paths = folders.class_images(folder, label_of)
-    images = [
-        file_image(path, folders.composed(path.relative_to(root).as_posix())) for name in paths for path in paths[name]
+def class_folders(root: Path) -> dict[str, Path]:
+    """Maps each class name to its folder in `root`. Two folders that read as one name are an error."""
+    found = folders.subfolders(root)
+    names.refuse_duplicates([folder.name for folder in found], root)
+    return {names.spaced(folder.name) or folder.name: folder for folder in found}
+
+
+def read_classes(root: Path, folder: Path, classes: Sequence[str], all_classes: Sequence[str] = ()) -> Split:
+    """Reads only the folders of `classes` in `folder`. Those of `all_classes` get no warning."""
+    found = class_folders(folder)
+    return _split(root, list(found), lambda name: folders.Tree(found[name]).images, classes, all_classes)
+
+
+def _split(
+    root: Path,
+    found: Sequence[str],
+    images_of: Callable[[str], Iterable[Path]],
+    classes: Sequence[str],
+    known: Sequence[str] = (),
+) -> Split:
+    """Numbers the images of `classes`, however `found` spells those. Each is named by its path from `root`."""
+    name_of = names.match(known or classes, {}, found, str(root))
+    if unmatched := sorted(set(found) - set(name_of.values())):
+        log.warning("Leaving out %s in %s: no training class has that name.", listing(unmatched), root)
+    pairs = [
+        (path, label) for label, name in enumerate(classes) if name in name_of for path in images_of(name_of[name])
     ]
-    labels = [label_of[name] for name in paths for _ in paths[name]]
-    return Split(images, np.array(labels, np.int32))
+    images = [file_image(path, folders.composed(Path(os.path.relpath(path, root)).as_posix())) for path, _ in pairs]
+    return Split(images, np.array([label for _, label in pairs], np.int32))
 
 
 def numbered(classes: Sequence[str]) -> dict[str, int]:
@@ -56,27 +86,20 @@ def numbered(classes: Sequence[str]) -> dict[str, int]:
     return {name: label for label, name in enumerate(classes)}
 
 
-def read_class_folders(root: Path, keep: Callable[[list[str]], list[str]] = list) -> Dataset:
-    """Reads a data set whose classes are its training folders, by name. `keep` may choose among them and order them."""
-    train_folder = folders.train_folder(root)
-    assert train_folder is not None
-    train_names = list(folders.class_folders(train_folder))
-    classes = keep(train_names)
-    train = read_split(root, train_folder, numbered(classes))
-
-    test_folder = folders.test_folder(root)
-    if test_folder is None:
-        return Dataset(classes, train, test=Split([], np.zeros(0, np.int32)))
-    return Dataset(classes, train, test=read_matching(root, test_folder, classes, train_names))
-
-
-def read_matching(root: Path, folder: Path, classes: Sequence[str], all_classes: Sequence[str] = ()) -> Split:
-    """Reads the folders of `classes` in `folder`, however they are spelled. Those of `all_classes` get no warning."""
-    found = folders.class_folders(folder)
-    name_of = names.match(all_classes or classes, {}, found, str(folder))
-    if unmatched := sorted(set(found) - set(name_of.values())):
-        log.warning("Leaving out %s in %s: no training folder has that name.", listing(unmatched), folder)
-    return read_split(root, folder, {name_of[name]: label for label, name in enumerate(classes) if name in name_of})
+def read_labelled(root: Path, layout: str | None = "folders") -> Dataset:
+    """Reads a data set with the readers that `mucil learn` uses. Its classes are those of its training images."""
+    given = Given(root)
+    train: dict[str, dict[Path, None]] = {}
+    test: dict[str, dict[Path, None]] = {}
+    for is_training, paths in ((True, train), (False, test)):
+        rows = [it for it in choosing.read(given, is_training, layout) if is_training or it.split in splits.HELD_OUT]
+        spelling = names.one_spelling(dict.fromkeys(row.labels[0] for row in rows))
+        for row in rows:
+            paths.setdefault(spelling[row.labels[0]], {})[row.path] = None
+    folder = split_folder(root, splits.TRAIN)
+    named = class_folders(folder) if folder else {}
+    classes = list(named) if named.keys() >= train.keys() else sorted(train)  # An empty class folder counts too.
+    return Dataset(classes, *(_split(root, list(it), it.__getitem__, classes) for it in (train, test)))
 
 
 def every_fifth_for_testing(whole: Split) -> tuple[Split, Split]:

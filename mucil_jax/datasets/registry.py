@@ -17,16 +17,21 @@ from mucil_jax.datasets import (
 )
 from mucil_jax.datasets.dataset import Dataset
 from mucil_jax.errors import ConfigError
+from mucil_jax.files import folders
 from mucil_jax.runtime.registry import Registry
+from mucil_jax.runtime.storage import user_path
 
 
 def _load_folder(config: DataConfig) -> Dataset:
-    """Loads a user's own data set, from class folders or from TFDS."""
+    """Loads a user's own data set, in any layout that `mucil learn` reads, or from TFDS."""
     if config.tfds:
         return tfds.read(config)
     if not config.path:
         raise ConfigError(f"Set `data.path` to a folder with {layouts.LAYOUT}.")
-    return layouts.read_class_folders(layouts.find_root(config.path, layouts.has_class_folders, layouts.LAYOUT))
+    root = user_path(config.path)
+    if not root.is_dir() or any(map(layouts.has_class_folders, folders.subfolders(root))):
+        root = layouts.find_root(config.path, layouts.has_class_folders, layouts.LAYOUT)
+    return layouts.read_labelled(root, layout=None)
 
 
 DATASETS: Registry[Callable[[DataConfig], Dataset]] = Registry(

@@ -1,22 +1,23 @@
-"""Listing folders of images: class folders, and the `train` and `test` folders of a data set."""
+"""Listing folders of images, without the hidden files and the bins that systems keep in them."""
 
+import functools
 import itertools
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
-from mucil_jax.files import names
-from mucil_jax.files.images import has_image_suffix, is_image
+from mucil_jax.files.images import has_image_suffix, is_image, without_raw_twins
+from mucil_jax.runtime import stopping
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
-_TRAIN_NAMES = ("train", "training")
-_TEST_NAMES = ("test", "testing", "val", "valid", "validation")
-SPLIT_NAMES = _TRAIN_NAMES + _TEST_NAMES
 ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".gz", ".tgz")
 _FILES_COUNTED = 10_000
-_SYSTEM_FILES = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
+_SYSTEM_FILES = frozenset(
+    {"__macosx", "network trash folder", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information"}
+    | {"lost+found", "@eadir", "#recycle", "#snapshot", "~snapshot", "@recycle", "@recently-snapshot", "@transcode"}
+)
 
 
 def entries(folder: Path) -> list[Path]:
@@ -38,100 +39,74 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if path.is_dir()]
 
 
-def files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Yields the files at any depth. It follows links, except those that lead back up to one of the `ancestors`."""
-    resolved = folder.resolve()
-    if resolved in ancestors:
-        return
-    for path in entries(folder):
-        if path.is_dir():
-            yield from files(path, ancestors | {resolved})
-        else:
-            yield path
+def files(folder: Path) -> Iterator[Path]:
+    """Yields the files at any depth."""
+    return Tree(folder).all_files()
 
 
-def images_directly_in(folder: Path) -> list[Path]:
-    """Lists a folder's images, without those in its subfolders."""
-    return [path for path in entries(folder) if path.is_file() and is_image(path)]
+class Tree:
+    """A folder and all that is below it. Each folder is listed once, when it is first needed.
+
+    Links are followed, except those that lead back up.
+    """
+
+    def __init__(self, path: Path, ancestors: frozenset[Path] = frozenset()) -> None:
+        self.path = path
+        self.name = path.name
+        self._ancestors = ancestors
+
+    @functools.cached_property
+    def entries(self) -> "list[Tree | Path]":
+        """The folders and files directly in it."""
+        stopping.check_cancelled()
+        way = self._ancestors | {self.path.resolve()}
+        found = entries(self.path) if way != self._ancestors else []
+        return [Tree(path, way) if path.is_dir() else path for path in found]
+
+    @property
+    def files(self) -> list[Path]:
+        """The files directly in it."""
+        return [it for it in self.entries if isinstance(it, Path)]
+
+    @functools.cached_property
+    def images(self) -> list[Path]:
+        """The images at any depth, without the raw files that have a JPEG twin."""
+        own = set(without_raw_twins(filter(is_image, self.files)))
+        return [path for it in self.entries for path in (it.images if isinstance(it, Tree) else {it} & own)]
+
+    @functools.cached_property
+    def holders(self) -> "list[Tree]":
+        """The folders directly in it that hold images."""
+        return [it for it in self.entries if isinstance(it, Tree) and it.images]
+
+    def all_files(self) -> Iterator[Path]:
+        """Yields the files at any depth."""
+        for entry in self.entries:
+            yield from entry.all_files() if isinstance(entry, Tree) else [entry]
 
 
-def holds_images(folder: Path) -> bool:
-    """Tells whether there is an image at any depth in a folder."""
-    return any(map(is_image, files(folder)))
-
-
-def _is_broken_link(path: Path) -> bool:
-    return path.is_symlink() and not path.exists()
+def describe(folder: Path) -> str:
+    """Says in a sentence or two what a folder holds, for a message."""
+    tree = Tree(folder)
+    loose = sum(has_image_suffix(path.name) for path in tree.files)
+    parts = [f"{counted(loose, 'image')} directly in it"] if loose else []
+    inner = [it for it in tree.entries if isinstance(it, Tree)]
+    for own in inner[:4]:
+        count = sum(has_image_suffix(path.name) for path in itertools.islice(own.all_files(), _FILES_COUNTED))
+        parts.append(f"{own.name}/ with {counted(count, 'image')}{' or more' * (count == _FILES_COUNTED)}")
+    if len(inner) > 4:
+        parts.append(counted(len(inner) - 4, "more folder"))
+    others = [path for path in tree.files if not has_image_suffix(path.name)]
+    for kind, is_there in (("broken link", False), ("other file", True)):
+        if found := [path.name for path in others if path.exists() == is_there]:
+            parts.append(f"{counted(len(found), kind)} ({listing(found)})")
+    archives = [path.name for path in others if path.suffix.lower() in ARCHIVES]
+    advice = f" Archives are not read: unpack {listing(archives, 2)}." if archives else ""
+    return f"{folder} holds {'; '.join(parts) or 'nothing'}.{advice}"
 
 
 def warn_of_broken_links(paths: Iterable[Path]) -> None:
     """Names each of the paths that links to nothing. One that is named as an image is left to be read, and to fail."""
     for path in paths:
-        if _is_broken_link(path) and not has_image_suffix(path.name):
+        if not has_image_suffix(path.name) and path.is_symlink() and not path.exists():
             log.warning("Leaving out %s: it links to %s, which is not there. Is a disk missing?", path, path.readlink())
-
-
-def describe(folder: Path) -> str:
-    """Says in a sentence or two what a folder holds, for a message."""
-    found = entries(folder)
-    loose = images_directly_in(folder)
-    parts = [f"{counted(len(loose), 'image')} directly in it"] if loose else []
-    inner = subfolders(folder)
-    for subfolder in inner[:4]:
-        some = list(itertools.islice(files(subfolder), _FILES_COUNTED))
-        count = counted(sum(has_image_suffix(path.name) for path in some), "image")
-        parts.append(f"{subfolder.name}/ with {count}{' or more' if len(some) == _FILES_COUNTED else ''}")
-    if len(inner) > 4:
-        parts.append(counted(len(inner) - 4, "more folder"))
-    if links := [path.name for path in found if _is_broken_link(path)]:
-        parts.append(f"{counted(len(links), 'broken link')} ({listing(links)})")
-    if others := sorted({path.name for path in found if path.is_file()} - {path.name for path in loose}):
-        parts.append(f"{counted(len(others), 'other file')} ({listing(others)})")
-    archives = [name for name in others if name.lower().endswith(ARCHIVES)]
-    advice = f" Archives are not read: unpack {listing(archives, 2)}." if archives else ""
-    return f"{folder} holds {'; '.join(parts) or 'nothing'}.{advice}"
-
-
-def class_folders(root: Path) -> dict[str, Path]:
-    """Maps each class name to its folder in `root`. Two folders that read as one name are an error."""
-    found = subfolders(root)
-    names.refuse_duplicates([folder.name for folder in found], root)
-    return {names.spaced(folder.name) or folder.name: folder for folder in found}
-
-
-def class_images(root: Path, classes: Iterable[str] | None = None) -> dict[str, list[Path]]:
-    """Maps each class to the images at any depth in its folder in `root`, and logs the files that are left out.
-
-    `classes` chooses among the names that `class_folders` gives, and orders them. By default all are read.
-    """
-    folder_of = class_folders(root)
-    images: dict[str, list[Path]] = {}
-    others: list[Path] = []
-    for name in folder_of if classes is None else classes:
-        images[name] = []
-        for path in files(folder_of[name]):
-            (images[name] if is_image(path) else others).append(path)
-    warn_of_broken_links([*entries(root), *others])
-    if not any(images.values()):  # The caller's own message says more than these would.
-        return images
-    if other_files := [path.relative_to(root).as_posix() for path in others if not _is_broken_link(path)]:
-        log.info("Passing over files that are not images: %s in %s.", listing(other_files, 3), root)
-    if without_class := [path.name for path in images_directly_in(root)]:
-        log.warning("Leaving out %s in %s: an image must be in a class folder.", listing(without_class, 3), root)
-    return images
-
-
-def train_folder(root: Path) -> Path | None:
-    """Finds the folder in `root` that holds the class folders for training."""
-    return _split_folder(root, _TRAIN_NAMES)
-
-
-def test_folder(root: Path) -> Path | None:
-    """Finds the folder in `root` that holds the class folders for testing, or else for validation."""
-    return _split_folder(root, _TEST_NAMES)
-
-
-def _split_folder(root: Path, choices: Sequence[str]) -> Path | None:
-    """Finds the first of `choices` that has class folders. Some have none: ImageNet's `test` is unlabelled."""
-    by_name = {folder.name.lower(): folder for folder in subfolders(root)}
-    return next((by_name[name] for name in choices if name in by_name and subfolders(by_name[name])), None)

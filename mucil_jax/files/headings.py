@@ -68,6 +68,7 @@ TEXT = Headings(frozenset(_TEXT_WORDS), preferred=_TEXT_WORDS)
 CONCEPT = Headings(
     _combined(("concept", "attribute", "feature", "trait", "characteristic"), ("", "s", " name", " list"))
 )
+FOLDER = Headings(_combined(("relative", "relative "), ("path",)) | {"folder", "subfolder", "directory", "dir"})
 TOTAL = Headings(frozenset({"total", "totals", "sum"}))
 REMARK = Headings(
     _combined(("note", "comment", "remark", "memo", "my note", "extra note", "other note"), ("", "s"))

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import os
 import re
-import unicodedata
 import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,12 +13,10 @@ from typing import NamedTuple
 
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, label_studio, splits
-from mucil_jax.files.images import has_image_suffix
-from mucil_jax.runtime import stopping
+from mucil_jax.files.images import has_image_suffix, without_raw_twins
 from mucil_jax.runtime.storage import user_path
 
-TABLE_FOLDERS = ("annotations", "labels", "metadata")
-
+_TABLE_FOLDERS = ("annotations", "labels", "metadata")
 _ADDRESS = re.compile(r"[a-z][\w+.-]+://|/data/(upload|local-files)/|/storage-data/|/tasks/\d+/\w+/\?", re.IGNORECASE)
 _DEEPEST = 6
 
@@ -54,15 +51,8 @@ def looks_like_photo(cell: str) -> bool:
     return "." in cell and has_image_suffix(written_path(cell))
 
 
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except (OSError, ValueError):  # A cell may be too long for a file's name.
-        return False
-
-
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return folders.composed(name).casefold()
 
 
 def _stem(name: str) -> str:
@@ -75,18 +65,18 @@ def _shared_ending(one: Sequence[str], other: Sequence[str]) -> int:
 
 
 class PhotoFinder:
-    """Finds the photos of one table. The folders near the table are listed only when a search first needs them."""
+    """Finds the photos of one table. It searches in `tree`, which is by default the folder around the table."""
 
-    def __init__(self, table: Path) -> None:
+    def __init__(self, table: Path, tree: folders.Tree | None = None) -> None:
         self.table = table
         beside = table.absolute().parent
-        self.folder = beside.parent if beside.name.lower() in TABLE_FOLDERS else table.parent
+        self.tree = tree or folders.Tree(beside.parent if beside.name.lower() in _TABLE_FOLDERS else table.parent)
 
     def direct(self, cell: str) -> Path | None:
         """Returns the file at a cell's path, which starts at the table's folder or else at the working one."""
         spellings = [user_path(cell), Path(cell.replace("\\", "/"))] if cell else []
         places = (start / spelling for start in (self.table.parent, Path()) for spelling in spellings)
-        return next(filter(_is_file, places), None)
+        return next(filter(os.path.isfile, places), None)
 
     def as_written(self, cell: str) -> Path:
         """Returns the file at a cell's path; or, if there is none, where it should be."""
@@ -115,11 +105,8 @@ class PhotoFinder:
         elif not is_address(cell):
             files = [file for file in files if _folders_agree(file.folders, wanted)]
         files = self._of_split(files, split or splits.named_in(self.table.stem))
-        if (
-            len(files) != 1
-            and (original or "/local-files/?d=" in cell)
-            and _is_file(own := label_studio.own_copy(path))
-        ):
+        is_label_studios = original or "/local-files/?d=" in cell
+        if len(files) != 1 and is_label_studios and os.path.isfile(own := label_studio.own_copy(path)):  # noqa: PTH113
             return [own]
 
         def rank(file: _File) -> tuple[int, bool, bool]:
@@ -144,7 +131,7 @@ class PhotoFinder:
     @functools.cached_property
     def _by_stem(self) -> dict[str, list[_File]]:
         found = collections.defaultdict(list)
-        for file in _images_below(self.folder, (), frozenset()):
+        for file in _images_below(self.tree, ()):
             found[_stem(file.path.name)].append(file)
         return found
 
@@ -162,16 +149,12 @@ def _folders_agree(own: Sequence[str], wanted: Sequence[str]) -> bool:
     return _shared_ending(*telling) == min(map(len, telling))
 
 
-def _images_below(folder: Path, names: tuple[str, ...], ancestors: frozenset[Path]) -> Iterator[_File]:
+def _images_below(tree: folders.Tree, names: tuple[str, ...]) -> Iterator[_File]:
     """Yields the files that are named as images, down to `_DEEPEST`. Folders that cannot be listed are passed over."""
-    stopping.check_cancelled()
-    resolved = folder.resolve()
-    if resolved in ancestors or len(names) > _DEEPEST:
-        return
-    split = next(filter(None, map(splits.of_folder, reversed(names))), "")
+    split = splits.of_folders(reversed(names))
     with contextlib.suppress(InputError, PermissionError):
-        for path in folders.entries(folder):
-            if has_image_suffix(path.name):
-                yield _File(path, names, split)
-            elif path.is_dir():
-                yield from _images_below(path, (*names, _folded(path.name)), ancestors | {resolved})
+        named = without_raw_twins(path for path in tree.files if has_image_suffix(path.name))
+        yield from (_File(path, names, split) for path in named)
+        for inner in tree.entries:
+            if isinstance(inner, folders.Tree) and len(names) < _DEEPEST:
+                yield from _images_below(inner, (*names, _folded(inner.name)))

@@ -1,6 +1,7 @@
 """Matching class names across folders, concept files and settings, which rarely spell them alike."""
 
 import collections
+import functools
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -30,6 +31,7 @@ def plain(name: str) -> str:
     return unicodedata.normalize("NFKC", tidy(name)).casefold()
 
 
+@functools.lru_cache(maxsize=4096)
 def loose(name: str) -> str:
     """Returns a key like `plain` that also ignores spaces and punctuation, so equal keys probably mean one name.
 

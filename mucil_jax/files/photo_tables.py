@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mucil_jax.errors import InputError
-from mucil_jax.files import headings, object_tables, splits, tables, text_files
+from mucil_jax.files import folders, headings, object_tables, splits, tables, text_files
 from mucil_jax.files.images import is_image
 from mucil_jax.files.locating import PhotoFinder, looks_like_photo
 from mucil_jax.files.tables import CellTest, Row
 
 _SAMPLED_ROWS = 30
 _SAMPLED_COLUMNS = 50
+_NO_HEADING = ("", "Unnamed: 0")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,9 +92,9 @@ def read_rows(path: Path, is_expected: CellTest) -> list[Row]:
     return tables.text_rows(text, path, is_expected)
 
 
-def photo_table(rows: Sequence[Row], path: Path) -> PhotoTable | None:
+def photo_table(rows: Sequence[Row], path: Path, tree: folders.Tree | None = None) -> PhotoTable | None:
     """Skips a table's titles, and finds its headings and its column of photos. Returns None if it has no photos."""
-    finder = PhotoFinder(path)
+    finder = PhotoFinder(path, tree)
 
     def is_photo(cell: str) -> bool:
         return looks_like_photo(cell) or ((file := finder.direct(cell)) is not None and is_image(file))
@@ -123,7 +124,16 @@ def photo_table(rows: Sequence[Row], path: Path) -> PhotoTable | None:
         return None
     if has_header:
         headings.refuse_wide_rows(body, len(header.cells), path)
-    return PhotoTable(header, body, _path_column(header, _spread(body), finder), finder)
+    column = _path_column(header, _spread(body), finder)
+    for folder in headings.FOLDER.columns(header):  # The photos' folders may have a column of their own.
+        joined = [_with_folder(row, column, row.at(folder)) for row in body]
+        if any(row.at(folder) and finder.direct(row.at(column)) for row in _spread(joined)):
+            return PhotoTable(header, joined, column, finder)
+    return PhotoTable(header, body, column, finder)
+
+
+def _with_folder(row: Row, column: int, folder: str) -> Row:
+    return Row(row.line, [f"{folder}/{it}" if folder and at == column else it for at, it in enumerate(row.cells)])
 
 
 def _heads_photos(row: Row) -> bool:
@@ -150,18 +160,16 @@ def _path_column(header: Row, sample: Sequence[Row], finder: PhotoFinder) -> int
     cells = [[row.at(column) for row in sample] for column in range(width)]
     headed = [column for column in headings.PATH.columns(header) if column < width]
     named = [column for column in range(width) if any(map(looks_like_photo, cells[column]))]
-    if headed or named:
-        candidates = headed + [column for column in named if column not in headed]
-        return max(candidates, key=lambda it: (any(map(finder.direct, cells[it])), it in named))
-    ids = headings.PHOTO_ID.columns(header)
+    candidates = list(dict.fromkeys(headed + named))
+    if there := [column for column in candidates if any(map(finder.direct, cells[column]))]:
+        return max(there, key=named.__contains__)
+    ids = [column for column in headings.PHOTO_ID.columns(header) if column < width]
 
     def count_files(column: int) -> int:
         return len({file for cell in cells[column] for file in [finder.direct(cell), *finder.search(cell)] if file})
 
-    candidates = ids + [it for it in range(min(width, _SAMPLED_COLUMNS)) if it not in ids and not _is_index(header, it)]
-    return max((column for column in candidates if column < width), key=count_files, default=0)
-
-
-def _is_index(header: Row, column: int) -> bool:
-    """Tells whether a column is a data frame's row numbers, which have no heading."""
-    return bool(header.cells) and header.at(column) in ("", "Unnamed: 0")
+    # A column without a heading is a data frame's row numbers.
+    rest = [it for it in range(min(width, _SAMPLED_COLUMNS)) if not header.cells or header.at(it) not in _NO_HEADING]
+    if candidates and (not ids or any(map(count_files, candidates))):
+        return max(candidates, key=named.__contains__)
+    return max(candidates + ids + ([] if candidates else rest), key=count_files, default=0)

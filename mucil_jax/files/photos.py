@@ -5,22 +5,22 @@ import numbers
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
 from mucil_jax.errors import InputError
-from mucil_jax.files import exports, folders, image_tables, layouts, names
-from mucil_jax.files.images import ArrayImage, ImageSource, bytes_image, file_image, is_image
+from mucil_jax.files import folders, layouts, names
+from mucil_jax.files.images import ArrayImage, ImageSource, bytes_image, file_image
+from mucil_jax.files.layouts import choosing
+from mucil_jax.files.layouts.claims import Authority, ClassIds, Given
 from mucil_jax.files.pixels import array_pixels, pil_pixels
 from mucil_jax.runtime.storage import user_path
 
 # One image as a caller gives it: a path, the bytes of an image file, a PIL image or an array of pixels.
 Picture = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray
 Pictures = Picture | Iterable[Picture]
-# `guessed` is a model's answer that nobody has changed, and `corrected` is one that a person has changed.
-Authority = Literal["listed", "guessed", "corrected"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,9 +45,9 @@ class Photo:
     authority: Authority = "listed"
 
     @classmethod
-    def of_file(cls, path: Path, label: str = "", group: str = "") -> Self:
+    def of_file(cls, path: Path, label: str = "", group: str = "", **more: Any) -> Self:
         """Makes the photo of an image file, without reading it yet."""
-        return cls(image=file_image(path, str(path)), path=str(path), label=label, group=group)
+        return cls(image=file_image(path, str(path)), path=str(path), label=label, group=group, **more)
 
     @property
     def place(self) -> str:
@@ -96,12 +96,11 @@ def unlabelled(given: Pictures) -> list[Photo]:
 
 
 def _all_in_folder(folder: Path) -> list[Photo]:
-    paths = list(folders.files(folder))
-    folders.warn_of_broken_links(paths)
-    photos = [Photo.of_file(path) for path in paths if is_image(path)]
-    if not photos:
+    tree = folders.Tree(folder)
+    folders.warn_of_broken_links(tree.all_files())
+    if not tree.images:
         raise InputError(f"There are no images in {folder}. {folders.describe(folder)} Check the path.")
-    return photos
+    return list(map(Photo.of_file, tree.images))
 
 
 def labelled(
@@ -109,7 +108,7 @@ def labelled(
     labels: Iterable[Any] | None,
     groups: Iterable[Any] | None,
     is_training: bool,
-    class_ids: image_tables.ClassIds = dict,
+    class_ids: ClassIds = dict,
     layout: str | None = None,
 ) -> list[Photo]:
     """Collects photos with their labels, and gives each class and group one spelling.
@@ -130,7 +129,10 @@ def labelled(
         photos = [one_photo(item, f"image {number}") for number, item in enumerate(listed(given))]
         photos = _with_labels(photos, labels, groups)
     elif isinstance(given, str | os.PathLike) and groups is None:
-        photos = _from_folder_or_table(user_path(given), is_training, class_ids)
+        photos = [
+            Photo.of_file(it.path, it.labels[0], it.group, source=os.path.abspath(it.source), authority=it.authority)  # noqa: PTH100
+            for it in choosing.read(Given(user_path(given), class_ids), is_training, layout)
+        ]
     else:
         raise InputError("Give labels with the images; or, alone, the path of a folder of class folders or of a table.")
     if not photos:
@@ -162,16 +164,3 @@ def _one_name_each(given: Iterable[Any], count: int, argument: str) -> list[str]
         raise InputError(f"There are {count} images and {len(values)} {argument}. Give one for each image.")
     scalars = (value.item() if hasattr(value, "item") else value for value in values)
     return ["" if names.is_missing(value) else names.spaced(str(value)) for value in scalars]
-
-
-def _from_folder_or_table(path: Path, is_training: bool, class_ids: image_tables.ClassIds) -> list[Photo]:
-    """Reads labelled photos from a folder of class folders, a data set's folder, or a table."""
-    if path.is_dir():
-        rows = exports.read_folder(path, is_training, class_ids)
-    elif path.is_file() and is_image(path):
-        raise InputError(f"{path} is one image, with no class. Give a folder with a folder of images for each class.")
-    elif path.suffix.lower() in folders.ARCHIVES and path.is_file():
-        raise InputError(f"{path} is an archive. Unpack it, and name its folder.")
-    else:
-        rows = image_tables.read_image_table(path, class_ids)
-    return [Photo.of_file(row.path, row.label, row.group) for row in exports.as_roboflow_means(rows, is_training)]

@@ -20,7 +20,8 @@ def in_class_folders(folder, name):
         ("seg_train/seg_train", "seg_test/seg_test", "seg_pred/seg_pred/x.png", "seg_pred"),
         ("xray/train", "xray/test", "xray/xray/train/gull/a.png", "xray"),
         ("data/train", "data/test", "assets/logo.png", "assets"),
-        ("train_1", "test", "train_2/gull/x.png", "train_2"),
+        ("train", "test", "train_resized/gull/x.png", "train_resized"),
+        ("train", "test", "images/gull/x.png", "images"),
         ("birds_train", "birds_test", "samples/x.png", "samples"),
     ],
 )

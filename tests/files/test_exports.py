@@ -328,7 +328,7 @@ def test_a_group_has_one_spelling(tmp_path):
 @pytest.mark.parametrize("source", ["column", "model", "other rows"])
 def test_unfamiliar_rows_that_nobody_corrected_are_left_out_and_counted(tmp_path, log, source):
     rows = [("a", "duck", "unfamiliar"), ("b", "pump", "unfamiliar"), ("c", "Duck", "Unfamiliar")]
-    rows += [("d", "duck", "uncertain")] * (source == "other rows")
+    rows += [("d", "duck", "ok")] * (source == "other rows")
     more = ",predicted" * (source == "column")
     lines = [f"{name}.png,{label},0.9,{status},4{more and ',duck'}" for name, label, status in rows]
     make(tmp_path, *files(".", "abcd"), t_csv="\n".join([f"path,label,probability,status,class_id{more}", *lines]))

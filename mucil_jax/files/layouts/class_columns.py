@@ -3,7 +3,8 @@
 import collections
 import contextlib
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import yaml
 
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import headings, label_studio, list_cells, marks, names, text_files
+from mucil_jax.files.layouts.claims import NoLabelsError
 from mucil_jax.files.photo_tables import PhotoTable
 from mucil_jax.files.tables import Row
 from mucil_jax.runtime.progress import log
@@ -18,16 +20,17 @@ from mucil_jax.runtime.progress import log
 ROBOFLOW_TABLE = "_classes.csv"
 ROBOFLOW_NO_CLASS = "Unlabeled"
 HUGGING_FACE_TABLES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+UNCLEAR_COLUMNS = (
+    "Cannot tell which columns of {} hold the images and their classes. "
+    "Head the columns path, label and, if you like, group."
+)
 
 _CHOICE = headings.Headings(frozenset({"choice", "choices", "taxonomy"}))
+_PLURALS = ("labels", "classes", "categories", "tags")
 _CLASS_NUMBERS = ("class id", "label id", "category id", "classid", "labelid", "categoryid")
 _LABEL_IN_SOME_FIELDS = headings.Headings(
     frozenset({"breed", "diagnosis", "dx", "classification", "ground truth", *_CLASS_NUMBERS}), vague=_CLASS_NUMBERS
 )
-
-
-class NoLabelsError(InputError):
-    """A table names photos, but gives them no classes."""
 
 
 class Classes(NamedTuple):
@@ -52,13 +55,13 @@ def find_classes(table: PhotoTable) -> Classes:
     others = table.other_columns
     if not header.cells:
         if not others or len(others) > (2 if table.path_column == 0 else 1):
-            raise unclear_columns(table.path)
+            raise NoLabelsError(UNCLEAR_COLUMNS.format(table.path))
         return _named(table, others[0])
     if table.path.name == ROBOFLOW_TABLE and _marked_columns(table, others) == others:
         return _marked(table, others)
     is_label_studio = label_studio.is_export(header.cells)
     if is_label_studio:
-        others = [column for column in others if header.at(column) not in label_studio.OWN_COLUMNS]
+        others = _without_task_data(table, [it for it in others if header.at(it) not in label_studio.OWN_COLUMNS])
     for kind in (_CHOICE, headings.LABEL) if is_label_studio else (headings.LABEL,):
         if headed := [column for column in kind.columns(header) if column in others]:
             return _named(table, headed[0], is_guess=headings.normalised(header.at(headed[0])) in kind.vague)
@@ -86,12 +89,20 @@ def find_classes(table: PhotoTable) -> Classes:
     )
 
 
-def unclear_columns(path: Path) -> NoLabelsError:
-    """Makes the error for a table in which the images or the classes cannot be found."""
-    return NoLabelsError(
-        f"Cannot tell which columns of {path} hold the images and their classes. "
-        "Head the columns path, label and, if you like, group."
-    )
+def _without_task_data(table: PhotoTable, columns: Sequence[int]) -> list[int]:
+    """Finds the answer in Label Studio's CSV or JSON-MIN, where a task's own data may have any heading."""
+    header = table.header
+    unanswered = [row for row in table.body if not row.at(header.cells.index("annotation_id"))]
+    if len(unanswered) == len(table.body):  # The full JSON, whose data is set apart.
+        return list(columns)
+    found = [it for it in columns if not (_is_no_class(header.at(it)) or any(row.at(it) for row in unanswered))]
+    found = [it for it in found if _CHOICE.matches(header.at(it))] or found
+    if len(found) != 1:
+        raise InputError(
+            f"Cannot tell which of the columns {listing([header.at(it) for it in found or columns])} in {table.path} "
+            "holds the answers, and which came with the tasks. Export the full JSON, or head the answers choice."
+        )
+    return found
 
 
 def _is_no_class(heading: str) -> bool:
@@ -140,19 +151,42 @@ def _named(table: PhotoTable, column: int, is_guess: bool = False) -> Classes:
     paths_in = {cell: _classes_in(cell) for cell in {row.at(column) for row in table.body}}
     if is_hugging_face and paths_in.keys() == {"-1"}:  # A test split whose labels are kept secret.
         name_of["-1"] = ""
+    if all(re.fullmatch(r"(-?\d+\.0)?", cell) for cell in paths_in):  # A data frame's whole numbers, beside blanks.
+        paths_in = {cell: [(cell.removesuffix(".0"),)] for cell in paths_in}
+    if "predicted" not in table.header.cells:  # Or else they are a model's own names.
+        paths_in |= _joined_names(paths_in, headings.normalised(table.header.at(column)) in _PLURALS)
     leaves = collections.Counter(path[-1] for path in {it for own in paths_in.values() for it in own or ()})
 
     def classes(row: Row) -> list[str]:
         found = paths_in[row.at(column)]
         if found is None:
-            raise InputError(
+            raise (NoLabelsError if is_guess else InputError)(
                 f"In {table.path}, line {row.line}, {row.at(column)[:40]!r} is not a choice of a class. "
                 "Export a project that gives each whole image one class."
             )
         written = (path[-1] if leaves[path[-1]] == 1 else " ".join(path) for path in found)
-        return [name for name in (names.spaced(name_of.get(it.removesuffix(".0"), it)) for it in written) if name]
+        return [name for name in (names.spaced(name_of.get(it, it)) for it in written) if name]
 
     return Classes([column], classes, is_hugging_face or label_studio.is_export(table.header.cells), is_guess)
+
+
+def _joined_names(cells: Collection[str], is_plural: bool) -> dict[str, list[tuple[str, ...]]]:
+    """Splits the cells that hold several classes, as `scab rust` does beside `scab` and `rust`, or `rust scab`."""
+    plain = {cell: cell.casefold() for cell in cells if not cell.startswith(("[", "{"))}
+    alone = set(plain.values())
+    parts = {it: re.split(r"\s*[;|,+/&]\s*" if re.search("[;|,+/&]", it) else r"\s+", it) for it in alone}
+    orders = collections.Counter(frozenset(own) for own in set(map(tuple, parts.values())))
+
+    def is_joined(cell: str) -> bool:
+        known = [part in alone for part in parts[cell]]
+        is_list = re.search("[;|]", cell) and (is_plural or any(known))
+        return all(known) or orders[frozenset(parts[cell])] > 1 or bool(is_list)
+
+    return {
+        cell: [(it,) for it in parts[key]]
+        for cell, key in plain.items()
+        if len({*parts[key]} - {""}) > 1 and is_joined(key)
+    }
 
 
 def _classes_in(cell: str) -> list[tuple[str, ...]] | None:

@@ -1,0 +1,148 @@
+"""The one way in for labelled photos: the readers look at what was given, and the one that claims it is used."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from mucil_jax.errors import InputError
+from mucil_jax.files import folders, names, splits
+from mucil_jax.files.images import is_image
+from mucil_jax.files.layouts import camera_traps, class_folders, coco, image_tables, selecting, unreadable, yolo
+from mucil_jax.files.layouts.claims import Claim, Given, Labelled, NoLabelsError, NoPhotosError
+from mucil_jax.runtime import progress
+from mucil_jax.runtime.progress import log
+
+
+def read(given: Given, is_training: bool, layout: str | None = None) -> list[Labelled]:
+    """Returns the training photos or the test photos, each with one class. `layout` names the only reader to ask."""
+    path = given.path
+    if path.is_file() and is_image(path):
+        raise InputError(f"{path} is one image, with no class. Give a folder with a folder of images for each class.")
+    if path.is_file() and path.suffix.lower() in folders.ARCHIVES:
+        raise InputError(f"{path} is an archive. Unpack it, and name its folder.")
+    declined: list[NoLabelsError] = []
+    claims = _claims(given, is_training, layout, declined)
+    place_of = {it.layout: it.place for it in claims}
+    if len(place_of) > 1:
+        ways = " and as ".join(f"{name} ({place})" for name, place in place_of.items())
+        raise InputError(f"{path} can be read as {ways}. Choose one with `layout`, or name the file to read.")
+    causes = [it for it in declined if not isinstance(it, NoPhotosError)]
+    if not layout and place_of.keys() <= {"folders"} and (claims or not causes):
+        unreadable.refuse(given)
+    if claims:
+        return selecting.wanted_rows(claims, given, is_training)
+    if causes or (declined and not given.is_folder):
+        raise (causes or declined)[0]
+    if layout not in (None, "folders") or not given.is_folder:
+        raise InputError(
+            f"{path} does not have the layout {layout or 'yolo'}. Check the path, or set another `layout`."
+        )
+    raise InputError(
+        f"There are no class folders with images in {path}, and no table of labels. {folders.describe(path)} "
+        "Put each class's images in a folder named after it, or name a table of path and label."
+    )
+
+
+def _asked(reader: Callable[..., Claim | None], *arguments: Any) -> list[Claim]:
+    """Runs a reader, and keeps its notices back until it is known to be the right one."""
+    notices: list[progress.Progress] = []
+    with progress.listening(notices.append):
+        claim = reader(*arguments)
+    return [claim._replace(notices=notices)] if claim and claim.rows else []
+
+
+def _claims(given: Given, is_training: bool, layout: str | None, declined: list[NoLabelsError]) -> list[Claim]:
+    """Collects the readers' claims. Why a table gives no classes is added to `declined`."""
+
+    def ask(name: str, reader: Callable[[Given], Claim | None]) -> list[Claim]:
+        return _asked(reader, given) if layout in (None, name) else []
+
+    if not given.is_folder and yolo.NAME_LIST.fullmatch(given.path.name):
+        return ask("yolo", yolo.read)
+    if not given.is_folder:
+        return _of_files(given, is_training, layout, declined)
+    if by_sort := ask("sorted", class_folders.read_sorted):  # Any annotation there has only come along with a photo.
+        return by_sort
+    found = _surest(ask("yolo", yolo.read) + _of_files(given, is_training, layout, declined))
+    by_folders = ask("folders", class_folders.read)
+    if layout or not by_folders:
+        return found + by_folders
+    classes = {row.labels[0] for row in by_folders[0].rows}
+    is_vehicle = classes == {"train"} and all(isinstance(it, NoPhotosError) for it in declined)
+    if not (splits.class_names(list(classes)) or is_vehicle):
+        return found
+    if fitting := [it for it in found + by_folders if selecting.has_wanted(it.rows, is_training)]:
+        return _against(by_folders[0], fitting[:-1]) if fitting[-1].layout == "folders" else fitting
+    return _against(by_folders[0], found)
+
+
+def _surest(claims: list[Claim]) -> list[Claim]:
+    return [it for it in claims if it.is_sure] or claims
+
+
+def _of_files(given: Given, is_training: bool, layout: str | None, declined: list[NoLabelsError]) -> list[Claim]:
+    """Reads the tables and annotation files of the wanted split, or else those of the next best."""
+
+    @functools.cache
+    def of_split(split: str) -> list[Claim]:
+        found = []
+        for file in given.tables if layout not in ("folders", "sorted", "yolo") else ():
+            try:
+                found += _asked(_of_file, file, given, layout) if given.split_of(file) == split else []
+            except NoLabelsError as error:
+                declined.append(error)
+        return _surest([it._replace(rows=selecting.with_splits(it.rows, split, given)) for it in found])
+
+    for split in (splits.TRAIN, "", *splits.HELD_OUT) if is_training else (*splits.HELD_OUT, "", splits.TRAIN):
+        found = of_split(split)
+        # A competition's test table has all the training table's columns but that of the classes.
+        if split in splits.HELD_OUT and any(it.headings for it in found):
+            learned = frozenset[str]().union(*(it.headings for it in of_split(splits.TRAIN)))
+            found = [it for it in found if it.headings & learned or not learned]
+        if found:
+            return found
+    return []
+
+
+def _of_file(file: Path, given: Given, layout: str | None) -> Claim | None:
+    """Gives a file to the readers of single files. A known tool's table can also be read as `table`."""
+    for name, reader in (("coco", coco.read), ("camtrap-dp", camera_traps.read_camtrap_dp)):
+        if layout in (None, name) and ((claim := reader(file, given)) or layout):
+            return claim
+    table = image_tables.open_table(file, given)
+    name = "table" if layout == "table" else image_tables.maker(table)
+    if layout not in (None, name):
+        return None
+    return camera_traps.read_timelapse(table) if name == "timelapse" else image_tables.read(table, given, name)
+
+
+def _against(by_folders: Claim, others: Sequence[Claim]) -> list[Claim]:
+    """Weighs the folders' names against what files say of the same photos. If both may be right, both claims stay."""
+    rows = [row for claim in others for row in claim.rows if row.labels]
+    folder_of = {os.path.abspath(row.path): row.labels[0] for row in by_folders.rows} if rows else {}  # noqa: PTH100
+    pairs = {(folder_of.get(os.path.abspath(row.path), ""), it) for row in rows for it in row.labels}  # noqa: PTH100
+    pairs = {(folder, label) for folder, label in pairs if folder}
+    classes = set(map(names.loose, splits.class_names(list(set(folder_of.values())))))
+    used = {names.loose(folder) for folder, _ in pairs}
+    labels = {names.loose(label) for row in rows for label in row.labels}
+    is_one_to_one = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+    is_same = all(label.isdecimal() or names.loose(label) == names.loose(folder) for folder, label in pairs)
+    layout = others[0].layout if others else ""
+    if not others or (pairs and is_one_to_one and is_same and layout in ("table", "huggingface")):
+        return [by_folders]
+    if (used and used.isdisjoint(classes)) or (len(classes) < 2 and len(used) < 2 and labels.isdisjoint(classes)):
+        return list(others)  # The folders only say where the photos are kept.
+    is_sure = others[0].is_sure
+    if is_sure and layout != "table":
+        # Boxes around "bird" in the folders of gulls and of terns; or annotations in only one class's folder.
+        if len(classes) > 1 and (len(labels) == 1 or len(used) == 1):
+            return [*others, by_folders]
+        if not is_same:
+            log.warning("The classes are those in %s, and not the folders' names.", others[0].place)
+        return list(others)
+    if is_sure and (not is_one_to_one or (not labels <= classes and any(row.fault for row in rows))):
+        return [*others, by_folders]
+    log.warning("The classes are the folders' names. To use those in %s, name that table.", others[0].place)
+    return [by_folders]

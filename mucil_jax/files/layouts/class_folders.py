@@ -1,0 +1,126 @@
+"""The readers `folders` and `sorted`, for which a photo's class is the name of a folder that it is in."""
+
+import re
+
+from mucil_jax.errors import InputError, listing
+from mucil_jax.files import names, splits
+from mucil_jax.files.folders import Tree, composed
+from mucil_jax.files.layouts.claims import Claim, Given, Labelled
+from mucil_jax.files.sorted_folder import SortedFolder, is_unnamed
+from mucil_jax.runtime.progress import log
+
+# A date, a camera's own folder, or a numbered place.
+_OCCASION = re.compile(r"(19|20)\d\d.*|\d{3}[A-Z_\d]{5}|(?i:site|station|cam|camera|card|batch|day|visit)[ _-]?\d+")
+
+
+def read(given: Given) -> Claim:
+    """Labels each image with its class folder's name. The splits' folders may lie above those, or inside them."""
+    found = _class_folders(given.tree, given)
+    _report(given.tree, found)
+    rows = []
+    for folder, split in found.items():
+        labels = [names.spaced(folder.name) or folder.name]
+        depth = len(folder.path.parts)
+        for path in folder.images:
+            rows.append(Labelled(path, labels, path, split=split or splits.of_folders(path.parts[depth:-1])))
+    return Claim("folders", given.path, rows)
+
+
+def _class_folders(tree: Tree, given: Given) -> dict[Tree, str]:
+    """Finds the class folders in a folder, through those that only wrap them. Each maps to its split, or to ""."""
+    holders = [it for it in tree.holders if not SortedFolder.is_marked(it.path)]
+    split_of = dict(zip(holders, splits.of_siblings([it.name for it in holders]), strict=True))
+    has_train = splits.TRAIN in split_of.values()
+    is_data_set = has_train and any(split in splits.HELD_OUT for split in split_of.values())
+    classlike = [it for it in holders if not (split_of[it] or _is_vague(it.name))]
+
+    def classes_in(folder: Tree) -> dict[Tree, str]:
+        """Returns the class folders in a folder, and nothing if that is a class itself."""
+        if len(holders) > 1 and (folder in classlike or (classlike and split_of[folder] and not has_train)):
+            return {}
+        inner = _class_folders(folder, given)
+        is_store = splits.is_storage(folder.name) and not classlike
+        if is_store or (is_data_set and split_of[folder]) or (any(inner.values()) and len(classlike) < 3):
+            return inner if splits.class_names([it.name for it in inner]) or any(inner.values()) else {}
+        named = {it.name for it in inner if not _is_vague(it.name)}
+        has_most = 5 * sum(len(it.images) for it in inner) > 4 * len(folder.images)
+        is_wrapper = len(named) > 1 and has_most and len(classlike) < 3
+        return inner if is_wrapper and (folder not in classlike or not _is_known(folder.name, named, given)) else {}
+
+    outer = {folder: inner for folder in holders if (inner := classes_in(folder))}
+    if splits.TRAIN in map(split_of.get, outer):
+        outer = {folder: inner for folder, inner in outer.items() if split_of[folder]}
+    # Of two folders for one split, the one with the shorter name is read. Those that differ in a number are joined.
+    stems = {split_of[it]: unnumbered(it.name) for it in sorted(outer, key=lambda it: len(it.name))[::-1]}
+    kept = [it for it in outer if unnumbered(it.name) == stems[split_of[it]]]
+    found = {inner: split or split_of[it] for it in kept for inner, split in outer[it].items()}
+    return found or dict.fromkeys(holders, "")
+
+
+def unnumbered(name: str) -> str:
+    """Returns what the names of numbered parts have in common."""
+    return re.sub(r"[\W\d_]", "", name).casefold()
+
+
+def _is_vague(name: str) -> bool:
+    return splits.is_storage(name) or bool(_OCCASION.fullmatch(name))
+
+
+def _is_known(name: str, inside: set[str], given: Given) -> bool:
+    """Tells whether the model has a class of a folder's name, and none named as the folders inside it."""
+    known = set(map(names.loose, given.class_ids()))
+    return names.loose(name) in known and known.isdisjoint(map(names.loose, inside))
+
+
+def _report(tree: Tree, found: dict[Tree, str]) -> None:
+    """Names what lies beside the class folders, and beside the folders above them."""
+    classes = [it for it in tree.holders if it in found]
+    above = [it for it in tree.holders if it not in found and any(it.path in own.path.parents for own in found)]
+    names.refuse_duplicates([it.name for it in classes], tree.path)
+    others = [it.name for it in tree.holders if it not in found and it not in above]
+    if others := [name for name in others if splits.of_folder(name) not in splits.HELD_OUT]:
+        log.warning(
+            "Reading %s, and not the images in %s.", listing([it.path for it in above + classes], 3), listing(others)
+        )
+    images = set(tree.images)
+    if loose := [path.name for path in tree.files if path in images]:
+        log.warning("Leaving out %s in %s: an image must be in a class folder.", listing(loose, 3), tree.path)
+    if classes and (empty := [it.name for it in tree.entries if isinstance(it, Tree) and not it.images]):
+        log.warning("Leaving out %s in %s: there are no images there.", listing(empty), tree.path)
+    if passed := [path.relative_to(tree.path) for it in classes for path in it.all_files() if path not in images]:
+        log.info("Passing over files that are not images: %s in %s.", listing(passed, 3), tree.path)
+    for folder in above:
+        if not (_is_vague(folder.name) or any(found.values())):
+            log.warning(
+                "Reading the folders in %s as classes. If it is one class, take its photos out of them.", folder.path
+            )
+        _report(folder, found)
+
+
+def read_sorted(given: Given) -> Claim | None:
+    """Reads a folder that `sort` has filled, or one of its subfolders. It declines a data set that lies there."""
+    tree = given.tree
+    while not SortedFolder.is_marked(tree.path) and len(tree.holders) == 1 and tree.holders[0].images == tree.images:
+        tree = tree.holders[0]
+    real = given.path.resolve()
+    if SortedFolder.is_marked(tree.path) and not any(_class_folders(tree, given).values()):
+        whole = SortedFolder(tree.path)
+        images = {it.name: it.images for it in tree.holders}
+    elif SortedFolder.is_marked(real.parent) and not (given.tree.holders or given.tables):
+        whole = SortedFolder(real.parent)
+        images = {real.name: given.tree.images}
+    else:
+        return None
+    unnamed = list(filter(is_unnamed, images))
+    if len(unnamed) == len(images):
+        raise InputError(f"No photo in {given.path} has a class yet. Give a group's folder the name of its class.")
+    if unnamed:
+        log.warning(
+            "Leaving out %s in %s. To learn a group, give its folder a class's name.", listing(unnamed), given.path
+        )
+    rows = []
+    for name, paths in images.items():
+        labels = [whole.class_of.get(name, composed(name))]
+        for path in () if name in unnamed else paths:
+            rows.append(Labelled(path, labels, path, authority="guessed" if whole.is_guess(path) else "listed"))
+    return Claim("sorted", given.path, rows)

@@ -1,0 +1,55 @@
+"""Telling a model's guesses from a person's corrections, in a table that `predict`, `sort` or `review` has written."""
+
+import collections
+from collections.abc import Iterator, Sequence
+
+from mucil_jax.files import names, sorted_folder
+from mucil_jax.files.layouts.claims import ClassIds, Labelled
+from mucil_jax.files.photo_tables import PhotoTable
+
+_OWN_HEADINGS = ({"predicted"}, {"status", "probability"}, {"folder", "label", "seen"}, {"suggested", "reason"})
+_UNSURE = "that the model was unsure of and nobody corrected (to use one, correct its label or set its status to ok)"
+
+
+def is_from_model(table: PhotoTable) -> bool:
+    """Tells whether a table has the columns of one of these commands."""
+    return any(own <= {cell.casefold() for cell in table.header.cells} for own in _OWN_HEADINGS)
+
+
+def judged(rows: Sequence[Labelled], table: PhotoTable, class_ids: ClassIds) -> Iterator[Labelled]:
+    """Says who stands behind each row's label, and leaves out the unsure guesses.
+
+    The guess is in the column `predicted` or `learned`. A table without those may have its `class_id`, whose name is
+    the model's, or else the usual label of the rows with that id.
+    """
+    cells = [{it.casefold(): row.at(column) for column, it in enumerate(table.header.cells)} for row in table.body]
+    by_id: dict[str, list[str]] = collections.defaultdict(list)
+    if "class_id" in cells[0] and "predicted" not in cells[0]:
+        for name, class_id in class_ids().items():
+            by_id[str(class_id)].append(name)
+        for (own_id, name), _ in collections.Counter(
+            (it["class_id"], it.get("label", "")) for it in cells
+        ).most_common():
+            by_id.setdefault(names.group_key(own_id), [name])
+    for row, own in zip(rows, cells, strict=True):
+        guess = own.get("predicted") or own.get("learned")
+        guessed = [guess] if guess else by_id.get(names.group_key(own.get("class_id", "")), row.labels)
+        folder = own.get("folder", "") if "seen" in own else ""
+        is_unsure = own.get("status", "").casefold() in ("uncertain", "unfamiliar") or sorted_folder.is_unnamed(folder)
+        if not row.labels or ("reason" in own and not guess):
+            yield row
+        elif not set(map(_key, row.labels)) <= set(map(_key, guessed)):
+            yield row._replace(authority="corrected")
+        elif (
+            guess
+            and folder
+            and not is_unsure
+            and _key(folder.split(" (")[0]) != _key(sorted_folder.safe_name(guess).split(" (")[0])
+        ):
+            yield row._replace(labels=[folder], authority="corrected")  # Someone has moved it, or named its group.
+        else:
+            yield row._replace(authority="guessed", left_out=_UNSURE * is_unsure)
+
+
+def _key(name: str) -> str:
+    return names.loose(name.removesuffix(".0"))

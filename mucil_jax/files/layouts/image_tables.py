@@ -1,0 +1,129 @@
+"""The readers of tables with a photo and its class in each row: `table`, and those that a known tool has written."""
+
+import collections
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mucil_jax.errors import InputError, listing
+from mucil_jax.files import folders, headings, label_studio, names, photo_tables, splits
+from mucil_jax.files.layouts import class_columns, guesses
+from mucil_jax.files.layouts.claims import Claim, Given, Labelled, NoLabelsError, NoPhotosError, first_bytes
+from mucil_jax.files.locating import is_address, looks_like_photo
+from mucil_jax.files.photo_tables import PhotoTable
+from mucil_jax.runtime.progress import log
+
+_MAKERS_NAME = re.compile(r"label|annot|^project-|^_classes|^metadata\.(csv|jsonl|parquet)", re.IGNORECASE)
+_ONLY_LABELS = re.compile(r"(train|test|val|valid)?[_-]?(labels?|annotations?)", re.IGNORECASE)
+_START = re.compile(rb"(?is).{0,2000}(label|class|species).{0,2000}\.(jpe?g|png|tif)")
+
+
+def open_table(file: Path, given: Given) -> PhotoTable:
+    """Reads a table as far as its headings. One that is broken is an obstacle only if it was meant to label photos."""
+    try:
+        rows = photo_tables.read_rows(file, _is_expected)
+        table = photo_tables.photo_table(rows, file, given.around(file))
+    except InputError as error:
+        if splits.named_in(file.stem) or _MAKERS_NAME.search(file.name) or _START.match(first_bytes(file)):
+            raise
+        raise NoPhotosError(str(error)) from error
+    if table is None or (not table.header.cells and file.suffix.lower() == ".json"):
+        if not rows or (headings.PATH.columns(rows[-1]) and headings.LABEL.columns(rows[-1])):
+            raise NoLabelsError(f"{file} has {'headings, but ' if rows else ''}no rows. Add a row for each image.")
+        raise NoPhotosError(class_columns.UNCLEAR_COLUMNS.format(file))
+    return table
+
+
+def _is_expected(cell: str) -> bool:
+    kinds = (headings.PATH, headings.PHOTO_ID, headings.LABEL, headings.GROUP)
+    return any(kind.matches(cell) for kind in kinds) or looks_like_photo(cell)
+
+
+def maker(table: PhotoTable) -> str:
+    """Names the reader for a table, by the tool that has written it."""
+    cells = table.header.cells
+    if table.path.name in class_columns.HUGGING_FACE_TABLES and any(it.endswith("file_name") for it in cells):
+        return "huggingface"
+    if {"file", "relativepath"} <= {headings.normalised(it).replace(" ", "") for it in cells}:
+        return "table" if guesses.is_from_model(table) else "timelapse"
+    if label_studio.is_export(cells):
+        return "label-studio"
+    return "roboflow" if table.path.name == class_columns.ROBOFLOW_TABLE else "table"
+
+
+def read(table: PhotoTable, given: Given, layout: str) -> Claim:
+    """Finds each row's file, classes and group."""
+    is_named = bool(_ONLY_LABELS.fullmatch(table.path.stem)) and not headings.CONCEPT.columns(table.header)
+    try:
+        classes = class_columns.find_classes(table)
+    except NoLabelsError as error:
+        raise InputError(str(error)) if is_named else error from None
+    group_columns = headings.GROUP.columns(table.header) if table.header.cells else table.other_columns[1:]
+    group_column = next((it for it in group_columns if it not in (table.path_column, *classes.columns)), None)
+    is_from_model = guesses.is_from_model(table)
+    rows = []
+    for row, found in zip(table.body, located(table), strict=True):
+        labels = classes.of(row)
+        if not (labels or classes.may_be_blank or is_from_model or found.split == splits.TEST):
+            found = found._replace(fault=f"{table.where(row)} there is no label. Add it.")
+        group = "" if group_column is None else names.spaced(row.at(group_column))
+        rows.append(found._replace(labels=labels, group=group))
+    most = max(len(row.labels) for row in rows)
+    if most < 2:
+        refuse_if_none_is_there(table)
+    if not most:
+        raise NoLabelsError(f"No row of {table.path} has a label. Give each image its class.")
+    own = label_studio.OWN_COLUMNS if label_studio.is_export(table.header.cells) else ()
+    if is_from_model:
+        rows = list(guesses.judged(rows, table, given.class_ids))
+    elif own:
+        rows = _without_disputed(rows)
+    used = {table.path_column, *classes.columns, group_column, *headings.SPLIT.columns(table.header)}
+    unused = [it for column, it in enumerate(table.header.cells) if it and it not in own and column not in used]
+    if unused and not is_from_model:
+        log.warning("Passing over the columns %s of %s. A group column is headed group.", listing(unused), table.path)
+    is_named = (is_named or table.path.stem.lower() == "train") and (most < 2 or len(classes.columns) == 1)
+    is_sure = not is_from_model and (is_named or not classes.is_guess)
+    class_headings = frozenset(table.header.at(column).casefold() for column in classes.columns)
+    return Claim(layout, table.path, rows, is_sure, class_headings)
+
+
+def located(table: PhotoTable) -> Iterator[Labelled]:
+    """Yields each row's photo, as yet without its classes."""
+    first_cell: dict[Path, str] = {}
+    for row in table.body:
+        cell = row.at(table.path_column)
+        try:
+            path = table.file(row)
+            other = first_cell.setdefault(path, cell)
+            fault = ""
+            if table.needs_search and other != cell:  # As when two photos had one name.
+                fault = (
+                    f"{table.where(row)} the only file for both {cell!r} and {other!r} is {path}. Give each its own."
+                )
+        except InputError as error:
+            path = table.finder.as_written(cell)
+            fault = str(error)
+        yield Labelled(path, [], table.path, row.line, split=table.split(row), fault=fault)
+
+
+def refuse_if_none_is_there(table: PhotoTable) -> None:
+    """Raises unless some photo of a table can be found."""
+    cells = [row.at(table.path_column) for row in table.body]
+    if not any(map(table.finder.direct, cells)) and not any(map(table.finder.search, cells)):
+        first = cells[0]
+        fix = "The export holds no images: copy them" if is_address(first) else "Correct the paths, or put the images"
+        raise NoLabelsError(
+            f"Cannot find any image that {table.path} names, such as {first!r}. "
+            f"{folders.describe(table.finder.tree.path)} {fix} into a folder beside it."
+        )
+
+
+def _without_disputed(rows: Sequence[Labelled]) -> list[Labelled]:
+    """Keeps one row for each image, and leaves it out unless all who labelled it agree."""
+    answers: dict[tuple[Path, str], dict[frozenset[str], Labelled]] = collections.defaultdict(dict)
+    for row in sorted(rows, key=lambda it: not it.labels):
+        if row.labels or not answers[row.path, row.fault]:
+            answers[row.path, row.fault].setdefault(frozenset(row.labels), row)
+    reason = "on whose class the annotations disagree"
+    return [next(iter(own.values()))._replace(left_out=reason * (len(own) > 1)) for own in answers.values()]

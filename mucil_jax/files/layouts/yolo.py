@@ -1,0 +1,99 @@
+"""The reader `yolo`: a text file for each photo, whose lines start with a class's number, and a list of the names."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mucil_jax.errors import InputError, listing
+from mucil_jax.files import folders, names, splits, text_files
+from mucil_jax.files.layouts.claims import Claim, Given, Labelled, first_bytes
+
+_LINE = r"(\d+)(?:\.0*(?:e\+00)?)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4,}"
+NAME_LIST = re.compile(r".*\.(ya?ml|names|labels)|classes\.txt", re.IGNORECASE)
+
+
+def read(given: Given) -> Claim | None:
+    """Reads the label files, which lie beside the photos or in `labels/`. A photo without boxes has no class."""
+    texts = {path.with_suffix(""): path for path in given.other_files if path.suffix.lower() == ".txt"}
+    file_of = {it: next(filter(None, map(texts.get, _places(it))), None) for it in given.tree.images if texts}
+    if not any(file and re.match(_LINE.encode(), first_bytes(file)) for file in file_of.values()):
+        return None
+    settings = functools.cache(lambda folder: _settings(folder, given))
+    rows = []
+    for image, file in file_of.items():
+        name_of, split_of = settings(file.parent) if file else ({}, {})
+        labels = []
+        for line in filter(
+            None, map(names.spaced, text_files.read_text(file).lstrip("\ufeff").splitlines()) if file else ()
+        ):
+            box = re.fullmatch(_LINE, line)
+            if not box or box[1] not in name_of:
+                cause = "has a class number with no name in data.yaml, classes.txt or obj.names" if box else "is no box"
+                raise InputError(f"Cannot read {file} as YOLO's labels: {line[:40]!r} {cause}. Export them again.")
+            labels.append(names.spaced(name_of[box[1]]))
+        split = next(filter(None, map(split_of.get, [_ending(image), *image.absolute().parents])), "")
+        split = split or splits.of_folders(image.relative_to(given.tree.path).parts[:-1])
+        rows.append(Labelled(image, labels, file or given.path, split=split))
+    return Claim("yolo", given.path, rows)
+
+
+def _ending(image: Path) -> Path:
+    """Returns a photo's folder and name. The rest of its path in a list is often that on another machine."""
+    return Path(*image.parts[-2:])
+
+
+def _places(image: Path) -> list[Path]:
+    """Lists where a photo's label file may be, without its suffix."""
+    parts = image.with_suffix("").parts
+    swapped = [
+        Path(*parts[:at], it, *parts[at + 1 :])
+        for at in range(len(parts) - 1)
+        if splits.is_storage(parts[at])
+        for it in ("labels", "Labels")
+    ]
+    return [*reversed(swapped), image.parent / "labels" / image.stem, image.with_suffix("")]
+
+
+def _settings(start: Path, given: Given) -> tuple[dict[str, str], dict[Path, str]]:
+    """Reads the nearest list of names. Returns them by number, and the splits of the folders and photos it names."""
+    for folder in [start.absolute(), *start.absolute().parents][: len(start.relative_to(given.tree.path).parts) + 2]:
+        beside = folders.entries(folder)
+        lists = [it for it in beside if NAME_LIST.fullmatch(it.name)] if given.is_folder else [given.path]
+        found = {file: own for file in lists if (own := _read_list(file)).get("names")}
+        if len({tuple(sorted(own["names"].items())) for own in found.values()}) > 1:
+            raise InputError(
+                f"{listing(list(found))} give the classes different names. Name one in place of the folder."
+            )
+        if found:
+            split_of: dict[Path, str] = {}
+            file, own = max(found.items(), key=lambda item: len(item[1]))
+            for key, split in splits.WORDS.items():  # Training comes first, for the same folder may be given twice.
+                places = own.get(key, []) if len(own) > 1 else [f"{key}.txt"]
+                for place in [places] if isinstance(places, str) else places:
+                    path = file.absolute().parent / place.replace("\\", "/").removeprefix("../")
+                    listed = text_files.read_text(path).replace("\\", "/").splitlines() if path.is_file() else []
+                    split_of = dict.fromkeys([path, *(_ending(Path(it.strip())) for it in listed)], split) | split_of
+            return own["names"], split_of
+    return {}, {}
+
+
+def _read_list(file: Path) -> dict[str, Any]:
+    """Reads a data.yaml, or a name on each line. In the result, `names` maps numbers to names."""
+    text = text_files.read_text(file).lstrip("\ufeff")
+    try:
+        is_yaml = file.suffix.lower() in (".yaml", ".yml")
+        found = yaml.load(text, yaml.BaseLoader) if is_yaml else {"names": text.strip().splitlines()}
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{file} is not valid YAML: {error}") from error
+    listed = found.get("names") if isinstance(found, dict) else None
+    if not isinstance(listed, list | dict):
+        return {}
+    name_of = listed if isinstance(listed, dict) else {str(number): name for number, name in enumerate(listed)}
+    if not all(isinstance(name, str) and name.strip() for name in name_of.values()):
+        raise InputError(
+            f"In {file}, a class has no name, so the numbers are in doubt. Name it, or remove the blank line."
+        )
+    return found | {"names": {number: name.strip() for number, name in name_of.items()}}
