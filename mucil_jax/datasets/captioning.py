@@ -119,7 +119,7 @@ def _append_row(table: Path, name: str, text: str) -> None:
         size = stream.seek(0, os.SEEK_END)
         stream.seek(max(size - 1, 0))
         if not size:
-            data = _HEADER + b"\n" + data
+            data = codecs.BOM_UTF8 + _HEADER + b"\n" + data  # The mark tells Excel the encoding.
         elif stream.read(1) != b"\n":
             data = b"\n" + data
         if stream.write(data) != len(data):

@@ -11,7 +11,7 @@ from mucil_jax.datasets import demo_photos
 
 
 def credits(folder):
-    with (folder / "credits.csv").open(encoding="utf-8", newline="") as stream:
+    with (folder / "credits.csv").open(encoding="utf-8-sig", newline="") as stream:
         return list(csv.reader(stream))[1:]
 
 
