@@ -21,6 +21,18 @@ _FOR_CHANGES = ("orbax.checkpoint", "flax", "scipy.linalg", "scipy.optimize", "s
 _DEMO_CLASSES = ("bird", "fish", "hoofed_animal")
 
 
+class _Server(uvicorn.Server):
+    """A server that deletes the token's files as it stops. After SIGTERM, uvicorn never returns."""
+
+    def __init__(self, config: uvicorn.Config, files: contextlib.ExitStack) -> None:
+        super().__init__(config)
+        self._files = files
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._files.close()
+        await super().shutdown(sockets)
+
+
 def listening(host: str, port: int) -> socket.socket:
     """Opens the server's socket, so that an address which cannot be had is refused before any slow work."""
     try:
@@ -69,7 +81,7 @@ def serve(library: Library, listener: socket.socket, given_token: str, opens_bro
             stack.enter_context(inviting.browser_at(address, "" if knows_owner else token))
         settings = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10)
         with contextlib.suppress(KeyboardInterrupt):
-            uvicorn.Server(settings).run(sockets=[listener])
+            _Server(settings, stack).run(sockets=[listener])
 
 
 def _warm_up(library: Library) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import stat
+import subprocess
 import sys
 import webbrowser
 from pathlib import Path
@@ -16,7 +17,7 @@ from requests.utils import requote_uri
 
 from mucil_jax.cli.commands import main
 from mucil_jax.server import accounts, running
-from tests.server.conftest import GUEST_TOKEN
+from tests.server.conftest import GUEST_TOKEN, Client
 
 BROWSER = {"Accept": "text/html,*/*"}
 
@@ -200,3 +201,20 @@ def test_a_token_that_was_set_is_opened_but_never_printed(started, monkeypatch):
     assert seen["token"] == "k3+Zx/9a"
     assert "k3" not in seen["log"]
     assert "?token=k3%2BZx%2F9a" in seen["files"]["open"][1]
+
+
+@pytest.mark.slow
+def test_the_command_lets_a_guest_in_by_its_file_and_deletes_that_when_it_is_stopped(tmp_path):
+    program = "import sys; from mucil_jax.cli.commands import main; sys.exit(main())"
+    command = [sys.executable, "-c", program, "serve", tmp_path / "model", "--port=0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            owner = Client(re.search(r"(http://\S+)/$", server.stdout.readline())[1])
+            assert owner.get("/api/model").status_code == 200
+            file = Path(os.environ["XDG_STATE_HOME"], "mucil_jax", f"token-{port_of(owner)}")
+            bearer = file.read_text().removeprefix("Authorization: ").strip()
+            assert owner.get("/api/model", headers={"Via": "1.1 proxy"}).status_code == 401
+            assert owner.get("/api/model", headers={"Via": "1.1 proxy", "Authorization": bearer}).status_code == 200
+        finally:
+            server.terminate()
+    assert not file.exists()
