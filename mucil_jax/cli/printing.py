@@ -129,11 +129,8 @@ def placements(results: Sequence[Placement]) -> list[str]:
 
 
 def as_csv(results: Sequence[Answer | Finding | Suspect | Placement]) -> str:
-    """Returns CSV with a row for each result, and a column for each of its fields.
-
-    A guessed label comes again at the end, as `predicted`, so that `learn` can tell which labels were corrected.
-    """
-    rows = [vars(it) | {"predicted": it.label} if isinstance(it, Answer | Placement) else vars(it) for it in results]
+    """Returns CSV with a row for each result, and a column for each of its fields."""
+    rows = [vars(it) for it in results]
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     # Only a review can have no rows.

@@ -7,7 +7,7 @@ import re
 
 from mucil_jax.config.resolving import OPTIONS, keys
 
-# What to say in place of a sentence that has such a name. The first name that is listed here decides.
+# What to say in place of a sentence that has such a name.
 _ADVICE = {
     "skip_damaged": "Leave those out, and try again.",
     "learn": "Teach it some classes first, under Teach.",
@@ -16,6 +16,7 @@ _ADVICE = {
     "edit(release=...)": "To give the name to another class, first press Free a former name, under Classes.",
     "as_renamed": "If that class is meant, use its present name.",
     "overrule": "To change that, select the photos under Inbox or Classes and label them there.",
+    "image_encoder.page=1": "The page cannot choose among them.",
     "method=grounded_cbm": "That needs a new model, with the default method.",
 }
 # What to say in place of the name alone.
@@ -47,7 +48,7 @@ def _reworded(sentence: str) -> str:
 
 
 def _words(name: str) -> str | None:
-    key, has_value, value = name.partition("=")
+    key = name.partition("=")[0]
     if key in keys() or key.startswith(OPTIONS):
-        return f"the server's setting {key}" + (f" to {value}" if has_value else "")
+        return f"the server's setting {name}"
     return _WORDS.get(name)

@@ -12,7 +12,7 @@ from mucil_jax.server.page_words import for_page
 # No route reads a user's folders or tables of labels, asks a language model, or runs a benchmark.
 NOT_SERVED = ("cli/", "benchmark/", "datasets/", "runtime/chat.py", "runtime/download.py", "server/page_words.py")
 # Arguments that no route passes, so that no message about them can arise; and the names in a plug-in's own code.
-NEVER_PASSED = {"out", "layout", "points", "photo_concepts", "Learner.classes", "edit(drop_records=True)"}
+NEVER_PASSED = {"out", "layout", "concepts_layout", "points", "photo_concepts", "Learner.classes", "edit(drop_records=True)"}
 FOR_PLUGIN_AUTHORS = {"defaults", "summary", "train_with_replay"}
 
 
