@@ -1,6 +1,6 @@
-"""Measures how often the quick ways to run a model give its own answers: `predict` in 8 bits, and the exported files.
+"""Counts the photos on which the other commands, and the exported files, differ from `predict`.
 
-python benchmarks/agreement.py MODEL PHOTOS
+python benchmarks/agreement.py MODEL PHOTOS [--no-exports]
 """
 
 import argparse
@@ -12,11 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from mucil_jax import Learner
+from mucil_jax import Answer, Learner
 from mucil_jax.files.photos import unlabelled
 
+Verdict = tuple[str, str, dict[str, bool]]  # The label, the status, and whether each concept is seen.
 
-def exported_answers(file: Path, photos: Path) -> list[tuple[str, str, dict[str, bool]]]:
+
+def exported_answers(file: Path, photos: Path) -> list[Verdict]:
     import onnxruntime  # After `mucil_jax`, which turns its telemetry off.
 
     options = onnxruntime.SessionOptions()
@@ -24,7 +26,7 @@ def exported_answers(file: Path, photos: Path) -> list[tuple[str, str, dict[str,
     session = onnxruntime.InferenceSession(file, options)
     names = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
 
-    def answer(photo: object) -> tuple[str, str, dict[str, bool]]:
+    def answer(photo: object) -> Verdict:
         values = session.run(None, {"pixels": np.asarray(photo.image.load())[None]})
         found = {output.name: value[0] for output, value in zip(session.get_outputs(), values, strict=True)}
         seen = dict(zip(names["concepts"], found.get("seen", ()), strict=False))
@@ -34,28 +36,39 @@ def exported_answers(file: Path, photos: Path) -> list[tuple[str, str, dict[str,
         return list(threads.map(answer, unlabelled(photos)))
 
 
+def explained(learner: Learner, path: str) -> Verdict:
+    """Explains a photo alone, from its bytes, as the page does."""
+    found = learner.explain(Path(path).read_bytes())
+    seen = dict.fromkeys(found.not_seen or (), False) | {it.concept: True for it in found.seen or ()}
+    return found.answer.label, found.answer.status, seen
+
+
+def report(title: str, answers: list[Answer], others: list[Verdict]) -> None:
+    pairs = list(zip(answers, others, strict=True))
+    labels = sum(own.label != label for own, (label, _, _) in pairs)
+    statuses = sum(own.status != status for own, (_, status, _) in pairs)
+    seen = [(it in own.seen) != other[it] for own, (*_, other) in pairs for it in own.concepts if it in other]
+    print(f"{title}: {labels} labels and {statuses} statuses of {len(pairs)} differ; {sum(seen)} of {len(seen)} seen")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("photos", type=Path)
+    parser.add_argument("--no-exports", action="store_true", help="compare only the commands")
     given = parser.parse_args()
-    exact = Learner(given.model, {"image_encoder.fast": False}).predict(given.photos)
-
-    def report(title: str, answers: list[tuple[str, str, dict[str, bool]]]) -> None:
-        pairs = list(zip(exact, answers, strict=True))
-        labels = np.mean([own.label == label for own, (label, _, _) in pairs])
-        statuses = np.mean([own.status == status for own, (_, status, _) in pairs])
-        seen = [(it in own.seen) == other[it] for own, (*_, other) in pairs for it in own.concepts if it in other]
-        print(f"{title}: label {labels:.4f}, status {statuses:.4f}" + f", seen {np.mean(seen or 0):.4f}" * bool(seen))
-
+    learner = Learner(given.model)
+    answers = learner.predict(given.photos)
+    report("explain", answers, [explained(learner, it.path) for it in answers])
+    score = learner.evaluate([it.path for it in answers], [it.label for it in answers])
+    print(f"evaluate: {sum(it.images - it.correct for it in score.classes.values())} labels of {score.images} differ")
+    if given.no_exports:
+        return
     with tempfile.TemporaryDirectory() as temporary:
-        os.environ["MUCIL_CACHE_DIR"] = temporary  # Cached features would be used in place of the 8-bit ones.
-        learner = Learner(given.model, {"image_encoder.fast": True})
-        quick = learner.predict(given.photos)
-        report(f"predict, {len(quick)} photos", [(it.label, it.status, {}) for it in quick])
         for name, int8 in (("float32", False), ("int8", True)):
             learner.export(file := Path(temporary, "model.onnx"), int8=int8)
-            report(f"Exported in {name}, {file.stat().st_size / 1e6:.1f} MB", exported_answers(file, given.photos))
+            title = f"Exported in {name}, {file.stat().st_size / 1e6:.1f} MB"
+            report(title, answers, exported_answers(file, given.photos))
 
 
 if __name__ == "__main__":

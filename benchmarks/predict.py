@@ -3,7 +3,8 @@
     pip install -e ".[export,parity]"      # and openvino, if you like
     python benchmarks/predict.py [--json]
 
-The model learns the package's own photos. The timed ones are crops of its other photos, saved as JPEGs of 1280 x 960.
+The model learns the package's own photos, and so does a second one with `image_encoder.precision=int8`. The timed
+photos are crops of the package's other photos, saved as JPEGs of 1280 x 960.
 Each peer first tries several ways to use the cores, and keeps its best. Then all take turns in one process, and each
 one's median counts. We also compute concept scores, what is seen, and unfamiliarity; the peers only a label.
 """
@@ -38,7 +39,7 @@ from mucil_jax.runtime.storage import RESOURCES
 
 COMMAND = "import sys; from mucil_jax.cli.commands import main; sys.exit(main())"
 COLOURS = ("blue", "silver", "grey", "brown", "white")
-EXACT = {"image_encoder.fast": False}
+INT8 = {"image_encoder.precision": "int8"}
 SECONDS_A_TURN = 6
 FLOPS = 12 * 257 * (2 * 12 * 384**2 + 4 * 257 * 384)  # In the encoder's blocks, for one photo.
 
@@ -99,10 +100,11 @@ def measure(folder: Path, count: int, rounds: int) -> dict[str, Any]:
     learned = sorted((RESOURCES / "photos" / "train").glob("*/*.jpg"))
     classes, numbers = np.unique([path.parent.name for path in learned], return_inverse=True)
     concepts = {name: [f"{colour} colour", "a rough surface"] for name, colour in zip(classes, COLOURS, strict=True)}
-    Learner(folder / "model").learn(RESOURCES / "photos" / "train", concepts=concepts)
+    learners = {"ours": Learner(folder / "model"), "ours_int8": Learner(folder / "small", INT8)}
+    for learner in learners.values():
+        learner.learn(RESOURCES / "photos" / "train", concepts=concepts)
     paths, truth = write_photos(folder / "photos", count)
 
-    learners = {"ours": Learner(folder / "model"), "ours_float32": Learner(folder / "model", EXACT)}
     runs: dict[str, Callable[[], Any]] = {
         name: lambda learner=learner: [answer.label for answer in learner.predict(folder / "photos")]
         for name, learner in learners.items()
@@ -132,7 +134,7 @@ def measure(folder: Path, count: int, rounds: int) -> dict[str, Any]:
         "images_per_second": rates,
         "first_answer_seconds": first,
         "accuracy": {name: float(np.mean(np.array(it) == truth[: len(it)])) for name, it in labels.items()},
-        "labels_as_in_float32": float(np.mean(np.array(labels["ours"]) == labels["ours_float32"])),
+        "int8_against_fastest_peer": rates["ours_int8"] / rates[fastest],
         "matmul_gflops": rate / 1e9,
         "images_per_second_at_float32_matmul_rate": rate / FLOPS,
         "layouts": layouts,

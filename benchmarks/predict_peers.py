@@ -1,7 +1,7 @@
 """The peers of `predict.py`: DINOv2-small with a linear head, from photos on disk to labels, in other runtimes.
 
-Each decodes as we do: in threads, with a large JPEG at a smaller scale. Each may run one photo on each core, or
-batches on all cores.
+Each decodes in threads, and a large JPEG at a smaller scale, where we decode it whole as learning does. Each may run
+one photo on each core, or batches on all cores.
 """
 
 import functools

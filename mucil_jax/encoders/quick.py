@@ -11,6 +11,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,12 +31,12 @@ from mucil_jax.runtime import graphs, stopping, storage, telemetry
 # With more error than this in an encoder's pooled features, it is not exported in 8 bits. DINOv2-small's is 0.14.
 MOST_ERROR = 0.2
 
-_GRAPH_VERSION = 3  # Raise it when `vision_graph.py` writes another graph, or its description changes.
+_GRAPH_VERSION = 4  # Raise it when `vision_graph.py` writes another graph, or its description changes.
 _TRIAL_PHOTOS = 5
 _IMAGES_AHEAD = 256  # The most tokens that wait in memory for a slower reader.
 
 
-def _session(graph: bytes) -> Any:
+def _session(graph: bytes | Path) -> Any:
     """Loads a graph for one thread a photo, which keeps each photo's numbers in one core's cache."""
     import onnxruntime
 
@@ -85,6 +86,7 @@ class QuickEncoder:
         versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         key = hashlib.sha256(json.dumps([_GRAPH_VERSION, fingerprint, config.name, versions]).encode()).hexdigest()
         self._file = storage.cache_dir() / "graphs" / f"{key[:32]}.onnx"
+        self._weights_file = self._file.with_suffix(".weights")
         self._unsaved = b""
         try:
             self._adopt(storage.read_json(self._file.with_suffix(".json")))
@@ -94,39 +96,41 @@ class QuickEncoder:
     def _adopt(self, facts: dict[str, Any]) -> None:
         self.preprocessing = Preprocessing(**facts["preprocessing"])
         self.token_shape: tuple[int, int] = tuple(facts["token_shape"])
-        self._checksum = facts["checksum"]
+        self._checksums = list(facts["checksums"])
 
     def _write(self) -> bytes:
-        """Writes the graph, and then the file that describes it."""
+        """Writes the graph and its weights, and then the file that describes them. Returns the graph, whole."""
         encoder = self._load()
         pretrained: Any = encoder.base if isinstance(encoder, TunedEncoder) else encoder
         graph = _written(encoder, self._is_int8)
+        parts = graphs.with_weights_apart(graph, self._weights_file.name)
         facts = {
             "preprocessing": dataclasses.asdict(pretrained.preprocessing),
             "token_shape": encoder.token_shape,
-            "checksum": storage.checksum(graph),
+            "checksums": [storage.checksum(part) for part in parts],
         }
         self._adopt(facts)
         self._unsaved = graph
         with contextlib.suppress(ResourceError), storage.cache_errors():  # Without a cache it is only slower.
-            with storage.staged(self._file) as staging:
-                staging.write_bytes(graph)
+            for file, part in zip((self._file, self._weights_file), parts, strict=True):
+                with storage.staged(file) as staging:
+                    staging.write_bytes(part)
             storage.write_json(self._file.with_suffix(".json"), facts)
             self._unsaved = b""
         return graph
 
-    def _graph(self) -> bytes:
-        """Reads the graph, and writes it again if it is missing or damaged."""
-        with contextlib.suppress(OSError):
-            graph = self._unsaved or self._file.read_bytes()
-            if storage.checksum(graph) == self._checksum:
-                return graph
-        return self._write()
+    def _is_whole(self) -> bool:
+        """Tells whether the graph's files are in the cache, undamaged."""
+        try:
+            found = [storage.checksum(np.memmap(file, mode="r")) for file in (self._file, self._weights_file)]
+        except (OSError, ValueError):  # An empty file cannot be mapped.
+            return False
+        return found == self._checksums
 
     @functools.cached_property
     def session(self) -> Any:
-        """The graph, loaded in ONNX Runtime."""
-        return _session(self._graph())
+        """The graph, loaded in ONNX Runtime. It is written again if it is missing or damaged."""
+        return _session(self._unsaved or (self._file if self._is_whole() else self._write()))
 
     def preprocess(self, image: Image.Image) -> np.ndarray:
         return self.preprocessing.pixels(image)

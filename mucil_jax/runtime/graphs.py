@@ -1,6 +1,7 @@
 """Writing an ONNX graph with NumPy's notation. `onnx` is imported only when a graph is written."""
 
 import importlib.util
+import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from mucil_jax.errors import UnsupportedError
 
 OPSET = 20
 _IR_VERSION = 9  # The oldest that has this opset, so that older runtimes read the file.
+_LARGE_ARRAY_BYTES = 1024  # Shapes and axes are smaller, and must stay in the graph.
+_ALIGNMENT = 64
 
 Shape = Sequence[int | str]
 
@@ -174,3 +177,21 @@ class Graph:
         model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="mucil_jax")
         onnx.helper.set_model_props(model, dict(metadata or {}))
         return model.SerializeToString()
+
+
+def with_weights_apart(graph: bytes, weights_name: str) -> tuple[bytes, bytes]:
+    """Splits an ONNX file into a small one, and its large arrays for a file named `weights_name` beside it.
+
+    ONNX Runtime maps that file into memory, which is much quicker than parsing the whole.
+    """
+    import onnx
+
+    model = onnx.load_from_string(graph)
+    weights = io.BytesIO()
+    for tensor in model.graph.initializer:
+        if len(data := tensor.raw_data) >= _LARGE_ARRAY_BYTES:
+            weights.write(bytes(-weights.tell() % _ALIGNMENT))
+            onnx.external_data_helper.set_external_data(tensor, weights_name, weights.tell(), len(data))
+            tensor.ClearField("raw_data")
+            weights.write(data)
+    return model.SerializeToString(), weights.getvalue()

@@ -103,7 +103,7 @@ def test_evaluate_knows_a_learned_photo_in_another_file(new, colours, tmp_path, 
     assert learner.evaluate([tmp_path / "copy.bmp"], ["blue"]).left_out == {"learned by the model": 1}
 
 
-@pytest.mark.parametrize("victim", ["*.onnx", "*.json"])
+@pytest.mark.parametrize("victim", ["*.onnx", "*.weights", "*.json"])
 def test_a_damaged_graph_is_written_again(copied, tmp_path, empty_cache, victim):
     before = probabilities(copied)
     (file,) = (empty_cache / "graphs").glob(victim)
