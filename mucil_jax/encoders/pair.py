@@ -15,7 +15,7 @@ from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
 from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder
 from mucil_jax.encoders.quick import AnswerStore, QuickEncoder, QuickStore
 from mucil_jax.encoders.registry import is_plug_in, load_image_encoder, load_text_encoder
-from mucil_jax.encoders.store import FeatureStore
+from mucil_jax.encoders.store import FeatureStore, cache_keys
 from mucil_jax.encoders.tuned import TunedEncoder, tuned_fingerprint
 from mucil_jax.encoders.weights import Params
 from mucil_jax.errors import ConfigError
@@ -185,7 +185,8 @@ class FrozenEncoders:
     def encoding_flops(self, splits: Sequence[Features]) -> float:
         """Estimates the arithmetic that `encode` has left to do."""
         weights = sum(leaf.size for leaf in jax.tree.leaves(self.image.params))
-        missing = self.store.missing(self.cached_kind, [digest for split in splits for digest in split.digests])
+        keys = [key for split in splits for key in cache_keys(split.images, split.digests)]
+        missing = self.store.missing(self.cached_kind, keys)
         cost = 1.0 if self._is_int8 else 2.0  # Products in 8 bits are about twice as quick.
         return cost * weights * self.token_shape[0] * missing
 

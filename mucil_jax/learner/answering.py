@@ -14,7 +14,7 @@ from mucil_jax.errors import DamagedError, InputError
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.outputs import Answer, Status
-from mucil_jax.learner.reading import readable
+from mucil_jax.learner.reading import as_read_by, readable
 from mucil_jax.methods.abilities import Seeing
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import Revision
@@ -45,6 +45,7 @@ class Answerer:
     def __init__(self, revision: Revision, components: Components) -> None:
         self.revision = revision
         self.model = revision.saved.model
+        self.config = components.config
         self.method = components.method
         self.encoders = components.encoders.frozen()
         self._predictor = self.method.predictor(self.model.state.model, self.model.known)
@@ -62,6 +63,7 @@ class Answerer:
             photos: The photos. Those that are cut short or are no images are found before any is encoded.
             skip_damaged: Whether to leave out those that cannot be read.
         """
+        photos = as_read_by(self.config, photos)
         photos, digests = readable(self.store, photos, skip_damaged, is_hasty=True)
         if len(self.model.known.classes) == 1:
             log.warning("The model has only one class, so every probability is 1. Only the status tells images apart.")

@@ -19,6 +19,7 @@ from mucil_jax.learner import effects
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.finding import check_picture_name, findings
 from mucil_jax.learner.outputs import ConceptMap, Explanation, Neighbour
+from mucil_jax.learner.reading import one_read_by
 from mucil_jax.methods.abilities import Locating, RestatesClass, Seeing, Sight
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.model.records import pooled_of
@@ -38,8 +39,8 @@ class Explainer:
         self._model = answerer.model
         self._known = answerer.model.known
         self._records = answerer.revision.saved.archive.records
-        self._photo = photo
         (self._reading,) = answerer.read([photo], skip_damaged=False)
+        (self._photo,) = self._reading.photos  # As the model reads it.
         scores = self._reading.prediction.concept_scores
         if scores is None:
             raise UnsupportedError(f"The method {self._model.config.method} has no concepts to explain an image with.")
@@ -190,7 +191,7 @@ class Explainer:
         pictures = []
         for neighbour in nearest:
             if neighbour.path and Path(neighbour.path).is_file():
-                image = Photo.of_file(Path(neighbour.path)).image
+                image = one_read_by(self._answerer.config, neighbour.path).image
                 with contextlib.suppress(MucilError):
                     if image.digest() in digests:
                         title = f"{neighbour.label} ({neighbour.similarity:.2f})"
