@@ -27,6 +27,7 @@ _MAX_REPLY_BYTES = 2**20
 # A small model rambles on to the limit, and a reasoning one needs far more before it answers at all.
 _MAX_TOKENS = 160
 _MAX_TOKENS_FOR_REASONING = 8192
+_FEWEST_CHARACTERS_AT_LIMIT = 3 * _MAX_TOKENS  # A token of English has about four.
 _CUT_REASONS = ("length", "model_length", "max_tokens")
 _REASONING_FIELDS = ("reasoning", "reasoning_content")
 _REASONING_OPENS = re.compile(r"<(?:seed:)?think(?:ing)?>|\[THINK\]|\u25c1think\u25b7")
@@ -70,7 +71,6 @@ class Chat:
         self._key = key.strip()
         self._timeout = timeout
         self._options: dict[str, Any] = {"max_tokens": _MAX_TOKENS, "temperature": 0.7}
-        self._takes_max_tokens = True
         self._reasons: bool | None = None  # Whether the model reasons before it answers, once a reply has shown that.
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError("The API key has characters that no key has. Set it again.")
@@ -98,8 +98,6 @@ class Chat:
             refused_options.append("max_tokens")  # That may be more than the model's whole context.
         if response.status_code == 400 and refused_options:
             self._options.pop(refused_options[0], None)  # Reasoning models take neither option.
-            if refused_options[0] == "max_tokens" and options["max_tokens"] == _MAX_TOKENS:
-                self._takes_max_tokens = False
             return self._attempt(messages)
         self._check_status(response, body)
         try:
@@ -109,25 +107,22 @@ class Chat:
                 f"{self._url_without_secrets} did not answer with a chat completion ({self._excerpt(body)}). "
                 "Check the endpoint."
             ) from None
-        self._note_kind_of_model(reply, shows_reasoning)
-        # Where a chat template opens the tag, reasoning that is cut short has no tag at all, and looks like an answer.
-        is_answer = reply.text.strip() and (shows_reasoning or self._reasons is False)
-        if is_answer or not reply.is_cut:
-            return reply
-        if options.get("max_tokens") == _MAX_TOKENS:
-            self._options["max_tokens"] = _MAX_TOKENS_FOR_REASONING
-            return self._attempt(messages)
-        log.warning("A reply reached the token limit with no sign that its reasoning was over, so it is not used.")
-        return Reply("", is_cut=True)
-
-    def _note_kind_of_model(self, reply: Reply, shows_reasoning: bool) -> None:
-        """Learns from a reply whether the model reasons. One that does not goes back to the low limit on tokens."""
         if shows_reasoning:
             self._reasons = True
         elif self._reasons is None and not reply.is_cut and reply.text.strip():
             self._reasons = False
-            if self._takes_max_tokens:
-                self._options["max_tokens"] = _MAX_TOKENS
+        if not reply.is_cut:
+            return reply
+        # If a reply is too short to have used up the limit, the rest went on reasoning that the server does not report.
+        is_just_wordy = self._reasons is False and len(reply.text) >= _FEWEST_CHARACTERS_AT_LIMIT
+        if options.get("max_tokens") == _MAX_TOKENS and not is_just_wordy:
+            self._options["max_tokens"] = _MAX_TOKENS_FOR_REASONING  # It is never lowered again.
+            return self._attempt(messages)
+        # Where a chat template opens the tag, reasoning that is cut short has no tag at all, and looks like an answer.
+        if reply.text.strip() and (shows_reasoning or self._reasons is False):
+            return reply
+        log.warning("A reply reached the token limit with no sign that its reasoning was over, so it is not used.")
+        return Reply("", is_cut=True)
 
     def _check_status(self, response: requests.Response, body: str) -> None:
         """Raises the error that fits any status but 200."""
@@ -201,21 +196,32 @@ def _completions_url(endpoint: str) -> urllib.parse.SplitResult:
 
 
 def _parse_reply(body: str) -> tuple[Reply, bool]:
-    """Reads a chat completion without its reasoning, and tells whether any was marked by a tag or a field."""
+    """Reads a chat completion without its reasoning, and tells whether a tag, a field or the usage shows any."""
     if body.lstrip().startswith("data:"):  # Some servers stream even when they are asked not to.
         events = [line.removeprefix("data:").strip() for line in body.splitlines() if line.startswith("data:")]
-        choices = [choice for event in events if event != "[DONE]" for choice in json.loads(event)["choices"][:1]]
+        parts = [json.loads(event) for event in events if event != "[DONE]"]
+        choices = [choice for part in parts for choice in part["choices"][:1]]
     else:
-        choices = [json.loads(body)["choices"][0]]
+        parts = [json.loads(body)]
+        choices = [parts[0]["choices"][0]]
     text = "".join(map(_choice_text, choices))
     answer = _REASONING_OPENS.split(_REASONING_CLOSES.split(text)[-1])[0]
     has_field = any(_message(choice).get(field) for choice in choices for field in _REASONING_FIELDS)
     is_cut = any(choice.get("finish_reason") in _CUT_REASONS for choice in choices)
-    return Reply(answer, is_cut), has_field or answer != text
+    return Reply(answer, is_cut), has_field or answer != text or any(_counts_reasoning(it.get("usage")) for it in parts)
+
+
+def _counts_reasoning(usage: Mapping[str, Any] | None) -> bool:
+    """Tells whether tokens went on hidden reasoning. Some servers count those apart, and some only in the total."""
+    usage = usage or {}
+    total, prompt, completion = (usage.get(f"{kind}_tokens") or 0 for kind in ("total", "prompt", "completion"))
+    details = usage.get("completion_tokens_details") or usage
+    return bool(details.get("reasoning_tokens") or (prompt and total > prompt + completion))
 
 
 def _message(choice: Mapping[str, Any]) -> Any:
-    return choice.get("message", choice.get("delta"))
+    """Returns a choice's message or streamed piece. One that was cut before its answer began may have neither."""
+    return choice.get("message", choice.get("delta", {} if choice.get("finish_reason") in _CUT_REASONS else None))
 
 
 def _choice_text(choice: Mapping[str, Any]) -> str:

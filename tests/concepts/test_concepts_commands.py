@@ -16,8 +16,8 @@ KEY = "sk-made-up"
 QUESTION = [{"role": "user", "content": "?"}]
 
 
-def completion(text, reason="stop"):
-    return 200, {}, json.dumps({"choices": [{"message": {"content": text}, "finish_reason": reason}]})
+def completion(text, reason="stop", usage=None):
+    return 200, {}, json.dumps({"choices": [{"message": {"content": text}, "finish_reason": reason}], "usage": usage})
 
 
 @pytest.fixture
@@ -121,12 +121,42 @@ def test_a_model_that_never_ends_gives_no_answer(server, log):
     assert "reached the token limit" in log.text
 
 
-def test_a_wordy_model_that_does_not_reason_goes_back_to_short_replies(server):
+def test_a_limit_beyond_the_context_is_dropped_for_good(server):
     cut = completion("- red beak\n- long t", "length")
     server.script = [cut, (400, {}, "The context is 2048 long."), completion("- red beak\n- long tail"), cut]
     model = chat.Chat(server.url, "m", "", 30)
     assert [phrases(model.ask(QUESTION)) for _ in range(2)] == [["red beak", "long tail"], ["red beak"]]
-    assert limits(server) == [160, 8192, None, 160]
+    assert limits(server) == [160, 8192, None, None]
+
+
+WORDY = "- red beak\n" * 60
+
+
+def test_a_wordy_model_that_does_not_reason_keeps_to_short_replies(server):
+    usage = {"prompt_tokens": 9, "completion_tokens": 160, "total_tokens": 169, "completion_tokens_details": None}
+    server.script = [completion("- fine"), completion(WORDY, "length", usage)]
+    model = chat.Chat(server.url, "m", "", 30)
+    assert [model.ask(QUESTION) for _ in range(3)] == [("- fine", False), (WORDY, True), ("- fine", False)]
+    assert limits(server) == [160, 160, 160]
+
+
+@pytest.mark.parametrize("is_first_reply_whole", [False, True])
+@pytest.mark.parametrize(
+    "cut",
+    [
+        completion("- red", "length"),
+        (200, {}, json.dumps({"choices": [{"finish_reason": "length"}]})),
+        completion(WORDY, "length", {"prompt_tokens": 9, "completion_tokens": 130, "total_tokens": 169}),
+        completion(WORDY, "length", {"completion_tokens": 160, "completion_tokens_details": {"reasoning_tokens": 30}}),
+    ],
+    ids=["no usage", "no message", "in the total", "counted apart"],
+)
+def test_hidden_reasoning_cuts_no_answer_short(server, cut, is_first_reply_whole):
+    server.script = [completion("- fine")] * is_first_reply_whole
+    server.usual = lambda request: cut if request["max_tokens"] == 160 else completion("- fine")
+    model = chat.Chat(server.url, "m", "", 30)
+    assert [model.ask(QUESTION) for _ in range(4)] == [("- fine", False)] * 4
+    assert limits(server) == ([160, 160, 8192, 8192, 8192] if is_first_reply_whole else [160, 8192, 8192, 8192, 8192])
 
 
 def test_a_server_that_refuses_an_option_or_streams_is_understood(server):
