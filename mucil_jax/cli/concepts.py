@@ -15,7 +15,9 @@ from mucil_jax.cli.common import (
     refuse_flags,
     show,
 )
+from mucil_jax.concepts import LAYOUTS
 from mucil_jax.errors import InputError, listing, suggest
+from mucil_jax.files.layouts import NAMES
 from mucil_jax.runtime.storage import user_path
 
 _IMAGES_HELP = "a folder of class folders, or a table of path and label"
@@ -29,6 +31,7 @@ def add_concepts_arguments(parser: argparse.ArgumentParser) -> None:
     check.add_argument("file", type=Path, metavar="FILE")
     check.add_argument("images", type=Path, nargs="?", metavar="IMAGES", help=_IMAGES_HELP)
     check.add_argument("--model", type=Path, help="check the file together with this model's classes and concepts")
+    check.add_argument("--concepts-layout", choices=LAYOUTS, help="how FILE is laid out, if that is not recognised")
     check.set_defaults(command=_check)
     draft = commands.add_parser("suggest", help="draft a concept file with a language model", allow_abbrev=False)
     draft.description = f"It sends class and concept names, and no images. An API key is read from {API_KEY}."
@@ -39,6 +42,7 @@ def add_concepts_arguments(parser: argparse.ArgumentParser) -> None:
     draft.add_argument("--about", default="", metavar="TEXT", help="what the photos show, such as 'birds'")
     draft.set_defaults(command=_suggest)
     for command in (check, draft):
+        command.add_argument("--layout", choices=NAMES, help="how IMAGES is laid out, if that is not recognised")
         add_plugin_argument(command)
 
 
@@ -61,7 +65,9 @@ def _context(arguments: argparse.Namespace, flags: Flags) -> _Context:
     from mucil_jax.model.folder import ModelFolder
     from mucil_jax.model.settings import model_config
 
-    photos = labelled(arguments.images, None, None, is_training=True) if arguments.images else []
+    photos = (
+        labelled(arguments.images, None, None, is_training=True, layout=arguments.layout) if arguments.images else []
+    )
     classes = list(dict.fromkeys(photo.label for photo in photos))
     learned = {}
     if arguments.model:
@@ -82,7 +88,8 @@ def _check(arguments: argparse.Namespace, flags: Flags) -> None:
 
     with notices():
         classes, learned, encode = _context(arguments, flags)
-        found = check(read_concept_file(user_path(arguments.file), [*classes, *learned]), classes, learned, encode)
+        lists = read_concept_file(user_path(arguments.file), [*classes, *learned], layout=arguments.concepts_layout)
+        found = check(lists, classes, learned, encode)
     concepts = {concept for own in found.lists.values() for concept in own}
     lines = [f"{counted(len(found.lists), 'class')} and {counted(len(concepts), 'concept')}."]
     lines += [f"Missing: {name!r} has no list.{suggest(name, found.unused)}" for name in found.missing]

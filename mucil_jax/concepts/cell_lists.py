@@ -1,8 +1,8 @@
 """Splitting the cells of a concept table that hold several concepts, such as `warm, reddish`."""
 
-import collections
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mucil_jax.concepts.lists import Entry
@@ -24,32 +24,31 @@ def _sure_list(cell: str) -> list[str] | None:
     return items
 
 
-def _commas_separate(found: Sequence[Entry], heading: str) -> bool:
+def _commas_separate(cells_of: Mapping[str, Sequence[str]], heading: str) -> bool:
     """Tells whether a cell's commas stand between concepts, as they do if most classes have only one cell.
 
     Otherwise a cell is one concept, unless the cells look like lists all the same: half of them under a `heading` in
     the plural, or all of them under none.
     """
-    counts = collections.Counter(entry.name for entry in found for _ in entry.concepts)
-    lead = sum(1 if count == 1 else -1 for count in counts.values())
+    lead = sum(1 if len(own) == 1 else -1 for own in cells_of.values() if own)
     is_plural = heading.endswith(("s", "list"))
     if lead > 0 or (lead == 0 and is_plural):
         return True
     if heading and not is_plural:
         return False
-    lists = sum(len(_sure_list(cell) or _COMMA.split(cell)) > 1 for entry in found for cell in entry.concepts)
-    return lists >= counts.total() / (2 if is_plural else 1)
+    are_lists = [len(_sure_list(cell) or _COMMA.split(cell)) > 1 for own in cells_of.values() for cell in own]
+    return sum(are_lists) >= len(are_lists) / (2 if is_plural else 1)
 
 
-def split_lists(found: Sequence[Entry], heading: str, path: Path) -> Iterator[Entry]:
+def split_lists(cells_of: Mapping[str, Sequence[str]], heading: str, path: Path) -> Iterator[Entry]:
     """Splits every cell that is a list, and says how commas were read. `heading` is the concepts' own, normalised.
 
     In a cell with any other separator, a comma is part of its phrase.
     """
-    cells = dict.fromkeys(cell for entry in found for cell in entry.concepts)
+    cells = dict.fromkeys(itertools.chain.from_iterable(cells_of.values()))
     split = {cell: items for cell in cells if (items := _sure_list(cell)) is not None}
     doubtful = [cell for cell in cells if cell not in split and _COMMA.search(cell)]
-    at_commas = bool(split or doubtful) and _commas_separate(found, heading)
+    at_commas = bool(split or doubtful) and _commas_separate(cells_of, heading)
     if not at_commas and (lists := [cell for cell in split if _SEPARATOR.search(cell)]):
         log.warning("Reading each of %s in %s as several concepts.", listing(lists, 3), path)
     if doubtful and at_commas:
@@ -59,4 +58,4 @@ def split_lists(found: Sequence[Entry], heading: str, path: Path) -> Iterator[En
         message = "Reading each of %s in %s as one concept, commas and all. If one is a list, put ';' between them."
     if doubtful:
         log.warning(message, listing(doubtful, 3), path)
-    return (Entry(line, name, [it for cell in own for it in split.get(cell, [cell])]) for line, name, own in found)
+    return ((name, [it for cell in own for it in split.get(cell, [cell])]) for name, own in cells_of.items())

@@ -51,12 +51,12 @@ def is_flat(file: Parsed) -> bool:
 
 def entries(file: Parsed) -> Iterator[Entry]:
     """Yields an entry without a class for each phrase. A row that its own comma has split is taken whole."""
-    yield Entry(0, "", phrases(file.tree) or [])
+    yield "", phrases(file.tree) or []
     first_column = int(_are_numbered(list(_phrase_rows(file.head, file.head)[1]), file.is_class))
     for row in _phrase_rows(file.head, itertools.chain(file.head, file.rest))[1]:
         cells = row.cells[first_column:]
         phrase = file.lines[row.line - 1].strip() if len(cells) > 1 and file.text else ", ".join(cells)
-        yield Entry(row.line, "", [_BULLET.sub("", phrase)])
+        yield "", [_BULLET.sub("", phrase)]
 
 
 def _phrase_rows(head: Sequence[Row], rows: Iterable[Row]) -> tuple[Row | None, Iterator[Row]]:

@@ -71,7 +71,7 @@ def table_of(file: Parsed, columns: str = "path, concept and present; or path, a
         concepts.update(map(row.at, concept_columns))
         if len(concepts) > limits.CONCEPTS or (count * width > limits.PHOTO_LABELS and not concept_columns):
             raise too_many_labels(file.path)
-    return photo_table(rows, file.path) or top if len(rows) > len(file.head) else top
+    return photo_table(rows, file.path) or top
 
 
 def labels(table: PhotoTable) -> Iterable[Label]:
@@ -102,11 +102,8 @@ def labels(table: PhotoTable) -> Iterable[Label]:
         if is_long or all(_PRESENCE.matches(header.at(column)) for column in candidates):
             raise _no_concepts(table, headed or telling)
         return _wide_labels(table, candidates, path)
-    marked = (
-        presence_columns
-        or [column for column in candidates if not _holds_words(body, column)]
-        or [column for column in others if column not in concept_columns and _holds_answers(table, column)]
-    )
+    named = [it for it in [*telling, *headings.LABEL.columns(header)] if it not in concept_columns]
+    marked = presence_columns or [column for column in named if _holds_answers(body, column)]
     if len(marked) > 1:
         raise InputError(
             f"Cannot tell which of the columns {listing([header.at(column) for column in marked])} in {path} says "
@@ -142,8 +139,7 @@ def _filled(body: Sequence[Row], column: int) -> list[str]:
 def _holds_words(body: Sequence[Row], column: int) -> bool:
     """Tells whether a column holds words, and not marks or numbers. Beside `m`, an `f` is a word too."""
     cells = _filled(body, column)
-    are_letters = all(len(cell) == 1 and cell.isalpha() for cell in cells)
-    if are_letters:
+    if all(len(cell) == 1 and cell.isalpha() for cell in cells):
         return any(marks.meaning(cell) is None for cell in cells)
     return not marks.are_mostly_values(cells)
 
@@ -152,15 +148,11 @@ def _meaning(cell: str) -> bool | None:
     return _ANSWERS.get(marks.normalised(cell), marks.meaning(cell))
 
 
-def _holds_answers(table: PhotoTable, column: int) -> bool:
-    """Tells whether a column such as `label` or `status` says whether each row's concept is there."""
-    heading = table.header.at(column)
-    if _is_bookkeeping(heading) and not headings.LABEL.matches(heading):
-        return False
-    cells = _filled(table.body, column)
-    if not cells:
-        return any(row.at(column) for row in table.body)  # Every answer is "unknown".
-    return 2 * sum(_meaning(cell) is not None or cell in _MINUS_ONE for cell in cells) > len(cells)
+def _holds_answers(body: Sequence[Row], column: int) -> bool:
+    """Tells whether most of a column's cells say yes or no, or all say that they do not know."""
+    cells = _filled(body, column)
+    answers = sum(_meaning(cell) is not None or cell in _MINUS_ONE for cell in cells)
+    return 2 * answers >= len(cells) and any(row.at(column) for row in body)
 
 
 def _meanings(body: Sequence[Row], columns: Sequence[int], path: Path) -> dict[str, bool]:
@@ -214,11 +206,10 @@ def _wide_labels(table: PhotoTable, columns: Sequence[int], path: Path) -> Itera
     worded = {}
     passed_over: list[int] = []
     for column in columns:
-        cells = _filled(body, column)
         if not _holds_words(body, column):
-            mark_count = sum(marks.meaning(cell) is not None or cell in _MINUS_ONE for cell in cells)
-            (marked if 2 * mark_count >= len(cells) else passed_over).append(column)
+            (marked if _holds_answers(body, column) else passed_over).append(column)
             continue
+        cells = _filled(body, column)
         counts = collections.Counter(itertools.chain(*map(_words, cells)))
         spellings = {names.loose(word): word for word, _ in reversed(counts.most_common())}
         if len(spellings) > _MOST_WORDS or all(map(has_image_suffix, cells)):
@@ -228,6 +219,8 @@ def _wide_labels(table: PhotoTable, columns: Sequence[int], path: Path) -> Itera
     if passed_over:
         shown = listing([header.at(column) for column in passed_over])
         log.warning("Passing over the columns %s of %s, which hold numbers or free text.", shown, path)
+    if len(body) * (len(marked) + sum(map(len, worded.values()))) > limits.PHOTO_LABELS:
+        raise too_many_labels(path)
     meanings = _meanings(body, marked, path)
     concepts = {column: header.at(column).replace("_", " ") for column in sorted([*marked, *worded])}
     for row in body:

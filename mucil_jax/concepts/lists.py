@@ -2,9 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int8
@@ -13,6 +12,8 @@ from mucil_jax.errors import InputError, listing
 from mucil_jax.files import names
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
+
+Entry = tuple[str, Sequence[str]]  # A class and some of its concepts. A flat list's class is "".
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,22 +67,20 @@ class PhotoAnswers:
         return np.pad(self.labels, (0, 1))[np.ix_(rows, columns)]  # The added last row and column are zeros.
 
 
-class Entry(NamedTuple):
-    """Some of a class's concepts, and their line in a file, or 0. A class may have many; a flat list's is named ""."""
-
-    line: int
-    name: str
-    concepts: Sequence[str]
-
-
-def within_limit(entries: Iterable[Entry], source: object) -> Iterator[Entry]:
-    """Passes entries on, and raises as soon as they hold too many concepts in all."""
+def gathered(entries: Iterable[Entry], source: object) -> dict[str, list[str]]:
+    """Joins each class's entries as they come, and raises as soon as they are past a limit."""
+    by_class: dict[str, list[str]] = collections.defaultdict(list)
+    distinct = {""}
     count = 0
-    for entry in entries:
-        count += len(entry.concepts)
+    for name, concepts in entries:
+        by_class[name] += concepts
+        distinct.update(concepts)
+        count += len(concepts)
         if count > limits.CLASS_CONCEPT_PAIRS:
             raise too_many_pairs(source)
-        yield entry
+        if len(distinct) > limits.CONCEPTS + 1:
+            raise InputError(f"{source} has more than the limit of {limits.CONCEPTS:,} concepts. Use fewer.")
+    return by_class
 
 
 def too_many_pairs(source: object) -> InputError:

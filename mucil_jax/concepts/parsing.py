@@ -48,11 +48,13 @@ class _Yaml(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc
     """Reads every value as text, since "no" and "1.10" are names here; and each map as a tuple of pairs."""
 
     def construct_mapping(self, node: yaml.Node, deep: bool = False) -> tuple[Any, ...]:
+        if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
+            raise yaml.MarkedYAMLError(problem="a key is a list or a map", problem_mark=node.start_mark)
         return tuple(self.construct_pairs(node, deep))
 
 
-def parse(path: Path, is_expected: CellTest, is_class: CellTest = lambda _: False) -> Parsed:
-    """Reads a file in the format that its suffix or its first characters show. `is_expected` is as in `read_rows`."""
+def parse(path: Path, is_expected: CellTest, is_class: CellTest | None = None) -> Parsed:
+    """Reads a file in the format that its suffix or its first characters show. A concept file gives `is_class`."""
     data = text_files.read_bytes(path)
     text = ""
     tree = None
@@ -67,6 +69,8 @@ def parse(path: Path, is_expected: CellTest, is_class: CellTest = lambda _: Fals
         if suffix in (".yaml", ".yml") or (has_yaml_list and suffix not in (".json", ".csv", ".tsv")):
             tree = _yaml_tree(text, path)
         elif object_tables.is_json(text) and (suffix == ".jsonl" or re.match(r"\s*\[", text)):
+            if is_class and text.count("{") > limits.CLASS_CONCEPT_PAIRS:
+                raise too_many_pairs(path)
             rows = iter(object_tables.json_rows(text, path))
         elif suffix == ".json" or re.match(r'\s*[{\[]\s*["}\]]', text):
             tree = _json_tree(text, path)
@@ -75,7 +79,7 @@ def parse(path: Path, is_expected: CellTest, is_class: CellTest = lambda _: Fals
     head = tables.first_rows(rows)
     if not (tree or head):
         raise InputError(f"{path} is empty. Check the path, and that the file was saved.")
-    return Parsed(path, text, tree, head, rows, is_class)
+    return Parsed(path, text, tree, head, rows, is_class or (lambda _: False))
 
 
 def _unfenced(text: str) -> str:

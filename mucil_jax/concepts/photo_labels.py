@@ -20,6 +20,7 @@ from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
 _EXAMPLE = '{"photos/a.jpg": {"black cap": true, "hooked bill": false}}'
+_ANSWERS = {True: True, False: False, None: None, "true": True, "false": False, "null": None}  # YAML gives text.
 
 
 def read_photo_concepts(path: Path) -> dict[Path, dict[str, bool]]:
@@ -64,10 +65,10 @@ def _tree_labels(photos: Any, path: Path) -> Iterator[Label]:
     if not isinstance(photos, tuple):
         raise InputError(f"{path} must map each photo's path to its labels, like {_EXAMPLE}.")
     for photo, own in photos:
-        if not isinstance(own, tuple) or any(value not in (True, False, None) for _, value in own):
+        if not isinstance(own, tuple) or any(isinstance(it, list | tuple) or it not in _ANSWERS for _, it in own):
             raise InputError(f"In {path}, the labels of {photo!r} must each be true, false or null, like {_EXAMPLE}.")
         row = Row(0, [photo.strip() and photo])
-        yield from (Label(row, concept, bool(value)) for concept, value in own if value is not None)
+        yield from (Label(row, concept, said) for concept, it in own if (said := _ANSWERS[it]) is not None)
 
 
 def _collected(labels: Iterable[Label], table: PhotoTable) -> dict[Path, dict[str, bool]]:

@@ -1,16 +1,16 @@
 """Reading a concept file: it is parsed once, and given to named readers that each recognise it or decline."""
 
-import collections
-import functools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mucil_jax.concepts import flat_lists, from_photos, tables
-from mucil_jax.concepts.lists import ConceptLists, Entry, checked_concept, within_limit
+from mucil_jax.concepts import flat_lists, from_photos
+from mucil_jax.concepts.lists import ConceptLists, Entry, checked_concept, gathered
 from mucil_jax.concepts.parsing import Parsed, parse
+from mucil_jax.concepts.tables import columns_entries, is_heading, matrix_entries, recognises, rows_entries
 from mucil_jax.errors import InputError
 from mucil_jax.files import headings, names
 from mucil_jax.runtime import limits
@@ -45,11 +45,11 @@ def read_concept_file(
         raise InputError(f"`concepts_layout` must be one of {', '.join(READERS)}; not {layout!r}.")
     wanted = set(map(names.loose, classes))
 
-    @functools.lru_cache(maxsize=2**15)
+    @lru_cache(maxsize=2**15)
     def is_class(cell: str) -> bool:
         return bool(wanted and cell) and len(cell) <= limits.PHRASE_CHARACTERS and names.loose(cell) in wanted
 
-    file = parse(path, lambda cell: is_class(cell) or tables.is_heading(cell) or headings.PATH.matches(cell), is_class)
+    file = parse(path, lambda cell: is_class(cell) or is_heading(cell) or headings.PATH.matches(cell), is_class)
     layout = layout or _claimant(file)
     reader = READERS[layout]
     if (file.tree or layout == "mapping") and not reader.recognises(file):  # Only a table can be read in several ways.
@@ -84,13 +84,12 @@ def given_concepts(given: Mapping[str, Sequence[str]] | Sequence[str]) -> Concep
         is_text = not isinstance(given, str) and all(isinstance(concept, str) for concept in flat)
         if not (is_text and any(concept.strip() for concept in flat)):
             raise InputError('A flat list of concepts must hold one string or more, like ["round", "red skin"].')
-        return ConceptLists({}, _GIVEN, _collected([Entry(line=0, name="", concepts=flat)], _GIVEN).by_class[""])
+        return ConceptLists({}, _GIVEN, _collected([("", flat)], _GIVEN).by_class[""])
     found = []
     for name, concepts in given.items():
         if isinstance(concepts, str) or not isinstance(concepts, Iterable) or any(type(c) is bytes for c in concepts):
             raise InputError(f"The concepts of {name!r} must be a list of strings, like {_EXAMPLE}.")
-        phrases = [str(concept) for concept in concepts if not names.is_missing(concept)]
-        found.append(Entry(line=0, name=str(name), concepts=phrases))
+        found.append((str(name), [str(concept) for concept in concepts if not names.is_missing(concept)]))
     return _collected(found, _GIVEN)
 
 
@@ -100,57 +99,50 @@ def shipped_concepts(name: str) -> ConceptLists:
     return ConceptLists(by_class, source=f"the shipped {name} concept lists")
 
 
-def _collected(found: Iterable[Entry], source: object) -> ConceptLists:
-    """Joins entries into one list for each class, within the limits. Blank or repeated concepts are dropped."""
-    by_class: dict[str, dict[str, None]] = collections.defaultdict(dict)
-    distinct: set[str] = set()
-    spaced = functools.cache(names.spaced)
-    for line, name, concepts in within_limit(found, source):
-        if len(longest := max([name, *concepts], key=len)) > limits.PHRASE_CHARACTERS:
-            checked_concept(longest, f"In {source}, line {line}," if line else f"In {source},")
-        own = dict.fromkeys(filter(None, map(spaced, concepts)))
-        by_class[spaced(name)].update(own)
-        distinct.update(own)
-        if len(distinct) > limits.CONCEPTS:
-            raise InputError(f"{source} has more than the limit of {limits.CONCEPTS:,} concepts. Use fewer.")
-    return ConceptLists({name: list(concepts) for name, concepts in by_class.items()}, str(source))
+def _collected(entries: Iterable[Entry], source: object, text: str = "") -> ConceptLists:
+    """Makes one tidy list for each class, without blank or repeated concepts. `text` is where the entries are from."""
+    by_class = gathered(((names.spaced(name), own) for name, own in entries), source)
+    spaced = {it: names.spaced(it) for it in set(by_class).union(*by_class.values())}
+    if len(longest := max(spaced, key=len, default="")) > limits.PHRASE_CHARACTERS:
+        checked_concept(longest, _where(source, text, re.escape(longest[:100])))
+    tidy = {name: list(dict.fromkeys(filter(None, map(spaced.__getitem__, own)))) for name, own in by_class.items()}
+    return ConceptLists(tidy, str(source))
+
+
+def _where(source: object, text: str, pattern: str) -> str:
+    """Starts a message about the line of a text that a pattern matches, if one does."""
+    found = re.search(pattern, text, re.MULTILINE)
+    line = text.count("\n", 0, found.end()) + 1 if found else 0
+    return f"In {source}, line {line}," if line else f"In {source},"
 
 
 def _read_flat(file: Parsed, _class_of: Mapping[str, str]) -> ConceptLists:
-    return ConceptLists({}, str(file.path), _collected(flat_lists.entries(file), file.path).by_class.get("", []))
+    return ConceptLists({}, str(file.path), _collected(flat_lists.entries(file), file.path, file.text).by_class[""])
 
 
 def _mapping_entries(file: Parsed) -> Iterator[Entry]:
     """Yields an entry for each key of a JSON or YAML map."""
     for name, value in file.tree:
         phrases = [] if value in (None, "", "~", "null") else flat_lists.phrases(value)
-        if phrases is None or not isinstance(name, str):
-            key = re.search(rf"""(?:^ *|["']){re.escape(str(name))}["']? *:""", file.text, re.MULTILINE)
-            line = file.text.count("\n", 0, key.end()) + 1 if key else 0
-            where = f"{file.path}, line {line}" if line else file.path
-            raise InputError(f"In {where}, the concepts of {name!r} must be a list of strings, like {_EXAMPLE}.")
-        yield Entry(0, name, phrases)
+        if phrases is None:
+            where = _where(file.path, file.text, rf"""(^ *|["']){re.escape(name)}["']? *:""")
+            raise InputError(f"{where} the concepts of {name!r} must be a list of strings, like {_EXAMPLE}.")
+        yield name, phrases
 
 
-def _by_class(
-    summary: str, recognises: Callable[[Parsed], bool], entries: Callable[[Parsed], Iterable[Entry]]
-) -> Reader:
-    return Reader(summary, recognises, lambda file, _: _collected(entries(file), file.path))
-
-
-def _fits(layout: str) -> Callable[[Parsed], bool]:
-    return lambda file: layout in tables.layouts(file)
+def _by_class(summary: str, claims: Callable[[Parsed], bool], entries: Callable[[Parsed], Iterable[Entry]]) -> Reader:
+    return Reader(summary, claims, lambda file, _: _collected(entries(file), file.path, file.text))
 
 
 READERS = {
     "mapping": _by_class("JSON or YAML", lambda file: isinstance(file.tree, tuple), _mapping_entries),
-    "rows": _by_class("a class and its concepts in each row", _fits("rows"), tables.rows_entries),
-    "columns": _by_class("a class and its concepts in each column", _fits("columns"), tables.columns_entries),
-    "matrix": _by_class("marks, with a row for each class", _fits("matrix"), tables.matrix_entries),
+    "rows": _by_class("a class and its concepts in each row", partial(recognises, "rows"), rows_entries),
+    "columns": _by_class("a class and its concepts in each column", partial(recognises, "columns"), columns_entries),
+    "matrix": _by_class("marks, with a row for each class", partial(recognises, "matrix"), matrix_entries),
     "matrix-columns": _by_class(
         "marks, with a column for each class",
-        _fits("matrix-columns"),
-        lambda file: tables.matrix_entries(file, across=True),
+        partial(recognises, "matrix-columns"),
+        partial(matrix_entries, across=True),
     ),
     "flat": Reader("one list, without classes", flat_lists.is_flat, _read_flat),
     "photos": Reader("each class gets what half of its photos show", from_photos.is_photos, from_photos.read_lists),

@@ -1,10 +1,11 @@
 """The readers of tables of classes: lists of concepts or a matrix of marks, with the classes down or across."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from mucil_jax.concepts import cell_lists, flat_lists, from_photos, label_tables
-from mucil_jax.concepts.lists import Entry, within_limit
+from mucil_jax.concepts.lists import Entry, gathered
 from mucil_jax.concepts.parsing import Parsed
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import headings, marks
@@ -12,6 +13,7 @@ from mucil_jax.files.tables import CellTest, Row
 from mucil_jax.runtime.progress import log
 
 _MOST_TITLES = 10
+_CHECKED_COLUMNS = 50
 # What people, spreadsheets, R and pandas write where there is no concept.
 _BLANKS = frozenset({"", "-", "\u2013", "\u2014", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "None"})
 
@@ -21,32 +23,34 @@ def is_heading(cell: str) -> bool:
     return headings.CLASS.matches(cell) or headings.CONCEPT.matches(cell)
 
 
-def layouts(file: Parsed) -> set[str]:
-    """Names the layouts of a table of classes that fit a file: by its corner, or else by where more classes lie."""
-    if (
-        all(len(row.cells) == 1 for row in file.head)
-        or flat_lists.is_flat(file)
-        or not from_photos.may_be_classes(file)
-    ):
-        return set()
-    header, *body = rows = _below_titles(file)
+def recognises(layout: str, file: Parsed) -> bool:
+    """Tells whether a table of classes is in a layout: by its corner, or else by where more of the classes lie."""
+    has_columns = any(len(row.cells) > 1 for row in file.head)
+    if not has_columns or flat_lists.is_flat(file) or not from_photos.may_be_classes(file):
+        return False
+    rows = _below_titles(file)
     name_column = _name_column(rows, file.is_class)
     down = sum(map(file.is_class, {row.at(name_column) for row in rows}))
-    across = sum(map(file.is_class, set(header.cells)))
-    concept_columns = [it for it in headings.CONCEPT.columns(header) if it != name_column]
-    columns = concept_columns or _mark_columns(header, body, name_column)
-    if not _are_marks(body, [it for it in columns if not _is_aside(header.at(it))] or columns):
+    across = sum(map(file.is_class, set(rows[0].cells)))
+    if not _is_matrix(rows, file.is_class):
         # A first row with one class in it starts like any other.
-        fits = {"rows": across <= max(down, 1), "columns": across >= max(down, 2)}
-    elif is_heading(corner := header.at(name_column)):
-        fits = {"matrix": headings.CLASS.matches(corner), "matrix-columns": headings.CONCEPT.matches(corner)}
-    else:
-        fits = {"matrix": across <= down, "matrix-columns": across >= max(down, 1)}
-    return {name for name, does_fit in fits.items() if does_fit}
+        return {"rows": across <= max(down, 1), "columns": across >= max(down, 2)}.get(layout, False)
+    if is_heading(corner := rows[0].at(name_column)):
+        return layout == ("matrix" if headings.CLASS.matches(corner) else "matrix-columns")
+    return {"matrix": across <= down, "matrix-columns": across >= max(down, 1)}.get(layout, False)
 
 
-def _are_marks(rows: Sequence[Row], columns: Sequence[int]) -> bool:
-    return marks.are_mostly_values(cell for row in rows for it in columns if (cell := row.at(it)) not in _BLANKS)
+def _is_matrix(rows: Sequence[Row], is_class: CellTest) -> bool:
+    """Tells whether most cells are marks, below the first row and apart from the names and notes."""
+    header, *body = rows
+    name_column = _name_column(rows, is_class)
+    columns = set(headings.CONCEPT.columns(header)) - {name_column} or _mark_columns(header, body, name_column)
+    return _are_marks(body, {it for it in columns if not _is_aside(header.at(it))} or columns)
+
+
+def _are_marks(rows: Sequence[Row], columns: Container[int]) -> bool:
+    cells = (cell for row in rows for column, cell in enumerate(row.cells) if column in columns)
+    return marks.are_mostly_values(cell for cell in cells if cell not in _BLANKS)
 
 
 def _name_column(rows: Sequence[Row], is_class: CellTest) -> int:
@@ -68,19 +72,21 @@ def _name_column(rows: Sequence[Row], is_class: CellTest) -> int:
 
 def _below_titles(file: Parsed) -> Sequence[Row]:
     """Drops the titles and comments above a table. It starts at its headings, above its marks, or at its first list."""
-    top = file.head[:_MOST_TITLES]
-    for position, row in enumerate(top):
-        if any(map(file.is_class, row.cells)):
+    for position, row in enumerate(file.head[:_MOST_TITLES]):
+        if classes := sum(map(file.is_class, set(row.cells))):
+            if classes > 1 and not any(any(map(file.is_class, it.cells)) for it in file.head[position + 1 :]):
+                return file.head[position:]
             break
         if len(row.cells) > 1 and (headings.CLASS.columns(row) or headings.CONCEPT.matches(row.at(0))):
             return file.head[position:]
-    is_data = [file.is_class(row.at(0)) or (len(row.cells) > 1 and row.at(0)[:1] != "#") for row in file.head]
+    is_data = [file.is_class(it.at(0)) or (len(it.cells) > 1 and not re.match("#.", it.at(0))) for it in file.head]
     rows = file.head[is_data.index(True) if any(is_data) else 0 :]
-    has_marks = [_are_marks([row], range(1, len(row.cells))) for row in rows[:_MOST_TITLES]]
-    above = [at for at in range(has_marks.index(True) if any(has_marks) else 0) if len(rows[at].cells) > 1]
-    start = above[-1] if above else 0
-    is_matrix = marks.are_mostly_values(cell for row in rows[start + 1 :] for cell in row.cells[1:])
-    return rows[start:] if is_matrix and not any(file.is_class(row.at(0)) for row in rows[:start]) else rows
+    # A matrix's headings are the row with the most words above its first yes.
+    first_yes = next((at for at, row in enumerate(rows) if at and any(map(marks.meaning, row.cells[1:]))), 1)
+    words = [sum(marks.meaning(it) is None for it in row.cells[1:]) for row in rows[: min(first_yes, _MOST_TITLES)]]
+    start = max(reversed(range(len(words))), key=words.__getitem__)
+    has_classes_above = any(file.is_class(row.at(0)) for row in rows[:start])
+    return rows[start:] if not has_classes_above and _is_matrix(rows[start:], file.is_class) else rows
 
 
 def _rows_below(header: Row, rows: Iterable[Row], file: Parsed) -> Iterator[Row]:
@@ -105,9 +111,8 @@ def rows_entries(file: Parsed) -> Iterator[Entry]:
     is_yes = marks.reader(body, presence, file.path)
     is_absence = any(label_tables.ABSENCE.matches(header.at(it)) for it in presence)
     is_concept = [it in columns and it not in presence for it in range(width)]
-    if ignored := [
-        it for at, it in enumerate(header.cells) if it and not (at in columns or at in (name_column, *presence))
-    ]:
+    used = {name_column, *columns, *presence}
+    if ignored := [cell for column, cell in enumerate(header.cells) if cell and column not in used]:
         log.warning("Passing over the columns %s of %s.", listing(ignored), file.path)
 
     def cell_entries() -> Iterator[Entry]:
@@ -115,13 +120,13 @@ def rows_entries(file: Parsed) -> Iterator[Entry]:
         for row in _rows_below(header, body, file):
             if not (name := row.at(name_column) or name):
                 raise InputError(f"In {file.path}, line {row.line}, there are concepts but no class. Add its name.")
-            cells = itertools.compress(row.cells, itertools.chain(is_concept, itertools.repeat(True)))
             is_present = not presence or is_yes(row, presence[0]) != is_absence
-            yield Entry(row.line, name, [cell for cell in cells if cell not in _BLANKS] if is_present else [])
+            cells = [*itertools.compress(row.cells, is_concept), *row.cells[width:]]
+            yield name, [cell for cell in cells if cell not in _BLANKS] if is_present else []
 
-    found = list(within_limit(cell_entries(), file.path))
+    found = gathered(cell_entries(), file.path)
     titles = list(filter(None, itertools.compress(header.cells, is_concept)))
-    if found and not any(entry.concepts for entry in found):
+    if found and not any(found.values()):
         cause = f"the column {listing(titles)} is empty" if titles else "no column beside the classes holds any"
         if any(row.at(it) for row in body for it in columns.difference(presence)):
             cause = "no row is marked as present"
@@ -148,14 +153,14 @@ def _concept_columns(header: Row, name_column: int, width: int) -> set[int]:
 
 def _presence_column(file: Parsed, header: Row, body: Sequence[Row], columns: set[int]) -> list[int]:
     """Lists the column of marks that says whether each row's class has its concept. Marks are never concepts."""
-    cells = list(itertools.zip_longest(*(row.cells for row in body), fillvalue=""))
+    cells = list(itertools.zip_longest(*(row.cells[:_CHECKED_COLUMNS] for row in body), fillvalue=""))
     valued = [it for it, own in enumerate(cells) if marks.are_mostly_values(set(own) - _BLANKS)]
+    marked = [it for it in valued if all(marks.meaning(cell) is not None for cell in cells[it])]
     found = [it for it in valued if label_tables.says_presence(header.at(it))]
-    if not found and (headings.CONCEPT.columns(header) or (not header.cells and len(cells) == 3 and all(cells[2]))):
-        beside = [
-            it for it in valued if it > 1 and not _is_aside(header.at(it)) and (header.at(it) or not header.cells)
-        ]
-        found = [it for it in beside if all(marks.meaning(cell) is not None for cell in cells[it])]
+    if not found and headings.CONCEPT.columns(header):
+        found = [it for it in marked if not (headings.is_bookkeeping(header.at(it)) or is_heading(header.at(it)))]
+    elif not header.cells and len(cells) == 3 and 2 in marked and all(cells[2]):  # apple,round,yes
+        found = [2]
     stray = [it for it in valued if it in columns and it not in found and sum(map(bool, cells[it])) > 1]
     if unclear := stray or found[1:]:
         raise InputError(
@@ -172,22 +177,18 @@ def columns_entries(file: Parsed) -> Iterator[Entry]:
     header, *body = _below_titles(file)
     if _are_marks(body, range(len(header.cells))):
         raise _no_names(file)
-    found = (
-        Entry(row.line, name, [] if cell in _BLANKS else [cell])
-        for row in _rows_below(header, body, file)
-        for name, cell in zip(header.cells, row.cells, strict=False)
-        if name
-    )
-    classes = [Entry(header.line, name, []) for name in header.cells if name and body]
-    return cell_lists.split_lists([*classes, *within_limit(found, file.path)], "concept", file.path)
+    pairs = (pair for row in _rows_below(header, body, file) for pair in zip(header.cells, row.cells, strict=False))
+    classes = ((name, "") for name in header.cells if body)
+    found = ((name, [] if cell in _BLANKS else [cell]) for name, cell in itertools.chain(classes, pairs) if name)
+    return cell_lists.split_lists(gathered(found, file.path), "concept", file.path)
 
 
 def _no_names(file: Parsed) -> InputError:
     return InputError(f"{file.path} holds marks, and no first column that names their concepts. Add it.")
 
 
-def _mark_columns(header: Row, body: Sequence[Row], name_column: int) -> list[int]:
-    """Lists the columns of a matrix, without those for names, row numbers, totals and remarks."""
+def _mark_columns(header: Row, body: Sequence[Row], name_column: int) -> set[int]:
+    """Picks the columns of a matrix, without those for names, row numbers, totals and remarks."""
 
     def holds_marks(column: int) -> bool:
         heading = header.at(column)
@@ -195,7 +196,7 @@ def _mark_columns(header: Row, body: Sequence[Row], name_column: int) -> list[in
         is_row_number = column < name_column and headings.ROW_NUMBER.matches(heading)
         return not (column == name_column or is_remark or is_row_number or headings.TOTAL.matches(heading))
 
-    return list(filter(holds_marks, range(max(len(row.cells) for row in (header, *body)))))
+    return set(filter(holds_marks, range(max(len(row.cells) for row in (header, *body)))))
 
 
 def matrix_entries(file: Parsed, across: bool = False) -> Iterator[Entry]:
@@ -213,14 +214,14 @@ def matrix_entries(file: Parsed, across: bool = False) -> Iterator[Entry]:
     columns = _mark_columns(header, body, name_column)
     is_yes = marks.reader(body, columns, file.path)
     if across:  # A class without any mark is listed too.
-        yield from (Entry(header.line, header.at(column), []) for column in columns if header.at(column))
+        yield from ((header.at(column), []) for column in sorted(columns) if header.at(column))
     for row in _rows_below(header, body, file):
         if headings.TOTAL.matches(name := row.at(name_column)):
             continue
-        marked = [header.at(it) for it in (*columns, *range(width, len(row.cells))) if is_yes(row, it)]
+        marked = [header.at(it) for it in range(len(row.cells)) if (it in columns or it >= width) and is_yes(row, it)]
         if marked and not (name and all(marked)):
             raise InputError(f"In {file.path}, line {row.line}, a mark's row or column has no name. Add it.")
         if across:
-            yield from (Entry(row.line, class_name, [name]) for class_name in marked)
+            yield from ((class_name, [name]) for class_name in marked)
         elif name:
-            yield Entry(row.line, name, marked)
+            yield name, marked

@@ -4,7 +4,7 @@ import collections
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
@@ -66,9 +66,9 @@ def meaning_no_among(cells: Iterable[str], path: Path) -> frozenset[str]:
     return _CROSSES | _CIRCLES if surely_yes else frozenset()
 
 
-def reader(first_rows: Sequence[Row], columns: Sequence[int], path: Path) -> Callable[[Row, int], bool]:
+def reader(first_rows: Sequence[Row], columns: Container[int], path: Path) -> Callable[[Row, int], bool]:
     """Returns a function that reads a row's mark in a column, as the marks of a table's first rows are meant."""
-    used = {row.at(column) for row in first_rows for column in columns}
+    used = {cell for row in first_rows for column, cell in enumerate(row.cells) if column in columns}
     meaning_no = meaning_no_among(used, path)
     known = {cell: it and normalised(cell) not in meaning_no for cell in used if (it := meaning(cell)) is not None}
 

@@ -4,7 +4,6 @@ import collections
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import headings, names
@@ -14,14 +13,6 @@ from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
 
 _SAMPLED_ROWS = 1000
-
-
-class _Layout(NamedTuple):
-    """The two columns that are read, and the rows of data."""
-
-    file_column: int
-    text_column: int
-    body: Sequence[Row]
 
 
 class ImageIndex:
@@ -56,13 +47,13 @@ def read_text_table(path: Path, images: Iterable[str]) -> dict[str, str]:
     """Maps image names to their texts in a table. Of several texts for one image, the first counts."""
     index = ImageIndex(images)
     rows = read_rows(path, _is_file_or_heading, limits.TEXT_TABLE_BYTES)
-    layout = _layout(rows, index.folder_names(), path)
+    file_column, text_column, body = _layout(rows, index.folder_names(), path)
     texts: dict[str, str] = {}
     unknown = []
     has_repeats = False
-    for row in layout.body:
-        file = _without_caption_number(row.at(layout.file_column))
-        cell = row.at(layout.text_column)
+    for row in body:
+        file = _without_caption_number(row.at(file_column))
+        cell = row.at(text_column)
         if index.is_mentioned_in(cell.partition("\n")[2]):
             raise InputError(
                 f"In {path}, line {row.line}, a quotation mark takes in the rows below. Close or remove it."
@@ -117,42 +108,23 @@ def _is_header(row: Row, below: Row) -> bool:
     return bool(len(row.cells) > 1 and headings.TEXT.columns(row) and has_files)
 
 
-def _layout(rows: Sequence[Row], classes: set[str], path: Path) -> _Layout:
-    """Works out which columns hold the files and the texts. A column of `classes` is not taken for the texts."""
+def _layout(rows: Sequence[Row], classes: set[str], path: Path) -> tuple[int, int, Sequence[Row]]:
+    """Returns the column of files, that of texts, and the rows of data. A column of `classes` is not the texts."""
     start = headings.find_start(rows, is_data=lambda row: bool(_file_columns(row)), is_header=_is_header)
-    if start is None:
-        raise _unclear_columns(path)
-    if start.is_header:
-        return _headed_layout(rows[start.position :], classes, path)
-    body = rows[start.position :]
+    rows = rows[start.position :] if start else []
+    header, body = headings.split_header(rows) if start and start.is_header else (Row(0, []), rows)
     widths = collections.Counter(len(row.cells) for row in body if len(row.cells) > 1)
-    if not widths:
-        raise _unclear_columns(path)
-    usual_width = max(widths, key=widths.__getitem__)
-    headings.refuse_wide_rows(body, usual_width, path)
-    file_column = _file_columns(body[0])[0]
-    others = [column for column in range(usual_width) if column != file_column]
-    text_columns = [column for column in others if not _holds_labels(body, column, classes)]
-    if len(text_columns) != 1:
-        raise _unclear_columns(path)
-    return _Layout(file_column, text_columns[0], body)
-
-
-def _headed_layout(rows: Sequence[Row], classes: set[str], path: Path) -> _Layout:
-    """Finds the columns by the headings in the first row."""
-    header, body = headings.split_header(rows)
-    headings.refuse_wide_rows(body, len(header.cells), path)
-    file_column = min(headings.PATH.columns(header) or _file_columns(rows[1]))
-    candidates = headings.TEXT.columns(header)
-    text_column = next((column for column in candidates if not _holds_labels(body, column, classes)), candidates[0])
-    return _Layout(file_column, text_column, body)
+    if width := len(header.cells) or max(widths, key=widths.__getitem__, default=0):
+        headings.refuse_wide_rows(body, width, path)
+        file_column = min(headings.PATH.columns(header) or _file_columns(body[0]))
+        headed = headings.TEXT.columns(header)
+        found = [it for it in headed or range(width) if it != file_column and not _holds_labels(body, it, classes)]
+        if headed or len(found) == 1:
+            return file_column, (found or headed)[0], body
+    raise InputError(f"Cannot tell which columns of {path} hold the images and their texts. Head them file and text.")
 
 
 def _holds_labels(rows: Sequence[Row], column: int, classes: set[str]) -> bool:
     """Tells whether nearly all of a column's cells are class names or numbers."""
     cells = [row.at(column) for row in rows[:_SAMPLED_ROWS]]
     return sum(cell.isdecimal() or names.plain(cell) in classes for cell in cells) > 0.9 * len(cells)
-
-
-def _unclear_columns(path: Path) -> InputError:
-    return InputError(f"Cannot tell which columns of {path} hold the images and their texts. Head them file and text.")

@@ -129,6 +129,7 @@ def long_file(layout, classes, concepts):
         "cells": ["sep=;", *(f'{name};"{", ".join(own)}"' for name in names)],
         "matrix": ["Title", ",".join(["class", *own, "none"]), *(name + ",yes" * concepts + ",x" for name in names)],
         "json": [json.dumps(dict.fromkeys(names, own))],
+        "records": [json.dumps([{"class": name, "concept": it} for name in names for it in own])],
         "yaml": [f"{name}:\n" + "\n".join(f"  - {it}" for it in own) for name in names],
     }[layout]
     return "\n".join(lines), "c.yaml" if layout == "yaml" else "c.txt"
@@ -139,7 +140,7 @@ NEVER_REACHED = '\n"[never closed'
 
 
 @pytest.mark.parametrize(
-    "layout", ["pairs", "bare pairs, indented", "marked pairs", "rows", "cells", "matrix", "json", "yaml"]
+    "layout", ["pairs", "bare pairs, indented", "marked pairs", "rows", "cells", "matrix", "json", "records", "yaml"]
 )
 def test_a_file_at_the_limit_is_read_and_one_past_it_is_refused_by_counting(read, monkeypatch, layout):
     monkeypatch.setattr(tables, "_FIRST_CELLS", 100)
@@ -169,7 +170,7 @@ def test_the_other_limits_are_found_by_counting_too(tmp_path, monkeypatch, heade
     monkeypatch.setattr(limits, "CONCEPTS", 10_000)
     monkeypatch.setattr(limits, "PHOTO_LABELS", 15_000)
     (tmp_path / "c.csv").write_text(
-        "\n".join([header, *map(row.format, range(10_001))]) + NEVER_REACHED * ("class" not in header)
+        "\n".join([header, *map(row.format, range(10_001))]) + NEVER_REACHED * ("characters" not in message)
     )
     monkeypatch.setattr(tables, "_FIRST_CELLS", 100)
     with pytest.raises(InputError, match=message):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from mucil_jax import ConceptLists
 from mucil_jax.concepts.lists import lists_by_class
-from mucil_jax.concepts.reading import read_concept_file
+from mucil_jax.concepts.reading import READERS, read_concept_file
 from mucil_jax.errors import InputError
 from mucil_jax.files import names
 from mucil_jax.runtime import limits
@@ -147,13 +147,16 @@ def test_what_is_written_is_read_back(tmp_path_factory, lists, layout, separator
 @given(
     st.binary(max_size=40) | st.text('ab,;\t\n\r"[]{}:-&*!1x ', max_size=40).map(str.encode),
     st.sampled_from([".json", ".yaml", ".csv", ".txt"]),
+    st.none() | st.sampled_from(list(READERS)),
 )
-def test_any_bytes_give_tidy_lists_or_a_message_that_names_the_file(tmp_path_factory, data, suffix):
+def test_any_bytes_give_tidy_lists_or_a_message_that_names_the_file(tmp_path_factory, data, suffix, layout):
     path = tmp_path_factory.getbasetemp() / f"any{suffix}"
     path.write_bytes(data)
     try:
         outcome = [
-            it == names.spaced(it) != "" for own in read_concept_file(path, ["a"]).by_class.values() for it in own
+            it == names.spaced(it) != ""
+            for own in read_concept_file(path, ["a"], layout=layout).by_class.values()
+            for it in own
         ]
     except InputError as error:
         outcome = [path.name in str(error)]
@@ -213,6 +216,7 @@ def test_the_sheet_with_the_classes_is_read(tmp_path, log):
         ("c.json", '{"b": [],\n"a": "x"}', "line 2, the concepts of 'a' must be"),
         ("c.json", " ", "is empty"),
         ("c.yaml", "a:\n\t- x\n", "not valid YAML.*line 2"),
+        ("c.yaml", "[a, b]: [x]\n", "a key is a list or a map at line 1"),
         ("c.yaml", "b: [x]\na: [[x]]\n", "line 2, the concepts of 'a'"),
         ("c.csv", 'a,p\nb,"q\nc,r\n', "line 2, a quotation mark"),
         ("c.csv", "class,p,q\na,1,0\nb,0.5,1\n", "line 3, column 2, '0.5' is neither"),

@@ -249,3 +249,13 @@ def test_check(colours, tmp_path, capsys):
     assert printed.count("Near-duplicates") == printed.count("Near-duplicates: 'a long tail' and 'long tail'") == 1
     assert main(["concepts", "check", str(colours / "concepts.json")]) == 0
     assert capsys.readouterr().out == "5 classes and 6 concepts.\nNothing is wrong.\n"
+    (tmp_path / "across.csv").write_text("red,blue,green\nwarm,wet,leafy\n")
+    assert main(["concepts", "check", str(tmp_path / "across.csv"), "--concepts-layout=columns"]) == 0
+    assert capsys.readouterr().out == "3 classes and 3 concepts.\nNothing is wrong.\n"
+
+
+@pytest.mark.parametrize("command", [["check", "c.json"], ["suggest", "--llm=m", "--out=a.json"]])
+def test_both_commands_take_the_layout_of_the_images(server, colours, capsys, command):
+    endpoint = [f"--endpoint={server.url}"] * (command[0] == "suggest")
+    assert main(["concepts", *command, str(colours), *endpoint, "--layout=coco"]) == 1
+    assert "coco" in capsys.readouterr().err.lower()

@@ -52,6 +52,7 @@ def test_labels_in_a_workbook_and_without_marks(tmp_path):
     assert labels(write(tmp_path / "labels.xlsx", rows)) == LABELS
     assert labels(saved(tmp_path, "l.csv", "path,concept\na.png,wet\n")) == {"a.png": {"wet": True}}
     assert labels(saved(tmp_path, "l.csv", "path,concept,label\na.png,wet,gull\n")) == {"a.png": {"wet": True}}
+    assert labels(saved(tmp_path, "l.yaml", "a.png: {wet: true, dry: false}")) == {"a.png": {"wet": True, "dry": False}}
     with pytest.raises(InputError, match="labels no photo"):
         labels(saved(tmp_path, "l.csv", "path,concept,verdict\na.png,wet,?\n"))
 
