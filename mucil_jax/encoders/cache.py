@@ -58,7 +58,8 @@ def _evict_from(shard: Path, identities: Collection[str]) -> None:
     try:
         digests = (shard / "digests.txt").read_text(encoding="ascii").split()
         features = {path.stem: np.load(path) for path in shard.glob(f"{POOLED.name}.npy")}
-        rows = zip(digests, map(features_digest, features[POOLED.name]), strict=True)
+        files = (key.partition("-")[0] for key in digests)  # What follows says how the image was read.
+        rows = zip(files, map(features_digest, features[POOLED.name]), strict=True)
         kept = [row for row, own in enumerate(rows) if not any(key in identities for key in own)]
         if len(kept) == len(digests):
             return

@@ -8,8 +8,9 @@ from pathlib import Path
 from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import InputError, NotFoundError, UnsupportedError, listing, suggest
-from mucil_jax.files.photos import Photo, Picture, one_photo
+from mucil_jax.files.photos import Photo, Picture
 from mucil_jax.learner import corrections
+from mucil_jax.learner.reading import one_read_by
 from mucil_jax.methods.abilities import Taught
 from mucil_jax.model.catalog import Catalog, checked_name
 from mucil_jax.model.components import Components
@@ -117,7 +118,7 @@ def forget(update: Update, components: Components, images: Iterable[Picture]) ->
     finder = RecordFinder(update, components)
     positions = set()
     for image in images:
-        photo = one_photo(image)
+        photo = one_read_by(components.config, image)
         without = _without_clicks(update, components, photo)
         update = without or update
         if without is None or finder.by_content(photo) is not None:
@@ -205,6 +206,7 @@ class RecordFinder:
 
     def __init__(self, update: Update, components: Components) -> None:
         self._obstacle = update.refit_obstacle(components)
+        self._config = components.config
         self._encoders = components.encoders.frozen()
         self._index = RecordIndex(update.records)
         self._by_digest = {record.digest: position for position, record in enumerate(update.records)}
@@ -215,7 +217,7 @@ class RecordFinder:
     def position(self, image: Picture) -> int:
         if self._obstacle:
             raise UnsupportedError(f"This model cannot unlearn an image: {self._obstacle}. Learn a new model instead.")
-        photo = one_photo(image)
+        photo = one_read_by(self._config, image)
         at_its_path = self._by_path.get(photo.place, []) if photo.path else []
         if not photo.path or Path(photo.path).is_file():
             position = self.by_content(photo)

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mucil_jax.config.schema import Config
+from mucil_jax.encoders.image_settings import settings_of
+from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.files.photos import Picture, Pictures, labelled, listed, one_photo, unlabelled
-from mucil_jax.learner import edits, lessons, purging, reviewing, scores, sorting, teaching
+from mucil_jax.learner import edits, lessons, purging, reading, reviewing, scores, sorting, teaching
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.explaining import Explainer
 from mucil_jax.learner.finding import Finder, check_picture_name
@@ -98,6 +100,12 @@ class Learner:
         return self._folder.read(_learned_photos)
 
     @property
+    def image_settings(self) -> ImageSettings:
+        """The `page`, `black_level` and `white_level` that the model reads images with. 0 means not chosen yet."""
+        model = self._folder.read(lambda revision: revision.saved.model) if self._folder.current() else None
+        return settings_of(model_config(self._given, model))
+
+    @property
     def can_see(self) -> bool:
         """Whether the model can tell what is seen in a photo, look for any phrase, and choose its own concepts."""
         return isinstance(self._folder.read(self._answerer_for).method, Taught)
@@ -150,6 +158,8 @@ class Learner:
                     config = model_config(given, update.old)
                 else:
                     config = first_config(given, keep_records is not False, lists)
+                config = reading.with_white_level(config, photos, update.old)
+                photos = reading.as_read_by(config, photos)
                 components = self._components_for(update.old, config)
                 own_labels = teaching.read_labels(photo_concepts, components)
                 update = lessons.keep_records(teaching.reword(update, components), components, keep_records)
@@ -267,7 +277,7 @@ class Learner:
         with _working(on_progress, cancel):
             photos = unlabelled(images)
             readings = self._folder.read(self._answerer_for).read(photos, skip_damaged)
-            return [answer for reading in readings for answer in reading.answers]
+            return [answer for some in readings for answer in some.answers]
 
     def explain(
         self,

@@ -17,9 +17,9 @@ from mucil_jax.encoders.kinds import TOKENS
 from mucil_jax.encoders.protocols import view_in_file
 from mucil_jax.errors import InputError, NotFoundError, UnsupportedError, listing, suggest
 from mucil_jax.files import names
-from mucil_jax.files.photos import Photo, Picture, one_photo
+from mucil_jax.files.photos import Photo, Picture
 from mucil_jax.learner.edits import RecordFinder, only_in
-from mucil_jax.learner.reading import checked_phrase, readable
+from mucil_jax.learner.reading import checked_phrase, one_read_by, readable
 from mucil_jax.methods.abilities import Click, RestatesClass, Taught
 from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record
@@ -91,7 +91,8 @@ def read_labels(given: PhotoConcepts | None, components: Components) -> PhotoLab
         known = {concept: it for concept, it in own.items() if not names.is_missing(it)}
         if odd := [it for it in known.values() if it not in (True, False)]:
             raise InputError(f"A photo's label for a concept must be True, False or None, not {odd[0]!r}.")
-        labels.append((one_photo(image), {checked_phrase(concept): bool(it) for concept, it in known.items()}))
+        photo = one_read_by(components.config, image)
+        labels.append((photo, {checked_phrase(concept): bool(it) for concept, it in known.items()}))
     return labels
 
 
@@ -191,7 +192,8 @@ def _clicks(points: Iterable[tuple[Picture, str, float, float]], update: Update,
         raise InputError("`points` must be a file, or a list of (image, concept, x, y) with at least one entry.")
     if odd := [it for row in rows for it in row[2:] if not isinstance(it, numbers.Real)]:
         raise InputError(f"A point's x and y must be numbers, not {odd[0]!r}.")
-    photos, digests = readable(store, [one_photo(row[0]) for row in rows], skip_damaged=False, may_skip=False)
+    photos = [one_read_by(components.config, row[0]) for row in rows]
+    photos, digests = readable(store, photos, skip_damaged=False, may_skip=False)
     by_photo = collections.defaultdict(list)
     for digest, photo, (_, part, x, y) in zip(digests, photos, rows, strict=True):
         by_photo[digest].append((photo, wording.part_name(checked_phrase(part)), x, y))

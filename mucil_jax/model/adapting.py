@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float, Int
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.kinds import POOLED, Kind
 from mucil_jax.encoders.pair import FrozenEncoders
-from mucil_jax.encoders.store import waiting
+from mucil_jax.encoders.store import cache_keys, waiting
 from mucil_jax.encoders.vision import PretrainedImageEncoder
 from mucil_jax.encoders.weights import Params
 from mucil_jax.errors import DamagedError
@@ -153,7 +153,8 @@ def _trained(
         return train(None)
     settings = config.image_encoder
     recipe = [adapters.VERSION, settings.adapt_steps, settings.adapt_distillation, encoder.own_size, config.seed]
-    key = hashlib.sha256(json.dumps([recipe, encoder.fingerprint, sample.digests, labels.tolist()]).encode())
+    images = cache_keys(sample.images, sample.digests)
+    key = hashlib.sha256(json.dumps([recipe, encoder.fingerprint, images, labels.tolist()]).encode())
     return _cached(storage.cache_dir() / "adapters" / key.hexdigest()[:32], train)
 
 

@@ -35,7 +35,7 @@ def test_the_commands_in_turn(mucil, colours, encoders, tmp_path):
     assert json.loads(mucil("evaluate", "model", colours, "--format=json"))["classes"][NAME]["images"] == 3
     assert "Not scored: 30 images, learned by the model." in mucil("evaluate", "model", colours / "train")
 
-    assert "Undid revision 2." in mucil("edit", "model", "--undo")
+    assert "Undid revision 2: Renamed 'red'" in mucil("edit", "model", "--undo")
     assert "undone:" in mucil("info", "model")
     header = json.loads((tmp_path / "model" / "model.json").read_text())
     header["history"][0] = {"revision": 1}
