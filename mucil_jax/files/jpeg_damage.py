@@ -1,32 +1,50 @@
 """Finding damage in a JPEG. Pillow hides libjpeg's warnings, and shows what is missing as grey or as noise."""
 
 import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-_END = b"\xff\xd9"
-_START_OF_SCAN = 0xDA
+# The numbers of markers and codes are those of ITU-T T.81.
 _SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_HUFFMAN_TABLES = 0xC4
+_END = 0xD9
+_START_OF_SCAN = 0xDA
+_TAGS = range(0xE0, 0xF0)
+_FIRST_AC_TABLE = 0x10
+_END_OF_BLOCK = 0
 _MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd8]")  # Not a stuffed byte, a filler or a restart.
 _LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd")
 _HARMLESS_BYTES = 7  # Some cameras pad their data to a whole word.
-_HOLE = bytes(512)
+_HOLE = bytes(128)
 _CUT = "its data ends before the picture does"
 _CORRUPT = "part of its data is missing or corrupt"
 
 
+class _Segment(NamedTuple):
+    """A marker with its fields, and the picture's data if it starts a scan."""
+
+    kind: int
+    header: bytes
+    scan: bytes
+
+
 def damage(data: bytes, is_cmyk: bool = False) -> str | None:
     """Says what is wrong with a JPEG's picture; None if nothing shows. What follows the picture does not count."""
+    segments = list(_segments(data))
+    if _has_hole(segments):
+        return _CORRUPT
     if _complaint(data, is_cmyk) is None:
         return None
     # libjpeg tells only of its first doubt, which may be harmless. So it is asked again, without what can cause those.
-    essentials, has_end = _essentials(data)
+    essentials = _essentials(segments)
     complaint = _complaint(essentials, is_cmyk)
     if complaint is None:
         return None
+    if not segments or segments[-1].kind != _END:
+        return _CUT
     left_over = _LEFT_OVER.search(complaint)
-    is_unsure = (left_over and int(left_over[1]) <= _HARMLESS_BYTES) or not _is_supported(essentials)
-    if is_unsure and has_end and _HOLE not in essentials:
-        return None
-    return _CORRUPT if has_end else _CUT
+    is_harmless = (left_over and int(left_over[1]) <= _HARMLESS_BYTES) or not _is_supported(essentials)
+    return None if is_harmless else _CORRUPT
 
 
 def _complaint(data: bytes, is_cmyk: bool) -> str | None:
@@ -51,25 +69,48 @@ def _is_supported(data: bytes) -> bool:
     return True
 
 
-def _essentials(data: bytes) -> tuple[bytes, bool]:
-    """Returns a JPEG without its tags, stray bytes and padding. Also tells whether it had the marker of its end."""
-    parts = [data[:2]]
-    is_sequential = False
+def _segments(data: bytes) -> Iterator[_Segment]:
+    """Yields the parts of a JPEG up to its end, without stray bytes and padding."""
     marker = _MARKER.search(data, 2)
-    while marker and marker[0] != _END:
+    while marker and marker[0][1] != _END:
         kind = marker[0][1]
         end = marker.end() + max(2, int.from_bytes(data[marker.end() : marker.end() + 2]))
-        segment = data[marker.start() : end]
+        header = data[marker.start() : end]
         marker = _MARKER.search(data, end)
+        scan = data[end : marker.start() if marker else None] if kind == _START_OF_SCAN else b""
+        yield _Segment(kind, header, _without_padding(scan))
+    if marker:
+        yield _Segment(_END, marker[0], b"")
+
+
+def _essentials(segments: Sequence[_Segment]) -> bytes:
+    """Puts a JPEG together again without what libjpeg may doubt, though the picture is whole."""
+    is_sequential = any(segment.kind in _SEQUENTIAL_FRAMES for segment in segments)
+    parts = [b"\xff\xd8"]
+    for kind, header, scan in segments:
+        if kind == _START_OF_SCAN and is_sequential:  # Some phones write zeros in three fields that it does not use.
+            parts += [header[:-3], b"\0\x3f\0", scan]
+        elif kind not in _TAGS:
+            parts += [header, scan]
+    if is_sequential:  # Its end need not be marked. A progressive picture could lack whole scans, unnoticed.
+        parts.append(bytes([0xFF, _END]))
+    return b"".join(parts)
+
+
+def _has_hole(segments: Sequence[_Segment]) -> bool:
+    """Tells whether a sequential picture has a run of zeros that cannot be a flat area. libjpeg may not notice one."""
+    is_sequential = False
+    zeros_mean_flat = False
+    for kind, header, scan in segments:
         is_sequential |= kind in _SEQUENTIAL_FRAMES
+        tables = header[4:] if kind == _HUFFMAN_TABLES else b""
+        while len(tables) > 17:  # Each has its number, 16 counts of codes, and the meanings. The first code is zeros.
+            if tables[0] == _FIRST_AC_TABLE:
+                zeros_mean_flat = tables[17] == _END_OF_BLOCK
+            tables = tables[17 + sum(tables[1:17]) :]
         if kind == _START_OF_SCAN:
-            scan = data[end : marker.start() if marker else None]
-            # Some phones write zeros in three fields that a sequential picture does not use.
-            parts += [segment[:-3] + b"\0\x3f\0" if is_sequential else segment, _without_padding(scan)]
-        elif not 0xE0 <= kind <= 0xEF:
-            parts.append(segment)
-    # Without the marker, a progressive picture may lack whole scans, and nothing would show.
-    return b"".join(parts) + (_END if marker or is_sequential else b""), marker is not None
+            return is_sequential and not zeros_mean_flat and _HOLE in scan
+    return False
 
 
 def _without_padding(scan: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """Images of more than 8 bits, and images of very many pixels."""
 
 import hashlib
+import io
 import struct
 import threading
 import zlib
@@ -10,9 +11,12 @@ import pytest
 from PIL import Image
 
 from mucil_jax import file_image
-from mucil_jax.encoders import checking
+from mucil_jax.encoders import checking, image_settings
 from mucil_jax.encoders.protocols import view, view_in_file
 from mucil_jax.files import photos, pixels
+from mucil_jax.files.conversions import ImageSettings
+from mucil_jax.files.images import ArrayImage, bytes_image
+from mucil_jax.files.memory_images import memory_image
 from mucil_jax.runtime.budget import Budget
 
 RAMP = np.linspace(0, 1, 48).reshape(6, 8)
@@ -117,3 +121,61 @@ def test_a_thread_waits_for_its_share_and_one_too_large_for_the_budget_runs_alon
         assert not has_run.wait(0.05)
     assert has_run.wait(10)
     thread.join()
+
+
+def tiff_image(values, **tags):
+    stream = io.BytesIO()
+    Image.fromarray(values).save(stream, "TIFF", tiffinfo={281: tags["highest"]} if tags else {})
+    return bytes_image(stream.getvalue(), "a")
+
+
+def ramp(top, kind="u2", bottom=0):
+    values = bottom + RAMP * (top - bottom)
+    return (values if kind == "f4" else np.rint(values)).astype(kind)
+
+
+@pytest.mark.parametrize(
+    ("lesson", "levels", "peaks"),
+    [
+        ([tiff_image(ramp(1023)), tiff_image(ramp(1024))], (0, 4095), [64, 64]),
+        ([tiff_image(ramp(900), highest=900), tiff_image(ramp(3000), highest=3000)], (0, 4095), [56, 187]),
+        ([tiff_image(ramp(900), highest=4095), tiff_image(ramp(200))], (0, 4095), [56, 12]),
+        ([tiff_image(ramp(15) * 257), tiff_image(ramp(4095))], (0, 4095), [15, 255]),
+        ([tiff_image(np.full((2, 2), 1028, "u2")), tiff_image(ramp(500))], (0, 4095), [64, 31]),
+        ([tiff_image(ramp(255) * 257)], (0, 65535), [255]),
+        ([tiff_image(ramp(30, "f4")), tiff_image(ramp(0.5, "f4"))], (0, 32), [239, 4]),
+        ([tiff_image(ramp(1, "f4")), tiff_image(ramp(4095))], (0, 4095), [255, 255]),
+        ([tiff_image(ramp(3000, "i4", -1000)), tiff_image(ramp(0, "i4", -500))], (-1024, 4095), [200, 51]),
+        ([memory_image(ramp(1023), "a"), memory_image(Image.fromarray(ramp(16000)), "a")], (0, 16383), [16, 249]),
+    ],
+    ids=[
+        "either side of 10 bits",
+        "tagged with their own peaks",
+        "one tagged with its bits",
+        "one widened from 8 bits",
+        "a multiple of 257 by chance",
+        "only widened",
+        "small floats",
+        "floats up to 1 beside counts",
+        "signed",
+        "from memory",
+    ],
+)
+def test_a_lesson_shares_its_levels(lesson, levels, peaks):
+    settings = image_settings.with_shared_levels(ImageSettings(), lesson)
+    assert (settings.black_level, settings.white_level) == levels
+    assert [np.max(image_settings.with_settings(image, settings).load()) for image in lesson] == peaks
+
+
+def test_arrays_that_differ_only_in_brightness_are_two_images_except_to_a_model_that_judges_each_alone():
+    dim, bright = (memory_image(np.array([[0, top]], "u2"), "a") for top in (1023, 4095))
+    assert dim.digest() != bright.digest()
+    as_released = ArrayImage("a", np.array([[[0] * 3, [255] * 3]], "u1")).digest()
+    assert image_settings.with_settings(dim, ImageSettings(white_level=-1)).digest() == as_released
+
+
+def test_a_file_keeps_the_digest_that_saved_models_know_whatever_its_level():
+    image = tiff_image(ramp(1000))
+    shared = image_settings.with_settings(image, ImageSettings(white_level=4095))
+    assert image.digest() == shared.digest() == hashlib.sha256(image.read() + b"0 to 1023").hexdigest()
+    assert checking.cache_key(image, image.digest()) != checking.cache_key(shared, image.digest())
