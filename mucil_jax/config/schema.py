@@ -58,7 +58,7 @@ class ImageEncoderConfig:
     size: Count = 0
     resize: Literal["checkpoint", "bicubic"] = "checkpoint"
     cache: bool = True
-    fast: bool = False
+    fast: bool = False  # Has no effect. Saved models hold it.
     precision: EncoderPrecision = "float32"
     adapt: bool = False
     adapt_steps: Annotated[int, Range(1, 100_001)] = 96

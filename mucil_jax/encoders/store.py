@@ -40,8 +40,6 @@ class FeatureStore:
         most_rows: The most images that a device encodes at once; 0 leaves that to the store.
     """
 
-    _repairs_cache = True
-
     def __init__(self, encoder: ImageEncoder, most_rows: int = 0) -> None:
         self.encoder = encoder
         self._most_rows = most_rows
@@ -111,7 +109,7 @@ class FeatureStore:
             values[absent] = np.concatenate([kind.compute(tokens) for tokens in batches])
         damaged = [row for row, key in enumerate(keys) if was_cached[row] and not self._cache.has(kind, key)]
         # Other kinds do not give the pooled rows; `fill` restores those.
-        if damaged and kind in (TOKENS, POOLED) and self._repairs_cache:
+        if damaged and kind in (TOKENS, POOLED):
             pooled = values[damaged] if kind == POOLED else POOLED.compute(values[damaged])
             with contextlib.suppress(ResourceError):  # A cache that cannot be mended is only slower.
                 self._cache.write([keys[row] for row in damaged], {POOLED: pooled, kind: values[damaged]})
