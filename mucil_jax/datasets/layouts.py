@@ -99,7 +99,8 @@ def read_labelled(root: Path, layout: str | None = "folders") -> Dataset:
     folder = split_folder(root, splits.TRAIN)
     named = class_folders(folder) if folder else {}
     classes = list(named) if named.keys() >= train.keys() else sorted(train)  # An empty class folder counts too.
-    return Dataset(classes, *(_split(root, list(it), it.__getitem__, classes) for it in (train, test)))
+    train_split, test_split = (_split(root, list(it), it.__getitem__, classes) for it in (train, test))
+    return Dataset(classes, train_split, test_split)
 
 
 def every_fifth_for_testing(whole: Split) -> tuple[Split, Split]:

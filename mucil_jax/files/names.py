@@ -9,6 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from mucil_jax.errors import InputError, listing
 from mucil_jax.runtime.progress import log
 
+MISSING = ("NA", "NaN", "nan", "#N/A")  # How R, data frames and spreadsheets write a blank.
+
 
 def tidy(name: str) -> str:
     """Writes a name as a person would: `001.Black_footed_Albatross` becomes `Black footed Albatross`."""

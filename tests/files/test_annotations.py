@@ -69,8 +69,9 @@ def test_coco_camera_traps_are_grouped_by_sequence_or_else_by_place(tmp_path, en
         ),
         (coco(bare(BIRDS)).replace('"category_id": 7', '"category_id": 8'), "lacks the field or the id '8'"),
         (coco(bare(BIRDS)).replace('"id": 1,', '"id": 0,'), "'g0.png' and 'g1.png' have one id"),
+        (coco(bare(BIRDS)).replace('"gull"', "null"), "category or image 7 has no name"),
     ],
-    ids=["several", "category", "image"],
+    ids=["several", "category", "image", "name"],
 )
 def test_coco_that_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
@@ -162,6 +163,12 @@ def test_timelapse_that_is_refused(tmp_path, columns, message):
         read(make(tmp_path, *STATIONS, t_csv=f"File,RelativePath,{columns}\n1.png,North,1,2\n1.png,South,1,2\n"))
 
 
+def test_timelapses_multiple_choices_are_refused(tmp_path):
+    rows = '1.png,North,gull\n2.png,North,tern\n1.png,South,"gull,tern"\n'
+    with pytest.raises(InputError, match=r"line 4, 'South/1.png' has several classes"):
+        read(make(tmp_path, *STATIONS, t_csv="File,RelativePath,Species\n" + rows))
+
+
 def test_camtrap_dp(tmp_path, log):
     media = ["mediaID,deploymentID,timestamp,filePath,fileName,fileMediatype"]
     media += [f"{it},d,2024-05-01T08:0{at}:00+02:00,media/{it}.png,{it}.png,image/png" for at, it in enumerate("abcde")]
@@ -187,6 +194,13 @@ def test_camtrap_dp(tmp_path, log):
     assert list(read(tmp_path)) == files("media", "abcf")
     assert "with no class: 'd.png', 'e.png'" in log.text
     assert "only on the web: 'g.png'" in log.text
+
+
+def test_camtrap_dp_whose_ids_a_data_frame_has_written_with_a_point(tmp_path):
+    observations = "deploymentID,mediaID,sequenceID,observationType\n1,,5,human\n1,2.0,5,blank\n"
+    media = "mediaID,deploymentID,sequenceID,filePath\n1,1,5,a.png\n2,1,5,b.png\n"
+    make(tmp_path, "a.png", "b.png", media_CSV=media, observations_csv=observations)
+    assert read(tmp_path) == {"a.png": "human", "b.png": "blank"}
 
 
 ANSWERS = [

@@ -43,7 +43,7 @@ def test_a_class_that_the_model_knows_is_no_wrapper(tmp_path):
     assert set(read(tmp_path, class_ids=lambda: {"Gull": 0}).values()) == {"gull"}
 
 
-@pytest.mark.parametrize("parts", [("train_0", "train_1"), ("part_1", "part_2"), ("2023", "2024")])
+@pytest.mark.parametrize("parts", [("train_0", "train_1"), ("part_1", "part_2"), ("2023", "2024 pier")])
 def test_numbered_parts_are_joined(tmp_path, parts):
     expected = birds(parts[0] + "/{}/a.png") | birds(parts[1] + "/{}/a.png")
     assert read(make(tmp_path, *expected)) == expected
@@ -62,6 +62,13 @@ def test_a_folder_beside_the_class_folders_is_named(tmp_path, log, outer):
     make(tmp_path, *birds(outer + "/{}/a.png"), "samples/a.png")
     assert read(tmp_path) == birds(outer + "/{}/a.png")
     assert "not the images in 'samples'" in log.text
+    make(tmp_path, *birds(outer + "/{}/b.png"), "docs/a.png", "figures/a.png")
+    assert set(read(tmp_path).values()) == {"gull", "tern"}
+
+
+def test_classes_that_may_hold_classes_are_named(tmp_path, log):
+    assert set(read(make(tmp_path, *birds("North/{}/a.png"), *birds("South/{}/a.png"))).values()) == {"North", "South"}
+    assert "as one class, with its folders 'gull', 'tern'" in log.text
 
 
 @pytest.mark.parametrize("classes", [("valid", "invalid"), ("test", "control")])
@@ -141,6 +148,8 @@ def test_a_layout_that_does_not_fit_is_refused(tmp_path):
         ("labels.json", '{"North/1.png": "gull", "North/2.png": "tern"}'),
         ("labels.csv", "path,animal,weather\nNorth/1.png,gull,wet\n"),
         ("sheet.csv", 'path,label\n"North/1.png,gull\n'),
+        ("TimelapseData.csv", ""),
+        ("export.csv", "File,RelativePath,Species\n"),
         ("North/1.txt", "0 0.5 0.5 0.1 0.1\n"),
         ("TimelapseData.ddb", "SQLite format 3 CREATE TABLE DataTable (File, RelativePath)"),
     ],
@@ -212,6 +221,18 @@ def test_names_of_several_words_are_one_class(tmp_path):
 def test_a_table_with_only_headings_is_told_so(tmp_path):
     with pytest.raises(InputError, match="has headings, but no rows"):
         read(make(tmp_path, t_csv="path,label\n"), "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("path,label\na.png,gull\nb.png,NA\n", "line 3, there is no label"),
+        ("path,probability,status,class_id,predicted\na.png,1,ok,3,gull\n", "lost its column label"),
+    ],
+)
+def test_what_stands_in_a_missing_labels_place_is_no_class(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(make(tmp_path, "a.png", "b.png", t_csv=text), "t.csv")
 
 
 def test_a_named_table_keeps_its_test_rows_out_of_training(tmp_path):

@@ -1,6 +1,8 @@
 """The readers `timelapse` and `camtrap-dp`, for the tables that camera-trap software writes."""
 
+import bisect
 import collections
+import contextlib
 import datetime
 import os
 import re
@@ -10,30 +12,36 @@ from pathlib import Path
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, headings, marks, names, photo_tables
 from mucil_jax.files.images import has_image_suffix
+from mucil_jax.files.layouts import class_columns
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 from mucil_jax.files.locating import PhotoFinder, is_address
 from mucil_jax.files.photo_tables import PhotoTable
 from mucil_jax.files.tables import Row
 
-_MISSING = ("NA", "NaN", "nan")
 _VIDEO = "that are videos or sounds"
+_TABLES = (".csv", ".tsv", ".xlsx")
 
 _Record = dict[str, str]
 
 
 def _records(header: Row, body: Sequence[Row]) -> list[_Record]:
-    """Returns each row's filled cells, by their headings in lower case and without spaces or underscores."""
+    """Returns each row's cells by their headings in lower case and without spaces or underscores."""
     keys = [cell.casefold().replace(" ", "").replace("_", "") for cell in header.cells]
-    filled = (
-        {key: cell for key, cell in zip(keys, row.cells, strict=False) if cell and cell not in _MISSING} for row in body
-    )
-    return [collections.defaultdict(str, own) for own in filled]
+    rows = ([_tidied(key, cell) for key, cell in zip(keys, row.cells, strict=False)] for row in body)
+    return [collections.defaultdict(str, zip(keys, cells, strict=False)) for cells in rows]
+
+
+def _tidied(key: str, cell: str) -> str:
+    """Undoes what R and data frames do to blanks and to ids."""
+    if cell in names.MISSING and key != "relativepath":
+        return ""
+    return cell.removesuffix(".0") if key.endswith("id") else cell
 
 
 def read_timelapse(table: PhotoTable) -> Claim:
     """Reads a table that Timelapse has exported. Its photos are never searched for, since their names repeat."""
     records = _records(table.header, table.body)
-    keys = list(dict.fromkeys(key for own in records for key in own))
+    keys = list(_records(table.header, [table.header])[0])
     columns = [it for it in keys if it == "label"] or [it for it in keys if headings.normalised(it) == "species"]
     likely = [it for it in keys if re.search("species|^(class|category|commonname|scientificname)$", it)]
     if not (columns := columns or likely * (len(likely) == 1)):
@@ -48,10 +56,12 @@ def read_timelapse(table: PhotoTable) -> Claim:
     beside = table.path.parent
     roots = (beside, beside / records[0]["rootfolder"], table.path.absolute().parent.parent)
     root = max(roots, key=lambda it: sum(os.path.isfile(it / path) for path in paths[:: 1 + len(paths) // 100]))  # noqa: PTH113
+    joined = class_columns.joined_names({own[it] for own in records for it in columns}, is_plural=False)
     rows = []
     for row, own, path in zip(table.body, records, paths, strict=True):
         ticked = {key.removeprefix("img") for key, cell in own.items() if marks.meaning(cell)}
-        labels = [names.spaced(own[it]) for it in columns if own[it]] or sorted(ticked & {"empty", "blank"})[:1]
+        labels = [names.spaced(name) for it in columns for (name,) in joined.get(own[it], [(own[it],)]) if name]
+        labels = labels or sorted(ticked & {"empty", "blank"})[:1]
         left_out = "that are marked for deletion" * ("deleteflag" in ticked) if has_image_suffix(path.name) else _VIDEO
         rows.append(Labelled(root / path, labels, table.path, row.line, own["group"], left_out=left_out))
     return Claim("timelapse", table.path, rows)
@@ -61,17 +71,16 @@ def read_camtrap_dp(file: Path, given: Given) -> Claim | None:
     """Reads a Camera Trap Data Package. An observation of a photo wins over those of its event, which is its group."""
     if file.stem.lower() not in (("observations",) if given.is_folder else ("observations", "media", "datapackage")):
         return None
-    beside = {it.stem.lower(): it for it in [*folders.entries(file.parent), file] if it.suffix in (".csv", file.suffix)}
+    beside = {it.stem.lower(): it for it in [*folders.entries(file.parent)[::-1], file] if it.suffix.lower() in _TABLES}
     if not beside.keys() >= {"media", "observations"}:
         return None
-    media, observations = (_read_records(beside[name]) for name in ("media", "observations"))
-    if not any(own["observationtype"] for own in observations):
+    observations = _read_records(beside["observations"], "observationtype")
+    if observations is None:
         return None
+    if not (media := _read_records(beside["media"], "filepath")) or not observations:
+        raise InputError(f"{beside['media']} or {beside['observations']} lacks its rows or its headings. Export again.")
     source = beside["observations"]
-    of_photo = collections.defaultdict(list)
-    events = collections.defaultdict(list)
-    for own in observations:
-        (of_photo[own["mediaid"]] if own["mediaid"] else events[own["deploymentid"]]).append(own)
+    of_photo = _observations_of(media, observations, source)
     finder = PhotoFinder(source, given.around(source))
     name_counts = collections.Counter(own["filename"] for own in media)
     rows = []
@@ -81,9 +90,7 @@ def read_camtrap_dp(file: Path, given: Given) -> Claim | None:
             path = alike[0]
         left_out = "that are only on the web" * (not path and is_address(own["filepath"]))
         left_out = left_out if own["filemediatype"].startswith("image") or not own["filemediatype"] else _VIDEO
-        seen = of_photo[own["mediaid"]] or [
-            it for it in events[own["deploymentid"]] if not left_out and _is_during(own, it, source)
-        ]
+        seen = [it for it in of_photo[own["mediaid"]] if it["mediaid"]] or of_photo[own["mediaid"]]
         seen = [it for it in seen if it["classificationmethod"] != "machine"] or seen
         kinds = [it["scientificname"] or it["observationtype"] for it in seen]
         rows.append(
@@ -91,7 +98,7 @@ def read_camtrap_dp(file: Path, given: Given) -> Claim | None:
                 path=path or finder.as_written(own["filename"] if left_out and own["filename"] else own["filepath"]),
                 labels=[names.spaced(it) for it in kinds if it not in ("", "animal", "unknown", "unclassified")],
                 source=source,
-                group=(seen[0]["eventid"] or seen[0]["sequenceid"] or own["deploymentid"]) if seen else "",
+                group=_event(seen[0]) or own["deploymentid"] if seen else "",
                 authority="guessed" if seen and seen[0]["classificationmethod"] == "machine" else "listed",
                 left_out=left_out,
             )
@@ -99,33 +106,44 @@ def read_camtrap_dp(file: Path, given: Given) -> Claim | None:
     return Claim("camtrap-dp", source, rows)
 
 
-def _read_records(file: Path) -> list[_Record]:
-    rows = photo_tables.read_rows(file, lambda cell: cell.casefold() == "deploymentid")
-    start = next(
-        (
-            at
-            for at, row in enumerate(rows)
-            if any("deployment" in it.casefold() for it in row.cells) and len(row.cells) > 2
-        ),
-        None,
-    )
+def _read_records(file: Path, heading: str) -> list[_Record] | None:
+    """Reads a table from the row that has a heading. Returns None if none has."""
+    rows = photo_tables.read_rows(file, lambda cell: cell.casefold() == heading)
+    start = next((at for at, row in enumerate(rows[:30]) if heading in _records(row, [row])[0]), None)
     if start is None:
-        return []
+        return None
     header, body = headings.split_header(rows[start:])
     headings.refuse_wide_rows(body, len(header.cells), file)
     return _records(header, body)
 
 
-def _is_during(photo: _Record, event: _Record, source: Path) -> bool:
-    """Tells whether a photo belongs to an event of its deployment: by an id if both have one, and else by its time."""
-    for key in ("eventid", "sequenceid"):
-        if photo[key] and event[key]:
-            return photo[key] == event[key]
-    times = (event["eventstart"], photo["timestamp"], event["eventend"])
-    try:
-        start, time, end = map(datetime.datetime.fromisoformat, times)
-        return start <= time <= end
-    except (ValueError, TypeError) as error:
-        raise InputError(
-            f"Cannot compare the times {listing(times)} in {source} and its media. Write each as 2024-05-01T06:00:00Z."
-        ) from error
+def _event(record: _Record) -> str:
+    return record["eventid"] or record["sequenceid"]  # The latter is its name before version 1.
+
+
+def _observations_of(media: list[_Record], observations: list[_Record], source: Path) -> dict[str, list[_Record]]:
+    """Lists each photo's observations, with those of its event: by the event's id, or else by deployment and time."""
+
+    def moment(record: _Record, key: str) -> tuple[str, datetime.datetime]:
+        with contextlib.suppress(ValueError):
+            if (time := datetime.datetime.fromisoformat(record[key])).tzinfo:
+                return record["deploymentid"], time
+        raise InputError(f"{source} or its media have the {key} {record[key]!r}. Write it as 2024-05-01T06:00:00Z.")
+
+    found = collections.defaultdict(list)
+    in_event = collections.defaultdict(list)
+    for photo in media:
+        in_event[_event(photo)].append(photo["mediaid"])
+    needs_times = not all(it["mediaid"] for it in observations)
+    timeline = sorted((moment(it, "timestamp"), it["mediaid"]) for it in media if needs_times and not _event(it))
+    times = [time for time, _ in timeline]
+    for own in observations:
+        ids = [own["mediaid"]] if own["mediaid"] else in_event[_event(own)] if _event(own) else []
+        if not ids and times:
+            during = slice(
+                bisect.bisect_left(times, moment(own, "eventstart")), bisect.bisect(times, moment(own, "eventend"))
+            )
+            ids = [photo_id for _, photo_id in timeline[during]]
+        for photo_id in ids:
+            found[photo_id].append(own)
+    return found

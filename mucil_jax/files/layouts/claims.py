@@ -1,6 +1,8 @@
 """What every reader is given, and what it returns if it recognises that: a claim to know the photos' classes."""
 
+import contextlib
 import functools
+import io
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -68,12 +70,13 @@ class Given:
 
     @functools.cached_property
     def tables(self) -> list[Path]:
-        """The files that may label many photos. A JSON file that is named after a photo is only its sidecar."""
+        """The files that may label many photos. Those that are named after single photos are only their sidecars."""
         if not self.is_folder:
             return [self.path]
         stems = {path.name.partition(".")[0] for path in self.tree.images} - splits.WORDS.keys()
         found = [it for it in self.other_files if it.suffix.lower() in _TABLE_SUFFIXES or it.name == "labels.txt"]
-        found = [it for it in found if it.suffix.lower() != ".json" or it.name.partition(".")[0] not in stems]
+        sidecars = {it for it in found if it.name.partition(".")[0] in stems}
+        found = [it for it in found if it not in sidecars or (len(sidecars) < 10 and it.suffix.lower() != ".json")]
         return [it for it in found if "submission" not in it.name.lower() and not it.name.startswith("~$")]
 
     def folders_to(self, path: Path) -> Sequence[str]:
@@ -94,8 +97,6 @@ class Given:
 
 def first_bytes(file: Path) -> bytes:
     """Returns the start of a file, to tell its kind by. Plain letters read the same there in any encoding."""
-    try:
-        with file.open("rb") as stream:
-            return stream.read(2**16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
+    with contextlib.suppress(OSError), file.open("rb") if file.is_file() else io.BytesIO() as stream:  # Not a pipe.
+        return stream.read(2**16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    return b""

@@ -154,7 +154,8 @@ def _named(table: PhotoTable, column: int, is_guess: bool = False) -> Classes:
     if all(re.fullmatch(r"(-?\d+\.0)?", cell) for cell in paths_in):  # A data frame's whole numbers, beside blanks.
         paths_in = {cell: [(cell.removesuffix(".0"),)] for cell in paths_in}
     if "predicted" not in table.header.cells:  # Or else they are a model's own names.
-        paths_in |= _joined_names(paths_in, headings.normalised(table.header.at(column)) in _PLURALS)
+        name_of = dict.fromkeys(names.MISSING, "") | name_of
+        paths_in |= joined_names(paths_in, headings.normalised(table.header.at(column)) in _PLURALS)
     leaves = collections.Counter(path[-1] for path in {it for own in paths_in.values() for it in own or ()})
 
     def classes(row: Row) -> list[str]:
@@ -170,7 +171,7 @@ def _named(table: PhotoTable, column: int, is_guess: bool = False) -> Classes:
     return Classes([column], classes, is_hugging_face or label_studio.is_export(table.header.cells), is_guess)
 
 
-def _joined_names(cells: Collection[str], is_plural: bool) -> dict[str, list[tuple[str, ...]]]:
+def joined_names(cells: Collection[str], is_plural: bool) -> dict[str, list[tuple[str, ...]]]:
     """Splits the cells that hold several classes, as `scab rust` does beside `scab` and `rust`, or `rust scab`."""
     plain = {cell: cell.casefold() for cell in cells if not cell.startswith(("[", "{"))}
     alone = set(plain.values())

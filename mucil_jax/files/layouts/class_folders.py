@@ -36,23 +36,27 @@ def _class_folders(tree: Tree, given: Given) -> dict[Tree, str]:
 
     def classes_in(folder: Tree) -> dict[Tree, str]:
         """Returns the class folders in a folder, and nothing if that is a class itself."""
-        if len(holders) > 1 and (folder in classlike or (classlike and split_of[folder] and not has_train)):
+        may_wrap = has_train if split_of[folder] else splits.is_storage(folder.name)
+        if len(holders) > 1 and classlike and not may_wrap:
             return {}
         inner = _class_folders(folder, given)
+        is_main = len(classlike) < 3 or 2 * len(folder.images) > len(tree.images)
         is_store = splits.is_storage(folder.name) and not classlike
-        if is_store or (is_data_set and split_of[folder]) or (any(inner.values()) and len(classlike) < 3):
+        if is_store or (is_data_set and split_of[folder]) or (any(inner.values()) and is_main):
             return inner if splits.class_names([it.name for it in inner]) or any(inner.values()) else {}
         named = {it.name for it in inner if not _is_vague(it.name)}
         has_most = 5 * sum(len(it.images) for it in inner) > 4 * len(folder.images)
-        is_wrapper = len(named) > 1 and has_most and len(classlike) < 3
+        is_wrapper = len(named) > 1 and has_most and is_main
         return inner if is_wrapper and (folder not in classlike or not _is_known(folder.name, named, given)) else {}
 
     outer = {folder: inner for folder in holders if (inner := classes_in(folder))}
     if splits.TRAIN in map(split_of.get, outer):
         outer = {folder: inner for folder, inner in outer.items() if split_of[folder]}
     # Of two folders for one split, the one with the shorter name is read. Those that differ in a number are joined.
-    stems = {split_of[it]: unnumbered(it.name) for it in sorted(outer, key=lambda it: len(it.name))[::-1]}
-    kept = [it for it in outer if unnumbered(it.name) == stems[split_of[it]]]
+    stem = {it: unnumbered(it.name) if split_of[it] or splits.is_storage(it.name) else "" for it in outer}
+    kept = [
+        it for it in outer if stem[it] == min((stem[own] for own in outer if split_of[own] == split_of[it]), key=len)
+    ]
     found = {inner: split or split_of[it] for it in kept for inner, split in outer[it].items()}
     return found or dict.fromkeys(holders, "")
 
@@ -89,8 +93,11 @@ def _report(tree: Tree, found: dict[Tree, str]) -> None:
         log.warning("Leaving out %s in %s: there are no images there.", listing(empty), tree.path)
     if passed := [path.relative_to(tree.path) for it in classes for path in it.all_files() if path not in images]:
         log.info("Passing over files that are not images: %s in %s.", listing(passed, 3), tree.path)
+    nested = {it.name: [own.name for own in it.holders if not _is_vague(own.name)] for it in classes}
+    if name := next((name for name, inside in nested.items() if len(inside) > 1), None):
+        log.warning("Reading %r in %s as one class, with its folders %s.", name, tree.path, listing(nested[name], 3))
     for folder in above:
-        if not (_is_vague(folder.name) or any(found.values())):
+        if not (splits.is_storage(folder.name) or any(found.values())) and any(it in found for it in folder.holders):
             log.warning(
                 "Reading the folders in %s as classes. If it is one class, take its photos out of them.", folder.path
             )

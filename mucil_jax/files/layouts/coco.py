@@ -39,13 +39,15 @@ def read(file: Path, given: Given) -> Claim | None:
     body = [Row(0, [cell_text(it["file_name"])]) for it in data["images"]]
     table = PhotoTable(Row(0, []), body, 0, PhotoFinder(file, given.around(file)))
     image_tables.refuse_if_none_is_there(table)
-    found = zip(image_tables.located(table), body, groups, strict=True)
-    return Claim("coco", file, [row._replace(labels=labels[own.at(0)], group=group) for row, own, group in found])
+    found = zip(image_tables.located(table, lambda row: labels[row.at(0)]), groups, strict=True)
+    return Claim("coco", file, [row._replace(group=group) for row, group in found])
 
 
 def _by_id(pairs: list[tuple[object, str]], file: Path) -> dict[str, str]:
     found: dict[str, str] = {}
     for key, value in pairs:
+        if not value:
+            raise InputError(f"In {file}, the category or image {key!r} has no name. Give it one.")
         if found.setdefault(cell_text(key), value) != value:
             raise InputError(f"In {file}, {found[cell_text(key)]!r} and {value!r} have one id. Give each its own.")
     return found

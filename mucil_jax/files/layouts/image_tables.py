@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
@@ -11,27 +11,31 @@ from mucil_jax.files.layouts import class_columns, guesses
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled, NoLabelsError, NoPhotosError, first_bytes
 from mucil_jax.files.locating import is_address, looks_like_photo
 from mucil_jax.files.photo_tables import PhotoTable
+from mucil_jax.files.tables import Row
 from mucil_jax.runtime.progress import log
 
-_MAKERS_NAME = re.compile(r"label|annot|^project-|^_classes|^metadata\.(csv|jsonl|parquet)", re.IGNORECASE)
+_MAKERS_NAME = re.compile(r"label|annot|^timelapse|^project-|^_classes|^metadata\.(csv|jsonl|parquet)", re.IGNORECASE)
 _ONLY_LABELS = re.compile(r"(train|test|val|valid)?[_-]?(labels?|annotations?)", re.IGNORECASE)
 _START = re.compile(rb"(?is).{0,2000}(label|class|species).{0,2000}\.(jpe?g|png|tif)")
 
 
 def open_table(file: Path, given: Given) -> PhotoTable:
     """Reads a table as far as its headings. One that is broken is an obstacle only if it was meant to label photos."""
+    start = first_bytes(file)
+    is_meant = splits.named_in(file.stem) or _MAKERS_NAME.search(file.name) or b"relativepath" in start.lower()
     try:
+        if file.suffix.lower() == ".json" and start[:1] not in b"[{":
+            raise InputError(f"{file} is not valid JSON: it must start with a bracket. Export or download it again.")
         rows = photo_tables.read_rows(file, _is_expected)
         table = photo_tables.photo_table(rows, file, given.around(file))
     except InputError as error:
-        if splits.named_in(file.stem) or _MAKERS_NAME.search(file.name) or _START.match(first_bytes(file)):
-            raise
-        raise NoPhotosError(str(error)) from error
-    if table is None or (not table.header.cells and file.suffix.lower() == ".json"):
-        if not rows or (headings.PATH.columns(rows[-1]) and headings.LABEL.columns(rows[-1])):
-            raise NoLabelsError(f"{file} has {'headings, but ' if rows else ''}no rows. Add a row for each image.")
-        raise NoPhotosError(class_columns.UNCLEAR_COLUMNS.format(file))
-    return table
+        raise error if is_meant or _START.match(start) else NoPhotosError(str(error)) from None
+    if table and (table.header.cells or file.suffix.lower() != ".json"):
+        return table
+    if not rows or any(headings.PATH.columns(it) and len(it.cells) > 1 for it in rows[-1:]):
+        kind = InputError if is_meant else NoLabelsError
+        raise kind(f"{file} has {'headings, but ' if rows else ''}no rows. Add a row for each image.")
+    raise NoPhotosError(class_columns.UNCLEAR_COLUMNS.format(file))
 
 
 def _is_expected(cell: str) -> bool:
@@ -57,17 +61,19 @@ def read(table: PhotoTable, given: Given, layout: str) -> Claim:
     try:
         classes = class_columns.find_classes(table)
     except NoLabelsError as error:
-        raise InputError(str(error)) if is_named else error from None
+        raise InputError(str(error)) if is_named and table.other_columns else error from None
     group_columns = headings.GROUP.columns(table.header) if table.header.cells else table.other_columns[1:]
     group_column = next((it for it in group_columns if it not in (table.path_column, *classes.columns)), None)
     is_from_model = guesses.is_from_model(table)
+    class_headings = frozenset(table.header.at(column).casefold() for column in classes.columns)
+    if is_from_model and class_headings & {"class_id", "folder", "name"}:
+        raise NoLabelsError(f"{table.path} has lost its column label. Put it back.")
     rows = []
-    for row, found in zip(table.body, located(table), strict=True):
-        labels = classes.of(row)
-        if not (labels or classes.may_be_blank or is_from_model or found.split == splits.TEST):
+    for row, found in zip(table.body, located(table, classes.of), strict=True):
+        if not (found.labels or classes.may_be_blank or is_from_model or found.split == splits.TEST):
             found = found._replace(fault=f"{table.where(row)} there is no label. Add it.")
         group = "" if group_column is None else names.spaced(row.at(group_column))
-        rows.append(found._replace(labels=labels, group=group))
+        rows.append(found._replace(group=group))
     most = max(len(row.labels) for row in rows)
     if most < 2:
         refuse_if_none_is_there(table)
@@ -84,27 +90,23 @@ def read(table: PhotoTable, given: Given, layout: str) -> Claim:
         log.warning("Passing over the columns %s of %s. A group column is headed group.", listing(unused), table.path)
     is_named = (is_named or table.path.stem.lower() == "train") and (most < 2 or len(classes.columns) == 1)
     is_sure = not is_from_model and (is_named or not classes.is_guess)
-    class_headings = frozenset(table.header.at(column).casefold() for column in classes.columns)
     return Claim(layout, table.path, rows, is_sure, class_headings)
 
 
-def located(table: PhotoTable) -> Iterator[Labelled]:
-    """Yields each row's photo, as yet without its classes."""
-    first_cell: dict[Path, str] = {}
+def located(table: PhotoTable, classes_of: Callable[[Row], Sequence[str]]) -> Iterator[Labelled]:
+    """Yields each row's photo and classes. A search may lead to one file for two photos, if they had one name."""
+    first: dict[Path, tuple[str, Sequence[str]]] = {}
     for row in table.body:
         cell = row.at(table.path_column)
+        found = Labelled(Path(cell), classes_of(row), table.path, row.line, split=table.split(row))
         try:
             path = table.file(row)
-            other = first_cell.setdefault(path, cell)
-            fault = ""
-            if table.needs_search and other != cell:  # As when two photos had one name.
-                fault = (
-                    f"{table.where(row)} the only file for both {cell!r} and {other!r} is {path}. Give each its own."
-                )
         except InputError as error:
-            path = table.finder.as_written(cell)
-            fault = str(error)
-        yield Labelled(path, [], table.path, row.line, split=table.split(row), fault=fault)
+            yield found._replace(fault=str(error))
+            continue
+        other, labels = first.setdefault(path, (cell, found.labels)) if found.labels else (cell, found.labels)
+        fault = f"{table.where(row)} the only file for both {cell!r} and {other!r} is {path}. Give each its own."
+        yield found._replace(path=path, fault=fault if other != cell and labels != found.labels else "")
 
 
 def refuse_if_none_is_there(table: PhotoTable) -> None:
