@@ -12,10 +12,10 @@ from PIL import Image
 
 from mucil_jax.errors import InputError
 from mucil_jax.files import folders, layouts, names
-from mucil_jax.files.images import ArrayImage, ImageSource, bytes_image, file_image
+from mucil_jax.files.images import ImageSource, bytes_image, file_image
 from mucil_jax.files.layouts import choosing
 from mucil_jax.files.layouts.claims import Authority, ClassIds, Given
-from mucil_jax.files.pixels import array_pixels, pil_pixels
+from mucil_jax.files.memory_images import memory_image
 from mucil_jax.runtime.storage import user_path
 
 # One image as a caller gives it: a path, the bytes of an image file, a PIL image or an array of pixels.
@@ -61,8 +61,7 @@ def one_photo(given: Picture, name: str = "the image") -> Photo:
         return Photo.of_file(user_path(given))
     if _is_encoded(given):
         return Photo(bytes_image(bytes(given), name), path="")  # type: ignore[arg-type]
-    pixels = pil_pixels(given, name) if isinstance(given, Image.Image) else array_pixels(given, name)
-    return Photo(ArrayImage(name, pixels), path="")
+    return Photo(memory_image(given, name), path="")
 
 
 def _is_encoded(given: object) -> bool:
