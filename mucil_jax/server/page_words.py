@@ -16,7 +16,7 @@ _ADVICE = {
     "edit(release=...)": "To give the name to another class, first press Free a former name, under Classes.",
     "as_renamed": "If that class is meant, use its present name.",
     "overrule": "To change that, select the photos under Inbox or Classes and label them there.",
-    "image_encoder.page=1": "The page cannot choose among them.",
+    "image_encoder.page=1": "Whoever starts the server can choose one for a new model.",
     "method=grounded_cbm": "That needs a new model, with the default method.",
 }
 # What to say in place of the name alone.
