@@ -13,13 +13,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Form, Query, Response, UploadFile
 
 from mucil_jax.errors import InputError, UnsupportedError
-from mucil_jax.files.images import bytes_image
 from mucil_jax.learner.outputs import Answer, ConceptMap, Explanation, Score
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.server import uploads
 from mucil_jax.server.jobs import Job, Jobs
-from mucil_jax.server.library import Entry, Library, id_of, image_of, is_present, preview, size_of
+from mucil_jax.server.library import Entry, Library, id_of, image_of, is_present, preview
 
 _LARGE_SIDE = 900
 _MOST_MAPS = 24
@@ -97,7 +96,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             maps: dict[str, ConceptMap | None] = dict.fromkeys(concepts)
             with contextlib.suppress(UnsupportedError):  # A plug-in's method may have none.
                 maps.update(zip(concepts, [] if on or off else learner.maps(data, concepts), strict=False))
-            picture = base64.b64encode(preview(bytes_image(data, "the image"), _LARGE_SIDE)).decode()
+            picture = base64.b64encode(preview(library.shown(data), _LARGE_SIDE)).decode()
         ids = {it.path: id_of(it.digest) for it in learner.photos} | {
             it.path: it.id for it in library.entries().values()
         }
@@ -113,7 +112,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
     def picture(photo: str, side: Annotated[int, Query(ge=16, le=2000)] = 320) -> Response:
         """A JPEG of a photo, which fits a square of `side` pixels."""
         with turns:
-            jpeg = preview(image_of(*library.chosen([photo])), side)
+            jpeg = preview(library.shown(*library.chosen([photo])), side)
         return Response(jpeg, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=600"})
 
     @router.get("/review")
@@ -146,7 +145,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             found = learner.find(entries, [phrase], skip_damaged=True, on_progress=listener, cancel=cancel)
             rows = []
             for it in sorted(found, key=lambda it: (not it.seen, -it.score))[:_MOST_FOUND]:
-                width, height = size_of(entry := entries[str(it.path)])
+                width, height = library.size_of(entry := entries[str(it.path)])
                 rows.append({"id": entry.id, "score": it.score, "seen": it.seen, "x": it.x / width, "y": it.y / height})
             return rows
 

@@ -14,7 +14,7 @@ from mucil_jax.learner.outputs import Change
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.server import uploads
 from mucil_jax.server.jobs import Job, Jobs
-from mucil_jax.server.library import Entry, Library, image_of, is_present, size_of
+from mucil_jax.server.library import Entry, Library, image_of, is_present
 from mucil_jax.server.page_words import for_page
 
 
@@ -104,9 +104,10 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         clicked = library.chosen(point.photo for point in edit.points)
 
         def work(listener: Listener, cancel: threading.Event) -> Change:
+            sizes = map(library.size_of, clicked)
             points = [
                 (_picture(entry), point.part, point.x * width, point.y * height)
-                for point, entry, (width, height) in zip(edit.points, clicked, map(size_of, clicked), strict=True)
+                for point, entry, (width, height) in zip(edit.points, clicked, sizes, strict=True)
             ]
             return learner.edit(
                 rename=edit.rename,

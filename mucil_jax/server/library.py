@@ -10,8 +10,9 @@ from pathlib import Path
 
 from PIL import Image
 
+from mucil_jax.encoders.image_settings import as_shown
 from mucil_jax.errors import InputError, NotFoundError, ResourceError
-from mucil_jax.files.images import EncodedImage, file_image
+from mucil_jax.files.images import EncodedImage, bytes_image, file_image
 from mucil_jax.files.pixels import full_size
 from mucil_jax.files.sorted_folder import safe_name
 from mucil_jax.learner.learner import Learner
@@ -114,9 +115,18 @@ class Library:
         except KeyError as error:
             raise NotFoundError("One of these photos is no longer here. Load the page again.") from error
 
+    def shown(self, photo: Entry | bytes) -> EncodedImage:
+        """Returns a photo, or the bytes of a file, as the model reads it: at its page, and with its white level."""
+        image = image_of(photo) if isinstance(photo, Entry) else bytes_image(photo, "the image")
+        return as_shown(image, self.learner.image_settings)
+
+    def size_of(self, entry: Entry) -> tuple[int, int]:
+        """Returns an upright photo's width and height."""
+        return full_size(self.shown(entry).load(shortest_side=1))
+
     def add(self, data: bytes, name: str) -> str:
         """Keeps an uploaded photo, unless the same one is kept already, and returns its id."""
-        image = EncodedImage(name, place=name, read=lambda: data)
+        image = EncodedImage(name, place=name, read=lambda: data, settings=self.learner.image_settings)
         image.check()
         own = id_of(image.digest())
         try:
@@ -154,11 +164,6 @@ def image_of(entry: Entry) -> EncodedImage:
     if not is_present(entry):
         raise NotFoundError(f"The file of {entry.name} is gone. The model still knows what it learned from it.")
     return _image(entry)
-
-
-def size_of(entry: Entry) -> tuple[int, int]:
-    """Returns an upright photo's width and height."""
-    return full_size(image_of(entry).load(shortest_side=1))
 
 
 def _image(entry: Entry) -> EncodedImage:

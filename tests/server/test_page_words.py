@@ -1,18 +1,29 @@
 """No message in the page or the API tells a person to pass an argument or a flag."""
 
 import ast
+import io
 import re
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import mucil_jax
 from mucil_jax.server.page_words import for_page
+from tests import tiny
 
 # No route reads a user's folders or tables of labels, asks a language model, or runs a benchmark.
 NOT_SERVED = ("cli/", "benchmark/", "datasets/", "runtime/chat.py", "runtime/download.py", "server/page_words.py")
 # Arguments that no route passes, so that no message about them can arise; and the names in a plug-in's own code.
-NEVER_PASSED = {"out", "layout", "concepts_layout", "points", "photo_concepts", "Learner.classes", "edit(drop_records=True)"}
+NEVER_PASSED = {
+    "out",
+    "layout",
+    "concepts_layout",
+    "points",
+    "photo_concepts",
+    "Learner.classes",
+    "edit(drop_records=True)",
+}
 FOR_PLUGIN_AUTHORS = {"defaults", "summary", "train_with_replay"}
 
 
@@ -65,6 +76,16 @@ def test_every_argument_that_a_message_names_has_words_for_the_page():
 )
 def test_the_advice_is_replaced_and_the_cause_and_the_users_text_stay(message, shown):
     assert for_page(message) == shown
+
+
+def test_an_upload_with_pages_gets_advice_for_the_page_or_is_shown_at_the_chosen_one(serve, encoders, tmp_path):
+    first, second = (Image.new("RGB", (16, 16), colour) for colour in ("white", "black"))
+    first.save(file := tmp_path / "scan.tif", save_all=True, append_images=[second])
+    (refused,) = serve().upload([file]).json()
+    assert "Whoever starts the server can choose one for a new model. Or save the one" in refused["error"]
+    client = serve(settings=tiny.learner_settings(encoders) | {"image_encoder.page": 2})
+    shown = client.get(f"/api/photos/{client.upload([file]).json()[0]['id']}")
+    assert Image.open(io.BytesIO(shown.content)).getpixel((8, 8)) == (0, 0, 0)
 
 
 def test_a_refusal_and_a_failed_job_are_reworded(serve, colours, encoders):
