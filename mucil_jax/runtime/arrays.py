@@ -70,7 +70,7 @@ def save_tree(folder: Path, tree: PyTree, shared: SharedFiles | None = None, is_
     """Writes a tree of arrays into `folder`, which must not exist. Use `storage.staged` to make that atomic.
 
     With `is_plain`, the arrays go into one NumPy file, if NumPy has their types. With `shared` they do too, but each
-    large one goes there. The two folders must then stay where they are in relation to each other.
+    large one goes there. That folder must be in one above `folder`, and the two must move together.
     """
     arrays: dict[str, np.ndarray] = {}
 
@@ -108,7 +108,7 @@ def save_tree(folder: Path, tree: PyTree, shared: SharedFiles | None = None, is_
     elif arrays:
         try:
             with _without_orbaxs_log(), _checkpointer() as checkpointer:
-                checkpointer.save(folder.absolute() / "arrays", arrays)
+                checkpointer.save(folder.resolve() / "arrays", arrays)
         except ValueError as error:  # TensorStore reports a full disk so.
             if not (number := re.search(r"os_error_code='(\d+)'", str(error))):
                 raise
@@ -128,12 +128,13 @@ def load_tree(folder: Path) -> PyTree:
         if kind in ("list", "tuple"):
             return (list if kind == "list" else tuple)(map(build, content))
         if kind == "shared":
-            shared = SharedFiles(Path(os.path.normpath(folder / saved["shared"])))
+            *up, name = saved["shared"].split("/")  # The system's own `..` would go astray after a link.
+            shared = SharedFiles(folder.parents[len(up) - 1] / name)
             return np.load(io.BytesIO(shared.get(content)))
         return np.zeros(*content) if kind == "empty" else np.asarray(arrays[content])
 
     try:
-        arrays = _restore(folder.absolute() / "arrays", saved["arrays"]) if saved["arrays"] else {}
+        arrays = _restore(folder.resolve() / "arrays", saved["arrays"]) if saved["arrays"] else {}
         if any(storage.checksum(arrays[name]) != check for name, check in saved.get("checks", {}).items()):
             raise ValueError("a checksum differs")
         return build(saved["tree"])

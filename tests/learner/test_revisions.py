@@ -158,3 +158,15 @@ def test_a_model_of_format_2_answers_as_it_did_and_keeps_its_corrections(tmp_pat
     assert [it.label for it in learner.photos if Path(it.path).parent == reds] == ["blue"] + ["red"] * 5
     learner.edit(forget=reds / "01.png")
     assert "00.png" not in json.dumps(learner.history)
+
+
+@pytest.mark.parametrize("fixture", ["model_format_1", "model_format_2"])
+def test_a_model_may_be_named_through_links_and_dots(tmp_path, encoders, fixture):
+    shutil.copytree(FIXTURES / fixture, tmp_path / "deep" / "model")
+    (tmp_path / "deep" / "here").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "deep" / "here")
+    config = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "bert")}
+    Learner(tmp_path / "link" / ".." / "model", config).edit(rename={"blue": "navy"})
+    learner = Learner(tmp_path / "link" / ".." / "model", config)
+    assert learner.predict(FIXTURES / "colours" / "test" / "blue" / "00.png")[0].label == "navy"
+    assert learner.edit(rename={"navy": "azure"}).summary == ["Renamed 'navy' to 'azure'."]

@@ -133,7 +133,7 @@ def test_forgetting_a_photo_drops_its_clicks_whether_or_not_it_was_learned(learn
 
 def test_a_concept_that_only_labels_taught_outlives_the_records(learner, spots, tmp_path):
     learner.edit(photo_concepts={path: {"marked": bool(spot)} for path, spot in spots.items()})
-    learner.learn([scene(tmp_path / "more.png", "blue", None, seed=2)], ["blue"], keep_records=False)
+    learner.edit(drop_records=True)
     learner.edit(concepts={"blue": ["cool"]})
     assert {finding.concept for finding in learner.find(next(iter(spots)))} == {*LISTS["red"], "cool", "marked"}
 
