@@ -88,7 +88,9 @@ def _decide(
     if familiarity is None:
         log.warning("The model has too few photos to be sure of any, or to tell new classes. Teach it more.")
         return _Decision(answers, [False] * len(photos), [])
-    found = discovery.discover(pooled, familiarity, _learned(answerer))
+    label_of = {name: label for label, name in enumerate(answerer.model.known.classes)}
+    sure = np.array([label_of[it.label] if it.probability >= SURE else discovery.UNSURE for it in answers])
+    found = discovery.discover(pooled, sure, familiarity, _learned(answerer))
     # A photo that is unfamiliar alone is trusted if its neighbours are familiar.
     is_trusted = [
         it.status == "ok" or (it.probability >= SURE and own <= 0)

@@ -3,8 +3,12 @@
 One photo of a close relative of a known class is often not strange enough to be called unfamiliar. But it is much more
 like some of the other new photos than like any learned one. A photo's novelty adds that to its strangeness, and a
 group is judged by the novelty of all its photos.
+
+Photos of known classes are like each other too, if they share a burst, a day or a camera. So the novelty that such
+things explain is measured, in the learned photos and in the new ones, and a group must have more than that.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,9 +19,10 @@ from jaxtyping import Float, Int
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.model.familiarity import Familiarity
 from mucil_jax.model.holdout import Labels, Pooled
+from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.nn.vectors import unit_length
 
-NO_GROUP = -1
+UNSURE = -1
 
 # docs/collections.md says how these were chosen.
 _STRANGENESS_UNIT = 2.0  # About the spread over photos of known classes.
@@ -32,6 +37,14 @@ _NEW = 0.25  # A large group's mean novelty.
 _CUT = 1.8  # Groups are joined up to this Ward distance between unit vectors.
 _LEAST_TYPICAL = 0.6  # A joiner's cosine with a group, as a share of its members' median.
 _FEWEST = 3
+_NEAR_SHARE = 1 / 16  # Clumping is judged by this share of a class, whatever its size.
+_USUAL_CLUMPING = 0.45  # Photos that were taken independently have less.
+_DRIFT_PER_CLUMPING = 0.3  # For the square root of what exceeds that, up to 1.
+_DRIFTS_ALLOWED = 3.0  # The most apart photos of known classes have about this many times the median's apartness.
+_ONE_SCENE = 15.0  # What a group of identical photos needs beyond `_NEW`, for each unit of drift.
+_USUAL_STRANGENESS = -3.0  # About the median of known classes, when nothing has changed.
+_FOREIGN = 12.0  # No change of camera or light is taken to explain more strangeness.
+_ENOUGH_OF_A_CLASS = 500
 _MOST_GROUPED = 8000  # Ward's method needs memory for every pair.
 _ROWS_AT_ONCE = 512
 
@@ -50,36 +63,93 @@ class Discovery(NamedTuple):
 
     Attributes:
         groups: The rows of each new group, the most typical first. The largest group comes first.
-        novelty: Each photo's, averaged with its neighbours'. It is mostly below 0 for a known class.
+        novelty: Each photo's, averaged with its neighbours', with nothing allowed for drift. Below 0, it is familiar.
     """
 
     groups: list[Int[np.ndarray, " member"]]
     novelty: Float[np.ndarray, " image"]
 
 
-def discover(pooled: Pooled, familiarity: Familiarity, learned: Learned | None) -> Discovery:
-    """Groups the novel photos by Ward's method. Without `learned`, their strangeness is all there is to go by."""
+def discover(pooled: Pooled, sure: Labels, familiarity: Familiarity, learned: Learned | None) -> Discovery:
+    """Groups the novel photos by Ward's method.
+
+    Args:
+        pooled: The photos' features.
+        sure: Each one's likeliest class, or `UNSURE` if that is not likely enough.
+        familiarity: The model's.
+        learned: Without it, the photos' strangeness is all there is to go by.
+    """
     strangeness = familiarity.strangeness(pooled) - familiarity.limit.threshold
     points = _directions(pooled, familiarity)
-    own = strangeness + _STRANGENESS_UNIT / 4
+    sure = np.where(strangeness < _FOREIGN, sure, UNSURE)
+    shift = _in_most_classes(strangeness - _USUAL_STRANGENESS, sure, len(familiarity.means))
+    clumping, spread = _clumping_and_spread(learned or Learned(pooled[sure != UNSURE], sure[sure != UNSURE]))
+    drift = _DRIFT_PER_CLUMPING * math.sqrt(np.clip(clumping - _USUAL_CLUMPING, 0, 1))
     if learned:
         apartness = _apartness(points, _directions(learned.pooled, familiarity), learned.labels)
+        drift = max(drift, _in_most_classes(apartness, sure, len(familiarity.means)))
         own = strangeness / _STRANGENESS_UNIT + apartness / _APARTNESS_UNIT
-    novelty = _with_neighbours(own.clip(max=_MOST_NOVEL), points)
+        unexplained = own - shift / _STRANGENESS_UNIT - _DRIFTS_ALLOWED * drift / _APARTNESS_UNIT
+    else:
+        own = strangeness + _STRANGENESS_UNIT / 4
+        unexplained = own - shift - drift / _APARTNESS_UNIT
+
+    def is_new(members: np.ndarray) -> bool:
+        """A small group may be novel by chance, and so may one that is a single scene. They must be more so."""
+        sameness = max(1 - _spread(pooled[members]) / spread, 0)
+        return unexplained[members].mean() > _NEW + 1 / np.sqrt(len(members)) + _ONE_SCENE * drift * sameness
+
+    to_known = (points @ unit_length(familiarity.means).T).max(axis=1)
+    groups = list(filter(is_new, _candidates(unexplained, points, to_known)))
+    if groups:
+        groups = _with_joiners(groups, points, np.where(unexplained > _SURELY_KNOWN, to_known, np.inf))
+    return Discovery(sorted(groups, key=lambda it: (-len(it), it.min())), _with_neighbours(own, points))
+
+
+def _in_most_classes(values: np.ndarray, sure: Labels, classes: int) -> float:
+    """Returns the level, at least 0, that the median photo reaches in most of the known classes, and in two or more.
+
+    A new class raises the values of the few known ones that it is taken for. A new camera raises those of all.
+    """
+    labels, counts = np.unique(sure[sure != UNSURE], return_counts=True)
+    medians = sorted((np.median(values[sure == label]) for label in labels[counts > 1]), reverse=True)
+    rank = max(classes // 2, 1)
+    return max(float(medians[rank]), 0.0) if rank < len(medians) else 0.0
+
+
+def _clumping_and_spread(learned: Learned) -> tuple[float, float]:
+    """Measures how far the learned classes consist of bursts or sessions, and how much a class varies.
+
+    A photo's clumping is the log of how much nearer it is to the nearest few of its class than to the median one.
+    """
+    clumping = []
+    spreads = []
+    for label in np.flatnonzero(np.bincount(learned.labels) > 1):
+        rows = np.flatnonzero(learned.labels == label)
+        pooled = learned.pooled[np.random.RandomState(0).permutation(rows)[:_ENOUGH_OF_A_CLASS]]
+        points = unit_length(unit_features(pooled.astype(np.float32)))
+        distances = np.sort(np.concatenate(list(_distances(points, points))), axis=1)[:, 1:]
+        near = distances[:, max(round(_NEAR_SHARE * len(points)), 1) - 1]
+        clumping += np.log(np.median(distances, axis=1) / near).tolist()
+        spreads.append(_spread(pooled))
+    return (float(np.median(clumping)), float(np.mean(spreads))) if spreads else (0.0, 1.0)
+
+
+def _spread(pooled: Pooled) -> float:
+    """Returns the variance of two or more photos' features."""
+    return max(float(unit_features(pooled.astype(np.float32)).var(axis=0, ddof=1).sum()), 1e-9)
+
+
+def _candidates(own: np.ndarray, points: Points, to_known: np.ndarray) -> list[np.ndarray]:
+    """Returns the rows of each cluster of novel photos, given each photo's own novelty."""
+    novelty = _with_neighbours(own, points)
     rows = np.flatnonzero((novelty > _WORTH_GROUPING) & (own > _SURELY_KNOWN))
     rows = np.sort(rows[np.argsort(-novelty[rows], kind="stable")[:_MOST_GROUPED]])
     if len(rows) < _FEWEST:
-        return Discovery([], novelty)
+        return []
     numbers = scipy.cluster.hierarchy.fcluster(scipy.cluster.hierarchy.ward(points[rows]), _CUT, "distance")
-    to_known = (points @ unit_length(familiarity.means).T).max(axis=1)
-    groups = []
-    for number in np.unique(numbers):
-        members = _without_strays(rows[numbers == number], points, to_known)
-        # A small group may be novel by chance, and must be more so.
-        if len(members) >= _FEWEST and own[members].mean() > _NEW + 1 / np.sqrt(len(members)):
-            groups.append(members)
-    groups = _with_joiners(groups, points, np.where(own > _SURELY_KNOWN, to_known, np.inf)) if groups else []
-    return Discovery(sorted(groups, key=lambda it: (-len(it), it.min())), novelty)
+    clusters = (_without_strays(rows[numbers == number], points, to_known) for number in np.unique(numbers))
+    return [members for members in clusters if len(members) >= _FEWEST]
 
 
 def _without_strays(members: np.ndarray, points: Points, to_known: np.ndarray) -> np.ndarray:
@@ -136,7 +206,8 @@ def _apartness(points: Points, learned: Points, labels: Labels) -> Float[np.ndar
 
 
 def _with_neighbours(values: np.ndarray, points: Points) -> np.ndarray:
-    """Averages each photo's value with those of its nearest neighbours, each weighted by how alike the two are."""
+    """Averages each photo's novelty with its nearest neighbours', each weighted by how alike the two are."""
+    values = values.clip(max=_MOST_NOVEL)
     count = min(1 + _NEIGHBOURS, len(points))
     parts = []
     for distances in _distances(points, points):
