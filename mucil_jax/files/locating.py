@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mucil_jax.errors import InputError, listing
+from mucil_jax.errors import InputError
 from mucil_jax.files import folders, label_studio, splits
 from mucil_jax.files.images import has_image_suffix, without_raw_twins
 from mucil_jax.runtime.storage import user_path
@@ -81,14 +81,6 @@ class PhotoFinder:
     def as_written(self, cell: str) -> Path:
         """Returns the file at a cell's path; or, if there is none, where it should be."""
         return self.direct(cell) or self.table.parent / user_path(cell)
-
-    def find(self, cell: str, where: str, split: str = "") -> Path:
-        """Like `as_written`, but also searches. Two matches are an error, whose message starts with `where`."""
-        found = [direct] if (direct := self.direct(cell)) else self.search(cell, split)
-        if len(found) > 1:
-            shown = listing([os.path.relpath(path, self.table.parent) for path in found], 3)
-            raise InputError(f"{where} {cell!r} could be {shown}. Give its folder too, or move the other files away.")
-        return found[0] if found else self.as_written(cell)
 
     def search(self, cell: str, split: str = "") -> list[Path]:
         """Lists the images near the table that a cell may mean. It may leave out their folders and their extension.

@@ -5,11 +5,12 @@ Tables of classes, of concepts in single photos, and of clicks all start here.
 
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from mucil_jax.errors import InputError
+from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, headings, object_tables, splits, tables, text_files
 from mucil_jax.files.images import is_image
 from mucil_jax.files.locating import PhotoFinder, looks_like_photo
@@ -68,10 +69,13 @@ class PhotoTable:
     def file(self, row: Row) -> Path:
         """Returns a row's photo; or, if there is no such file, where it should be."""
         cell = row.at(self.path_column)
-        where = self.where(row)
         if not cell:
-            raise InputError(f"{where} there is no path. Add it.")
-        return self.finder.find(cell, where, self.split(row)) if self.needs_search else self.finder.as_written(cell)
+            raise InputError(f"{self.where(row)} there is no path. Add it.")
+        found = self.finder.search(cell, self.split(row)) if self.needs_search and not self.finder.direct(cell) else []
+        if len(found) > 1:
+            shown = listing([os.path.relpath(path, self.path.parent) for path in found], 3)
+            raise InputError(f"{self.where(row)} {cell!r} could be {shown}. Give its folder too, or move the others.")
+        return found[0] if found else self.finder.as_written(cell)
 
 
 def _spread(rows: Sequence[Row]) -> Sequence[Row]:

@@ -213,7 +213,7 @@ def test_a_row_for_each_of_a_photos_classes_is_refused(tmp_path):
 
 
 def test_names_of_several_words_are_one_class(tmp_path):
-    names = dict(zip("abcd", ["gull", "herring gull", "tench, Tinca tinca", "R&D"], strict=True))
+    names = dict(zip("abcdef", ["gull", "herring gull", "tench, Tinca tinca", "R&D", "3+4", "4+3"], strict=True))
     make(tmp_path, *files("images", names), t_csv=table("image,labels", '{name}.png,"{label}"', names))
     assert read(tmp_path) == within("images", names)
 

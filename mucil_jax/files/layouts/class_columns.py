@@ -34,19 +34,12 @@ _LABEL_IN_SOME_FIELDS = headings.Headings(
 
 
 class Classes(NamedTuple):
-    """How to read a table's classes.
-
-    Attributes:
-        columns: The columns that are read.
-        of: Lists a row's classes, which may be none or several.
-        may_be_blank: Whether the table's maker writes rows for images that nobody has labelled.
-        is_guess: Whether the headings leave it open that these columns hold classes.
-    """
+    """How to read a table's classes."""
 
     columns: Sequence[int]
-    of: Callable[[Row], list[str]]
-    may_be_blank: bool
-    is_guess: bool = False
+    of: Callable[[Row], list[str]]  # Lists a row's classes, which may be none or several.
+    may_be_blank: bool  # Whether the table's maker writes rows for images that nobody has labelled.
+    is_guess: bool = False  # Whether the headings leave it open that these columns hold classes.
 
 
 def find_classes(table: PhotoTable) -> Classes:
@@ -65,21 +58,19 @@ def find_classes(table: PhotoTable) -> Classes:
     for kind in (_CHOICE, headings.LABEL) if is_label_studio else (headings.LABEL,):
         if headed := [column for column in kind.columns(header) if column in others]:
             return _named(table, headed[0], is_guess=headings.normalised(header.at(headed[0])) in kind.vague)
-
     marked = _marked_columns(table, [it for it in others if not headings.SPLIT.matches(header.at(it))])
     unknown = [column for column in others if not _is_no_class(header.at(column))]
     if len(marked) > 1 and set(unknown) <= set(marked):
         return _marked(table, marked)._replace(is_guess=True)
     if headed := [it for kind in (_CHOICE, _LABEL_IN_SOME_FIELDS) for it in kind.columns(header) if it in others]:
         return _named(table, headed[0])
-    if len(others) == 1 and not header.at(others[0]).strip("0123456789"):  # A data frame's columns, never named.
-        return _named(table, others[0])
     is_alone = len(others) == 1
+    if is_alone and not header.at(others[0]).strip("0123456789"):  # A data frame's columns, never named.
+        return _named(table, others[0])
     guesses = unknown or [it for it in others if is_alone and _sorts_photos(table, it)]
     is_open = is_label_studio or is_alone or not headings.GROUP.columns(header)
     if len(guesses) == 1 and is_open and not _holds_captions(table, guesses[0]):
-        if not (is_alone and unknown):
-            log.warning("Reading the column %r of %s as the classes.", header.at(guesses[0]), table.path)
+        log.warning("Reading the column %r of %s as the classes.", header.at(guesses[0]), table.path)
         return _named(table, guesses[0], is_guess=True)
     if is_label_studio and not unknown:
         raise NoLabelsError(f"In {table.path}, no task has a chosen class. Label some with Choices, and export again.")
@@ -181,7 +172,8 @@ def joined_names(cells: Collection[str], is_plural: bool) -> dict[str, list[tupl
     def is_joined(cell: str) -> bool:
         known = [part in alone for part in parts[cell]]
         is_list = re.search("[;|]", cell) and (is_plural or any(known))
-        return all(known) or orders[frozenset(parts[cell])] > 1 or bool(is_list)
+        is_reordered = orders[frozenset(parts[cell])] > 1 and not re.search("[+/]", cell)  # Gleason 3+4 is not 4+3.
+        return all(known) or is_reordered or bool(is_list)
 
     return {
         cell: [(it,) for it in parts[key]]

@@ -21,7 +21,7 @@ def read(file: Path, given: Given) -> Claim | None:
     if file.suffix.lower() != ".json" or not _START.match(first_bytes(file)):
         return None
     try:
-        data = json.loads(text_files.read_text(file).lstrip("\ufeff"))
+        data = json.loads(text_files.read_text(file))
         if not all(data.get(key) for key in ("images", "annotations", "categories")):
             return None
         name_of = _by_id([(it["id"], names.spaced(cell_text(it["name"]))) for it in data["categories"]], file)

@@ -43,7 +43,7 @@ def wanted_rows(claims: Sequence[Claim], given: Given, is_training: bool) -> lis
     else:
         wanted = [*there, ""]
         if given.is_folder and any(there):
-            kinds = ["test or validation", "training"][:: -1 if is_training else 1]
+            kinds = ("training", "test") if is_training else ("test or validation", "training")
             log.warning("%s has no labelled %s images, so these are its %s images.", given.path, *kinds)
     rows = [row for row in every if row.split in wanted]
     if given.is_folder and claims[0].layout not in ("folders", "sorted") and not any(there):
@@ -103,9 +103,8 @@ def _with_one_class(rows: Sequence[Labelled], given: Given) -> list[Labelled]:
     kept = set(without_raw_twins(row.path for row in rows))
     by_reason = collections.defaultdict(list)
     for row in rows:
-        by_reason[
-            row.left_out or "with no class" * (not row.labels) or "with a JPEG twin" * (row.path not in kept)
-        ].append(row)
+        reason = "with no class" if not row.labels else "" if row.path in kept else "with a JPEG twin"
+        by_reason[row.left_out or reason].append(row)
     used = by_reason.pop("", [])
     reasons = [
         f"{counted(len(own), 'image')} {reason}: {listing([it.path.name for it in own], 3)}."

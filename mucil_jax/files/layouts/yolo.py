@@ -26,9 +26,7 @@ def read(given: Given) -> Claim | None:
     for image, file in file_of.items():
         name_of, split_of = settings(file.parent) if file else ({}, {})
         labels = []
-        for line in filter(
-            None, map(names.spaced, text_files.read_text(file).lstrip("\ufeff").splitlines()) if file else ()
-        ):
+        for line in filter(None, map(names.spaced, text_files.read_text(file).splitlines()) if file else ()):
             box = re.fullmatch(_LINE, line)
             if not box or box[1] not in name_of:
                 cause = "has a class number with no name in data.yaml, classes.txt or obj.names" if box else "is no box"
@@ -82,7 +80,7 @@ def _settings(start: Path, given: Given) -> tuple[dict[str, str], dict[Path, str
 
 def _read_list(file: Path) -> dict[str, Any]:
     """Reads a data.yaml, or a name on each line. In the result, `names` maps numbers to names."""
-    text = text_files.read_text(file).lstrip("\ufeff")
+    text = text_files.read_text(file)
     try:
         is_yaml = file.suffix.lower() in (".yaml", ".yml")
         found = yaml.load(text, yaml.BaseLoader) if is_yaml else {"names": text.strip().splitlines()}
