@@ -16,7 +16,7 @@ from mucil_jax.files import folders, label_studio, splits
 from mucil_jax.files.images import has_image_suffix, without_raw_twins
 from mucil_jax.runtime.storage import user_path
 
-_TABLE_FOLDERS = ("annotations", "labels", "metadata")
+_TABLE_FOLDER = re.compile(r".*annotation.*|labels|metadata", re.IGNORECASE)
 _ADDRESS = re.compile(r"[a-z][\w+.-]+://|/data/(upload|local-files)/|/storage-data/|/tasks/\d+/\w+/\?", re.IGNORECASE)
 _DEEPEST = 6
 
@@ -70,7 +70,7 @@ class PhotoFinder:
     def __init__(self, table: Path, tree: folders.Tree | None = None) -> None:
         self.table = table
         beside = table.absolute().parent
-        self.tree = tree or folders.Tree(beside.parent if beside.name.lower() in _TABLE_FOLDERS else table.parent)
+        self.tree = tree or folders.Tree(beside.parent if _TABLE_FOLDER.fullmatch(beside.name) else table.parent)
 
     def direct(self, cell: str) -> Path | None:
         """Returns the file at a cell's path, which starts at the table's folder or else at the working one."""

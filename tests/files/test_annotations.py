@@ -38,13 +38,14 @@ def bare(birds):
     ("folder", "file"),
     [
         ("images", "annotations/{}.json"),
+        ("all_images_sm", "annotation_files/cis_{}_annotations.json"),
         ("{}2017", "annotations/instances_{}2017.json"),
         ("{}", "{}/_annotations.coco.json"),
     ],
 )
 def test_coco(tmp_path, log, folder, file):
     for split, birds in (("train", BIRDS | {"g1": "gull+gull", "x": ""}), ("val", TEST)):
-        make(tmp_path, *files(folder.format(split), birds), annotations__notes_txt="")
+        make(tmp_path, *files(folder.format(split), birds), annotations__notes_txt="", annotation_files__notes_txt="")
         (tmp_path / file.format(split)).write_text(coco(bare(birds)))
     assert read(tmp_path) == read(tmp_path, file.format("train")) == within(folder.format("train"))
     assert "Leaving out 1 image with no class: 'x.png'" in log.text

@@ -14,7 +14,7 @@ from mucil_jax.files.photo_tables import PhotoTable
 from mucil_jax.files.tables import Row
 from mucil_jax.runtime.progress import log
 
-_MAKERS_NAME = re.compile(r"label|annot|^timelapse|^project-|^_classes|^metadata\.(csv|jsonl|parquet)", re.IGNORECASE)
+_MAKERS_NAME = re.compile(r"(?i)label|annot|^(timelapse|observations|project-|_classes|metadata\.(csv|jsonl|parquet))")
 _ONLY_LABELS = re.compile(r"(train|test|val|valid)?[_-]?(labels?|annotations?)", re.IGNORECASE)
 _START = re.compile(rb"(?is).{0,2000}(label|class|species).{0,2000}\.(jpe?g|png|tif)")
 
