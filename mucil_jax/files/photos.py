@@ -13,7 +13,6 @@ from PIL import Image
 from mucil_jax.errors import InputError
 from mucil_jax.files import folders, layouts, names
 from mucil_jax.files.images import ImageSource, bytes_image, file_image
-from mucil_jax.files.layouts import choosing
 from mucil_jax.files.layouts.claims import Authority, ClassIds, Given
 from mucil_jax.files.memory_images import memory_image
 from mucil_jax.runtime.storage import user_path
@@ -120,6 +119,8 @@ def labelled(
         class_ids: Gives the model's classes, to tell which rows of a table from `predict` have been corrected.
         layout: The reader to use, of `layouts.NAMES`. By default it is the one that recognises the folder or file.
     """
+    from mucil_jax.files.layouts import choosing  # Answering needs none of the readers, and starts sooner without.
+
     if layout is not None and layout not in layouts.NAMES:
         raise InputError(f"There is no `layout` {layout!r}. Choose one of {', '.join(layouts.NAMES)}.")
     if layout is not None and labels is not None:
