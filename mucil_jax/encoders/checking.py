@@ -55,9 +55,10 @@ def digests_or_errors(
 
 
 def _tell_of_guesses(images: Sequence[ImageSource]) -> None:
-    """Says which images are brightened by their own values alone, and which have a profile that cannot be read."""
+    """Says which images are brightened by their own values alone, and whose tags are not followed."""
     by_levels = collections.defaultdict(list)
     without_profile = []
+    only_scaled = []
     for image in images:
         if isinstance(image, EncodedImage | HeldImage):
             conversion = image.conversion()
@@ -65,6 +66,14 @@ def _tell_of_guesses(images: Sequence[ImageSource]) -> None:
                 by_levels[conversion.judged_levels].append(image.place)
             if conversion.has_damaged_profile:
                 without_profile.append(image.place)
+            if conversion.has_unheeded_tags:
+                only_scaled.append(image.place)
+    if only_scaled:
+        log.warning(
+            "This model passes over the profile, maximum value or WhiteIsZero tag of %s, as it did when it learned. "
+            "A new model would follow them.",
+            listing(only_scaled, 3),
+        )
     if without_profile:
         log.warning("The colour profile of %s is damaged. Taking the colours as sRGB.", listing(without_profile, 3))
     for levels, places in list(by_levels.items())[:_ERRORS_SHOWN]:
@@ -74,7 +83,7 @@ def _tell_of_guesses(images: Sequence[ImageSource]) -> None:
         )
     if len(by_levels) > 1:
         log.warning(
-            "These images are read in %d different ranges. If their brightness matters, learn a model from "
+            "These images are read in %d different ranges. If their brightness matters, learn a new model from "
             "such images, or set `image_encoder.white_level`.",
             len(by_levels),
         )

@@ -21,7 +21,7 @@ class ImageSettings(NamedTuple):
     def levels(self, span: Span | None, place: str) -> Levels | None:
         """Returns an image's black and white, or raises if it does not fit the model's. Messages call it `place`."""
         if span is None or self.is_plain:
-            return span and span.judged_alone()
+            return span.judged_alone() if span else None
         shared = Levels(self.black_level, self.white_level) if self.white_level else None
         if own := span.own_levels(shared):
             return own
@@ -51,8 +51,10 @@ class Conversion(NamedTuple):
         steps: Names each step that the image's digest does not imply. Features are cached under the digest and these.
         judged_levels: Its black and white, if they were judged from its own values alone.
         has_damaged_profile: Whether it is taken as sRGB because its colour profile cannot be read.
+        has_unheeded_tags: Whether a model that only scales it passes over tags that would change its picture.
     """
 
     steps: tuple[str, ...] = ()
     judged_levels: Levels | None = None
     has_damaged_profile: bool = False
+    has_unheeded_tags: bool = False

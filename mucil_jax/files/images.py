@@ -148,7 +148,7 @@ class EncodedImage:
         if not _may_be_deep(stream) or not pixels.is_deep(self._open(stream), is_plain=True):
             return None
         span = self._span(stream, frame=0)
-        return span and span.judged_alone()
+        return span.judged_alone() if span else None
 
     def may_be_deep(self) -> bool:
         """Tells whether its format allows more than 8 bits. A JPEG in an archive is not read only for that."""
@@ -176,10 +176,13 @@ class EncodedImage:
         levels = self.settings.levels(span, self.place)
         colours = colours_of(image)
         steps = {f"frame {image.tell()}": image.tell(), "transparency": image.has_transparency_data}
-        if not (is_deep and self.settings.is_plain):
+        has_unheeded_tags = False
+        if span and self.settings.is_plain:
+            has_unheeded_tags = bool(colours.to_srgb or span.is_stretched or pixels.is_white_zero(image))
+        else:
             steps |= {"colours": bool(colours.to_srgb), str(levels): is_deep}
         taken = tuple(step for step, is_taken in steps.items() if is_taken)
-        return Conversion(taken, self.settings.judged_levels(span), colours.is_damaged)
+        return Conversion(taken, self.settings.judged_levels(span), colours.is_damaged, has_unheeded_tags)
 
     def check(self) -> None:
         self.conversion()

@@ -57,7 +57,7 @@ class Decoded:
         heeds_tags = not (is_plain and self.is_deep)
         self.colours = colours_of(image) if heeds_tags else Colours()
         self._tags = dict(getattr(image, "tag_v2", {})) if self.is_deep else {}
-        self.is_inverted = heeds_tags and self._tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+        self.is_inverted = heeds_tags and self.is_deep and is_white_zero(image)
         self._clear_value = image.info.get("transparency") if self.is_deep and heeds_tags else None
         self._maxval = _maxval(image)
         self._low_bytes: Image.Image | None = None
@@ -222,6 +222,11 @@ def is_deep(image: Image.Image, is_plain: bool = False) -> bool:
     if _is_deep_grey(image) or any(map(_DEEP_COLOUR.search, formats)):
         return True
     return not is_plain and (_DEEP_GREY_WITH_ALPHA in formats or _is_deep_ppm(image))
+
+
+def is_white_zero(image: Image.Image) -> bool:
+    """Tells whether a TIFF says that zero is white. Pillow follows that only up to 8 bits."""
+    return getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
 
 
 def _is_deep_grey(image: Image.Image) -> bool:

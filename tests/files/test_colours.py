@@ -10,7 +10,9 @@ import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
 from mucil_jax.encoders import checking
+from mucil_jax.encoders.image_settings import with_settings
 from mucil_jax.files import images
+from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.files.images import ArrayImage, bytes_image
 from mucil_jax.files.memory_images import memory_image
 from tests import profiles
@@ -145,6 +147,13 @@ def test_white_is_zero(order, white):
     data = saved(Image.fromarray(np.array([[0, white // 5, white]], f"{order}u2")), "TIFF")
     black_is_zero, white_is_zero = (struct.pack(f"{order}HHIH", 262, 3, 1, it) for it in (1, 0))
     assert read(data.replace(black_is_zero, white_is_zero))[0, :, 0].tolist() == [255, 204, 0]
+
+
+def test_a_model_that_only_scales_deep_images_says_what_it_passes_over(log):
+    image = with_settings(bytes_image(b"P2 1 1 4095 1000 ", "a"), ImageSettings(white_level=-1))
+    checking.digests_or_errors([image], is_known=lambda _: False)
+    assert image.load().getpixel((0, 0)) == (249, 249, 249)
+    assert "This model passes over the profile, maximum value" in log.text
 
 
 def test_a_transparent_value_of_16_bits():
