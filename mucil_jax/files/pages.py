@@ -26,7 +26,9 @@ def is_raw(image: Image.Image, stream: BinaryIO, has_raw_suffix: bool) -> bool:
     tags = image.tag_v2
     hides_its_picture = _Tags.SubIFDs in tags and tags.get(_Tags.NewSubfileType, 0) & 1
     has_sensor_values = _Tags.DNGVersion in tags or tags.get(_Tags.PhotometricInterpretation) in _SENSOR_VALUES
-    return bool(has_raw_suffix or hides_its_picture or has_sensor_values)
+    stream.seek(8)
+    is_phase_one = stream.read(8) in (b"IIIICwaR", b"MMMMRawC")
+    return bool(has_raw_suffix or is_phase_one or hides_its_picture or has_sensor_values)
 
 
 def listed_frames(image: Image.Image, stream: BinaryIO) -> dict[int, tuple[int, int]]:

@@ -300,13 +300,3 @@ def eight_bit_pixels(array: np.ndarray, name: str) -> np.ndarray:
     if array.shape[2:] == (3,):
         return array
     return np.asarray(Decoded(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)).upright_rgb())
-
-
-def pil_pixels(image: Image.Image, name: str) -> np.ndarray:
-    """Converts a PIL image or an array to upright 8-bit RGB pixels, by its own values. Messages call it `name`."""
-    from mucil_jax.files.memory_images import memory_image
-
-    return np.asarray(memory_image(image, name).load())
-
-
-array_pixels: Callable[[Any, str], np.ndarray] = pil_pixels
