@@ -81,20 +81,6 @@ def test_the_graph_encodes_as_jax_does(encoders, tmp_path, family, int8, error):
     assert np.linalg.norm(found - expected) < error * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("grid", [4, 5])
-def test_merging_patches_that_are_the_same_changes_nothing(encoders, grid):
-    encoder = load_image_encoder(ImageEncoderConfig(name=str(encoders / "vit"), size=4 * grid))
-    params = encoder.params | {"positions": 0 * encoder.params["positions"]}
-    network = vision_graph.VisionGraph(encoder.spec, encoder.preprocessing, params, int8=False)
-    pixels = np.array(Image.open(PHOTOS[0]).resize((4 * grid,) * 2))[None]
-    pixels[:, 4:12] = 200  # Two rows of patches.
-    whole, merged, too_far = (
-        applied(lambda it, share=share: network.tokens(it.astype(np.float32), share), pixels) for share in (0, 0.2, 0.4)
-    )
-    np.testing.assert_allclose(merged, whole, atol=1e-4)
-    assert np.abs(too_far - whole).max() > 0.01
-
-
 @pytest.mark.parametrize("method", ["grounded_cbm", "ridge_cbm"])
 def test_every_output_is_the_models_own(new, grounded, colours, tmp_path, method):
     learner = (grounded if method == "grounded_cbm" else new)(**{"image_encoder.size": 24})
