@@ -20,10 +20,15 @@ _SYSTEM_FILES = frozenset(
 )
 
 
+def is_hidden(name: str) -> bool:
+    """Tells whether a file or a folder is hidden, or is one that a system keeps for itself."""
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES
+
+
 def entries(folder: Path) -> list[Path]:
     """Lists a folder without its hidden and system files, in an order that is the same on every system."""
     try:
-        found = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _SYSTEM_FILES]
+        found = [path for path in folder.iterdir() if not is_hidden(path.name)]
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error
     return sorted(found, key=lambda path: composed(path.name))
@@ -78,6 +83,10 @@ class Tree:
     def holders(self) -> "list[Tree]":
         """The folders directly in it that hold images."""
         return [it for it in self.entries if isinstance(it, Tree) and it.images]
+
+    def has(self, name: str) -> bool:
+        """Tells whether a file, which may be hidden, lies directly in it."""
+        return (self.path / name).is_file()
 
     def all_files(self) -> Iterator[Path]:
         """Yields the files at any depth."""

@@ -16,7 +16,7 @@ from mucil_jax.errors import InputError, UnsupportedError
 from mucil_jax.learner.outputs import Answer, ConceptMap, Explanation, Score
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import Listener
-from mucil_jax.server import uploads
+from mucil_jax.server import dropped, uploads
 from mucil_jax.server.jobs import Job, Jobs
 from mucil_jax.server.library import Entry, Library, id_of, image_of, is_present, preview
 
@@ -114,6 +114,17 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         with turns:
             jpeg = preview(library.shown(*library.chosen([photo])), side)
         return Response(jpeg, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=600"})
+
+    @router.post("/layout")
+    def layout(
+        paths: Annotated[list[str], Body()], starts: Annotated[dict[str, str] | None, Body()] = None
+    ) -> dropped.Offer:
+        """The classes that folders give their photos, from the files' relative `paths`. No photo is needed.
+
+        `starts` has the start of each text file, by which annotations and tables of labels are told from notes.
+        """
+        with turns:
+            return dropped.offer(paths, starts or {}, learner.classes if library.has_model else ())
 
     @router.get("/review")
     def review() -> list[dict[str, Any]]:

@@ -88,6 +88,26 @@ def test_a_new_model_is_taught_from_folders(visit, colours, tmp_path):
     assert not list((tmp_path / "uploads").iterdir())
 
 
+def test_dropped_folders_are_read_as_the_commands_read_them(visit, tmp_path):
+    names = [f"download/birds/{bird}/{split}/a.png" for bird in ("gull", "tern") for split in ("train", "test")]
+    for number, name in enumerate([*names, "survey/North/a.png", "survey/South/b.png"]):
+        tiny.write_image(tmp_path / name, (40 * number, 0, 0))
+    (tmp_path / "download/concepts.json").write_text('{"gull": ["grey"], "tern": ["forked tail"]}')
+    (tmp_path / "survey/sheet.csv").write_text(
+        "File,RelativePath,Species\na.png,North,fox\nb.png,South,elk\n", "utf-16"
+    )
+    page = visit("teach")
+    fields = page.get_by_label("Class name")
+    page.locator("input[webkitdirectory]").set_input_files(tmp_path / "download")
+    told(page, "Giving no class to 2 photos for testing or validation.")
+    expect(fields).to_have_count(3)
+    page.locator("input[webkitdirectory]").set_input_files(tmp_path / "survey")
+    told(page, "their classes may be in 'survey/sheet.csv', which the page cannot use")
+    expect(fields).to_have_count(4)
+    assert [it.input_value() for it in fields.all()] == ["", "gull", "tern", ""]
+    assert page.locator(".batch .quiet").all_inner_texts() == ["2 photos", "1 photo", "1 photo", "2 photos"]
+
+
 def test_a_browser_that_was_opened_with_the_token_stays_in_and_its_cookie_is_not_enough(
     browser, serve, learner, monkeypatch
 ):

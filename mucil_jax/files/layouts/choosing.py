@@ -85,10 +85,13 @@ def _surest(claims: list[Claim]) -> list[Claim]:
 def _of_files(given: Given, is_training: bool, layout: str | None, declined: list[NoLabelsError]) -> list[Claim]:
     """Reads the tables and annotation files of the wanted split, or else those of the next best."""
 
+    tables = [it for it in given.tables if it.is_file() or not given.is_folder]  # A pipe would wait for ever.
+    tables = [] if layout in ("folders", "sorted", "yolo") else tables
+
     @functools.cache
     def of_split(split: str) -> list[Claim]:
         found = []
-        for file in given.tables if layout not in ("folders", "sorted", "yolo") else ():
+        for file in tables:
             try:
                 found += _asked(_of_file, file, given, layout) if given.split_of(file) == split else []
             except NoLabelsError as error:

@@ -56,17 +56,17 @@ class Claim(NamedTuple):
 class Given:
     """A folder or a file that a user has named. `tree` is the folder, or else the one that holds the file."""
 
-    def __init__(self, path: Path, class_ids: ClassIds = dict) -> None:
-        self.path = path
+    def __init__(self, source: Path | Tree, class_ids: ClassIds = dict) -> None:
+        self.path = source.path if isinstance(source, Tree) else source
         self.class_ids = class_ids
-        self.is_folder = path.is_dir()
-        self.tree = Tree(path if self.is_folder else path.parent)
+        self.is_folder = isinstance(source, Tree) or source.is_dir()
+        self.tree = source if isinstance(source, Tree) else Tree(source if self.is_folder else source.parent)
 
     @functools.cached_property
     def other_files(self) -> list[Path]:
         """The files below `tree` that are not images."""
         images = set(self.tree.images)
-        return [path for path in self.tree.all_files() if path not in images and path.is_file()]
+        return [path for path in self.tree.all_files() if path not in images]
 
     @functools.cached_property
     def tables(self) -> list[Path]:

@@ -6,7 +6,7 @@ from mucil_jax.errors import InputError, listing
 from mucil_jax.files import names, splits
 from mucil_jax.files.folders import Tree, composed
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
-from mucil_jax.files.sorted_folder import SortedFolder, is_unnamed
+from mucil_jax.files.sorted_folder import MARKER, SortedFolder, is_unnamed
 from mucil_jax.runtime.progress import log
 
 # A date, a camera's own folder, or a numbered place.
@@ -15,20 +15,25 @@ _OCCASION = re.compile(r"(19|20)\d\d.*|\d{3}[A-Z_\d]{5}|(?i:site|station|cam|cam
 
 def read(given: Given) -> Claim:
     """Labels each image with its class folder's name. The splits' folders may lie above those, or inside them."""
-    found = _class_folders(given.tree, given)
+    found = find(given.tree, given)
     _report(given.tree, found)
+    return Claim("folders", given.path, labelled(found))
+
+
+def labelled(found: dict[Tree, str]) -> list[Labelled]:
+    """Returns a row for each image in the class folders that `find` has found."""
     rows = []
     for folder, split in found.items():
         labels = [names.spaced(folder.name) or folder.name]
         depth = len(folder.path.parts)
         for path in folder.images:
             rows.append(Labelled(path, labels, path, split=split or splits.of_folders(path.parts[depth:-1])))
-    return Claim("folders", given.path, rows)
+    return rows
 
 
-def _class_folders(tree: Tree, given: Given) -> dict[Tree, str]:
+def find(tree: Tree, given: Given) -> dict[Tree, str]:
     """Finds the class folders in a folder, through those that only wrap them. Each maps to its split, or to ""."""
-    holders = [it for it in tree.holders if not SortedFolder.is_marked(it.path)]
+    holders = [it for it in tree.holders if not it.has(MARKER)]
     split_of = dict(zip(holders, splits.of_siblings([it.name for it in holders]), strict=True))
     has_train = splits.TRAIN in split_of.values()
     is_data_set = has_train and any(split in splits.HELD_OUT for split in split_of.values())
@@ -39,7 +44,7 @@ def _class_folders(tree: Tree, given: Given) -> dict[Tree, str]:
         may_wrap = has_train if split_of[folder] else splits.is_storage(folder.name)
         if len(holders) > 1 and classlike and not may_wrap:
             return {}
-        inner = _class_folders(folder, given)
+        inner = find(folder, given)
         is_main = len(classlike) < 3 or 2 * len(folder.images) > len(tree.images)
         is_store = splits.is_storage(folder.name) and not classlike
         if is_store or (is_data_set and split_of[folder]) or (any(inner.values()) and is_main):
@@ -70,6 +75,11 @@ def _is_vague(name: str) -> bool:
     return splits.is_storage(name) or bool(_OCCASION.fullmatch(name))
 
 
+def named_inside(folder: Tree) -> list[str]:
+    """Lists the folders in a class folder whose names could be classes too."""
+    return [it.name for it in folder.holders if not _is_vague(it.name)]
+
+
 def _is_known(name: str, inside: set[str], given: Given) -> bool:
     """Tells whether the model has a class of a folder's name, and none named as the folders inside it."""
     known = set(map(names.loose, given.class_ids()))
@@ -93,9 +103,9 @@ def _report(tree: Tree, found: dict[Tree, str]) -> None:
         log.warning("Leaving out %s in %s: there are no images there.", listing(empty), tree.path)
     if passed := [path.relative_to(tree.path) for it in classes for path in it.all_files() if path not in images]:
         log.info("Passing over files that are not images: %s in %s.", listing(passed, 3), tree.path)
-    nested = {it.name: [own.name for own in it.holders if not _is_vague(own.name)] for it in classes}
-    if name := next((name for name, inside in nested.items() if len(inside) > 1), None):
-        log.warning("Reading %r in %s as one class, with its folders %s.", name, tree.path, listing(nested[name], 3))
+    if own := next((it for it in classes if len(named_inside(it)) > 1), None):
+        inside = listing(named_inside(own), 3)
+        log.warning("Reading %r in %s as one class, with its folders %s.", own.name, tree.path, inside)
     for folder in above:
         if not (splits.is_storage(folder.name) or any(found.values())) and any(it in found for it in folder.holders):
             log.warning(
@@ -107,10 +117,10 @@ def _report(tree: Tree, found: dict[Tree, str]) -> None:
 def read_sorted(given: Given) -> Claim | None:
     """Reads a folder that `sort` has filled, or one of its subfolders. It declines a data set that lies there."""
     tree = given.tree
-    while not SortedFolder.is_marked(tree.path) and len(tree.holders) == 1 and tree.holders[0].images == tree.images:
+    while not tree.has(MARKER) and len(tree.holders) == 1 and tree.holders[0].images == tree.images:
         tree = tree.holders[0]
     real = given.path.resolve()
-    if SortedFolder.is_marked(tree.path) and not any(_class_folders(tree, given).values()):
+    if tree.has(MARKER) and not any(find(tree, given).values()):
         whole = SortedFolder(tree.path)
         images = {it.name: it.images for it in tree.holders}
     elif SortedFolder.is_marked(real.parent) and not (given.tree.holders or given.tables):

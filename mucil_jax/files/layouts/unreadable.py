@@ -1,6 +1,7 @@
 """Recognising the annotation files that no reader can read, so that their photos' folders are not taken for classes."""
 
 import re
+from pathlib import Path
 
 from mucil_jax.errors import InputError
 from mucil_jax.files.layouts.claims import Given, first_bytes
@@ -19,19 +20,17 @@ _NAME = re.compile(r"(annot|\bcoco\b)[^/]*\.(json|xml|mat)$|/annotations/[^/]*\.
 _PHOTOS_AS_KEYS = re.compile(rb'(?i)\.(jpe?g|png|tiff?)"\s*:\s*["\d]')
 
 
+def kind_of(file: Path, start: bytes) -> str:
+    """Says which annotations a file holds, or "". Its path starts at the given folder, and `start` is its content's."""
+    if file.suffix.lower() not in _SUFFIXES:
+        return ""
+    is_named = _NAME.search(f"/{file.as_posix()}") or ("label" in file.stem.lower() and _PHOTOS_AS_KEYS.search(start))
+    return next((kind for kind, it in _CONTENTS.items() if re.search(it, start)), "annotations" if is_named else "")
+
+
 def refuse(given: Given) -> None:
     """Raises if the folder holds such a file, or if the given file is one."""
     for file in given.other_files if given.is_folder else [given.path]:
-        if file.suffix.lower() not in _SUFFIXES:
-            continue
-        start = first_bytes(file)
-        kind = next((kind for kind, pattern in _CONTENTS.items() if re.search(pattern, start)), None)
-        if (
-            kind
-            or _NAME.search("/".join(["", *given.folders_to(file), file.name]))
-            or ("label" in file.stem.lower() and _PHOTOS_AS_KEYS.search(start))
-        ):
+        if file.suffix.lower() in _SUFFIXES and (kind := kind_of(file.relative_to(given.tree.path), first_bytes(file))):
             advice = " If the folders' names are the classes, set `layout` to folders." * given.is_folder
-            raise InputError(
-                f"Cannot read {file}, which holds {kind or 'annotations'}. Export COCO, YOLO or CSV.{advice}"
-            )
+            raise InputError(f"Cannot read {file}, which holds {kind}. Export COCO, YOLO or CSV.{advice}")

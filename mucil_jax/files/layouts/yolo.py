@@ -11,15 +11,15 @@ from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, names, splits, text_files
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled, first_bytes
 
-_LINE = r"(\d+)(?:\.0*(?:e\+00)?)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4,}"
+BOX = re.compile(r"(\d+)(?:\.0*(?:e\+00)?)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4,}")
 NAME_LIST = re.compile(r".*\.(ya?ml|names|labels)|classes\.txt", re.IGNORECASE)
 
 
 def read(given: Given) -> Claim | None:
     """Reads the label files, which lie beside the photos or in `labels/`. A photo without boxes has no class."""
-    texts = {path.with_suffix(""): path for path in given.other_files if path.suffix.lower() == ".txt"}
+    texts = {it.with_suffix(""): it for it in given.other_files if it.suffix.lower() == ".txt" and it.is_file()}
     file_of = {it: next(filter(None, map(texts.get, _places(it))), None) for it in given.tree.images if texts}
-    if not any(file and re.match(_LINE.encode(), first_bytes(file)) for file in file_of.values()):
+    if not any(file and BOX.match(first_bytes(file).decode("latin-1")) for file in file_of.values()):
         return None
     settings = functools.cache(lambda folder: _settings(folder, given))
     rows = []
@@ -27,7 +27,7 @@ def read(given: Given) -> Claim | None:
         name_of, split_of = settings(file.parent) if file else ({}, {})
         labels = []
         for line in filter(None, map(names.spaced, text_files.read_text(file).splitlines()) if file else ()):
-            box = re.fullmatch(_LINE, line)
+            box = BOX.fullmatch(line)
             if not box or box[1] not in name_of:
                 cause = "has a class number with no name in data.yaml, classes.txt or obj.names" if box else "is no box"
                 raise InputError(f"Cannot read {file} as YOLO's labels: {line[:40]!r} {cause}. Export them again.")

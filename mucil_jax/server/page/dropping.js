@@ -3,7 +3,7 @@ import { button, counted, el, notice, progressBar, quiet } from "./elements.js";
 import { api, refresh, state } from "./model.js";
 
 const FILES_AT_ONCE = 20;
-const NOT_PHOTOS = /(^|\/)(\.|__MACOSX\/)|\.(db|ini|txt|csv|tsv|json|md|xml|xmp|aae|mov|mp4|zip|pdf)$/i;
+const NOT_PHOTOS = /(^|\/)(\.|__MACOSX\/)|\.(db|ini|txt|csv|tsv|xlsx|parquet|jsonl?|ndjson|geojson|ya?ml|names|ddb|mat|md|xml|xmp|aae|mov|mp4|zip|pdf)$/i;
 
 /** Lists the files in a dropped file or folder, each with its path. */
 async function filesIn(entry) {
@@ -15,11 +15,14 @@ async function filesIn(entry) {
   return found;
 }
 
-/** A place to drop photos on, with buttons for those who would rather choose them. `take` gets {path, file} items. */
+/**
+ * A place to drop photos on, with buttons for those who would rather choose them.
+ * `take` gets the photos and then all the files, as {path, file} items.
+ */
 export function dropZone(title, hint, take, { many = true } = {}) {
   const accept = (items) => {
     const photos = items.filter(({ path }) => !NOT_PHOTOS.test(path));
-    return photos.length ? take(photos) : notice("error", "There is no photo among those files.");
+    return photos.length ? take(photos, items) : notice("error", "There is no photo among those files.");
   };
   const plain = (file) => ({ path: file.webkitRelativePath || file.name, file });
   const chooser = (text, properties) => {
@@ -44,8 +47,8 @@ export function dropZone(title, hint, take, { many = true } = {}) {
   return zone;
 }
 
-/** Puts photos into the inbox, a few at a time. Gives the items that arrived, each with its `id`. */
-export async function upload(items) {
+/** Puts photos into the inbox, a few at a time, and then shows `warnings`. Gives those that arrived, each with its `id`. */
+export async function upload(items, warnings = []) {
   const limit = state.model.most_request_bytes / 2;
   const errors = items.filter(({ file }) => file.size > limit).map(({ path }) => `${path} is over ${limit >> 20} MB.`);
   const waiting = items.filter(({ file }) => file.size <= limit);
@@ -69,7 +72,8 @@ export async function upload(items) {
     bar.remove();
     await refresh();
   }
-  const reasons = errors.slice(0, 3).map((error) => el("p", {}, error));
-  if (errors.length) notice("warning", el("strong", {}, `Left out ${counted(errors.length, "file")}.`), reasons);
+  const lines = [...warnings, ...errors.slice(0, 3)].map((line) => el("p", {}, line));
+  if (errors.length) lines.splice(warnings.length, 0, el("strong", {}, `Left out ${counted(errors.length, "file")}.`));
+  if (lines.length) notice("warning", lines);
   return arrived;
 }

@@ -2,17 +2,17 @@
 import { dropZone, upload } from "./dropping.js";
 import { ask, button, classField, counted, el, empty, fill, form, grouped, heading, link, notice, quiet } from "./elements.js";
 import { thumbnail, whereUploadsGo } from "./grid.js";
-import { canChange, classNames, label, remembered, state } from "./model.js";
+import { api, canChange, classNames, label, remembered, state } from "./model.js";
 
 const SHOWN = 8;
-const SPLIT = /^(train|training|test|testing|val|valid|validation)$/i;
+const TEXT = /\.(txt|csv|tsv|jsonl?|ndjson|geojson|xml|ddb)$/i;
 
-/** Names each photo's class after its folder, below any one folder that holds them all. Test photos get no name. */
-function classesOf(items) {
-  const paths = items.map(({ path }) => path.split("/").slice(0, -1));
-  const isWrapped = new Set(paths.map((it) => it[0])).size === 1 && 2 * paths.filter((it) => it.length > 1).length > paths.length;
-  const inner = paths.map((it) => it.slice(isWrapped ? 1 : 0));
-  return inner.map(([first = "", second]) => (SPLIT.test(first) && second ? (/^train/i.test(first) ? second : "") : first));
+/** Asks the server which class each dropped path gives. It gets the start of the text files, and more of the largest. */
+async function layoutOf(items) {
+  const texts = items.filter(({ path }) => TEXT.test(path)).sort((a, b) => b.file.size - a.file.size).slice(0, 2000);
+  const start = async ({ path, file }, at) => [path, await file.slice(0, at < 20 ? 2 ** 15 : 2 ** 8).text()];
+  const starts = Object.fromEntries(await Promise.all(texts.map(start)));
+  return api("layout", { paths: items.map(({ path }) => path), starts });
 }
 
 export function teach(screen) {
@@ -29,9 +29,10 @@ export function teach(screen) {
     else dispatchEvent(new Event("hashchange"));
   };
 
-  const add = async (items) => {
-    const names = new Map(classesOf(items).map((name, at) => [items[at].path, name]));
-    const byName = grouped(await upload(items), ({ path }) => names.get(path));
+  const add = async (photos, files) => {
+    const { classes, warnings } = await layoutOf(files);
+    const names = new Map(Object.entries(classes));
+    const byName = grouped(await upload(photos, warnings), ({ path }) => names.get(path) ?? "");
     const added = [...byName].sort().map(([name, own]) => {
       const before = Object.fromEntries(own.map(({ id }) => [id, state.photos.get(id).label]));
       return { name, before, ids: [...new Set(own.map(({ id }) => id))] };

@@ -1,0 +1,99 @@
+"""Reading the classes of photos that were dropped on the page from their paths, with the reader of class folders."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from mucil_jax.errors import InputError, listing
+from mucil_jax.files import folders, splits
+from mucil_jax.files.images import has_image_suffix, without_raw_twins
+from mucil_jax.files.layouts import class_folders, unreadable, yolo
+from mucil_jax.files.layouts.claims import Given
+from mucil_jax.files.sorted_folder import MARKER, is_unnamed
+from mucil_jax.runtime.wording import counted
+
+_DEEPEST = 50
+_MOST_WARNINGS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Offer:
+    """The class to offer for each path that has one; and why other photos have none."""
+
+    classes: dict[str, str]
+    warnings: list[str]
+
+
+class _Listed(folders.Tree):
+    """A folder that is known only by the paths in it. Nothing is looked up on the disk."""
+
+    def __init__(self, path: Path, below: Iterable[Sequence[str]]) -> None:
+        super().__init__(path)
+        inside = collections.defaultdict(list)
+        for name, *rest in below:
+            inside[name] += [rest] if rest else []
+        self.entries = [_Listed(path / name, own) if own else path / name for name, own in sorted(inside.items())]
+        own = without_raw_twins(it for it in self.files if has_image_suffix(it.name) or not it.suffix)
+        self.images = own + [path for it in self.holders for path in it.images]
+
+    def has(self, name: str) -> bool:
+        return self.path / name in self.files
+
+
+def offer(paths: Sequence[str], starts: Mapping[str, str], known: Iterable[str]) -> Offer:
+    """Says which class each dropped photo is to be offered with.
+
+    Args:
+        paths: All the dropped files, each from the dropped folder down, with forward slashes.
+        starts: How the text files among them start, by path.
+        known: The model's classes.
+    """
+    if bad := [it for it in paths if {"", ".", ".."} & set(it.split("/")) or it.count("/") > _DEEPEST]:
+        raise InputError(f"Give relative paths such as gull/1.jpg, at most {_DEEPEST} deep; not {listing(bad, 1)}.")
+    tree = _Listed(Path(), (it.split("/") for it in paths if not any(map(folders.is_hidden, it.split("/")))))
+    given = Given(tree, lambda: dict.fromkeys(known, 0))
+    is_sorted = any(Path(it).name == MARKER for it in paths)  # Any table there is only about the sorting.
+    if not is_sorted and (files := _label_files(given, starts)):
+        warning = (
+            f"These photos have no class yet, because their classes may be in {listing(files, 3)}, which the page "
+            "cannot use. Learn the folder with mucil learn; or, if the folders' names are the classes, drop those "
+            "folders alone."
+        )
+        return Offer({}, [warning])
+    found = class_folders.find(tree, given)
+    rows = class_folders.labelled(found)
+    # Whoever drops one folder means to use it, as whoever names it in a command does.
+    chosen = splits.of_folder(tree.holders[0].name) if len(tree.holders) == 1 else ""
+    held_out = {row.path for row in rows if row.split in splits.HELD_OUT and row.split != chosen}
+    offered = set(splits.class_names(list({row.labels[0] for row in rows})))
+    offered -= set(filter(is_unnamed, offered)) if is_sorted else set()
+    classes = {row.path: row.labels[0] for row in rows if row.labels[0] in offered and row.path not in held_out}
+    others = sorted({it.parent.as_posix() for it in tree.images if it not in classes and it not in held_out} - {"."})
+    warnings = [f"Giving no class to {counted(len(held_out), 'photo')} for testing or validation."] * bool(held_out)
+    warnings += [f"Giving no class to the photos in {listing(others, 3)}: that is no class folder."] * bool(others)
+    for folder in found:
+        if folder.name in offered and len(inside := class_folders.named_inside(folder)) > 1:
+            warnings.append(f"Offering {folder.name!r} as one class, with its folders {listing(inside, 3)}.")
+    return Offer({path.as_posix(): name for path, name in classes.items()}, warnings[:_MOST_WARNINGS])
+
+
+def _label_files(given: Given, starts: Mapping[str, str]) -> list[str]:
+    """Lists the annotation files, and the tables that name the photos or whose contents are not known."""
+    stems = {it.stem.casefold() for it in given.tree.images}
+    tables = set(given.tables)
+
+    def gives_labels(file: Path) -> bool:
+        start = starts.get(file.as_posix(), "").replace("\0", "").lstrip("\ufeff\ufffd \t\r\n")
+        if unreadable.kind_of(file, start.encode(errors="replace")):
+            return True
+        is_text = file.suffix.lower() == ".txt"
+        if is_text and file.stem.casefold() in stems:
+            return bool(yolo.BOX.match(start))
+        cells = {cell.strip().casefold() for cell in re.split(r"""[,;|\t\r\n"'/\\]""", start)}
+        photos = (cells & stems) | set(filter(has_image_suffix, re.split(r"""[\s,;|"']""", start)))
+        is_table = len(photos) > 1 if start else not is_text
+        return (file in tables or is_text) and is_table and "concept" not in file.name.lower()
+
+    return [file.as_posix() for file in given.other_files if gives_labels(file)]
