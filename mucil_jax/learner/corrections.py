@@ -1,6 +1,7 @@
 """Keeping a person's corrections when a lesson brings the labels that they corrected.
 
-A record keeps what each of its sources last said. A source that only says the same again is no news.
+A record keeps what each of its sources last said, and every label that has been replaced. A source that only says the
+same again is no news, and neither is a new source with one of those labels: it is probably an older copy.
 """
 
 import collections
@@ -12,21 +13,26 @@ from mucil_jax.errors import InputError, listing
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
 from mucil_jax.model.catalog import Catalog
-from mucil_jax.model.records import Claim, Dropped, Record
+from mucil_jax.model.records import REPLACED, Claim, Dropped, Record
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
-_EDIT = "edit"  # The source of a label that an edit replaced. Other sources are absolute paths, or empty.
+_GUESSED = "Keeping the labels of {}, which the model's guesses do not replace: {}. To replace them, use `overrule`."
+_CORRECTED = "Keeping your corrections of {}: {}. To replace them, use `overrule`."
+_DROPPED = "Leaving out {} that you had the model forget or remove: {}. `overrule` learns them."
+_OF_REMOVED_CLASS = "Leaving out {} of a class that you removed: {}. `overrule` brings the class back."
 
 
 def claim_of(photo: Photo) -> Claim:
     """Returns what a lesson says of a photo."""
-    return Claim(photo.source, photo.label, is_folder=bool(photo.path) and photo.source == photo.place)
+    if photo.path and photo.source == photo.place:
+        return Claim(photo.source, photo.label, "folder")
+    return Claim(photo.source, photo.label, "corrected" if photo.authority == "corrected" else "listed")
 
 
 def relabelled(record: Record, class_id: int, catalog: Catalog) -> Record:
-    """Moves a record to another class for an edit, and remembers the label that this replaces."""
-    replaced = Claim(_EDIT, catalog.classes[record.class_id])
+    """Moves a record to another class, and remembers the label that this replaces."""
+    replaced = Claim(REPLACED, catalog.classes[record.class_id])
     return dataclasses.replace(record, class_id=class_id, claims=tuple(dict.fromkeys([*record.claims, replaced])))
 
 
@@ -43,73 +49,119 @@ def remembered_labels(records: Iterable[Record], gone: Iterable[Dropped]) -> set
     return set(map(names.loose, labels))
 
 
+def _has_left(old: Claim) -> bool:
+    """Tells whether an image has been taken out of a class folder that is still there."""
+    path = Path(old.source)
+    return old.kind == "folder" and old.source != REPLACED and path.parent.is_dir() and not path.exists()
+
+
+def _is_renamed(old: Claim, new: Claim) -> bool:
+    """Tells whether two claims come from one class folder, which has been given another name."""
+    before = Path(old.source).parts
+    after = Path(new.source).parts
+    if not (old.kind == new.kind == "folder" and len(before) == len(after)):
+        return False
+    changed = [depth for depth, (one, other) in enumerate(zip(before, after, strict=True)) if one != other]
+    return len(changed) == 1 and changed[0] < len(before) - 1 and not Path(*before[: changed[0] + 1]).exists()
+
+
 class Judge:
     """Decides which of a lesson's labels are news, and tells the user about the others.
 
     Args:
         catalog: The model's classes before the lesson.
-        overrule: Whether every label but a guess counts as news.
+        gone: The images that had been taken out of the model by then.
+        overrule: Whether every label counts as news.
     """
 
-    def __init__(self, catalog: Catalog, overrule: bool) -> None:
+    def __init__(self, catalog: Catalog, gone: Sequence[Dropped], overrule: bool) -> None:
         self._class_ids = {names.loose(name): class_id for name, class_id in catalog.all_names().items()}
+        self._gone = dict(enumerate(gone))
+        self._position_of = {key: position for position, it in self._gone.items() for key in it.identities}
         self._overrule = overrule
+        self._old_names: dict[str, set[str]] = collections.defaultdict(set)
+        # A class that release 0.1.0 removed has left no trace of its images, so all that have its name stay out.
+        unknown = [it.labels[0] for it in gone if not it.identities and not overrule]
+        self._removed = set(map(self._meaning, unknown))
         self._held: dict[str, list[str]] = collections.defaultdict(list)
 
     def _meaning(self, label: str) -> int | str:
-        """Returns something that is equal for two labels of one class."""
+        """Returns something that is equal for two labels of one class: its id, if the model has it."""
         return self._class_ids.get(names.loose(label), names.loose(label))
 
     def _is_among(self, label: str, others: Iterable[str]) -> bool:
         return self._meaning(label) in map(self._meaning, others)
 
-    def _left_folders(self, record: Record, claim: Claim) -> list[Claim]:
-        """Returns the claims of other classes' folders that the image has since been moved out of.
-
-        A folder that is gone with the one above it was renamed, deleted or unplugged, and says nothing.
-        """
-        if not claim.is_folder or claim.source in (it.source for it in record.claims):
-            return []
-        others = [it for it in record.claims if it.is_folder and not self._is_among(claim.label, [it.label])]
-        return [it for it in others if not Path(it.source).exists() and Path(it.source).parent.parent.is_dir()]
+    def look_at(self, record: Record, photo: Photo) -> None:
+        """Notes whether a learned photo's class folder has been renamed. This comes before any decision."""
+        self._old_names[photo.label].update(it.label for it in record.claims if _is_renamed(it, claim_of(photo)))
 
     def relabels(self, record: Record, photo: Photo) -> bool:
         """Tells whether a photo's label, which is not that of its record, is to replace it."""
-        claim = claim_of(photo)
-        said_before = [it.label for it in record.claims if it.source == claim.source]
-        if photo.authority == "guessed":
-            return self._hold(photo, "Keeping the labels of {}, which the model's guesses do not replace: {}.")
-        if self._overrule or self._left_folders(record, claim):
+        if self._overrule:
             return True
-        if said_before:
-            is_news = not self._is_among(claim.label, said_before)
-        else:
-            # A record from release 0.1.0 has no claims of folders or tables, but its path shows its class folder.
-            folders = Path(record.path).parent.parts if all(it.source == _EDIT for it in record.claims) else ()
-            known = [*(it.label for it in record.claims), *folders]
-            is_news = photo.authority == "corrected" or not self._is_among(claim.label, known)
-        return is_news or self._hold(photo, "Keeping your corrections of {}: {}. To replace them, use `overrule`.")
+        if photo.authority == "guessed":
+            return self._hold(photo, _GUESSED)
+        return self._is_news(record, claim_of(photo)) or self._hold(photo, _CORRECTED)
+
+    def _is_news(self, record: Record, claim: Claim) -> bool:
+        if said_before := [it.label for it in record.claims if it.source == claim.source]:
+            return not self._is_among(claim.label, said_before)
+        if claim.kind == "corrected":
+            return not self._is_among(claim.label, [it.label for it in record.claims if it.kind == "corrected"])
+        if self._left_folders(record, claim):
+            return True
+        # The photos of a renamed folder follow it, unless they have been corrected.
+        if renamed := [it.label for it in record.claims if _is_renamed(it, claim)]:
+            return record.class_id in map(self._meaning, renamed)
+        # A record from release 0.1.0 has no claims of folders or tables, but its path shows its class folder.
+        folders = Path(record.path).parent.parts if all(it.source == REPLACED for it in record.claims) else ()
+        return not self._is_among(claim.label, [*(it.label for it in record.claims), *folders])
+
+    def _left_folders(self, record: Record, claim: Claim) -> list[Claim]:
+        """Returns the claims of other classes' folders that the image has since been moved out of."""
+        others = [it for it in record.claims if claim.kind == "folder" and not self._is_among(claim.label, [it.label])]
+        return list(filter(_has_left, others))
 
     def noted(self, record: Record, photo: Photo) -> tuple[Claim, ...]:
         """Returns a record's claims once a lesson has given the photo again."""
         claim = claim_of(photo)
-        said_before = [it.label for it in record.claims if it.source == claim.source]
-        if photo.authority == "guessed" or self._is_among(claim.label, said_before):
+        said_before = [it for it in record.claims if it.source == claim.source]
+        if photo.authority == "guessed" or self._is_among(claim.label, [it.label for it in said_before]):
             return record.claims
         if self._overrule and not claim.source:  # A correction by hand: the label that it replaces must not be news.
             return (*record.claims, claim)
-        left = self._left_folders(record, claim)
-        return (*(it for it in record.claims if it.source != claim.source and it not in left), claim)
+        renamed = [it for it in record.claims if _is_renamed(it, claim)]
+        past = said_before or [*self._left_folders(record, claim), *renamed]
+        claims = [it._replace(source=REPLACED) if it in past else it for it in record.claims]
+        return tuple(dict.fromkeys([*claims, claim]))
 
-    def brings_back(self, gone: Dropped, photo: Photo) -> bool:
-        """Tells whether an image that was taken out of the model is to be learned again."""
-        if photo.authority != "guessed" and (self._overrule or not self._is_among(photo.label, gone.labels)):
+    def admits(self, photo: Photo, identities: Iterable[str]) -> bool:
+        """Tells whether a photo may be learned, or is one that was forgotten or removed and has to stay out."""
+        position = next((self._position_of[key] for key in identities if key in self._position_of), None)
+        if position is None or position not in self._gone:
             return True
-        return self._hold(photo, "Leaving out {} that you had the model forget or remove: {}. `overrule` learns them.")
+        gone = self._gone[position]
+        labels = [photo.label, *self._old_names[photo.label]]
+        is_news = photo.authority != "guessed" and not any(self._is_among(it, gone.labels) for it in labels)
+        if is_news or self._overrule:
+            del self._gone[position]
+            return True
+        if photo.authority != "guessed":
+            self._gone[position] = gone._replace(labels=list(dict.fromkeys([*gone.labels, photo.label])))
+        if gone.with_class:
+            self._removed.add(self._meaning(photo.label))
+        return self._hold(photo, _DROPPED)
 
-    def leave_out_with_class(self, photo: Photo) -> None:
-        """Notes a new photo that is in the folder of a removed class."""
-        self._hold(photo, "Leaving out {} of a class that you removed: {}. `overrule` brings the class back.")
+    def admits_new(self, photo: Photo) -> bool:
+        """Tells whether a new photo may be learned, or has come in the folder of a removed class."""
+        meaning = self._meaning(photo.label)
+        return isinstance(meaning, int) or meaning not in self._removed or self._hold(photo, _OF_REMOVED_CLASS)
+
+    @property
+    def gone(self) -> tuple[Dropped, ...]:
+        """The images that stay out of the model."""
+        return tuple(self._gone.values())
 
     def _hold(self, photo: Photo, message: str) -> bool:
         self._held[message].append(photo.image.name)

@@ -8,6 +8,7 @@ from pathlib import Path
 from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import InputError, NotFoundError, UnsupportedError, listing, suggest
+from mucil_jax.files.images import pixel_digest
 from mucil_jax.files.photos import Photo, Picture
 from mucil_jax.learner import corrections
 from mucil_jax.learner.reading import one_read_by
@@ -121,7 +122,9 @@ def forget(update: Update, components: Components, images: Iterable[Picture]) ->
         photo = one_read_by(components.config, image)
         without = _without_clicks(update, components, photo)
         update = without or update
-        if without is None or finder.by_content(photo) is not None:
+        if finder.is_dropped(photo):
+            log.info("The model has forgotten %s already.", photo.image.name)
+        elif without is None or finder.by_content(photo) is not None:
             positions.add(finder.position(image))
     if not positions:
         return update
@@ -209,6 +212,7 @@ class RecordFinder:
         self._config = components.config
         self._encoders = components.encoders.frozen()
         self._index = RecordIndex(update.records)
+        self._dropped = {key for it in update.dropped for key in it.identities}
         self._by_digest = {record.digest: position for position, record in enumerate(update.records)}
         self._by_path: dict[str, list[int]] = collections.defaultdict(list)
         for position, record in enumerate(update.records):
@@ -235,10 +239,17 @@ class RecordFinder:
             raise NotFoundError(f"The model has not learned {photo.path or 'that image'}.{hint}")
         return at_its_path[0]
 
+    def is_dropped(self, photo: Photo) -> bool:
+        """Tells whether a photo has been forgotten or removed. One whose file is gone cannot be known again."""
+        if not self._dropped or (photo.path and not Path(photo.path).is_file()):
+            return False
+        digest = photo.image.digest()
+        return digest not in self._by_digest and not self._dropped.isdisjoint([digest, pixel_digest(photo.image)])
+
     def by_content(self, photo: Photo) -> int | None:
         """Returns the position of the record of this photo, or of a copy that was saved in another way."""
         digest = photo.image.digest()
         if digest in self._by_digest:
             return self._by_digest[digest]
         (pooled,) = self._encoders.store.read(POOLED, [photo.image], [digest])
-        return self._index.find(Record(digest=digest, class_id=0, pooled=pooled))
+        return self._index.find(Record(digest=digest, pixels=pixel_digest(photo.image), class_id=0, pooled=pooled))

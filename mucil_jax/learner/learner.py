@@ -144,7 +144,7 @@ class Learner:
             about: What the photos are of, such as "a bird", for `grounded_cbm`. By default, or if "", it infers that.
             layout: The name of the reader for a folder or table. By default, the one that recognises it.
             concepts_layout: The same for the concept file.
-            overrule: Whether the lesson may undo earlier corrections. By default they hold.
+            overrule: Whether the lesson may undo earlier corrections, even by a guess. By default they hold.
             as_renamed: Former names under which new images may enter their renamed or merged classes.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
@@ -462,8 +462,7 @@ class Learner:
     def _updating(self) -> Iterator[Update]:
         """Locks the folder, and yields an update that changes nothing yet."""
         with self._folder.writing():
-            revision = self._folder.current()
-            yield Update.of(revision.saved.whole() if revision else None)
+            yield Update.of(self._folder.whole())
 
     def _commit(self, update: Update, components: Components) -> Change:
         if update.summary or update.old is None:

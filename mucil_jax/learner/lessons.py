@@ -2,13 +2,16 @@
 
 import collections
 import dataclasses
+import os
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from mucil_jax.concepts.lists import ConceptLists
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import names
+from mucil_jax.files.images import pixel_digest
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner import corrections, edits
 from mucil_jax.learner.reading import readable
@@ -20,12 +23,20 @@ from mucil_jax.model.catalog import Catalog, checked_name, require_lists
 from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record, RecordIndex
 from mucil_jax.model.updating import ImageLine, Update, examples_of
-from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.wording import counted
 
 
+class _File(NamedTuple):
+    """One image of a lesson, with the digests of its file and its pixels."""
+
+    photo: Photo
+    digest: str
+    pixels: str
+
+
 class _Given(NamedTuple):
-    """One image of a lesson."""
+    """One image of a lesson, once it is encoded."""
 
     record: Record
     photo: Photo
@@ -86,12 +97,13 @@ def plan(
         lesson = Sample(images, digests, labels, [photo.group for photo in photos])
         components = components.tuned_on(lesson, uses_cache=update.keeps_records)
         update = update.noting(components.adaptation.describe()) if components.adaptation else update
-    given = _records(components, photos, digests, class_ids, update.keeps_records)
-
     update = dataclasses.replace(update, catalog=catalog, images=dict(zip(digests, images, strict=True)))
-    judge = corrections.Judge(before, overrule)
-    update, fresh = _without_dropped(update, _without_copies(given, photos), judge, before)
-    update, outcome = _sort_images(update, components, fresh, judge)
+
+    judge = corrections.Judge(before, update.dropped, overrule)
+    files = _admitted(_identified(update, photos, digests), update.records, judge)
+    given = _without_copies(_encoded(components, files, class_ids, update.keeps_records))
+    given = [it for it in given if judge.admits(it.photo, it.record.identities())]  # Now by their features too.
+    update, outcome = _sort_images(dataclasses.replace(update, dropped=judge.gone), components, given, judge)
     corrections.refuse_former_names(before, outcome.entering, as_renamed)
     judge.report()
     update = _settle_new_classes(update, before, remembered)
@@ -135,24 +147,50 @@ def _require_concepts(new: Sequence[str], lists: ConceptLists | None, components
         )
 
 
-def _records(
-    components: Components,
-    photos: Sequence[Photo],
-    digests: Sequence[str],
-    class_ids: Mapping[str, int],
-    keeps_records: bool,
-) -> list[Record]:
+def _identified(update: Update, photos: Sequence[Photo], digests: Sequence[str]) -> list[_File]:
+    """Works out the digest of each photo's pixels, unless its file is known or the model keeps no records."""
+    pixels = {record.digest: record.pixels for record in update.records}
+    new = {digest: it.image for it, digest in zip(photos, digests, strict=True) if digest not in pixels}
+    if update.keeps_records:
+        threads = ThreadPoolExecutor(os.cpu_count())
+        try:
+            with progress("Comparing images", len(new)) as advance:
+                for digest, own in zip(new, threads.map(pixel_digest, new.values()), strict=True):
+                    pixels[digest] = own
+                    advance()
+        finally:
+            threads.shutdown(cancel_futures=True)
+    return [_File(photo, digest, pixels.get(digest, "")) for photo, digest in zip(photos, digests, strict=True)]
+
+
+def _admitted(files: Sequence[_File], records: Sequence[Record], judge: corrections.Judge) -> list[_File]:
+    """Leaves out the images that were forgotten or removed, before their features could reach the cache again."""
+    known = {key: record for record in records for key in (record.digest, record.pixels) if key}
+    for file in files:
+        if record := known.get(file.digest) or known.get(file.pixels):
+            judge.look_at(record, file.photo)
+    return [file for file in files if judge.admits(file.photo, [file.digest, file.pixels])]
+
+
+def _encoded(
+    components: Components, files: Sequence[_File], class_ids: Mapping[str, int], keeps_records: bool
+) -> list[_Given]:
     """Encodes the photos. They go through the cache, so that a kill loses no work, unless no trace is to be kept."""
+    if not files:
+        return []
     encoders = components.encoders.frozen()
-    images = [photo.image for photo in photos]
+    images = [file.photo.image for file in files]
+    digests = [file.digest for file in files]
     summary = summary_kind(components.method)
     kinds = list(dict.fromkeys([POOLED, summary or POOLED]))
     if keeps_records or summary is None:
         encoders.store.fill(summary or encoders.cached_kind, images, digests)
     features = encoders.store.compute(kinds, images, digests)
-    return [
-        Record(
-            digest=digests[row],
+    given = []
+    for row, (photo, digest, pixels) in enumerate(files):
+        record = Record(
+            digest=digest,
+            pixels=pixels,
             path=photo.place,
             class_id=class_ids[photo.label],
             group=photo.group,
@@ -160,57 +198,30 @@ def _records(
             summary=features[1][row] if len(kinds) > 1 else None,
             claims=(corrections.claim_of(photo),),
         )
-        for row, photo in enumerate(photos)
-    ]
+        given.append(_Given(record, photo))
+    return given
 
 
-def _without_copies(given: Sequence[Record], photos: Sequence[Photo]) -> list[_Given]:
+def _without_copies(given: Sequence[_Given]) -> list[_Given]:
     """Keeps one record of each image. An image that comes under two classes at once cannot be learned as either."""
     index = RecordIndex()
     copies = collections.defaultdict(list)
-    for position, record in enumerate(given):
-        found = index.find(record)
+    for position, one in enumerate(given):
+        found = index.find(one.record)
         first = position if found is None else found
-        index.add(record, first)
-        copies[first].append(position)
+        index.add(one.record, first)
+        copies[first].append(one)
     kept = []
     for all_copies in copies.values():
-        positions = [position for position in all_copies if photos[position].authority != "guessed"] or all_copies
-        if len({given[position].class_id for position in positions}) > 1:
-            twins = [f"{photos[position].image.name} ({photos[position].label})" for position in positions]
+        own = [it for it in all_copies if it.photo.authority != "guessed"] or all_copies
+        if len({it.record.class_id for it in own}) > 1:
+            twins = [f"{it.photo.image.name} ({it.photo.label})" for it in own]
             log.warning("Leaving out one image that is in several classes: %s.", listing(twins))
         else:
-            kept.append(_Given(given[positions[0]], photos[positions[0]]))
+            kept.append(own[0])
     if len(copies) < len(given):
         log.info("Passing over %s of other images here.", counted(len(given) - len(copies), "copy"))
     return kept
-
-
-def _without_dropped(
-    update: Update, given: Sequence[_Given], judge: corrections.Judge, before: Catalog
-) -> tuple[Update, list[_Given]]:
-    """Leaves out the images that were forgotten or removed, and new ones that come with those of a removed class."""
-    position_of = {key: position for position, it in enumerate(update.dropped) for key in it.identities}
-    returning = set()
-    removed_labels = set()
-    kept = []
-    for it in given:
-        position = next((position_of[key] for key in it.record.identities() if key in position_of), None)
-        if position is not None and not judge.brings_back(update.dropped[position], it.photo):
-            if update.dropped[position].with_class and it.record.class_id not in before.classes:
-                removed_labels.add(it.photo.label)
-            continue
-        kept.append((it, position))
-    index = RecordIndex(update.records)
-    found = []
-    for it, position in kept:
-        if it.photo.label in removed_labels and index.find(it.record) is None:
-            judge.leave_out_with_class(it.photo)
-        else:
-            found.append(it)
-            returning.add(position)
-    dropped = tuple(it for position, it in enumerate(update.dropped) if position not in returning)
-    return dataclasses.replace(update, dropped=dropped), found
 
 
 def _sort_images(
@@ -227,9 +238,10 @@ def _sort_images(
     for record, photo in given:
         position = index.find(record)
         if position is None:
-            outcome.fresh.append(record.class_id)
-            outcome.entering.append(photo.label)
-            to_learn.append(record)
+            if judge.admits_new(photo):
+                outcome.fresh.append(record.class_id)
+                outcome.entering.append(photo.label)
+                to_learn.append(record)
             continue
         old = update.records[position]
         is_relabelled = record.class_id != old.class_id and judge.relabels(old, photo)
@@ -245,11 +257,12 @@ def _sort_images(
             continue
         outcome.relabellings.append(edits.describe_relabelling(update.catalog, now, record.class_id))
         outcome.entering.append(photo.label)
+        now = corrections.relabelled(now, record.class_id, update.catalog)
         if obstacle:  # It can only be learned again, under its new label.
             records.pop(position, None)
-            to_learn.append(dataclasses.replace(now, class_id=record.class_id, digest=record.digest))
+            to_learn.append(dataclasses.replace(now, digest=record.digest))
         else:
-            records[position] = dataclasses.replace(now, class_id=record.class_id)
+            records[position] = now
 
     if outcome.relabellings and obstacle:
         log.warning("This model learns the new labels, but cannot unlearn the old ones: %s.", obstacle)

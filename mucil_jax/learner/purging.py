@@ -1,6 +1,7 @@
 """`edit(purge=True)`: deleting what is left of the images that a model has dropped."""
 
 from mucil_jax.encoders import cache
+from mucil_jax.errors import ResourceError
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.model import Archive
 from mucil_jax.runtime.wording import counted
@@ -11,14 +12,19 @@ def purge(folder: ModelFolder) -> str:
 
     Returns a sentence that says so. The cache comes first, so that a purge that was killed can be repeated.
     """
-    current = folder.read(lambda revision: revision.saved.archive)
+    model = folder.whole()
+    assert model is not None
+    current = model.archive
     identities = _identities(current)
     others = 0
     for saved in folder.other_revisions():
         identities |= _identities(saved.archive)
         others += 1
-    cache.evict(identities - {key for record in current.records for key in record.identities()})
-    folder.purge()
+    try:
+        cache.evict(identities - {key for record in current.records for key in record.identities()})
+        folder.purge()
+    except (OSError, ResourceError) as error:
+        raise ResourceError(f"The edit is saved, but the purge is not complete, so purge again. {error}") from error
     return f"Purged {counted(others, 'other revision')}, and the cache of dropped images. This cannot be undone."
 
 

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from mucil_jax.errors import InputError, MucilError, NotFoundError, ResourceError, listing
 from mucil_jax.files import folders
-from mucil_jax.model import saving
+from mucil_jax.model import migration, saving
 from mucil_jax.model.history import FORMAT_VERSION, UNDO_STEPS, History
 from mucil_jax.model.model import Model
 from mucil_jax.model.run_folder import RunFolder
@@ -80,6 +80,14 @@ class ModelFolder:
         if opened is None or opened[0] != key:
             opened = self._opened = (key, self._open(number))
         return opened[1]
+
+    def whole(self) -> Model | None:
+        """Returns all of the current model, as a change needs it. Other writers must be locked out."""
+        revision = self.current()
+        if revision is None:
+            return None
+        model = revision.saved.whole()
+        return model if revision.saved.has_corrections else migration.with_corrections(model, self.history())
 
     def read(self, use: Callable[[Revision], T]) -> T:
         """Calls `use` with the current revision.
@@ -172,8 +180,7 @@ class ModelFolder:
     def purge(self) -> None:
         """Deletes every revision but the current one, and the paths in the history. Raises if one has to stay."""
         history = dataclasses.replace(self._history().without_paths(), undo=(), redo=())
-        with self._write_errors():
-            storage.write_json(self._file, history.to_json())
+        storage.write_json(self._file, history.to_json())
         self._discard_if_uncommitted(1 + max(history.made, default=0))
         self._tidy(history)
         if left := [str(it) for it in self._revision_folders() if it != self._folder(history.current or 0)]:

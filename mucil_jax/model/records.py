@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int8
@@ -17,6 +17,8 @@ from mucil_jax.runtime import storage
 from mucil_jax.runtime.arrays import load_tree, save_tree
 from mucil_jax.runtime.shared_files import SharedFiles
 
+REPLACED = "replaced"  # The source of a claim that nothing makes any longer.
+
 _RECORDS_IN_A_SHARD = 64  # On average.
 
 
@@ -26,12 +28,12 @@ class Claim(NamedTuple):
     Attributes:
         source: The path of a table, or of the image itself in a class folder; "" for a program.
         label: As the source wrote it.
-        is_folder: Whether the source is a class folder.
+        kind: Whether it is a class folder's name, a row in which a person corrected a guess, or any other label.
     """
 
     source: str
     label: str
-    is_folder: bool = False
+    kind: Literal["folder", "corrected", "listed"] = "listed"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,6 +42,7 @@ class Record:
 
     Attributes:
         digest: Of its file.
+        pixels: A digest of its pixels as they are stored, which tags and EXIF's rotation leave alone; "" if unknown.
         path: Where it was last seen; "" for an image from memory.
         class_id: Its class.
         group: The burst or patient that it belongs to; "" for none.
@@ -51,6 +54,7 @@ class Record:
     """
 
     digest: str
+    pixels: str = ""
     path: str = ""
     class_id: int
     group: str = ""
@@ -64,6 +68,8 @@ class Record:
         """Yields keys that two records share if they are of one image: the same file, or the same pixels in another."""
         yield self.digest
         yield features_digest(self.pooled)
+        if self.pixels:
+            yield self.pixels
 
 
 class Dropped(NamedTuple):

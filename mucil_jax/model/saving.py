@@ -180,6 +180,11 @@ class SavedModel:
             calibration = Calibration(familiarity=detector, probe=load_probe(scores))
         return cls(dataclasses.replace(model, calibration=calibration), checkpoint, scores, None, SharedFiles(scores))
 
+    @property
+    def has_corrections(self) -> bool:
+        """Whether its format keeps corrections. A benchmark's model has none to keep."""
+        return self._header is None or self._header["format_version"] >= 3
+
     @functools.cached_property
     def archive(self) -> Archive:
         """What the model keeps of its images."""

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from mucil_jax import InputError, Learner
 from tests import tiny
@@ -60,6 +61,51 @@ def test_a_correction_in_a_copy_of_the_folder_holds_against_the_original(taught,
     (copy / "blue/was_red.png").unlink()
     taught.learn(train)
     assert labels(taught)["red/00.png"] == "blue"
+
+
+def test_an_older_copy_of_the_folder_does_not_undo_a_move(taught, train, tmp_path):
+    backup = shutil.copytree(train, tmp_path / "backup")
+    (train / "red/00.png").rename(train / "green/was_red.png")
+    for folder in (train, backup):
+        taught.learn(folder)
+        assert [it.label for it in taught.photos].count("green") == 7
+
+
+@pytest.mark.parametrize("edits", [[], [{"rename": {"red": "crimson"}}, {"release": "red"}]])
+def test_corrections_hold_when_their_class_folder_is_renamed(taught, train, edits):
+    for edit in [{"relabel": {train / "red/00.png": "green"}, "forget": train / "red/01.png"}, *edits]:
+        taught.edit(**edit)
+    (train / "red").rename(train / "crimson")
+    for _ in range(2):
+        taught.learn(train, concepts={"crimson": ["reddish", "warm"]})
+        found = [labels(taught).get(f"crimson/0{number}.png") for number in range(4)]
+        assert found == ["green", None, "crimson", "crimson"]
+
+
+def test_corrections_hold_when_a_photo_manager_turns_the_photos(taught, train):
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    taught.edit(relabel={train / "red/00.png": "green"}, forget=train / "red/01.png")
+    before = labels(taught)
+    for path in train.glob("red/0[01].png"):
+        Image.open(path).copy().save(path, exif=turned)
+    assert taught.learn(train).summary == []
+    assert labels(taught) == before
+
+
+def test_a_table_of_guesses_changes_only_its_corrected_rows_and_only_once(taught, train, tmp_path, mucil):
+    taught.edit(relabel={train / "red/00.png": "white"})
+    heading = "path,label,status,probability,predicted\n"
+    rows = [("red/00.png", "red", "ok"), ("red/01.png", "green", "ok"), ("../test/red/00.png", "red", "uncertain")]
+    text = heading + "".join(f"{train / name},{label},{status},0.5,red\n" for name, label, status in rows)
+    for name in ("answers.csv", "answers (1).csv"):
+        (tmp_path / name).write_text(text)
+    assert len(taught.learn(tmp_path / "answers.csv").summary) == 1
+    assert (labels(taught)["red/00.png"], labels(taught)["red/01.png"], len(taught.photos)) == ("white", "green", 30)
+    taught.edit(relabel={train / "red/01.png": "blue"})
+    assert taught.learn(tmp_path / "answers (1).csv").summary == []
+    mucil("learn", "model", "answers.csv", "--overrule")
+    assert (labels(taught)["red/00.png"], labels(taught)["red/01.png"]) == ("red", "green")
 
 
 def test_a_table_changes_a_label_only_where_the_table_has_changed(taught, train, tmp_path):

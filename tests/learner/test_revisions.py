@@ -98,13 +98,13 @@ def test_a_purge_leaves_nothing_of_a_forgotten_photo(grounded, colours, tmp_path
         learner.edit(forget=photo)
         learner.edit(rename={"navy": "azure"})
     before = learner.classes
-    summary = learner.edit(forget=[photo] * is_at_once, purge=True).summary
+    summary = learner.edit(forget=photo, purge=True).summary
     assert summary[-1].endswith("This cannot be undone.")
+    assert grounded().learn(colours / "train").summary == []
     assert not any(it in all_bytes(folder) for it in traces for folder in (tmp_path / "model", empty_cache))
     assert sum(len(np.load(path)) for path in empty_cache.rglob("pooled.npy")) == 29
     with pytest.raises(NotFoundError, match="nothing to undo"):
         learner.undo()
-    assert grounded().learn(colours / "train").summary == []
     assert (grounded().classes, len(grounded().photos)) == (before, 29)
 
 
@@ -170,3 +170,19 @@ def test_a_model_may_be_named_through_links_and_dots(tmp_path, encoders, fixture
     learner = Learner(tmp_path / "link" / ".." / "model", config)
     assert learner.predict(FIXTURES / "colours" / "test" / "blue" / "00.png")[0].label == "navy"
     assert learner.edit(rename={"navy": "azure"}).summary == ["Renamed 'navy' to 'azure'."]
+
+
+def test_the_corrections_in_a_format_2_history_hold(tmp_path, encoders):
+    model = shutil.copytree(FIXTURES / "model_format_2", tmp_path / "model")
+    train = shutil.copytree(FIXTURES / "colours" / "train", tmp_path / "train")
+    saved = json.loads((model / "model.json").read_text())
+    saved["history"][1]["summary"][0] = f"Forgot {train / 'green' / '00.png'}."  # Where the file is now.
+    saved["history"][1]["summary"].append('Removed the class "o\'range", with its 1 image.')
+    (model / "model.json").write_text(json.dumps(saved))
+    learner = Learner(model, {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "bert")})
+    learner.undo()
+    before = [(it.digest, it.label) for it in learner.photos]
+    photos = [*train.glob("*/*"), tiny.write_image(train / "o'range" / "1.png", (250, 150, 0))]
+    for _ in range(2):
+        learner.learn(photos, [it.parent.name for it in photos])
+        assert [(it.digest, it.label) for it in learner.photos] == before

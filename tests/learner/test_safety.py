@@ -31,7 +31,8 @@ for count in itertools.count():
         replace, calls = os.replace, itertools.count()
 
         def dying(source, target):
-            is_ours = os.path.dirname(target).endswith((f"-{count}", "revisions"))
+            is_rows = os.path.dirname(target).endswith("shared") and str(target).endswith(".json")
+            is_ours = is_rows or os.path.dirname(target).endswith((f"-{count}", "revisions"))
             if is_ours and next(calls) == count:
                 os.kill(os.getpid(), signal.SIGKILL)
             replace(source, target)
@@ -55,7 +56,8 @@ def test_a_kill_at_each_rename_leaves_the_old_model_or_the_new(new, lesson, colo
         learner.learn(lesson(name, name), concepts=concepts)
     subprocess.run([sys.executable, "-c", KILLER, tmp_path / "model", colours / "train", concepts], check=True)
     copies = [Learner(path) for path in sorted(tmp_path.glob("model-*"))]
-    assert [(it.revision, len(it.classes)) for it in copies] == [(2, 2), (2, 2), (3, 5), (3, 5)]
+    assert [(it.revision, len(it.classes)) for it in copies] == [(2, 2)] * (len(copies) - 1) + [(3, 5)]
+    assert len(copies) >= 4
     for number, copy in enumerate(copies):
         copy.learn(colours / "train", concepts=concepts)
         tiny.assert_same_answers(copy, copies[-1])
