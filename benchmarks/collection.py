@@ -60,7 +60,7 @@ class Trial:
             self.train = paths[is_chosen], labels[is_chosen]
 
     def learn(self, paths: np.ndarray, labels: np.ndarray) -> Learner:
-        settings = {"method": self.given.method, "image_encoder.size": self.given.size, "image_encoder.fast": False}
+        settings = {"method": self.given.method, "image_encoder.size": self.given.size}
         learner = Learner(tempfile.mkdtemp(dir=self.folder), settings)
         names = None if self.given.method == "grounded_cbm" else {str(label): [str(label)] for label in labels}
         learner.learn(paths, labels, concepts=self.given.concepts or names)

@@ -107,34 +107,46 @@ class SortedFolder:
         self._sheets: dict[str, str] = saved.get("sheets", {})  # By name, its digest.
         self._coming_sheets: dict[str, str] = saved.get("coming_sheets", {})  # Likewise, while they are written.
         self._guesses: dict[str, str] = saved.get("guesses", {})  # By a photo's pixels, the folder that it was given.
+        self._lacks_guesses = saved.get("format_version") == 1
+        self._originals: dict[str, str] = saved.get("originals", {})  # By a photo's pixels, the name that it came with.
         self._contents = Contents(self.path, saved)
         self._names: dict[str, dict[str, list[str]]] = {}  # By subfolder, the names that begin in each way.
 
     def _write_marker(self) -> None:
         sheets = {"sheets": self._sheets, "coming_sheets": self._coming_sheets}
-        saved = {"format_version": _FORMAT_VERSION, "classes": self.class_of, **sheets, "guesses": self._guesses}
-        storage.write_json(self.path / MARKER, saved | self._contents.as_json())
+        photos = {"guesses": self._guesses, "originals": self._originals, **self._contents.as_json()}
+        saved = {"format_version": _FORMAT_VERSION, "classes": self.class_of, **sheets, **photos}
+        storage.write_json(self.path / MARKER, saved)
 
     @staticmethod
     def is_marked(path: Path) -> bool:
         """Tells whether `sort` has filled a folder."""
         return (path / MARKER).is_file()
 
-    def is_guess(self, path: Path) -> bool:
-        """Tells whether a photo still lies in the class's folder where `sort` put it, tagged or renamed or not.
+    def is_guess(self, path: Path, class_ids: Mapping[str, int] | None = None) -> bool:
+        """Tells whether a photo still lies in the class where `sort` put it, tagged or renamed or not.
 
-        A folder in format 1 has no note of that, so there it is false.
+        `class_ids` has the model's present and former names, by which a folder may have been renamed within its class.
+        A folder in format 1 has no notes, so any of its photos is taken for a guess.
         """
         place = Path(os.path.realpath(path.parent), path.name)
         root = os.path.realpath(self.path)
-        if not (self._guesses and place.is_relative_to(root)):
+        if not place.is_relative_to(root):
             return False
         file = self.path / place.relative_to(root)
+        if self._lacks_guesses:
+            return not is_unnamed(self.subfolder_of(file))
         content = self._contents.of(file)
-        return content is not None and self._is_guess(file, content)
+        if content is None or content.pixels not in self._guesses:
+            return False
+        both = (self._guesses[content.pixels], folders.composed(self.subfolder_of(file)))
+        then, now = (self.class_of.get(it, it) for it in both)
+        ids = class_ids or {}
+        return ids.get(then, then) == ids.get(now, now)
 
-    def _is_guess(self, file: Path, content: Content) -> bool:
-        return self._guesses.get(content.pixels) == folders.composed(self.subfolder_of(file))
+    def original_name(self, content: Content) -> str | None:
+        """Returns the name of the file that a photo was copied from; None if it never was."""
+        return self._originals.get(content.pixels)
 
     def subfolder_of(self, file: Path) -> str:
         """Returns the name of the subfolder that one of this folder's files is in, at any depth."""
@@ -181,9 +193,13 @@ class SortedFolder:
         by_pixels = collections.defaultdict(list)
         for file, content in here.items():
             by_pixels[content.pixels].append(file)
+            if self._lacks_guesses and not is_unnamed(self.subfolder_of(file)):  # From now on, a move is noticed.
+                self._guesses[content.pixels] = folders.composed(self.subfolder_of(file))
+        self._lacks_guesses = False
 
         def rank(file: Path, photo: Path) -> tuple[bool, ...]:
-            is_untouched = self._is_guess(file, here[file]) or is_unnamed(self.subfolder_of(file))
+            place = folders.composed(self.subfolder_of(file))
+            is_untouched = self._guesses.get(here[file].pixels) == place or is_unnamed(place)
             return here[file] != photos[photo], not is_named_after(file, photo), is_untouched
 
         return {
@@ -225,6 +241,7 @@ class SortedFolder:
         copy = place / (next(filter(is_free, _numbered(_stem_for(photo)))) + photo.suffix)
         _put(photo, copy, link)
         self._contents.note(copy, content)
+        self._originals[content.pixels] = photo.name
         self._note_name(copy)
         return copy
 

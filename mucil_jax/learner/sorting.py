@@ -142,6 +142,7 @@ def _fill(
     groups = _named(decision.groups, places, folder)
     placements = dict(zip(contents, decision.placements(folder_of, groups, places), strict=True))
     companions = inbox.companions()
+    originals = {photo: name for photo, content in contents.items() if (name := folder.original_name(content))}
     folder.mark(folder_of, [(contents[photo], it.folder) for photo, it in placements.items() if photo not in earlier])
 
     copies: dict[Path, Path] = {}
@@ -158,7 +159,7 @@ def _fill(
                 target = copies[photo].with_name(name_beside(companion, photo, copies[photo]))
                 outcomes[companion] = None if folder.add_companion(companion, target, link) else "differing sidecar"
             advance()
-    outcomes |= _duplicates(copies)
+    outcomes |= _duplicates(copies, originals)
     left = inbox.rest(outcomes) | {file: reason for file, reason in outcomes.items() if reason}
 
     sheets = {}
@@ -172,6 +173,13 @@ def _fill(
 
     if earlier:
         log.info("Leaving %s where an earlier sort, or you, put them.", counted(len(earlier), "photo"))
+    if gone := [photo for photo in originals if photo not in earlier]:
+        log.warning(
+            "Added %s again that had been deleted from %s, or moved out: %s. To stop that, take it out of the inbox.",
+            counted(len(gone), "photo"),
+            folder.path,
+            listing(gone, _MOST_NAMED),
+        )
     if links:
         log.info("Made copies of %s.", counted(links, "link"))
     _report({photo: copy for photo, copy in copies.items() if photo not in earlier and photo not in left}, left)
@@ -181,11 +189,11 @@ def _fill(
     ]
 
 
-def _duplicates(copies: Mapping[Path, Path]) -> dict[Path, str | None]:
-    """Calls a photo a duplicate if its copy is another's, or has another name."""
+def _duplicates(copies: Mapping[Path, Path], originals: Mapping[Path, str]) -> dict[Path, str | None]:
+    """Calls a photo a duplicate if its copy is another's, or was made from a file of another name."""
     owners: dict[Path, Path] = {}
     for photo, copy in copies.items():
-        if sorted_folder.is_named_after(copy, photo):
+        if originals.get(photo) == photo.name or sorted_folder.is_named_after(copy, photo):
             owners.setdefault(copy, photo)
     return {photo: None if owners.get(copy) == photo else "duplicate" for photo, copy in copies.items()}
 

@@ -111,8 +111,29 @@ def test_a_photo_is_a_guess_only_while_it_lies_in_the_class_that_sort_chose(copi
     copied.sort(card, out)
     photos = [kept, moved, own, out / "black" / "black0.png", card / "IMG_1.png"]
     assert list(map(SortedFolder(out).is_guess, photos)) == [True, False, False, False, False]
+    kept = (out / "red").rename(out / "crimson") / kept.name
+    assert SortedFolder(out).is_guess(kept, {"red": 0, "crimson": 0})
+    assert not SortedFolder(out).is_guess(kept, {"red": 0, "crimson": 1})
+
+
+def test_a_folder_without_notes_holds_guesses_until_a_move_can_be_noticed(copied, card, out):
+    copied.sort(card, out)
     as_released(out)
-    assert not SortedFolder(out).is_guess(kept)
+    photo = move(out / "red" / "IMG_1.png", out / "blue")
+    assert SortedFolder(out).is_guess(photo)
+    copied.sort(card, out)
+    assert SortedFolder(out).is_guess(photo)
+    assert not SortedFolder(out).is_guess(move(photo, out / "green"))
+
+
+def test_a_renamed_copy_is_no_duplicate_and_a_deleted_one_is_named_when_it_comes_back(copied, card, out, log):
+    copied.sort(card, out)
+    renamed = (out / "red" / "IMG_1.png").rename(out / "red" / "deer.png")
+    assert copied.sort(card, out)[0].copy == str(renamed)
+    assert "IMG_1" not in log.text
+    renamed.unlink()
+    copied.sort(card, out)
+    assert f"Added 1 photo again that had been deleted from {out}, or moved out: '{card}/IMG_1.png'." in log.text
 
 
 def test_companions_follow_their_photo_under_its_copys_name(mucil, copied, card, out, tmp_path, log):
