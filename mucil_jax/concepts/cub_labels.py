@@ -15,6 +15,7 @@ from mucil_jax.runtime import limits
 ANSWERS = Path("attributes", "image_attribute_labels.txt")
 
 _NOT_VISIBLE = 1  # The lowest certainty.
+_FIRST_LINE = re.compile(rb"\d+ \d+ [01] [1-4] [\d.]+\s")
 _FOUR_NUMBERS = re.compile(rb"\s*(\d{1,9}\s+){3}\d{1,9}(\s|$)")
 _FIX = "Each line must start with an image, an attribute, 1 or 0, and a certainty. Unpack CUB again."
 
@@ -44,13 +45,7 @@ def attribute_phrases(path: Path) -> dict[int, str]:
 
 def holds_answers(path: Path) -> bool:
     """Tells whether a file is CUB's answers: by its name, or by its first line if it is a copy under another."""
-    if path.name == ANSWERS.name or not path.is_file():
-        return path.name == ANSWERS.name
-    try:
-        with path.open("rb") as stream:
-            return bool(re.match(rb"\d+ \d+ [01] [1-4] [\d.]+\s", stream.read(100)))
-    except OSError:
-        return False
+    return path.name == ANSWERS.name or bool(_FIRST_LINE.match(text_files.first_bytes(path)))
 
 
 def root_around(path: Path) -> Path:

@@ -4,7 +4,6 @@ import collections
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from mucil_jax.concepts.parsing import Parsed
@@ -79,14 +78,13 @@ def labels(table: PhotoTable) -> Iterable[Label]:
     header = table.header
     body = table.body
     others = table.other_columns
-    path = table.path
     if not header.cells:
         if not 0 < len(others) <= 2 or not _holds_words(body, others[0]):
             raise InputError(
-                f"In {path}, line {body[0].line} has no headings above it, and is not a path, a concept, and yes or "
-                "no. Add a first row that names the columns."
+                f"In {table.path}, line {body[0].line} has no headings above it, and is not a path, a concept, and "
+                "yes or no. Add a first row that names the columns."
             )
-        return _long_labels(table, others[:1], others[1] if len(others) == 2 else None, path)
+        return _long_labels(table, others[:1], others[1] if len(others) == 2 else None)
     telling = [column for column in others if not _is_bookkeeping(header.at(column))]
     presence_columns = [column for column in others if says_presence(header.at(column))]
     headed = headings.CONCEPT.columns(header)
@@ -101,15 +99,15 @@ def labels(table: PhotoTable) -> Iterable[Label]:
         is_long = len(headed) == 1 and (_PRESENCE.columns(header) or not _filled(body, headed[0]))
         if is_long or all(_PRESENCE.matches(header.at(column)) for column in candidates):
             raise _no_concepts(table, headed or telling)
-        return _wide_labels(table, candidates, path)
+        return _wide_labels(table, candidates)
     named = [it for it in [*telling, *headings.LABEL.columns(header)] if it not in concept_columns]
     marked = presence_columns or [column for column in named if _holds_answers(body, column)]
     if len(marked) > 1:
         raise InputError(
-            f"Cannot tell which of the columns {listing([header.at(column) for column in marked])} in {path} says "
-            "whether the concept is there. Head that one, and no other, present."
+            f"Cannot tell which of the columns {listing([header.at(column) for column in marked])} in {table.path} "
+            "says whether the concept is there. Head that one, and no other, present."
         )
-    return _long_labels(table, concept_columns, marked[0] if marked else None, path)
+    return _long_labels(table, concept_columns, marked[0] if marked else None)
 
 
 def _no_concepts(table: PhotoTable, columns: Sequence[int]) -> InputError:
@@ -155,10 +153,10 @@ def _holds_answers(body: Sequence[Row], column: int) -> bool:
     return 2 * answers >= len(cells) and any(row.at(column) for row in body)
 
 
-def _meanings(body: Sequence[Row], columns: Sequence[int], path: Path) -> dict[str, bool]:
+def _meanings(table: PhotoTable, columns: Sequence[int]) -> dict[str, bool]:
     """Says what each mark in these columns means, and raises for a cell that is no mark."""
-    cells = {cell for column in columns for cell in _filled(body, column)}
-    meaning_no = marks.meaning_no_among(cells, path)
+    cells = {cell for column in columns for cell in _filled(table.body, column)}
+    meaning_no = marks.meaning_no_among(cells, table.path)
     has_zero = "0" in map(marks.normalised, cells)
     meanings = {}
     for cell in cells:
@@ -167,19 +165,17 @@ def _meanings(body: Sequence[Row], columns: Sequence[int], path: Path) -> dict[s
         if meaning is not None:
             meanings[cell] = meaning and marks.normalised(cell) not in meaning_no
     if bad := cells - meanings.keys():
-        row, column = next((row, column) for row in body for column in columns if row.at(column) in bad)
+        row, column = next((row, column) for row in table.body for column in columns if row.at(column) in bad)
         raise InputError(
-            f"In {path}, line {row.line}, column {column + 1}, {row.at(column)[:30]!r} is neither yes nor no. "
+            f"{table.where(row)} column {column + 1}, {row.at(column)[:30]!r} is neither yes nor no. "
             "Use 1 and 0, and ? for unknown."
         )
     return meanings
 
 
-def _long_labels(
-    table: PhotoTable, concept_columns: Sequence[int], presence_column: int | None, path: Path
-) -> Iterator[Label]:
+def _long_labels(table: PhotoTable, concept_columns: Sequence[int], presence_column: int | None) -> Iterator[Label]:
     """Reads rows of a photo and a concept, with or without a mark."""
-    meanings = {} if presence_column is None else _meanings(table.body, [presence_column], path)
+    meanings = {} if presence_column is None else _meanings(table, [presence_column])
     if presence_column is None or not table.header.cells:  # Under a heading, a blank is a question left open.
         meanings[""] = True
     elif ABSENCE.matches(table.header.at(presence_column)):
@@ -198,7 +194,7 @@ def _listed_labels(table: PhotoTable, columns: Sequence[int]) -> Iterator[Label]
             yield Label(row, concept, not ABSENCE.matches(table.header.at(column)))
 
 
-def _wide_labels(table: PhotoTable, columns: Sequence[int], path: Path) -> Iterator[Label]:
+def _wide_labels(table: PhotoTable, columns: Sequence[int]) -> Iterator[Label]:
     """Reads rows of a photo and a cell for each concept."""
     header = table.header
     body = table.body
@@ -218,10 +214,10 @@ def _wide_labels(table: PhotoTable, columns: Sequence[int], path: Path) -> Itera
             worded[column] = dict(sorted(spellings.items()))
     if passed_over:
         shown = listing([header.at(column) for column in passed_over])
-        log.warning("Passing over the columns %s of %s, which hold numbers or free text.", shown, path)
+        log.warning("Passing over the columns %s of %s, which hold numbers or free text.", shown, table.path)
     if len(body) * (len(marked) + sum(map(len, worded.values()))) > limits.PHOTO_LABELS:
-        raise too_many_labels(path)
-    meanings = _meanings(body, marked, path)
+        raise too_many_labels(table.path)
+    meanings = _meanings(table, marked)
     concepts = {column: header.at(column).replace("_", " ") for column in sorted([*marked, *worded])}
     for row in body:
         for column, concept in concepts.items():

@@ -13,7 +13,7 @@ import yaml
 
 from mucil_jax.concepts.lists import too_many_pairs
 from mucil_jax.errors import InputError
-from mucil_jax.files import object_tables, tables, text_files
+from mucil_jax.files import object_tables, photo_tables, tables
 from mucil_jax.files.tables import CellTest, Row
 from mucil_jax.runtime import limits
 
@@ -55,15 +55,11 @@ class _Yaml(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc
 
 def parse(path: Path, is_expected: CellTest, is_class: CellTest | None = None) -> Parsed:
     """Reads a file in the format that its suffix or its first characters show. A concept file gives `is_class`."""
-    data = text_files.read_bytes(path)
-    text = ""
+    found = photo_tables.rows_or_text(path, is_expected)
+    text = _unfenced(found) if isinstance(found, str) else ""
+    rows = iter([] if isinstance(found, str) else found)
     tree = None
-    rows: Iterator[Row] = iter(())
-    if tables.is_workbook(data):
-        rows = iter(tables.workbook_rows(data, path, is_expected))
-    elif object_tables.is_parquet(data):
-        rows = iter(object_tables.parquet_rows(data, path))
-    elif (text := _unfenced(text_files.decode(data, path))).strip():
+    if text.strip():
         suffix = path.suffix.lower()
         has_yaml_list = re.search(r"^[^\n,;\t\"{]+:(\s+- | +\[)", text[:2000], re.MULTILINE)
         if suffix in (".yaml", ".yml") or (has_yaml_list and suffix not in (".json", ".csv", ".tsv")):
@@ -75,7 +71,7 @@ def parse(path: Path, is_expected: CellTest, is_class: CellTest | None = None) -
         elif suffix == ".json" or re.match(r'\s*[{\[]\s*["}\]]', text):
             tree = _json_tree(text, path)
         else:
-            rows = tables.each_text_row(text, path, is_expected)
+            rows = tables.text_rows(text, path, is_expected)
     head = tables.first_rows(rows)
     if not (tree or head):
         raise InputError(f"{path} is empty. Check the path, and that the file was saved.")

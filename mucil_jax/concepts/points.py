@@ -40,22 +40,17 @@ def read_points(path: Path) -> list[Point]:
     Photos are found as in a table of images. Whether they are there is not checked.
     """
     table = table_of(parse(path, _is_expected), "path, concept, x and y")
-    concept_column, x_column, y_column = _columns(table, path)
+    concept_column, x_column, y_column = _columns(table)
     visibility = _VISIBLE.columns(table.header)
     _refuse_thousands([row.at(column) for row in table.body for column in (x_column, y_column)], path)
     points = []
     for row in table.body:
         if any(row.at(column) and marks.meaning(row.at(column)) is False for column in visibility):
             continue
-        where = f"In {path}, line {row.line},"
-        points.append(
-            Point(
-                path=table.file(row),
-                concept=checked_concept(row.at(concept_column), where),
-                x=_coordinate(row.at(x_column), "x", where),
-                y=_coordinate(row.at(y_column), "y", where),
-            )
-        )
+        where = table.where(row)
+        x = _coordinate(row.at(x_column), "x", where)
+        y = _coordinate(row.at(y_column), "y", where)
+        points.append(Point(table.file(row), checked_concept(row.at(concept_column), where), x, y))
     if not points:
         raise InputError(f"{path} has no points: every row is marked as not visible. Check that column.")
     return points
@@ -78,7 +73,7 @@ def _axis_columns(header: Row, axis: re.Pattern[str]) -> list[int]:
     return [column for *_, column in sorted(found)]
 
 
-def _columns(table: PhotoTable, path: Path) -> Sequence[int]:
+def _columns(table: PhotoTable) -> Sequence[int]:
     """Finds the columns of the concept, x and y: by their headings, or else by their order."""
     header = table.header
     concept = _CONCEPT.columns(header)
@@ -90,8 +85,8 @@ def _columns(table: PhotoTable, path: Path) -> Sequence[int]:
         return next(column for column in rest if column not in (x[0], y[0])), x[0], y[0]
     first = header if header.cells else table.body[0]
     if x or y or len(first.cells) != 4:
-        raise InputError(f"In {path}, line {first.line}, cannot tell which columns hold the concept, x and y. {_FIX}")
-    headings.refuse_wide_rows(table.body, 4, path)
+        raise InputError(f"{table.where(first)} cannot tell which columns hold the concept, x and y. {_FIX}")
+    headings.refuse_wide_rows(table.body, 4, table.path)
     return rest
 
 

@@ -14,7 +14,8 @@ from PIL import Image
 from mucil_jax.errors import InputError, ResourceError, listing
 from mucil_jax.files import folders, names
 from mucil_jax.files.images import file_image
-from mucil_jax.files.tables import escaped, read_rows
+from mucil_jax.files.photo_tables import read_rows
+from mucil_jax.files.tables import escaped
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.chat import Chat, RefusedError, Reply
 from mucil_jax.runtime.progress import log, progress

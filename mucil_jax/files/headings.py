@@ -1,10 +1,9 @@
-"""Reading a table's headings: where the table starts below any titles, and what each column holds."""
+"""Reading a table's headings, which say what each column holds."""
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from mucil_jax.errors import InputError
 from mucil_jax.files.tables import Row
@@ -88,26 +87,6 @@ _ORIGIN = Headings(
 def is_bookkeeping(heading: str) -> bool:
     """Tells whether a column says where a row is from or what someone thought of it, and not what an image shows."""
     return any(kind.matches(heading) for kind in (PATH, PHOTO_ID, ROW_NUMBER, SPLIT, TOTAL, REMARK, _ORIGIN))
-
-
-class Start(NamedTuple):
-    """Where a table starts: the position of its first row, and whether that row holds headings or data."""
-
-    position: int
-    is_header: bool
-
-
-def find_start(
-    rows: Sequence[Row], is_data: Callable[[Row], bool], is_header: Callable[[Row, Row], bool]
-) -> Start | None:
-    """Skips titles, and finds the first row of data or of headings. `is_header` gets a row and the one below it."""
-    for position, row in enumerate(rows):
-        if is_data(row):
-            return Start(position, is_header=False)
-        below = rows[position + 1] if position + 1 < len(rows) else Row(row.line + 1, [])
-        if is_header(row, below):
-            return Start(position, is_header=True)
-    return None
 
 
 def split_header(rows: Sequence[Row]) -> tuple[Row, list[Row]]:

@@ -16,11 +16,6 @@ from mucil_jax.runtime import limits
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff]*")
 
 
-def is_parquet(data: bytes) -> bool:
-    """Tells whether a file starts and ends as Parquet does."""
-    return data.startswith(b"PAR1") and data.endswith(b"PAR1")
-
-
 def is_json(text: str) -> bool:
     """Tells whether a text starts with a JSON object, alone or in a list."""
     return bool(re.match(r'[\s\ufeff]*(\[\s*)?\{\s*"', text))

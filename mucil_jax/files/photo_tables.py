@@ -5,9 +5,10 @@ Tables of classes, of concepts in single photos, and of clicks all start here.
 
 import dataclasses
 import functools
+import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
@@ -19,6 +20,8 @@ from mucil_jax.files.tables import CellTest, Row
 _SAMPLED_ROWS = 30
 _SAMPLED_COLUMNS = 50
 _NO_HEADING = ("", "Unnamed: 0")
+
+_RowTest = Callable[[Row], bool]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,17 +86,27 @@ def _spread(rows: Sequence[Row]) -> Sequence[Row]:
     return rows[:: max(1, len(rows) // _SAMPLED_ROWS)]
 
 
-def read_rows(path: Path, is_expected: CellTest) -> list[Row]:
-    """Reads the rows of a workbook, a text table, a JSON list, JSON Lines or Parquet."""
-    data = text_files.read_bytes(path)
-    if tables.is_workbook(data):
+def read_rows(path: Path, is_expected: CellTest, limit: int | None = None) -> list[Row]:
+    """Reads the rows of a workbook, a text table, a JSON list, JSON Lines or Parquet, without the blank ones.
+
+    `is_expected` tells a cell that the caller looks for, such as a heading, and so picks the sheet or the separator.
+    `limit` is the most bytes to accept, if not `limits.FILE_BYTES`.
+    """
+    found = rows_or_text(path, is_expected, limit)
+    if not isinstance(found, str):
+        return found
+    is_json = object_tables.is_json(found)
+    return object_tables.json_rows(found, path) if is_json else list(tables.text_rows(found, path, is_expected))
+
+
+def rows_or_text(path: Path, is_expected: CellTest, limit: int | None = None) -> list[Row] | str:
+    """Returns the rows of a workbook or of Parquet, and the text of any other file."""
+    data = text_files.read_bytes(path, limit)
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # A zip archive, or Excel's older format.
         return tables.workbook_rows(data, path, is_expected)
-    if object_tables.is_parquet(data):
+    if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
         return object_tables.parquet_rows(data, path)
-    text = text_files.decode(data, path)
-    if object_tables.is_json(text):
-        return object_tables.json_rows(text, path)
-    return tables.text_rows(text, path, is_expected)
+    return text_files.decode(data, path)
 
 
 def photo_table(rows: Sequence[Row], path: Path, tree: folders.Tree | None = None) -> PhotoTable | None:
@@ -106,20 +119,14 @@ def photo_table(rows: Sequence[Row], path: Path, tree: folders.Tree | None = Non
     def is_data(row: Row) -> bool:
         return any(map(is_photo, row.cells[:_SAMPLED_COLUMNS])) or any(map(looks_like_photo, row.cells))
 
-    def is_header(row: Row, below: Row) -> bool:
-        return _heads_photos(row) and (is_data(below) or not _heads_photos(below))
+    def has_id(row: Row) -> bool:
+        return any(map(finder.search, row.cells[:_SAMPLED_COLUMNS]))
 
-    def is_id(cell: str) -> bool:
-        return bool(finder.search(cell))
-
-    top = rows[:_SAMPLED_ROWS]
-    start = headings.find_start(top, is_data, is_header)
-    if start is None:  # A competition's table may give ids, without a folder or an extension.
-        start = headings.find_start(top, lambda row: any(map(is_id, row.cells[:_SAMPLED_COLUMNS])), _heads_ids)
+    # A competition's table may give ids, without a folder or an extension.
+    start = _start(rows, is_data, _heads_photos) or _start(rows, has_id, _heads_ids)
     if start is None:
         return None
-    position = start.position
-    has_header = start.is_header
+    position, has_header = start
     if not has_header and position and len(rows[position - 1].cells) >= len(rows[position].cells) > 1:
         position -= 1  # Headings that we do not know, or a row whose photo is missing.
         has_header = not _continues_below(rows[position], rows[position + 1 :])
@@ -136,6 +143,16 @@ def photo_table(rows: Sequence[Row], path: Path, tree: folders.Tree | None = Non
     return PhotoTable(header, body, column, finder)
 
 
+def _start(rows: Sequence[Row], is_data: _RowTest, is_header: _RowTest) -> tuple[int, bool] | None:
+    """Skips titles, and returns the position of the first row of data or of headings, and whether it is headings."""
+    for position, (row, below) in enumerate(itertools.pairwise([*rows[:_SAMPLED_ROWS], Row(0, [])])):
+        if is_data(row):
+            return position, False
+        if is_header(row) and (not is_header(below) or is_data(below)):
+            return position, True
+    return None
+
+
 def _with_folder(row: Row, column: int, folder: str) -> Row:
     return Row(row.line, [f"{folder}/{it}" if folder and at == column else it for at, it in enumerate(row.cells)])
 
@@ -145,7 +162,7 @@ def _heads_photos(row: Row) -> bool:
     return len(row.cells) > 1 and any(not re.search(r"\d", row.at(it)) for it in headings.PATH.columns(row))
 
 
-def _heads_ids(row: Row, _below: Row) -> bool:
+def _heads_ids(row: Row) -> bool:
     return bool(headings.PHOTO_ID.columns(row) and headings.LABEL.columns(row))
 
 

@@ -23,7 +23,6 @@ _SAMPLED_ROWS = 200
 _SAMPLED_COLUMNS = 200
 _FIRST_CELLS = 20_000
 _FEWEST_FIRST_ROWS = 12
-_CHARACTERS_AT_ONCE = 2**20
 _SAMPLED_CHARACTERS = 100_000
 # A last row that only an open quotation mark can swallow. It is not a character, so no text ends in it.
 _END_MARKER = "\uffff"
@@ -41,25 +40,6 @@ class Row(NamedTuple):
     def at(self, column: int) -> str:
         """Returns the cell in a column, which is empty past the end of the row."""
         return self.cells[column] if column < len(self.cells) else ""
-
-
-def read_rows(path: Path, is_expected: CellTest, limit: int | None = None) -> list[Row]:
-    """Reads a table's rows, without the blank ones.
-
-    Args:
-        path: An xlsx workbook or a text file.
-        is_expected: Tells a cell that the caller looks for, such as a heading. It picks the sheet or the separator.
-        limit: The most bytes to accept, if not `limits.FILE_BYTES`.
-    """
-    data = text_files.read_bytes(path, limit)
-    if is_workbook(data):
-        return workbook_rows(data, path, is_expected)
-    return text_rows(text_files.decode(data, path), path, is_expected)
-
-
-def is_workbook(data: bytes) -> bool:
-    """Tells whether a file starts as Excel's do: as a zip archive, or in the older format."""
-    return data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
 
 def workbook_rows(data: bytes, path: Path, is_expected: CellTest) -> list[Row]:
@@ -107,13 +87,8 @@ def cell_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def text_rows(text: str, path: Path, is_expected: CellTest) -> list[Row]:
-    """Splits a text into rows, at the separator that it states or else at the one that fits best."""
-    return list(each_text_row(text, path, is_expected))
-
-
-def each_text_row(text: str, path: Path, is_expected: CellTest) -> Iterator[Row]:
-    """Like `text_rows`, but splits each row when it is asked for, so that the caller can stop at a limit."""
+def text_rows(text: str, path: Path, is_expected: CellTest) -> Iterator[Row]:
+    """Splits a text at the separator that it states, or else that fits best. The caller can stop at any row."""
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path} is neither text nor an xlsx workbook: line {line} has a zero byte. Save it as CSV.")
@@ -148,19 +123,11 @@ def _best_separator(text: str, path: Path, is_expected: CellTest) -> str:
     return max((it for it in _SEPARATORS if it in text[:_SAMPLED_CHARACTERS]), key=fit, default=",")
 
 
-def _lines(text: str) -> Iterator[str]:
-    """Yields a text's lines. It takes a part at a time, because a `StringIO` needs four bytes for each character."""
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start + _CHARACTERS_AT_ONCE) + 1 or len(text)
-        yield from io.StringIO(text[start:end], newline=None)
-        start = end
-
-
 def _split(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Yields each row's line number, and its cells as they stand."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.FILE_BYTES))  # One cell may hold a class's whole list.
-    reader = csv.reader(itertools.chain(_lines(text), [_END_MARKER]), delimiter=separator, skipinitialspace=True)
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # A `StringIO` needs four bytes for each character.
+    reader = csv.reader(itertools.chain(lines, [_END_MARKER]), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:

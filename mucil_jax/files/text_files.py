@@ -1,5 +1,7 @@
 """Reading a user's text file in the encoding that it was saved in."""
 
+import contextlib
+import io
 import os
 from pathlib import Path
 
@@ -44,6 +46,13 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
     if len(data) > limit:
         raise too_large(path, limit)
     return data
+
+
+def first_bytes(file: Path) -> bytes:
+    """Returns the start of a file, to tell its kind by. Plain letters read the same there in any encoding."""
+    with contextlib.suppress(OSError), file.open("rb") if file.is_file() else io.BytesIO() as stream:  # Not a pipe.
+        return stream.read(2**16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    return b""
 
 
 def too_large(path: Path, limit: int) -> InputError:

@@ -8,7 +8,8 @@ from pathlib import Path
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import headings, names
 from mucil_jax.files.images import has_image_suffix
-from mucil_jax.files.tables import Row, read_rows
+from mucil_jax.files.photo_tables import PhotoTable, photo_table, read_rows
+from mucil_jax.files.tables import Row
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
 
@@ -47,12 +48,17 @@ def read_text_table(path: Path, images: Iterable[str]) -> dict[str, str]:
     """Maps image names to their texts in a table. Of several texts for one image, the first counts."""
     index = ImageIndex(images)
     rows = read_rows(path, _is_file_or_heading, limits.TEXT_TABLE_BYTES)
-    file_column, text_column, body = _layout(rows, index.folder_names(), path)
+    table = photo_table([Row(row.line, list(map(_without_caption_number, row.cells))) for row in rows], path)
+    text_column = table and _text_column(table, index.folder_names())
+    if table is None or text_column is None:
+        raise InputError(
+            f"Cannot tell which columns of {path} hold the images and their texts. Head them file and text."
+        )
     texts: dict[str, str] = {}
     unknown = []
     has_repeats = False
-    for row in body:
-        file = _without_caption_number(row.at(file_column))
+    for row in table.body:
+        file = row.at(table.path_column)
         cell = row.at(text_column)
         if index.is_mentioned_in(cell.partition("\n")[2]):
             raise InputError(
@@ -77,7 +83,7 @@ def read_text_table(path: Path, images: Iterable[str]) -> dict[str, str]:
 
 def _without_caption_number(cell: str) -> str:
     """Turns `photo.jpg#0`, as Flickr's caption files write it, into `photo.jpg`."""
-    return re.sub(r"(?<=\.\w{3})#\d+$|(?<=\.\w{4})#\d+$", "", cell)
+    return re.sub(r"(?<=\.\w{3})#\d+$|(?<=\.\w{4})#\d+$", "", cell) if "#" in cell else cell
 
 
 def _is_file(cell: str) -> bool:
@@ -99,29 +105,14 @@ def _path_parts(file: str) -> list[str]:
     return [*(folder for folder in folders if folder != "."), stem]
 
 
-def _file_columns(row: Row) -> list[int]:
-    return [column for column, cell in enumerate(row.cells) if _is_file(cell)]
-
-
-def _is_header(row: Row, below: Row) -> bool:
-    has_files = headings.PATH.columns(row) or _file_columns(below)
-    return bool(len(row.cells) > 1 and headings.TEXT.columns(row) and has_files)
-
-
-def _layout(rows: Sequence[Row], classes: set[str], path: Path) -> tuple[int, int, Sequence[Row]]:
-    """Returns the column of files, that of texts, and the rows of data. A column of `classes` is not the texts."""
-    start = headings.find_start(rows, is_data=lambda row: bool(_file_columns(row)), is_header=_is_header)
-    rows = rows[start.position :] if start else []
-    header, body = headings.split_header(rows) if start and start.is_header else (Row(0, []), rows)
-    widths = collections.Counter(len(row.cells) for row in body if len(row.cells) > 1)
-    if width := len(header.cells) or max(widths, key=widths.__getitem__, default=0):
-        headings.refuse_wide_rows(body, width, path)
-        file_column = min(headings.PATH.columns(header) or _file_columns(body[0]))
-        headed = headings.TEXT.columns(header)
-        found = [it for it in headed or range(width) if it != file_column and not _holds_labels(body, it, classes)]
-        if headed or len(found) == 1:
-            return file_column, (found or headed)[0], body
-    raise InputError(f"Cannot tell which columns of {path} hold the images and their texts. Head them file and text.")
+def _text_column(table: PhotoTable, classes: set[str]) -> int | None:
+    """Returns the column that is headed as texts, or else the only one that holds neither `classes` nor numbers."""
+    widths = collections.Counter(len(row.cells) for row in table.body if len(row.cells) > 1)
+    width = len(table.header.cells) or max(widths, key=widths.__getitem__, default=1)
+    headings.refuse_wide_rows(table.body, width, table.path)
+    headed = headings.TEXT.columns(table.header)
+    found = [it for it in headed or table.other_columns if not _holds_labels(table.body, it, classes)]
+    return (found or headed)[0] if headed or len(found) == 1 else None
 
 
 def _holds_labels(rows: Sequence[Row], column: int, classes: set[str]) -> bool:

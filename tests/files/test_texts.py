@@ -31,6 +31,8 @@ TEXTS = ["warm, sweet; flaky", "crème", "raw fish"]
         "a.jpg#0\twarm, sweet; flaky\na.jpg#1\tsecond\né.png#0\tcrème\nc.jpg#0\traw fish",
         "file|caption #|caption\na.jpg|1|warm, sweet; flaky\né.png|1|crème\nc.jpg|1|raw fish",
         'image,description\na,"warm, sweet; flaky"\na,a second one\né,crème\nc,raw fish\nabsent,none\n',
+        "\n".join(json.dumps({"text": text, "file_name": name}) for name, text in zip(IMAGES, TEXTS, strict=True)),
+        "Bild\tBeschreibung\na.jpg\twarm, sweet; flaky\né.png\tcrème\nc.jpg\traw fish",
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,11 @@ def _asked(reader: Callable[..., Claim | None], *arguments: Any) -> list[Claim]:
 
 
 def _claims(given: Given, is_training: bool, layout: str | None, declined: list[NoLabelsError]) -> list[Claim]:
-    """Collects the readers' claims. Why a table gives no classes is added to `declined`."""
+    """Collects the readers' claims. Why a table gives no classes is added to `declined`.
+
+    Folders that are named as storage make no claim unless `layout` asks them to, and a claim that has photos of the
+    wanted split beats one that has none.
+    """
 
     def ask(name: str, reader: Callable[[Given], Claim | None]) -> list[Claim]:
         return _asked(reader, given) if layout in (None, name) else []
@@ -65,17 +69,13 @@ def _claims(given: Given, is_training: bool, layout: str | None, declined: list[
         return _of_files(given, is_training, layout, declined)
     if by_sort := ask("sorted", class_folders.read_sorted):  # Any annotation there has only come along with a photo.
         return by_sort
-    found = _surest(ask("yolo", yolo.read) + _of_files(given, is_training, layout, declined))
+    by_files = _surest(ask("yolo", yolo.read) + _of_files(given, is_training, layout, declined))
     by_folders = ask("folders", class_folders.read)
-    if layout or not by_folders:
-        return found + by_folders
-    classes = {row.labels[0] for row in by_folders[0].rows}
-    is_vehicle = classes == {"train"} and all(isinstance(it, NoPhotosError) for it in declined)
-    if not (splits.class_names(list(classes)) or is_vehicle):
-        return found
-    if fitting := [it for it in found + by_folders if selecting.has_wanted(it.rows, is_training)]:
-        return _against(by_folders[0], fitting[:-1]) if fitting[-1].layout == "folders" else fitting
-    return _against(by_folders[0], found)
+    names_of_folders = list({row.labels[0] for claim in by_folders for row in claim.rows})
+    is_vehicle = names_of_folders == ["train"] and all(isinstance(it, NoPhotosError) for it in declined)
+    claims = by_files + by_folders if layout or is_vehicle or splits.class_names(names_of_folders) else by_files
+    claims = [it for it in claims if selecting.has_wanted(it.rows, is_training)] or claims
+    return _settled(claims[:-1], claims[-1]) if len(claims) > 1 and claims[-1].layout == "folders" else claims
 
 
 def _surest(claims: list[Claim]) -> list[Claim]:
@@ -85,13 +85,12 @@ def _surest(claims: list[Claim]) -> list[Claim]:
 def _of_files(given: Given, is_training: bool, layout: str | None, declined: list[NoLabelsError]) -> list[Claim]:
     """Reads the tables and annotation files of the wanted split, or else those of the next best."""
 
-    tables = [it for it in given.tables if it.is_file() or not given.is_folder]  # A pipe would wait for ever.
-    tables = [] if layout in ("folders", "sorted", "yolo") else tables
+    tables = [] if layout in ("folders", "sorted", "yolo") else given.tables
 
     @functools.cache
     def of_split(split: str) -> list[Claim]:
         found = []
-        for file in tables:
+        for file in filter(Path.is_file, tables) if given.is_folder else tables:  # A pipe would wait for ever.
             try:
                 found += _asked(_of_file, file, given, layout) if given.split_of(file) == split else []
             except NoLabelsError as error:
@@ -121,31 +120,34 @@ def _of_file(file: Path, given: Given, layout: str | None) -> Claim | None:
     return camera_traps.read_timelapse(table) if name == "timelapse" else image_tables.read(table, given, name)
 
 
-def _against(by_folders: Claim, others: Sequence[Claim]) -> list[Claim]:
-    """Weighs the folders' names against what files say of the same photos. If both may be right, both claims stay."""
-    rows = [row for claim in others for row in claim.rows if row.labels]
-    folder_of = {os.path.abspath(row.path): row.labels[0] for row in by_folders.rows} if rows else {}  # noqa: PTH100
+def _settled(by_files: list[Claim], by_folders: Claim) -> list[Claim]:
+    """Decides between files and the folders' names, by the first rule that applies. If both may be right, both stay."""
+    first = by_files[0]
+    rows = [row for claim in by_files for row in claim.rows if row.labels]
+    folder_of = {os.path.abspath(row.path): row.labels[0] for row in by_folders.rows}  # noqa: PTH100
     pairs = {(folder_of.get(os.path.abspath(row.path), ""), it) for row in rows for it in row.labels}  # noqa: PTH100
+    labels = {names.loose(label) for _, label in pairs}
     pairs = {(folder, label) for folder, label in pairs if folder}
     classes = set(map(names.loose, splits.class_names(list(set(folder_of.values())))))
-    used = {names.loose(folder) for folder, _ in pairs}
-    labels = {names.loose(label) for row in rows for label in row.labels}
-    is_one_to_one = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
-    is_same = all(label.isdecimal() or names.loose(label) == names.loose(folder) for folder, label in pairs)
-    layout = others[0].layout if others else ""
-    if not others or (pairs and is_one_to_one and is_same and layout in ("table", "huggingface")):
+    covered = {names.loose(folder) for folder, _ in pairs}  # The folders that hold the files' photos.
+    cuts_across = not len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+    agrees = all(label.isdecimal() or names.loose(label) == names.loose(folder) for folder, label in pairs)
+
+    # A table only repeats or numbers the folders.
+    if first.layout in ("table", "huggingface") and pairs and agrees and not cuts_across:
         return [by_folders]
-    if (used and used.isdisjoint(classes)) or (len(classes) < 2 and len(used) < 2 and labels.isdisjoint(classes)):
-        return list(others)  # The folders only say where the photos are kept.
-    is_sure = others[0].is_sure
-    if is_sure and layout != "table":
-        # Boxes around "bird" in the folders of gulls and of terns; or annotations in only one class's folder.
-        if len(classes) > 1 and (len(labels) == 1 or len(used) == 1):
-            return [*others, by_folders]
-        if not is_same:
-            log.warning("The classes are those in %s, and not the folders' names.", others[0].place)
-        return list(others)
-    if is_sure and (not is_one_to_one or (not labels <= classes and any(row.fault for row in rows))):
-        return [*others, by_folders]
-    log.warning("The classes are the folders' names. To use those in %s, name that table.", others[0].place)
+    # The folders only say where the photos are kept.
+    if (covered and covered.isdisjoint(classes)) or (max(len(classes), len(covered)) < 2 and not labels & classes):
+        return by_files
+    # Another tool's export wins; but not with boxes around "bird" in gull/ and tern/, or with labels only in gull/.
+    if first.is_sure and first.layout != "table":
+        if len(classes) > 1 and 1 in (len(labels), len(covered)):
+            return [*by_files, by_folders]
+        if not agrees:
+            log.warning("The classes are those in %s, and not the folders' names.", first.place)
+        return by_files
+    # A table of labels sorts the photos in another way, or may do so in rows that cannot be followed.
+    if first.is_sure and (cuts_across or (labels - classes and any(row.fault for row in rows))):
+        return [*by_files, by_folders]
+    log.warning("The classes are the folders' names. To use those in %s, name that table.", first.place)
     return [by_folders]

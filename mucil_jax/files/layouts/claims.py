@@ -1,8 +1,6 @@
 """What every reader is given, and what it returns if it recognises that: a claim to know the photos' classes."""
 
-import contextlib
 import functools
-import io
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -93,10 +91,3 @@ class Given:
         for name in self.folders_to(file):
             tree = next((it for it in tree.holders if it.name == name), tree)
         return tree if self.is_folder else None
-
-
-def first_bytes(file: Path) -> bytes:
-    """Returns the start of a file, to tell its kind by. Plain letters read the same there in any encoding."""
-    with contextlib.suppress(OSError), file.open("rb") if file.is_file() else io.BytesIO() as stream:  # Not a pipe.
-        return stream.read(2**16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    return b""

@@ -128,11 +128,9 @@ def _marked_columns(table: PhotoTable, columns: Sequence[int]) -> list[int]:
 
 def _marked(table: PhotoTable, columns: Sequence[int]) -> Classes:
     """Reads a column of marks for each class."""
-    cells = {row.at(column) for row in table.body for column in columns}
-    meaning_no = marks.meaning_no_among(cells, table.path)
-    yes = {cell for cell in cells if marks.meaning(cell) and marks.normalised(cell) not in meaning_no}
+    is_yes = marks.reader(table.body, set(columns), table.path)
     name_of = {it: table.header.at(it) for it in columns if table.header.at(it) != ROBOFLOW_NO_CLASS}
-    return Classes(columns, lambda row: [name for it, name in name_of.items() if row.at(it) in yes], True)
+    return Classes(columns, lambda row: [name for it, name in name_of.items() if is_yes(row, it)], True)
 
 
 def _named(table: PhotoTable, column: int, is_guess: bool = False) -> Classes:

@@ -8,7 +8,7 @@ from pathlib import Path
 from mucil_jax.errors import InputError
 from mucil_jax.files import names, text_files
 from mucil_jax.files.layouts import image_tables
-from mucil_jax.files.layouts.claims import Claim, Given, first_bytes
+from mucil_jax.files.layouts.claims import Claim, Given
 from mucil_jax.files.locating import PhotoFinder
 from mucil_jax.files.photo_tables import PhotoTable
 from mucil_jax.files.tables import Row, cell_text
@@ -18,7 +18,7 @@ _START = re.compile(rb'\{.*"(images|annotations|categories)"\s*:\s*\[\s*[{\]]', 
 
 def read(file: Path, given: Given) -> Claim | None:
     """Reads a file that has images, annotations and categories. A photo's group is its sequence, or else its place."""
-    if file.suffix.lower() != ".json" or not _START.match(first_bytes(file)):
+    if file.suffix.lower() != ".json" or not _START.match(text_files.first_bytes(file)):
         return None
     try:
         data = json.loads(text_files.read_text(file))

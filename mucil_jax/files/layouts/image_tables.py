@@ -8,10 +8,11 @@ from pathlib import Path
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, headings, label_studio, names, photo_tables, splits
 from mucil_jax.files.layouts import class_columns, guesses
-from mucil_jax.files.layouts.claims import Claim, Given, Labelled, NoLabelsError, NoPhotosError, first_bytes
+from mucil_jax.files.layouts.claims import Claim, Given, Labelled, NoLabelsError, NoPhotosError
 from mucil_jax.files.locating import is_address, looks_like_photo
 from mucil_jax.files.photo_tables import PhotoTable
 from mucil_jax.files.tables import Row
+from mucil_jax.files.text_files import first_bytes
 from mucil_jax.runtime.progress import log
 
 _MAKERS_NAME = re.compile(r"(?i)label|annot|^(timelapse|observations|project-|_classes|metadata\.(csv|jsonl|parquet))")

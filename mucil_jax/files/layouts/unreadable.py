@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from mucil_jax.errors import InputError
-from mucil_jax.files.layouts.claims import Given, first_bytes
+from mucil_jax.files.layouts.claims import Given
+from mucil_jax.files.text_files import first_bytes
 
 _SUFFIXES = (".xml", ".json", ".jsonl", ".ndjson", ".geojson", ".csv", ".ddb", ".mat")
 _CONTENTS = {

@@ -9,7 +9,7 @@ import yaml
 
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, names, splits, text_files
-from mucil_jax.files.layouts.claims import Claim, Given, Labelled, first_bytes
+from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 
 BOX = re.compile(r"(\d+)(?:\.0*(?:e\+00)?)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4,}")
 NAME_LIST = re.compile(r".*\.(ya?ml|names|labels)|classes\.txt", re.IGNORECASE)
@@ -19,7 +19,7 @@ def read(given: Given) -> Claim | None:
     """Reads the label files, which lie beside the photos or in `labels/`. A photo without boxes has no class."""
     texts = {it.with_suffix(""): it for it in given.other_files if it.suffix.lower() == ".txt" and it.is_file()}
     file_of = {it: next(filter(None, map(texts.get, _places(it))), None) for it in given.tree.images if texts}
-    if not any(file and BOX.match(first_bytes(file).decode("latin-1")) for file in file_of.values()):
+    if not any(file and BOX.match(text_files.first_bytes(file).decode("latin-1")) for file in file_of.values()):
         return None
     settings = functools.cache(lambda folder: _settings(folder, given))
     rows = []
