@@ -49,7 +49,7 @@ def read_text_table(path: Path, images: Iterable[str]) -> dict[str, str]:
     index = ImageIndex(images)
     rows = read_rows(path, _is_file_or_heading, limits.TEXT_TABLE_BYTES)
     table = photo_table([Row(row.line, list(map(_without_caption_number, row.cells))) for row in rows], path)
-    text_column = table and _text_column(table, index.folder_names())
+    text_column = _text_column(table, index.folder_names()) if table else None
     if table is None or text_column is None:
         raise InputError(
             f"Cannot tell which columns of {path} hold the images and their texts. Head them file and text."

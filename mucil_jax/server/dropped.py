@@ -31,7 +31,7 @@ class _Listed(folders.Tree):
 
     def __init__(self, path: Path, below: Iterable[Sequence[str]]) -> None:
         super().__init__(path)
-        inside = collections.defaultdict(list)
+        inside: dict[str, list[Sequence[str]]] = collections.defaultdict(list)
         for name, *rest in below:
             inside[name] += [rest] if rest else []
         self.entries = [_Listed(path / name, own) if own else path / name for name, own in sorted(inside.items())]
@@ -67,8 +67,8 @@ def offer(paths: Sequence[str], starts: Mapping[str, str], known: Iterable[str])
     # Whoever drops one folder means to use it, as whoever names it in a command does.
     chosen = splits.of_folder(tree.holders[0].name) if len(tree.holders) == 1 else ""
     held_out = {row.path for row in rows if row.split in splits.HELD_OUT and row.split != chosen}
-    offered = set(splits.class_names(list({row.labels[0] for row in rows})))
-    offered -= set(filter(is_unnamed, offered)) if is_sorted else set()
+    named = splits.class_names(list({row.labels[0] for row in rows}))
+    offered = {name for name in named if not (is_sorted and is_unnamed(name))}
     classes = {row.path: row.labels[0] for row in rows if row.labels[0] in offered and row.path not in held_out}
     others = sorted({it.parent.as_posix() for it in tree.images if it not in classes and it not in held_out} - {"."})
     warnings = [f"Giving no class to {counted(len(held_out), 'photo')} for testing or validation."] * bool(held_out)
