@@ -5,9 +5,11 @@ import re
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import names, splits
 from mucil_jax.files.folders import Tree, composed
+from mucil_jax.files.inbox import is_photo
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 from mucil_jax.files.sorted_folder import MARKER, SortedFolder, is_unnamed
 from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.wording import counted
 
 # A date, a camera's own folder, or a numbered place.
 _OCCASION = re.compile(r"(19|20)\d\d.*|\d{3}[A-Z_\d]{5}|(?i:site|station|cam|camera|card|batch|day|visit)[ _-]?\d+")
@@ -135,9 +137,17 @@ def read_sorted(given: Given) -> Claim | None:
         log.warning(
             "Leaving out %s in %s. To learn a group, give its folder a class's name.", listing(unnamed), given.path
         )
+    class_ids = given.class_ids()
     rows = []
+    companions = []
     for name, paths in images.items():
         labels = [whole.class_of.get(name, composed(name))]
         for path in () if name in unnamed else paths:
-            rows.append(Labelled(path, labels, path, authority="guessed" if whole.is_guess(path) else "listed"))
+            if is_photo(path):
+                is_guess = whole.is_guess(path, class_ids)
+                rows.append(Labelled(path, labels, path, authority="guessed" if is_guess else "listed"))
+            else:
+                companions.append(path)
+    if companions:
+        log.warning("Leaving out %s that cannot be decoded: %s.", counted(len(companions), "file"), listing(companions))
     return Claim("sorted", given.path, rows)
