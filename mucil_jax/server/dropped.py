@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -81,19 +80,17 @@ def offer(paths: Sequence[str], starts: Mapping[str, str], known: Iterable[str])
 
 def _label_files(given: Given, starts: Mapping[str, str]) -> list[str]:
     """Lists the annotation files, and the tables that name the photos or whose contents are not known."""
-    stems = {it.stem.casefold() for it in given.tree.images}
     tables = set(given.tables)
 
     def gives_labels(file: Path) -> bool:
-        start = starts.get(file.as_posix(), "").replace("\0", "").lstrip("\ufeff\ufffd \t\r\n")
-        if unreadable.kind_of(file, start.encode(errors="replace")):
+        text = starts.get(file.as_posix(), "").replace("\0", "").lstrip("\ufeff\ufffd \t\r\n")
+        start = text.encode(errors="replace")
+        if unreadable.kind_of(file, start, given):
             return True
         is_text = file.suffix.lower() == ".txt"
-        if is_text and file.stem.casefold() in stems:
-            return bool(yolo.BOX.match(start))
-        cells = {cell.strip().casefold() for cell in re.split(r"""[,;|\t\r\n"'/\\]""", start)}
-        photos = (cells & stems) | set(filter(has_image_suffix, re.split(r"""[\s,;|"']""", start)))
-        is_table = len(photos) > 1 if start else not is_text
+        if is_text and file.name.partition(".")[0].casefold() in given.stems:
+            return yolo.starts_with_box(start)
+        is_table = len(given.photos_in(start)) > 1 if text else not is_text
         return (file in tables or is_text) and is_table and "concept" not in file.name.lower()
 
     return [file.as_posix() for file in given.other_files if gives_labels(file)]

@@ -267,3 +267,38 @@ def test_a_sorted_photo_is_a_guess_until_it_is_moved(tmp_path):
     for given in (folder.path, folder.path.parent):
         assert fields(given, "label", "authority") == [("gull", "guessed"), ("tern", "listed")]
     assert fields(folder.path / "gull", "source", "authority") == [(str(copies[0]), "guessed")]
+
+
+@pytest.mark.parametrize(
+    ("yaml", "root"),
+    [
+        ("train: a.txt\nval: b.txt\ntest:", ""),
+        ("path: set\ntrain: north/images\nval: south/images", "set/"),
+        ("path: /content/x\ntrain: /content/x/north/images\nval: [../south/images]", ""),
+    ],
+)
+def test_yolo_reads_only_the_photos_of_its_splits(tmp_path, log, yaml, root):
+    for site in (f"{root}north", f"{root}south", "runs/predict"):
+        write_yolo(tmp_path, f"{site}/images", f"{site}/labels", BIRDS)
+    lists = {f"{it}_txt": "\n".join(files(f"./{site}/images")) for it, site in (("a", "north"), ("b", "south"))}
+    make(tmp_path, data_yaml=f"{yaml}\nnames: [gull, tern]", **lists)
+    assert read(tmp_path) == within(f"{root}north/images")
+    assert "Leaving out 4 images that are in none of the data set's splits" in log.text
+    assert read(tmp_path, is_training=False) == within(f"{root}south/images")
+
+
+@pytest.mark.parametrize(("column", "cell"), [("SpeciesCount", "2"), ("NumSpecies", "2"), ("MultipleSpecies", "true")])
+def test_timelapses_counts_and_flags_are_no_species(tmp_path, column, cell):
+    with pytest.raises(InputError, match="which column"):
+        read(make(tmp_path, *STATIONS, t_csv=f"File,RelativePath,Animal,{column}\n1.png,North,gull,{cell}\n"))
+
+
+def test_timelapses_backups_are_passed_over(tmp_path):
+    text = "File,RelativePath,Species\n" + "".join(f"{it[6:]},{it[:5]},{label}\n" for it, label in STATIONS.items())
+    make(tmp_path, *STATIONS, TimelapseData_csv=text, Backups__TimelapseData_csv=text.replace("gull", "hare"))
+    assert read(tmp_path) == STATIONS
+
+
+def test_coco_beside_other_photos_says_that_it_finds_none(tmp_path):
+    with pytest.raises(InputError, match=r"Cannot find any image that .*x.json names"):
+        read(make(tmp_path, *STATIONS, x_json=coco(bare(BIRDS))))

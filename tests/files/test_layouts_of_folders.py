@@ -274,3 +274,97 @@ def test_a_benchmark_uses_the_same_readers(tmp_path):
         ["birds/tern/test/b.png"],
         [1],
     )
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["treated/test1", "treated/test2", "control/ctrl1"],
+        ["embryo/dev1", "embryo/dev2", "adult"],
+        ["cracked", "cracked/Test 2", "sound"],
+        ["train/steam", "train/diesel", "bus", "car"],
+        ["raw/beef", "raw/pork", "cooked"],
+        ["photos/a", "photos/b", "drawings", "screenshots"],
+    ],
+)
+def test_a_name_like_a_splits_or_a_stores_takes_no_class_away(tmp_path, folders):
+    expected = {f"{name}/a.png": name.partition("/")[0] for name in folders}
+    assert read(make(tmp_path, *expected)) == expected
+
+
+def test_the_top_folders_are_the_classes_on_request(tmp_path):
+    expected = {f"{name}/a.png": name.partition("/")[0] for name in ("train/steam", "train/diesel", "test", "bus/test")}
+    assert read(make(tmp_path, *expected), layout="top-folders") == expected
+    with pytest.raises(InputError, match="set `layout` to top-folders"):
+        read(make(tmp_path / "parts", "part_1/a.png", "part_2/a.png"))
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"s_csv": "path,label,split\ngull/a.png,gull,train\ngull/b.png,gull,test\ntern/b.png,tern,test\n"},
+        {"s_csv": "path,split\ngull/a.png,train\ngull/b.png,test\ntern/b.png,test\n"},
+        {"train_csv": listed(birds("{}/a.png")), "test_csv": listed(birds("{}/b.png"))},
+        {"meta__train_txt": "gull/a\ntern/a\n", "meta__test_txt": "gull/b\ntern/b\n"},
+        {"train_txt": "gull/a.png 0\ntern/a.png 1\n", "val_txt": "gull/b.png 0\ntern/b.png 1\n"},
+    ],
+)
+def test_lists_beside_class_folders_hold_photos_out(tmp_path, lists):
+    make(tmp_path, *birds("{}/a.png"), *birds("{}/b.png"), **lists)
+    assert read(tmp_path) == birds("{}/a.png")
+    assert read(tmp_path, is_training=False) == birds("{}/b.png")
+
+
+@pytest.mark.parametrize("separator", [" ", "\t"])
+def test_labels_in_a_text_file_are_a_claim(tmp_path, separator):
+    make(tmp_path, *STATIONS, list_txt="".join(f"{path}{separator}{label}\n" for path, label in STATIONS.items()))
+    with pytest.raises(InputError, match=r"as table \(.*list.txt\) and as folders"):
+        read(tmp_path)
+    assert read(tmp_path, layout="table") == STATIONS
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        {"training_log_csv": ""},
+        {"labels_csv": ""},
+        {"test_notes_csv": 'notes\nsaw gulls, "and\n'},
+        {"config_json": '{"bbox": [1, 2, 3, 4]}'},
+        {"observations_json": '{"results": [{"annotations": []}]}'},
+        {"gull__a_txt": "2024 05 01 12 30\n"},
+        {"captions_txt": "gull/a.png\ta gull on a long pier\ntern/a.png\ta tern in the blue sky\n"},
+    ],
+)
+def test_a_file_that_labels_none_of_the_photos_does_not_block_their_folders(tmp_path, stray):
+    assert read(make(tmp_path, *birds("{}/a.png"), **stray)) == birds("{}/a.png")
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("label", ['"scab,rust"', '"scab,mildew"', "healthy"]),
+        ("tags", ["haze primary", "clear primary", "cloudy"]),
+        ("labels", ["scab", "scab rust", "scab mildew"]),
+        ("Target", ["16 0", "5", "0"]),
+        ("label1,label2", ["scab,", "rust,", "scab,rust"]),
+    ],
+)
+def test_several_classes_are_refused_though_some_never_stand_alone(tmp_path, heading, cells):
+    rows = table(f"image,{heading}", "{name}.png,{label}", dict(zip("abc", cells, strict=True)))
+    with pytest.raises(InputError, match=r"has several classes.*join its words with underscores"):
+        read(make(tmp_path, *files("images", "abc"), train_csv=rows))
+
+
+@pytest.mark.parametrize("cells", [["turkey", "vulture", "turkey vulture"], ["Gull, Herring", "Gull, Common", "Tern"]])
+def test_a_name_may_be_made_of_other_names(tmp_path, cells):
+    names = dict(zip("abc", cells, strict=True))
+    make(tmp_path, *files("images", names), t_csv=table("image,species", '{name}.png,"{label}"', names))
+    assert read(tmp_path) == within("images", names)
+
+
+def test_a_renamed_guess_and_a_change_in_the_wrong_column_are_no_corrections(tmp_path, log):
+    rows = "a.png,crimson,ok,0,red\nb.png,blue,ok,1,blue\nc.png,blue,ok,1,red\nd.png,red,ok,1,blue\n"
+    make(tmp_path, *files(".", "abcd"), t_csv="path,label,status,class_id,predicted\n" + rows)
+    found = photos.labelled(tmp_path / "t.csv", None, None, True, lambda: {"red": 0, "crimson": 0, "blue": 1})
+    assert [(it.path[-5], it.authority) for it in found] == [("a", "guessed"), ("b", "guessed"), ("d", "corrected")]
+    assert "1 image whose column predicted was changed" in log.text

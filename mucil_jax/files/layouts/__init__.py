@@ -2,6 +2,7 @@
 
 NAMES = (
     "folders",
+    "top-folders",
     "sorted",
     "table",
     "roboflow",

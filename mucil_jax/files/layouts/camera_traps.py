@@ -43,7 +43,8 @@ def read_timelapse(table: PhotoTable) -> Claim:
     records = _records(table.header, table.body)
     keys = list(_records(table.header, [table.header])[0])
     columns = [it for it in keys if it == "label"] or [it for it in keys if headings.normalised(it) == "species"]
-    likely = [it for it in keys if re.search("species|^(class|category|commonname|scientificname)$", it)]
+    likely = [it for it in keys if re.search("species(name)?$|^(class|category|commonname|scientificname)$", it)]
+    likely = [it for it in likely if "species" not in it or not marks.are_mostly_values(own[it] for own in records)]
     if not (columns := columns or likely * (len(likely) == 1)):
         raise InputError(
             f"Cannot tell which column of {table.path} holds the classes: it has {listing(likely or keys, 12)}. "
@@ -56,7 +57,7 @@ def read_timelapse(table: PhotoTable) -> Claim:
     beside = table.path.parent
     roots = (beside, beside / records[0]["rootfolder"], table.path.absolute().parent.parent)
     root = max(roots, key=lambda it: sum(os.path.isfile(it / path) for path in paths[:: 1 + len(paths) // 100]))  # noqa: PTH113
-    joined = class_columns.joined_names({own[it] for own in records for it in columns}, is_plural=False)
+    joined = class_columns.joined_names({own[it] for own in records for it in columns}, "species")
     rows = []
     for row, own, path in zip(table.body, records, paths, strict=True):
         ticked = {key.removeprefix("img") for key, cell in own.items() if marks.meaning(cell)}
@@ -128,7 +129,8 @@ def _observations_of(media: list[_Record], observations: list[_Record], source: 
         with contextlib.suppress(ValueError):
             if (time := datetime.datetime.fromisoformat(record[key])).tzinfo:
                 return record["deploymentid"], time
-        raise InputError(f"{source} or its media have the {key} {record[key]!r}. Write it as 2024-05-01T06:00:00Z.")
+        file = f"The table of media beside {source}" if key == "timestamp" else source
+        raise InputError(f"{file} has the {key} {record[key]!r}. Write it as 2024-05-01T06:00:00Z.")
 
     found = collections.defaultdict(list)
     in_event = collections.defaultdict(list)

@@ -30,7 +30,7 @@ def read(given: Given, is_training: bool, layout: str | None = None) -> list[Lab
         raise InputError(f"{path} can be read as {ways}. Choose one with `layout`, or name the file to read.")
     causes = [it for it in declined if not isinstance(it, NoPhotosError)]
     if not layout and place_of.keys() <= {"folders"} and (claims or not causes):
-        unreadable.refuse(given)
+        unreadable.refuse(given, causes)
     if claims:
         return selecting.wanted_rows(claims, given, is_training)
     if causes or (declined and not given.is_folder):
@@ -42,6 +42,8 @@ def read(given: Given, is_training: bool, layout: str | None = None) -> list[Lab
     raise InputError(
         f"There are no class folders with images in {path}, and no table of labels. {folders.describe(path)} "
         "Put each class's images in a folder named after it, or name a table of path and label."
+        + " If its folders are the classes, set `layout` to top-folders."
+        * bool(given.tree.holders)
     )
 
 
@@ -67,6 +69,8 @@ def _claims(given: Given, is_training: bool, layout: str | None, declined: list[
         return ask("yolo", yolo.read)
     if not given.is_folder:
         return _of_files(given, is_training, layout, declined)
+    if layout == "top-folders":
+        return _asked(class_folders.read_top, given)
     if by_sort := ask("sorted", class_folders.read_sorted):  # Any annotation there has only come along with a photo.
         return by_sort
     by_files = _surest(ask("yolo", yolo.read) + _of_files(given, is_training, layout, declined))
@@ -85,7 +89,7 @@ def _surest(claims: list[Claim]) -> list[Claim]:
 def _of_files(given: Given, is_training: bool, layout: str | None, declined: list[NoLabelsError]) -> list[Claim]:
     """Reads the tables and annotation files of the wanted split, or else those of the next best."""
 
-    tables = [] if layout in ("folders", "sorted", "yolo") else given.tables
+    tables = [] if layout in ("folders", "sorted", "yolo") else image_tables.candidates(given)
 
     @functools.cache
     def of_split(split: str) -> list[Claim]:

@@ -1,6 +1,7 @@
 """What every reader is given, and what it returns if it recognises that: a claim to know the photos' classes."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -75,7 +76,18 @@ class Given:
         found = [it for it in self.other_files if it.suffix.lower() in _TABLE_SUFFIXES or it.name == "labels.txt"]
         sidecars = {it for it in found if it.name.partition(".")[0] in stems}
         found = [it for it in found if it not in sidecars or (len(sidecars) < 10 and it.suffix.lower() != ".json")]
+        found = [it for it in found if not any(name.lower() in ("backup", "backups") for name in self.folders_to(it))]
         return [it for it in found if "submission" not in it.name.lower() and not it.name.startswith("~$")]
+
+    @functools.cached_property
+    def stems(self) -> set[str]:
+        """The photos' names up to the first dot, in lower case."""
+        return {path.name.partition(".")[0].casefold() for path in self.tree.images}
+
+    def photos_in(self, start: bytes) -> set[str]:
+        """Returns those of `stems` that the start of a file names."""
+        cells = re.split(r"""[,;|\t\r\n"'/\\<>]""", start.decode(errors="replace").casefold())
+        return self.stems & {cell.partition(".")[0].strip() for cell in cells}
 
     def folders_to(self, path: Path) -> Sequence[str]:
         """Names the folders on the way from the given one down to a file."""

@@ -57,7 +57,11 @@ def find_classes(table: PhotoTable) -> Classes:
         others = _without_task_data(table, [it for it in others if header.at(it) not in label_studio.OWN_COLUMNS])
     for kind in (_CHOICE, headings.LABEL) if is_label_studio else (headings.LABEL,):
         if headed := [column for column in kind.columns(header) if column in others]:
-            return _named(table, headed[0], is_guess=headings.normalised(header.at(headed[0])) in kind.vague)
+            word = headings.normalised(header.at(headed[0]))
+            numbered = [it for it in headed if re.fullmatch(rf"{word}[\W_]*\d*", header.at(it).casefold())]
+            if len(numbered) > 1:
+                return _numbered(table, numbered)
+            return _named(table, headed[0], is_guess=word in kind.vague)
     marked = _marked_columns(table, [it for it in others if not headings.SPLIT.matches(header.at(it))])
     unknown = [column for column in others if not _is_no_class(header.at(column))]
     if len(marked) > 1 and set(unknown) <= set(marked):
@@ -133,6 +137,14 @@ def _marked(table: PhotoTable, columns: Sequence[int]) -> Classes:
     return Classes(columns, lambda row: [name for it, name in name_of.items() if is_yes(row, it)], True)
 
 
+def _numbered(table: PhotoTable, columns: Sequence[int]) -> Classes:
+    """Reads columns such as `label1` and `label2`, which each name a class or else mark one."""
+    if _marked_columns(table, columns) == columns:
+        return _marked(table, columns)
+    each = [_named(table, column) for column in columns]
+    return each[0]._replace(columns=columns, of=lambda row: [name for it in each for name in it.of(row)])
+
+
 def _named(table: PhotoTable, column: int, is_guess: bool = False) -> Classes:
     """Reads one column of names, or of numbers that a Hugging Face data set's card has names for."""
     is_hugging_face = table.path.name in HUGGING_FACE_TABLES
@@ -144,7 +156,7 @@ def _named(table: PhotoTable, column: int, is_guess: bool = False) -> Classes:
         paths_in = {cell: [(cell.removesuffix(".0"),)] for cell in paths_in}
     if "predicted" not in table.header.cells:  # Or else they are a model's own names.
         name_of = dict.fromkeys(names.MISSING, "") | name_of
-        paths_in |= joined_names(paths_in, headings.normalised(table.header.at(column)) in _PLURALS)
+        paths_in |= joined_names(paths_in, headings.normalised(table.header.at(column)))
     leaves = collections.Counter(path[-1] for path in {it for own in paths_in.values() for it in own or ()})
 
     def classes(row: Row) -> list[str]:
@@ -160,24 +172,39 @@ def _named(table: PhotoTable, column: int, is_guess: bool = False) -> Classes:
     return Classes([column], classes, is_hugging_face or label_studio.is_export(table.header.cells), is_guess)
 
 
-def joined_names(cells: Collection[str], is_plural: bool) -> dict[str, list[tuple[str, ...]]]:
-    """Splits the cells that hold several classes, as `scab rust` does beside `scab` and `rust`, or `rust scab`."""
+def joined_names(cells: Collection[str], heading: str) -> dict[str, list[tuple[str, ...]]]:
+    """Splits the cells that hold several classes, as the column's other cells and its normalised `heading` show.
+
+    Names have spaces and commas too, so those need more evidence than `;` does: `turkey vulture` is one bird.
+    """
     plain = {cell: cell.casefold() for cell in cells if not cell.startswith(("[", "{"))}
     alone = set(plain.values())
     parts = {it: re.split(r"\s*[;|,+/&]\s*" if re.search("[;|,+/&]", it) else r"\s+", it) for it in alone}
+    parts = {cell: own for cell, own in parts.items() if len({*own} - {""}) > 1}
     orders = collections.Counter(frozenset(own) for own in set(map(tuple, parts.values())))
+    uses = collections.Counter(part for cell in alone for part in set(parts.get(cell, [cell])))
+    of_classes = {cell for cell, own in parts.items() if alone.issuperset(own)}
+    after_class = sum(own[0] in alone for own in parts.values())
+    is_plural = heading in _PLURALS
 
     def is_joined(cell: str) -> bool:
-        known = [part in alone for part in parts[cell]]
-        is_list = re.search("[;|]", cell) and (is_plural or any(known))
-        is_reordered = orders[frozenset(parts[cell])] > 1 and not re.search("[+/]", cell)  # Gleason 3+4 is not 4+3.
-        return all(known) or is_reordered or bool(is_list)
+        own = parts[cell]
+        is_shared = any(uses[part] > 1 for part in own)
+        if orders[frozenset(own)] > 1 and not re.search("[+/]", cell):  # Gleason 3+4 is not 4+3.
+            return True
+        if re.search(r"[;|]|,(?![\s\d])", cell):
+            return is_plural or is_shared
+        if re.search("[,+/&]", cell):
+            return cell in of_classes or (is_plural and is_shared and "," in cell)
+        if cell in of_classes:
+            return is_plural or len(of_classes) > 1 or own[0].isdecimal()
+        is_listed = heading == "tags" or all(map(str.isdecimal, own))
+        return (is_listed and is_shared) or (is_plural and own[0] in alone and after_class > 1)
 
-    return {
-        cell: [(it,) for it in parts[key]]
-        for cell, key in plain.items()
-        if len({*parts[key]} - {""}) > 1 and is_joined(key)
-    }
+    joined = set(filter(is_joined, parts))
+    if doubtful := sorted(of_classes - joined):
+        log.warning("Reading %s as one class, though each of its words is a class too.", listing(doubtful))
+    return {cell: [(it,) for it in parts[key]] for cell, key in plain.items() if key in joined}
 
 
 def _classes_in(cell: str) -> list[tuple[str, ...]] | None:

@@ -1,4 +1,4 @@
-"""The readers `folders` and `sorted`, for which a photo's class is the name of a folder that it is in."""
+"""The readers `folders`, `top-folders` and `sorted`, for which a photo's class is the name of a folder above it."""
 
 import re
 
@@ -7,10 +7,12 @@ from mucil_jax.files import names, splits
 from mucil_jax.files.folders import Tree, composed
 from mucil_jax.files.inbox import is_photo
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
+from mucil_jax.files.layouts.split_lists import with_listed_splits
 from mucil_jax.files.sorted_folder import MARKER, SortedFolder, is_unnamed
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
+_PLAIN_SPLITS = ("test", "val", "validation")
 # A date, a camera's own folder, or a numbered place.
 _OCCASION = re.compile(r"(19|20)\d\d.*|\d{3}[A-Z_\d]{5}|(?i:site|station|cam|camera|card|batch|day|visit)[ _-]?\d+")
 
@@ -19,17 +21,29 @@ def read(given: Given) -> Claim:
     """Labels each image with its class folder's name. The splits' folders may lie above those, or inside them."""
     found = find(given.tree, given)
     _report(given.tree, found)
-    return Claim("folders", given.path, labelled(found))
+    return Claim("folders", given.path, with_listed_splits(labelled(found), given))
+
+
+def read_top(given: Given) -> Claim:
+    """Takes the folders directly in the given one for the classes, whatever they are called and whatever they hold."""
+    found = dict.fromkeys(given.tree.holders, "")
+    _report(given.tree, found)
+    return Claim("top-folders", given.path, [row._replace(split="") for row in labelled(found)])
 
 
 def labelled(found: dict[Tree, str]) -> list[Labelled]:
-    """Returns a row for each image in the class folders that `find` has found."""
+    """Returns a row for each image in the class folders that `find` has found.
+
+    Inside a class, a name such as `test 2` or `dev` is a split only if there are folders for training too.
+    """
+    inner = {path: path.parts[len(folder.path.parts) : -1] for folder in found for path in folder.images}
+    has_train = splits.TRAIN in map(splits.of_folders, set(inner.values()))
     rows = []
     for folder, split in found.items():
         labels = [names.spaced(folder.name) or folder.name]
-        depth = len(folder.path.parts)
         for path in folder.images:
-            rows.append(Labelled(path, labels, path, split=split or splits.of_folders(path.parts[depth:-1])))
+            own = splits.of_folders(it for it in inner[path] if has_train or it.lower() in _PLAIN_SPLITS)
+            rows.append(Labelled(path, labels, path, split=split or own))
     return rows
 
 
@@ -43,11 +57,11 @@ def find(tree: Tree, given: Given) -> dict[Tree, str]:
 
     def classes_in(folder: Tree) -> dict[Tree, str]:
         """Returns the class folders in a folder, and nothing if that is a class itself."""
-        may_wrap = has_train if split_of[folder] else splits.is_storage(folder.name)
+        may_wrap = has_train if split_of[folder] else splits.is_storage(folder.name) and folder.name.lower() != "raw"
         if len(holders) > 1 and classlike and not may_wrap:
             return {}
         inner = find(folder, given)
-        is_main = len(classlike) < 3 or 2 * len(folder.images) > len(tree.images)
+        is_main = len(classlike) < 2 or 2 * len(folder.images) > len(tree.images)
         is_store = splits.is_storage(folder.name) and not classlike
         if is_store or (is_data_set and split_of[folder]) or (any(inner.values()) and is_main):
             return inner if splits.class_names([it.name for it in inner]) or any(inner.values()) else {}
@@ -95,9 +109,8 @@ def _report(tree: Tree, found: dict[Tree, str]) -> None:
     names.refuse_duplicates([it.name for it in classes], tree.path)
     others = [it.name for it in tree.holders if it not in found and it not in above]
     if others := [name for name in others if splits.of_folder(name) not in splits.HELD_OUT]:
-        log.warning(
-            "Reading %s, and not the images in %s.", listing([it.path for it in above + classes], 3), listing(others)
-        )
+        message = "Reading %s, and not the images in %s. If those are classes too, set `layout` to top-folders."
+        log.warning(message, listing([it.path for it in above + classes], 3), listing(others))
     images = set(tree.images)
     if loose := [path.name for path in tree.files if path in images]:
         log.warning("Leaving out %s in %s: an image must be in a class folder.", listing(loose, 3), tree.path)

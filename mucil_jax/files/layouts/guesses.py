@@ -1,6 +1,7 @@
 """Telling a model's guesses from a person's corrections, in a table that `predict`, `sort` or `review` has written."""
 
 import collections
+import functools
 from collections.abc import Iterator, Sequence
 
 from mucil_jax.files import names, sorted_folder
@@ -9,6 +10,7 @@ from mucil_jax.files.photo_tables import PhotoTable
 
 _OWN_HEADINGS = ({"predicted"}, {"status", "probability"}, {"folder", "label", "seen"}, {"suggested", "reason"})
 _UNSURE = "that the model was unsure of and nobody corrected (to use one, correct its label or set its status to ok)"
+_MISPLACED = "whose column predicted was changed (correct the column label in its place)"
 
 
 def is_from_model(table: PhotoTable) -> bool:
@@ -31,6 +33,18 @@ def judged(rows: Sequence[Labelled], table: PhotoTable, class_ids: ClassIds) -> 
             (it["class_id"], it.get("label", "")) for it in cells
         ).most_common():
             by_id.setdefault(names.group_key(own_id), [name])
+    id_of = functools.cache(lambda: {_key(name): str(class_id) for name, class_id in class_ids().items()})
+
+    def meant(name: str) -> str:
+        """Returns the id of the model's class by that present or former name, or else the name's own key."""
+        return id_of().get(_key(name), f"?{_key(name)}")
+
+    untouched = [it for it in cells if it.get("predicted") and it["predicted"] == it.get("label")]
+
+    @functools.cache
+    def has_models_ids() -> bool:
+        return bool(untouched) and all(meant(it["label"]) == it.get("class_id") for it in untouched)
+
     for row, own in zip(rows, cells, strict=True):
         guess = own.get("predicted") or own.get("learned")
         guessed = [guess] if guess else by_id.get(names.group_key(own.get("class_id", "")), row.labels)
@@ -38,13 +52,15 @@ def judged(rows: Sequence[Labelled], table: PhotoTable, class_ids: ClassIds) -> 
         is_unsure = own.get("status", "").casefold() in ("uncertain", "unfamiliar") or sorted_folder.is_unnamed(folder)
         if not row.labels or ("reason" in own and not guess):
             yield row
-        elif not set(map(_key, row.labels)) <= set(map(_key, guessed)):
-            yield row._replace(authority="corrected")
+        elif list(row.labels) != list(guessed) and not set(map(meant, row.labels)) <= set(map(meant, guessed)):
+            is_misplaced = meant(row.labels[0]) == own.get("class_id") and has_models_ids()
+            yield row._replace(authority="corrected", left_out=_MISPLACED * is_misplaced)
         elif (
             guess
             and folder
             and not is_unsure
             and _key(folder.split(" (")[0]) != _key(sorted_folder.safe_name(guess).split(" (")[0])
+            and meant(folder) != meant(guess)
         ):
             yield row._replace(labels=[folder], authority="corrected")  # Someone has moved it, or named its group.
         else:

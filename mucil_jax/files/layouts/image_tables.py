@@ -15,28 +15,48 @@ from mucil_jax.files.tables import Row
 from mucil_jax.files.text_files import first_bytes
 from mucil_jax.runtime.progress import log
 
-_MAKERS_NAME = re.compile(r"(?i)label|annot|^(timelapse|observations|project-|_classes|metadata\.(csv|jsonl|parquet))")
+_MAKERS_NAME = re.compile(r"(?i)label|annot|^(observations|project-|_classes|metadata\.(csv|jsonl|parquet))")
 _ONLY_LABELS = re.compile(r"(train|test|val|valid)?[_-]?(labels?|annotations?)", re.IGNORECASE)
+_LINE = re.compile(rb"(?im)\.(?:jpe?g|png|tiff?|bmp|webp|heic)(?: +[^\s,;]+|[\t,;][^\s,;]+(?: [^\s,;]+){0,2})\r?$")
 _START = re.compile(rb"(?is).{0,2000}(label|class|species).{0,2000}\.(jpe?g|png|tif)")
+
+
+def candidates(given: Given) -> list[Path]:
+    """Lists the tables, and the `.txt` files with a photo and a short label on each line."""
+    texts = [it for it in given.other_files if it.suffix.lower() == ".txt"] if given.is_folder else []
+    lists = [it for it in texts if it.stem.casefold() not in given.stems and len(_LINE.findall(first_bytes(it))) > 1]
+    return list(dict.fromkeys(given.tables + lists))
 
 
 def open_table(file: Path, given: Given) -> PhotoTable:
     """Reads a table as far as its headings. One that is broken is an obstacle only if it was meant to label photos."""
     start = first_bytes(file)
-    is_meant = splits.named_in(file.stem) or _MAKERS_NAME.search(file.name) or b"relativepath" in start.lower()
+    is_timelapse = file.name.lower().startswith("timelapse") or b"relativepath" in start.lower()
+    is_named = splits.named_in(file.stem) or _MAKERS_NAME.search(file.name) or is_timelapse
+    is_binary = file.suffix.lower() in (".xlsx", ".parquet")
+    is_meant = is_named and (is_timelapse or is_binary or file.stem.lower() in splits.WORDS or given.photos_in(start))
     try:
         if file.suffix.lower() == ".json" and start[:1] not in b"[{":
             raise InputError(f"{file} is not valid JSON: it must start with a bracket. Export or download it again.")
-        rows = photo_tables.read_rows(file, _is_expected)
+        rows = list(map(_split_at_space, photo_tables.read_rows(file, _is_expected)))
         table = photo_tables.photo_table(rows, file, given.around(file))
     except InputError as error:
-        raise error if is_meant or _START.match(start) else NoPhotosError(str(error)) from None
+        if is_meant or _START.match(start):
+            raise
+        raise (NoLabelsError if is_named else NoPhotosError)(str(error)) from None
     if table and (table.header.cells or file.suffix.lower() != ".json"):
         return table
     if not rows or any(headings.PATH.columns(it) and len(it.cells) > 1 for it in rows[-1:]):
         kind = InputError if is_meant else NoLabelsError
         raise kind(f"{file} has {'headings, but ' if rows else ''}no rows. Add a row for each image.")
     raise NoPhotosError(class_columns.UNCLEAR_COLUMNS.format(file))
+
+
+def _split_at_space(row: Row) -> Row:
+    """Splits `photos/1.jpg 0`, as Caffe's lists have it."""
+    photo, _, label = row.at(0).rpartition(" ")
+    is_pair = len(row.cells) == 1 and looks_like_photo(photo.strip())
+    return Row(row.line, [photo.strip(), label]) if is_pair else row
 
 
 def _is_expected(cell: str) -> bool:

@@ -46,7 +46,7 @@ def wanted_rows(claims: Sequence[Claim], given: Given, is_training: bool) -> lis
             kinds = ("training", "test") if is_training else ("test or validation", "training")
             log.warning("%s has no labelled %s images, so these are its %s images.", given.path, *kinds)
     rows = [row for row in every if row.split in wanted]
-    if given.is_folder and claims[0].layout not in ("folders", "sorted") and not any(there):
+    if given.is_folder and claims[0].layout not in ("folders", "top-folders", "sorted") and not any(there):
         named = {row.path.absolute() for row in rows}
         if unnamed := [it.name for it in given.tree.images if it.absolute() not in named]:
             log.warning("Leaving out %s that no row names: %s.", counted(len(unnamed), "image"), listing(unnamed, 3))
@@ -130,5 +130,6 @@ def _several_classes(rows: Sequence[Labelled], first_classes: Sequence[str]) -> 
     others += f" and {len(rest) - 10:,} more" * (len(rest) > 10)
     return InputError(
         f"In {first.source},{line} {name.as_posix()!r} has several classes: {listing(first_classes)}."
-        f"{others and f' So has {others}.'} An image has one class here: keep one, or remove the image."
+        f"{others and f' So has {others}.'} An image has one class here: keep one, or remove the image. "
+        "If a cell holds one name, join its words with underscores."
     )

@@ -1,6 +1,7 @@
 """Recognising the annotation files that no reader can read, so that their photos' folders are not taken for classes."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from mucil_jax.errors import InputError
@@ -15,23 +16,28 @@ _CONTENTS = {
     "the VGG Image Annotator's annotations": rb'shape_attributes|"_via_',
     "MegaDetector's results": rb'"detection_categories"\s*:',
     "Timelapse's database": rb"(?s)^SQLite format.*RelativePath",
-    "annotations": rb'"annotations"\s*:\s*\[|"(category_id|classTitle|data_row|isLocked|bbox)"\s*:|observationType',
+    "annotations": rb'"(category_id|classTitle|data_row|isLocked)"\s*:|observationType',
 }
 _NAME = re.compile(r"(annot|\bcoco\b)[^/]*\.(json|xml|mat)$|/annotations/[^/]*\.(json|xml|mat)$", re.IGNORECASE)
+_VAGUE = re.compile(rb'"annotations"\s*:\s*\[|"bbox"\s*:')  # Other programs' JSON has these too.
 _PHOTOS_AS_KEYS = re.compile(rb'(?i)\.(jpe?g|png|tiff?)"\s*:\s*["\d]')
 
 
-def kind_of(file: Path, start: bytes) -> str:
+def kind_of(file: Path, start: bytes, given: Given) -> str:
     """Says which annotations a file holds, or "". Its path starts at the given folder, and `start` is its content's."""
     if file.suffix.lower() not in _SUFFIXES:
         return ""
     is_named = _NAME.search(f"/{file.as_posix()}") or ("label" in file.stem.lower() and _PHOTOS_AS_KEYS.search(start))
-    return next((kind for kind, it in _CONTENTS.items() if re.search(it, start)), "annotations" if is_named else "")
+    is_sidecar = file.name.partition(".")[0].casefold() in given.stems
+    other = "annotations" if is_named or (_VAGUE.search(start) and (is_sidecar or given.photos_in(start))) else ""
+    return next((kind for kind, it in _CONTENTS.items() if re.search(it, start)), other)
 
 
-def refuse(given: Given) -> None:
-    """Raises if the folder holds such a file, or if the given file is one."""
+def refuse(given: Given, causes: Sequence[InputError]) -> None:
+    """Raises if the folder holds such a file, or if the given file is one. `causes` are why readers declined files."""
     for file in given.other_files if given.is_folder else [given.path]:
-        if file.suffix.lower() in _SUFFIXES and (kind := kind_of(file.relative_to(given.tree.path), first_bytes(file))):
+        start = first_bytes(file) if file.suffix.lower() in _SUFFIXES else b""
+        if kind := kind_of(file.relative_to(given.tree.path), start, given):
+            problem = f"Cannot read {file}, which holds {kind}. Export COCO, YOLO or CSV."
             advice = " If the folders' names are the classes, set `layout` to folders." * given.is_folder
-            raise InputError(f"Cannot read {file}, which holds {kind}. Export COCO, YOLO or CSV.{advice}")
+            raise InputError(next((str(it) for it in causes if f"that {file} names" in str(it)), problem) + advice)

@@ -1,7 +1,9 @@
 """The reader `yolo`: a text file for each photo, whose lines start with a class's number, and a list of the names."""
 
 import functools
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,36 +13,63 @@ from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, names, splits, text_files
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 
-BOX = re.compile(r"(\d+)(?:\.0*(?:e\+00)?)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4,}")
+_BOX = re.compile(r"(\d+)(?:\.0*(?:e\+00)?)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4,}")
+_OUTSIDE = "that are in none of the data set's splits"
 NAME_LIST = re.compile(r".*\.(ya?ml|names|labels)|classes\.txt", re.IGNORECASE)
+
+
+def starts_with_box(start: bytes) -> bool:
+    """Tells whether a file's first line is a box. Whole numbers alone are rather a date or a measurement."""
+    box = _BOX.match(start.decode("latin-1"))
+    return bool(box and re.search("[.,]", box[0]))
 
 
 def read(given: Given) -> Claim | None:
     """Reads the label files, which lie beside the photos or in `labels/`. A photo without boxes has no class."""
     texts = {it.with_suffix(""): it for it in given.other_files if it.suffix.lower() == ".txt" and it.is_file()}
     file_of = {it: next(filter(None, map(texts.get, _places(it))), None) for it in given.tree.images if texts}
-    if not any(file and BOX.match(text_files.first_bytes(file).decode("latin-1")) for file in file_of.values()):
+    starts = (text_files.first_bytes(file) for file in file_of.values() if file)
+    has_names = any(NAME_LIST.fullmatch(it.name) for it in given.other_files)
+    if not any(starts_with_box(it) or (has_names and _BOX.match(it.decode("latin-1"))) for it in starts):
         return None
     settings = functools.cache(lambda folder: _settings(folder, given))
     rows = []
     for image, file in file_of.items():
-        name_of, split_of = settings(file.parent) if file else ({}, {})
+        name_of, split_of, is_complete = settings(file.parent) if file else ({}, {}, False)
         labels = []
         for line in filter(None, map(names.spaced, text_files.read_text(file).splitlines()) if file else ()):
-            box = BOX.fullmatch(line)
+            box = _BOX.fullmatch(line)
             if not box or box[1] not in name_of:
                 cause = "has a class number with no name in data.yaml, classes.txt or obj.names" if box else "is no box"
                 raise InputError(f"Cannot read {file} as YOLO's labels: {line[:40]!r} {cause}. Export them again.")
             labels.append(names.spaced(name_of[box[1]]))
-        split = next(filter(None, map(split_of.get, [_ending(image), *image.absolute().parents])), "")
-        split = split or splits.of_folders(image.relative_to(given.tree.path).parts[:-1])
-        rows.append(Labelled(image, labels, file or given.path, split=split))
+        listed = next(filter(None, map(split_of.get, [image.absolute(), *image.absolute().parents])), "")
+        split = listed or splits.of_folders(image.relative_to(given.tree.path).parts[:-1])
+        is_outside = not listed and split not in splits.HELD_OUT and is_complete
+        rows.append(Labelled(image, labels, file or given.path, split=split, left_out=_OUTSIDE * is_outside))
     return Claim("yolo", given.path, rows)
 
 
-def _ending(image: Path) -> Path:
-    """Returns a photo's folder and name. The rest of its path in a list is often that on another machine."""
-    return Path(*image.parts[-2:])
+def _found(written: str, starts: Sequence[Path]) -> Path | None:
+    """Finds the longest ending of a path that is there. Its beginning is often that on another machine."""
+    parts = [it for it in written.strip().replace("\\", "/").split("/") if it not in ("", ".", "..")]
+    places = (start.joinpath(*parts[at:]) for at in range(len(parts)) for start in starts)
+    return next(filter(os.path.exists, places), None)
+
+
+def _splits(file: Path, settings: dict[str, Any], given: Given) -> dict[Path, str]:
+    """Returns the splits of the folders and photos that a data.yaml names, or else that lists such as val.txt do."""
+    beside = file.absolute().parent
+    root = _found(str(settings.get("path", "")), [beside])
+    starts = [*filter(None, [root]), beside, given.tree.path.absolute()]
+    split_of: dict[Path, str] = {}
+    for key, split in splits.WORDS.items():  # Training comes first, for the same folder may be given twice.
+        places = settings.get(key, []) if len(settings) > 1 else [f"{key}.txt"]
+        for path in filter(None, (_found(str(it), starts) for it in (places if type(places) is list else [places]))):
+            lines = text_files.read_text(path).splitlines() if path.is_file() else []
+            photos = filter(None, (_found(line, [path.parent, *starts]) for line in lines))
+            split_of = dict.fromkeys(photos if path.is_file() else [path], split) | split_of
+    return split_of
 
 
 def _places(image: Path) -> list[Path]:
@@ -55,8 +84,8 @@ def _places(image: Path) -> list[Path]:
     return [*reversed(swapped), image.parent / "labels" / image.stem, image.with_suffix("")]
 
 
-def _settings(start: Path, given: Given) -> tuple[dict[str, str], dict[Path, str]]:
-    """Reads the nearest list of names. Returns them by number, and the splits of the folders and photos it names."""
+def _settings(start: Path, given: Given) -> tuple[dict[str, str], dict[Path, str], bool]:
+    """Reads the nearest list of names. Returns them by number, the splits, and whether those list all photos to use."""
     for folder in [start.absolute(), *start.absolute().parents][: len(start.relative_to(given.tree.path).parts) + 2]:
         beside = folders.entries(folder)
         lists = [it for it in beside if NAME_LIST.fullmatch(it.name)] if given.is_folder else [given.path]
@@ -66,16 +95,10 @@ def _settings(start: Path, given: Given) -> tuple[dict[str, str], dict[Path, str
                 f"{listing(list(found))} give the classes different names. Name one in place of the folder."
             )
         if found:
-            split_of: dict[Path, str] = {}
             file, own = max(found.items(), key=lambda item: len(item[1]))
-            for key, split in splits.WORDS.items():  # Training comes first, for the same folder may be given twice.
-                places = own.get(key, []) if len(own) > 1 else [f"{key}.txt"]
-                for place in [places] if isinstance(places, str) else places:
-                    path = file.absolute().parent / place.replace("\\", "/").removeprefix("../")
-                    listed = text_files.read_text(path).replace("\\", "/").splitlines() if path.is_file() else []
-                    split_of = dict.fromkeys([path, *(_ending(Path(it.strip())) for it in listed)], split) | split_of
-            return own["names"], split_of
-    return {}, {}
+            split_of = _splits(file, own, given)
+            return own["names"], split_of, len(own) > 1 and splits.TRAIN in split_of.values()
+    return {}, {}, False
 
 
 def _read_list(file: Path) -> dict[str, Any]:
