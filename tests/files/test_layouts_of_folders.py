@@ -328,6 +328,7 @@ def test_labels_in_a_text_file_are_a_claim(tmp_path, separator):
     [
         {"training_log_csv": ""},
         {"labels_csv": ""},
+        {"test_csv": "path,label\ngull/a.png,x\ntern/a.png,y\n"},
         {"test_notes_csv": 'notes\nsaw gulls, "and\n'},
         {"config_json": '{"bbox": [1, 2, 3, 4]}'},
         {"observations_json": '{"results": [{"annotations": []}]}'},
@@ -335,7 +336,7 @@ def test_labels_in_a_text_file_are_a_claim(tmp_path, separator):
         {"captions_txt": "gull/a.png\ta gull on a long pier\ntern/a.png\ta tern in the blue sky\n"},
     ],
 )
-def test_a_file_that_labels_none_of_the_photos_does_not_block_their_folders(tmp_path, stray):
+def test_a_stray_file_does_not_block_or_replace_class_folders(tmp_path, stray):
     assert read(make(tmp_path, *birds("{}/a.png"), **stray)) == birds("{}/a.png")
 
 

@@ -30,4 +30,5 @@ def with_listed_splits(rows: Sequence[Labelled], given: Given) -> Sequence[Label
                         split_of[os.path.abspath(table.file(row))] = split  # noqa: PTH100
     if not split_of:
         return rows
-    return [row._replace(split=split_of.get(os.path.abspath(row.path), row.split)) for row in rows]  # noqa: PTH100
+    split_rows = [row._replace(split=split_of.get(os.path.abspath(row.path), row.split)) for row in rows]  # noqa: PTH100
+    return rows if all(row.split in splits.HELD_OUT for row in split_rows) else split_rows  # It lists every photo.
