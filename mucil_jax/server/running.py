@@ -17,7 +17,7 @@ from mucil_jax.server.guard import is_loopback
 from mucil_jax.server.library import Library
 
 # Importing these would double the time of the first change.
-_FOR_CHANGES = ("orbax.checkpoint", "flax", "scipy.linalg", "scipy.optimize", "scipy.sparse.csgraph", "scipy.special")
+_FOR_CHANGES = ("flax", "scipy.linalg", "scipy.optimize", "scipy.sparse.csgraph", "scipy.special")
 _DEMO_CLASSES = ("bird", "fish", "hoofed_animal")
 
 
