@@ -1,6 +1,8 @@
 """Telling the kinds of picture files apart: those that are decoded, cameras' raw files, and others that are refused."""
 
+import os
 import re
+from typing import BinaryIO
 
 # Pillow knows more, but some of those start other programs (EPS) or are not pictures (HDF5).
 DECODED = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
@@ -22,6 +24,7 @@ START_BYTES = 132  # Enough for `undecoded_kind`.
 RAW = "a camera's raw file"
 HEIF_START = re.compile(rb"....ftyp(he[iv][cxms]|mif1|msf1)", re.DOTALL)
 
+_UNWRITTEN = bytes(1024)  # No compressed picture ends so.
 _STARTS = {
     RAW: rb"II(RO|RS|U\0)|MMOR|FUJIFILMCCD-RAW|....ftypcrx |\0MRM|FOVb|II\x1a\0\0\0HEAPCCDR",
     "a JPEG XL file": rb"\xff\x0a|\0\0\0\x0cJXL ",
@@ -35,3 +38,27 @@ _STARTS = {
 def undecoded_kind(start: bytes) -> str | None:
     """Names a kind of picture that is not decoded, given its file's first bytes. Returns None for any other file."""
     return next((kind for kind, pattern in _STARTS.items() if re.match(pattern, start, re.DOTALL)), None)
+
+
+def ends_in_zeros(stream: BinaryIO) -> bool:
+    """Tells whether the compressed data of a WebP, AVIF or HEIC file was never written to its end.
+
+    Their decoders make a picture of zeros too. Padding after the data does not count.
+    """
+    stream.seek(0)
+    header = stream.read(16)
+    end = 8 + int.from_bytes(header[4:8], "little") if header[8:12] == b"WEBP" else 0
+    if header[4:8] == b"ftyp":  # Each box starts with its size and its type, and the picture's is `mdat`.
+        while len(header) == 16:
+            size = int.from_bytes(header[:4])
+            size = int.from_bytes(header[8:]) if size == 1 else size
+            end = stream.seek(end + size) if size >= 8 else stream.seek(0, os.SEEK_END)
+            if header[4:8] == b"mdat":
+                break
+            header = stream.read(16)
+        else:
+            return False
+    if end < len(_UNWRITTEN):
+        return False
+    stream.seek(end - len(_UNWRITTEN))
+    return stream.read(len(_UNWRITTEN)) == _UNWRITTEN

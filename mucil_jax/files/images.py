@@ -253,6 +253,8 @@ class EncodedImage:
 
     def _picture(self, stream: BinaryIO) -> ImageFile.ImageFile:
         """Opens the file's one picture, or the page that was chosen. It refuses a raw file, and unchosen pages."""
+        if image_formats.ends_in_zeros(stream):
+            raise InputError(f"Cannot read the image {self.place}: it is damaged, and ends in zeros. Replace it.")
         image = self._open(stream)
         if pages.is_raw(image, stream, self._suffix in image_formats.RAW_SUFFIXES):
             raise self._undecoded(image_formats.RAW)

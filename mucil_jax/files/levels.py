@@ -93,8 +93,8 @@ class Span:
             return ALL_16_BITS if self.is_stretched else Levels(0, self.stated_white)
         if self.widened_shades > (_FEW_SHADES if shared and self.fits(shared) else 0):
             return ALL_16_BITS
-        if shared and shared.white >= 255 and self.is_float and self.highest and self.fits(Levels(0, 1)):
-            return Levels(0, 1)
+        if shared and shared.white >= 255 and self.is_float and self.highest and self.fits(Levels(0, 2)):
+            return Levels(0, 1 if self.highest <= _OVERSHOOT else self.highest)
         return None
 
     def fits(self, levels: Levels) -> bool:

@@ -109,3 +109,14 @@ def test_features_that_were_cached_unchecked_do_not_vouch_for_a_file(encoders, e
     FeatureCache(encoder.fingerprint).write([hashlib.sha256(data).hexdigest()], {POOLED: np.ones((1, 2, 16), "f2")})
     (outcome,) = FeatureStore(encoder).digests_or_errors([bytes_image(data, "a.jpg")], is_hasty)
     assert "it is damaged" in str(outcome)
+
+
+@pytest.mark.parametrize(("kind", "options"), [("WEBP", {}), ("WEBP", {"lossless": True}), ("AVIF", {})])
+def test_other_compressed_files_that_end_in_zeros_are_damaged_but_padding_and_black_are_not(kind, options):
+    data = jpeg(kind=kind, **options)
+    with pytest.raises(InputError, match="damaged, and ends in zeros"):
+        bytes_image(data[:-1500] + bytes(1500), "photo").check()
+    padding = bytes(2000) if kind == "WEBP" else (2008).to_bytes(4) + b"free" + bytes(2000)
+    assert bytes_image(data + padding, "photo").load().tobytes() == bytes_image(data, "photo").load().tobytes()
+    half_black = PHOTO.crop((0, 0, 160, 2000))
+    assert bytes_image(jpeg(half_black, kind, **options), "photo").load().getpixel((80, 1900)) == (0, 0, 0)
