@@ -17,7 +17,7 @@ from mucil_jax.datasets import (
 )
 from mucil_jax.datasets.dataset import Dataset
 from mucil_jax.errors import ConfigError
-from mucil_jax.files import folders
+from mucil_jax.files import folders, splits
 from mucil_jax.runtime.registry import Registry
 from mucil_jax.runtime.storage import user_path
 
@@ -31,7 +31,10 @@ def _load_folder(config: DataConfig) -> Dataset:
     root = user_path(config.path)
     if not root.is_dir() or any(map(layouts.has_class_folders, folders.subfolders(root))):
         root = layouts.find_root(config.path, layouts.has_class_folders, layouts.LAYOUT)
-    return layouts.read_labelled(root, layout=None)
+    # Tables beside `train/<class>/` hold the images' texts or concepts, and must not compete for the classes.
+    train = layouts.split_folder(root, splits.TRAIN)
+    has_classes = train and splits.class_names([it.name for it in folders.subfolders(train)])
+    return layouts.read_labelled(root, layout="folders" if has_classes else None)
 
 
 DATASETS: Registry[Callable[[DataConfig], Dataset]] = Registry(

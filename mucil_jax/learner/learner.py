@@ -9,6 +9,7 @@ from typing import Any
 
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.image_settings import settings_of
+from mucil_jax.errors import InputError
 from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.files.photos import Picture, Pictures, labelled, listed, one_photo, unlabelled
 from mucil_jax.learner import edits, lessons, purging, reading, reviewing, scores, sorting, teaching
@@ -414,6 +415,8 @@ class Learner:
             answerer = self._folder.read(self._answerer_with_records)
             namer = None if names is None else Namer(names, answerer.model.config, answerer.encoders)
             folder = None if out is None else user_path(out)
+            if folder and folder.resolve() == self._folder.path.resolve():
+                raise InputError(f"{folder} is the model's own folder. Name another one as `out`.")
             return sorting.sort(answerer, images, folder, namer, link, skip_damaged)
 
     def export(self, out: str | os.PathLike[str], *, int8: bool = False, on_progress: Listener | None = None) -> None:

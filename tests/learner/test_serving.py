@@ -62,7 +62,7 @@ def test_threads_share_a_learner_and_a_second_change_is_busy(copied, colours):
     meanwhile = []
 
     def in_another_thread(report):
-        if not meanwhile:
+        if report.total and not meanwhile:
             with ThreadPoolExecutor(1) as thread:
                 meanwhile.append(thread.submit(copied.predict, colours / "test").result())
                 meanwhile.append(type(thread.submit(copied.edit, remove=["red"]).exception()))
