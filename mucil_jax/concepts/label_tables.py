@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mucil_jax.concepts.parsing import Parsed
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import headings, list_cells, marks, names
-from mucil_jax.files.images import has_image_suffix
+from mucil_jax.files.image_formats import has_image_suffix
 from mucil_jax.files.photo_tables import PhotoTable, photo_table
 from mucil_jax.files.tables import Row
 from mucil_jax.runtime import limits

@@ -3,15 +3,13 @@
 import collections
 import hashlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from mucil_jax.errors import InputError, MucilError, listing
 from mucil_jax.files.images import EncodedImage, ImageSource
 from mucil_jax.files.memory_images import HeldImage
-from mucil_jax.runtime.progress import log, progress
+from mucil_jax.runtime.progress import in_threads, log
 from mucil_jax.runtime.wording import counted
 
-_IMAGES_AT_ONCE = 512
 _ERRORS_SHOWN = 5
 
 
@@ -45,11 +43,7 @@ def digests_or_errors(
             return error
         return digest
 
-    found: list[str | MucilError] = []
-    with progress("Checking images", len(images)) as advance, ThreadPoolExecutor() as threads:
-        for start in range(0, len(images), _IMAGES_AT_ONCE):
-            found += threads.map(check, images[start : start + _IMAGES_AT_ONCE])
-            advance(len(found) - start)
+    found = in_threads("Checking images", check, images)
     _tell_of_guesses([image for image, outcome in zip(images, found, strict=True) if isinstance(outcome, str)])
     return found
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from mucil_jax.config.schema import Config
 from mucil_jax.errors import InputError
@@ -11,11 +10,8 @@ from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.files.images import EncodedImage, ImageSource
 from mucil_jax.files.levels import Span, shared_levels
 from mucil_jax.files.memory_images import HeldImage
-from mucil_jax.runtime import stopping
-from mucil_jax.runtime.progress import log, progress
+from mucil_jax.runtime.progress import in_threads, log
 from mucil_jax.runtime.wording import counted
-
-_IMAGES_AT_ONCE = 64
 
 
 def settings_of(config: Config) -> ImageSettings:
@@ -80,12 +76,5 @@ def _spans(images: Sequence[ImageSource]) -> list[Span]:
             return image.span() if isinstance(image, EncodedImage | HeldImage) else None
         return None
 
-    if not images:
-        return []
-    found: list[Span | None] = []
-    with progress("Measuring images", len(images)) as advance, ThreadPoolExecutor() as threads:
-        for start in range(0, len(images), _IMAGES_AT_ONCE):
-            stopping.check_cancelled()
-            found += threads.map(span, images[start : start + _IMAGES_AT_ONCE])
-            advance(len(found) - start)
+    found = in_threads("Measuring images", span, images) if images else []
     return [it for it in found if it]

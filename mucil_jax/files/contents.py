@@ -1,15 +1,13 @@
 """Knowing a photo again after it has been moved, renamed or tagged, without reading or decoding a file twice."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mucil_jax.errors import InputError
 from mucil_jax.files.images import file_image, pixel_digest
-from mucil_jax.runtime.progress import progress
+from mucil_jax.runtime.progress import in_threads
 
 
 class Content(NamedTuple):
@@ -72,17 +70,8 @@ class Contents:
     def of_all(self, files: Iterable[Path], task: str) -> dict[Path, Content]:
         """Returns the content of each photo that can be read. `task` is shown with the progress."""
         files = list(files)
-        found = {}
-        threads = ThreadPoolExecutor(os.cpu_count())
-        try:
-            with progress(task, len(files)) as advance:
-                for file, content in zip(files, threads.map(self.of, files), strict=True):
-                    if content:
-                        found[file] = content
-                    advance()
-        finally:
-            threads.shutdown(cancel_futures=True)
-        return found
+        contents = in_threads(task, self.of, files)
+        return {file: content for file, content in zip(files, contents, strict=True) if content}
 
     def note(self, file: Path, content: Content) -> None:
         """Remembers the content of a file that has just been put in the folder."""

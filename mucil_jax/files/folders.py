@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
-from mucil_jax.files.images import has_image_suffix, is_image, without_raw_twins
+from mucil_jax.files.image_formats import has_image_suffix, without_raw_twins
+from mucil_jax.files.images import is_image
 from mucil_jax.runtime import stopping
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable
+from pathlib import Path
 from typing import BinaryIO
 
 # Pillow knows more, but some of those start other programs (EPS) or are not pictures (HDF5).
@@ -33,6 +35,23 @@ _STARTS = {
     "a Radiance file": rb"#\?(RADIANCE|RGBE)\n",
     "a DICOM file": rb"(?!II|MM).{128}DICM",  # Some slides are DICOM and TIFF at once.
 }
+
+
+def has_image_suffix(name: str) -> bool:
+    """Tells whether a file name ends as an image's does."""
+    return name[name.rfind(".", 1) :].lower() in SUFFIXES
+
+
+def without_raw_twins(paths: Iterable[Path]) -> list[Path]:
+    """Drops each raw file that has a JPEG or other readable picture of the same name beside it, among `paths`."""
+    paths = list(paths)
+    developed = {_shot(path) for path in paths if path.suffix.lower() in DECODED_SUFFIXES}
+    return [it for it in paths if it.suffix.lower() not in RAW_SUFFIXES or _shot(it) not in developed]
+
+
+def _shot(path: Path) -> tuple[Path, str]:
+    """Returns what the files of one shot share. Pixel phones end their names in `.RAW-01.COVER` and the like."""
+    return path.parent, path.stem.lower().partition(".raw-0")[0]
 
 
 def undecoded_kind(start: bytes) -> str | None:

@@ -7,7 +7,7 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
@@ -74,11 +74,6 @@ def _formats() -> list[str]:
     return [name for name in image_formats.DECODED if name in Image.OPEN]
 
 
-def has_image_suffix(name: str) -> bool:
-    """Tells whether a file name ends as an image's does."""
-    return name[name.rfind(".", 1) :].lower() in image_formats.SUFFIXES
-
-
 def is_image(path: Path) -> bool:
     """Tells whether a file is meant as an image, by its suffix or else by its first bytes.
 
@@ -98,18 +93,6 @@ def is_image(path: Path) -> bool:
     except Exception:  # Pillow's parsers raise many types on a file of another kind.
         return False
     return True
-
-
-def without_raw_twins(paths: Iterable[Path]) -> list[Path]:
-    """Drops each raw file that has a JPEG or other readable picture of the same name beside it, among `paths`."""
-    paths = list(paths)
-    developed = {_shot(path) for path in paths if path.suffix.lower() in image_formats.DECODED_SUFFIXES}
-    return [it for it in paths if it.suffix.lower() not in image_formats.RAW_SUFFIXES or _shot(it) not in developed]
-
-
-def _shot(path: Path) -> tuple[Path, str]:
-    """Returns what the files of one shot share. Pixel phones end their names in `.RAW-01.COVER` and the like."""
-    return path.parent, path.stem.lower().partition(".raw-0")[0]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from mucil_jax.errors import InputError
 from mucil_jax.files import folders, image_formats
-from mucil_jax.files.images import file_image, is_image, without_raw_twins
+from mucil_jax.files.image_formats import without_raw_twins
+from mucil_jax.files.images import file_image, is_image
 
 _VIDEO_SUFFIXES = frozenset({".avi", ".mov", ".mp4", ".m4v", ".mts", ".mpg", ".mpeg", ".mkv", ".wmv", ".3gp", ".webm"})
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mucil_jax.errors import InputError
 from mucil_jax.files import folders, label_studio, splits
-from mucil_jax.files.images import has_image_suffix, without_raw_twins
+from mucil_jax.files.image_formats import has_image_suffix, without_raw_twins
 from mucil_jax.runtime.storage import user_path
 
 _TABLE_FOLDER = re.compile(r".*annotation.*|labels|metadata", re.IGNORECASE)

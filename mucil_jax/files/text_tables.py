@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import headings, names
-from mucil_jax.files.images import has_image_suffix
+from mucil_jax.files.image_formats import has_image_suffix
 from mucil_jax.files.photo_tables import PhotoTable, photo_table, read_rows
 from mucil_jax.files.tables import Row
 from mucil_jax.runtime import limits

@@ -1,7 +1,7 @@
 """Keeping a person's corrections when a lesson brings the labels that they corrected.
 
-A record keeps what each of its sources last said, and every label that has been replaced. A source that only says the
-same again is no news, and neither is a new source with one of those labels: it is probably an older copy.
+A record keeps what each of its sources last said, and every label that has been replaced. A lesson's label is *news*,
+and is taken, unless its source has said it before, or a new source gives one of those labels and so is an older copy.
 """
 
 import collections
@@ -92,7 +92,7 @@ class Judge:
     def _is_among(self, label: str, others: Iterable[str]) -> bool:
         return self._meaning(label) in map(self._meaning, others)
 
-    def look_at(self, record: Record, photo: Photo) -> None:
+    def note_renamed_folder(self, record: Record, photo: Photo) -> None:
         """Notes whether a learned photo's class folder has been renamed. This comes before any decision."""
         self._old_names[photo.label].update(it.label for it in record.claims if _is_renamed(it, claim_of(photo)))
 

@@ -2,9 +2,7 @@
 
 import collections
 import dataclasses
-import os
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from mucil_jax.concepts.lists import ConceptLists
@@ -23,7 +21,7 @@ from mucil_jax.model.catalog import Catalog, checked_name, require_lists
 from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record, RecordIndex
 from mucil_jax.model.updating import ImageLine, Update, examples_of
-from mucil_jax.runtime.progress import log, progress
+from mucil_jax.runtime.progress import in_threads, log
 from mucil_jax.runtime.wording import counted
 
 
@@ -152,14 +150,7 @@ def _identified(update: Update, photos: Sequence[Photo], digests: Sequence[str])
     pixels = {record.digest: record.pixels for record in update.records}
     new = {digest: it.image for it, digest in zip(photos, digests, strict=True) if digest not in pixels}
     if update.keeps_records:
-        threads = ThreadPoolExecutor(os.cpu_count())
-        try:
-            with progress("Comparing images", len(new)) as advance:
-                for digest, own in zip(new, threads.map(pixel_digest, new.values()), strict=True):
-                    pixels[digest] = own
-                    advance()
-        finally:
-            threads.shutdown(cancel_futures=True)
+        pixels.update(zip(new, in_threads("Comparing images", pixel_digest, list(new.values())), strict=True))
     return [_File(photo, digest, pixels.get(digest, "")) for photo, digest in zip(photos, digests, strict=True)]
 
 
@@ -168,7 +159,7 @@ def _admitted(files: Sequence[_File], records: Sequence[Record], judge: correcti
     known = {key: record for record in records for key in (record.digest, record.pixels) if key}
     for file in files:
         if record := known.get(file.digest) or known.get(file.pixels):
-            judge.look_at(record, file.photo)
+            judge.note_renamed_folder(record, file.photo)
     return [file for file in files if judge.admits(file.photo, [file.digest, file.pixels])]
 
 

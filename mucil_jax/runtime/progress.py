@@ -7,8 +7,9 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeVar
 
 import rich.console
 import rich.progress
@@ -16,7 +17,11 @@ import rich.progress
 from mucil_jax.runtime import stopping
 from mucil_jax.runtime.wording import duration, printable
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 _SECONDS_BETWEEN_LINES = 20.0
+_ITEMS_AT_ONCE = 64  # Cancelling waits for these.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -139,6 +144,16 @@ def progress(task: str, total: int, done: int = 0) -> Iterator[Advance]:
             stopping.check_cancelled()
 
         yield advance
+
+
+def in_threads(task: str, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Returns `work` of each item, in order. It runs on several threads, shows its progress, and can be cancelled."""
+    results: list[Result] = []
+    with progress(task, len(items)) as advance, ThreadPoolExecutor() as threads:
+        for start in range(0, len(items), _ITEMS_AT_ONCE):
+            results += threads.map(work, items[start : start + _ITEMS_AT_ONCE])
+            advance(len(results) - start)
+    return results
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, splits
-from mucil_jax.files.images import has_image_suffix, without_raw_twins
+from mucil_jax.files.image_formats import has_image_suffix, without_raw_twins
 from mucil_jax.files.layouts import class_folders, unreadable, yolo
 from mucil_jax.files.layouts.claims import Given
 from mucil_jax.files.sorted_folder import MARKER, is_unnamed

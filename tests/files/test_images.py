@@ -7,7 +7,8 @@ from PIL import Image, ImageOps
 
 from mucil_jax import file_image
 from mucil_jax.errors import InputError
-from mucil_jax.files.images import is_image, pixel_digest, without_raw_twins
+from mucil_jax.files.image_formats import without_raw_twins
+from mucil_jax.files.images import is_image, pixel_digest
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 

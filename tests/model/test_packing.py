@@ -37,9 +37,11 @@ def test_a_revision_is_small_whole_and_shared_by_a_rename(
     first = size(tmp_path / "model")
     assert first < 1000 * most_kilobytes
 
+    arrays = set((tmp_path / "model" / "shared").glob("*.npy"))
     learner.edit(rename={"red": "crimson"})
     learner.edit(rename={"blue": "navy"})
     assert size(tmp_path / "model") - first < 2 * 45_000  # JSON, and arrays too small to share.
+    assert set((tmp_path / "model" / "shared").glob("*.npy")) == arrays != set()
     loaded = ModelFolder(tmp_path / "model").current().saved.whole()
     trees = [(it.state.memory, vars(it.archive.statistics)) for it in (loaded, saved[0])]
     jax.tree.map(lambda found, expected: np.testing.assert_allclose(found, expected, atol=1e-9, strict=True), *trees)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, headings, marks, names, photo_tables
-from mucil_jax.files.images import has_image_suffix
+from mucil_jax.files.image_formats import has_image_suffix
 from mucil_jax.files.layouts import class_columns
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 from mucil_jax.files.locating import PhotoFinder, is_address

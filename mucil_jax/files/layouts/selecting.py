@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, names, splits
-from mucil_jax.files.images import without_raw_twins
+from mucil_jax.files.image_formats import without_raw_twins
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 from mucil_jax.files.layouts.class_columns import ROBOFLOW_NO_CLASS
 from mucil_jax.files.layouts.class_folders import unnumbered
