@@ -108,6 +108,15 @@ def test_a_table_of_guesses_changes_only_its_corrected_rows_and_only_once(taught
     assert (labels(taught)["red/00.png"], labels(taught)["red/01.png"]) == ("red", "green")
 
 
+def test_a_wrong_guess_neither_replaces_a_label_nor_brings_a_photo_back(taught, train, tmp_path):
+    taught.edit(forget=train / "red/01.png")
+    before = labels(taught)
+    rows = "".join(f"{train / name},blue,ok,0.9,blue\n" for name in ("red/00.png", "red/01.png"))
+    (tmp_path / "answers.csv").write_text("path,label,status,probability,predicted\n" + rows)
+    assert taught.learn(tmp_path / "answers.csv").summary == []
+    assert labels(taught) == before
+
+
 def test_a_table_changes_a_label_only_where_the_table_has_changed(taught, train, tmp_path):
     photo = train / "red" / "00.png"
     steps = [
