@@ -17,6 +17,7 @@ _MAX_CHANGES = 30
 _MAX_CLASSES_AFTER_CHANGE = 10
 _MAX_CONFUSIONS = 5
 _MAX_CONCEPTS_IN_TABLE = 3
+_REVIEW_COLUMNS = ("path", "label", "suggested", "reason", "digest", "learned")
 _STATUS = {
     "ok": "ok",
     "uncertain": "uncertain",
@@ -129,13 +130,13 @@ def placements(results: Sequence[Placement]) -> list[str]:
 
 
 def as_csv(results: Sequence[Answer | Finding | Suspect | Placement]) -> str:
-    """Returns CSV with a row for each result, and a column for each of its fields."""
-    rows = [vars(it) for it in results]
+    """Returns CSV with a row for each result, and a column for each of its fields; for a review, the plain ones."""
+    is_review = not results or isinstance(results[0], Suspect)  # Only a review can have no rows.
+    columns = _REVIEW_COLUMNS if is_review else list(vars(results[0]))
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    # Only a review can have no rows.
-    writer.writerow(rows[0] if rows else (field.name for field in dataclasses.fields(Suspect)))
-    writer.writerows(map(_csv_cell, row.values()) for row in rows)
+    writer.writerow(columns)
+    writer.writerows([_csv_cell(getattr(it, column)) for column in columns] for it in results)
     return stream.getvalue()
 
 

@@ -4,6 +4,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from mucil_jax.errors import PYTHON, ImageName, Wording
+from mucil_jax.model import sentences
+from mucil_jax.model.events import Event
+
 Status = Literal["ok", "uncertain", "unfamiliar"]
 
 
@@ -168,14 +172,38 @@ class Suspect:
         reason: Why it is listed, in words.
         digest: As in `LearnedPhoto`.
         learned: Its class once more. In a table, that shows which rows a person has changed.
+        kind: The main reason. One that is `mislabelled` can have a `twin` too.
+        score: How suspect it is among those of its kind; higher is more so.
+        rival: If it is `mislabelled`, the class that the other images would give it.
+        twin: A learned image of another class that is nearly the same.
     """
 
     path: str | None
     label: str
     suggested: str | None
-    reason: str
+    reason: str = ""
     digest: str
     learned: str = ""
+    kind: Literal["mislabelled", "duplicate", "outlier"] = "mislabelled"
+    score: float = 0.0
+    rival: str | None = None
+    twin: LearnedPhoto | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", self.reason or self.worded(PYTHON))
+        object.__setattr__(self, "learned", self.learned or self.label)
+
+    def worded(self, wording: Wording) -> str:
+        """Returns the reason for one kind of reader, whose `wording` writes the twin's path."""
+        reasons = []
+        if self.kind == "mislabelled":
+            reasons.append(f"perhaps mislabelled: without it, the other photos would call it {self.rival!r}")
+        if self.kind == "outlier":
+            reasons.append(f"an outlier: it is unlike the other photos of {self.label!r}")
+        if self.twin:
+            name = wording.image(ImageName(self.twin.path)) if self.twin.path else "an image"
+            reasons.append(f"a near-duplicate: nearly the same as {name}, which is labelled {self.twin.label!r}")
+        return "; and ".join(reasons)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -255,9 +283,14 @@ class Change:
         summary: The changes, in sentences for people; empty if nothing changed.
         score: The model's held-out score afterwards.
         to_review: After a lesson, how many images `review` lists.
+        events: The same changes for programs: one for each sentence, with a `kind` and its own fields.
     """
 
     revision: int
-    summary: Sequence[str]
+    summary: Sequence[str] = ()
     score: Score
     to_review: int = 0
+    events: Sequence[Event] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "summary", [sentences.of_event(it) for it in self.events] or list(self.summary))

@@ -14,6 +14,7 @@ from typing import Protocol, TypeVar
 import rich.console
 import rich.progress
 
+from mucil_jax.errors import Message
 from mucil_jax.runtime import stopping
 from mucil_jax.runtime.wording import duration, printable
 
@@ -33,12 +34,14 @@ class Progress:
         done: How much of the task is done; None for a notice.
         total: How much there is to do; None for a notice.
         is_warning: Whether the notice is a warning.
+        notice: The notice in parts, as an error's `message` is; None for a task.
     """
 
     message: str
     done: int | None = None
     total: int | None = None
     is_warning: bool = False
+    notice: Message | None = dataclasses.field(default=None, repr=False, compare=False)
 
 
 Listener = Callable[[Progress], object]
@@ -47,13 +50,21 @@ _listener = contextvars.ContextVar[Listener | None]("listener", default=None)
 
 
 class _Log(logging.LoggerAdapter):
-    """Sends a notice to the present call's listener if it has one, and else to the `mucil_jax` logger."""
+    """Sends a notice to the present call's listener if it has one, and else to the `mucil_jax` logger.
+
+    A notice is a format with its values, as in `logging`; or one `Message`, if it names a setting or an argument.
+    """
 
     def log(self, level: int, msg: object, *args: object, **_: object) -> None:
         if listener := _listener.get():
-            listener(Progress(message=str(msg) % args if args else str(msg), is_warning=level >= logging.WARNING))
+            notice = _notice(msg, args)
+            listener(Progress(message=str(notice), is_warning=level >= logging.WARNING, notice=notice))
         else:
             self.logger.log(level, msg, *args)
+
+
+def _notice(msg: object, args: object) -> Message:
+    return msg if isinstance(msg, Message) else Message(str(msg) % args if args else str(msg))
 
 
 log = _Log(logging.getLogger("mucil_jax"))

@@ -1,0 +1,89 @@
+"""Puts events into sentences. Nothing reads these back: a program has the fields."""
+
+from collections.abc import Sequence
+from typing import assert_never
+
+from mucil_jax.errors import PYTHON, ImageName, Wording, listing
+from mucil_jax.model import events
+from mucil_jax.runtime.wording import counted
+
+_MOST_RECALLED = 4  # Of the sentences about a change that is undone or redone.
+
+
+def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
+    """Says what happened. `wording` writes an image's path."""
+    match event:
+        case events.ImagesLearned():
+            return f"Learned {counted(event.images, 'image')} of {counted(event.classes, 'class')}."
+        case events.ImageRelabelled():
+            return f"Relabelled {_image(event, wording)} from {event.old!r} to {event.new!r}."
+        case events.ImageForgotten():
+            return f"Forgot {_image(event, wording)}."
+        case events.ClicksForgotten():
+            return f"Forgot the clicks on {_image(event, wording)}."
+        case events.ImagesMoved():
+            return f"Noted a new path or group for {counted(event.images, 'image')}."
+        case events.CorrectionsConfirmed():
+            return f"Noted that {counted(event.images, 'image')} came with the corrected label."
+        case events.ClassesAdded():
+            return f"Added {counted(len(event.names), 'class')}: {listing(event.names)}."
+        case events.ClassRemoved():
+            images = f"with its {counted(event.images, 'image')}" if event.images else "which has no images left"
+            return f"Removed the class {event.name!r}, {images}."
+        case events.ClassMerged():
+            return f"Merged {event.name!r} into {event.target!r}."
+        case events.ClassRenamed():
+            return f"Renamed {event.old!r} to {event.new!r}."
+        case events.NameReleased():
+            return f"Released the former name {event.name!r}."
+        case events.ConceptsAdded():
+            unlisted = "" if event.listed else " that no class lists"
+            return f"Added {counted(len(event.concepts), 'concept')}{unlisted}: {listing(event.concepts)}."
+        case events.ConceptsChosen():
+            return f"Chose for {event.name!r}: {'; '.join(event.concepts)}."
+        case events.ConceptsGained():
+            return f"{event.name!r} now also has {listing(event.concepts)}."
+        case events.ConceptsLost():
+            return f"{event.name!r} no longer has {listing(event.concepts)}."
+        case events.ConceptsAnswered():
+            return f"Noted which concepts are in {counted(event.images, 'photo')}."
+        case events.PartLearned():
+            use = f", for {listing(event.concepts, 3)}" if event.concepts else ""
+            return f"Learned where {event.part!r} is from {counted(event.images, 'photo')}{use}."
+        case events.SubjectChanged():
+            return f"The photos are of {event.about!r}." if event.about else "The photos' subject is inferred again."
+        case events.RecordsSwitched():
+            return "It keeps records from now on." if event.keeps_records else "It keeps no records."
+        case events.EncoderTried():
+            return _of_trial(event)
+        case events.Purged():
+            others = counted(event.revisions, "other revision")
+            return f"Purged {others}, and the cache of dropped images. This cannot be undone."
+        case events.Undone():
+            return f"Undid revision {event.revision}{_recalled(event.events, wording)}"
+        case events.Redone():
+            return f"Redid revision {event.revision}{_recalled(event.events, wording)}"
+        case events.Noted():
+            return event.text
+    assert_never(event)
+
+
+def _image(event: events.ImageEvent, wording: Wording) -> str:
+    return wording.image(ImageName(event.path)) if event.path else f"image {event.digest[: events.SHORT_DIGEST]}"
+
+
+def _recalled(changes: Sequence[events.Event], wording: Wording) -> str:
+    lines = [of_event(it, wording) for it in changes[:_MOST_RECALLED]]
+    if len(changes) > _MOST_RECALLED:
+        lines.append(f"And {len(changes) - _MOST_RECALLED} more.")
+    return f": {' '.join(lines)}" if lines else "."
+
+
+def _of_trial(trial: events.EncoderTried) -> str:
+    if trial.frozen is None:
+        return "Kept the frozen image encoder: there are too few classes or images to adapt it and check the gain."
+    outcome = "Adapted the image encoder" if trial.kept else "Kept the frozen image encoder, for lack of a gain"
+    return (
+        f"{outcome}: on {trial.images} held-out images, the precision in finding others of the same class is "
+        f"{trial.adapted:.3f} with adapters and {trial.frozen:.3f} without."
+    )
