@@ -198,7 +198,15 @@ class EncodedImage:
                 picture = decoded.upright_rgb(self.settings.levels(decoded.span, self.place), stored_size)
                 if picture is not image:
                     image.close()
+            self._found["size", self.settings.page] = pixels.full_size(picture)
             return picture
+
+    def upright_size(self) -> tuple[int, int]:
+        """Returns the upright image's full width and height, as `load` found them or else from the file's header."""
+        if size := self._found.get(("size", self.settings.page)):
+            return size
+        with self._named_errors(), self._stream() as stream:
+            return pixels.upright_size(self._picture(stream))
 
     def pixel_digest(self) -> str:
         """Returns a hexadecimal SHA-256 of all its pages' pixels as they are stored, whatever the file's tags say."""
@@ -341,6 +349,11 @@ def file_image(path: Path, name: str) -> EncodedImage:
 def bytes_image(data: bytes, name: str) -> EncodedImage:
     """Makes an `ImageSource` for the bytes of an image file, which are not decoded until they are needed."""
     return EncodedImage(name, place=f"given as bytes ({name})", read=lambda: data)
+
+
+def upright_size(source: ImageSource) -> tuple[int, int]:
+    """Returns the width and height of an upright image. Of files, only a PNG that was never loaded is decoded."""
+    return source.upright_size() if isinstance(source, EncodedImage) else pixels.full_size(source.load())
 
 
 def pixel_digest(source: ImageSource) -> str:

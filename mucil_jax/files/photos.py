@@ -12,8 +12,9 @@ from PIL import Image
 
 from mucil_jax.errors import InputError
 from mucil_jax.files import folders, layouts, names
+from mucil_jax.files.boxes import Box
 from mucil_jax.files.images import ImageSource, bytes_image, file_image
-from mucil_jax.files.layouts.claims import Authority, ClassIds, Given
+from mucil_jax.files.layouts.claims import Authority, ClassIds, Given, Labelled
 from mucil_jax.files.memory_images import memory_image
 from mucil_jax.runtime.storage import user_path
 
@@ -34,6 +35,7 @@ class Photo:
         source: The absolute path of the file that gave its label: a table, or the photo itself in a class folder.
             It is empty for a label that was passed as an argument.
         authority: Who stands behind its label.
+        boxes: The boxes that the same file draws in it.
     """
 
     image: ImageSource
@@ -42,6 +44,7 @@ class Photo:
     group: str = ""
     source: str = ""
     authority: Authority = "listed"
+    boxes: tuple[Box, ...] = ()
 
     @classmethod
     def of_file(cls, path: Path, label: str = "", group: str = "", **more: Any) -> Self:
@@ -129,10 +132,7 @@ def labelled(
         photos = [one_photo(item, f"image {number}") for number, item in enumerate(listed(given))]
         photos = _with_labels(photos, labels, groups)
     elif isinstance(given, str | os.PathLike) and groups is None:
-        photos = [
-            Photo.of_file(it.path, it.labels[0], it.group, source=os.path.abspath(it.source), authority=it.authority)  # noqa: PTH100
-            for it in choosing.read(Given(user_path(given), class_ids), is_training, layout)
-        ]
+        photos = list(map(_photo_of, choosing.read(Given(user_path(given), class_ids), is_training, layout)))
     else:
         raise InputError("Give labels with the images; or, alone, the path of a folder of class folders or of a table.")
     if not photos:
@@ -140,9 +140,21 @@ def labelled(
     spelling = names.one_spelling(dict.fromkeys(photo.label for photo in photos))
     group_spelling = {names.group_key(photo.group): photo.group for photo in reversed(photos)}
     return [
-        dataclasses.replace(photo, label=spelling[photo.label], group=group_spelling[names.group_key(photo.group)])
+        dataclasses.replace(
+            photo,
+            label=spelling[photo.label],
+            group=group_spelling[names.group_key(photo.group)],
+            boxes=tuple(box._replace(label=spelling[photo.label]) for box in photo.boxes),
+        )
         for photo in photos
     ]
+
+
+def _photo_of(row: Labelled) -> Photo:
+    """Makes the photo of a reader's row, whose labels are spellings of one class. Each box is kept once."""
+    boxes = tuple(dict.fromkeys(box for box in row.boxes if box.label in row.labels))
+    source = os.path.abspath(row.source)  # noqa: PTH100
+    return Photo.of_file(row.path, row.labels[0], row.group, source=source, authority=row.authority, boxes=boxes)
 
 
 def _with_labels(photos: Sequence[Photo], labels: Iterable[Any], groups: Iterable[Any] | None) -> list[Photo]:

@@ -208,6 +208,13 @@ def full_size(picture: Image.Image) -> tuple[int, int]:
     return picture.info.get(_FULL_SIZE, picture.size)
 
 
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """Returns the width and height that an opened file's picture has once it is turned upright."""
+    sideways = [_TRANSPOSE_FOR_ORIENTATION[orientation] for orientation in (5, 6, 7, 8)]
+    is_turned = image.format != "TIFF" and _turn(image) in sideways  # Pillow gives a TIFF's size as turned.
+    return (image.height, image.width) if is_turned else image.size
+
+
 def _turn(image: Image.Image) -> Image.Transpose | None:
     """Reads an image's EXIF orientation. Pillow's `exif_transpose` also writes the tags back, and fails on odd ones."""
     try:

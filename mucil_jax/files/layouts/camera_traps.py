@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
-from mucil_jax.files import folders, headings, marks, names, photo_tables
+from mucil_jax.files import boxes, folders, headings, marks, names, photo_tables
 from mucil_jax.files.image_formats import has_image_suffix
 from mucil_jax.files.layouts import class_columns
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
@@ -93,18 +93,30 @@ def read_camtrap_dp(file: Path, given: Given) -> Claim | None:
         left_out = left_out if own["filemediatype"].startswith("image") or not own["filemediatype"] else _VIDEO
         seen = [it for it in of_photo[own["mediaid"]] if it["mediaid"]] or of_photo[own["mediaid"]]
         seen = [it for it in seen if it["classificationmethod"] != "machine"] or seen
-        kinds = [it["scientificname"] or it["observationtype"] for it in seen]
+        named = [it for it in seen if _class_of(it)]
         rows.append(
             Labelled(
                 path=path or finder.as_written(own["filename"] if left_out and own["filename"] else own["filepath"]),
-                labels=[names.spaced(it) for it in kinds if it not in ("", "animal", "unknown", "unclassified")],
+                labels=list(map(_class_of, named)),
                 source=source,
                 group=_event(seen[0]) or own["deploymentid"] if seen else "",
                 authority="guessed" if seen and seen[0]["classificationmethod"] == "machine" else "listed",
                 left_out=left_out,
+                boxes=[box for it in named if it["mediaid"] for box in _boxes(it)],
             )
         )
     return Claim("camtrap-dp", source, rows)
+
+
+def _class_of(observation: _Record) -> str:
+    kind = observation["scientificname"] or observation["observationtype"]
+    return "" if kind in ("animal", "unknown", "unclassified") else names.spaced(kind)
+
+
+def _boxes(observation: _Record) -> list[boxes.Box]:
+    """Returns an observation's box, which is written as its top left corner and its size, in fractions of the photo."""
+    rectangle = [observation[key] for key in ("bboxx", "bboxy", "bboxwidth", "bboxheight")]
+    return boxes.around(_class_of(observation), boxes.corners(rectangle))
 
 
 def _read_records(file: Path, heading: str) -> list[_Record] | None:

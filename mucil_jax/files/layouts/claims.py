@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from mucil_jax.errors import InputError
 from mucil_jax.files import splits
+from mucil_jax.files.boxes import Box
 from mucil_jax.files.folders import Tree
 from mucil_jax.runtime.progress import Progress
 
@@ -39,6 +40,7 @@ class Labelled(NamedTuple):
     authority: Authority = "listed"
     left_out: str = ""  # Why it is not to be used, in words that follow "Leaving out 3 images".
     fault: str = ""  # The error to raise, if the photo turns out to be wanted.
+    boxes: Sequence[Box] = ()
 
 
 class Claim(NamedTuple):

@@ -4,9 +4,10 @@ import collections
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from mucil_jax.errors import InputError
-from mucil_jax.files import names, text_files
+from mucil_jax.files import boxes, names, text_files
 from mucil_jax.files.layouts import image_tables
 from mucil_jax.files.layouts.claims import Claim, Given
 from mucil_jax.files.locating import PhotoFinder
@@ -26,9 +27,14 @@ def read(file: Path, given: Given) -> Claim | None:
             return None
         name_of = _by_id([(it["id"], names.spaced(cell_text(it["name"]))) for it in data["categories"]], file)
         file_of = _by_id([(it["id"], cell_text(it["file_name"])) for it in data["images"]], file)
+        image_of = {cell_text(it["id"]): it for it in data["images"]}
         labels = collections.defaultdict(list)
+        boxes_in = collections.defaultdict(list)
         for annotation in data["annotations"]:
-            labels[file_of[cell_text(annotation["image_id"])]].append(name_of[cell_text(annotation["category_id"])])
+            image_id = cell_text(annotation["image_id"])
+            label = name_of[cell_text(annotation["category_id"])]
+            labels[file_of[image_id]].append(label)
+            boxes_in[file_of[image_id]] += _boxes(label, annotation, image_of[image_id])
         groups = [cell_text(it.get("seq_id")) or cell_text(it.get("location")) for it in data["images"]]
     except KeyError as error:
         raise InputError(
@@ -39,8 +45,25 @@ def read(file: Path, given: Given) -> Claim | None:
     body = [Row(0, [cell_text(it["file_name"])]) for it in data["images"]]
     table = PhotoTable(Row(0, []), body, 0, PhotoFinder(file, given.around(file)))
     image_tables.refuse_if_none_is_there(table)
-    found = zip(image_tables.located(table, lambda row: labels[row.at(0)]), groups, strict=True)
-    return Claim("coco", file, [row._replace(group=group) for row, group in found])
+    found = zip(image_tables.located(table, lambda row: labels[row.at(0)]), groups, body, strict=True)
+    return Claim("coco", file, [it._replace(group=group, boxes=boxes_in[row.at(0)]) for it, group, row in found])
+
+
+def _boxes(label: str, annotation: dict[str, Any], image: dict[str, Any]) -> list[boxes.Box]:
+    """Returns an annotation's box, or else that around its polygons. A crowd's region is not one thing's box."""
+    if annotation.get("iscrowd") in (1, "1"):
+        return []
+    size = boxes.numbers([image.get("width"), image.get("height")])
+    frame = (size[0], size[1]) if size and min(size) > 1 else None
+    attributes = annotation.get("attributes")  # CVAT says here how far a box is turned.
+    degrees = sum(boxes.numbers([attributes.get("rotation")])) if isinstance(attributes, dict) else 0
+    polygons = annotation.get("segmentation")
+    outline = [it for polygon in polygons for it in boxes.numbers(polygon)] if isinstance(polygons, list) else []
+    return (
+        boxes.around(label, boxes.corners(annotation.get("bbox", ()), degrees=degrees), frame)
+        or boxes.around(label, boxes.corners(annotation.get("bbox_relative", ())))
+        or boxes.around(label, outline, frame)
+    )
 
 
 def _by_id(pairs: list[tuple[object, str]], file: Path) -> dict[str, str]:

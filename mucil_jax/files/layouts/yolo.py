@@ -5,17 +5,26 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from mucil_jax.errors import InputError, listing
-from mucil_jax.files import folders, names, splits, text_files
+from mucil_jax.files import boxes, folders, names, splits, text_files
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 
 _BOX = re.compile(r"(\d+)(?:\.0*(?:e\+00)?)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4,}")
 _OUTSIDE = "that are in none of the data set's splits"
 NAME_LIST = re.compile(r".*\.(ya?ml|names|labels)|classes\.txt", re.IGNORECASE)
+
+
+class _Settings(NamedTuple):
+    """What a data.yaml or a list of names says."""
+
+    name_of: dict[str, str]  # By the class's number.
+    split_of: dict[Path, str]  # By the photo or its folder.
+    is_complete: bool = False  # Whether the splits list all the photos to use.
+    has_keypoints: bool = False
 
 
 def starts_with_box(start: bytes) -> bool:
@@ -35,19 +44,27 @@ def read(given: Given) -> Claim | None:
     settings = functools.cache(lambda folder: _settings(folder, given))
     rows = []
     for image, file in file_of.items():
-        name_of, split_of, is_complete = settings(file.parent) if file else ({}, {}, False)
+        name_of, split_of, is_complete, has_keypoints = settings(file.parent) if file else _Settings({}, {})
         labels = []
+        found = []
         for line in filter(None, map(names.spaced, text_files.read_text(file).splitlines()) if file else ()):
             box = _BOX.fullmatch(line)
             if not box or box[1] not in name_of:
                 cause = "has a class number with no name in data.yaml, classes.txt or obj.names" if box else "is no box"
                 raise InputError(f"Cannot read {file} as YOLO's labels: {line[:40]!r} {cause}. Export them again.")
             labels.append(names.spaced(name_of[box[1]]))
+            found += boxes.around(labels[-1], _outline(line.split()[1:], has_keypoints))
         listed = next(filter(None, map(split_of.get, [image.absolute(), *image.absolute().parents])), "")
         split = listed or splits.of_folders(image.relative_to(given.tree.path).parts[:-1])
         is_outside = not listed and split not in splits.HELD_OUT and is_complete
-        rows.append(Labelled(image, labels, file or given.path, split=split, left_out=_OUTSIDE * is_outside))
+        left_out = _OUTSIDE * is_outside
+        rows.append(Labelled(image, labels, file or given.path, split=split, left_out=left_out, boxes=found))
     return Claim("yolo", given.path, rows)
+
+
+def _outline(values: list[str], has_keypoints: bool) -> list[float]:
+    """Reads a centre and a size, which a confidence or keypoints may follow; or else a polygon's or a box's corners."""
+    return boxes.corners(values[:4], is_centred=True) if has_keypoints or len(values) < 6 else boxes.numbers(values)
 
 
 def _found(written: str, starts: Sequence[Path]) -> Path | None:
@@ -84,8 +101,8 @@ def _places(image: Path) -> list[Path]:
     return [*reversed(swapped), image.parent / "labels" / image.stem, image.with_suffix("")]
 
 
-def _settings(start: Path, given: Given) -> tuple[dict[str, str], dict[Path, str], bool]:
-    """Reads the nearest list of names. Returns them by number, the splits, and whether those list all photos to use."""
+def _settings(start: Path, given: Given) -> _Settings:
+    """Reads the list of names that is nearest to a folder of label files."""
     for folder in [start.absolute(), *start.absolute().parents][: len(start.relative_to(given.tree.path).parts) + 2]:
         beside = folders.entries(folder)
         lists = [it for it in beside if NAME_LIST.fullmatch(it.name)] if given.is_folder else [given.path]
@@ -97,8 +114,9 @@ def _settings(start: Path, given: Given) -> tuple[dict[str, str], dict[Path, str
         if found:
             file, own = max(found.items(), key=lambda item: len(item[1]))
             split_of = _splits(file, own, given)
-            return own["names"], split_of, len(own) > 1 and splits.TRAIN in split_of.values()
-    return {}, {}, False
+            is_complete = len(own) > 1 and splits.TRAIN in split_of.values()
+            return _Settings(own["names"], split_of, is_complete, has_keypoints="kpt_shape" in own)
+    return _Settings({}, {})
 
 
 def _read_list(file: Path) -> dict[str, Any]:
