@@ -56,12 +56,13 @@ class Answerer:
         """Encodes photos for answers."""
         return self.encoders.store_for_answers()
 
-    def read(self, photos: Sequence[Photo], skip_damaged: bool) -> Iterator[Reading]:
+    def read(self, photos: Sequence[Photo], skip_damaged: bool, with_tokens: bool = False) -> Iterator[Reading]:
         """Yields the answers for some photos, in order.
 
         Args:
             photos: The photos. Those that are cut short or are no images are found before any is encoded.
             skip_damaged: Whether to leave out those that cannot be read.
+            with_tokens: Whether to keep the tokens, for maps, even if the answers do not need them.
         """
         photos = as_read_by(self.config, photos)
         photos, digests = readable(self.store, photos, skip_damaged, is_hasty=True)
@@ -72,7 +73,7 @@ class Answerer:
             while done < len(photos):
                 rows = slice(done, done + _IMAGES_AT_ONCE)
                 try:
-                    reading = self._reading(photos[rows], digests[rows])
+                    reading = self._reading(photos[rows], digests[rows], with_tokens)
                 except InputError:  # A file looked whole, and is damaged in its middle.
                     before = len(photos)
                     photos, digests = readable(self.store, photos, skip_damaged)
@@ -88,10 +89,10 @@ class Answerer:
         return self.store.read(TOKENS, [it.image for it in photos], [it.image.digest() for it in photos])
 
     @blas.one_thread()
-    def _reading(self, photos: Sequence[Photo], digests: Sequence[str]) -> Reading:
+    def _reading(self, photos: Sequence[Photo], digests: Sequence[str], with_tokens: bool) -> Reading:
         kind = self.encoders.kind
         images = [photo.image for photo in photos]
-        if kind == POOLED and not isinstance(self.method, Seeing):
+        if kind == POOLED and not with_tokens and not isinstance(self.method, Seeing):
             tokens = None
             pooled = inputs = self.store.read(POOLED, images, digests)
         else:

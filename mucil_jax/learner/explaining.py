@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,17 +28,20 @@ from mucil_jax.runtime import storage
 
 _NEIGHBOURS = 3
 _MAPS = 3
+_MOST_MAPS_SHOWN = 24
 
 
 class Explainer:
-    """Explains one photo under one revision."""
+    """Explains one photo under one revision. It encodes the photo once, for the answer and for all its maps."""
 
     def __init__(self, answerer: Answerer, photo: Photo) -> None:
         self._answerer = answerer
         self._model = answerer.model
         self._known = answerer.model.known
         self._records = answerer.revision.saved.archive.records
-        (self._reading,) = answerer.read([photo], skip_damaged=False)
+        (self._reading,) = answerer.read([photo], skip_damaged=False, with_tokens=True)
+        assert self._reading.tokens is not None
+        self._tokens = self._reading.tokens
         (self._photo,) = self._reading.photos  # As the model reads it.
         scores = self._reading.prediction.concept_scores
         if scores is None:
@@ -48,12 +50,6 @@ class Explainer:
         self._sight: Sight | None = None
         if isinstance(answerer.method, Seeing):
             self._sight = answerer.method.concept_finder(self._model.state.model)(self._tokens)
-
-    @functools.cached_property
-    def _tokens(self) -> np.ndarray:
-        """The photo's tokens, for its maps: those that the answer came from, if it came from tokens."""
-        tokens = self._reading.tokens
-        return self._answerer.tokens([self._photo]) if tokens is None else tokens
 
     def explain(self, on: Sequence[str], off: Sequence[str], head_name: str | None) -> Explanation:
         """Explains the class under the head `own`, `probe` or `match`; by default the first that the model has."""
@@ -146,6 +142,20 @@ class Explainer:
             ConceptMap(heat=grids[it].tolist(), box=box, seen=bool(self._sight.seen[0, it]) if self._sight else None)
             for it in self._columns(concepts)
         ]
+
+    def maps_to_show(self, found: Explanation, wanted: Sequence[str]) -> dict[str, ConceptMap | None]:
+        """Returns maps by concept, each None if the method has no maps.
+
+        By default they are of the concepts that count most, then of the class's others, and then of the runner-up's.
+        """
+        lists = self._model.catalog.lists_by_name()
+        counting = [concept for effect in (*found.supporting, *found.opposing) for concept in effect.concepts[:3]]
+        own = [*(it.concept for it in found.seen or ()), *lists[found.answer.label]][: _MOST_MAPS_SHOWN // 2]
+        rivals = lists.get(found.answer.runner_up or "", [])
+        concepts = wanted or list(dict.fromkeys([*counting, *own, *rivals]))[:_MOST_MAPS_SHOWN]
+        if not isinstance(self._answerer.method, Locating):
+            return dict.fromkeys(concepts)
+        return dict(zip(concepts, self.maps(concepts), strict=True))
 
     def draw(self, path: Path, found: Explanation, maps: Sequence[str], block: int | None, head: int | None) -> None:
         """Saves a picture: the heat maps, what the concepts do, the nearest images and the caveats."""

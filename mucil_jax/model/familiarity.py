@@ -180,6 +180,25 @@ def _folds(pooled: Pooled, labels: Labels, groups: Int[np.ndarray, " image"]) ->
     return np.array([turn[group] % _FOLDS for group in groups])
 
 
+def to_tree(familiarity: Familiarity | None) -> dict[str, Any] | None:
+    """Returns it as a plain tree of arrays and numbers, for saving."""
+    return None if familiarity is None else dataclasses.asdict(familiarity)
+
+
+def from_tree(tree: Mapping[str, Any] | None) -> Familiarity | None:
+    """Builds it from what `to_tree` returned."""
+    if tree is None:
+        return None
+    saved = tree["limit"]
+    limit = Limit(
+        spreads=saved["spreads"],
+        threshold=float(saved["threshold"]),
+        images=int(saved["images"]),
+        weights=saved["weights"],
+    )
+    return Familiarity(**{**tree, "limit": limit})
+
+
 def save(
     folder: Path,
     familiarity: Familiarity | None,
@@ -187,15 +206,11 @@ def save(
     shared: SharedFiles | None = None,
 ) -> None:
     """Writes `familiarity/` and `statistics/` into `folder`. `shared` is as for `save_tree`."""
-    for name, tree in (("familiarity", familiarity and dataclasses.asdict(familiarity)), ("statistics", statistics)):
+    for name, tree in (("familiarity", to_tree(familiarity)), ("statistics", statistics)):
         save_tree(folder / name, tree, shared)
 
 
 def load(folder: Path) -> Familiarity | None:
     """Reads the `familiarity/` that `save` wrote."""
     saved = load_tree(folder / "familiarity")
-    if saved is None:
-        return None
-    limit = saved.pop("limit")
-    weights = limit.get("weights", _EVEN)  # A model that has none weighs the signals evenly.
-    return Familiarity(**saved, limit=Limit(limit["spreads"], float(limit["threshold"]), int(limit["images"]), weights))
+    return from_tree(saved and saved | {"limit": {"weights": _EVEN} | saved["limit"]})
