@@ -37,8 +37,7 @@ def _mapped(path: Path) -> np.ndarray:
 
 @functools.lru_cache(maxsize=1024)
 def _checksums(shard: Path) -> dict[str, dict[str, int]]:
-    path = shard / "checks.json"
-    return json.loads(path.read_bytes()) if path.exists() else {}
+    return json.loads((shard / "checks.json").read_bytes())
 
 
 def features_digest(pooled: np.ndarray) -> str:
@@ -143,8 +142,7 @@ class FeatureCache:
         try:
             values = _mapped(path)[row]
             if key not in self._checked:
-                checksums = _checksums(path.parent)
-                if checksums and checksums[kind.name][digest] != storage.checksum(values):
+                if _checksums(path.parent)[kind.name][digest] != storage.checksum(values):
                     raise ValueError("a checksum differs")
                 self._checked.add(key)
         except (OSError, ValueError, EOFError, LookupError) as error:

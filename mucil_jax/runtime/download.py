@@ -1,13 +1,13 @@
 """Downloading and unpacking a data set's archive, once."""
 
 import dataclasses
-import logging
+import hashlib
 import math
 import os
 import tarfile
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 import filelock
 
@@ -66,53 +66,38 @@ def unpacked(archive: Archive) -> Path:
 
 
 def _download_and_unpack(archive: Archive, folder: Path) -> None:
-    """Fills a new folder. The archive lies inside it meanwhile, so that a kill leaves only that folder to clear up."""
+    """Fills a new folder. The archive is a nameless file on the same disk meanwhile, so a kill leaves none behind."""
     folder.mkdir()
-    with tempfile.TemporaryDirectory(dir=folder) as downloads, tarfile.open(_download(archive, downloads)) as tar:
-        # Python has this filter from 3.11.4 on. Before that, the checksum vouches for the archive.
-        tar.extraction_filter = getattr(tarfile, "data_filter", None)
-        tar.extractall(folder)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        _download(archive, file)
+        file.seek(0)
+        with tarfile.open(fileobj=file) as tar:
+            # Python has this filter from 3.11.4 on. Before that, the checksum vouches for the archive.
+            tar.extraction_filter = getattr(tarfile, "data_filter", None)
+            tar.extractall(folder)
 
 
-def _download(archive: Archive, folder: str) -> str:
-    """Downloads an archive into a folder, checks its checksum, and returns its path."""
-    import pooch  # type: ignore[import-untyped]
+def _download(archive: Archive, file: IO[bytes]) -> None:
+    """Downloads an archive into a file, and checks its checksum."""
     import requests
 
-    pooch.get_logger().setLevel(logging.WARNING)  # It writes straight to the terminal.
     log.info("Downloading %s (%d MB) from %s", archive.name, archive.size // _MEGABYTE, archive.url)
     advice = "Try again, or download and unpack it yourself and set `data.path` to its folder."
-    with progress(f"Downloading {archive.name}, MB", math.ceil(archive.size / _MEGABYTE)) as advance:
-        downloader = pooch.HTTPDownloader(
-            progressbar=_PoochProgress(advance),
-            chunk_size=_MEGABYTE,
-            timeout=60,
-            headers={"User-Agent": "mucil-jax", "Accept-Encoding": "identity"},
+    headers = {"User-Agent": "mucil-jax", "Accept-Encoding": "identity"}
+    checksum = hashlib.sha256()
+    try:
+        with (
+            progress(f"Downloading {archive.name}, MB", math.ceil(archive.size / _MEGABYTE)) as advance,
+            requests.get(archive.url, headers=headers, timeout=60, stream=True) as response,
+        ):
+            response.raise_for_status()
+            for chunk in response.iter_content(_MEGABYTE):
+                file.write(chunk)
+                checksum.update(chunk)
+                advance()
+    except requests.RequestException as error:
+        raise ResourceError(f"Cannot download {archive.url}: {error}. {advice}") from error
+    if checksum.hexdigest() != archive.sha256:
+        raise DamagedError(
+            f"The download of {archive.url} has the wrong checksum: it is cut short or changed. {advice}"
         )
-        try:
-            return pooch.retrieve(archive.url, archive.sha256, fname="archive", path=folder, downloader=downloader)
-        except requests.RequestException as error:
-            raise ResourceError(f"Cannot download {archive.url}: {error}. {advice}") from error
-        except ValueError as error:
-            raise DamagedError(
-                f"The download of {archive.url} has the wrong checksum: it is cut short or changed. {advice}"
-            ) from error
-
-
-@dataclasses.dataclass
-class _PoochProgress:
-    """The progress bar that pooch calls. It takes one step for each chunk."""
-
-    advance: Callable[[], None]
-    is_finished: bool = False
-
-    def update(self, _size: int) -> None:
-        if not self.is_finished:
-            self.advance()
-
-    def reset(self) -> None:
-        """Notes the end of the download, after which pooch reports all the bytes a second time."""
-        self.is_finished = True
-
-    def close(self) -> None:
-        """Does nothing: the caller closes the real bar."""

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib.util
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from mucil_jax.errors import ResourceError
-from mucil_jax.runtime import compile_cache, deferred, storage
+from mucil_jax.runtime import deferred, storage
 from mucil_jax.runtime.deferred import Array, jax, jnp
+from mucil_jax.runtime.progress import log
 
 AXIS = "batch"
 
@@ -54,10 +56,24 @@ def keep_compiled_code() -> None:
 
 
 def _keep_compiled_code() -> None:
-    compile_cache.replace_damaged_entries()
+    explain_damaged_code()
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@functools.cache
+def explain_damaged_code() -> None:
+    """Adds the remedy to JAX's warning of a cached program that it cannot read, which it never writes again."""
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, *details: Any, **named: Any) -> None:
+        if not str(message).startswith("Error reading persistent compilation cache"):
+            return show_others(message, *details, **named)
+        folder = jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
+        return log.warning("%s. It is compiled again, which only costs time. To mend that, empty %s.", message, folder)
+
+    warnings.showwarning = show
 
 
 def memory_maps() -> int:

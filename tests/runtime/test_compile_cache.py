@@ -1,4 +1,4 @@
-"""A damaged entry of JAX's compile cache is written again."""
+"""A damaged entry of JAX's compile cache changes no result, and the warning says what to do."""
 
 import os
 import subprocess
@@ -10,7 +10,7 @@ import sys, warnings, jax, numpy as np
 from pathlib import Path
 from mucil_jax.runtime import parallel
 
-warnings.filterwarnings("error", ".*compilation cache")
+warnings.filterwarnings("always", ".*compilation cache")
 parallel.keep_compiled_code()
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 events = []
@@ -24,18 +24,20 @@ def hits():
 
 assert hits() == 0
 (entry,) = Path(sys.argv[1]).iterdir()
-others = [entry.with_name(name) for name in ("notes.txt", "jit_other-0123-cache")]
-for other in others:
-    other.write_text("not ours")
 whole = entry.read_bytes()
 for damaged in (whole[: len(whole) // 2], whole[:-1], b"", bytes(len(whole))):
     entry.write_bytes(damaged)
-    assert [hits(), hits()] == [0, 1]
-assert all(other.read_text() == "not ours" for other in others)
+    assert hits() == 0
+entry.unlink()
+assert [hits(), hits()] == [0, 1]
+warnings.warn("Something else")
 """
 
 
-def test_a_damaged_entry_is_replaced_and_nothing_else_is_touched(tmp_path):
+def test_a_damaged_entry_is_compiled_again_and_its_folder_is_named(tmp_path):
     variables = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     variables["MUCIL_CACHE_DIR"] = str(tmp_path)
-    subprocess.run([sys.executable, "-c", PROGRAM, tmp_path / "compiled"], env=variables, check=True)
+    command = [sys.executable, "-c", PROGRAM, tmp_path / "compiled"]
+    warned = subprocess.run(command, env=variables, check=True, capture_output=True, text=True).stderr
+    assert warned.count(f"To mend that, empty {tmp_path / 'compiled'}.") == 4
+    assert "UserWarning: Something else" in warned
