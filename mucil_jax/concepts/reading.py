@@ -11,13 +11,14 @@ from mucil_jax.concepts import flat_lists, from_photos
 from mucil_jax.concepts.lists import ConceptLists, Entry, checked_concept, gathered
 from mucil_jax.concepts.parsing import Parsed, parse
 from mucil_jax.concepts.tables import columns_entries, is_heading, matrix_entries, recognises, rows_entries
-from mucil_jax.errors import InputError
+from mucil_jax.errors import Argument, Fix, InputError
 from mucil_jax.files import headings, names
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import RESOURCES
 from mucil_jax.runtime.wording import counted
 
+_LAYOUT = Argument("concepts_layout")
 _GIVEN = "the given concepts"
 _EXAMPLE = '{"apple": ["round", "red skin"], "pear": ["green skin"]}'
 
@@ -42,7 +43,7 @@ def read_concept_file(
         layout: One of `LAYOUTS`, in place of the reader that recognises the file.
     """
     if layout is not None and layout not in READERS:
-        raise InputError(f"`concepts_layout` must be one of {', '.join(READERS)}; not {layout!r}.")
+        raise InputError(_LAYOUT, f" must be one of {', '.join(READERS)}; not {layout!r}.")
     wanted = set(map(names.loose, classes))
 
     @lru_cache(maxsize=2**15)
@@ -53,7 +54,7 @@ def read_concept_file(
     layout = layout or _claimant(file)
     reader = READERS[layout]
     if (file.tree or layout == "mapping") and not reader.recognises(file):  # Only a table can be read in several ways.
-        raise InputError(f"{path} cannot be read as {layout} ({reader.summary}). Leave out `concepts_layout`.")
+        raise InputError(f"{path} cannot be read as {layout} ({reader.summary}).", Fix("Leave out ", _LAYOUT, "."))
     lists = reader.read(file, class_of or {})
     concepts = set(lists.vocabulary).union(*lists.by_class.values())
     if not (lists.by_class or concepts):
@@ -68,7 +69,7 @@ def _claimant(file: Parsed) -> str:
     claims = [name for name, reader in READERS.items() if reader.recognises(file)]
     if len(claims) > 1:
         both = " or as ".join(f"{name} ({READERS[name].summary})" for name in claims)
-        raise InputError(f"{file.path} could be read as {both}. Name the right one in `concepts_layout`.")
+        raise InputError(f"{file.path} could be read as {both}.", Fix("Name the right one in ", _LAYOUT, "."))
     if not claims:
         raise InputError(
             f"Cannot find the concepts in {file.path}. It must map class names to lists of concepts, like {_EXAMPLE}; "

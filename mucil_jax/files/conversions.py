@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from mucil_jax.errors import InputError
+from mucil_jax.errors import Fix, ImageName, Message, Setting
+from mucil_jax.files.image_formats import unreadable
 from mucil_jax.files.levels import Levels, Span, shared_levels
 
 
@@ -18,8 +19,8 @@ class ImageSettings(NamedTuple):
         """Whether each image of more than 8 bits is judged alone and only scaled, as in version 0.1.0."""
         return self.white_level < 0
 
-    def levels(self, span: Span | None, place: str) -> Levels | None:
-        """Returns an image's black and white, or raises if it does not fit the model's. Messages call it `place`."""
+    def levels(self, span: Span | None, image: ImageName) -> Levels | None:
+        """Returns an image's black and white, or raises if it does not fit the model's."""
         if span is None or self.is_plain:
             return span.judged_alone() if span else None
         shared = Levels(self.black_level, self.white_level) if self.white_level else None
@@ -27,11 +28,13 @@ class ImageSettings(NamedTuple):
             return own
         if shared and not span.fits(shared):
             needed = shared_levels([span])
-            black = f" `image_encoder.black_level={needed.black:.10g}`" if needed.black else ""
-            raise InputError(
-                f"Cannot read the image {place}: its values run from {span.lowest:g} to {span.highest:g}, and this "
-                f"model reads {shared.black:g} as black and {shared.white:g} as white. Scale it to that range, or "
-                f"learn a new model with `image_encoder.white_level={max(needed.white, shared.white):.10g}`{black}."
+            white = Setting("image_encoder.white_level", f"{max(needed.white, shared.white):.10g}")
+            black = Message(" ", Setting("image_encoder.black_level", f"{needed.black:.10g}")) if needed.black else ""
+            raise unreadable(
+                image,
+                f"its values run from {span.lowest:g} to {span.highest:g}, and this model reads {shared.black:g} as "
+                f"black and {shared.white:g} as white.",
+                Fix("Scale it to that range, or learn a new model with ", white, black, "."),
             )
         return shared or span.judged_alone()
 

@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
+from mucil_jax.errors import ImageName, InputError, Part
+from mucil_jax.runtime import limits
+
 # Pillow knows more, but some of those start other programs (EPS) or are not pictures (HDF5).
 DECODED = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "HEIF")
 JPEGS = ("JPEG", "MPO")
@@ -35,6 +38,18 @@ _STARTS = {
     "a Radiance file": rb"#\?(RADIANCE|RGBE)\n",
     "a DICOM file": rb"(?!II|MM).{128}DICM",  # Some slides are DICOM and TIFF at once.
 }
+
+
+def unreadable(image: ImageName, *cause: Part) -> InputError:
+    """Makes the error for an image that cannot be read. `cause` says why, and what to do."""
+    return InputError("Cannot read the image ", image, ": ", *cause)
+
+
+def too_large(image: ImageName) -> InputError:
+    """Makes the error for an image with too many pixels."""
+    return InputError(
+        "The image ", image, f" has more than the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down."
+    )
 
 
 def has_image_suffix(name: str) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, Protocol
 import numpy as np
 from PIL import Image, ImageFile, TiffImagePlugin
 
-from mucil_jax.errors import InputError, MucilError
+from mucil_jax.errors import Fix, ImageName, InputError, MucilError, Part, Setting
 from mucil_jax.files import image_formats, jpeg_damage, pages, pixels
 from mucil_jax.files.colour_spaces import colours_of
 from mucil_jax.files.conversions import NO_SETTINGS, Conversion, ImageSettings
@@ -105,6 +105,7 @@ class EncodedImage:
         read: Returns the encoded bytes.
         path: The file, if the image is all of one. Its bytes then need not be held in memory.
         settings: How it is read.
+        position: Its position among the images that a call was given, which its errors carry.
     """
 
     name: str
@@ -112,6 +113,7 @@ class EncodedImage:
     read: Callable[[], bytes]
     path: Path | None = None
     settings: ImageSettings = NO_SETTINGS
+    position: int | None = None
     # What has taken a decoding to find out. Copies with other settings share it, and `digest` empties it when stale.
     _found: dict[object, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
@@ -156,7 +158,7 @@ class EncodedImage:
         image = self._picture(stream)
         is_deep = pixels.is_deep(image, self.settings.is_plain)
         span = self._span(stream, image.tell()) if is_deep else None
-        levels = self.settings.levels(span, self.place)
+        levels = self.settings.levels(span, self._named)
         colours = colours_of(image)
         steps = {f"frame {image.tell()}": image.tell(), "transparency": image.has_transparency_data}
         has_unheeded_tags = False
@@ -195,7 +197,7 @@ class EncodedImage:
                 if image.format in image_formats.JPEGS:
                     self._require_sound_jpeg(image, stream)
                 decoded = self._decoded(image, stream, self.settings.is_plain)
-                picture = decoded.upright_rgb(self.settings.levels(decoded.span, self.place), stored_size)
+                picture = decoded.upright_rgb(self.settings.levels(decoded.span, self._named), stored_size)
                 if picture is not image:
                     image.close()
             self._found["size", self.settings.page] = pixels.full_size(picture)
@@ -215,7 +217,7 @@ class EncodedImage:
             image = self._open(stream)
             for frame, (width, height) in pages.listed_frames(image, stream).items():
                 if width * height > limits.IMAGE_PIXELS:
-                    raise pixels.too_large(self.place)
+                    raise image_formats.too_large(self._named)
                 image.seek(frame)
                 with _DECODED_PIXELS.holding(width * height):
                     digest.update(self._decoded(image, stream).digest().encode())
@@ -226,7 +228,7 @@ class EncodedImage:
             stream.seek(0)
             self._found["damage"] = jpeg_damage.damage(stream.read(), is_cmyk=image.mode == "CMYK")
         if damage := self._found["damage"]:
-            raise InputError(f"Cannot read the image {self.place}: it is damaged; {damage}. Replace it, or remove it.")
+            raise self._unreadable(f"it is damaged; {damage}. Replace it, or remove it.")
 
     def _decoded(self, image: Image.Image, stream: BinaryIO, is_plain: bool = False) -> pixels.Decoded:
         frame = image.tell()
@@ -245,7 +247,7 @@ class EncodedImage:
     def _picture(self, stream: BinaryIO) -> ImageFile.ImageFile:
         """Opens the file's one picture, or the page that was chosen. It refuses a raw file, and unchosen pages."""
         if image_formats.ends_in_zeros(stream):
-            raise InputError(f"Cannot read the image {self.place}: it is damaged, and ends in zeros. Replace it.")
+            raise self._unreadable("it is damaged, and ends in zeros. Replace it.")
         image = self._open(stream)
         if pages.is_raw(image, stream, self._suffix in image_formats.RAW_SUFFIXES):
             raise self._undecoded(image_formats.RAW)
@@ -257,17 +259,18 @@ class EncodedImage:
         if "only frame" not in self._found:
             largest = max(width * height for width, height in sizes.values())
             if largest > limits.IMAGE_PIXELS:
-                raise pixels.too_large(self.place)
+                raise image_formats.too_large(self._named)
             with _DECODED_PIXELS.holding(2 * largest):
                 self._found["only frame"] = pages.only_picture(self._open(stream), sizes)
         if self._found["only frame"] is not None:
             return self._found["only frame"]
         page = self.settings.page
         if not 0 < page <= len(sizes):
-            advice = f"This model reads page {page}." if page else "Choose one, as with `image_encoder.page=1`."
-            raise InputError(
-                f"Cannot read the image {self.place}: it has {len(sizes)} pages or frames, numbered 1 to {len(sizes)}, "
-                f"with different pictures. {advice} Or save the one that you mean as a file of its own."
+            choose = Fix("Choose one, as with ", Setting("image_encoder.page", 1), ".")
+            raise self._unreadable(
+                f"it has {len(sizes)} pages or frames, numbered 1 to {len(sizes)}, with different pictures. ",
+                f"This model reads page {page}." if page else choose,
+                " Or save the one that you mean as a file of its own.",
             )
         return list(sizes)[page - 1]
 
@@ -288,9 +291,9 @@ class EncodedImage:
                 raise refusal from error
             raise
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-            raise pixels.too_large(self.place) from error
+            raise image_formats.too_large(self._named) from error
         if image.width * image.height > limits.IMAGE_PIXELS:
-            raise pixels.too_large(self.place)
+            raise image_formats.too_large(self._named)
         return image
 
     def _refusal(self, start: bytes) -> InputError | None:
@@ -298,16 +301,20 @@ class EncodedImage:
         if kind := image_formats.undecoded_kind(start):
             return self._undecoded(kind)
         if image_formats.HEIF_START.match(start) and "HEIF" not in _formats():
-            return InputError(
-                f"Cannot read the image {self.place}: HEIC files need pillow-heif. "
-                'Install it: pip install "mucil-jax[heic]"'
-            )
+            return self._unreadable('HEIC files need pillow-heif. Install it: pip install "mucil-jax[heic]"')
         if self._suffix in image_formats.RAW_SUFFIXES:
             return self._undecoded(image_formats.RAW)
         return self._undecoded(f"a {self._suffix} file") if self._suffix in image_formats.OTHER_SUFFIXES else None
 
+    @property
+    def _named(self) -> ImageName:
+        return ImageName(self.place)
+
+    def _unreadable(self, *cause: Part) -> InputError:
+        return image_formats.unreadable(self._named, *cause)
+
     def _undecoded(self, kind: str) -> InputError:
-        return InputError(f"Cannot read the image {self.place}: it is {kind}. Export it as a JPEG, PNG or TIFF.")
+        return self._unreadable(f"it is {kind}. Export it as a JPEG, PNG or TIFF.")
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:
@@ -317,12 +324,10 @@ class EncodedImage:
         except MucilError:
             raise
         except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-            raise InputError(f"Cannot read the image {self.place}: {error.strerror}. Check the path.") from error
+            raise self._unreadable(f"{error.strerror}. Check the path.") from error
         except Exception as error:  # Pillow's decoders raise many types on a damaged file.
             cause = "not an image in a known format" if isinstance(error, Image.UnidentifiedImageError) else error
-            raise InputError(
-                f"Cannot read the image {self.place}: {cause}. Replace it with a JPEG or PNG, or remove it."
-            ) from error
+            raise self._unreadable(f"{cause}. Replace it with a JPEG or PNG, or remove it.") from error
 
 
 def _may_be_deep(stream: BinaryIO) -> bool:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from mucil_jax.errors import InputError
+from mucil_jax.errors import Argument, InputError, Message
 from mucil_jax.files import folders, image_formats
 from mucil_jax.files.image_formats import without_raw_twins
 from mucil_jax.files.images import file_image, is_image
@@ -73,11 +73,13 @@ class Inbox:
         return {place: file for place, file in found.items() if place.parent not in inside}
 
     @staticmethod
-    def _why_empty(paths: Sequence[Path], has_sorted_files: bool) -> str:
+    def _why_empty(paths: Sequence[Path], has_sorted_files: bool) -> Message:
         if has_sorted_files:
-            return "There is no photo to sort, apart from those in `out`. Name another folder there."
+            return Message(
+                "There is no photo to sort, apart from those in ", Argument("out"), ". Name another folder there."
+            )
         about = [folders.describe(it) if it.is_dir() else f"{it} is no image that can be read." for it in paths[:3]]
-        return " ".join(["There are no images to sort.", *about, "Check the path."])
+        return Message(f"There are no images to sort. {' '.join(about)} Check the path.")
 
     def companions(self) -> dict[Path, list[Path]]:
         """Finds the files that are named after each photo and lie beside it, whether they were given or not.

@@ -10,16 +10,17 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from mucil_jax.errors import InputError
+from mucil_jax.errors import Argument, InputError
 from mucil_jax.files import folders, layouts, names
 from mucil_jax.files.boxes import Box
-from mucil_jax.files.images import ImageSource, bytes_image, file_image
+from mucil_jax.files.images import EncodedImage, ImageSource, bytes_image, file_image
 from mucil_jax.files.layouts.claims import Authority, ClassIds, Given, Labelled
 from mucil_jax.files.memory_images import memory_image
 from mucil_jax.runtime.storage import user_path
 
 # One image as a caller gives it: a path, the bytes of an image file, a PIL image or an array of pixels.
-Picture = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray
+# The server gives an upload as an `EncodedImage`, so that messages call it by its file's name.
+Picture = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray | EncodedImage
 Pictures = Picture | Iterable[Picture]
 
 
@@ -57,13 +58,17 @@ class Photo:
         return os.path.abspath(self.path) if self.path else ""  # noqa: PTH100  `resolve` would follow links.
 
 
-def one_photo(given: Picture, name: str = "the image") -> Photo:
-    """Makes the photo of one image. Messages call it `name` if it has no path."""
+def one_photo(given: Picture, position: int | None = None) -> Photo:
+    """Makes the photo of one image. Its errors carry its `position` among several, and name it so if it has no path."""
+    name = "the image" if position is None else f"image {position}"
     if isinstance(given, str | os.PathLike):
-        return Photo.of_file(user_path(given))
-    if _is_encoded(given):
-        return Photo(bytes_image(bytes(given), name), path="")  # type: ignore[arg-type]
-    return Photo(memory_image(given, name), path="")
+        path = user_path(given)
+        given = file_image(path, str(path))
+    elif _is_encoded(given):
+        given = bytes_image(bytes(given), name)  # type: ignore[arg-type]
+    if isinstance(given, EncodedImage):
+        return Photo(dataclasses.replace(given, position=position), path=str(given.path or ""))
+    return Photo(memory_image(given, name, position), path="")
 
 
 def _is_encoded(given: object) -> bool:
@@ -73,7 +78,7 @@ def _is_encoded(given: object) -> bool:
 
 def listed(given: Any) -> list[Any]:
     """Turns one image, an array of several, or any iterable of images into a list of images."""
-    if isinstance(given, str | os.PathLike | Image.Image) or _is_encoded(given):
+    if isinstance(given, str | os.PathLike | Image.Image | EncodedImage) or _is_encoded(given):
         return [given]
     if hasattr(given, "shape") and np.asarray(given).dtype.kind in "buif":
         array = np.asarray(given)
@@ -92,7 +97,7 @@ def unlabelled(given: Pictures) -> list[Photo]:
         if isinstance(item, str | os.PathLike) and user_path(item).is_dir():
             photos += _all_in_folder(user_path(item))
         else:
-            photos.append(one_photo(item, f"image {number}"))
+            photos.append(one_photo(item, number))
     return photos
 
 
@@ -125,11 +130,13 @@ def labelled(
     from mucil_jax.files.layouts import choosing  # Answering needs none of the readers, and starts sooner without.
 
     if layout is not None and layout not in layouts.NAMES:
-        raise InputError(f"There is no `layout` {layout!r}. Choose one of {', '.join(layouts.NAMES)}.")
+        raise InputError("There is no ", Argument("layout"), f" {layout!r}. Choose one of {', '.join(layouts.NAMES)}.")
     if layout is not None and labels is not None:
-        raise InputError("`layout` says how a folder or a file gives its labels. Leave it out, or give no labels.")
+        raise InputError(
+            Argument("layout"), " says how a folder or a file gives its labels. Leave it out, or give no labels."
+        )
     if labels is not None:
-        photos = [one_photo(item, f"image {number}") for number, item in enumerate(listed(given))]
+        photos = [one_photo(item, number) for number, item in enumerate(listed(given))]
         photos = _with_labels(photos, labels, groups)
     elif isinstance(given, str | os.PathLike) and groups is None:
         photos = list(map(_photo_of, choosing.read(Given(user_path(given), class_ids), is_training, layout)))

@@ -13,10 +13,8 @@ from typing import Any, Self
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
-from mucil_jax.errors import InputError
 from mucil_jax.files.colour_spaces import Colours, colours_of
 from mucil_jax.files.levels import ALL_16_BITS, Levels, Span
-from mucil_jax.runtime import limits
 
 HUGE_PIXELS = 50_000_000  # A larger image is scaled down as it is read,
 SMALLEST_SIDE = 2048  # by a whole factor that leaves its sides this long or longer.
@@ -272,38 +270,3 @@ def _low_bytes(image: ImageFile.ImageFile) -> Image.Image:
     image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]  # type: ignore[arg-type]
     image.load()
     return image
-
-
-def too_large(name: str) -> InputError:
-    """Makes the error for an image with too many pixels."""
-    return InputError(f"The image {name} has more than the limit of {limits.IMAGE_PIXELS:,} pixels. Scale it down.")
-
-
-def checked_array(given: object, name: str) -> np.ndarray:
-    """Returns an array of one image's pixels, of shape (height, width, channels). Messages call it `name`."""
-    array = np.asarray(given)
-    if array.dtype.kind not in "buif":
-        raise InputError(f"Images must be paths, bytes, PIL images or arrays of numbers, and {name} is {given!r:.60}.")
-    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)):
-        raise InputError(
-            f"The shape of {name} is {array.shape}. Give (height, width) or (height, width, channels), and several "
-            "images as a list."
-        )
-    if array.shape[0] * array.shape[1] > limits.IMAGE_PIXELS:
-        raise too_large(name)
-    return np.atleast_3d(array)
-
-
-def eight_bit_pixels(array: np.ndarray, name: str) -> np.ndarray:
-    """Converts a checked array of values from 0 to 255, or to 1, to 8-bit RGB pixels. Messages call it `name`."""
-    white = 1 if array.dtype.kind in "bf" and array.max() < 1.5 else 255
-    if not (array.min() >= -0.01 * white and array.max() <= 1.01 * white):
-        raise InputError(
-            f"The values of {name} run from {array.min():.3g} to {array.max():.3g}. Give pixels from 0 to 255, or "
-            "from 0 to 1, that are not normalised."
-        )
-    if array.dtype != np.uint8:
-        array = np.clip(np.rint(array.astype(np.float32) * (255 / white)), 0, 255).astype(np.uint8)
-    if array.shape[2:] == (3,):
-        return array
-    return np.asarray(Decoded(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)).upright_rgb())

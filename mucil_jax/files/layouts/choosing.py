@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mucil_jax.errors import InputError
+from mucil_jax.errors import Argument, Fix, InputError
 from mucil_jax.files import folders, names, splits
 from mucil_jax.files.images import is_image
 from mucil_jax.files.layouts import camera_traps, class_folders, coco, image_tables, selecting, unreadable, yolo
@@ -27,7 +27,8 @@ def read(given: Given, is_training: bool, layout: str | None = None) -> list[Lab
     place_of = {it.layout: it.place for it in claims}
     if len(place_of) > 1:
         ways = " and as ".join(f"{name} ({place})" for name, place in place_of.items())
-        raise InputError(f"{path} can be read as {ways}. Choose one with `layout`, or name the file to read.")
+        fix = Fix("Choose one with ", Argument("layout"), ", or name the file to read.")
+        raise InputError(f"{path} can be read as {ways}.", fix)
     causes = [it for it in declined if not isinstance(it, NoPhotosError)]
     if not layout and place_of.keys() <= {"folders"} and (claims or not causes):
         unreadable.refuse(given, causes)
@@ -36,14 +37,13 @@ def read(given: Given, is_training: bool, layout: str | None = None) -> list[Lab
     if causes or (declined and not given.is_folder):
         raise (causes or declined)[0]
     if layout not in (None, "folders") or not given.is_folder:
-        raise InputError(
-            f"{path} does not have the layout {layout or 'yolo'}. Check the path, or set another `layout`."
-        )
+        fix = Fix("Check the path, or set another ", Argument("layout"), ".")
+        raise InputError(f"{path} does not have the layout {layout or 'yolo'}.", fix)
+    by_top_folders = Fix("If its folders are the classes, set ", Argument("layout"), " to top-folders.")
     raise InputError(
         f"There are no class folders with images in {path}, and no table of labels. {folders.describe(path)} "
-        "Put each class's images in a folder named after it, or name a table of path and label."
-        + " If its folders are the classes, set `layout` to top-folders."
-        * bool(given.tree.holders)
+        "Put each class's images in a folder named after it, or name a table of path and label.",
+        by_top_folders if given.tree.holders else "",
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from mucil_jax.errors import InputError, listing
+from mucil_jax.errors import Argument, Fix, InputError, Message, listing
 from mucil_jax.files import names, splits
 from mucil_jax.files.folders import Tree, composed
 from mucil_jax.files.inbox import is_photo
@@ -109,8 +109,9 @@ def _report(tree: Tree, found: dict[Tree, str]) -> None:
     names.refuse_duplicates([it.name for it in classes], tree.path)
     others = [it.name for it in tree.holders if it not in found and it not in above]
     if others := [name for name in others if splits.of_folder(name) not in splits.HELD_OUT]:
-        message = "Reading %s, and not the images in %s. If those are classes too, set `layout` to top-folders."
-        log.warning(message, listing([it.path for it in above + classes], 3), listing(others))
+        used = listing([it.path for it in above + classes], 3)
+        fix = Fix("If those are classes too, set ", Argument("layout"), " to top-folders.")
+        log.warning(Message(f"Reading {used}, and not the images in {listing(others)}.", fix))
     images = set(tree.images)
     if loose := [path.name for path in tree.files if path in images]:
         log.warning("Leaving out %s in %s: an image must be in a class folder.", listing(loose, 3), tree.path)

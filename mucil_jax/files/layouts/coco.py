@@ -29,7 +29,7 @@ def read(file: Path, given: Given) -> Claim | None:
         file_of = _by_id([(it["id"], cell_text(it["file_name"])) for it in data["images"]], file)
         image_of = {cell_text(it["id"]): it for it in data["images"]}
         labels = collections.defaultdict(list)
-        boxes_in = collections.defaultdict(list)
+        boxes_in: dict[str, list[boxes.Box]] = collections.defaultdict(list)
         for annotation in data["annotations"]:
             image_id = cell_text(annotation["image_id"])
             label = name_of[cell_text(annotation["category_id"])]

@@ -8,7 +8,7 @@ from pathlib import Path
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, headings, label_studio, names, photo_tables, splits
 from mucil_jax.files.layouts import class_columns, guesses
-from mucil_jax.files.layouts.claims import Claim, Given, Labelled, NoLabelsError, NoPhotosError
+from mucil_jax.files.layouts.claims import Claim, Given, Labelled, LostPhotosError, NoLabelsError, NoPhotosError
 from mucil_jax.files.locating import is_address, looks_like_photo
 from mucil_jax.files.photo_tables import PhotoTable
 from mucil_jax.files.tables import Row
@@ -43,7 +43,7 @@ def open_table(file: Path, given: Given) -> PhotoTable:
     except InputError as error:
         if is_meant or _START.match(start):
             raise
-        raise (NoLabelsError if is_named else NoPhotosError)(str(error)) from None
+        raise (NoLabelsError if is_named else NoPhotosError)(error) from None
     if table and (table.header.cells or file.suffix.lower() != ".json"):
         return table
     if not rows or any(headings.PATH.columns(it) and len(it.cells) > 1 for it in rows[-1:]):
@@ -82,7 +82,7 @@ def read(table: PhotoTable, given: Given, layout: str) -> Claim:
     try:
         classes = class_columns.find_classes(table)
     except NoLabelsError as error:
-        raise InputError(str(error)) if is_named and table.other_columns else error from None
+        raise InputError(error) if is_named and table.other_columns else error from None
     group_columns = headings.GROUP.columns(table.header) if table.header.cells else table.other_columns[1:]
     group_column = next((it for it in group_columns if it not in (table.path_column, *classes.columns)), None)
     is_from_model = guesses.is_from_model(table)
@@ -136,10 +136,12 @@ def refuse_if_none_is_there(table: PhotoTable) -> None:
     if not any(map(table.finder.direct, cells)) and not any(map(table.finder.search, cells)):
         first = cells[0]
         fix = "The export holds no images: copy them" if is_address(first) else "Correct the paths, or put the images"
-        raise NoLabelsError(
+        error = LostPhotosError(
             f"Cannot find any image that {table.path} names, such as {first!r}. "
             f"{folders.describe(table.finder.tree.path)} {fix} into a folder beside it."
         )
+        error.file = table.path
+        raise error
 
 
 def _without_disputed(rows: Sequence[Labelled]) -> list[Labelled]:

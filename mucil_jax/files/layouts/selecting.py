@@ -33,7 +33,7 @@ def wanted_rows(claims: Sequence[Claim], given: Given, is_training: bool) -> lis
     _refuse_rivals(claims)
     every = [row for claim in claims for row in claim.rows]
     for notice in (notice for claim in claims for notice in claim.notices):
-        (log.warning if notice.is_warning else log.info)("%s", notice.message)
+        (log.warning if notice.is_warning else log.info)(notice.notice)
     if given.is_folder:
         folders.warn_of_broken_links(given.tree.all_files())
     there = {row.split for row in every if row.labels}

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from mucil_jax.errors import InputError
-from mucil_jax.files.layouts.claims import Given
+from mucil_jax.errors import Argument, Fix, InputError
+from mucil_jax.files.layouts.claims import Given, LostPhotosError
 from mucil_jax.files.text_files import first_bytes
 
 _SUFFIXES = (".xml", ".json", ".jsonl", ".ndjson", ".geojson", ".csv", ".ddb", ".mat")
@@ -39,5 +39,6 @@ def refuse(given: Given, causes: Sequence[InputError]) -> None:
         start = first_bytes(file) if file.suffix.lower() in _SUFFIXES else b""
         if kind := kind_of(file.relative_to(given.tree.path), start, given):
             problem = f"Cannot read {file}, which holds {kind}. Export COCO, YOLO or CSV."
-            advice = " If the folders' names are the classes, set `layout` to folders." * given.is_folder
-            raise InputError(next((str(it) for it in causes if f"that {file} names" in str(it)), problem) + advice)
+            cause = next((it for it in causes if isinstance(it, LostPhotosError) and it.file == file), problem)
+            fix = Fix("If the folders' names are the classes, set ", Argument("layout"), " to folders.")
+            raise InputError(cause, fix if given.is_folder else "")

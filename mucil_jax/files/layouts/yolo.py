@@ -50,7 +50,8 @@ def read(given: Given) -> Claim | None:
         for line in filter(None, map(names.spaced, text_files.read_text(file).splitlines()) if file else ()):
             box = _BOX.fullmatch(line)
             if not box or box[1] not in name_of:
-                cause = "has a class number with no name in data.yaml, classes.txt or obj.names" if box else "is no box"
+                unnamed = "has a class number with no name in 'data.yaml', 'classes.txt' or 'obj.names'"
+                cause = unnamed if box else "is no box"
                 raise InputError(f"Cannot read {file} as YOLO's labels: {line[:40]!r} {cause}. Export them again.")
             labels.append(names.spaced(name_of[box[1]]))
             found += boxes.around(labels[-1], _outline(line.split()[1:], has_keypoints))
