@@ -10,7 +10,9 @@ from mucil_jax.runtime.storage import user_path
 
 def add_caption_arguments(parser: argparse.ArgumentParser) -> None:
     """Defines the arguments of `mucil caption`."""
-    parser.description = f"Sends each image to a vision model, and writes a table for data.texts. Key: {API_KEY}."
+    parser.description = (
+        f"Sends each image to a vision model, and writes a table for --config.data.texts. Key: {API_KEY}."
+    )
     parser.add_argument("images", type=Path, metavar="FOLDER", help="all images in it count, at any depth")
     add_chat_arguments(parser, "the vision model's name on that server")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE.csv", help="rows that are in it stay")

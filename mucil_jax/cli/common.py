@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mucil_jax.cli.flag_names import with_flags
+from mucil_jax.cli.wording import TerminalWording
 from mucil_jax.config import presets
 from mucil_jax.config.resolving import FlagText, check_names, keys
-from mucil_jax.errors import ConfigError, InputError, MucilError
-from mucil_jax.runtime.progress import rewording
+from mucil_jax.errors import ConfigError, InputError, Message, MucilError
+from mucil_jax.runtime.progress import rewording, worded_by
 from mucil_jax.runtime.stopping import Stopped
 from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import printable
@@ -66,18 +67,20 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
             stream.reconfigure(errors="backslashreplace")
     sys.unraisablehook = _report_unraisable
     reword = with_flags
+    wording = TerminalWording()
     try:
         rest, flags = split_flags(sys.argv[1:] if arguments is None else arguments)
         parsed = parser.parse_args(rest)
         reword = functools.partial(with_flags, takes_about="about" in parsed)
-        with rewording(reword):
+        wording = TerminalWording(takes_about="about" in parsed)
+        with rewording(reword), worded_by(wording):
             parsed.command(parsed, flags)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (MucilError, OSError) as error:
-        print("\n".join(map(printable, reword(f"Error: {error}").split("\n"))), file=sys.stderr)
+        print("\n".join(map(printable, reword(Message("Error: ", error).worded(wording)).split("\n"))), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from what was last saved.", file=sys.stderr)

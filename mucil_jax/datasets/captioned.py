@@ -19,7 +19,7 @@ from mucil_jax.files.text_tables import read_text_table
 def _root(config: DataConfig, expected: str, holds_data: Callable[[Path], bool]) -> Path:
     """Finds the local copy of a data set that cannot be downloaded."""
     if not config.path or config.tfds:
-        raise ConfigError(f"{config.name} is read from a local copy. Set `data.path` to a folder with {expected}.")
+        raise ConfigError(f"{config.name} is read from a local copy.", layouts.set_path_to(f"a folder with {expected}"))
     return layouts.find_root(config.path, holds_data, expected)
 
 

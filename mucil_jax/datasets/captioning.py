@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from mucil_jax.errors import InputError, ResourceError, listing
+from mucil_jax.errors import Argument, Fix, InputError, ResourceError, listing
 from mucil_jax.files import folders, names
 from mucil_jax.files.images import file_image
 from mucil_jax.files.photo_tables import read_rows
@@ -73,7 +73,8 @@ def _already_captioned(table: Path) -> set[str]:
     with table.open("rb") as stream:
         first_line = stream.readline(100).removeprefix(codecs.BOM_UTF8).strip().replace(b'"', b"")
     if first_line != _HEADER:
-        raise InputError(f"{table} does not start with the line file,text, so it is left alone. Choose another `out`.")
+        fix = Fix("Choose another ", Argument("out"), ".")
+        raise InputError(f"{table} does not start with the line file,text, so it is left alone.", fix)
     rows = read_rows(table, lambda cell: cell == "file", limits.TEXT_TABLE_BYTES)
     return {names.spaced(row.at(0)) for row in rows[1:] if row.at(1)}
 

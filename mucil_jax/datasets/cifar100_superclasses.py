@@ -4,7 +4,7 @@ import numpy as np
 
 from mucil_jax.concepts.reading import shipped_concepts
 from mucil_jax.config.schema import DataConfig
-from mucil_jax.datasets import cifar100
+from mucil_jax.datasets import cifar100, layouts
 from mucil_jax.datasets.dataset import Dataset, Split
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import names
@@ -41,7 +41,7 @@ def load(config: DataConfig) -> Dataset:
     kinds = " ".join(KINDS.values()).split()
     kind_of = names.match(dataset.classes, {}, kinds, "CIFAR-100's classes")
     if strangers := [name for name in dataset.classes if name not in kind_of]:
-        raise InputError(f"CIFAR-100 has no class {listing(strangers)}. Set `data.path` to a copy of CIFAR-100.")
+        raise InputError(f"CIFAR-100 has no class {listing(strangers)}.", layouts.set_path_to("a copy of CIFAR-100"))
     superclass, domain = np.divmod([kinds.index(kind_of[name]) for name in dataset.classes], _DOMAINS)
     domains = {
         split.images[row].name: f"kind {number + 1}"

@@ -12,7 +12,7 @@ from mucil_jax.concepts.lists import ConceptLists
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets import captioned, layouts, tfds
 from mucil_jax.datasets.dataset import Dataset, Parts, Split
-from mucil_jax.errors import DamagedError, InputError, listing
+from mucil_jax.errors import DamagedError, Fix, InputError, Setting, listing
 from mucil_jax.files.images import file_image
 from mucil_jax.files.text_files import read_text
 from mucil_jax.runtime import download
@@ -105,8 +105,10 @@ def _concepts(root: Path, threshold: float) -> ConceptLists:
     attribute_file = cub_labels.attribute_file(root)
     if attribute_file is None or not (root / _PERCENTAGES).is_file() or not (root / "classes.txt").is_file():
         raise InputError(
-            f"CUB's concepts come from attributes.txt, classes.txt and {_PERCENTAGES}, and {root} lacks some. "
-            "Copy them there from the official archive, or name a concept file with `data.concepts`."
+            f"CUB's concepts come from attributes.txt, classes.txt and {_PERCENTAGES}, and {root} lacks some.",
+            Fix(
+                "Copy them there from the official archive, or name a concept file with ", Setting("data.concepts"), "."
+            ),
         )
     attributes = list(cub_labels.attribute_phrases(attribute_file).values())
     classes = list(numbered_lines(root / "classes.txt").values())
@@ -118,6 +120,4 @@ def _concepts(root: Path, threshold: float) -> ConceptLists:
         ) from error
     present = (percentages > 0) & (percentages >= threshold)
     by_class = {name: [attributes[i] for i in np.flatnonzero(row)] for name, row in zip(classes, present, strict=True)}
-    return ConceptLists(
-        by_class, source=f"CUB's attributes at data.attribute_threshold={threshold:g}", vocabulary=attributes
-    )
+    return ConceptLists(by_class, source=f"CUB's attributes at a threshold of {threshold:g}", vocabulary=attributes)

@@ -9,7 +9,7 @@ from PIL import Image
 from mucil_jax.concepts.reading import shipped_concepts
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets.dataset import Dataset, Split
-from mucil_jax.errors import ConfigError, InputError
+from mucil_jax.errors import ConfigError, Fix, InputError, Setting
 from mucil_jax.files.images import ArrayImage
 from mucil_jax.runtime.storage import RESOURCES
 
@@ -22,7 +22,8 @@ _SECOND_LESSON = ("sandal", "sneaker", "bag", "ankle boot")
 def load(config: DataConfig) -> Dataset:
     """Loads the demo's photos and concepts."""
     if config.path or config.tfds:
-        raise ConfigError("The demo has its own photos. For yours, set `data.name=folder` and `data.concepts` too.")
+        fix = Fix("For yours, set ", Setting("data.name", "folder"), " and ", Setting("data.concepts"), " too.")
+        raise ConfigError("The demo has its own photos.", fix)
     return Dataset(CLASSES, _split("train"), _split("test"), concepts=lambda: shipped_concepts("demo"))
 
 

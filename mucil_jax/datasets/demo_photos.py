@@ -9,7 +9,7 @@ from mucil_jax.concepts.reading import shipped_concepts
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets import layouts
 from mucil_jax.datasets.dataset import Dataset
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 from mucil_jax.runtime.storage import RESOURCES
 
 FOLDER = RESOURCES / "photos"
@@ -20,7 +20,8 @@ _SECOND_LESSON = ("hammer", "windmill")
 def load(config: DataConfig) -> Dataset:
     """Loads the photos and their concepts."""
     if config.path or config.tfds:
-        raise ConfigError("The demo has its own photos. For yours, set `data.name=folder` and `data.concepts` too.")
+        fix = Fix("For yours, set ", Setting("data.name", "folder"), " and ", Setting("data.concepts"), " too.")
+        raise ConfigError("The demo has its own photos.", fix)
     return dataclasses.replace(layouts.read_labelled(FOLDER), concepts=lambda: shipped_concepts("demo_photos"))
 
 

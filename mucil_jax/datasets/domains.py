@@ -19,7 +19,7 @@ _Folders = tuple[Path, Path | None]  # Where a domain's classes are for training
 def load(config: DataConfig) -> Dataset:
     """Loads the domains under `data.path`. In one without test folders, every fifth image of a class is for testing."""
     if not config.path or config.tfds:
-        raise ConfigError(f"Set `data.path` to a folder with {_LAYOUT}.")
+        raise ConfigError(layouts.set_path_to(f"a folder with {_LAYOUT}"))
     root = layouts.find_root(config.path, lambda it: len(_domain_folders(it)) > 1, f"two or more domains: {_LAYOUT}")
     places = _domain_folders(root)
     if layouts.split_folder(root, TRAIN) and (test := layouts.split_folder(root, *HELD_OUT)):

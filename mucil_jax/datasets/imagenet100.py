@@ -15,7 +15,7 @@ from mucil_jax.concepts.reading import shipped_concepts
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets import layouts, tfds
 from mucil_jax.datasets.dataset import Dataset, Split
-from mucil_jax.errors import ConfigError, DamagedError, ResourceError, listing
+from mucil_jax.errors import ConfigError, DamagedError, Fix, ResourceError, Setting, listing
 from mucil_jax.files import folders, names, splits
 from mucil_jax.files.images import EncodedImage, ImageSource, file_image, read_part
 from mucil_jax.files.text_files import read_text
@@ -37,10 +37,9 @@ def synsets() -> dict[str, list[str]]:
 def load(config: DataConfig) -> Dataset:
     """Loads ImageNet-100 from a local copy or from TFDS, with its shipped concepts."""
     if not config.path and not config.tfds:
-        raise ConfigError(
-            f"ImageNet cannot be downloaded for you. Register at image-net.org, fetch {_TRAIN_TAR} and {_VAL_TAR}, "
-            "and set `data.path` to the folder that holds them, packed or unpacked."
-        )
+        fetch = f"Register at image-net.org, fetch {_TRAIN_TAR} and {_VAL_TAR}, and set "
+        fix = Fix(fetch, Setting("data.path"), " to the folder that holds them, packed or unpacked.")
+        raise ConfigError("ImageNet cannot be downloaded for you.", fix)
     dataset = tfds.read(config, _choose_classes) if config.tfds else _read(config.path)
     wnid_of = _wnids(dataset.classes)
     if unnamed := [name for name in dataset.classes if name not in wnid_of and re.fullmatch(r"n\d{8}", name)]:
@@ -58,7 +57,7 @@ def load(config: DataConfig) -> Dataset:
 
 def _wnids(found: Iterable[str]) -> dict[str, str]:
     """Maps those of the class names `found` that belong to ImageNet-100 to their wnids."""
-    return {name: wnid for wnid, name in names.match(list(synsets()), synsets(), found, "data.path").items()}
+    return {name: wnid for wnid, name in names.match(list(synsets()), synsets(), found, "the data set").items()}
 
 
 def _choose_classes(found: list[str]) -> list[str]:

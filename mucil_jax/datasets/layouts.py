@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mucil_jax.datasets.dataset import Dataset, Split
-from mucil_jax.errors import ConfigError, listing
+from mucil_jax.errors import ConfigError, Fix, Setting, listing
 from mucil_jax.files import folders, names, splits
 from mucil_jax.files.images import file_image
 from mucil_jax.files.layouts import choosing
@@ -18,6 +18,11 @@ from mucil_jax.runtime.storage import user_path
 LAYOUT = "train/<class>/ beside test/<class>/ or val/<class>/"
 
 
+def set_path_to(place: str) -> Fix:
+    """Advises setting the data set's path to the place that is described."""
+    return Fix("Set ", Setting("data.path"), f" to {place}.")
+
+
 def find_root(path: str, holds_data: Callable[[Path], bool], expected: str) -> Path:
     """Finds a data set's folder: `path` itself, or the one folder in it for which `holds_data` is true.
 
@@ -26,7 +31,7 @@ def find_root(path: str, holds_data: Callable[[Path], bool], expected: str) -> P
     root = user_path(path)
     if not root.is_dir():
         problem = "is a file, not a folder (unpack an archive first)" if root.exists() else "does not exist"
-        raise ConfigError(f"data.path {root} {problem}. Set `data.path` to a folder with {expected}.")
+        raise ConfigError(f"{root} {problem}.", set_path_to(f"a folder with {expected}"))
     if holds_data(root):
         return root
     readable = [folder for folder in folders.subfolders(root) if os.access(folder, os.R_OK | os.X_OK)]
@@ -34,8 +39,8 @@ def find_root(path: str, holds_data: Callable[[Path], bool], expected: str) -> P
     if len(found) == 1:
         return found[0]
     if found:
-        raise ConfigError(f"{root} holds several data sets: {listing(found)}. Set `data.path` to one of them.")
-    raise ConfigError(f"Found no data set in {root}. Set `data.path` to a folder with {expected}.")
+        raise ConfigError(f"{root} holds several data sets: {listing(found)}.", set_path_to("one of them"))
+    raise ConfigError(f"Found no data set in {root}.", set_path_to(f"a folder with {expected}"))
 
 
 def split_folder(root: Path, *wanted: str) -> Path | None:

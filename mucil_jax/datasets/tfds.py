@@ -15,7 +15,7 @@ import numpy as np
 
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets.dataset import Dataset, Split
-from mucil_jax.errors import ConfigError, ResourceError, UnsupportedError
+from mucil_jax.errors import ConfigError, Fix, ResourceError, Setting, UnsupportedError
 from mucil_jax.files import names
 from mucil_jax.files.images import EncodedImage, ImageSource, read_part
 from mucil_jax.runtime import download
@@ -62,7 +62,7 @@ def read(config: DataConfig, keep: Callable[[list[str]], list[str]] = list) -> D
     splits = builder.info.splits
     if not ("image" in features and "label" in features and hasattr(features["label"], "names") and "train" in splits):
         raise UnsupportedError(
-            f"The TFDS data set {config.tfds} needs a train split with an `image` and a class `label`."
+            f"The TFDS data set {config.tfds} needs a train split with an 'image' and a class 'label'."
         )
     train = _listing(builder, "train")
     tfds_labels = {name: label for label, name in enumerate(features["label"].names)}
@@ -97,7 +97,8 @@ def _prepared_builder(name: str, data_dir: str) -> Any:
         _prepare(name, data_dir)
         builder = find()
     if builder is None:
-        raise ConfigError(f"TFDS prepared {name!r}, but it is not there. Give `data.tfds` as name/config:version.")
+        fix = Fix("Give ", Setting("data.tfds"), " as name/config:version.")
+        raise ConfigError(f"TFDS prepared {name!r}, but it is not there.", fix)
     return builder
 
 
@@ -108,13 +109,15 @@ def _prepare(name: str, data_dir: str) -> None:
     if importlib.util.find_spec("tensorflow") is None:
         raise ResourceError(
             f"The TFDS data set {name!r} is not prepared in {data_dir or 'the TFDS data folder'}, and preparing it "
-            "needs TensorFlow. Install this package's `tfds` extra, or set `data.path` to where it is prepared."
+            "needs TensorFlow.",
+            Fix("Install this package's 'tfds' extra, or set ", Setting("data.path"), " to where it is prepared."),
         )
     log.info("Preparing %s with TFDS.", name)
     command = [sys.executable, "-c", _PREPARE, name, data_dir]
     if subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, stdout=2, check=False).returncode:
         raise ResourceError(
-            f"TFDS could not prepare {name!r}; its reason is above. A local copy works without `data.tfds`."
+            f"TFDS could not prepare {name!r}; its reason is above.",
+            Fix("A local copy works without ", Setting("data.tfds"), "."),
         )
 
 

@@ -14,7 +14,7 @@ from typing import Protocol, TypeVar
 import rich.console
 import rich.progress
 
-from mucil_jax.errors import Message
+from mucil_jax.errors import PYTHON, Message, Wording
 from mucil_jax.runtime import stopping
 from mucil_jax.runtime.wording import duration, printable
 
@@ -57,14 +57,10 @@ class _Log(logging.LoggerAdapter):
 
     def log(self, level: int, msg: object, *args: object, **_: object) -> None:
         if listener := _listener.get():
-            notice = _notice(msg, args)
+            notice = msg if isinstance(msg, Message) else Message(str(msg) % args if args else str(msg))
             listener(Progress(message=str(notice), is_warning=level >= logging.WARNING, notice=notice))
         else:
             self.logger.log(level, msg, *args)
-
-
-def _notice(msg: object, args: object) -> Message:
-    return msg if isinstance(msg, Message) else Message(str(msg) % args if args else str(msg))
 
 
 log = _Log(logging.getLogger("mucil_jax"))
@@ -85,14 +81,16 @@ class _Printer(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
+        self.wording = PYTHON
         self.reword: Callable[[str], str] = str
         self.users = 0
         self.did_propagate = True
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        text = record.msg.worded(self.wording) if isinstance(record.msg, Message) else record.getMessage()
         # Looked up at each call: a live progress bar swaps sys.stderr to keep lines above itself.
-        print(prefix + printable(self.reword(record.getMessage())), file=sys.stderr, flush=True)
+        print(prefix + printable(self.reword(text)), file=sys.stderr, flush=True)
 
 
 _printer = _Printer()
@@ -108,6 +106,17 @@ def rewording(reword: Callable[[str], str]) -> Iterator[None]:
         yield
     finally:
         _printer.reword = before
+
+
+@contextlib.contextmanager
+def worded_by(wording: Wording) -> Iterator[None]:
+    """Has `wording` write the printed notices. The command line uses it to name settings as flags."""
+    before = _printer.wording
+    _printer.wording = wording
+    try:
+        yield
+    finally:
+        _printer.wording = before
 
 
 @contextlib.contextmanager
