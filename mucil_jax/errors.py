@@ -40,9 +40,10 @@ class Call:
 
 @dataclasses.dataclass(frozen=True)
 class ImageName:
-    """An image's path, or what else it is known by."""
+    """An image's path or other name; and if it is known, its `position` among the call's images, from 0."""
 
     name: str
+    position: int | None = dataclasses.field(default=None, compare=False)
 
 
 Name = Setting | Argument | Call | ImageName

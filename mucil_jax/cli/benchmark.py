@@ -83,12 +83,12 @@ def _run(arguments: argparse.Namespace, flags: Flags) -> None:
     if not arguments.config and not (arguments.mode == "eval" and arguments.workdir):
         raise InputError(f"Name a config with --config: a Python file, or one of {', '.join(shipped_configs())}.")
 
-    from mucil_jax.runtime import compile_cache, hosts, parallel
+    from mucil_jax.runtime import hosts, parallel
 
     # With several hosts, only host 0 would fill the compile cache. GPU hosts that had to compile would then wait for
     # one that did not.
     if arguments.distributed:
-        compile_cache.replace_damaged_entries()  # The user may have named a folder that all hosts see.
+        parallel.explain_damaged_code()  # The user may have named a folder that all hosts see.
     else:
         parallel.keep_compiled_code()
     # Join before the config file runs: it may touch a device, and JAX cannot join other hosts after that.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from mucil_jax.errors import Argument, Fix, InputError, ResourceError, listing
+from mucil_jax.errors import Argument, Fix, InputError, Message, ResourceError, listing
 from mucil_jax.files import folders, names
 from mucil_jax.files.images import file_image
 from mucil_jax.files.photo_tables import read_rows
@@ -86,13 +86,13 @@ def _replies(root: Path, images: Sequence[str], chat: Chat, prompt: str, jobs: i
         try:
             url = _data_url(file_image(root / name, name).load())
         except InputError as error:
-            log.warning("%s", error)
+            log.warning(error.message)
             return _NO_REPLY
         content = [{"type": "text", "text": prompt}, {"type": "image_url", "image_url": {"url": url}}]
         try:
             return chat.ask([{"role": "user", "content": content}])
         except RefusedError as error:
-            log.warning("For %s: %s", name, error)
+            log.warning(Message(f"For {name}: ", error))
             return _NO_REPLY
 
     with ThreadPoolExecutor(jobs) as threads:

@@ -102,6 +102,21 @@ class Neighbour:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class ConceptMap:
+    """Where a concept is in an image.
+
+    Attributes:
+        heat: Rows of a grid over `box`. If the model can tell what is seen, 1 is just enough; else there is no scale.
+        box: The part of the image that the grid covers: left, top, right and bottom, as shares of its sides.
+        seen: Whether the concept is seen; None if the model cannot tell.
+    """
+
+    heat: Sequence[Sequence[float]]
+    box: Sequence[float]
+    seen: bool | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Explanation:
     """Why an image got its class.
 
@@ -117,6 +132,8 @@ class Explanation:
             are seen and count against it. None if the model cannot tell what is seen.
         not_seen: The concepts that are typical of that class, but not seen here. None likewise.
         caveats: What a reader should know before trusting the rest, in sentences.
+        maps: Heat maps by concept, from the same pass as the rest; None unless `with_maps` asks for them. Each is None
+            for a method that has no maps.
     """
 
     answer: Answer
@@ -129,21 +146,7 @@ class Explanation:
     seen: Sequence[Finding] | None = None
     not_seen: Sequence[str] | None = None
     caveats: Sequence[str] = ()
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ConceptMap:
-    """Where a concept is in an image.
-
-    Attributes:
-        heat: Rows of a grid over `box`. If the model can tell what is seen, 1 is just enough; else there is no scale.
-        box: The part of the image that the grid covers: left, top, right and bottom, as shares of its sides.
-        seen: Whether the concept is seen; None if the model cannot tell.
-    """
-
-    heat: Sequence[Sequence[float]]
-    box: Sequence[float]
-    seen: bool | None
+    maps: Mapping[str, ConceptMap | None] | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

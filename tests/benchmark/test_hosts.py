@@ -187,7 +187,7 @@ def test_masking_with_a_best_epoch_and_an_empty_share_matches_one_process(start,
 
 def test_one_hosts_mistake_is_reported_by_all(start, tmp_path):
     assert statuses(start(only_on_1=["--config.data.path=absent"])) == [1, 1]
-    assert "On host 1: data.path absent does not exist" in (tmp_path / "host0" / "log.txt").read_text()
+    assert "On host 1: absent does not exist" in (tmp_path / "host0" / "log.txt").read_text()
     assert statuses(start(only_on_1=["--config.data.train_per_class=5"])) == [1, 1]
     assert "differ in: training images" in (tmp_path / "host0" / "log.txt").read_text()
 

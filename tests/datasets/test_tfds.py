@@ -136,5 +136,5 @@ def test_without_tensorflow_an_unprepared_data_set_names_the_extra(tmp_path, mon
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda name, *a: None if name == "tensorflow" else find_spec(name, *a)
     )
-    with pytest.raises(ResourceError, match="`tfds` extra"):
+    with pytest.raises(ResourceError, match="'tfds' extra"):
         DATASETS["folder"](DataConfig(tfds="cifar100", path=str(tmp_path)))
