@@ -53,6 +53,7 @@ _PUBLIC = {
     "methods.multimodal.mucil": ["MucilBase"],
     "methods.protocol": ["Experience", "Known", "Method", "State"],
     "methods.registry": ["register_method"],
+    "methods.tags": ["Tags"],
     "nn.bottleneck": ["grad_cam"],
     "nn.losses": ["class_loss", "code_concept_loss", "grounding_loss", "paper_concept_loss"],
     "nn.mucil": ["Mucil", "MucilOutputs"],
@@ -99,6 +100,7 @@ __all__ = [
     "Split",
     "State",
     "Suspect",
+    "Tags",
     "TextEncoder",
     "TrainingBatch",
     "UnsupportedError",
@@ -159,6 +161,7 @@ if TYPE_CHECKING:  # What type checkers and editors see.
     from mucil_jax.methods.multimodal.mucil import MucilBase
     from mucil_jax.methods.protocol import Experience, Known, Method, State
     from mucil_jax.methods.registry import register_method
+    from mucil_jax.methods.tags import Tags
     from mucil_jax.nn.bottleneck import grad_cam
     from mucil_jax.nn.losses import class_loss, code_concept_loss, grounding_loss, paper_concept_loss
     from mucil_jax.nn.mucil import Mucil, MucilOutputs

@@ -1,26 +1,22 @@
-"""What a method may offer beyond learning and predicting. It opts in by having the members."""
+"""The operations that a method may offer beyond learning and predicting. It opts in by having the members.
+
+Facts about a method, which need no code, are in `tags.py`.
+"""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mucil_jax.config.schema import Scenario
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.encoders.pair import Download
-from mucil_jax.encoders.protocols import ImageEncoder
 from mucil_jax.encoders.teacher import TaughtEncoders
-from mucil_jax.encoders.weights import Params
-from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.protocol import Examples, ImageTokens, Known, State
+from mucil_jax.methods.tags import ALL_SCENARIOS as ALL_SCENARIOS
+from mucil_jax.methods.tags import tags_of
 from mucil_jax.nn.outputs import Head
 from mucil_jax.runtime.graphs import Value
-
-# What a method can serve. In the last two scenarios, a class that it knows comes again with new images.
-NEW_CLASSES_ONLY: tuple[Scenario, ...] = ("class", "task")
-ALL_BUT_ONLINE: tuple[Scenario, ...] = (*NEW_CLASSES_ONLY, "domain")
-ALL_SCENARIOS: tuple[Scenario, ...] = (*ALL_BUT_ONLINE, "online")
 
 
 class HeatMaps(NamedTuple):
@@ -80,13 +76,6 @@ class Embeddings(NamedTuple):
 
 
 @runtime_checkable
-class ServesScenarios(Protocol):
-    """It says which scenarios it can serve. Any other method is taken to need new classes in each experience."""
-
-    scenarios: ClassVar[Collection[Scenario]]
-
-
-@runtime_checkable
 class Bottleneck(Protocol):
     """Its classes are computed from its concepts, so an intervention acts on them directly."""
 
@@ -108,40 +97,11 @@ class Locating(Protocol):
 
 
 @runtime_checkable
-class Seeing(Protocol):
-    """It can tell a concept that is seen in a photo from one that is only typical of the photo's class."""
-
-    def concept_finder(self, model: Any, columns: Sequence[int] | None = None) -> Callable[[ImageTokens], Sight]:
-        """Returns a function from all of some images' tokens to the `Sight` of these concepts; by default, of all."""
-
-
-@runtime_checkable
 class Grounded(Protocol):
     """It has an embedding of each concept in each image, as MuCIL does."""
 
     def concept_embedder(self, model: Any, known: Known) -> Callable[[ImageTokens], Embeddings]:
         """Returns a function from some images' inputs to their `Embeddings`, with `similarities` summed over them."""
-
-
-@runtime_checkable
-class TakesBareClasses(Protocol):
-    """It can learn a background class, whose list of concepts is empty."""
-
-    takes_bare_classes: ClassVar[Literal[True]]
-
-
-@runtime_checkable
-class ConceptFree(Protocol):
-    """It has no concepts, so it needs no lists of them, and runs only as a benchmark."""
-
-    has_no_concepts: ClassVar[Literal[True]]
-
-
-@runtime_checkable
-class RestatesClass(Protocol):
-    """Its concept scores follow from its class scores, and so say only what is typical of the likely classes."""
-
-    restates_class: ClassVar[Literal[True]]
 
 
 @runtime_checkable
@@ -158,18 +118,14 @@ class ClosedForm(Protocol):
 
 
 @runtime_checkable
-class Summarising(ClosedForm, Protocol):
-    """A closed form that learns from a small summary of each image's tokens, read with `features.read(summary)`.
+class Seeing(ClosedForm, Protocol):
+    """It looks for concepts in the photo, so it can tell one that is seen from one that is only typical of the class.
 
-    The summary is cached, and kept in a model's records, so the model can be corrected without the photos.
+    It learns what words look like from a vision-language model, its teacher. So it can look for any phrase.
     """
 
-    summary: ClassVar[Kind]
-
-
-@runtime_checkable
-class Taught(Summarising, Seeing, Protocol):
-    """It learns what words look like from a vision-language model, its teacher. So it can look for any phrase."""
+    def concept_finder(self, model: Any, columns: Sequence[int] | None = None) -> Callable[[ImageTokens], Sight]:
+        """Returns a function from all of some images' tokens to the `Sight` of these concepts; by default, of all."""
 
     def taught_by(self, teacher: TaughtEncoders) -> Self:
         """Returns the method with its teacher, which is loaded only when it is asked something."""
@@ -204,14 +160,6 @@ class Exporting(Protocol):
 
 
 @runtime_checkable
-class TunesEncoder(Protocol):
-    """It tunes the image encoder once, before the first lesson's images are encoded."""
-
-    def tune_encoder(self, encoder: ImageEncoder, images: Sequence[ImageSource], labels: np.ndarray) -> Params:
-        """Returns the parameters to replace. They are saved with the model, and stay frozen from then on."""
-
-
-@runtime_checkable
 class Downloading(Protocol):
     """It needs a pretrained model beside the encoders."""
 
@@ -225,3 +173,27 @@ class Costly(Protocol):
 
     def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
         """Estimates the arithmetic for one image in one step."""
+
+
+# What follows goes when its last users read tags.
+Taught = Seeing
+
+
+@runtime_checkable
+class Summarising(ClosedForm, Protocol):
+    """A closed form that learns from a small summary of each image's tokens."""
+
+    summary: ClassVar[Kind]
+
+
+class _Tagged(type):
+    def __instancecheck__(cls, method: Any) -> bool:
+        return tags_of(method).restates_class if cls is RestatesClass else not tags_of(method).has_concepts
+
+
+class ConceptFree(metaclass=_Tagged):
+    """Its `has_concepts` tag is false."""
+
+
+class RestatesClass(metaclass=_Tagged):
+    """Its `restates_class` tag is true."""

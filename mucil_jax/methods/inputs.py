@@ -12,7 +12,7 @@ from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.encoders.weights import Params
 from mucil_jax.errors import ConfigError
 from mucil_jax.files.images import ImageSource
-from mucil_jax.methods.abilities import Summarising, Taught
+from mucil_jax.methods.abilities import ClosedForm, Seeing
 from mucil_jax.methods.protocol import Examples, Input, Known, Method, Predictor
 
 _KINDS = {"tokens": TOKENS, "pooled": POOLED}
@@ -87,7 +87,7 @@ def encoders_for(config: Config, method: Method, expected: Versions | None, tune
     kind = _KINDS.get(method.input) or summary_kind(method)
     if kind is None:
         raise ConfigError("A method whose input is `summary` must be a closed form, and name its `summary`.")
-    return (TaughtEncoders if isinstance(method, Taught) else FrozenEncoders)(config, kind, expected, tuned)
+    return (TaughtEncoders if isinstance(method, Seeing) else FrozenEncoders)(config, kind, expected, tuned)
 
 
 def summary_kind(method: Method) -> Kind | None:
@@ -95,6 +95,6 @@ def summary_kind(method: Method) -> Kind | None:
 
     A model records that kind for each image, and can then be fitted again without the photos.
     """
-    if isinstance(method, Summarising):
+    if isinstance(method, ClosedForm) and hasattr(method, "summary"):
         return method.summary
     return POOLED if _KINDS.get(method.input) == POOLED else None

@@ -6,8 +6,8 @@ from mucil_jax.config.resolving import check_names, flatten, keys, resolve
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.teacher import DEFAULT_TEACHER
 from mucil_jax.errors import ConfigError
-from mucil_jax.methods.abilities import NEW_CLASSES_ONLY, ServesScenarios
 from mucil_jax.methods.protocol import Method
+from mucil_jax.methods.tags import scenarios_of
 from mucil_jax.runtime.registry import Registry
 
 _CPU_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -35,9 +35,7 @@ _BUILT_IN = {
     "dual_prompt": "image_text.prompts:DualPrompt",
     "ease": "image_text.ease:Ease",
 }
-METHODS: Registry[type[Method]] = Registry(
-    "method", {name: f"{__package__}.{it}" for name, it in _BUILT_IN.items()}, yielding=("icicle", "gmm")
-)
+METHODS: Registry[type[Method]] = Registry("method", {name: f"{__package__}.{it}" for name, it in _BUILT_IN.items()})
 
 
 def register_method(name: str, method: type[Method]) -> None:
@@ -82,8 +80,7 @@ def resolve_config(config: Any) -> Config:
 
 def _require_scenario(config: Config) -> None:
     """Refuses a scenario that the method cannot serve."""
-    method = METHODS[config.method]
-    served = method.scenarios if isinstance(method, ServesScenarios) else NEW_CLASSES_ONLY
+    served = scenarios_of(METHODS[config.method])
     if config.scenario not in served:
         raise ConfigError(
             f"{config.method} cannot serve `scenario={config.scenario}`; it serves {', '.join(served)}. "

@@ -9,8 +9,8 @@ from jaxtyping import Array
 
 from mucil_jax.config.schema import Config
 from mucil_jax.errors import ConfigError
-from mucil_jax.methods.abilities import NEW_CLASSES_ONLY
 from mucil_jax.methods.protocol import Experience, Predictor, predict_all
+from mucil_jax.methods.tags import NEW_CLASSES_ONLY
 from mucil_jax.nn.targets import concept_targets
 from mucil_jax.runtime.progress import log
 from mucil_jax.training.loop import Task

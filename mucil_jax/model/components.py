@@ -8,10 +8,11 @@ from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.encoders.registry import is_plug_in
 from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.errors import ConfigError
-from mucil_jax.methods.abilities import TakesBareClasses, Taught, TunesEncoder
+from mucil_jax.methods.abilities import Seeing
 from mucil_jax.methods.inputs import Encoders, encoders_for, summary_kind
 from mucil_jax.methods.protocol import Method
 from mucil_jax.methods.registry import METHODS
+from mucil_jax.methods.tags import tags_of
 from mucil_jax.model.adaptation import Adaptation, Sample
 from mucil_jax.model.model import Model
 
@@ -29,11 +30,8 @@ class Components:
     def of(cls, config: Config, model: Model | None = None) -> Self:
         """Builds them. With a `model`, the encoders must be the ones that it was trained with."""
         method = METHODS[config.method](config)
-        if config.image_encoder.adapt and (is_plug_in(config.image_encoder) or isinstance(method, TunesEncoder)):
-            raise ConfigError(
-                "Adapters need a pretrained image encoder that the method does not tune itself, and no plug-in's. "
-                "Unset `image_encoder.adapt`."
-            )
+        if config.image_encoder.adapt and is_plug_in(config.image_encoder):
+            raise ConfigError("Adapters need a pretrained image encoder, not a plug-in's. Unset `image_encoder.adapt`.")
         expected = model.encoders if model else None
         tuned = model.tuned_encoder if model else None
         encoders = encoders_for(config, method, expected, tuned)
@@ -41,24 +39,20 @@ class Components:
 
     def _with_encoders(self, encoders: Encoders) -> Self:
         method: Any = self.method
-        if isinstance(method, Taught) and isinstance(encoders, TaughtEncoders):
+        if isinstance(method, Seeing) and isinstance(encoders, TaughtEncoders):
             method = method.taught_by(encoders)
         return dataclasses.replace(self, method=method, encoders=encoders)
 
     @property
     def allows_empty_lists(self) -> bool:
         """Whether a class may have no concepts, as a background class does."""
-        return isinstance(self.method, TakesBareClasses)
+        return tags_of(self.method).takes_bare_classes
 
     def tuned_on(self, lesson: Sample, uses_cache: bool = True) -> Self:
-        """Tunes the image encoder, if the config or the method asks for it. This comes before a model's first lesson.
+        """Tunes the image encoder, if `image_encoder.adapt` is set. This comes before a model's first lesson.
 
         Without `uses_cache`, it leaves no features of the images on the disk.
         """
-        if isinstance(self.method, TunesEncoder):
-            frozen = self.encoders.frozen()
-            weights = self.method.tune_encoder(frozen.image, lesson.images, lesson.labels)
-            return self._with_encoders(frozen.with_tuned(weights))
         if not self.config.image_encoder.adapt:
             return self
         from mucil_jax.model import adapting  # It needs Flax and Optax, which are slow to import.

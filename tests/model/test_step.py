@@ -1,4 +1,4 @@
-"""The step that learners and benchmarks share, with methods that use other features or tune the encoder."""
+"""The step that learners and benchmarks share, with a method that uses other features."""
 
 import shutil
 from typing import ClassVar
@@ -9,7 +9,6 @@ import pytest
 import mucil_jax
 from mucil_jax import Learner, Prediction, State
 from mucil_jax.encoders.kinds import Kind
-from mucil_jax.methods.closed_form.ridge_cbm import RidgeCbm
 from mucil_jax.model import checkpoints
 from tests import tiny
 
@@ -47,21 +46,9 @@ class NearestSummary:
         return -((values[:, None] - sums[:, :-1] / sums[:, -1:]) ** 2).sum(axis=-1)
 
 
-class Tuning(RidgeCbm):
-    """Reverses the encoder's patch filters, and notes what it tuned on."""
-
-    tuned_on: ClassVar = []
-
-    def tune_encoder(self, encoder, images, labels):
-        self.tuned_on.append(len(images))
-        return {"patches": {"kernel": encoder.params["patches"]["kernel"][::-1]}}
-
-
 @pytest.fixture(autouse=True)
 def _methods():
     mucil_jax.register_method("nearest_summary", NearestSummary)
-    mucil_jax.register_method("tuning", Tuning)
-    Tuning.tuned_on.clear()
 
 
 def learner(folder, encoders, method, **more):
@@ -93,28 +80,3 @@ def test_experiences_and_lessons_give_the_same_model(settings, tmp_path, encoder
     assert ours.catalog == theirs.catalog
     np.testing.assert_array_equal(ours.state.model, theirs.state.model)
     np.testing.assert_allclose(ours.known.concept_anchors, theirs.known.concept_anchors, atol=1e-4)
-
-
-def test_an_encoder_is_tuned_once_and_saved_and_has_its_own_cache(tmp_path, encoders, colours, empty_cache):
-    small = {"options.width": 100}
-    plain = learner(tmp_path / "plain", encoders, "ridge_cbm", **small)
-    plain.learn(colours / "train", concepts=tiny.CONCEPTS)
-    tuned = learner(tmp_path / "tuned", encoders, "tuning", **small)
-    tuned.learn(colours / "train", concepts=tiny.CONCEPTS)
-    assert len(list((empty_cache / "tokens").iterdir())) == 2
-    image = tiny.mixed_colours()[0]
-    assert tuned.predict(image)[0].probability != pytest.approx(plain.predict(image)[0].probability, abs=1e-3)
-
-    shutil.rmtree(empty_cache)
-    reopened = Learner(tmp_path / "tuned")
-    tiny.assert_same_answers(reopened, tuned, 1e-9)
-    assert reopened.learn(colours / "test").score.accuracy == 1
-    assert Tuning.tuned_on == [30]
-
-
-def test_a_run_tunes_on_its_first_experience_and_is_scored_with_that_tuning(settings, tmp_path, colours):
-    results = mucil_jax.run(settings | {"method": "tuning", "options.width": 100}, tmp_path / "run")
-    again = mucil_jax.run(None, tmp_path / "run", "eval")
-    assert (results["faa"], again["calibration_error"]) == (1, results["calibration_error"])
-    assert Learner(tmp_path / "run").evaluate(colours / "test").accuracy == 1
-    assert Tuning.tuned_on == [18]

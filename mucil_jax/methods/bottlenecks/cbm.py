@@ -14,9 +14,10 @@ from jaxtyping import Array, Bool, Float
 
 from mucil_jax.config.schema import Config, Scenario
 from mucil_jax.methods import rehearsal
-from mucil_jax.methods.abilities import ALL_BUT_ONLINE, ALL_SCENARIOS, HeatMaps
+from mucil_jax.methods.abilities import HeatMaps
 from mucil_jax.methods.bottlenecks.pooled import PooledReader, refuse_attention_choice
 from mucil_jax.methods.protocol import Experience, ImageTokens, Known, State
+from mucil_jax.methods.tags import ALL_BUT_ONLINE, ALL_SCENARIOS
 from mucil_jax.nn.bottleneck import grown, linear, unit_features
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Head, Prediction, edit_values

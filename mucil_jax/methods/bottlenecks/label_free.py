@@ -13,10 +13,11 @@ from jaxtyping import Array, Float
 from mucil_jax.config.schema import Config, Scenario
 from mucil_jax.errors import ConfigError
 from mucil_jax.methods import rehearsal
-from mucil_jax.methods.abilities import ALL_BUT_ONLINE, HeatMaps
+from mucil_jax.methods.abilities import HeatMaps
 from mucil_jax.methods.bottlenecks.pooled import PooledReader, refuse_attention_choice
 from mucil_jax.methods.bottlenecks.shared_space import concept_cosines, require_joint_space
 from mucil_jax.methods.protocol import Experience, ImageTokens, Known, State
+from mucil_jax.methods.tags import ALL_BUT_ONLINE
 from mucil_jax.nn.bottleneck import Layer, grown, linear, unit_features
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Head, edit_values

@@ -11,10 +11,10 @@ from jaxtyping import Array, Float, Int
 from mucil_jax.config.schema import Config, Scenario
 from mucil_jax.errors import ConfigError
 from mucil_jax.methods import rehearsal
-from mucil_jax.methods.abilities import ALL_SCENARIOS
 from mucil_jax.methods.bottlenecks.pooled import PooledReader
 from mucil_jax.methods.bottlenecks.shared_space import concept_cosines, require_joint_space
 from mucil_jax.methods.protocol import Experience, Known, State
+from mucil_jax.methods.tags import ALL_SCENARIOS
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Head, edit_values
 from mucil_jax.nn.targets import concept_targets

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,8 +17,8 @@ from mucil_jax.encoders.protocols import TextEncoder
 from mucil_jax.encoders.registry import load_text_encoder
 from mucil_jax.errors import ConfigError
 from mucil_jax.methods import rehearsal
-from mucil_jax.methods.abilities import ALL_SCENARIOS
 from mucil_jax.methods.protocol import Experience, Input, Known, Predictor, State
+from mucil_jax.methods.tags import ALL_SCENARIOS, Tags
 from mucil_jax.nn.outputs import Prediction
 from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime import parallel
@@ -37,7 +37,7 @@ class Gmm:
     """Teaches the model to finish a sentence with the class's name. The known name nearest to its words wins."""
 
     input: ClassVar[Input] = "tokens"
-    has_no_concepts: ClassVar[Literal[True]] = True
+    tags: ClassVar[Tags] = Tags(has_concepts=False)
     scenarios: ClassVar[Collection[Scenario]] = ALL_SCENARIOS
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",

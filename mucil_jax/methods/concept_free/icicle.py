@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from mucil_jax.config.schema import Config
 from mucil_jax.errors import ConfigError
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.protocol import Examples, Experience, Input, Known, Predictor, State, map_all, predict_all
+from mucil_jax.methods.tags import Tags
 from mucil_jax.nn import prototypes
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Prediction
@@ -43,7 +44,7 @@ class Icicle:
     """Adds prototypes for each new class, holds the old ones' maps still, and evens out the tasks afterwards."""
 
     input: ClassVar[Input] = "tokens"
-    has_no_concepts: ClassVar[Literal[True]] = True
+    tags: ClassVar[Tags] = Tags(has_concepts=False)
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",
         "train.epochs": 21,

@@ -12,10 +12,10 @@ from jaxtyping import Array, Float
 
 from mucil_jax.config.schema import Precision, Scenario
 from mucil_jax.errors import ConfigError
-from mucil_jax.methods.abilities import ALL_BUT_ONLINE, ALL_SCENARIOS
 from mucil_jax.methods.image_text.base import StreamMethod, class_loss_terms, samples_of
 from mucil_jax.methods.image_text.single_stream import Samples
 from mucil_jax.methods.protocol import Experience, State
+from mucil_jax.methods.tags import ALL_BUT_ONLINE, ALL_SCENARIOS
 from mucil_jax.nn.bottleneck import linear
 from mucil_jax.nn.vectors import cosine
 from mucil_jax.training.loop import fit

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from mucil_jax.config.schema import Config, Scenario
 from mucil_jax.methods import rehearsal
-from mucil_jax.methods.abilities import ALL_SCENARIOS
 from mucil_jax.methods.multimodal.reading import (
     Constants,
     MultimodalReader,
@@ -16,6 +15,7 @@ from mucil_jax.methods.multimodal.reading import (
     initial_params,
 )
 from mucil_jax.methods.protocol import Experience, Input, State
+from mucil_jax.methods.tags import ALL_SCENARIOS
 from mucil_jax.nn import losses
 from mucil_jax.nn.mucil import Mucil
 from mucil_jax.nn.targets import concept_targets

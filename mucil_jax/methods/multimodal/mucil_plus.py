@@ -3,19 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mucil_jax.config.schema import Config, Scenario
 from mucil_jax.errors import ConfigError
 from mucil_jax.methods import rehearsal
-from mucil_jax.methods.abilities import ALL_BUT_ONLINE
 from mucil_jax.methods.closed_form import classifier as closed_form
 from mucil_jax.methods.multimodal.plus_objective import Gaussians, PlusConstants, PlusObjective, Teacher
 from mucil_jax.methods.multimodal.plus_options import Options
 from mucil_jax.methods.multimodal.reading import Constants, MultimodalReader, check_known, initial_params
 from mucil_jax.methods.protocol import Examples, Experience, Input, Predictor, Rows, State
+from mucil_jax.methods.tags import ALL_BUT_ONLINE, Tags
 from mucil_jax.nn.mucil import Mucil
 from mucil_jax.nn.sampling import ConceptTable
 from mucil_jax.runtime import parallel
@@ -34,7 +34,7 @@ class MucilPlus(MultimodalReader):
 
     input: ClassVar[Input] = "tokens"
     scenarios: ClassVar[Collection[Scenario]] = ALL_BUT_ONLINE
-    takes_bare_classes: ClassVar[Literal[True]] = True
+    tags: ClassVar[Tags] = Tags(takes_bare_classes=True)
     defaults: ClassVar[Mapping[str, Any]] = {
         "loss.concept_weight": 3.0,
         "loss.grounding_weight": 1.0,
