@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mucil_jax.benchmark.inputs import benchmark_for
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.pair import Download
-from mucil_jax.errors import MucilError, ResourceError
+from mucil_jax.errors import Message, MucilError, ResourceError, joined
 from mucil_jax.methods.abilities import Downloading
 from mucil_jax.model.components import Components
 from mucil_jax.runtime.progress import log
@@ -22,9 +22,9 @@ def fetch(configs: Sequence[Config]) -> list[str]:
         try:
             download.load()
         except MucilError as error:
-            problems.append(f"- {download.name[0].upper()}{download.name[1:]}: {error}")
+            problems.append(Message(f"- {download.name[0].upper()}{download.name[1:]}: ", error))
     if problems:
-        raise ResourceError("\n".join(["These are missing or cannot be loaded:", *dict.fromkeys(problems)]))
+        raise ResourceError(joined("\n", ["These are missing or cannot be loaded:", *dict.fromkeys(problems)]))
     return names
 
 

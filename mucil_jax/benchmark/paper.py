@@ -26,7 +26,7 @@ CONFIGS = {
 }
 
 DEVIATIONS = (
-    "The concept lists for CIFAR-100 and ImageNet-100 are not the paper's, unless data.concepts names those.",
+    "The concept lists for CIFAR-100 and ImageNet-100 are not the paper's, unless the run was given those.",
     "The last epoch is kept. The released code keeps the epoch that does best on the test images.",
     "The paper names neither its CBMs' backbone nor its baselines' settings, so those figures will not match.",
     "For Tables 4, A6 and A9 to A11 the paper gives no protocol; 5 experiences and 2,000 exemplars are assumed.",

@@ -7,7 +7,7 @@ import numpy as np
 
 from mucil_jax.concepts.lists import PhotoAnswers
 from mucil_jax.concepts.photo_labels import read_photo_concepts
-from mucil_jax.errors import InputError, listing
+from mucil_jax.errors import Fix, InputError, Setting, listing
 from mucil_jax.files.images import EncodedImage, ImageSource
 from mucil_jax.files.text_tables import ImageIndex
 from mucil_jax.runtime.progress import log
@@ -38,7 +38,8 @@ def read_for_images(path: Path, images: Sequence[ImageSource]) -> PhotoAnswers:
     if not found:
         raise InputError(
             f"{path} names no image of the data set: it has {listing(strangers, 2)}, and the data set has "
-            f"{listing([image.name for image in images], 2)}. Correct the paths, or `data.photo_concepts`."
+            f"{listing([image.name for image in images], 2)}.",
+            Fix("Correct the paths, or ", Setting("data.photo_concepts"), "."),
         )
     if strangers:
         log.warning("Passing over photos in %s that are not in the data set: %s.", path, listing(strangers, 3))

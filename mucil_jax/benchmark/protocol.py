@@ -15,7 +15,7 @@ from mucil_jax.concepts.reading import read_concept_file
 from mucil_jax.config.schema import Config, DataConfig
 from mucil_jax.datasets.dataset import Dataset, Parts, Split, joined
 from mucil_jax.datasets.registry import DATASETS
-from mucil_jax.errors import ConfigError, InputError, listing, suggest
+from mucil_jax.errors import Call, ConfigError, Fix, InputError, Message, Setting, listing, suggest
 from mucil_jax.files import names
 from mucil_jax.files.images import ImageSource
 from mucil_jax.files.text_tables import read_text_table
@@ -110,7 +110,7 @@ def load_benchmark(
         len(classes), config.num_experiences, config.first_classes
     )
     if data.modality != "both" and not with_texts:
-        raise ConfigError(f"{config.method} reads no texts, so data.modality has no effect on it. Leave that unset.")
+        raise ConfigError(f"{config.method} reads no texts.", Fix("Leave ", Setting("data.modality"), " unset."))
     has_concepts = with_concepts and not with_texts
     lists, vocabulary = _lists(dataset, config, classes, allow_bare) if has_concepts else ([[] for _ in classes], [])
     parts = scenarios.by_domain(dataset, dataset.train, domains)
@@ -154,12 +154,13 @@ def _require_images(classes: Sequence[str], parts: Sequence[Split], domains: Seq
     """Raises unless every class has training images in the first of `parts`, and every domain has some."""
     if empty := _without_images(classes, parts[0]):
         where = f" in the first domain, {domains[0]!r}" if domains else ""
-        other = ", put another domain first with `data.domain_order`" if domains else ""
+        other = Message(", put another domain first with ", Setting("data.domain_order")) if domains else ""
         raise InputError(
-            f"No training images for {listing(empty)}{where}. Add some{other}, or remove the class from the data."
+            f"No training images for {listing(empty)}{where}. Add some", other, ", or remove the class from the data."
         )
     if empty := [domain for domain, part in zip(domains, parts, strict=False) if not len(part)]:
-        raise InputError(f"No training images of these classes in {listing(empty)}. Choose with `data.domain_order`.")
+        fix = Fix("Choose with ", Setting("data.domain_order"), ".")
+        raise InputError(f"No training images of these classes in {listing(empty)}.", fix)
 
 
 def _check_scored(
@@ -167,10 +168,9 @@ def _check_scored(
 ) -> None:
     """Raises if there is no image to score on, and warns of the classes and domains that have none."""
     if not len(test):
-        raise InputError(
-            f"There are no {kind} images to score on. Add test/<class>/ folders, or score on held-out "
-            "training images with `data.score_on=validation` `data.validation_fraction=0.2`."
-        )
+        held_out = Message(Setting("data.score_on", "validation"), " ", Setting("data.validation_fraction", 0.2))
+        fix = Fix("Add test/<class>/ folders, or score on held-out training images with ", held_out, ".")
+        raise InputError(f"There are no {kind} images to score on.", fix)
     message = "%d of %d %s have no %s images, so no score covers them: %s."
     if unscored := _without_images(classes, test):
         log.warning(message, len(unscored), len(classes), "classes", kind, listing(unscored))
@@ -183,7 +183,9 @@ def _photo_concepts(dataset: Dataset, config: Config, has_concepts: bool) -> Pho
     if not config.data.photo_concepts:
         return None
     if not has_concepts:
-        raise ConfigError(f"{config.method} has no concepts, so it cannot use `data.photo_concepts`. Leave that unset.")
+        raise ConfigError(
+            f"{config.method} has no concepts, so it cannot use ", Setting("data.photo_concepts"), ". Leave that unset."
+        )
     return read_for_images(user_path(config.data.photo_concepts), [*dataset.train.images, *dataset.test.images])
 
 
@@ -247,8 +249,9 @@ def _texts(dataset: Dataset, data: DataConfig, used: Sequence[str]) -> dict[str,
     if texts := {name: found[name] for name in used if found.get(name, "").strip()}:
         return texts
     raise InputError(
-        "None of these images has a text. Name a table of file and text with `data.texts` (`caption` writes "
-        "one); for CUB, put the captions in text/ beside CUB_200_2011; or set `data.modality=image`."
+        "None of these images has a text.",
+        Fix("Name a table of file and text with ", Setting("data.texts"), " (", Call("caption"), " writes one)."),
+        Fix("For CUB, put the captions in text/ beside CUB_200_2011. Or set ", Setting("data.modality", "image"), "."),
     )
 
 
@@ -260,10 +263,10 @@ def _class_order(dataset: Dataset, data: DataConfig, seed: int) -> list[int]:
         label_of = {name: dataset.classes.index(label) for label, name in found.items()}
         for position, name in enumerate(data.class_order):
             if name in data.class_order[:position]:
-                raise ConfigError(f"data.class_order lists {name!r} twice. List each class once.")
+                raise ConfigError(Setting("data.class_order"), f" lists {name!r} twice. List each class once.")
             if name not in label_of:
                 raise ConfigError(
-                    f"data.class_order lists {name!r}, which is no class.{suggest(name, dataset.classes)}"
+                    Setting("data.class_order"), f" lists {name!r}, which is no class.{suggest(name, dataset.classes)}"
                 )
         order = [label_of[name] for name in data.class_order]
     order = order[: data.num_classes or None]
@@ -278,10 +281,8 @@ def _concept_lists(dataset: Dataset, data: DataConfig) -> ConceptLists:
         wanted = [*dataset.classes, *(alias for aliases in dataset.aliases.values() for alias in aliases)]
         return read_concept_file(user_path(data.concepts), wanted)
     if dataset.concepts is None:
-        raise ConfigError(
-            "These classes have no concepts yet. Write a file that lists some for each class, "
-            "and name it with `data.concepts`."
-        )
+        fix = Fix("Write a file that lists some for each class, and name it with ", Setting("data.concepts"), ".")
+        raise ConfigError("These classes have no concepts yet.", fix)
     return dataset.concepts()
 
 

@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 
 from mucil_jax.config.schema import Config
 from mucil_jax.datasets.dataset import Dataset, Split
-from mucil_jax.errors import ConfigError, InputError, listing, suggest
+from mucil_jax.errors import ConfigError, Fix, InputError, Setting, listing, suggest
 
 _RULED_OUT = 1e4  # A logit this far below the others has no probability, and is still a finite number.
 
@@ -17,16 +17,17 @@ def split_into_experiences(classes: int, experiences: int, first: int = 0) -> tu
 
     With `first`, the first experience has that many classes, and the others share the rest.
     """
+    count = Setting("num_experiences")
     if not first:
         if experiences > classes:
-            raise ConfigError(f"{classes} classes cannot fill {experiences} experiences. Lower `num_experiences`.")
+            raise ConfigError(f"{classes} classes cannot fill {experiences} experiences.", Fix("Lower ", count, "."))
         parts = np.array_split(np.arange(classes), experiences)
     elif experiences == 1:
-        raise ConfigError("`num_experiences` counts the first experience too, so `first_classes` needs 2 or more.")
+        raise ConfigError(count, " counts the first experience too, so ", Setting("first_classes"), " needs 2 or more.")
     elif classes - first < experiences - 1:
         raise ConfigError(
-            f"After the first {first} of {classes} classes, too few are left for {experiences - 1} more experiences. "
-            "Lower `first_classes` or `num_experiences`."
+            f"After the first {first} of {classes} classes, too few are left for {experiences - 1} more experiences.",
+            Fix("Lower ", Setting("first_classes"), " or ", count, "."),
         )
     else:
         parts = [np.arange(first), *np.array_split(np.arange(first, classes), experiences - 1)]
@@ -39,18 +40,18 @@ def domain_order(dataset: Dataset, config: Config) -> tuple[str, ...]:
         return ()
     found = tuple(dict.fromkeys(dataset.domains.values()))
     if not found:
-        raise ConfigError(
-            f"The data set {config.data.name} has no domains. For a folder with a subfolder for each domain, set "
-            "`data.name=domains`."
-        )
+        fix = Fix("For a folder with a subfolder for each domain, set ", Setting("data.name", "domains"), ".")
+        raise ConfigError(f"The data set {config.data.name} has no domains.", fix)
     if lacking := [it.name for it in (*dataset.train.images, *dataset.test.images) if it.name not in dataset.domains]:
         raise InputError(f"The data set gives no domain for {listing(lacking, 3)}. Every image needs one.")
     chosen = config.data.domain_order
     for position, name in enumerate(chosen):
         if name in chosen[:position]:
-            raise ConfigError(f"data.domain_order lists {name!r} twice. List each domain once.")
+            raise ConfigError(Setting("data.domain_order"), f" lists {name!r} twice. List each domain once.")
         if name not in found:
-            raise ConfigError(f"data.domain_order lists {name!r}, which is no domain.{suggest(name, found)}")
+            raise ConfigError(
+                Setting("data.domain_order"), f" lists {name!r}, which is no domain.{suggest(name, found)}"
+            )
     return chosen or found
 
 
@@ -74,8 +75,8 @@ def deal_into_lessons(
     counts = np.bincount(labels, minlength=len(classes))
     if few := [name for name, count in zip(classes, counts, strict=True) if count < lessons]:
         raise ConfigError(
-            f"There are too few training images of {listing(few)} for one in each of {lessons} lessons. "
-            f"Lower `online_lessons` to {counts.min()}."
+            f"There are too few training images of {listing(few)} for one in each of {lessons} lessons.",
+            Fix("Lower ", Setting("online_lessons"), f" to {counts.min()}."),
         )
     random = np.random.RandomState([seed, 2])
     dealt = np.zeros(len(labels), int)

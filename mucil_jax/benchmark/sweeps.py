@@ -18,7 +18,17 @@ from mucil_jax.benchmark.workdir import Workdir
 from mucil_jax.config.files import call_file, find_config, load_config
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import ConfigError, InputError, MucilError, NotFoundError, listing, suggest
+from mucil_jax.errors import (
+    Argument,
+    ConfigError,
+    Fix,
+    InputError,
+    Message,
+    MucilError,
+    NotFoundError,
+    listing,
+    suggest,
+)
 from mucil_jax.methods.registry import resolve_config
 from mucil_jax.methods.unused_settings import chosen_keys
 from mucil_jax.runtime import storage
@@ -120,7 +130,8 @@ def _paper_rows(name: str, protocol: str | None) -> list[_SweepRow]:
 def _file_rows(path: Path, protocol: str | None) -> list[_SweepRow]:
     """Returns the rows that a Python file's `get_sweep()` describes."""
     if protocol:
-        raise InputError(f"{path} is its own protocol. Leave out `protocol`, and load that config in its get_config().")
+        fix = Fix("Leave out ", Argument("protocol"), ", and load that config in its get_config().")
+        raise InputError(f"{path} is its own protocol.", fix)
     rows = call_file(path, "get_sweep")
     if not isinstance(rows, Mapping) or not all(isinstance(settings, Mapping) for settings in rows.values()):
         raise ConfigError(f"{path} must define get_sweep(), which maps each row's name to a dict of config keys.")
@@ -133,7 +144,7 @@ def expand(name: str, selection: Selection, flags: dict[str, Any], root: Path) -
     `flags` apply to every run. Rows that resolve to the same settings become one run.
     """
     if "seed" in flags:
-        raise ConfigError("A sweep sets each run's seed. Choose them with `seeds`.")
+        raise ConfigError("A sweep sets each run's seed.", Fix("Choose them with ", Argument("seeds"), "."))
     path = storage.user_path(name)
     rows = _file_rows(path, selection.protocol) if path.is_file() else _paper_rows(name, selection.protocol)
     bases = {config: flatten(load_config(config)) for config in dict.fromkeys(row.config for row in rows)}
@@ -224,7 +235,7 @@ def run_jobs(jobs: Sequence[Job]) -> list[Job]:
                 run_resolved(job.settings, folder)
                 folder.set_name(job.row)
             except MucilError as error:
-                log.warning("%s failed: %s", title, error)
+                log.warning(Message(f"{title} failed: ", error))
                 failed.append(job)
             jax.clear_caches()  # The next run compiles other programs, and hundreds of them would fill the memory.
     return failed

@@ -13,7 +13,7 @@ from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, nest
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.image_settings import settings_of
 from mucil_jax.encoders.pair import Versions
-from mucil_jax.errors import ConfigError, InputError, ResourceError
+from mucil_jax.errors import Argument, ConfigError, Fix, InputError, ResourceError
 from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.model import checkpoints
 from mucil_jax.model.model import Model
@@ -26,6 +26,7 @@ from mucil_jax.training import monitor
 # Adapters aside, these sections only say where inputs are and which to take, and the inputs are compared by content.
 _INPUT_SECTIONS = ("data.", "image_encoder.", "text_encoder.")
 _RESULTS = ("scores", "results.json", "report.html", "predictions.jsonl")
+_WORKDIR = Argument("workdir")
 
 
 def defining_settings(config: Config) -> dict[str, Any]:
@@ -107,10 +108,10 @@ class Workdir(RunFolder):
             changed = [key for key in was if was[key] != now.get(key)]
             self._refuse([f"{key} was {was[key]!r} and is now {now.get(key)!r}" for key in changed])
         elif self.path.exists() and not self.path.is_dir():
-            raise InputError(f"The workdir {self.path} is a file. Set `workdir` to a folder.")
+            raise InputError(f"The workdir {self.path} is a file.", Fix("Set ", _WORKDIR, " to a folder."))
         elif taken := [name for name in ("checkpoints", *_RESULTS) if os.path.lexists(self.path / name)]:
             raise InputError(
-                f"{self.path} holds a {taken[0]} that is not from a run of ours. Choose another `workdir`."
+                f"{self.path} holds a {taken[0]} that is not from a run of ours.", Fix("Choose another ", _WORKDIR, ".")
             )
 
     @hosts.leading
@@ -212,8 +213,8 @@ class Workdir(RunFolder):
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             raise ResourceError(
-                f"Cannot write to {self.path}: {os.strerror(error.errno or 0)}. The last checkpoint is intact. "
-                "Make room there, or move the folder to another disk and set `workdir` to it."
+                f"Cannot write to {self.path}: {os.strerror(error.errno or 0)}. The last checkpoint is intact.",
+                Fix("Make room there, or move the folder to another disk and set ", _WORKDIR, " to it."),
             ) from error
 
     def _has_work(self) -> bool:
@@ -223,6 +224,6 @@ class Workdir(RunFolder):
     def _refuse(self, differences: list[str]) -> None:
         if differences and self._has_work():
             raise ConfigError(
-                f"{self.path} holds a different run: {'; '.join(differences)}. "
-                "Put that back to go on with it, or choose another `workdir`."
+                f"{self.path} holds a different run: {'; '.join(differences)}.",
+                Fix("Put that back to go on with it, or choose another ", _WORKDIR, "."),
             )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mucil_jax.errors import ConfigError, suggest
+from mucil_jax.errors import Argument, ConfigError, suggest
 
 PRESET = "preset"
 
@@ -17,6 +17,8 @@ NAMES = tuple(_PRESETS)
 def preset_settings(preset: Any) -> dict[str, Any]:
     """Returns the settings that a preset stands for, by flat key."""
     if preset not in NAMES:
-        raise ConfigError(f"`preset` must be one of {', '.join(NAMES)}; not {preset!r}.{suggest(str(preset), NAMES)}")
+        raise ConfigError(
+            Argument(PRESET), f" must be one of {', '.join(NAMES)}; not {preset!r}.{suggest(str(preset), NAMES)}"
+        )
     name, size = _PRESETS[preset]
     return {"image_encoder.name": name, "image_encoder.size": size}

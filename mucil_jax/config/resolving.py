@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from mucil_jax.config.schema import Config, Range
-from mucil_jax.errors import ConfigError, suggest
+from mucil_jax.errors import ConfigError, Fix, Setting, suggest
 
 OPTIONS = "options."
 # These change how a result is reached, and not the result.
@@ -159,42 +159,51 @@ def _checked(name: str, key: Key, value: Any) -> Any:
         value = os.fspath(value)
     accepted, words = _ACCEPTED.get(key.type, (key.type, f"a {key.type.__name__}"))
     if not isinstance(value, accepted) or (isinstance(value, bool) and key.type is not bool):
-        raise ConfigError(f"{name} must be {words}, not {value!r}.")
+        raise ConfigError(Setting(name), f" must be {words}, not {value!r}.")
     value = key.type(value)
     if key.type is tuple and not name.startswith(OPTIONS):
         value = tuple(map(str, value))
     if key.choices and value not in key.choices:
         raise ConfigError(
-            f"{name} must be one of {', '.join(key.choices)}; not {value!r}.{suggest(value, key.choices)}"
+            Setting(name), f" must be one of {', '.join(key.choices)}; not {value!r}.{suggest(value, key.choices)}"
         )
     if key.type is float and not math.isfinite(value):
-        raise ConfigError(f"{name} must be a finite number, not {value!r}.")
+        raise ConfigError(Setting(name), f" must be a finite number, not {value!r}.")
     if key.range and not key.range.low <= value < key.range.high:
         limit = f"at least {key.range.low:g}" if value < key.range.low else f"under {key.range.high:g}"
-        raise ConfigError(f"{name} must be {limit}, not {value!r}.")
+        raise ConfigError(Setting(name), f" must be {limit}, not {value!r}.")
     return value
 
 
 def _check_together(config: Config) -> None:
     """Raises for settings that are each allowed, but not together."""
     if config.model.width % config.model.heads:
-        raise ConfigError(f"model.heads ({config.model.heads}) must divide model.width ({config.model.width}).")
+        raise ConfigError(
+            Setting("model.heads", config.model.heads), " must divide ", Setting("model.width", config.model.width), "."
+        )
     if not config.data.validation_fraction and (config.train.keep == "best" or config.data.score_on == "validation"):
-        key = "train.keep=best" if config.train.keep == "best" else "data.score_on=validation"
-        raise ConfigError(f"{key} needs held-out training images. Set `data.validation_fraction=0.2`, say.")
+        key = Setting("train.keep", "best") if config.train.keep == "best" else Setting("data.score_on", "validation")
+        fix = Fix("Set ", Setting("data.validation_fraction", 0.2), ", say.")
+        raise ConfigError(key, " needs held-out training images.", fix)
     if config.replay.strategy not in (None, "none") and config.replay.size and config.train.batch_size == 1:
-        raise ConfigError("train.batch_size must be at least 2 with replay, which takes half of each batch.")
+        raise ConfigError(
+            Setting("train.batch_size"), " must be at least 2 with replay, which takes half of each batch."
+        )
     black = config.image_encoder.black_level
     if black and config.image_encoder.white_level <= max(black, 0):
-        raise ConfigError("image_encoder.black_level needs an image_encoder.white_level above it. Set both.")
+        white = Setting("image_encoder.white_level")
+        raise ConfigError(Setting("image_encoder.black_level"), " needs ", white, " above it. Set both.")
     _check_scenario(config)
 
 
 def _check_scenario(config: Config) -> None:
     """Raises for settings that go against the scenario."""
+    scenario = Setting("scenario", config.scenario)
     if config.scenario == "online" and config.train.epochs not in (None, 1):
-        raise ConfigError("`scenario=online` shows each image once. Set `train.epochs=1`.")
+        raise ConfigError(scenario, " shows each image once.", Fix("Set ", Setting("train.epochs", 1), "."))
     if config.scenario == "online" and config.image_encoder.adapt:
-        raise ConfigError("`scenario=online` shows each image once. Unset `image_encoder.adapt`.")
+        raise ConfigError(scenario, " shows each image once.", Fix("Unset ", Setting("image_encoder.adapt"), "."))
     if config.scenario == "domain" and config.first_classes:
-        raise ConfigError("With `scenario=domain` every experience has all the classes. Unset `first_classes`.")
+        raise ConfigError(
+            scenario, " gives every experience all the classes.", Fix("Unset ", Setting("first_classes"), ".")
+        )

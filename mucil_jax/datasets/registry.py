@@ -16,7 +16,7 @@ from mucil_jax.datasets import (
     tfds,
 )
 from mucil_jax.datasets.dataset import Dataset
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.files import folders, splits
 from mucil_jax.runtime.registry import Registry
 from mucil_jax.runtime.storage import user_path
@@ -27,7 +27,7 @@ def _load_folder(config: DataConfig) -> Dataset:
     if config.tfds:
         return tfds.read(config)
     if not config.path:
-        raise ConfigError(f"Set `data.path` to a folder with {layouts.LAYOUT}.")
+        raise ConfigError("Set ", Setting("data.path"), f" to a folder with {layouts.LAYOUT}.")
     root = user_path(config.path)
     if not root.is_dir() or any(map(layouts.has_class_folders, folders.subfolders(root))):
         root = layouts.find_root(config.path, layouts.has_class_folders, layouts.LAYOUT)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import requests
 
-from mucil_jax.errors import InputError, ResourceError
+from mucil_jax.errors import Argument, InputError, Message, MucilError, Part, ResourceError
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import printable
 
@@ -45,10 +45,10 @@ class RefusedError(ResourceError):
     """The server will not take this request, but may take others."""
 
 
-class _TemporaryError(Exception):
+class _TemporaryError(MucilError):
     """A failure that may be over by the next attempt. `wait` is what the server asked for, in seconds."""
 
-    def __init__(self, cause: str, wait: float | None = None) -> None:
+    def __init__(self, cause: Part, wait: float | None = None) -> None:
         super().__init__(cause)
         self.wait = wait
 
@@ -82,12 +82,12 @@ class Chat:
                 return self._attempt(messages)
             except _TemporaryError as error:
                 wait = min(2.0**retry if error.wait is None else error.wait, _MAX_WAIT_SECONDS)
-                log.info("%s %s. Trying again in %.0f s.", self._url_without_secrets, error, wait)
+                log.info(Message(f"{self._url_without_secrets} ", error, f". Trying again in {wait:.0f} s."))
                 sleep(wait)
         try:
             return self._attempt(messages)
         except _TemporaryError as error:
-            raise ResourceError(f"{self._url_without_secrets} {error}, {_ATTEMPTS} times in a row.") from None
+            raise ResourceError(f"{self._url_without_secrets} ", error, f", {_ATTEMPTS} times in a row.") from None
 
     def _attempt(self, messages: Messages) -> Reply:
         """Asks once, or again at once with other options if the model may be a reasoning one."""
@@ -145,7 +145,7 @@ class Chat:
             return prepared
 
         deadline = monotonic() + self._timeout
-        too_slow = f"took over {self._timeout:g} s (see `timeout`)"
+        too_slow = Message(f"took over {self._timeout:g} s (see ", Argument("timeout"), ")")
         body = b""
         try:
             with requests.post(

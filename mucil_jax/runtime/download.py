@@ -11,7 +11,7 @@ from typing import IO
 
 import filelock
 
-from mucil_jax.errors import DamagedError, ResourceError
+from mucil_jax.errors import Call, DamagedError, Fix, ResourceError, Setting
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.progress import log, progress
 
@@ -44,7 +44,8 @@ def is_offline() -> bool:
 def offline_error(what: str) -> ResourceError:
     """Makes the error for something that would have to be downloaded while downloads are forbidden."""
     return ResourceError(
-        f"{what} is not on this disk, and HF_HUB_OFFLINE is set. Run `fetch` where there is a network, or unset it."
+        f"{what} is not on this disk, and HF_HUB_OFFLINE is set.",
+        Fix("Run ", Call("fetch"), " where there is a network, or unset it."),
     )
 
 
@@ -82,7 +83,7 @@ def _download(archive: Archive, file: IO[bytes]) -> None:
     import requests
 
     log.info("Downloading %s (%d MB) from %s", archive.name, archive.size // _MEGABYTE, archive.url)
-    advice = "Try again, or download and unpack it yourself and set `data.path` to its folder."
+    advice = Fix("Try again, or download and unpack it yourself and set ", Setting("data.path"), " to its folder.")
     headers = {"User-Agent": "mucil-jax", "Accept-Encoding": "identity"}
     checksum = hashlib.sha256()
     try:
@@ -96,8 +97,6 @@ def _download(archive: Archive, file: IO[bytes]) -> None:
                 checksum.update(chunk)
                 advance()
     except requests.RequestException as error:
-        raise ResourceError(f"Cannot download {archive.url}: {error}. {advice}") from error
+        raise ResourceError(f"Cannot download {archive.url}: {error}.", advice) from error
     if checksum.hexdigest() != archive.sha256:
-        raise DamagedError(
-            f"The download of {archive.url} has the wrong checksum: it is cut short or changed. {advice}"
-        )
+        raise DamagedError(f"The download of {archive.url} has the wrong checksum: it is cut short or changed.", advice)

@@ -139,7 +139,7 @@ def on_each(function: Callable[[], T]) -> list[T]:
     try:
         result = function()
     except MucilError as error:
-        failure = _SharedError(f"On host {jax.process_index()}: {error}" if jax.process_index() else str(error))
+        failure = _SharedError(f"On host {jax.process_index()}: " if jax.process_index() else "", error)
     except (OSError, Stopped) as error:
         failure = error
     finally:

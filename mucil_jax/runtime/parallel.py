@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mucil_jax.errors import ResourceError
+from mucil_jax.errors import Fix, ResourceError, Setting
 from mucil_jax.runtime import deferred, storage
 from mucil_jax.runtime.deferred import Array, jax, jnp
 from mucil_jax.runtime.progress import log
@@ -99,20 +99,17 @@ def limit_compiled_code(gather: Callable[[bool], list[bool]] = lambda own: [own]
 @contextlib.contextmanager
 def memory_errors() -> Iterator[None]:
     """Turns running out of device memory into a message that names the settings to lower."""
+    batch = Fix("Set ", Setting("train.micro_batch_size"), " lower (try 4), which does not change the result.")
+    replay = Fix("Or lower ", Setting("replay.size"), ".")
     try:
         yield
     except MemoryError as error:
-        raise ResourceError(
-            "This machine ran out of memory. Set `train.micro_batch_size` lower (try 4), which does not change "
-            "the result; or lower replay.size or eval.probe_per_class; or set eval.concepts to false."
-        ) from error
+        probes = Fix("Or lower ", Setting("eval.probe_per_class"), ", or set ", Setting("eval.concepts", "false"), ".")
+        raise ResourceError("This machine ran out of memory.", batch, replay, probes) from error
     except (RuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
             raise
-        raise ResourceError(
-            "The device ran out of memory. Set `train.micro_batch_size` lower (try 4), which does not change "
-            "the result; or lower replay.size."
-        ) from error
+        raise ResourceError("The device ran out of memory.", batch, replay) from error
 
 
 def pmap(function: Callable[..., PyTree], donate: tuple[int, ...] = ()) -> Callable[..., PyTree]:

@@ -142,6 +142,15 @@ def test_a_damaged_shard_is_passed_over(encoder, images, empty_cache, log):
     assert "is damaged" in log.text
 
 
+def test_a_shard_without_checksums_is_encoded_again(encoder, images, empty_cache):
+    expected = encoded(encoder, images)
+    shard = next(empty_cache.rglob("checks.json")).parent
+    (shard / "checks.json").unlink()
+    moved = shard.replace(shard.with_name("shard-" + "0" * 32))  # This process remembers checksums by path.
+    np.testing.assert_array_equal(encoded(encoder, images), expected)
+    assert not moved.exists()
+
+
 def test_every_unreadable_image_is_named_before_any_is_encoded(encoder, images, tmp_path):
     (tmp_path / "empty.jpg").touch()
     bad = [file_image(tmp_path / name, name) for name in ("empty.jpg", "gone.jpg")]
