@@ -229,6 +229,7 @@ class EncodedImage:
             self._found["damage"] = jpeg_damage.damage(stream.read(), is_cmyk=image.mode == "CMYK")
         if damage := self._found["damage"]:
             raise self._unreadable(f"it is damaged; {damage}. Replace it, or remove it.")
+        jpeg_damage.supply_end(image)
 
     def _decoded(self, image: Image.Image, stream: BinaryIO, is_plain: bool = False) -> pixels.Decoded:
         frame = image.tell()

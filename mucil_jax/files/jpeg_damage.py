@@ -4,8 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from PIL import Image
+
 # The numbers of markers and codes are those of ITU-T T.81.
 _SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_PROGRESSIVE_FRAME = 0xC2
 _HUFFMAN_TABLES = 0xC4
 _END = 0xD9
 _START_OF_SCAN = 0xDA
@@ -13,8 +17,9 @@ _TAGS = range(0xE0, 0xF0)
 _FIRST_AC_TABLE = 0x10
 _END_OF_BLOCK = 0
 _MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd8]")  # Not a stuffed byte, a filler or a restart.
-_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0xd")
+_LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker")
 _HARMLESS_BYTES = 7  # Some cameras pad their data to a whole word.
+_SEAM = 1.5  # Of 300 sound photos, 95% were below this; of 570 corrupt ones, 99% were above it.
 _HOLE = bytes(128)
 _CUT = "its data ends before the picture does"
 _CORRUPT = "part of its data is missing or corrupt"
@@ -42,9 +47,33 @@ def damage(data: bytes, is_cmyk: bool = False) -> str | None:
         return None
     if not segments or segments[-1].kind != _END:
         return _CUT
-    left_over = _LEFT_OVER.search(complaint)
-    is_harmless = (left_over and int(left_over[1]) <= _HARMLESS_BYTES) or not _is_supported(essentials)
-    return None if is_harmless else _CORRUPT
+    if left_over := _LEFT_OVER.search(complaint):
+        # Corrupt data can fill the picture too soon, which leaves bytes over just as junk after sound data does.
+        may_be_junk = _is_sequential(segments) or complaint.endswith(f"{_END:x}")
+        is_harmless = int(left_over[1]) <= _HARMLESS_BYTES or (may_be_junk and _is_seamless(essentials, is_cmyk))
+        return None if is_harmless else _CORRUPT
+    return _CORRUPT if _is_supported(essentials) else None
+
+
+def supply_end(image: Image.Image) -> None:
+    """Has Pillow read an end marker after a sound JPEG's last byte. Without one, it takes the file to be cut."""
+    read = image.fp.read  # type: ignore[attr-defined]
+    ending = iter([bytes([0xFF, _END])])
+    image.load_read = lambda count: read(count) or next(ending, b"")  # type: ignore[attr-defined]
+
+
+def _is_seamless(data: bytes, is_cmyk: bool) -> bool:
+    """Tells whether no row of blocks stands out from the next. Corrupt data shifts or tints all that follows it."""
+    import simplejpeg
+
+    try:
+        picture = simplejpeg.decode_jpeg(data, "CMYK" if is_cmyk else "GRAY", strict=False)
+    except ValueError:
+        return False
+    rows = range(8, len(picture) - 1, 8)
+    steps = [np.abs(np.diff(picture[row - 2 : row + 2].astype(np.int16), axis=0)).mean((1, 2)) + 1 for row in rows]
+    edges = [2 * across / (above + below) for above, across, below in steps]
+    return len(edges) > 2 and bool(max(edges) < _SEAM * np.median(edges))
 
 
 def _complaint(data: bytes, is_cmyk: bool) -> str | None:
@@ -85,16 +114,29 @@ def _segments(data: bytes) -> Iterator[_Segment]:
 
 def _essentials(segments: Sequence[_Segment]) -> bytes:
     """Puts a JPEG together again without what libjpeg may doubt, though the picture is whole."""
-    is_sequential = any(segment.kind in _SEQUENTIAL_FRAMES for segment in segments)
+    is_sequential = _is_sequential(segments)
     parts = [b"\xff\xd8"]
     for kind, header, scan in segments:
         if kind == _START_OF_SCAN and is_sequential:  # Some phones write zeros in three fields that it does not use.
             parts += [header[:-3], b"\0\x3f\0", scan]
         elif kind not in _TAGS:
             parts += [header, scan]
-    if is_sequential:  # Its end need not be marked. A progressive picture could lack whole scans, unnoticed.
+    if is_sequential or _has_all_scans(segments):  # Its end need not be marked.
         parts.append(bytes([0xFF, _END]))
     return b"".join(parts)
+
+
+def _is_sequential(segments: Sequence[_Segment]) -> bool:
+    return any(segment.kind in _SEQUENTIAL_FRAMES for segment in segments)
+
+
+def _has_all_scans(segments: Sequence[_Segment]) -> bool:
+    """Tells whether a progressive picture has the last bit of all 64 coefficients of each of its components."""
+    components = sum(sum(it.header[9:10]) for it in segments if it.kind == _PROGRESSIVE_FRAME)
+    scans = [it.header for it in segments if it.kind == _START_OF_SCAN and len(it.header) >= 10]
+    # A scan's header ends in its first and last coefficient, and the lowest bit that it gives.
+    finished = sum(header[4] * (header[-2] - header[-3] + 1) for header in scans if not header[-1] & 0xF)
+    return finished == 64 * components > 0
 
 
 def _has_hole(segments: Sequence[_Segment]) -> bool:

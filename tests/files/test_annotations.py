@@ -302,3 +302,12 @@ def test_timelapses_backups_are_passed_over(tmp_path):
 def test_coco_beside_other_photos_says_that_it_finds_none(tmp_path):
     with pytest.raises(InputError, match=r"Cannot find any image that .*x.json names"):
         read(make(tmp_path, *STATIONS, x_json=coco(bare(BIRDS))))
+
+
+@pytest.mark.parametrize("header", ["path", "path,label"])
+def test_a_list_of_test_photos_holds_them_out_of_a_coco_file_beside_class_folders(tmp_path, header):
+    train, test = ({f"{label}/{name}.png": label for label in ("gull", "tern")} for name in "ab")
+    rows = [",".join(row[: 1 + header.count(",")]) for row in test.items()]
+    make(tmp_path, *train, *test, result_json=coco(train | test), test_csv="\n".join([header, *rows]))
+    assert read(tmp_path) == train
+    assert read(tmp_path, is_training=False) == test

@@ -72,11 +72,19 @@ def test_a_hole_is_found_wherever_it_lies():
             bytes_image(whole[:at] + bytes(128) + whole[at + 128 :], "a.jpg").check()
 
 
+def test_a_progressive_picture_that_lacks_its_last_scan_is_cut():
+    whole = jpeg(progressive=True)
+    with pytest.raises(InputError, match="ends before the picture does"):
+        bytes_image(whole[: whole.rindex(b"\xff\xc4")], "a.jpg").check()
+
+
 ODDITIES = {
     "padded": lambda data: data + bytes(40_000),
     "a motion photo": lambda data: data + b"\0\0\0\x18ftypmp42" + np.random.RandomState(0).bytes(9000),
     "padded before its end": lambda data: data[:-2] + bytes(700) + END,
     "a few bytes before its end": lambda data: data[:-2] + b"junk" + END,
+    "junk before its end": lambda data: data[:-2] + bytes(range(1, 200)) + END,
+    "no end marker": lambda data: data[:-2],
     "stray bytes in its header": with_stray_bytes,
     "an unknown JFIF version": lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\3"),
     "a phone's scan header": lambda data: data.replace(b"\x03\x11\0\x3f\0", b"\x03\x11\0\0\0"),

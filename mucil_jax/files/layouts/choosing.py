@@ -31,7 +31,7 @@ def read(given: Given, is_training: bool, layout: str | None = None) -> list[Lab
         raise InputError(f"{path} can be read as {ways}.", fix)
     causes = [it for it in declined if not isinstance(it, NoPhotosError)]
     if not layout and place_of.keys() <= {"folders"} and (claims or not causes):
-        unreadable.refuse(given, causes)
+        unreadable.refuse(given)
     if claims:
         return selecting.wanted_rows(claims, given, is_training)
     if causes or (declined and not given.is_folder):
@@ -149,9 +149,16 @@ def _settled(by_files: list[Claim], by_folders: Claim) -> list[Claim]:
             return [*by_files, by_folders]
         if not agrees:
             log.warning("The classes are those in %s, and not the folders' names.", first.place)
-        return by_files
+        return [_with_splits_of(by_folders, claim) for claim in by_files]
     # A table of labels sorts the photos in another way, or may do so in rows that cannot be followed.
     if first.is_sure and (cuts_across or (labels - classes and any(row.fault for row in rows))):
         return [*by_files, by_folders]
     log.warning("The classes are the folders' names. To use those in %s, name that table.", first.place)
     return [by_folders]
+
+
+def _with_splits_of(by_folders: Claim, claim: Claim) -> Claim:
+    """Holds out the photos that a list beside the class folders holds out, where a file does not say otherwise."""
+    split_of = {os.path.abspath(row.path): row.split for row in by_folders.rows}  # noqa: PTH100
+    rows = [row._replace(split=row.split or split_of.get(os.path.abspath(row.path), "")) for row in claim.rows]  # noqa: PTH100
+    return claim._replace(rows=rows)

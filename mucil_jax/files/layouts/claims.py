@@ -28,12 +28,6 @@ class NoPhotosError(NoLabelsError):
     """A file is no table of photos at all."""
 
 
-class LostPhotosError(NoLabelsError):
-    """None of the photos that `file` names can be found."""
-
-    file: Path
-
-
 class Labelled(NamedTuple):
     """What a reader says of one photo. `group`, `split` and `line` are empty where they are not known."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, headings, label_studio, names, photo_tables, splits
 from mucil_jax.files.layouts import class_columns, guesses
-from mucil_jax.files.layouts.claims import Claim, Given, Labelled, LostPhotosError, NoLabelsError, NoPhotosError
+from mucil_jax.files.layouts.claims import Claim, Given, Labelled, NoLabelsError, NoPhotosError
 from mucil_jax.files.locating import is_address, looks_like_photo
 from mucil_jax.files.photo_tables import PhotoTable
 from mucil_jax.files.tables import Row
@@ -136,12 +136,10 @@ def refuse_if_none_is_there(table: PhotoTable) -> None:
     if not any(map(table.finder.direct, cells)) and not any(map(table.finder.search, cells)):
         first = cells[0]
         fix = "The export holds no images: copy them" if is_address(first) else "Correct the paths, or put the images"
-        error = LostPhotosError(
+        raise NoLabelsError(
             f"Cannot find any image that {table.path} names, such as {first!r}. "
             f"{folders.describe(table.finder.tree.path)} {fix} into a folder beside it."
         )
-        error.file = table.path
-        raise error
 
 
 def _without_disputed(rows: Sequence[Labelled]) -> list[Labelled]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mucil_jax.errors import Argument, Fix, InputError
-from mucil_jax.files.layouts.claims import Given, LostPhotosError
+from mucil_jax.files.layouts import coco
+from mucil_jax.files.layouts.claims import Given
 from mucil_jax.files.text_files import first_bytes
 
 _SUFFIXES = (".xml", ".json", ".jsonl", ".ndjson", ".geojson", ".csv", ".ddb", ".mat")
@@ -33,12 +34,15 @@ def kind_of(file: Path, start: bytes, given: Given) -> str:
     return next((kind for kind, it in _CONTENTS.items() if re.search(it, start)), other)
 
 
-def refuse(given: Given, causes: Sequence[InputError]) -> None:
-    """Raises if the folder holds such a file, or if the given file is one. `causes` are why readers declined files."""
+def refuse(given: Given) -> None:
+    """Raises if the folder holds such a file, or if the given file is one."""
+    fix = Fix("If the folders' names are the classes, set ", Argument("layout"), " to folders.") if given.is_folder else ""
     for file in given.other_files if given.is_folder else [given.path]:
         start = first_bytes(file) if file.suffix.lower() in _SUFFIXES else b""
-        if kind := kind_of(file.relative_to(given.tree.path), start, given):
-            problem = f"Cannot read {file}, which holds {kind}. Export COCO, YOLO or CSV."
-            cause = next((it for it in causes if isinstance(it, LostPhotosError) and it.file == file), problem)
-            fix = Fix("If the folders' names are the classes, set ", Argument("layout"), " to folders.")
-            raise InputError(cause, fix if given.is_folder else "")
+        kind = kind_of(file.relative_to(given.tree.path), start, given)
+        try:
+            is_unreadable = kind and not coco.read(file, given)  # That of another split has not been opened yet.
+        except InputError as error:
+            raise InputError(error, fix) from error
+        if is_unreadable:
+            raise InputError(f"Cannot read {file}, which holds {kind}. Export COCO, YOLO or CSV.", fix)
