@@ -309,7 +309,7 @@ class EncodedImage:
 
     @property
     def _named(self) -> ImageName:
-        return ImageName(self.place)
+        return ImageName(self.place, self.position)
 
     def _unreadable(self, *cause: Part) -> InputError:
         return image_formats.unreadable(self._named, *cause)

@@ -67,7 +67,7 @@ def memory_image(given: object, name: str, position: int | None = None) -> Image
     An array's shape is (height, width) or (height, width, channels). It holds 16-bit numbers, or values from 0 to 255
     or to 1.
     """
-    named = ImageName(name)
+    named = ImageName(name, position)
     if isinstance(given, Image.Image):
         return _pil_image(given, named)
     array = _checked_array(given, named)

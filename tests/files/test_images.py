@@ -7,8 +7,9 @@ from PIL import Image, ImageOps
 
 from mucil_jax import file_image
 from mucil_jax.errors import InputError
+from mucil_jax.files import photos
 from mucil_jax.files.image_formats import without_raw_twins
-from mucil_jax.files.images import is_image, pixel_digest
+from mucil_jax.files.images import EncodedImage, is_image, pixel_digest
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 
@@ -114,3 +115,18 @@ def test_the_digest_of_the_pixels_outlives_tags_and_nothing_else(tmp_path):
     Image.fromarray(GREY[::-1]).save(tmp_path / "other.jpg")
     plain, tagged, other = (pixel_digest(file_image(tmp_path / f"{it}.jpg", it)) for it in ("plain", "tagged", "other"))
     assert plain == tagged != other
+
+
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        (b"junk", "given as bytes (image 1)"),
+        ("absent.png", "absent.png"),
+        (EncodedImage("a.png", place="a.png", read=lambda: b"junk"), "a.png"),
+        (np.full((4, 4), -9), "image 1"),
+    ],
+)
+def test_an_error_carries_the_images_name_and_position(given, name):
+    with pytest.raises(InputError) as raised:
+        photos.unlabelled([np.zeros((4, 4)), given])[1].image.check()
+    assert [(it.name, it.position) for it in raised.value.message.names] == [(name, 1)]

@@ -1,7 +1,6 @@
 """Recognising the annotation files that no reader can read, so that their photos' folders are not taken for classes."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from mucil_jax.errors import Argument, Fix, InputError
@@ -36,7 +35,11 @@ def kind_of(file: Path, start: bytes, given: Given) -> str:
 
 def refuse(given: Given) -> None:
     """Raises if the folder holds such a file, or if the given file is one."""
-    fix = Fix("If the folders' names are the classes, set ", Argument("layout"), " to folders.") if given.is_folder else ""
+    fix = (
+        Fix("If the folders' names are the classes, set ", Argument("layout"), " to folders.")
+        if given.is_folder
+        else ""
+    )
     for file in given.other_files if given.is_folder else [given.path]:
         start = first_bytes(file) if file.suffix.lower() in _SUFFIXES else b""
         kind = kind_of(file.relative_to(given.tree.path), start, given)
