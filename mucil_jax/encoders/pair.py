@@ -8,22 +8,22 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.config.schema import Config
+from mucil_jax.config.schema import Config, TextEncoderConfig
 from mucil_jax.encoders.anchors import anchors
 from mucil_jax.encoders.features import Features
 from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
 from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder
 from mucil_jax.encoders.quick import AnswerStore, QuickEncoder, QuickStore
 from mucil_jax.encoders.registry import is_plug_in, load_image_encoder, load_text_encoder
+from mucil_jax.encoders.slots import Slot, Version
 from mucil_jax.encoders.store import FeatureStore, cache_keys
 from mucil_jax.encoders.tuned import TunedEncoder, tuned_fingerprint
 from mucil_jax.encoders.weights import Params
-from mucil_jax.errors import ConfigError
 from mucil_jax.files.images import ImageSource
 from mucil_jax.runtime import graphs, parallel
 from mucil_jax.runtime.deferred import jax
 
-Versions = Mapping[str, Mapping[str, str]]  # By role ("image", "text"): its name, revision and fingerprint.
+Versions = Mapping[str, Version]  # By role: "image" or "text".
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,10 +55,17 @@ class FrozenEncoders:
         self.tuned = tuned
         self._config = config
         self._expected = dict(expected or {})
-        self._loaded: dict[str, Any] = {}
+        load_image = functools.partial(load_image_encoder, config.image_encoder)
+        load_text = functools.partial(self._load_text, config.text_encoder)
+        self._image = Slot("image", config.image_encoder.name, load_image, self._expected.get("image"))
+        self._text = Slot("text", config.text_encoder.name, load_text, self._expected.get("text"))
         self._anchors: dict[str, np.ndarray] = {}
         self._store: FeatureStore | None = None
         self._quick: QuickEncoder | None = None
+
+    @staticmethod
+    def _load_text(config: TextEncoderConfig) -> TextEncoder:
+        return load_text_encoder(config)
 
     def frozen(self) -> Self:
         return self
@@ -66,46 +73,38 @@ class FrozenEncoders:
     def with_tuned(self, weights: Params) -> Self:
         """Returns these encoders with tuned weights in the image encoder."""
         encoders = type(self)(self._config, self.kind, self._expected, weights)
-        encoders._loaded = dict(self._loaded)
+        encoders._image.reuse(self._image)
+        encoders._text.reuse(self._text)
         return encoders
 
     def reuse(self, earlier: "FrozenEncoders") -> None:
         """Takes over what `earlier` has loaded and compiled, where the fingerprints show it to be the same."""
-        for role, encoder in earlier._loaded.items():
-            if role in self._expected and self._expected[role]["fingerprint"] == encoder.fingerprint:
-                self._loaded[role] = encoder
+        if "text" in self._expected:
+            self._text.reuse(earlier._text)
         if "image" not in self._expected:
             return
+        self._image.reuse(earlier._image)
         if earlier._quick and earlier._quick.fingerprint == self._fingerprint:
             self._quick = earlier._quick
-        if earlier._store and "image" in self._loaded and earlier._store.encoder.fingerprint == self._fingerprint:
+        if earlier._store and earlier._store.encoder.fingerprint == self._fingerprint:
             self._store = earlier._store
 
-    def _load(self, role: str, name: str, load: Callable[[], Any]) -> Any:
-        if role not in self._loaded:
-            encoder = load()
-            if role in self._expected and self._expected[role]["fingerprint"] != encoder.fingerprint:
-                raise ConfigError(
-                    f"The {role} encoder {name} has changed since this model was trained: its weights or its settings "
-                    f"differ. Put the old one back, or name a copy of it with `{role}_encoder.name`."
-                )
-            self._loaded[role] = encoder
-        return self._loaded[role]
+    def unload_text(self) -> None:
+        """Lets go of the text encoder, which answering does not need. It is loaded again at its next use."""
+        self._text.unload()
 
     @property
     def image(self) -> ImageEncoder:
         """The pretrained image encoder, without any tuned weights."""
-        config = self._config.image_encoder
-        return self._load("image", config.name, lambda: load_image_encoder(config))
+        return self._image.get()
 
     @property
     def text(self) -> TextEncoder:
-        config = self._config.text_encoder
-        return self._load("text", config.name, lambda: load_text_encoder(config))
+        return self._text.get()
 
     def tuned_image(self) -> ImageEncoder:
         """Returns the image encoder with its tuned weights, if there are any."""
-        return TunedEncoder(self.image, self.tuned) if self.tuned else self.image
+        return _with_weights(self._image, self.tuned)
 
     @functools.cached_property
     def _fingerprint(self) -> str:
@@ -115,7 +114,9 @@ class FrozenEncoders:
 
     def _graph(self) -> QuickEncoder:
         if self._quick is None:
-            self._quick = QuickEncoder(self._fingerprint, self._config.image_encoder, self.tuned_image)
+            # The graph outlives these encoders, and `self.tuned_image` would make it hold them all.
+            load = functools.partial(_with_weights, self._image, self.tuned)
+            self._quick = QuickEncoder(self._fingerprint, self._config.image_encoder, load)
         return self._quick
 
     @property
@@ -150,13 +151,8 @@ class FrozenEncoders:
 
     def versions(self) -> Versions:
         """Describes each encoder for saving. One that was not needed keeps the description that it had."""
-        names = {"image": self._config.image_encoder.name, "text": self._config.text_encoder.name}
-        loaded = {
-            role: {"name": name, "revision": self._loaded[role].revision, "fingerprint": self._loaded[role].fingerprint}
-            for role, name in names.items()
-            if role in self._loaded
-        }
-        return self._expected | loaded
+        versions = {"image": self._image.version, "text": self._text.version}
+        return {role: version for role, version in versions.items() if version}
 
     def anchors(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
         """Returns each phrase's text anchor. It remembers them, so asking for all at first saves later passes."""
@@ -205,3 +201,7 @@ class FrozenEncoders:
             Download(image, f"the image encoder {image.name}", lambda: self.image),
             Download(text, f"the text encoder {text.name}", lambda: self.text.encode(["a test"])),
         ]
+
+
+def _with_weights(image: Slot[ImageEncoder], tuned: Params | None) -> ImageEncoder:
+    return TunedEncoder(image.get(), tuned) if tuned else image.get()

@@ -1,6 +1,6 @@
 """The interfaces of frozen image and text encoders."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -11,6 +11,7 @@ from mucil_jax.files.pixels import full_size
 from mucil_jax.runtime.deferred import Array
 
 Box = tuple[float, float, float, float]  # Left, top, right and bottom, in pixels.
+Network = Callable[[Any, Any], Any]  # An image encoder's `apply`.
 
 
 class ImageEncoder(Protocol):

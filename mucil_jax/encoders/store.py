@@ -3,9 +3,11 @@
 import collections
 import contextlib
 import functools
+import inspect
 import itertools
 import math
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -16,7 +18,7 @@ import numpy as np
 from mucil_jax.encoders import checking, sharing
 from mucil_jax.encoders.cache import FeatureCache
 from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
-from mucil_jax.encoders.protocols import ImageEncoder
+from mucil_jax.encoders.protocols import ImageEncoder, Network
 from mucil_jax.errors import MucilError, ResourceError, UnsupportedError
 from mucil_jax.files.images import ImageSource
 from mucil_jax.runtime import hosts, parallel, stopping, storage
@@ -196,13 +198,13 @@ class FeatureStore:
 
     @functools.cached_property
     def _run(self) -> parallel.RowMap:
-        def tokens(params: Any, pixels: Array) -> Array:
-            with jax.default_matmul_precision("highest"):  # So that a cache means the same on every device.
-                return self.encoder.apply(params, pixels).astype(jnp.float16)
-
+        apply = self.encoder.apply
+        if not inspect.isfunction(apply):  # A plug-in's method holds its encoder, which JAX would then keep for ever.
+            store = weakref.proxy(self)
+            apply = lambda params, pixels: store.encoder.apply(params, pixels)  # noqa: E731
         on_cpu = 4 if self.encoder.token_shape[0] <= 128 else 2  # More is no faster there, and slows a lone image.
         rows = on_cpu if jax.default_backend() == "cpu" else 64
-        return parallel.RowMap(tokens, self.encoder.params, min(rows, self._most_rows or rows))
+        return parallel.RowMap(_in_half_precision(apply), self.encoder.params, min(rows, self._most_rows or rows))
 
     def _encode(self, images: Sequence[ImageSource]) -> Iterator[np.ndarray]:
         """Yields batches of tokens. The next batch is decoded while the device works."""
@@ -236,6 +238,15 @@ class FeatureStore:
         finally:
             encoders.shutdown(cancel_futures=True)
             decoders.shutdown(cancel_futures=True)
+
+
+@functools.cache  # The same function finds its compiled code again.
+def _in_half_precision(apply: Network) -> Network:
+    def tokens(params: Any, pixels: Array) -> Array:
+        with jax.default_matmul_precision("highest"):  # So that a cache means the same on every device.
+            return apply(params, pixels).astype(jnp.float16)
+
+    return tokens
 
 
 def cache_keys(images: Sequence[ImageSource], digests: Sequence[str]) -> list[str]:

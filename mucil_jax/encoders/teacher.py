@@ -32,24 +32,24 @@ def is_siglip(config: TextEncoderConfig) -> bool:
     return HubModel(config.name, config.revision, "text_encoder.name").config.get("model_type") == "siglip"
 
 
-def _load_teacher(config: TextEncoderConfig) -> TextEncoder:
-    """Loads SigLIP's text tower, and first says what that will download."""
-    if not is_siglip(config):
-        raise ConfigError(
-            f"This method learns from SigLIP, and {config.name} is none. Set `text_encoder.name={DEFAULT_TEACHER}`."
-        )
-    if size := download_size(config.name, config.revision, text=True, key="text_encoder.name"):
-        log.info("Learning concepts needs %s, a download of %.1f GB. Predicting does not.", config.name, size / 1e9)
-    return load_text_encoder(config)
-
-
 class TaughtEncoders(FrozenEncoders):
     """An image encoder with SigLIP as its teacher. `text_encoder` names SigLIP, and both of its towers are used."""
 
-    @property
-    def text(self) -> TextEncoder:
-        config = self._config.text_encoder
-        return self._load("text", config.name, lambda: _load_teacher(config))
+    @staticmethod
+    def _load_text(config: TextEncoderConfig) -> TextEncoder:
+        """Loads SigLIP's text tower, and first says what that will download."""
+        if not is_siglip(config):
+            raise ConfigError(
+                f"This method learns from SigLIP, and {config.name} is none. Set `text_encoder.name={DEFAULT_TEACHER}`."
+            )
+        if size := download_size(config.name, config.revision, text=True, key="text_encoder.name"):
+            log.info("Learning concepts needs %s, a download of %.1f GB. Predicting does not.", config.name, size / 1e9)
+        return load_text_encoder(config)
+
+    def unload_text(self) -> None:
+        """Lets go of both of SigLIP's towers."""
+        super().unload_text()
+        vars(self).pop("_teacher_store", None)
 
     def anchors(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
         """Returns empty anchors. A taught method words its own sentences, and calls `embed`."""

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -123,8 +123,10 @@ def param_shapes(spec: TextSpec) -> Params:
 def _embed(
     spec: TextSpec, pooling: Pooling, params: Params, inputs: tuple[Array, Array]
 ) -> Float[Array, "phrase width"]:
-    """Maps each phrase's word embeddings and mask to one vector."""
+    """Maps each phrase's words and mask to one vector. Words are ids if `params` has their table, else embeddings."""
     words, mask = inputs
+    if "words" in params:
+        words = params["words"][words]
     with jax.default_matmul_precision("highest"):
         tokens = jnp.asarray(TextTransformer(spec).apply({"params": params}, words, mask))
     lengths = jnp.maximum(mask.sum(axis=1), 1)
@@ -135,6 +137,12 @@ def _embed(
     if pooling.unit_length:
         vectors /= jnp.maximum(jnp.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
     return vectors
+
+
+@functools.cache
+def _embedder(spec: TextSpec, pooling: Pooling) -> Callable[..., Array]:
+    """Returns one function for all encoders of a shape. JAX never drops a compiled function, so it holds no weights."""
+    return functools.partial(_embed, spec, pooling)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -171,12 +179,8 @@ class PretrainedTextEncoder:
 
     def encode(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
         """Returns one vector for each phrase."""
-
-        def embed_ids(params: Params, inputs: tuple[Array, Array]) -> Array:
-            ids, mask = inputs
-            return _embed(self.spec, self.pooling, params, (params["words"][ids], mask))
-
-        return parallel.RowMap(embed_ids, self.params, _PHRASES_PER_DEVICE)(self.tokenize(phrases))
+        run = parallel.RowMap(_embedder(self.spec, self.pooling), self.params, _PHRASES_PER_DEVICE)
+        return run(self.tokenize(phrases))
 
     def _split(self, phrases: Sequence[str]) -> list[Int[np.ndarray, " token"]]:
         """Returns each phrase's ids, and warns of phrases that are too long."""
@@ -226,4 +230,4 @@ class SiglipTextEncoder(PretrainedTextEncoder):
         """The tower on the devices. Every batch has the same shape, so it compiles once for all calls."""
         params = {name: value for name, value in self.params.items() if name != "words"}
         per_device = _SIGLIP_PHRASES_PER_CPU if jax.default_backend() == "cpu" else _PHRASES_PER_DEVICE
-        return parallel.RowMap(functools.partial(_embed, self.spec, self.pooling), params, per_device)
+        return parallel.RowMap(_embedder(self.spec, self.pooling), params, per_device)

@@ -4,14 +4,12 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from mucil_jax.encoders.protocols import Box, Cropping, ImageEncoder
+from mucil_jax.encoders.protocols import Box, Cropping, ImageEncoder, Network
 from mucil_jax.encoders.weights import Params
-from mucil_jax.runtime.deferred import Array
 
 
 def merged(params: Params, weights: Params) -> Params:
@@ -74,5 +72,6 @@ class TunedEncoder:
     def view(self, width: int, height: int) -> Box:
         return self.base.view(width, height) if isinstance(self.base, Cropping) else (0, 0, width, height)
 
-    def apply(self, params: Any, pixels: Array) -> Array:
-        return self.base.apply(params, pixels)
+    @property
+    def apply(self) -> Network:
+        return self.base.apply

@@ -17,7 +17,7 @@ from PIL import Image
 from mucil_jax.config.schema import EncoderPrecision, Precision
 from mucil_jax.encoders.fingerprints import file_sha256, fingerprint
 from mucil_jax.encoders.preprocessing import Preprocessing
-from mucil_jax.encoders.protocols import Box
+from mucil_jax.encoders.protocols import Box, Network
 from mucil_jax.encoders.weights import Params
 from mucil_jax.nn.adapter import AdaptedBlock
 from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, activate, attention, layer_norm, merge_heads, split_heads
@@ -144,6 +144,17 @@ def resize_positions(
     return np.concatenate([cls, resized.reshape(grid * grid, -1)], dtype=np.float32)
 
 
+@functools.cache
+def _network(spec: VisionSpec, preprocessing: Preprocessing, precision: Precision) -> Network:
+    """Returns one function for all encoders of a shape. JAX never drops a compiled function, so it holds no weights."""
+
+    def apply(params: Params, pixels: UInt8[Array, "batch side side 3"]) -> Float[Array, "batch token width"]:
+        network = VisionTransformer(spec, precision, has_adapters="adapter_up" in params["block_0"])
+        return jnp.asarray(network.apply({"params": params}, preprocessing.normalise(pixels)))
+
+    return apply
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class PretrainedImageEncoder:
     """An `ImageEncoder` loaded from a checkpoint.
@@ -195,7 +206,7 @@ class PretrainedImageEncoder:
     def view(self, width: int, height: int) -> Box:
         return self.preprocessing.view(width, height)
 
-    def apply(self, params: Params, pixels: UInt8[Array, "batch side side 3"]) -> Float[Array, "batch token width"]:
-        precision: Precision = "float32" if self.precision == "int8" else self.precision
-        network = VisionTransformer(self.spec, precision, has_adapters="adapter_up" in params["block_0"])
-        return jnp.asarray(network.apply({"params": params}, self.preprocessing.normalise(pixels)))
+    @property
+    def apply(self) -> Network:
+        """The function from `params` and pixels to tokens."""
+        return _network(self.spec, self.preprocessing, "float32" if self.precision == "int8" else self.precision)

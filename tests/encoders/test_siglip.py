@@ -87,11 +87,13 @@ def test_calls_of_any_size_share_one_program_and_agree(siglip, monkeypatch):
     traces = []
     embed = text._embed
     monkeypatch.setattr(text, "_embed", lambda *arguments: traces.append(1) or embed(*arguments))
+    text._embedder.cache_clear()
     encoder = text_tower(siglip)
     together = encoder.encode(["red", "a longer phrase", "blue", "cool", "warm", "green"])
     np.testing.assert_allclose(encoder.encode(["green"])[0], together[-1], atol=1e-6)
     assert encoder.encode([]).shape == (0, WIDTH)
     assert np.abs(together[0] - together[-1]).max() > 0.05
+    np.testing.assert_array_equal(text_tower(siglip).encode(["green"]), encoder.encode(["green"]))
     assert len(traces) == 1
 
 
