@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import mucil_jax
-from mucil_jax import ArrayImage, ConceptLists, Dataset, Experience, Known, Prediction, Split, State
+from mucil_jax import ArrayImage, ConceptLists, Dataset, Experience, Known, Prediction, Split, State, Tags
 
 CLASSES = list(itertools.product(("disc", "square"), ("red", "green", "blue")))
 
@@ -41,6 +41,7 @@ class Prototypes:
 
     input: ClassVar[Any] = "pooled"
     defaults: ClassVar[Mapping[str, Any]] = {"replay.strategy": "none", "options.temperature": 10.0}
+    tags: ClassVar[Tags] = Tags(settings=(), restates_class=True)
 
     def __init__(self, config: Any) -> None:
         self.temperature = config.options["temperature"]

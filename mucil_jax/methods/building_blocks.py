@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from mucil_jax.config.resolving import flatten
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import ConfigError, listing
+from mucil_jax.errors import ConfigError, Setting, listing
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.protocol import Experience, Predictor
 from mucil_jax.nn.outputs import Prediction
@@ -85,7 +85,7 @@ class _Objective:
 def _require_settings(config: Config, keys: list[str]) -> None:
     """Raises for those of `keys` that neither the config nor the method's defaults have set."""
     if missing := [key for key in keys if key not in flatten(config)]:
-        raise ConfigError(f"{config.method} has no value for {listing(missing, len(missing))}. Set its `defaults`.")
+        raise ConfigError(f"{config.method} has no value for {listing(missing, len(missing))}. Set its 'defaults'.")
 
 
 def train_with_replay(
@@ -142,7 +142,9 @@ def train_with_replay(
     is_distilled = str(config.replay.strategy).startswith("derpp")
     _require_settings(config, [*needed, "replay.distill_weight"] if is_distilled else needed)
     if config.train.keep == "best" and predictor is None:
-        raise ConfigError(f"{config.method} gives `train_with_replay` no predictor, so it has no `train.keep=best`.")
+        raise ConfigError(
+            f"{config.method} gives 'train_with_replay' no predictor, so it has no ", Setting("train.keep", "best"), "."
+        )
     task = rehearsal.task(config, experience, _Objective(config, loss), experience.known.matrix, buffer, predictor)
     return fit(params, task, config.train, experience.monitor)
 

@@ -86,7 +86,7 @@ def encoders_for(config: Config, method: Method, expected: Versions | None, tune
         return own(config, method)
     kind = _KINDS.get(method.input) or summary_kind(method)
     if kind is None:
-        raise ConfigError("A method whose input is `summary` must be a closed form, and name its `summary`.")
+        raise ConfigError("A method whose input is 'summary' must be a closed form, and name its 'summary'.")
     return (TaughtEncoders if isinstance(method, Seeing) else FrozenEncoders)(config, kind, expected, tuned)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from mucil_jax.config.resolving import check_names, flatten, keys, resolve
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.teacher import DEFAULT_TEACHER
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.methods.protocol import Method
 from mucil_jax.methods.tags import scenarios_of
 from mucil_jax.runtime.registry import Registry
@@ -83,6 +83,7 @@ def _require_scenario(config: Config) -> None:
     served = scenarios_of(METHODS[config.method])
     if config.scenario not in served:
         raise ConfigError(
-            f"{config.method} cannot serve `scenario={config.scenario}`; it serves {', '.join(served)}. "
-            "docs/scenarios.md says why, and which methods can."
+            f"{config.method} cannot serve ",
+            Setting("scenario", config.scenario),
+            f"; it serves {', '.join(served)}. docs/scenarios.md says why, and which methods can.",
         )

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Message, Setting
 from mucil_jax.methods.protocol import Experience, Predictor, predict_all
 from mucil_jax.methods.tags import NEW_CLASSES_ONLY
 from mucil_jax.nn.targets import concept_targets
@@ -115,7 +115,9 @@ def pooled_examples(experience: Experience, buffer: buffers.Buffer | None) -> Po
 def require_plain_replay(config: Config) -> None:
     """Refuses every replay strategy but plain experience replay, or none."""
     if config.replay.strategy not in ("none", "er"):
-        raise ConfigError(f"{config.method} works with `replay.strategy` er or none, not {config.replay.strategy}.")
+        raise ConfigError(
+            f"{config.method} works with ", Setting("replay.strategy"), f" er or none, not {config.replay.strategy}."
+        )
 
 
 class Thinning(NamedTuple):
@@ -145,7 +147,8 @@ def next_buffer(
     classes = len(experience.known.classes)
     size = thinning.capacity if thinning else replay.size
     if size < classes:
-        log.warning("replay.size is %d, so %d of %d classes keep no exemplar.", replay.size, classes - size, classes)
+        without = f"{classes - size} of {classes} classes"
+        log.warning(Message(Setting("replay.size"), f" is {replay.size}, so {without} keep no exemplar."))
 
     def exemplars(chosen: np.ndarray) -> buffers.Buffer:
         rows = train.rows(chosen)

@@ -3,12 +3,30 @@
 import dataclasses
 from typing import Any
 
+from mucil_jax.config.resolving import keys
 from mucil_jax.config.schema import Scenario
+from mucil_jax.errors import ConfigError, suggest
 
 # Values for a method's `scenarios`. In the last two scenarios, a class that it knows comes again with new images.
 NEW_CLASSES_ONLY: tuple[Scenario, ...] = ("class", "task")
 ALL_BUT_ONLINE: tuple[Scenario, ...] = (*NEW_CLASSES_ONLY, "domain")
 ALL_SCENARIOS: tuple[Scenario, ...] = (*ALL_BUT_ONLINE, "online")
+
+METHOD_SECTIONS = ("model", "loss", "replay", "train")  # The config's sections that only a method reads.
+
+# Values for `Tags.settings`: what the gradient loop reads with any optimiser and with its own, and what a buffer does.
+LOOP_SETTINGS = (
+    "replay.strategy",
+    "train.epochs",
+    "train.batch_size",
+    "train.learning_rate",
+    "train.final_learning_rate",
+    "train.weight_decay",
+    "train.clip_norm",
+    "train.keep",
+)
+ADAM_SETTINGS = (*LOOP_SETTINGS, "train.muon_width")
+BUFFER_SETTINGS = ("replay.size", "replay.balanced")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,9 +34,9 @@ class Tags:
     """Facts about a method, which it may declare as its class attribute `tags`. `check_method` tests them.
 
     Attributes:
-        settings: The keys that it reads in the sections `model`, `loss`, `replay` and `train`, besides those in its
-            `defaults`. A section's name stands for all its keys. A user who sets any other key of these sections is
-            warned that it has no effect. With None, nobody is warned.
+        settings: The keys that it reads in the sections `model`, `loss`, `replay` and `train`; a section's name stands
+            for all its keys. A user who sets another key of these sections is warned that it has no effect. With
+            None, nobody is warned.
         has_concepts: If false, it needs no lists of concepts, and runs only as a benchmark.
         takes_bare_classes: Whether it can learn a background class, whose list of concepts is empty.
         restates_class: Whether its concept scores follow from its class scores. They then say only what is typical of
@@ -29,7 +47,7 @@ class Tags:
         >>> class Probe:
         ...     input = "pooled"
         ...     defaults = {"replay.strategy": "er", "train.epochs": 5}
-        ...     tags = Tags(settings=("replay.size", "loss"), has_concepts=False)
+        ...     tags = Tags(settings=("train", "replay.strategy", "replay.size"), has_concepts=False)
         >>> Probe.tags.takes_bare_classes
         False
     """
@@ -39,12 +57,27 @@ class Tags:
     takes_bare_classes: bool = False
     restates_class: bool = False
 
+    def __post_init__(self) -> None:
+        if isinstance(self.settings, str):
+            raise ConfigError(f"A method's settings are a tuple of keys. Write ({self.settings!r},).")
+        allowed = [*METHOD_SECTIONS, *(key for key in keys() if key.partition(".")[0] in METHOD_SECTIONS)]
+        for key in self.settings or ():
+            if key not in allowed:
+                raise ConfigError(
+                    f"A method's settings are keys of the sections {', '.join(METHOD_SECTIONS)}, and {key!r} is none."
+                    f"{suggest(key, allowed)}"
+                )
+
+    def lists_setting(self, key: str) -> bool:
+        """Tells whether `settings` has this key, or its section."""
+        return not {key, key.partition(".")[0]}.isdisjoint(self.settings or ())
+
 
 def tags_of(method: Any) -> Tags:
     """Returns the tags of a method or of its class. One that declares none has the default tags."""
     owner = method if isinstance(method, type) else type(method)
     old = {name: True for name in ("takes_bare_classes", "restates_class") if hasattr(owner, name)}
-    return getattr(owner, "tags", Tags(**old))  # type: ignore[arg-type]
+    return getattr(owner, "tags", Tags(settings=(), **old) if old else Tags())
 
 
 def scenarios_of(method: Any) -> tuple[Scenario, ...]:

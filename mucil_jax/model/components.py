@@ -7,7 +7,7 @@ from mucil_jax.config.schema import Config
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.encoders.registry import is_plug_in
 from mucil_jax.encoders.teacher import TaughtEncoders
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 from mucil_jax.methods.abilities import Seeing
 from mucil_jax.methods.inputs import Encoders, encoders_for, summary_kind
 from mucil_jax.methods.protocol import Method
@@ -31,7 +31,8 @@ class Components:
         """Builds them. With a `model`, the encoders must be the ones that it was trained with."""
         method = METHODS[config.method](config)
         if config.image_encoder.adapt and is_plug_in(config.image_encoder):
-            raise ConfigError("Adapters need a pretrained image encoder, not a plug-in's. Unset `image_encoder.adapt`.")
+            fix = Fix("Unset ", Setting("image_encoder.adapt"), ".")
+            raise ConfigError("Adapters need a pretrained image encoder, not a plug-in's.", fix)
         expected = model.encoders if model else None
         tuned = model.tuned_encoder if model else None
         encoders = encoders_for(config, method, expected, tuned)

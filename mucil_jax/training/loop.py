@@ -13,7 +13,7 @@ import numpy as np
 import optax
 
 from mucil_jax.config.schema import TrainConfig
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 from mucil_jax.runtime import hosts, parallel, stopping
 from mucil_jax.runtime.progress import Advance, progress
 from mucil_jax.training.memory import fitting_micro_batch
@@ -178,7 +178,11 @@ class _Watch:
 
     def _require_finite(self, what: str, values: list[Any]) -> None:
         if not all(np.isfinite(value).all() for value in values):
+            fix = Fix(
+                "Lower ", Setting("train.learning_rate"), " or set ", Setting("train.clip_norm"), ", in a new workdir."
+            )
             raise ConfigError(
                 f"{what} is NaN or infinite ({self._monitor.title}, step {self._step}). The run has stopped, and any "
-                "earlier checkpoint is intact. Lower `train.learning_rate` or set `train.clip_norm`, in a new workdir."
+                "earlier checkpoint is intact.",
+                fix,
             )

@@ -7,12 +7,7 @@ from pathlib import Path
 
 import pytest
 
-import mucil_jax
 from mucil_jax.cli.commands import main
-from mucil_jax.config.files import shipped_configs
-from mucil_jax.config.resolving import FlagText, flatten
-from mucil_jax.methods.registry import METHODS, resolve_config
-from mucil_jax.methods.unused_settings import chosen_keys, warn_of_unused
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin.py"
 FARTHEST = ("logits = -((pooled", "logits = ((pooled")
@@ -117,41 +112,6 @@ def test_the_example_warns_that_it_has_no_replay(plugin, mucil, tmp_path):
     flags = ("--config.replay.strategy=er", "--config.data.num_classes=2")
     assert warning in mucil("run", f"--config={plugin}", f"--workdir={tmp_path / 'run'}", *flags).err
     assert mucil("sweep", plugin, "--list", *flags).err.count(warning) == 1
-    edit(plugin, "self.temperature = ", "self.strategy = config.replay.strategy\n        self.temperature = ")
-    assert "Warning" not in mucil("sweep", plugin, "--list", *flags).err
-
-
-def warn(values):
-    warn_of_unused([(resolve_config(values), chosen_keys(values))])
-
-
-@pytest.mark.parametrize(
-    ("method", "flags", "unused"),
-    [
-        ("ridge_cbm", "train.epochs=10 train.micro_batch_size=4 options.width=8", "train.epochs"),
-        ("grounded_cbm", "model.depth=3", "model.depth"),
-        ("mucil", "replay.strategy=none replay.size=9", "replay.size"),
-        ("mucil", "replay.distill_weight=2 loss.concept_weight=1 model.depth=1", "replay.distill_weight"),
-        ("mucil", "replay.strategy=derpp replay.distill_weight=2 data.texts=a.csv", "data.texts"),
-        ("iciap_joint", "loss.grounding_weight=2 loss.concept_weight=1", "loss.grounding_weight"),
-        ("exemplar_masking", "replay.size=9 replay.budget=2", "replay.size"),
-        ("l2p", "data.concepts=a.json train.epochs=1", "data.concepts"),
-        ("l2p", "text_encoder.name= text_encoder.contextual=true", "text_encoder.contextual"),
-        ("ssf", "data.name=food101 data.captions=3 data.text_tokens=9", "data.captions"),
-        ("ssf", "data.name=cub data.captions=3 data.texts=a.csv", "data.captions"),
-    ],
-)
-def test_a_setting_that_a_built_in_method_does_not_use_is_named(log, method, flags, unused):
-    warn({"method": method} | {key: FlagText(text) for key, text in (flag.split("=") for flag in flags.split())})
-    assert [message.partition(" will have no effect")[0] for message in log.messages] == [f"`{unused}`"]
-
-
-def test_settings_inherited_from_a_shipped_config_are_not_warned_of(log):
-    for name in shipped_configs():
-        values = {key: value for key, value in flatten(mucil_jax.load_config(name)).items() if "options." not in key}
-        for method in METHODS.names():
-            if values["scenario"] in getattr(METHODS[method], "scenarios", ["class"]):
-                warn(values | {"method": method})
-    assert not log.messages
-    warn({"method": "ridge_cbm", "train.epochs": 77})
-    assert "`train.epochs` will have no effect on ridge_cbm" in log.text
+    for declared in ('settings=("replay",)', "settings=None"):
+        plugin.write_text(EXAMPLE.read_text().replace("settings=()", declared))
+        assert "Warning" not in mucil("sweep", plugin, "--list", *flags).err

@@ -178,7 +178,7 @@ def test_missing_and_long_texts_are_reported(colours, encoders, tmp_path, log):
     assert results["texts"] == {"missing": 2, "cut": sum(len(line.split()[1]) == 4 for line in lines[1:-2])}
     assert "train/yellow/05.png" in log.text
     assert results["yardsticks"]["ridge"] > 0.8
-    with pytest.raises(MucilError, match="needs a text with each image"):
+    with pytest.raises(MucilError, match="runs only as a benchmark"):
         Learner(tmp_path / "run").predict(colours / "test")
     with pytest.raises(MucilError, match="None of these images has a text"):
         mucil_jax.run(values | {"data.texts": ""}, tmp_path / "none")

@@ -17,7 +17,7 @@ from mucil_jax.methods import rehearsal
 from mucil_jax.methods.abilities import HeatMaps
 from mucil_jax.methods.bottlenecks.pooled import PooledReader, refuse_attention_choice
 from mucil_jax.methods.protocol import Experience, ImageTokens, Known, State
-from mucil_jax.methods.tags import ALL_BUT_ONLINE, ALL_SCENARIOS
+from mucil_jax.methods.tags import ADAM_SETTINGS, ALL_BUT_ONLINE, ALL_SCENARIOS, BUFFER_SETTINGS, Tags
 from mucil_jax.nn.bottleneck import grown, linear, unit_features
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Head, Prediction, edit_values
@@ -94,6 +94,9 @@ class CbmJoint(PooledReader):
 
     defaults: ClassVar[Mapping[str, Any]] = _SHARED_DEFAULTS
     scenarios: ClassVar[Collection[Scenario]] = ALL_SCENARIOS
+    tags: ClassVar[Tags] = Tags(
+        settings=(*ADAM_SETTINGS, *BUFFER_SETTINGS, "loss.concept_weight", "replay.concepts", "replay.distill_weight")
+    )
     is_sequential: ClassVar[bool] = False
     holds_future_concepts: ClassVar[bool] = False
 

@@ -11,13 +11,13 @@ import optax
 from jaxtyping import Array, Float
 
 from mucil_jax.config.schema import Config, Scenario
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.abilities import HeatMaps
 from mucil_jax.methods.bottlenecks.pooled import PooledReader, refuse_attention_choice
 from mucil_jax.methods.bottlenecks.shared_space import concept_cosines, require_joint_space
 from mucil_jax.methods.protocol import Experience, ImageTokens, Known, State
-from mucil_jax.methods.tags import ALL_BUT_ONLINE
+from mucil_jax.methods.tags import ALL_BUT_ONLINE, Tags
 from mucil_jax.nn.bottleneck import Layer, grown, linear, unit_features
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Head, edit_values
@@ -89,6 +89,7 @@ class LabelFree(PooledReader):
     """A CBM whose concepts imitate CLIP's image-text scores. The concept lists only say which concepts there are."""
 
     scenarios: ClassVar[Collection[Scenario]] = ALL_BUT_ONLINE
+    tags: ClassVar[Tags] = Tags(settings=("replay.strategy", "replay.size", "train.learning_rate"))
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "er",
         "train.learning_rate": 1e-3,
@@ -102,8 +103,12 @@ class LabelFree(PooledReader):
         rehearsal.require_plain_replay(config)
         if min(config.options["projection_steps"], config.options["head_steps"]) < 1 or config.options["sparsity"] < 0:
             raise ConfigError(
-                "`options.projection_steps` and `options.head_steps` must be positive, "
-                "and `options.sparsity` 0 or more."
+                Setting("options.projection_steps"),
+                " and ",
+                Setting("options.head_steps"),
+                " must be positive, and ",
+                Setting("options.sparsity"),
+                " 0 or more.",
             )
         self._config = config
 

@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from mucil_jax.config.schema import Config, Scenario
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.bottlenecks.pooled import PooledReader
 from mucil_jax.methods.bottlenecks.shared_space import concept_cosines, require_joint_space
 from mucil_jax.methods.protocol import Experience, Known, State
-from mucil_jax.methods.tags import ALL_SCENARIOS
+from mucil_jax.methods.tags import ADAM_SETTINGS, ALL_SCENARIOS, BUFFER_SETTINGS, Tags
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Head, edit_values
 from mucil_jax.nn.targets import concept_targets
@@ -77,6 +77,7 @@ class Labo(PooledReader):
     """Selects concepts for each new class, and trains how much each class relies on each selected concept."""
 
     scenarios: ClassVar[Collection[Scenario]] = ALL_SCENARIOS
+    tags: ClassVar[Tags] = Tags(settings=(*ADAM_SETTINGS, *BUFFER_SETTINGS))
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "er",
         "train.epochs": 2000,
@@ -95,7 +96,7 @@ class Labo(PooledReader):
         require_joint_space(config)
         rehearsal.require_plain_replay(config)
         if config.options["concepts_per_class"] < 1:
-            raise ConfigError("`options.concepts_per_class` must be at least 1.")
+            raise ConfigError(Setting("options.concepts_per_class"), " must be at least 1.")
         self._config = config
 
     def learn(self, state: State | None, experience: Experience) -> State:

@@ -6,16 +6,22 @@ from jaxtyping import Float
 
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.registry import has_joint_space
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 from mucil_jax.nn.vectors import unit_length
 
 
 def require_joint_space(config: Config) -> None:
     """Refuses encoders whose image and text embeddings cannot be compared."""
     if not has_joint_space(config.image_encoder, config.text_encoder):
+        fix = Fix(
+            "Set ",
+            Setting("image_encoder.name"),
+            " and ",
+            Setting("text_encoder.name"),
+            " to google/siglip2-base-patch16-224, say.",
+        )
         raise ConfigError(
-            f"{config.method} compares images with text, so both must go through one CLIP or SigLIP model. Set "
-            "`image_encoder.name` and `text_encoder.name` to google/siglip2-base-patch16-224, say."
+            f"{config.method} compares images with text, so both must go through one CLIP or SigLIP model.", fix
         )
 
 

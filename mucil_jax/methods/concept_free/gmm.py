@@ -15,10 +15,10 @@ from mucil_jax.encoders import smolvlm
 from mucil_jax.encoders.pair import Download
 from mucil_jax.encoders.protocols import TextEncoder
 from mucil_jax.encoders.registry import load_text_encoder
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.protocol import Experience, Input, Known, Predictor, State
-from mucil_jax.methods.tags import ALL_SCENARIOS, Tags
+from mucil_jax.methods.tags import ALL_SCENARIOS, BUFFER_SETTINGS, LOOP_SETTINGS, Tags
 from mucil_jax.nn.outputs import Prediction
 from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime import parallel
@@ -37,7 +37,7 @@ class Gmm:
     """Teaches the model to finish a sentence with the class's name. The known name nearest to its words wins."""
 
     input: ClassVar[Input] = "tokens"
-    tags: ClassVar[Tags] = Tags(has_concepts=False)
+    tags: ClassVar[Tags] = Tags(settings=(*LOOP_SETTINGS, *BUFFER_SETTINGS, "train.precision"), has_concepts=False)
     scenarios: ClassVar[Collection[Scenario]] = ALL_SCENARIOS
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",
@@ -54,7 +54,8 @@ class Gmm:
     def __init__(self, config: Config) -> None:
         rehearsal.require_plain_replay(config)
         if config.image_encoder.adapt:
-            raise ConfigError("gmm's language model needs the image tower as it is. Unset `image_encoder.adapt`.")
+            fix = Fix("Unset ", Setting("image_encoder.adapt"), ".")
+            raise ConfigError("gmm's language model needs the image tower as it is.", fix)
         self._config = config
         self._checkpoint = smolvlm.open_checkpoint(config.image_encoder)
         self._vectors: dict[str, np.ndarray] = {}

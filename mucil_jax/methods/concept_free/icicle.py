@@ -14,10 +14,10 @@ import scipy.cluster.vq
 from jaxtyping import Array, Float, Int
 
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.protocol import Examples, Experience, Input, Known, Predictor, State, map_all, predict_all
-from mucil_jax.methods.tags import Tags
+from mucil_jax.methods.tags import ADAM_SETTINGS, Tags
 from mucil_jax.nn import prototypes
 from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.outputs import Prediction
@@ -44,7 +44,7 @@ class Icicle:
     """Adds prototypes for each new class, holds the old ones' maps still, and evens out the tasks afterwards."""
 
     input: ClassVar[Input] = "tokens"
-    tags: ClassVar[Tags] = Tags(has_concepts=False)
+    tags: ClassVar[Tags] = Tags(settings=ADAM_SETTINGS, has_concepts=False)
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",
         "train.epochs": 21,
@@ -65,11 +65,19 @@ class Icicle:
     def __init__(self, config: Config) -> None:
         options = config.options
         if config.replay.strategy != "none" or config.train.keep == "best":
-            raise ConfigError("icicle keeps no exemplars and its last epoch. Unset `replay.strategy` and `train.keep`.")
+            fix = Fix("Unset ", Setting("replay.strategy"), " and ", Setting("train.keep"), ".")
+            raise ConfigError("icicle keeps no exemplars and its last epoch.", fix)
         if min(options["prototypes"], options["width"]) < 1 or min(options.values()) < 0:
-            raise ConfigError("`options.prototypes` and `options.width` must be at least 1, and no option below 0.")
+            raise ConfigError(
+                Setting("options.prototypes"),
+                " and ",
+                Setting("options.width"),
+                " must be at least 1, and no option below 0.",
+            )
         if max(options["drift_share"], options["old_share"]) > 1:
-            raise ConfigError("`options.drift_share` and `options.old_share` are shares, from 0 to 1.")
+            raise ConfigError(
+                Setting("options.drift_share"), " and ", Setting("options.old_share"), " are shares, from 0 to 1."
+            )
         self._config = config
         self._embedding = prototypes.PatchEmbedding(options["width"])
 

@@ -17,7 +17,7 @@ from mucil_jax.encoders.text import PretrainedTextEncoder, Tokenizer
 from mucil_jax.encoders.text_families import load_tokenizer
 from mucil_jax.encoders.vision import PretrainedImageEncoder
 from mucil_jax.encoders.weights import Params, Tensors, fingerprint
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 from mucil_jax.methods.image_text import single_stream
 from mucil_jax.methods.image_text.single_stream import Samples, SingleStream, StreamOutputs, StreamSpec, Tuning
 
@@ -90,7 +90,8 @@ def load_backbone(config: Config) -> Backbone:
     if checkpoint.config.get("model_type") != "vilt":
         return _assembled(config)
     if config.text_encoder.contextual:
-        raise ConfigError("ViLT has learned to read its own word embeddings. Unset `text_encoder.contextual`.")
+        fix = Fix("Unset ", Setting("text_encoder.contextual"), ".")
+        raise ConfigError("ViLT has learned to read its own word embeddings.", fix)
     return _vilt(checkpoint, config)
 
 
@@ -146,7 +147,9 @@ def _vilt(checkpoint: HubModel, config: Config) -> Backbone:
     preprocessing = read_preprocessing(checkpoint, "vilt", sizes["image_size"])
     preprocessing = preprocessing.at_size(config.image_encoder.size or preprocessing.size)
     if preprocessing.size % patch:
-        raise ConfigError(f"Set `image_encoder.size` to a multiple of {patch}, the side of ViLT's patches.")
+        raise ConfigError(
+            "Set ", Setting("image_encoder.size"), f" to a multiple of {patch}, the side of ViLT's patches."
+        )
     keeps_shape = config.image_encoder.resize == "checkpoint"
     preprocessing = preprocessing if keeps_shape else preprocessing.plain_bicubic()
     words = HubModel(config.text_encoder.name, config.text_encoder.revision, "text_encoder.name")

@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array
 
 from mucil_jax.config.schema import Config, TrainConfig
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.image_text.backbone import Backbone, load_backbone
 from mucil_jax.methods.image_text.samples import Captioned, rows_per_device
@@ -73,21 +73,28 @@ class StreamMethod(abc.ABC):
         self._compiled: dict[Callable[..., PyTree], Any] = {}
         for name, value in config.options.items():
             if name != "deviations" and not isinstance(value, str) and value < 0:
-                raise ConfigError(f"`options.{name}` cannot be negative.")
+                raise ConfigError(Setting(f"options.{name}"), " cannot be negative.")
         if config.image_encoder.precision != "float32" or config.replay.balanced:
             raise ConfigError(
-                f"{config.method} has no use for `image_encoder.precision` or `replay.balanced`. Unset them."
+                f"{config.method} has no use for ",
+                Setting("image_encoder.precision"),
+                " or ",
+                Setting("replay.balanced"),
+                ". Unset them.",
             )
         if config.image_encoder.adapt:
-            raise ConfigError(f"{config.method} tunes the pretrained model itself. Unset `image_encoder.adapt`.")
+            fix = Fix("Unset ", Setting("image_encoder.adapt"), ".")
+            raise ConfigError(f"{config.method} tunes the pretrained model itself.", fix)
         if not config.text_encoder.name and config.data.modality != "image":
-            raise ConfigError("With no `text_encoder.name`, no text can be read. Set `data.modality=image` too.")
+            fix = Fix("Set ", Setting("data.modality", "image"), " too.")
+            raise ConfigError("With no ", Setting("text_encoder.name"), ", no text can be read.", fix)
         self.check()
 
     def check(self) -> None:
         """Raises `ConfigError` for settings that the method cannot work with."""
         if self.config.replay.strategy != "none":
-            raise ConfigError(f"{self.config.method} keeps no exemplars. Leave `replay.strategy` unset.")
+            fix = Fix("Leave ", Setting("replay.strategy"), " unset.")
+            raise ConfigError(f"{self.config.method} keeps no exemplars.", fix)
 
     @functools.cached_property
     def backbone(self) -> Backbone:

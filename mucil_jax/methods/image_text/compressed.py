@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.methods.image_text import compression, learned_mask
 from mucil_jax.methods.image_text.packing import Exemplar
 from mucil_jax.methods.image_text.single_stream import Samples
@@ -39,7 +39,9 @@ class _Compressing(Ssf):
     def check(self) -> None:
         super().check()
         if self.config.data.modality == "text":
-            raise ConfigError(f"{self.config.method} compresses images, and `data.modality=text` has none. Use ssf.")
+            raise ConfigError(
+                f"{self.config.method} compresses images, and ", Setting("data.modality", "text"), " has none. Use ssf."
+            )
 
 
 class Mrdc(_Compressing):
@@ -50,7 +52,7 @@ class Mrdc(_Compressing):
     def check(self) -> None:
         super().check()
         if self.config.options["quality"] > 100:
-            raise ConfigError("`options.quality` is a JPEG quality, from 0 to 100.")
+            raise ConfigError(Setting("options.quality"), " is a JPEG quality, from 0 to 100.")
 
     def stored(self, sample: Samples, notes: PyTree) -> Exemplar:
         return compression.as_jpeg(sample, self.backbone.spec.patch, self.config.options["quality"])
@@ -75,7 +77,7 @@ class Cim(_Compressing):
     def check(self) -> None:
         super().check()
         if self.config.options["threshold"] > 1:
-            raise ConfigError("`options.threshold` is a share of the heat map's peak, from 0 to 1.")
+            raise ConfigError(Setting("options.threshold"), " is a share of the heat map's peak, from 0 to 1.")
 
     def _heat(self, frozen: PyTree, tuned: PyTree, rows: tuple[Samples, Array]) -> Array:
         """Returns each patch's heat for the class whose weights come with the sample.

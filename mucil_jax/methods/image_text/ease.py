@@ -9,10 +9,11 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, Float, Int
 
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.methods.image_text.base import StreamMethod, adamw, class_loss_terms, samples_of
 from mucil_jax.methods.image_text.single_stream import Samples
 from mucil_jax.methods.protocol import Experience, Known, Predictor, State
+from mucil_jax.methods.tags import LOOP_SETTINGS, Tags
 from mucil_jax.nn.outputs import Prediction
 from mucil_jax.nn.vectors import cosine, unit_length
 from mucil_jax.training.loop import fit
@@ -43,6 +44,7 @@ def class_scores(features: np.ndarray, means: Means, own: np.ndarray, others_wei
 class Ease(StreamMethod):
     """Trains a new adapter in each experience, and classifies by class means under all the adapters."""
 
+    tags: ClassVar[Tags] = Tags(settings=(*LOOP_SETTINGS, "train.precision", "train.tuning_scale"), has_concepts=False)
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",
         "train.epochs": 20,
@@ -59,7 +61,9 @@ class Ease(StreamMethod):
     def check(self) -> None:
         super().check()
         if self.config.train.keep == "best":
-            raise ConfigError("ease can predict only once an experience is over, so it has no `train.keep=best`.")
+            raise ConfigError(
+                "ease can predict only once an experience is over, so it has no ", Setting("train.keep", "best"), "."
+            )
 
     def features(self, frozen: PyTree, tuned: PyTree, samples: Samples) -> Array:
         return self.backbone.apply(frozen, samples, {"blocks": tuned}).features

@@ -15,7 +15,7 @@ from mucil_jax.encoders.kinds import Kind
 from mucil_jax.encoders.pair import Download, FrozenEncoders, Versions
 from mucil_jax.encoders.text_families import load_tokenizer
 from mucil_jax.encoders.weights import Params
-from mucil_jax.errors import UnsupportedError, listing
+from mucil_jax.errors import Message, Setting, UnsupportedError, listing
 from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.image_text import modalities, samples
 from mucil_jax.methods.image_text.backbone import Backbone, load_backbone
@@ -85,8 +85,9 @@ class SampleEncoders:
         if self._without_text:
             log.warning("These images have no text, and get an empty one: %s.", listing(self._without_text, 3))
         if self._cut:
+            most = Setting("data.text_tokens")
             log.warning(
-                "Cutting %s to data.text_tokens, %d.", counted(self._cut, "text"), self._config.data.text_tokens
+                Message(f"Cutting {counted(self._cut, 'text')} to ", most, f", {self._config.data.text_tokens}.")
             )
         return {"missing": len(self._without_text), "cut": self._cut}
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.methods.image_text import compression
 from mucil_jax.methods.image_text.backbone import Backbone
 from mucil_jax.methods.image_text.masking import Masks, Rule, masks
@@ -39,7 +39,9 @@ class ExemplarMasking(Ssf):
     def check(self) -> None:
         super().check()
         if self.config.options["cls"] not in ("auto", "text", "image"):
-            raise ConfigError("`options.cls` must be text, image or auto, which is the one that the classifier reads.")
+            raise ConfigError(
+                Setting("options.cls"), " must be text, image or auto, which is the one that the classifier reads."
+            )
 
     @functools.cached_property
     def backbone(self) -> Backbone:
@@ -47,7 +49,7 @@ class ExemplarMasking(Ssf):
         backbone = super().backbone
         for name, count in (("block", backbone.spec.depth), ("head", backbone.spec.block.heads)):
             if self.config.options[name] > count:
-                raise ConfigError(f"`options.{name}` must be at most {count} for this model.")
+                raise ConfigError(Setting(f"options.{name}"), f" must be at most {count} for this model.")
         return backbone
 
     def examined(self, frozen: PyTree, tuned: PyTree, samples: Samples) -> tuple[Array, Masks]:

@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mucil_jax.config.schema import Precision, Scenario
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.methods.image_text.base import StreamMethod, class_loss_terms, samples_of
 from mucil_jax.methods.image_text.single_stream import Samples
 from mucil_jax.methods.protocol import Experience, State
-from mucil_jax.methods.tags import ALL_BUT_ONLINE, ALL_SCENARIOS
+from mucil_jax.methods.tags import ADAM_SETTINGS, ALL_BUT_ONLINE, ALL_SCENARIOS, Tags
 from mucil_jax.nn.bottleneck import linear
 from mucil_jax.nn.vectors import cosine
 from mucil_jax.training.loop import fit
@@ -30,6 +30,7 @@ class _Prompting(StreamMethod):
     Each sample chooses for itself, because a vote over the batch would give the task away.
     """
 
+    tags: ClassVar[Tags] = Tags(settings=(*ADAM_SETTINGS, "train.precision"), has_concepts=False)
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",
         "train.epochs": 5,
@@ -103,7 +104,12 @@ class L2p(_Prompting):
         options = self.config.options
         if not (options["length"] and 1 <= options["chosen"] <= options["pool"]):
             raise ConfigError(
-                "`options.length` and `options.chosen` must be at least 1, and the latter at most `options.pool`."
+                Setting("options.length"),
+                " and ",
+                Setting("options.chosen"),
+                " must be at least 1, and the latter at most ",
+                Setting("options.pool"),
+                ".",
             )
 
     def grown(self, model: PyTree, random: np.random.RandomState) -> PyTree:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from mucil_jax.encoders.checking import digests_or_errors, require_readable
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.image_text.backbone import Backbone
 from mucil_jax.methods.image_text.single_stream import Samples
@@ -126,7 +126,8 @@ def prepare(backbone: Backbone, images: Sequence[ImageSource], texts: Sequence[s
         return Captioned(backbone, images, found, [np.zeros(0, np.int32)] * len(images), longest=1), 0
     words, is_cut = backbone.tokenizer.split(texts, backbone.spec.text_positions)
     if max((row.max() for row in words), default=0) >= backbone.spec.vocabulary:
-        raise ConfigError("The tokenizer has words that the model lacks. Set `text_encoder.name` to the model.")
+        fix = Fix("Set ", Setting("text_encoder.name"), " to the model.")
+        raise ConfigError("The tokenizer has words that the model lacks.", fix)
     digests = [
         hashlib.sha256(f"{digest} {row.tolist()}".encode()).hexdigest()
         for digest, row in zip(found, words, strict=True)

@@ -13,7 +13,7 @@ import optax
 from jaxtyping import Array
 
 from mucil_jax.config.schema import Precision
-from mucil_jax.errors import ConfigError, listing
+from mucil_jax.errors import ConfigError, Message, Setting, listing
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.image_text import compression, packing
 from mucil_jax.methods.image_text.base import StreamMethod, adamw, class_loss_terms, samples_of
@@ -21,6 +21,7 @@ from mucil_jax.methods.image_text.packing import Exemplar
 from mucil_jax.methods.image_text.samples import Captioned
 from mucil_jax.methods.image_text.single_stream import Samples, StreamOutputs, Tuning, ssf_shapes
 from mucil_jax.methods.protocol import Experience, State
+from mucil_jax.methods.tags import LOOP_SETTINGS, Tags
 from mucil_jax.nn.bottleneck import linear
 from mucil_jax.runtime.progress import log
 from mucil_jax.training.loop import fit
@@ -56,6 +57,9 @@ class Ssf(StreamMethod):
     `decoded`.
     """
 
+    tags: ClassVar[Tags] = Tags(
+        settings=(*LOOP_SETTINGS, "train.precision", "train.tuning_scale", "replay.budget"), has_concepts=False
+    )
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "er",
         "train.epochs": 30,
@@ -72,7 +76,7 @@ class Ssf(StreamMethod):
     def check(self) -> None:
         rehearsal.require_plain_replay(self.config)
         if self.config.options["selection"] not in _SELECTIONS:
-            raise ConfigError(f"`options.selection` must be {' or '.join(_SELECTIONS)}.")
+            raise ConfigError(Setting("options.selection"), f" must be {' or '.join(_SELECTIONS)}.")
 
     @property
     def _tunes_all(self) -> bool:
@@ -124,7 +128,7 @@ class Ssf(StreamMethod):
             budget += allowed
         left_out = [name for label, name in enumerate(experience.known.classes) if label not in labels]
         if left_out:
-            log.warning("No exemplar of %s fits replay.budget.", listing(left_out))
+            log.warning(Message(f"No exemplar of {listing(left_out)} fits ", Setting("replay.budget"), "."))
         buffer = packing.pack(exemplars, labels)
         return State(model=model, memory=buffer, exemplars=len(labels), info={"budget_bytes": budget} | rule)
 

@@ -15,7 +15,7 @@ from mucil_jax.methods.multimodal.reading import (
     initial_params,
 )
 from mucil_jax.methods.protocol import Experience, Input, State
-from mucil_jax.methods.tags import ALL_SCENARIOS
+from mucil_jax.methods.tags import ADAM_SETTINGS, ALL_SCENARIOS, BUFFER_SETTINGS, Tags
 from mucil_jax.nn import losses
 from mucil_jax.nn.mucil import Mucil
 from mucil_jax.nn.targets import concept_targets
@@ -103,6 +103,18 @@ class MucilBase(MultimodalReader):
 
 class MucilMethod(MucilBase):
     """Trains one transformer over image tokens and concept anchors, with exemplars of earlier classes."""
+
+    tags: ClassVar[Tags] = Tags(
+        settings=(
+            *ADAM_SETTINGS,
+            *BUFFER_SETTINGS,
+            "model",
+            "loss",
+            "replay.concepts",
+            "replay.distill_weight",
+            "train.precision",
+        )
+    )
 
     def begin(self, state: State | None, experience: Experience) -> tuple[State, Task]:
         """Returns the state that the gradient loop starts from, and its task."""

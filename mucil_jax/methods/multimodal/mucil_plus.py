@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mucil_jax.config.schema import Config, Scenario
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.closed_form import classifier as closed_form
 from mucil_jax.methods.multimodal.plus_objective import Gaussians, PlusConstants, PlusObjective, Teacher
 from mucil_jax.methods.multimodal.plus_options import Options
 from mucil_jax.methods.multimodal.reading import Constants, MultimodalReader, check_known, initial_params
 from mucil_jax.methods.protocol import Examples, Experience, Input, Predictor, Rows, State
-from mucil_jax.methods.tags import ALL_BUT_ONLINE, Tags
+from mucil_jax.methods.tags import ADAM_SETTINGS, ALL_BUT_ONLINE, BUFFER_SETTINGS, Tags
 from mucil_jax.nn.mucil import Mucil
 from mucil_jax.nn.sampling import ConceptTable
 from mucil_jax.runtime import parallel
@@ -34,7 +34,10 @@ class MucilPlus(MultimodalReader):
 
     input: ClassVar[Input] = "tokens"
     scenarios: ClassVar[Collection[Scenario]] = ALL_BUT_ONLINE
-    tags: ClassVar[Tags] = Tags(takes_bare_classes=True)
+    tags: ClassVar[Tags] = Tags(
+        settings=(*ADAM_SETTINGS, *BUFFER_SETTINGS, "model", "loss", "replay.concepts", "train.precision"),
+        takes_bare_classes=True,
+    )
     defaults: ClassVar[Mapping[str, Any]] = {
         "loss.concept_weight": 3.0,
         "loss.grounding_weight": 1.0,
@@ -54,11 +57,11 @@ class MucilPlus(MultimodalReader):
         options.check()
         rehearsal.require_plain_replay(config)
         if options.thinning != "none" and config.replay.strategy != "er":
-            raise ConfigError("`options.thinning` is for exemplars. Set `replay.strategy=er` too.")
+            fix = Fix("Set ", Setting("replay.strategy", "er"), " too.")
+            raise ConfigError(Setting("options.thinning"), " is for exemplars.", fix)
         if config.loss.concept_form == "code":
-            raise ConfigError(
-                "mucil_plus has only the paper's form of the concept loss. Leave `loss.concept_form` unset."
-            )
+            fix = Fix("Leave ", Setting("loss.concept_form"), " unset.")
+            raise ConfigError("mucil_plus has only the paper's form of the concept loss.", fix)
         super().__init__(config, Mucil(config.model, decoupled=options.decoupled, whitened=options.statistics))
         self._options = options
         self._objective = PlusObjective(config, options, self.network)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,18 +32,30 @@ class Options:
     def check(self) -> None:
         """Raises `ConfigError` for values that are out of range or at odds with each other."""
         if (self.sampled_concepts or self.sampled_patches) and not self.decoupled:
+            fix = Fix(
+                "Turn that on, or set ",
+                Setting("options.sampled_concepts"),
+                " and ",
+                Setting("options.sampled_patches"),
+                " to 0.",
+            )
             raise ConfigError(
-                "Sampling needs `options.decoupled`: under self-attention the drawn concepts give the class away. "
-                "Turn that on, or set `options.sampled_concepts` and `options.sampled_patches` to 0."
+                "Sampling needs ",
+                Setting("options.decoupled"),
+                ": under self-attention the drawn concepts give the class away.",
+                fix,
             )
         for name, value in vars(self).items():
             if name != "thinning" and value < 0:
-                raise ConfigError(f"`options.{name}` cannot be negative.")
+                raise ConfigError(Setting(f"options.{name}"), " cannot be negative.")
         if self.thinning not in ("none", "attention", "random"):
-            raise ConfigError("`options.thinning` must be none, attention or random.")
+            raise ConfigError(Setting("options.thinning"), " must be none, attention or random.")
         if self.thinning != "none" and not self.sampled_patches:
             raise ConfigError(
-                "`options.thinning` keeps `options.sampled_patches` patches of an exemplar. Set that above 0."
+                Setting("options.thinning"),
+                " keeps ",
+                Setting("options.sampled_patches"),
+                " patches of an exemplar. Set that above 0.",
             )
         if self.sampled_concepts == 1:
-            raise ConfigError("`options.sampled_concepts` must be 0, for all, or at least 2.")
+            raise ConfigError(Setting("options.sampled_concepts"), " must be 0, for all, or at least 2.")

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import InputError, listing
+from mucil_jax.errors import Fix, InputError, Setting, listing
 from mucil_jax.methods.abilities import Embeddings, HeatMaps
 from mucil_jax.methods.protocol import ImageTokens, Known, Predictor
 from mucil_jax.nn.mucil import Mucil, MucilOutputs
@@ -59,9 +59,8 @@ def _initialiser(network: Mucil) -> Callable[..., PyTree]:
 def check_known(known: Known) -> None:
     """Refuses to learn without concepts, and warns of classes whose names have the same text embedding."""
     if not known.concepts:
-        raise InputError(
-            "The first experience has no concepts. Put a class that has some first, in `data.class_order`."
-        )
+        fix = Fix("Put a class that has some first, in ", Setting("data.class_order"), ".")
+        raise InputError("The first experience has no concepts.", fix)
     _, groups, sizes = np.unique(known.class_anchors.round(4), axis=0, return_inverse=True, return_counts=True)
     for group in np.flatnonzero(sizes > 1):
         names = [name for name, own in zip(known.classes, groups.ravel(), strict=True) if own == group]
