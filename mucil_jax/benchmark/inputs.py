@@ -13,10 +13,12 @@ from mucil_jax.benchmark.protocol import Benchmark, load_benchmark
 from mucil_jax.concepts.lists import PhotoAnswers
 from mucil_jax.datasets.dataset import Split
 from mucil_jax.encoders import image_settings
-from mucil_jax.encoders.kinds import TOKENS
+from mucil_jax.encoders.kinds import POOLED, TOKENS
 from mucil_jax.files.conversions import ImageSettings
-from mucil_jax.methods.abilities import ConceptFree, Downloading, Locating, Summarising
+from mucil_jax.methods.abilities import Downloading, Locating
+from mucil_jax.methods.inputs import summary_kind
 from mucil_jax.methods.protocol import Examples
+from mucil_jax.methods.tags import tags_of
 from mucil_jax.model.components import Components
 from mucil_jax.model.step import Lesson
 from mucil_jax.runtime import parallel
@@ -32,7 +34,7 @@ def benchmark_for(components: Components) -> Benchmark:
         components.config,
         allow_bare=components.allows_empty_lists,
         with_texts=components.encoders.reads_texts,
-        with_concepts=not isinstance(components.method, ConceptFree),
+        with_concepts=tags_of(components.method).has_concepts,
     )
 
 
@@ -134,12 +136,11 @@ class RunInputs:
     def encode(self) -> None:
         """Does the work on the images that is the same in every epoch."""
         encoders = self.components.encoders
-        method = self.components.method
         if self.parts and self.components.config.image_encoder.cache:
             encoders.encode([self.test.features], TOKENS)  # Heat maps need them, whatever the method learns from.
         encoders.encode(self._splits)
-        if isinstance(method, Summarising):
-            encoders.encode([self.train.features], method.summary)
+        if (kind := summary_kind(self.components.method)) and kind != POOLED:
+            encoders.encode([self.train.features], kind)
 
     def experience_of(self, examples: Examples[Any]) -> np.ndarray:
         """Returns the experience that each example belongs to."""

@@ -13,6 +13,7 @@ from mucil_jax.config.files import load_config, shipped_configs
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, OPTIONS, FlagText, flatten, keys, resolve
 from mucil_jax.methods.inputs import encoders_class
 from mucil_jax.methods.registry import METHODS
+from mucil_jax.runtime.plugin_code import UNKNOWN
 from mucil_jax.runtime.storage import RESOURCES
 
 # The shipped config that has the paper's settings for each data set.
@@ -132,11 +133,9 @@ def quoted_for(results: Mapping[str, Any]) -> list[Cell]:
     """Returns the cells whose protocol is exactly that of a run's results."""
     values = flatten(results["config"])
     dataset = values["data.name"]
-    if dataset not in _FULL_SIZES or values["method"] not in METHODS or not results["complete"]:
-        return []
-    if all(
-        cell.settings.get("method") != values["method"] for cell in cells()
-    ):  # A plug-in's name may be built in now.
+    is_built_in = results["code"].get("method", UNKNOWN) == UNKNOWN
+    is_quoted = is_built_in and any(cell.settings.get("method") == values["method"] for cell in cells())
+    if dataset not in _FULL_SIZES or not is_quoted or not results["complete"]:
         return []
     if not _uses_whole_dataset(results, _FULL_SIZES[dataset]):
         return []

@@ -11,13 +11,12 @@ import numpy as np
 
 from mucil_jax import __version__
 from mucil_jax.benchmark.inputs import RunInputs
-from mucil_jax.benchmark.plugins import code_digests
-from mucil_jax.benchmark.report.comparison import RESULTS_VERSION
+from mucil_jax.benchmark.plugins import code_versions
 from mucil_jax.benchmark.scoring import PREDICTIONS
 from mucil_jax.benchmark.workdir import Workdir
 from mucil_jax.evaluation import accuracy
 from mucil_jax.evaluation.concepts import relationship_forgetting
-from mucil_jax.model import checkpoints
+from mucil_jax.model import checkpoints, migration
 from mucil_jax.model.settings import with_absolute_paths
 from mucil_jax.runtime import parallel, storage
 
@@ -36,7 +35,7 @@ def write_results(workdir: Workdir, inputs: RunInputs, scores: Sequence[dict[str
     )
     seen = accuracy.on_seen_images(matrix, sizes)
     results = {
-        "format_version": RESULTS_VERSION,
+        "format_version": migration.RUN_FORMAT,
         "complete": len(scores) == benchmark.lessons,
         "faa": accuracy.final_average_accuracy(matrix),
         "af": accuracy.average_forgetting(matrix),
@@ -73,8 +72,8 @@ def write_results(workdir: Workdir, inputs: RunInputs, scores: Sequence[dict[str
         "encoders": inputs.components.encoders.versions(),
         "adaptation": inputs.components.adaptation.figures() if inputs.components.adaptation else None,
         "content": inputs.content(),
-        "code": {part: digest for part, digest in code_digests(config).items() if part in record.get("code", {})},
-        "name": record.get("name"),
+        "code": code_versions(config),
+        "name": record["name"],
         "versions": _versions(),
         "devices": parallel.describe_devices(),
     }
@@ -105,15 +104,14 @@ def _concept_results(scores: Sequence[dict[str, Any]], experiences: int) -> dict
         "unseen_average_precision": accuracy.mean(entry["average_precision"] for entry in unseen),
         "unseen_constant_guess": accuracy.mean(entry["constant_guess"] for entry in unseen),
         **dict.fromkeys(("grounding_similarity", "similarity_error", "localisation", "heat_maps")),
-        **dict.fromkeys(("covering", "five_concept_accuracy")),  # Scores that an earlier release saved lack these.
         **final,
-        "auc": final["auc"] | _unseen_auc(unseen, experiences) if final.get("auc") else None,
+        "auc": final["auc"] | _unseen_auc(unseen, experiences) if final["auc"] else None,
     }
 
 
 def _unseen_auc(unseen: Sequence[dict[str, Any]], experiences: int) -> dict[str, Any]:
     """Gathers the AUC on classes not yet learned: after each experience, and after half of them, rounded down."""
-    each = [entry.get("auc") for entry in unseen]
+    each = [entry["auc"] for entry in unseen]
     half = experiences // 2
     return {"listed_unseen": each[half - 1] if 0 < half <= len(each) else None, "listed_unseen_by_experience": each}
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from mucil_jax.benchmark.estimate import warn_if_slow
 from mucil_jax.benchmark.fetching import fetch
 from mucil_jax.benchmark.inputs import RunInputs
-from mucil_jax.benchmark.plugins import code_digests
+from mucil_jax.benchmark.plugins import code_versions
 from mucil_jax.benchmark.protocol import Benchmark
 from mucil_jax.benchmark.report.page import write_report
 from mucil_jax.benchmark.results import write_results
@@ -71,10 +71,8 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
 
 def run_resolved(settings: Config, folder: Workdir, mode: Literal["train", "eval"] = "train") -> dict[str, Any]:
     """Does the work of `run`, for settings that have been checked."""
-    if implied := folder.implied_settings():
-        with notices():
-            folder.warn_of_implied(settings)
-        settings = resolve_config(flatten(settings) | implied)
+    with notices():
+        settings = folder.with_kept_settings(settings)
     components = hosts.together(lambda: Components.of(settings))
     folder.check_settings(settings)
     with notices(), parallel.memory_errors():
@@ -99,7 +97,7 @@ def _require_one_run(inputs: RunInputs, mode: str) -> None:
     config = inputs.components.config
     steering = {"mode": mode, "eval": config.eval, "image_encoder.cache": config.image_encoder.cache}
     steering |= {"how images are read": inputs.settings}
-    code = {"plug-in code": code_digests(config)}
+    code = {"plug-in code": code_versions(config)}
     views = hosts.gather(defining_settings(config) | steering | inputs.content() | code)
     for host, view in enumerate(views):
         if names := [name for name in view if view[name] != views[0].get(name)]:
@@ -148,7 +146,7 @@ def _score_again(folder: Workdir, inputs: RunInputs) -> dict[str, Any]:
 
 
 def _encoded(inputs: RunInputs, model: Model | None) -> RunInputs:
-    """Encodes the images. Before that, the encoder is tuned if the method does so, or gets the tuning of `model`."""
+    """Encodes the images. First the encoder is adapted if the config says so, or gets the adapters of `model`."""
     if model:
         components = inputs.components.tuned_as(model)
     else:

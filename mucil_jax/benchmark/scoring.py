@@ -11,11 +11,11 @@ import scipy.special
 from mucil_jax.benchmark import scenarios
 from mucil_jax.benchmark.concept_scoring import ConceptScorer
 from mucil_jax.benchmark.inputs import RunInputs, table_digest
-from mucil_jax.benchmark.plugins import code_digests
+from mucil_jax.benchmark.plugins import code_versions
 from mucil_jax.errors import DamagedError, InputError
 from mucil_jax.evaluation import accuracy, reference_classifiers
 from mucil_jax.methods.protocol import Examples, predict_all
-from mucil_jax.model import familiarity, saving
+from mucil_jax.model import familiarity, migration, saving
 from mucil_jax.model.calibration import HeldOutSet, class_statistics
 from mucil_jax.model.model import Model
 from mucil_jax.nn.outputs import Prediction
@@ -31,7 +31,7 @@ _SCORES = "scores.json"
 def _basis(inputs: RunInputs) -> dict[str, Any]:
     """Describes what scores depend on besides the model."""
     basis = dataclasses.asdict(inputs.components.config.eval) | {"test images": inputs.content()["test images"]}
-    if code := code_digests(inputs.components.config):
+    if code := code_versions(inputs.components.config):
         basis["code"] = code
     answers = inputs.answers_on(inputs.test)
     return basis if answers is None else basis | {"answers": table_digest(answers)}
@@ -42,7 +42,7 @@ def saved_scores(folder: Path, inputs: RunInputs, is_last: bool) -> Scores | Non
     """Returns an earlier outcome, if it holds all that is wanted now."""
     if not (folder / _SCORES).is_file():
         return None
-    saved = storage.read_json(folder / _SCORES)
+    saved = migration.run_scores(storage.read_json(folder / _SCORES))
     return saved if saved["basis"] == _basis(inputs) and (not is_last or "final" in saved) else None
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 
 from mucil_jax.benchmark import paper, plugins
+from mucil_jax.benchmark.report.comparison import read_results
 from mucil_jax.benchmark.running import run_resolved
 from mucil_jax.benchmark.workdir import Workdir
 from mucil_jax.config.files import call_file, find_config, load_config
@@ -32,6 +33,7 @@ from mucil_jax.errors import (
 from mucil_jax.methods.registry import resolve_config
 from mucil_jax.methods.unused_settings import chosen_keys
 from mucil_jax.runtime import storage
+from mucil_jax.runtime.plugin_code import UNKNOWN
 from mucil_jax.runtime.progress import log, notices
 
 _PAPER_BUFFER_SIZE = 500
@@ -59,13 +61,13 @@ class Job:
         path = self.workdir / "results.json"
         if not path.is_file():
             return False
-        results = storage.read_json(path)
+        results = read_results(path)
         data = self.settings.data
         files = map(storage.user_path, (data.concepts, data.photo_concepts, data.texts))
         is_edited = any(file.is_file() and file.stat().st_mtime > path.stat().st_mtime for file in files)
         is_moved = bool(data.path) and results["config"]["data"]["path"] != str(storage.user_path(data.path).absolute())
         has_same_measures = results["config"]["eval"] == vars(self.settings.eval)
-        has_same_code = not plugins.edited_parts(self.settings, results.get("code", {}))
+        has_same_code = not plugins.edited_parts(self.settings, results["code"])
         return results["complete"] and has_same_measures and has_same_code and not is_edited and not is_moved
 
     def command(self) -> str:
@@ -174,16 +176,20 @@ def expand(name: str, selection: Selection, flags: dict[str, Any], root: Path) -
 def _workdir(parent: Path, config: Config) -> Path:
     """Returns a run's folder. Once a plug-in method is edited, its runs go beside the old ones, which are kept."""
     usual = parent / _folder_name(config) / f"seed{config.seed}"
-    digest = plugins.code_digests(config).get("method")
-    if not digest:
+    version = plugins.code_versions(config).get("method")
+    if not version:
         return usual
-    edited = parent / f"{usual.parent.name}-code-{digest[: plugins.SHOWN_DIGITS]}" / usual.name
-    return edited if edited.is_dir() or "method" in plugins.edited_parts(config, _saved_code(usual)) else usual
+    folders = map(Workdir, [usual, *parent.glob(f"{usual.parent.name}-code-*/{usual.name}")])
+    begun = sorted((it for it in folders if it.record_file.is_file()), key=lambda it: it.record_file.stat().st_mtime)
+    versions = {it.path: it.record()["code"].get("method", "") for it in begun}
+    same = [path for path, saved in versions.items() if saved == version]
+    unknown = [path for path, saved in versions.items() if saved.startswith(UNKNOWN)]
+    beside = parent / f"{usual.parent.name}-code-{_as_file_name(version)}" / usual.name
+    return (same or unknown or [beside if begun else usual])[-1]
 
 
-def _saved_code(workdir: Path) -> dict[str, str]:
-    folder = Workdir(workdir)
-    return folder.record().get("code", {}) if folder.record_file.is_file() else {}
+def _as_file_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", text)
 
 
 def _prefixes(row: str) -> list[str]:
@@ -211,7 +217,7 @@ def _folder_name(config: Config) -> str:
     free = OPERATIONAL_KEYS | {"seed", "data.path"}
     changed = {key: value for key, value in flatten(config).items() if key not in free and value != defaults.get(key)}
     digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()
-    return f"{re.sub(r'[^A-Za-z0-9_]', '_', config.method)}-{digest[:8]}"
+    return f"{_as_file_name(config.method)}-{digest[:8]}"
 
 
 def run_jobs(jobs: Sequence[Job]) -> list[Job]:
@@ -223,8 +229,8 @@ def run_jobs(jobs: Sequence[Job]) -> list[Job]:
             folder = Workdir(job.workdir)
             if job.is_finished():
                 log.info("%s is finished already.", title)
-                plugins.warn_if_unrecorded(job.settings, _saved_code(job.workdir), job.workdir)
-                folder.warn_of_implied(job.settings)
+                plugins.warn_if_unknown(job.settings, read_results(job.workdir / "results.json")["code"], job.workdir)
+                folder.with_kept_settings(job.settings)  # For its warning.
                 with contextlib.suppress(OSError):  # Finished runs may lie on a disk that is read-only.
                     folder.set_name(job.row)
                 continue

@@ -9,16 +9,17 @@ from typing import Any
 
 from mucil_jax.benchmark import plugins
 from mucil_jax.benchmark.inputs import PHOTO_LABELS
-from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, nest
+from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.image_settings import settings_of
 from mucil_jax.encoders.pair import Versions
 from mucil_jax.errors import Argument, ConfigError, Fix, InputError, ResourceError
 from mucil_jax.files.conversions import ImageSettings
-from mucil_jax.model import checkpoints
+from mucil_jax.methods.registry import resolve_config
+from mucil_jax.model import checkpoints, migration
 from mucil_jax.model.model import Model
-from mucil_jax.model.run_folder import FORMAT_VERSION, RunFolder
-from mucil_jax.model.settings import implied_settings, saved_config, with_absolute_paths
+from mucil_jax.model.run_folder import RunFolder
+from mucil_jax.model.settings import saved_config, with_absolute_paths
 from mucil_jax.runtime import hosts, storage
 from mucil_jax.runtime.progress import log
 from mucil_jax.training import monitor
@@ -68,9 +69,16 @@ class Workdir(RunFolder):
         return flatten(record["config"]) | pinned
 
     @hosts.leading
-    def implied_settings(self) -> dict[str, Any]:
-        """Returns the values that a run goes on with, for keys that did not exist when it began."""
-        return implied_settings(self.record()["config"]) if self.record_file.is_file() and self._has_work() else {}
+    def with_kept_settings(self, config: Config) -> Config:
+        """Returns the config with the values that this run keeps, because it began before their keys existed."""
+        kept = self.record()["kept_settings"] if self.record_file.is_file() and self._has_work() else {}
+        wanted = flatten(config)
+        changed = {key: value for key, value in kept.items() if wanted.get(key, value) != value}
+        for key, value in changed.items():
+            log.warning(
+                "%s began before %s existed, and keeps it at %s. Start anew to change it.", self.path, key, value
+            )
+        return resolve_config(wanted | changed) if changed else config
 
     @hosts.leading
     def image_settings(self, config: Config) -> ImageSettings | None:
@@ -86,15 +94,6 @@ class Workdir(RunFolder):
             [f"image_encoder.{key} was {was:g} and is now {now:g}" for key, was, now in values if now not in (0, was)]
         )
         return saved
-
-    def warn_of_implied(self, config: Config) -> None:
-        """Warns of each setting that this run does not follow, because it began before the key existed."""
-        wanted = flatten(config)
-        for key, value in self.implied_settings().items():
-            if wanted.get(key, value) != value:
-                log.warning(
-                    "%s began before %s existed, and keeps it at %s. Start anew to change it.", self.path, key, value
-                )
 
     @hosts.leading
     def check_settings(self, config: Config) -> None:
@@ -132,11 +131,14 @@ class Workdir(RunFolder):
         """
         if not self.record_file.is_file() or not self._has_work():
             return
-        saved = self.record().get("code", {})
-        plugins.warn_if_unrecorded(config, saved, self.path)
+        saved = self.record()["code"]
+        plugins.warn_if_unknown(config, saved, self.path)
         for part in plugins.edited_parts(config, saved):
             if part == "method" and is_training:
-                self._refuse([f"the code of the method {config.method!r} changed"])
+                difference = f"the code of the method {config.method!r} changed"
+                if part in saved:
+                    difference += f" (if no result does, set code_version = {saved[part]!r} in its class)"
+                self._refuse([difference])
             elif part == "method":
                 log.warning(
                     "The code of %r has changed since it learned the checkpoints in %s.", config.method, self.path
@@ -151,18 +153,15 @@ class Workdir(RunFolder):
     @hosts.leading
     def claim(self, config: Config, content: Mapping[str, str], encoders: Versions) -> None:
         """Records this run in the folder, once it has passed every check."""
-        earlier: dict[str, Any] = self.record() if self.record_file.is_file() else {"resumed_from": None}
-        code = plugins.code_digests(config)
-        if self._has_work() and "method" not in earlier.get("code", {}):
-            code.pop("method", None)  # Nothing shows that this code did the work so far.
-        implied = self.implied_settings()  # They stay unrecorded, so that the run's own command keeps working.
-        settings = {key: value for key, value in flatten(with_absolute_paths(config)).items() if key not in implied}
+        is_resumed = self.record_file.is_file() and self._has_work()
+        earlier = self.record() if self.record_file.is_file() else {"resumed_from": None, "name": None}
         record = {
-            "format_version": FORMAT_VERSION,
-            "config": nest(settings),
+            "format_version": migration.RUN_FORMAT,
+            "config": with_absolute_paths(config),
+            "kept_settings": earlier["kept_settings"] if is_resumed else {},
             "encoders": encoders,
             "content": content,
-            "code": code,
+            "code": plugins.code_versions(config),
         }
         storage.write_json(self.record_file, earlier | record)
         self.tidy()

@@ -52,7 +52,6 @@ DATASETS: Registry[Callable[[DataConfig], Dataset]] = Registry(
         "imagenet_r": captioned.imagenet_r,
         "tiny_imagenet": captioned.tiny_imagenet,
     },
-    yielding=("cifar100_superclasses", "domains"),
 )
 
 
@@ -60,7 +59,7 @@ def register_dataset(name: str, load: Callable[[DataConfig], Dataset]) -> None:
     """Adds a data set that a config can choose.
 
     Args:
-        name: The value of `data.name` that chooses it. It cannot be a built-in name.
+        name: The value of `data.name` that chooses it. A built-in data set of that name is replaced, with a warning.
         load: Makes the data set from the config's `data` section.
 
     Example:

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from mucil_jax.errors import DamagedError, NotFoundError
+from mucil_jax.model import migration
 from mucil_jax.model.saving import SavedModel
 from mucil_jax.runtime import storage
-
-FORMAT_VERSION = 1
 
 
 class RunFolder:
@@ -33,7 +32,8 @@ class RunFolder:
         """Reads `run.json`: the run's config, its encoders, and digests of its inputs."""
         if not self.record_file.is_file():
             raise NotFoundError(f"There is no run in {self.path}. Set `workdir` to the folder of a training run.")
-        return storage.read_versioned(self.record_file, FORMAT_VERSION)
+        with storage.damage_errors(self.record_file):
+            return migration.run_record(storage.read_versioned(self.record_file, migration.RUN_FORMAT))
 
     def count_finished(self) -> int:
         """Counts the experiences that have a checkpoint."""

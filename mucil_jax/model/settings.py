@@ -11,6 +11,7 @@ from mucil_jax.config.schema import Config
 from mucil_jax.errors import ConfigError, UnsupportedError
 from mucil_jax.methods.abilities import ConceptFree
 from mucil_jax.methods.registry import METHODS, resolve_config
+from mucil_jax.model.migration import implied_settings
 from mucil_jax.model.model import Model
 from mucil_jax.runtime import storage
 
@@ -45,15 +46,6 @@ def saved_config(saved: Mapping[str, Any], source: Path) -> Config:
         )
     each_alone = {"image_encoder.white_level": -1.0}  # As every model read its images before that key existed.
     return resolve(each_alone | implied_settings(saved) | flatten(saved), METHODS[saved["method"]].defaults)
-
-
-def implied_settings(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns values for the keys that a saved config lacks, where their defaults would be untrue of it."""
-    flat = flatten(saved)
-    implied: dict[str, Any] = {"image_encoder.adapt_distillation": 0.0} if flat.get("image_encoder.adapt") else {}
-    if flat.get("method") == "cim":
-        implied |= {"options.mask_steps": 0, "options.area_weight": 0.1}
-    return {key: value for key, value in implied.items() if key not in flat}
 
 
 def given_settings(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,40 +1,36 @@
 """Explicit tables of named parts: methods, data sets and encoders."""
 
 import pkgutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 from mucil_jax.errors import ConfigError, suggest
 from mucil_jax.runtime import plugin_code
+from mucil_jax.runtime.progress import log
 
 T = TypeVar("T")
 
-_CODE: dict[tuple[str, str], plugin_code.Code | None] = {}
+_CODE: dict[tuple[str, str], str] = {}
 
 
-def registered_code(kind: str, name: str) -> plugin_code.Code | None:
-    """Describes a user's part as it was when registered. Returns None for a built-in one, or one without a source."""
+def registered_code(kind: str, name: str) -> str | None:
+    """Returns the version of a plug-in's code as it was when registered, or None for a built-in part."""
     return _CODE.get((kind, name))
 
 
 class Registry(Generic[T]):
-    """The built-in entries of one kind, and those that a user's program adds. An entry may be `module:name`.
+    """The built-in entries of one kind, and those that a user's program adds. An entry may be `module:name`."""
 
-    A user may register over a name in `yielding`. List every new built-in name there, since a plug-in may have it.
-    """
-
-    def __init__(self, kind: str, entries: Mapping[str, T | str], yielding: Collection[str] = ()) -> None:
+    def __init__(self, kind: str, entries: Mapping[str, T | str]) -> None:
         self._kind = kind
         self._entries = dict(entries)
-        self._built_in = frozenset(entries) - set(yielding)
 
     def register(self, name: str, entry: T) -> None:
-        """Adds an entry under a name that is not built in."""
-        # A plug-in may replace itself, because a config file or a notebook cell can run twice.
-        if name in self._built_in:
-            raise ConfigError(f"The {self._kind} {name!r} is built in. Register yours under another name.")
+        """Adds an entry. It replaces any other of that name, with a warning if that one is built in."""
+        if name in self._entries and (self._kind, name) not in _CODE:
+            log.warning("A plug-in replaces the built-in %s %r. To have both, rename yours.", self._kind, name)
         self._entries[name] = entry
-        _CODE[self._kind, name] = plugin_code.describe(entry)
+        _CODE[self._kind, name] = plugin_code.version_of(entry)
 
     def names(self) -> list[str]:
         return sorted(self._entries)

@@ -47,7 +47,7 @@ def test_the_figures_hold_the_mean_and_the_spread_over_seeds():
 
 def test_with_a_larger_first_experience_each_image_weighs_the_same():
     more = {"accuracy_matrix": [[0.9], [0.8, 0.2]], "memory_bytes": 0}
-    more["experiences"] = [{"train_images": 9, "test_images": count} for count in (50, 10)]
+    more["experiences"] = [{"train_images": 9, "test_images": count, "known_concepts": 9} for count in (50, 10)]
     (axes,) = curves.over_experiences(curves.gather(compared(results(0.5, {"first_classes": 50}) | more))).axes
     np.testing.assert_allclose(axes.lines[0].get_ydata(), [0.9, 0.7])
     assert axes.get_ylabel() == "Accuracy on all images so far"

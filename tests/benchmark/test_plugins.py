@@ -2,12 +2,19 @@
 
 import csv
 import json
+import os
+import re
 import shlex
+import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+import mucil_jax
 from mucil_jax.cli.commands import main
+from mucil_jax.methods.registry import METHODS
+from mucil_jax.runtime import registry
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin.py"
 FARTHEST = ("logits = -((pooled", "logits = ((pooled")
@@ -57,30 +64,70 @@ def test_a_sweep_runs_an_edited_method_again_and_keeps_the_old_runs(plugin, muci
     assert "was edited between these runs" in report.err
     edit(plugin, *reversed(FARTHEST))
     assert mucil(*sweep).out == before
-    edit(plugin, '"white"', '"black"')
-    assert "the training images changed" in mucil(*sweep, status=1).err
 
 
-def test_a_run_refuses_an_edited_method_unless_it_recorded_no_code(plugin, mucil, tmp_path):
+def as_format_1(workdir, digest):
+    """Rewrites a run's files as release 0.1.0 had them, with its kind of digest or with none."""
+    for file in (workdir / "run.json", workdir / "results.json"):
+        saved = {key: it for key, it in json.loads(file.read_text()).items() if key not in ("code", "kept_settings")}
+        code = {"code": {"method": digest, "data set": digest}} if digest else {}
+        file.write_text(json.dumps(saved | code | {"format_version": 1}))
+
+
+def test_a_sweep_of_format_1_goes_on_in_its_newest_folder_and_keeps_its_versions_apart(plugin, mucil, tmp_path):
+    sweep = ("sweep", plugin, "--seeds=0", "--rows=sharp", f"--root={tmp_path / 'root'}")
+    mucil(*sweep)
+    (first,) = tmp_path.glob("root/*/*/seed0")
+    second = shutil.copytree(first, Path(f"{first.parent}-code-bbbbbbbb", first.name))
+    as_format_1(first, "a" * 64)
+    as_format_1(second, "b" * 64)
+    os.utime(first / "run.json", (0, 0))
+    before = (second / "run.json").read_bytes()
+    swept = mucil(*sweep).err
+    assert "is finished already" in swept
+    assert f"{second} does not record the code of its method" in swept
+    rows = csv.DictReader(mucil("report", tmp_path / "root", "--format=csv").out.splitlines())
+    assert [row["Settings"] for row in rows] == ["code=unknown-aaaaaaaa", "code=unknown-bbbbbbbb"]
+    assert (second / "run.json").read_bytes() == before
+
+
+def test_a_run_refuses_an_edited_method_unless_its_version_is_declared_or_unknown(plugin, mucil, tmp_path):
     (line,) = mucil("sweep", plugin, "--seeds=0", "--rows=soft", f"--root={tmp_path}", "--list").out.splitlines()
     run = ("run", *shlex.split(line)[3:])
     workdir = Path(run[-1].partition("=")[2])
     assert "no effect" not in mucil(*run).err
     assert "prototypes (soft)" in mucil("report", workdir).out
     edit(plugin, *FARTHEST)
-    assert "the code of the method 'prototypes' changed" in mucil(*run, status=1).err
+    refusal = mucil(*run, status=1).err
+    assert "the code of the method 'prototypes' changed" in refusal
     scored = mucil(*run, "--mode=eval")
     assert "has changed since it learned" in scored.err
     assert "(FAA): 0.000" in scored.out
 
-    for file in (workdir / "run.json", workdir / "results.json"):
-        file.write_text(
-            json.dumps({key: value for key, value in json.loads(file.read_text()).items() if key != "code"})
-        )
+    declaration = re.search(r"code_version = '\w+'", refusal)[0]
+    edit(plugin, "    def predictor", f"    {declaration}\n\n    def predictor")
+    assert "Warning" not in mucil(*run).err
+    edit(plugin, '"white"', '"black"')
+    assert "the training images changed" in mucil(*run, status=1).err
+    edit(plugin, '"black"', '"white"')
+
+    as_format_1(workdir, None)
     assert "does not record the code of its method" in mucil(*run).err
-    swept = mucil("sweep", plugin, "--seeds=0", "--rows=soft", f"--root={tmp_path}").err
-    assert "is finished already" in swept
-    assert "does not record the code of its method" in swept
+    edit(plugin, declaration, "code_version = 2")
+    assert "the code of the method 'prototypes' changed" in mucil(*run, status=1).err
+
+
+def test_a_plug_in_replaces_a_built_in_method_but_not_in_a_run_that_has_begun(plugin, mucil, tmp_path, monkeypatch):
+    monkeypatch.setattr(METHODS, "_entries", dict(METHODS._entries))
+    monkeypatch.setattr(registry, "_CODE", dict(registry._CODE))
+    run = ("run", f"--config={plugin}", f"--workdir={tmp_path / 'run'}", "--config.method=ridge_cbm")
+    mucil(*run, "--config.options.width=16")
+    with mock.patch.object(registry.log, "warning") as warning:
+        for _ in range(2):
+            mucil_jax.register_method("ridge_cbm", type("Mine", (METHODS["ridge_cbm"],), {}))
+    assert warning.call_count == 1
+    assert METHODS["ridge_cbm"].__name__ == "Mine"
+    assert "the code of the method 'ridge_cbm' changed" in mucil(*run, "--config.options.width=16", status=1).err
 
 
 def test_an_edited_encoder_with_its_old_fingerprint_is_warned_of(plugin, encoders, tmp_path, capsys):
@@ -95,6 +142,7 @@ class Letters:
 mucil_jax.register_text_encoder("letters", lambda config: Letters())
 """
     plugin.write_text(plugin.read_text() + encoder)
+    edit(plugin, "    def predictor", "    code_version = 1\n\n    def predictor")
     flags = [f"--config.image_encoder.name={encoders / 'vit'}", "--config.image_encoder.size=8"]
     flags += ["--config.text_encoder.name=letters", "--config.eval.concepts=false", "--config.num_experiences=1"]
     sweep = ["sweep", str(plugin), "--seeds=0", "--rows=soft", f"--root={tmp_path}", *flags]

@@ -14,12 +14,16 @@ from mucil_jax.benchmark.report import tables
 from mucil_jax.benchmark.report.comparison import Comparison, Figure, Row, compare
 from mucil_jax.config.resolving import flatten, nest
 from mucil_jax.methods.registry import resolve_config
+from mucil_jax.model import migration
 
 
 def results(faa, values=None, test_images=10_000):
     """Results as a run of the paper's CIFAR-100 config would write them."""
     config = resolve_config(flatten(mucil_jax.load_config("cifar100")) | (values or {}))
     return {
+        "format_version": migration.RUN_FORMAT,
+        "code": {},
+        "name": None,
         "complete": True,
         "faa": faa,
         "af": 0.25,
@@ -28,13 +32,13 @@ def results(faa, values=None, test_images=10_000):
         "config": nest(flatten(config)),
         "content": {"training images": "a", "test images": str(test_images), "image encoder": "c"},
         "class_order": [str(label) for label in range(100)],
-        "experiences": [{"train_images": 10_000, "test_images": test_images // 5}] * 5,
+        "experiences": [{"train_images": 10_000, "test_images": test_images // 5, "known_concepts": 9}] * 5,
     }
 
 
 def compared(*runs):
     """Compares runs, each given as its results."""
-    return compare({Path(f"run{index}"): run for index, run in enumerate(runs)})
+    return compare({Path(f"run{index}"): migration.run_results(run) for index, run in enumerate(runs)})
 
 
 def test_seeds_are_pooled_and_the_papers_figures_are_marked_as_quoted():
@@ -79,6 +83,7 @@ def test_names_stay_text_in_every_format():
 
 def test_runs_from_before_a_key_existed_are_labelled_by_what_they_ran_with():
     old, new = (json.loads(json.dumps(results(0.5, {"method": "cim", "seed": seed}))) for seed in (0, 1))
+    old["format_version"] = 1
     del old["config"]["data"]["domain_order"], old["config"]["scenario"]
     del old["config"]["options"]["mask_steps"], old["config"]["options"]["area_weight"]
     assert [row.settings for row in compared(old, new).rows] == ["options.mask_steps=0", "options.mask_steps=20"]
@@ -88,3 +93,8 @@ def test_a_plug_ins_results_are_reported_after_its_name_has_been_built_in():
     saved = results(0.5)
     saved["config"] |= {"method": "gmm", "options": {"components": 3}}
     assert [row.method for row in compared(saved).rows] == ["gmm"]
+
+
+def test_a_plug_in_that_replaces_a_built_in_method_has_its_own_row_and_no_quoted_figures():
+    rows = compared(results(0.5) | {"code": {"method": "7"}}, results(0.6)).rows
+    assert [row.settings for row in rows] == ["code=7", "code=built-in", "quoted from the paper's Table 1"]

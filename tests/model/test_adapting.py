@@ -273,18 +273,6 @@ def test_a_first_experience_resumes_only_on_its_own_adapters(
     assert (json.loads((tmp_path / "run" / "run.json").read_text())["resumed_from"] is None) == has_other_adapters
 
 
-def test_a_run_from_before_distillation_goes_on_without_it(tmp_path, encoders, greens):
-    settings = run_settings(greens, encoders)
-    mucil_jax.run(settings, tmp_path / "run")
-    for file in (tmp_path / "run" / "run.json", tmp_path / "run" / "checkpoints" / "experience_00" / "checkpoint.json"):
-        record = json.loads(file.read_text())
-        del record["config"]["image_encoder"]["adapt_distillation"]
-        file.write_text(json.dumps(record))
-    for given, mode in ((settings, "train"), (None, "eval"), (settings, "train")):
-        assert mucil_jax.run(given, tmp_path / "run", mode)["config"]["image_encoder"]["adapt_distillation"] == 0
-    assert saved(tmp_path / "run").config.image_encoder.adapt_distillation == 0
-
-
 def test_what_cannot_be_adapted_is_refused_at_once(tmp_path, encoders, colours):
     mucil_jax.register_image_encoder("not_adaptable", lambda config: pytest.fail("It was loaded."))
     with pytest.raises(ConfigError, match="no plug-in's"):

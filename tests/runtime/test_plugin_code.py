@@ -1,11 +1,12 @@
 """Which edits of a plug-in change the digest of its code."""
 
+import linecache
 import sys
 
 import pytest
 
 from mucil_jax.config.files import call_file
-from mucil_jax.runtime.registry import registered_code
+from mucil_jax.runtime.registry import Registry, registered_code
 
 FILES = {
     "plugin.py": '''
@@ -39,9 +40,11 @@ def later(row):
 def get_sweep():
     return {"sharp": 6.0}
 
-config = {"seed": 7.0}
+def get_config():
+    return {"seed": 7.0}
 ''',
-    "beside.py": "def imported():\n    return 8.0\n\ndef unrelated():\n    return 9.0\n",
+    "beside.py": "def imported():\n    return 8.0\n",
+    "unrelated.py": "VALUE = 9.0\n",
     "package/__init__.py": "",
     "package/inner.py": "from . import deep\n\ndef lazy():\n    return deep.VALUE\n",
     "package/deep.py": "VALUE = 10.0\n",
@@ -55,7 +58,7 @@ def digest(folder, old="", new=""):
         (folder / name).write_text(text.replace(old, new))
     call_file(folder / "plugin.py", None)
     del sys.modules["beside"]
-    return registered_code("part", "mine").digest
+    return registered_code("part", "mine")
 
 
 @pytest.mark.parametrize(
@@ -76,8 +79,6 @@ def test_an_edit_of_anything_that_it_uses_counts(tmp_path, old, new):
         *((number, "0.5") for number in ("6.0", "7.0", "9.0")),
         ("A docstring", "Other words"),
         ("# A comment.", "\n\n"),
-        ("import imported", "import unrelated, imported"),
-        ("def get_sweep", "class Another(Base): ...\ndef get_sweep"),
     ],
 )
 def test_moving_it_and_other_edits_do_not(tmp_path, old, new):
@@ -85,9 +86,23 @@ def test_moving_it_and_other_edits_do_not(tmp_path, old, new):
 
 
 def test_the_digest_is_the_same_on_every_release_of_python(tmp_path):
-    assert digest(tmp_path)[:16] == "f5571b6e7eaf14fb"
+    assert digest(tmp_path) == "298a5794"
 
 
-def test_code_without_a_source_is_registered_without_a_digest():
+def test_code_without_a_source_is_registered_as_unknown():
     exec("from mucil_jax.runtime.registry import Registry\nRegistry('part', {}).register('typed', lambda: 1)", {})
-    assert registered_code("part", "typed") is None
+    assert registered_code("part", "typed") == "unknown"
+
+
+def test_a_notebook_counts_the_cells_that_define_what_it_names(monkeypatch):
+    def version(*cells):
+        names = {"__name__": "notebook", "register": Registry("part", {}).register}
+        for number, cell in enumerate([*cells, "register('cell', Mine)"]):
+            monkeypatch.setitem(linecache.cache, f"<cell {number}>", (len(cell), None, [cell], ""))
+            exec(compile(cell, f"<cell {number}>", "exec"), names)
+        return registered_code("part", "cell")
+
+    mine = "class Mine:\n    def learn(self):\n        return helper()\n"
+    first = version("def helper(): return 1", mine)
+    assert version("def helper(): return 1", "def other(): return 3", mine) == first
+    assert version("def helper(): return 2", mine) != first

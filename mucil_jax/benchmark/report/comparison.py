@@ -8,15 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mucil_jax.benchmark import paper, plugins
-from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, keys
+from mucil_jax.benchmark import paper
+from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.errors import InputError, NotFoundError
-from mucil_jax.model.settings import implied_settings
+from mucil_jax.model import migration
 from mucil_jax.runtime import storage
+from mucil_jax.runtime.plugin_code import UNKNOWN
 
 Results = Mapping[str, Any]
-
-RESULTS_VERSION = 1
 
 # Maps a metric's name to its column heading and its dotted key in results.json.
 METRICS = {
@@ -106,6 +105,12 @@ def _results_files(path: Path) -> Iterator[Path]:
             yield from _results_files(folder)
 
 
+def read_results(file: Path) -> Results:
+    """Reads a results.json of any format."""
+    with storage.damage_errors(file):
+        return migration.run_results(storage.read_versioned(file, migration.RUN_FORMAT))
+
+
 def read_runs(paths: Sequence[Path]) -> dict[Path, Results]:
     """Reads the results of the workdirs at or below `paths`, keyed by workdir."""
     runs: dict[Path, Results] = {}
@@ -113,15 +118,13 @@ def read_runs(paths: Sequence[Path]) -> dict[Path, Results]:
         files = list(_results_files(storage.user_path(path)))
         if not files:
             raise NotFoundError(f"There is no results.json in or below {path}. Give the workdir of a finished run.")
-        runs |= {file.resolve().parent: storage.read_versioned(file, RESULTS_VERSION) for file in files}
+        runs |= {file.resolve().parent: read_results(file) for file in files}
     return runs
 
 
 def _settings(results: Results) -> dict[str, Any]:
-    """Returns a run's settings by flat key. A key that was added after the run gets the value that it ran with."""
-    defaults = json.loads(json.dumps({name: key.default for name, key in keys().items() if key.default is not None}))
-    values = defaults | implied_settings(results["config"]) | flatten(results["config"])
-    return {key: value for key, value in values.items() if key not in _IGNORED_KEYS}
+    """Returns the settings that tell a run from others, by flat key."""
+    return {key: value for key, value in flatten(results["config"]).items() if key not in _IGNORED_KEYS}
 
 
 def _is_shuffled(results: Results) -> bool:
@@ -188,14 +191,15 @@ def _labels(groups: Sequence[Results]) -> list[str]:
 
 
 def _method_code(results: Results) -> str:
-    """Returns the start of a plug-in method's digest; or "" for a built-in method, or a run that recorded none."""
-    return results.get("code", {}).get("method", "")[: plugins.SHOWN_DIGITS]
+    """Returns the version of the method's code."""
+    return results["code"].get("method", "built-in")
 
 
 def _edited_methods(runs: Iterable[Results]) -> set[str]:
-    """Returns the methods that made these runs with more than one version of their code."""
-    versions = {(results["config"]["method"], _method_code(results)) for results in runs if _method_code(results)}
-    return {method for method, count in collections.Counter(method for method, _ in versions).items() if count > 1}
+    """Returns the methods that made these runs with more than one version of their code, as far as is known."""
+    versions = {(results["config"]["method"], _method_code(results)) for results in runs}
+    counts = collections.Counter((method, code.startswith(UNKNOWN)) for method, code in versions if code != UNKNOWN)
+    return {method for (method, _), count in counts.items() if count > 1}
 
 
 def _group_by_setting(runs: Mapping[Path, Results]) -> tuple[list[list[Results]], list[str]]:
@@ -224,7 +228,7 @@ def comparability_warnings(runs: Sequence[Results]) -> list[str]:
     differing = [name for name in first if any(other[name] != first[name] for other in others)]
     if differing:
         return [f"These runs follow different protocols ({', '.join(differing)}): compare only like with like."]
-    with_lists = [it for it in runs if it["experiences"][-1].get("known_concepts", 1) and not _is_shuffled(it)]
+    with_lists = [it for it in runs if it["experiences"][-1]["known_concepts"] and not _is_shuffled(it)]
     if len({results["content"].get("concepts") for results in with_lists}) > 1:
         return ["These runs use different concept lists."]
     return []
@@ -239,14 +243,14 @@ def compare(runs: Mapping[Path, Results], metrics: Sequence[str] = USUAL_METRICS
     warnings += comparability_warnings(first_runs)
     edited = _edited_methods(first_runs)
     for method in sorted(edited):
-        warnings.append(f"The code of {method} was edited between these runs, so each row gives its code's digest.")
+        warnings.append(f"The code of {method} was edited between these runs, so each row gives its code's version.")
     rows = []
     notes: list[str] = []
     for group, label in zip(groups, _labels(first_runs), strict=True):
         method = group[0]["config"]["method"]
         figures = [_figure(group, METRICS[name][1]) for name in metrics]
-        code = f" code={_method_code(group[0]) or 'unknown'}" if method in edited else ""
-        name = ", ".join(dict.fromkeys(results["name"] for results in group if results.get("name")))
+        code = f" code={_method_code(group[0])}" if method in edited else ""
+        name = ", ".join(dict.fromkeys(results["name"] for results in group if results["name"]))
         settings = (label + code).strip()
         rows.append(Row(method=method, settings=settings, seeds=len(group), figures=figures, name=name, runs=group))
         for cell in paper.quoted_for(group[0]):

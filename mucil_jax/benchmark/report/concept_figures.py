@@ -76,7 +76,7 @@ def concept_web(results: Results) -> Figure:
     """Draws some classes of each experience, joined to the concepts that they share most (the paper's Figure 1)."""
     lists = results["class_concepts"]
     learned = results["experiences"][: len(results["accuracy_matrix"])]
-    if learned[0].get("domain"):  # Every domain has the same classes.
+    if learned[0]["domain"]:  # Every domain has the same classes.
         learned = learned[:1]
     introduced: dict[str, int] = {}
     for index, experience in enumerate(learned):

@@ -69,7 +69,7 @@ def gather(comparison: Comparison) -> list[Series]:
     If any has a larger first experience, all are scored on the images so far, as papers on that protocol do.
     """
     rows = [row for row in comparison.rows if row.runs]
-    by_image = any(row.runs[0]["config"].get("first_classes") for row in rows)
+    by_image = any(row.runs[0]["config"]["first_classes"] for row in rows)
     return [
         Series(
             label=_label(row, rows),

@@ -37,7 +37,7 @@ def write_report(results: Results, path: Path) -> None:
     """Draws the figures for a run's results, and writes the page to `path`."""
     with drawing.style():
         drawn = {"matrix": figures.accuracy_matrix(results), "curve": figures.accuracy_curve(results)}
-        if results.get("anytime_accuracy"):
+        if results["anytime_accuracy"]:
             drawn["anytime"] = figures.anytime_curve(results)
         concepts = results["concepts"]
         if concepts:
