@@ -8,6 +8,7 @@ As a benchmark, on a folder with `train/<class>/` and `test/<class>/`:
 from ml_collections import ConfigDict
 
 from mucil_jax import default_config
+from mucil_jax.config.resolving import Fallback
 
 
 def get_config() -> ConfigDict:
@@ -17,8 +18,9 @@ def get_config() -> ConfigDict:
     config.image_encoder.name = "facebook/dinov2-small"
     config.image_encoder.size = 224
     config.image_encoder.resize = "bicubic"
-    # For the other methods. `grounded_cbm` takes SigLIP 2 in its place.
-    config.text_encoder.name = "sentence-transformers/all-MiniLM-L6-v2"
+    del config.text_encoder.name  # Otherwise ConfigDict would turn the next value into plain text.
+    # `grounded_cbm` keeps its own default, which is SigLIP 2.
+    config.text_encoder.name = Fallback("sentence-transformers/all-MiniLM-L6-v2")
 
     config.model.width = 128
     config.model.heads = 2

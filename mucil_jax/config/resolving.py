@@ -43,6 +43,10 @@ class FlagText(str):
     """A value from the command line, which is parsed once its key's type is known."""
 
 
+class Fallback(str):
+    """A config file's value that counts only for the methods that have no default of their own for its key."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Key:
     """One config key's type, default and allowed values. The default is None where the method decides it."""
@@ -124,6 +128,7 @@ def resolve(values: Mapping[str, Any], method_defaults: Mapping[str, Any]) -> Co
     for name in values.keys() - known.keys():
         offer = f"It has: {', '.join(options)}." if options else "It has none."
         raise ConfigError(f"The chosen method has no {name}.{suggest(name, options)} {offer}")
+    values = {name: it for name, it in values.items() if not (isinstance(it, Fallback) and name in method_defaults)}
     chosen = {name: key.default for name, key in known.items()} | dict(method_defaults) | dict(values)
     if chosen["scenario"] == "online" and "train.epochs" in method_defaults.keys() - values.keys():
         chosen["train.epochs"] = 1

@@ -4,13 +4,10 @@ from typing import Any
 
 from mucil_jax.config.resolving import check_names, flatten, keys, resolve
 from mucil_jax.config.schema import Config
-from mucil_jax.encoders.teacher import DEFAULT_TEACHER
 from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.methods.protocol import Method
 from mucil_jax.methods.tags import scenarios_of
 from mucil_jax.runtime.registry import Registry
-
-_CPU_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 # Each is imported when it is chosen, since most need Flax and Optax, which are slow to import.
 _BUILT_IN = {
@@ -70,9 +67,6 @@ def resolve_config(config: Any) -> Config:
     values = flatten(config)
     check_names(values)
     defaults = METHODS[str(values.get("method", keys()["method"].default))].defaults
-    # The CPU configs name a text encoder for all methods. One that needs SigLIP can still be run on them.
-    if defaults.get("text_encoder.name") == DEFAULT_TEACHER and values.get("text_encoder.name") == _CPU_TEXT_ENCODER:
-        values = {key: value for key, value in values.items() if not key.startswith("text_encoder.")}
     resolved = resolve(values, defaults)
     _require_scenario(resolved)
     return resolved
