@@ -106,7 +106,7 @@ def test_a_run_refuses_an_edited_method_unless_its_version_is_declared_or_unknow
 
     declaration = re.search(r"code_version = '\w+'", refusal)[0]
     edit(plugin, "    def predictor", f"    {declaration}\n\n    def predictor")
-    assert "Warning" not in mucil(*run).err
+    assert "is trained already" in mucil(*run).err
     edit(plugin, '"white"', '"black"')
     assert "the training images changed" in mucil(*run, status=1).err
     edit(plugin, '"black"', '"white"')
