@@ -4,7 +4,7 @@ import collections
 import hashlib
 from collections.abc import Callable, Sequence
 
-from mucil_jax.errors import InputError, MucilError, listing
+from mucil_jax.errors import Fix, InputError, Message, MucilError, Part, Setting, joined, listing
 from mucil_jax.files.images import EncodedImage, ImageSource
 from mucil_jax.files.memory_images import HeldImage
 from mucil_jax.runtime.progress import in_threads, log
@@ -76,21 +76,19 @@ def _tell_of_guesses(images: Sequence[ImageSource]) -> None:
             "Reading %s with %g as black and %g as white, judged by the values: %s.", count, *levels, listing(places, 2)
         )
     if len(by_levels) > 1:
-        log.warning(
-            "These images are read in %d different ranges. If their brightness matters, learn a new model from "
-            "such images, or set `image_encoder.white_level`.",
-            len(by_levels),
-        )
+        white_level = Setting("image_encoder.white_level")
+        fix = Fix("If their brightness matters, learn a new model from such images, or set ", white_level, ".")
+        log.warning(Message(f"These images are read in {len(by_levels)} different ranges.", fix))
 
 
-def require_readable(found: Sequence[str | MucilError], advice: str | None = None) -> list[str]:
+def require_readable(found: Sequence[str | MucilError], advice: Part | None = None) -> list[str]:
     """Returns the digests from `digests_or_errors`, or raises one error that names the unreadable images."""
-    errors = [str(item) for item in found if isinstance(item, MucilError)]
+    errors = [item for item in found if isinstance(item, MucilError)]
     if not errors:
         return [str(digest) for digest in found]
-    lines = errors[:_ERRORS_SHOWN]
+    lines: list[Part] = [*errors[:_ERRORS_SHOWN]]
     if len(errors) > _ERRORS_SHOWN:
         lines.append(f"{len(errors) - _ERRORS_SHOWN} more images cannot be read.")
     if advice:
         lines.append(advice)
-    raise InputError("\n".join(lines))
+    raise InputError(joined("\n", lines))

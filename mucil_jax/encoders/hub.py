@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mucil_jax.errors import ConfigError, DamagedError, ResourceError, UnsupportedError
+from mucil_jax.errors import ConfigError, DamagedError, Fix, ResourceError, Setting, UnsupportedError
 from mucil_jax.runtime import download, storage
 from mucil_jax.runtime.progress import log
 
@@ -23,6 +23,7 @@ WEIGHT_FILES = (
 VOCABULARY_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
 
 _MEGABYTE = 10**6
+_ANOTHER_SOURCE = "another model or to a folder with a copy"
 
 
 class HubModel:
@@ -33,7 +34,7 @@ class HubModel:
 
     Attributes:
         name: The name or folder, as the user gave it.
-        key: The config key that holds the name, for messages.
+        setting: The one that holds the name, for messages.
         revision: The hub commit that every file comes from; "" for a folder.
         folder: Where the files are, or will be once downloaded.
         config: The contents of its `config.json`.
@@ -41,14 +42,14 @@ class HubModel:
 
     def __init__(self, name: str, revision: str, key: str) -> None:
         self.name = name
-        self.key = key
+        self.setting = Setting(key)
         self.revision = revision
         self.folder = storage.user_path(name)
         self._is_local = bool(name) and self.folder.is_dir()
         if self._is_local:
             self.revision = ""
         elif not name or self.folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
-            raise ConfigError(f"{key} {name!r} is not a folder. Set `{key}` to a folder or a Hugging Face name.")
+            raise ConfigError(f"{name!r} is not a folder.", self._fix("Set", "a folder or a Hugging Face name"))
         path = self.require(["config.json"])
         if not self._is_local:
             self.folder = path.parent
@@ -72,9 +73,8 @@ class HubModel:
         try:
             path = self._download(file)
         except ResourceError as error:
-            raise ResourceError(
-                f"{error} If you know that {self.name} has no {file}, set `{self.key}` to the folder {self.folder}."
-            ) from error
+            fix = self._fix(f"If you know that {self.name} has no {file}, set", f"the folder {self.folder}")
+            raise ResourceError(error, fix) from error
         if path is None:
             with contextlib.suppress(ResourceError), storage.cache_errors():  # Without a cache it is asked again.
                 storage.write_json(self._absence_note(file), [self.name, self.revision, file])
@@ -127,12 +127,17 @@ class HubModel:
 
     def unsupported(self, feature: str) -> UnsupportedError:
         """Builds the error for a checkpoint that uses something that is not implemented."""
-        return UnsupportedError(
-            f"{self.name} uses {feature}, which is not supported. Set `{self.key}` to another model."
-        )
+        return self.unusable(f"uses {feature}, which is not supported")
+
+    def unusable(self, problem: str) -> UnsupportedError:
+        """Builds the error for a checkpoint that cannot serve. `problem` continues a sentence after its name."""
+        return UnsupportedError(f"{self.name} {problem}.", self._fix("Set", "another model"))
+
+    def _fix(self, opening: str, value: str) -> Fix:
+        return Fix(f"{opening} ", self.setting, f" to {value}.")
 
     def _missing(self, choices: Sequence[str]) -> DamagedError:
-        return DamagedError(f"{self.name} has no {' or '.join(choices)}. Set `{self.key}` to a whole checkpoint.")
+        return DamagedError(f"{self.name} has no {' or '.join(choices)}.", self._fix("Set", "a whole checkpoint"))
 
     def _on_disk(self, file: str) -> Path | None:
         """Looks for a file in the folder, or in the hub's cache."""
@@ -148,7 +153,7 @@ class HubModel:
         try:
             return huggingface_hub.try_to_load_from_cache(self.name, file, revision=self.revision or None)
         except ValueError as error:
-            raise ConfigError(f"{self.key} {self.name!r} is neither a folder nor a Hugging Face name.") from error
+            raise ConfigError(self.setting, f" {self.name!r} is neither a folder nor a Hugging Face name.") from error
 
     def _absence_note(self, file: str) -> Path:
         """Names the note that this commit has no such file. The hub's client keeps none of a mirror's answer."""
@@ -218,13 +223,13 @@ class HubModel:
                 ) from error
             if advice := _access_advice(self.name, error) or _access_advice(self.name, error.__cause__):
                 raise ResourceError(
-                    f"Cannot download {file} of {self.name} from Hugging Face{advice} "
-                    f"Or set `{self.key}` to another model or to a folder with a copy."
+                    f"Cannot download {file} of {self.name} from Hugging Face{advice}",
+                    self._fix("Or set", _ANOTHER_SOURCE),
                 ) from error
             cause = str(error.__cause__ or error).strip().partition("\n")[0][:160].removesuffix(": None.")
             raise ResourceError(
-                f"Cannot download {file} of {self.name} from Hugging Face ({cause}). Check the name and the "
-                f"connection and try again, or set `{self.key}` to another model or to a folder with a copy."
+                f"Cannot download {file} of {self.name} from Hugging Face ({cause}).",
+                self._fix("Check the name and the connection and try again, or set", _ANOTHER_SOURCE),
             ) from error
 
 

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import InputError
+from mucil_jax.errors import Fix, InputError, Message, Setting
 from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.files.images import EncodedImage, ImageSource
 from mucil_jax.files.levels import Span, shared_levels
@@ -51,12 +51,12 @@ def with_shared_levels(settings: ImageSettings, images: Sequence[ImageSource]) -
         return settings
     levels = shared_levels(spans)
     if not levels.is_usual:
-        log.info(
-            "Reading images of more than 8 bits with %g as black and %g as white, judged by %s. Brighter ones will be "
-            "refused. If the camera's range is wider, start with `image_encoder.white_level`.",
-            *levels,
-            counted(len(spans), "image"),
+        notice = Message(
+            f"Reading images of more than 8 bits with {levels.black:g} as black and {levels.white:g} as white, "
+            f"judged by {counted(len(spans), 'image')}. Brighter ones will be refused.",
+            Fix("If the camera's range is wider, start with ", Setting("image_encoder.white_level"), "."),
         )
+        log.info(notice)
     return settings._replace(black_level=float(levels.black), white_level=float(levels.white))
 
 

@@ -128,7 +128,7 @@ class FrozenEncoders:
     def store(self) -> FeatureStore:
         """Encodes images, with the tuned weights if there are any."""
         if self._store is None and self._is_int8:
-            graphs.require_installed("`image_encoder.precision=int8`")
+            graphs.require_installed("An image encoder in 8 bits")
             self._store = QuickStore(self._graph())
         elif self._store is None:
             self._store = FeatureStore(self.tuned_image(), self._config.train.micro_batch_size)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Generic, Self, TypeVar
 
 from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 
 Version = Mapping[str, str]  # An encoder's name, revision and fingerprint.
 Encoder = TypeVar("Encoder", ImageEncoder, TextEncoder)
@@ -38,7 +38,8 @@ class Slot(Generic[Encoder]):
             if self.version and self.version["fingerprint"] != encoder.fingerprint:
                 raise ConfigError(
                     f"The {self._role} encoder {self._name} has changed since this model was trained: its weights or "
-                    f"its settings differ. Put the old one back, or name a copy of it with `{self._role}_encoder.name`."
+                    "its settings differ.",
+                    Fix("Put the old one back, or name a copy of it with ", Setting(f"{self._role}_encoder.name"), "."),
                 )
             self._hold(encoder)
         return encoder

@@ -14,10 +14,11 @@ from jaxtyping import Array, Float, Int
 from mucil_jax.config.schema import ImageEncoderConfig, Precision
 from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.weights import Params, Tensors
-from mucil_jax.errors import ConfigError, DamagedError, UnsupportedError
+from mucil_jax.errors import ConfigError, DamagedError, Fix, Setting, UnsupportedError
 from mucil_jax.nn.llama import Llama, LlamaSpec
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+_USE_DEFAULT = Fix("Set ", Setting("image_encoder.name", DEFAULT_MODEL), ".")
 
 _END = "<end_of_utterance>"
 _AROUND_IMAGE = "<fake_token_around_image>"
@@ -67,7 +68,7 @@ class Speaker:
     def _marker(self, name: str) -> int:
         found = self.tokenizer.token_to_id(name)
         if found is None:
-            raise UnsupportedError(f"This model's tokenizer lacks {name}. Set `image_encoder.name={DEFAULT_MODEL}`.")
+            raise UnsupportedError(f"This model's tokenizer lacks {name}.", _USE_DEFAULT)
         return found
 
     def ids(self, text: str) -> list[int]:
@@ -145,7 +146,7 @@ def open_checkpoint(config: ImageEncoderConfig) -> HubModel:
     """Opens the image encoder's checkpoint, and refuses one that has no language model which can be run here."""
     checkpoint = HubModel(config.name, config.revision, "image_encoder.name")
     if checkpoint.config.get("model_type") != "idefics3":
-        raise ConfigError(f"{config.name} is no SmolVLM. Set `image_encoder.name={DEFAULT_MODEL}`.")
+        raise ConfigError(f"{config.name} is no SmolVLM.", _USE_DEFAULT)
     sizes = checkpoint.config["text_config"]
     rope = sizes.get("rope_parameters") or sizes.get("rope_scaling") or {}
     kind = (sizes.get("model_type", "llama"), sizes.get("hidden_act", "silu"), rope.get("rope_type", "default"))
@@ -153,7 +154,8 @@ def open_checkpoint(config: ImageEncoderConfig) -> HubModel:
         raise checkpoint.unsupported("a language model other than a plain Llama")
     step = checkpoint.config["scale_factor"] * checkpoint.config["vision_config"]["patch_size"]
     if config.size % step:
-        raise ConfigError(f"SmolVLM reads squares of {step} pixels. Set `image_encoder.size` to a multiple of that.")
+        fix = Fix("Set ", Setting("image_encoder.size"), " to a multiple of that.")
+        raise ConfigError(f"SmolVLM reads squares of {step} pixels.", fix)
     return checkpoint
 
 

@@ -15,7 +15,7 @@ from mucil_jax.encoders.pair import FrozenEncoders
 from mucil_jax.encoders.protocols import TextEncoder, view
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
 from mucil_jax.encoders.store import FeatureStore
-from mucil_jax.errors import ConfigError, ResourceError
+from mucil_jax.errors import ConfigError, Fix, ResourceError, Setting
 from mucil_jax.files.images import ArrayImage, ImageSource
 from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime import storage
@@ -39,9 +39,8 @@ class TaughtEncoders(FrozenEncoders):
     def _load_text(config: TextEncoderConfig) -> TextEncoder:
         """Loads SigLIP's text tower, and first says what that will download."""
         if not is_siglip(config):
-            raise ConfigError(
-                f"This method learns from SigLIP, and {config.name} is none. Set `text_encoder.name={DEFAULT_TEACHER}`."
-            )
+            fix = Fix("Set ", Setting("text_encoder.name", DEFAULT_TEACHER), ".")
+            raise ConfigError(f"This method learns from SigLIP, and {config.name} is none.", fix)
         if size := download_size(config.name, config.revision, text=True, key="text_encoder.name"):
             log.info("Learning concepts needs %s, a download of %.1f GB. Predicting does not.", config.name, size / 1e9)
         return load_text_encoder(config)

@@ -12,7 +12,7 @@ from mucil_jax.encoders.hub import HubModel
 from mucil_jax.encoders.preprocessing import Preprocessing, read_preprocessing
 from mucil_jax.encoders.vision import PretrainedImageEncoder, VisionSpec, param_shapes
 from mucil_jax.encoders.weights import Params, Tensors, dense_params
-from mucil_jax.errors import ConfigError
+from mucil_jax.errors import ConfigError, Fix, Setting
 
 VIT_DEFAULTS = layouts.BASE_DEFAULTS | {"image_size": 224, "patch_size": 16}
 DINOV2_DEFAULTS = VIT_DEFAULTS | {"layer_norm_eps": 1e-6, "mlp_ratio": 4, "patch_size": 14}
@@ -196,8 +196,9 @@ def load(config: ImageEncoderConfig) -> PretrainedImageEncoder:
         preprocessing = preprocessing.plain_bicubic()
     if preprocessing.size % spec.patch:
         raise ConfigError(
-            f"{config.name} cuts images into {spec.patch}-pixel patches, which do not tile {preprocessing.size} "
-            f"pixels. Set `image_encoder.size` to a multiple of {spec.patch}."
+            f"{config.name} cuts images into {spec.patch}-pixel patches, which do not tile "
+            f"{preprocessing.size} pixels.",
+            Fix("Set ", Setting("image_encoder.size"), f" to a multiple of {spec.patch}."),
         )
     positions = weights.pop("positions")
     return PretrainedImageEncoder(

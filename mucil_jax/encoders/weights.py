@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 
 from mucil_jax.encoders.fingerprints import fingerprint as fingerprint
 from mucil_jax.encoders.hub import HubModel
-from mucil_jax.errors import DamagedError, UnsupportedError, listing
+from mucil_jax.errors import DamagedError, listing
 
 Params = dict[str, Any]
 
@@ -116,7 +116,7 @@ class Tensors:
     def take_unread(self, name: str) -> np.ndarray | LazyTensor:
         """Marks a tensor as used and returns it, still on disk if the format allows."""
         if name not in self._left:
-            raise self._error(f"lacks the tensor {name}")
+            raise self._checkpoint.unusable(f"lacks the tensor {name}")
         return self._left.pop(name)
 
     def take(self, name: str) -> np.ndarray:
@@ -136,15 +136,14 @@ class Tensors:
         """Returns `params`, after checking that no tensor is left over and that they have the shapes of `expected`."""
         extra = [name for name in self._left if not self._unused.match(name)]
         if extra:
-            raise self._error(f"has tensors that this architecture does not: {listing(extra, 3)}")
+            raise self._checkpoint.unusable(f"has tensors that this architecture does not: {listing(extra, 3)}")
         import flax
 
         wanted = flax.traverse_util.flatten_dict(expected, sep=".")
         found = flax.traverse_util.flatten_dict(params, sep=".")
         wrong = [name for name in wanted if wanted[name].shape != found[name].shape]
         if wrong:
-            raise self._error(f"has tensors whose shapes disagree with its config.json: {listing(wrong, 3)}")
+            raise self._checkpoint.unusable(
+                f"has tensors whose shapes disagree with its config.json: {listing(wrong, 3)}"
+            )
         return params
-
-    def _error(self, problem: str) -> UnsupportedError:
-        return UnsupportedError(f"{self._checkpoint.name} {problem}. Set `{self._checkpoint.key}` to another model.")

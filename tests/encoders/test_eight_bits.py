@@ -36,7 +36,7 @@ def test_a_gradient_method_runs_on_it_with_all_measures(settings, tmp_path):
 
 def test_it_asks_for_the_extra_that_it_needs(settings, tmp_path, monkeypatch):
     monkeypatch.setattr(graphs, "is_installed", lambda: False)
-    with pytest.raises(UnsupportedError, match=r"int8` needs ONNX.*mucil-jax\[export\]"):
+    with pytest.raises(UnsupportedError, match=r"8 bits needs ONNX.*mucil-jax\[export\]"):
         mucil_jax.run(settings | INT8, tmp_path / "run")
     assert not (tmp_path / "run").exists()
 

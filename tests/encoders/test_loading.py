@@ -78,7 +78,7 @@ def test_mistakes_name_the_key_to_change(vit, encoders):
         load(vit, size=10)
     with pytest.raises(UnsupportedError, match=r"'bert'.*image_encoder\.name"):
         load(encoders / "bert")
-    with pytest.raises(ConfigError, match=r"image_encoder\.name .* is not a folder"):
+    with pytest.raises(ConfigError, match=r"is not a folder.*image_encoder\.name"):
         load(vit / "nowhere")
     (vit / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(DamagedError, match=r"Cannot read .*model\.safetensors"):
