@@ -31,7 +31,7 @@ DEVIATIONS = (
     "The last epoch is kept. The released code keeps the epoch that does best on the test images.",
     "The paper names neither its CBMs' backbone nor its baselines' settings, so those figures will not match.",
     "For Tables 4, A6 and A9 to A11 the paper gives no protocol; 5 experiences and 2,000 exemplars are assumed.",
-    "docs/paper.md lists the smaller differences.",
+    "docs/methods.md lists the smaller differences.",
 )
 
 _MASKING_DEVIATIONS = (

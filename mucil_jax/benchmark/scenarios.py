@@ -1,4 +1,4 @@
-"""The scenarios: which images each experience brings, and which answers count. docs/scenarios.md defines them."""
+"""The scenarios: which images each experience brings, and which answers count. docs/data.md defines them."""
 
 from collections.abc import Sequence
 

@@ -5,7 +5,9 @@ import hashlib
 import inspect
 import linecache
 import sys
-from collections.abc import Iterator
+import traceback
+import types
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,23 +25,28 @@ def version_of(entry: Any) -> str:
     """
     if "code_version" in getattr(entry, "__dict__", {}):
         return str(entry.code_version)
-    caller = next(it.frame for it in inspect.stack(0) if not Path(it.filename).is_relative_to(_PACKAGE))
-    own = [
-        it for it in caller.f_globals.items() if getattr(it[1], "__module__", "") == caller.f_globals.get("__name__")
-    ]
-    cells = {name: _files_defining(value) for name, value in own}
-    waiting = {caller.f_code.co_filename, *_files_defining(entry)}
-    outlines = {}
-    while waiting := {file for file in waiting - outlines.keys() if not Path(file).is_relative_to(_PACKAGE)}:
-        file = waiting.pop()
-        try:
-            tree = _parsed(file)
-        except (SyntaxError, ValueError):
-            return UNKNOWN
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    caller = next(it for it in frames if not Path(it.f_code.co_filename).is_relative_to(_PACKAGE))
+    try:
+        outlines = _outlines({caller.f_code.co_filename, *_files_defining(entry)}, caller.f_globals)
+    except (SyntaxError, ValueError):
+        return UNKNOWN
+    return hashlib.sha256("\n".join(sorted(outlines)).encode()).hexdigest()[:8]
+
+
+def _outlines(files: set[str], names: Mapping[str, Any]) -> set[str]:
+    """Outlines these files, those that they import, and the cells that define any of `names` that they use."""
+    outlines: dict[str, str] = {}
+    while files := {file for file in files - outlines.keys() if not Path(file).is_relative_to(_PACKAGE)}:
+        file = files.pop()
+        tree = _parsed(file)
         outlines[file] = ascii(_outline(tree))
         for node in ast.walk(tree):
-            waiting.update(cells.get(node.id, ()) if isinstance(node, ast.Name) else _files_imported(Path(file), node))
-    return hashlib.sha256("\n".join(sorted(outlines.values())).encode()).hexdigest()[:8]
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                files.update(_files_imported(Path(file), node))
+            elif isinstance(node, ast.Name) and isinstance(value := names.get(node.id), type | types.FunctionType):
+                files.update(_files_defining(value) if value.__module__ == names.get("__name__") else ())
+    return set(outlines.values())
 
 
 def _files_defining(value: Any) -> set[str]:
@@ -69,10 +76,8 @@ def _parsed(file: str) -> ast.Module:
     return tree
 
 
-def _files_imported(file: Path, node: ast.AST) -> Iterator[str]:
+def _files_imported(file: Path, node: ast.Import | ast.ImportFrom) -> Iterator[str]:
     """Yields the files that an import statement runs, if they lie beside `file` or in its package."""
-    if not isinstance(node, ast.Import | ast.ImportFrom):
-        return
     top = file.absolute()
     while (top.parent / "__init__.py").is_file() and top.parent != top:
         top = top.parent
@@ -82,8 +87,9 @@ def _files_imported(file: Path, node: ast.AST) -> Iterator[str]:
         parts = f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split(".")
         if folder.name in ("site-packages", "dist-packages") and parts[0] != top.stem:
             continue  # It is another installed package.
-        for path in (folder.joinpath(*parts[: count + 1]) for count in range(len(parts))):
-            yield from (str(it) for it in (path / "__init__.py", Path(f"{path}.py")) if it.is_file())
+        paths = [folder.joinpath(*parts[:count]) for count in range(len(parts) + 1)]
+        modules = [*(path / "__init__.py" for path in paths), *(Path(f"{path}.py") for path in paths[1:])]
+        yield from (str(module) for module in modules if module.is_file())
 
 
 def _outline(node: Any) -> Any:

@@ -12,7 +12,9 @@ import pytest
 import mucil_jax
 from mucil_jax import MucilError
 from mucil_jax.benchmark.workdir import Workdir
+from mucil_jax.config.resolving import flatten, nest
 from mucil_jax.methods.protocol import Examples
+from mucil_jax.methods.registry import resolve_config
 from mucil_jax.model import checkpoints
 from mucil_jax.runtime import storage
 from tests import tiny
@@ -183,3 +185,18 @@ def test_results_are_guarded_after_their_checkpoints_are_deleted(copy, settings)
     shutil.rmtree(copy / "checkpoints")
     with pytest.raises(MucilError, match="seed was 0"):
         mucil_jax.run(settings | {"seed": 1}, copy)
+
+
+def test_a_run_from_before_a_key_existed_keeps_the_value_that_it_ran_with(tmp_path, log):
+    config = resolve_config({"method": "cim"})
+    saved = nest({key: value for key, value in flatten(config).items() if key != "options.mask_steps"})
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "config": saved}))
+    folder = Workdir(tmp_path)
+    assert folder.with_kept_settings(config) == config  # It has no work to go on with.
+    (tmp_path / "results.json").touch()
+    for _ in range(2):
+        kept = folder.with_kept_settings(config)
+        assert (config.options["mask_steps"], kept.options["mask_steps"]) == (20, 0)
+        folder.check_settings(kept)
+        folder.claim(kept, {}, {})
+    assert "began before options.mask_steps existed" in log.text

@@ -45,7 +45,7 @@ def get_config():
 ''',
     "beside.py": "def imported():\n    return 8.0\n",
     "unrelated.py": "VALUE = 9.0\n",
-    "package/__init__.py": "",
+    "package/__init__.py": "SHIFT = 2.5\n",
     "package/inner.py": "from . import deep\n\ndef lazy():\n    return deep.VALUE\n",
     "package/deep.py": "VALUE = 10.0\n",
 }
@@ -64,7 +64,7 @@ def digest(folder, old="", new=""):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        *((number, "0.5") for number in ("1.0", "2.0", "3.0", "4.0", "5.0", "8.0", "10.0")),
+        *((number, "0.5") for number in ("1.0", "2.0", "3.0", "4.0", "5.0", "8.0", "10.0", "2.5")),
         ("np.mean", "np.median"),
         ("            lazy()", "        lazy()"),
     ],
@@ -86,7 +86,7 @@ def test_moving_it_and_other_edits_do_not(tmp_path, old, new):
 
 
 def test_the_digest_is_the_same_on_every_release_of_python(tmp_path):
-    assert digest(tmp_path) == "298a5794"
+    assert digest(tmp_path) == "25c151b8"
 
 
 def test_code_without_a_source_is_registered_as_unknown():
