@@ -10,18 +10,8 @@ from mucil_jax.errors import listing
 from mucil_jax.files import list_cells
 from mucil_jax.runtime.progress import log
 
-_SEPARATOR = re.compile(r"[\n;|\uff1b\u2022]")
 # Not the comma of `1,000`, nor one within brackets.
 _COMMA = re.compile(r"(?:(?<!\d),|,(?!\d)|[\uff0c\u3001])(?![^()]{0,100}\))")
-_BULLET = re.compile(r"^\s*[-*]\s+")
-
-
-def _sure_list(cell: str) -> list[str] | None:
-    """Splits a cell that can only be a list: one in brackets, or with semicolons, bars, bullets or line breaks."""
-    items = list_cells.bracketed(cell)
-    if items is None and _SEPARATOR.search(cell):
-        return [_BULLET.sub("", item) for item in _SEPARATOR.split(cell)]
-    return items
 
 
 def _commas_separate(cells_of: Mapping[str, Sequence[str]], heading: str) -> bool:
@@ -36,7 +26,7 @@ def _commas_separate(cells_of: Mapping[str, Sequence[str]], heading: str) -> boo
         return True
     if heading and not is_plural:
         return False
-    are_lists = [len(_sure_list(cell) or _COMMA.split(cell)) > 1 for own in cells_of.values() for cell in own]
+    are_lists = [len(list_cells.items(cell) or _COMMA.split(cell)) > 1 for own in cells_of.values() for cell in own]
     return sum(are_lists) >= len(are_lists) / (2 if is_plural else 1)
 
 
@@ -46,10 +36,10 @@ def split_lists(cells_of: Mapping[str, Sequence[str]], heading: str, path: Path)
     In a cell with any other separator, a comma is part of its phrase.
     """
     cells = dict.fromkeys(itertools.chain.from_iterable(cells_of.values()))
-    split = {cell: items for cell in cells if (items := _sure_list(cell)) is not None}
+    split = {cell: items for cell in cells if (items := list_cells.items(cell)) is not None}
     doubtful = [cell for cell in cells if cell not in split and _COMMA.search(cell)]
     at_commas = bool(split or doubtful) and _commas_separate(cells_of, heading)
-    if not at_commas and (lists := [cell for cell in split if _SEPARATOR.search(cell)]):
+    if not at_commas and (lists := [cell for cell in split if list_cells.SEPARATOR.search(cell)]):
         log.warning("Reading each of %s in %s as several concepts.", listing(lists, 3), path)
     if doubtful and at_commas:
         split |= {cell: _COMMA.split(cell) for cell in doubtful}

@@ -1,6 +1,7 @@
 """Reading CUB-200-2011's numbered lists, and people's answers on the attributes of each photo (Wah et al., 2011)."""
 
 import io
+import os
 import re
 import warnings
 from pathlib import Path
@@ -15,7 +16,6 @@ from mucil_jax.runtime import limits
 ANSWERS = Path("attributes", "image_attribute_labels.txt")
 
 _NOT_VISIBLE = 1  # The lowest certainty.
-_FIRST_LINE = re.compile(rb"\d+ \d+ [01] [1-4] [\d.]+\s")
 _FOUR_NUMBERS = re.compile(rb"\s*(\d{1,9}\s+){3}\d{1,9}(\s|$)")
 _FIX = "Each line must start with an image, an attribute, 1 or 0, and a certainty. Unpack CUB again."
 
@@ -43,18 +43,12 @@ def attribute_phrases(path: Path) -> dict[int, str]:
     }
 
 
-def holds_answers(path: Path) -> bool:
-    """Tells whether a file is CUB's answers: by its name, or by its first line if it is a copy under another."""
-    return path.name == ANSWERS.name or bool(_FIRST_LINE.match(text_files.first_bytes(path)))
-
-
 def root_around(path: Path) -> Path:
-    """Finds the folder with images.txt, for a file of answers that lies in it, in its `attributes/` or beside it."""
-    above = path.parent.parent if path.parent.name not in ("", "..") else path.parent.resolve().parent
-    for root in (above, path.parent, path.parent / "CUB_200_2011"):
-        if (root / "images.txt").is_file():
-            return root
-    raise InputError(f"{path} numbers its images, and no images.txt is near it. Put it in CUB_200_2011/attributes.")
+    """Returns the folder with images.txt, which is the one above that of the answers."""
+    root = Path(os.path.normpath(path.parent / ".."))
+    if not (root / "images.txt").is_file():
+        raise InputError(f"{path} numbers its images, and {root} has no images.txt. Put it in CUB_200_2011/attributes.")
+    return root
 
 
 def read_answers(path: Path) -> PhotoAnswers:

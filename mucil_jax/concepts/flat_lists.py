@@ -8,12 +8,12 @@ from typing import Any
 from mucil_jax.concepts.lists import Entry
 from mucil_jax.concepts.parsing import Parsed
 from mucil_jax.files import headings, marks
+from mucil_jax.files.list_cells import BULLET
 from mucil_jax.files.locating import looks_like_photo
 from mucil_jax.files.tables import CellTest, Row
 
 _OTHER_HEADINGS = ("phrase", "phrases", "vocabulary")
 _MOST_TITLES = 3
-_BULLET = re.compile(r"^([-*\u2022]|\d+[.)])\s+")
 
 
 def phrases(value: Any) -> list[str] | None:
@@ -56,7 +56,7 @@ def entries(file: Parsed) -> Iterator[Entry]:
     for row in _phrase_rows(file.head, itertools.chain(file.head, file.rest))[1]:
         cells = row.cells[first_column:]
         phrase = file.lines[row.line - 1].strip() if len(cells) > 1 and file.text else ", ".join(cells)
-        yield "", [_BULLET.sub("", phrase)]
+        yield "", [BULLET.sub("", phrase)]
 
 
 def _phrase_rows(head: Sequence[Row], rows: Iterable[Row]) -> tuple[Row | None, Iterator[Row]]:
@@ -90,6 +90,6 @@ def _names_classes(rows: Sequence[Row], is_class: CellTest) -> bool:
         return True
     if any(is_class(cell) for row in rows if len(row.cells) > 1 for cell in row.cells):
         return True
-    if any(is_class(row.cells[0]) and _BULLET.match(below.cells[0]) for row, below in itertools.pairwise(rows)):
+    if any(is_class(row.cells[0]) and BULLET.match(below.cells[0]) for row, below in itertools.pairwise(rows)):
         return True
     return 2 * sum(is_class(row.cells[0]) for row in rows) >= len(rows)

@@ -2,8 +2,7 @@
 
 import collections
 import itertools
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from mucil_jax.concepts.parsing import Parsed
@@ -84,7 +83,7 @@ def labels(table: PhotoTable) -> Iterable[Label]:
                 f"In {table.path}, line {body[0].line} has no headings above it, and is not a path, a concept, and "
                 "yes or no. Add a first row that names the columns."
             )
-        return _long_labels(table, others[:1], others[1] if len(others) == 2 else None)
+        return _long_labels(table, others[:1], others[1:])
     telling = [column for column in others if not _is_bookkeeping(header.at(column))]
     presence_columns = [column for column in others if says_presence(header.at(column))]
     headed = headings.CONCEPT.columns(header)
@@ -107,7 +106,7 @@ def labels(table: PhotoTable) -> Iterable[Label]:
             f"Cannot tell which of the columns {listing([header.at(column) for column in marked])} in {table.path} "
             "says whether the concept is there. Head that one, and no other, present."
         )
-    return _long_labels(table, concept_columns, marked[0] if marked else None)
+    return _long_labels(table, concept_columns, marked)
 
 
 def _no_concepts(table: PhotoTable, columns: Sequence[int]) -> InputError:
@@ -153,38 +152,27 @@ def _holds_answers(body: Sequence[Row], column: int) -> bool:
     return 2 * answers >= len(cells) and any(row.at(column) for row in body)
 
 
-def _meanings(table: PhotoTable, columns: Sequence[int]) -> dict[str, bool]:
-    """Says what each mark in these columns means, and raises for a cell that is no mark."""
-    cells = {cell for column in columns for cell in _filled(table.body, column)}
-    meaning_no = marks.meaning_no_among(cells, table.path)
-    has_zero = "0" in map(marks.normalised, cells)
-    meanings = {}
-    for cell in cells:
-        # Beside 1 alone, -1 is no. Beside 0 as well, data sets disagree on which of the two is "unknown".
-        meaning = False if cell in _MINUS_ONE and not has_zero else _meaning(cell)
-        if meaning is not None:
-            meanings[cell] = meaning and marks.normalised(cell) not in meaning_no
-    if bad := cells - meanings.keys():
-        row, column = next((row, column) for row in table.body for column in columns if row.at(column) in bad)
-        raise InputError(
-            f"{table.where(row)} column {column + 1}, {row.at(column)[:30]!r} is neither yes nor no. "
-            "Use 1 and 0, and ? for unknown."
-        )
-    return meanings
+def _mark_reader(table: PhotoTable, columns: Sequence[int]) -> Callable[[Row, int], bool]:
+    """Reads the marks in some columns. -1 is no, unless they have 0 too: data sets disagree on which is unknown."""
+    has_zero = any(marks.normalised(row.at(column)) == "0" for column in columns for row in table.body)
+
+    def meaning(cell: str) -> bool | None:
+        return False if cell in _MINUS_ONE and not has_zero else _meaning(cell)
+
+    return marks.reader(table.body, set(columns), table.path, meaning, "Use 1 and 0, and ? for unknown.")
 
 
-def _long_labels(table: PhotoTable, concept_columns: Sequence[int], presence_column: int | None) -> Iterator[Label]:
-    """Reads rows of a photo and a concept, with or without a mark."""
-    meanings = {} if presence_column is None else _meanings(table, [presence_column])
-    if presence_column is None or not table.header.cells:  # Under a heading, a blank is a question left open.
-        meanings[""] = True
-    elif ABSENCE.matches(table.header.at(presence_column)):
-        meanings = {mark: not is_absent for mark, is_absent in meanings.items()}
+def _long_labels(table: PhotoTable, concept_columns: Sequence[int], presence: Sequence[int]) -> Iterator[Label]:
+    """Reads rows of a photo and a concept. `presence` lists the column of marks, if there is one."""
+    is_yes = _mark_reader(table, presence)
+    is_absence = any(ABSENCE.matches(table.header.at(column)) for column in presence)
     for row in table.body:
-        mark = "" if presence_column is None else row.at(presence_column)
-        if mark in meanings:
+        # Under a heading, a blank is a question left open.
+        has_mark = bool(presence and (table.header.cells or row.at(presence[0])))
+        if not (has_mark and _is_unknown(row.at(presence[0]))):
+            is_present = not has_mark or is_yes(row, presence[0]) != is_absence
             for concept in [row.at(column) for column in concept_columns if row.at(column)] or [""]:
-                yield Label(row, concept, meanings[mark])
+                yield Label(row, concept, is_present)
 
 
 def _listed_labels(table: PhotoTable, columns: Sequence[int]) -> Iterator[Label]:
@@ -217,7 +205,7 @@ def _wide_labels(table: PhotoTable, columns: Sequence[int]) -> Iterator[Label]:
         log.warning("Passing over the columns %s of %s, which hold numbers or free text.", shown, table.path)
     if len(body) * (len(marked) + sum(map(len, worded.values()))) > limits.PHOTO_LABELS:
         raise too_many_labels(table.path)
-    meanings = _meanings(table, marked)
+    is_yes = _mark_reader(table, marked)
     concepts = {column: header.at(column).replace("_", " ") for column in sorted([*marked, *worded])}
     for row in body:
         for column, concept in concepts.items():
@@ -229,11 +217,10 @@ def _wide_labels(table: PhotoTable, columns: Sequence[int]) -> Iterator[Label]:
                 for key, word in worded[column].items():
                     yield Label(row, f"{concept}: {word}", key in said)
             else:
-                yield Label(row, concept, meanings[cell])
+                yield Label(row, concept, is_yes(row, column))
 
 
 def _words(cell: str) -> list[str]:
     """Splits a cell that gives several values, such as `black; white`."""
-    words = list_cells.bracketed(cell)
-    words = re.split("[;|]", cell) if words is None else words
-    return list(filter(None, (names.spaced(word.replace("_", " ")) for word in words)))
+    words = list_cells.items(cell)
+    return list(filter(None, (names.spaced(word.replace("_", " ")) for word in ([cell] if words is None else words))))

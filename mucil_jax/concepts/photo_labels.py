@@ -29,7 +29,7 @@ def read_photo_concepts(path: Path) -> dict[Path, dict[str, bool]]:
     A concept that a photo's labels lack is unknown, and a photo without any is left out. Photos are found as in a table
     of images. Whether they are there is not checked.
     """
-    found = _cub_labels(path) if cub_labels.holds_answers(path) else _file_labels(path)
+    found = _cub_labels(path) if path.name == cub_labels.ANSWERS.name else _file_labels(path)
     concepts = set[str]().union(*found.values())
     log.info("Read %s: labels of %s for %s.", path, counted(len(found), "photo"), counted(len(concepts), "concept"))
     return found

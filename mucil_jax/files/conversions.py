@@ -8,7 +8,7 @@ from mucil_jax.files.levels import Levels, Span, shared_levels
 
 
 class ImageSettings(NamedTuple):
-    """How a model reads images: the config keys of these names under `image_encoder`, which docs/images.md explains."""
+    """How a model reads images: the config keys of these names under `image_encoder`, which docs/files.md explains."""
 
     page: int = 0
     black_level: float = 0

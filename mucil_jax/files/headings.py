@@ -89,9 +89,10 @@ def is_bookkeeping(heading: str) -> bool:
     return any(kind.matches(heading) for kind in (PATH, PHOTO_ID, ROW_NUMBER, SPLIT, TOTAL, REMARK, _ORIGIN))
 
 
-def split_header(rows: Sequence[Row]) -> tuple[Row, list[Row]]:
+def split_header(rows: Sequence[Row], path: Path) -> tuple[Row, list[Row]]:
     """Returns the first row and the rows below it, without the repeats of it that come from joining tables."""
     header = rows[0]
+    refuse_wide_rows(rows, len(header.cells), path)
     return header, [row for row in rows[1:] if row.cells != header.cells]
 
 

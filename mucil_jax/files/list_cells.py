@@ -1,14 +1,25 @@
-"""Reading a cell that holds a whole list, as a data frame writes one into a table."""
+"""Reading a cell that holds a whole list, as a person or a data frame writes one into a table."""
 
 import ast
 import contextlib
 import re
 import warnings
 
+SEPARATOR = re.compile(r"[\n;|\uff1b\u2022]")
+BULLET = re.compile(r"^\s*([-*\u2022]|\d+[.)])\s+")
+
 _BRACKETS = re.compile(r"\[(.*)\]|\{(.*)\}|(?:c|array|list)?\((.*)\)", re.DOTALL)
 _QUOTED = re.compile(r""" '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" """, re.VERBOSE)
 # Between the items there may also be the wrappers that NumPy prints, and missing values.
 _BETWEEN = re.compile(r"(?:[,\s)]|np\.str_\(|nan|None|null|NA|<NA>)*")
+
+
+def items(cell: str) -> list[str] | None:
+    """Splits a cell that can only be a list: one in brackets, or with semicolons, bars, bullets or line breaks."""
+    found = bracketed(cell)
+    if found is None and SEPARATOR.search(cell):
+        return [BULLET.sub("", item) for item in SEPARATOR.split(cell)]
+    return found
 
 
 def bracketed(cell: str) -> list[str] | None:

@@ -50,7 +50,7 @@ def are_mostly_values(cells: Iterable[str]) -> bool:
     return 2 * values > counts.total()
 
 
-def meaning_no_among(cells: Iterable[str], path: Path) -> frozenset[str]:
+def _meaning_no_among(cells: Iterable[str], path: Path) -> frozenset[str]:
     """Returns the crosses and circles if they mean no in a matrix with these cells. Raises if that is unclear."""
     used = set(map(normalised, set(cells)))
     crosses = used & _CROSSES
@@ -66,22 +66,31 @@ def meaning_no_among(cells: Iterable[str], path: Path) -> frozenset[str]:
     return _CROSSES | _CIRCLES if surely_yes else frozenset()
 
 
-def reader(first_rows: Sequence[Row], columns: Container[int], path: Path) -> Callable[[Row, int], bool]:
-    """Returns a function that reads a row's mark in a column, as the marks of a table's first rows are meant."""
+def reader(
+    first_rows: Sequence[Row],
+    columns: Container[int],
+    path: Path,
+    meaning_of: Callable[[str], bool | None] = meaning,
+    advice: str = "Use 1 and 0, or x and a blank.",
+) -> Callable[[Row, int], bool]:
+    """Returns a function that reads a row's mark in a column, as the marks of a table's first rows are meant.
+
+    `meaning_of` may know more marks than `meaning` does, and `advice` ends the error for a cell that it does not know.
+    """
     used = {cell for row in first_rows for column, cell in enumerate(row.cells) if column in columns}
-    meaning_no = meaning_no_among(used, path)
-    known = {cell: it and normalised(cell) not in meaning_no for cell in used if (it := meaning(cell)) is not None}
+    meaning_no = _meaning_no_among(used, path)
+    known = {cell: it and normalised(cell) not in meaning_no for cell in used if (it := meaning_of(cell)) is not None}
 
     def is_yes(row: Row, column: int) -> bool:
         cell = row.at(column)
         if cell not in known:
-            said = meaning(cell)
+            said = meaning_of(cell)
             # A tick far below would turn the crosses that have been read as yes into no.
             kinds = {normalised(it) in _YES for it in (cell, *known) if meaning(it)}
             if said is None or (said and len(kinds) > 1):
                 problem = "is neither yes nor no" if said is None else "is not the mark that is used further up"
                 where = f"In {path}, line {row.line}, column {column + 1},"
-                raise InputError(f"{where} {cell[:30]!r} {problem}. Use 1 and 0, or x and a blank.")
+                raise InputError(f"{where} {cell[:30]!r} {problem}. {advice}")
             known[cell] = said
         return known[cell]
 

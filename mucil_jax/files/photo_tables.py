@@ -130,11 +130,9 @@ def photo_table(rows: Sequence[Row], path: Path, tree: folders.Tree | None = Non
     if not has_header and position and len(rows[position - 1].cells) >= len(rows[position].cells) > 1:
         position -= 1  # Headings that we do not know, or a row whose photo is missing.
         has_header = not _continues_below(rows[position], rows[position + 1 :])
-    header, body = headings.split_header(rows[position:]) if has_header else (Row(0, []), rows[position:])
+    header, body = headings.split_header(rows[position:], path) if has_header else (Row(0, []), rows[position:])
     if not body:
         return None
-    if has_header:
-        headings.refuse_wide_rows(body, len(header.cells), path)
     column = _path_column(header, _spread(body), finder)
     for folder in headings.FOLDER.columns(header):  # The photos' folders may have a column of their own.
         joined = [_with_folder(row, column, row.at(folder)) for row in body]

@@ -40,3 +40,16 @@ def test_a_description_beside_other_columns_is_passed_over(tmp_path, log):
 def test_a_list_of_numpy_strings_or_with_missing_values(tmp_path):
     found = read(tmp_path, "class,concepts\ngull,\"[np.str_('grey'), np.str_('big')]\"\ntern,\"['white', nan, None]\"")
     assert found.by_class == {"gull": ["grey", "big"], "tern": ["white"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("gull,grey; big\ntern,white; slim\n", {"gull": ["grey", "big"], "tern": ["white", "slim"]}),
+        ("gull, herring\tgrey\ntern, arctic\twhite\n", {"gull, herring": ["grey"], "tern, arctic": ["white"]}),
+        ("gull,grey\tback\ntern,white\n", {"gull": ["grey back"], "tern": ["white"]}),
+    ],
+    ids=["the first", "a tab", "the one in every row"],
+)
+def test_the_separator_where_no_heading_or_class_shows_it(tmp_path, text, expected):
+    assert read(tmp_path, text, classes=()).by_class == expected

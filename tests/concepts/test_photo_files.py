@@ -110,10 +110,14 @@ def test_bad_labels_get_the_line_and_the_cause(tmp_path, monkeypatch, text, mess
         read_photo_concepts(saved(tmp_path, "labels.txt", text))
 
 
-@pytest.mark.parametrize("name", ["image_attribute_labels.txt", "some.txt"])
-def test_cubs_answers(tmp_path, name):
+def test_cubs_answers(tmp_path):
     root = write_cub(tmp_path)
-    path = saved(root / "attributes", name, "1 1 1 3 2.5\n1 2 0 4 0  1.509\n1 3 0 1 0\n\n2 1 1 1 0\n3 3 1 2 0\n")
+    text = "1 1 1 3 2.5\n1 2 0 4 0  1.509\n1 3 0 1 0\n\n2 1 1 1 0\n3 3 1 2 0\n"
+    with pytest.raises(InputError, match="Head the columns path, concept and present"):
+        read_photo_concepts(saved(root / "attributes", "some.txt", text))
+    with pytest.raises(InputError, match="Put it in CUB_200_2011/attributes"):
+        read_photo_concepts(saved(root, "image_attribute_labels.txt", text))
+    path = saved(root / "attributes", "image_attribute_labels.txt", text)
     assert read_photo_concepts(path) == {
         root / "images/001.Black_footed_Albatross/b.jpg": {"wing color: blue": True, "size: small (5 - 9 in)": False},
         root / "images/002.Laysan_Albatross/c.jpg": {"shape: owl": True},

@@ -123,11 +123,7 @@ def _read_records(file: Path, heading: str) -> list[_Record] | None:
     """Reads a table from the row that has a heading. Returns None if none has."""
     rows = photo_tables.read_rows(file, lambda cell: cell.casefold() == heading)
     start = next((at for at, row in enumerate(rows[:30]) if heading in _records(row, [row])[0]), None)
-    if start is None:
-        return None
-    header, body = headings.split_header(rows[start:])
-    headings.refuse_wide_rows(body, len(header.cells), file)
-    return _records(header, body)
+    return None if start is None else _records(*headings.split_header(rows[start:], file))
 
 
 def _event(record: _Record) -> str:
