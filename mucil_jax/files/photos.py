@@ -159,7 +159,7 @@ def labelled(
 
 def _photo_of(row: Labelled) -> Photo:
     """Makes the photo of a reader's row, whose labels are spellings of one class. Each box is kept once."""
-    boxes = tuple(dict.fromkeys(box for box in row.boxes if box.label in row.labels))
+    boxes = tuple(dict.fromkeys(box for box in row.boxes if names.loose(box.label) == names.loose(row.labels[0])))
     source = os.path.abspath(row.source)  # noqa: PTH100
     return Photo.of_file(row.path, row.labels[0], row.group, source=source, authority=row.authority, boxes=boxes)
 

@@ -75,6 +75,21 @@ def test_camtrap_dp(tmp_path):
     assert boxes_in(tmp_path) == [BOX]
 
 
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("width,height,xmin,ymin,xmax,ymax", ["400,200,40,20,120,80", "400,200,0,0,400,200"]),
+        ("x_min,y_min,x_max,y_max,width,height", ["20,10,60,40,40,30", "0,0,200,100,200,100"]),
+        ("XMin,XMax,YMin,YMax", ["0.1,0.3,0.1,0.4", "0,1,0,1"]),
+    ],
+)
+def test_a_table_with_a_row_for_each_box(tmp_path, header, cells):
+    make(tmp_path, "a.png", t_csv=f"filename,class,{header}\n" + "".join(f"a.png,gull,{it}\n" for it in [*cells, "?"]))
+    found = photos.labelled(tmp_path, None, None, True)
+    expected = [pytest.approx(BOX), (0, 0, 200, 100)]
+    assert [[box.in_pixels(200, 100) for box in photo.boxes] for photo in found] == [expected] * 3
+
+
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "avif"])
 @pytest.mark.parametrize(("orientation", "size"), [(3, (64, 32)), (6, (32, 64))])
 def test_the_upright_size_is_that_of_the_loaded_photo(tmp_path, monkeypatch, suffix, orientation, size):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, headings, label_studio, names, photo_tables, splits
-from mucil_jax.files.layouts import class_columns, guesses
+from mucil_jax.files.layouts import box_columns, class_columns, guesses
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled, NoLabelsError, NoPhotosError
 from mucil_jax.files.locating import is_address, looks_like_photo
 from mucil_jax.files.photo_tables import PhotoTable
@@ -100,12 +100,14 @@ def read(table: PhotoTable, given: Given, layout: str) -> Claim:
         refuse_if_none_is_there(table)
     if not most:
         raise NoLabelsError(f"No row of {table.path} has a label. Give each image its class.")
+    if of_boxes := box_columns.columns(table):
+        rows = box_columns.with_boxes(rows, table)
     own = label_studio.OWN_COLUMNS if label_studio.is_export(table.header.cells) else ()
     if is_from_model:
         rows = list(guesses.judged(rows, table, given.class_ids))
     elif own:
         rows = _without_disputed(rows)
-    used = {table.path_column, *classes.columns, group_column, *headings.SPLIT.columns(table.header)}
+    used = {table.path_column, *classes.columns, group_column, *of_boxes, *headings.SPLIT.columns(table.header)}
     unused = [it for column, it in enumerate(table.header.cells) if it and it not in own and column not in used]
     if unused and not is_from_model:
         log.warning("Passing over the columns %s of %s. A group column is headed group.", listing(unused), table.path)
