@@ -11,6 +11,8 @@ OTHER_PYTHON ?= python3.12
 PYTEST_FLAGS ?=
 
 BIN := $(VENV)/bin
+NODE_BIN := node_modules/.bin
+NODE_TOOLS := node_modules/.installed
 comma := ,
 BASE := $(VENV)/.installed$(ACCELERATOR)
 # Most installed modules are never imported, so Python compiles each on first use, and must keep the result.
@@ -50,16 +52,19 @@ test-other-python: $(VENV)-other/.extra
 test-slow: install
 	$(PARALLEL_PYTEST) -m "slow and not (parity or tfds or package)" $(TESTS)
 
-lint: install-lint
+lint: install-lint $(NODE_TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(NODE_BIN)/biome ci --error-on-warnings
+	$(NODE_BIN)/tsc
 	shellcheck launch/*.sh .ci/run
 
-format: install-lint
+format: install-lint $(NODE_TOOLS)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+	$(NODE_BIN)/biome check --write
 
 parity: $(VENV)-parity/.extra
 	$(VENV)-parity/bin/python $(PYTEST) -m parity
@@ -80,6 +85,10 @@ $(BASE): pyproject.toml | $(BIN)/python
 
 $(VENV)/.with-lint: $(BASE)
 	$(BIN)/python $(INSTALL) --editable ".[lint]"
+	touch $@
+
+$(NODE_TOOLS): package.json
+	npm install --include=dev --no-audit --no-fund
 	touch $@
 
 $(BIN)/uv: | $(BASE)

@@ -1,6 +1,6 @@
 // Shows the screen that the address names, and shows it again when the model changes.
 import { classes } from "./classes.js";
-import { button, counted, el, empty, fill, link, notice, percent } from "./elements.js";
+import { button, byId, counted, el, empty, fill, link, notice, percent, present } from "./elements.js";
 import { find } from "./find.js";
 import { inbox } from "./inbox.js";
 import { canChange, classNames, events, refresh, state } from "./model.js";
@@ -8,20 +8,38 @@ import { review } from "./review.js";
 import { teach } from "./teach.js";
 import { tryPhoto } from "./try.js";
 
+/** @type {Map<string, (screen: HTMLElement, detail: string) => unknown>} */
 const SCREENS = new Map(Object.entries({ teach, try: tryPhoto, inbox, review, find, classes }));
-const main = document.getElementById("screen");
-const failure = (error) => empty("That did not work", error.message, " ", button("Try again", () => location.reload()));
+const main = byId("screen");
+/** @param {Error} error */
+const failure = (error) =>
+  empty(
+    "That did not work",
+    error.message,
+    " ",
+    button("Try again", () => location.reload()),
+  );
 
+/** @param {string} name */
 function drawFrame(name) {
   const { revision, score } = state.model;
   const facts = revision === null ? ["a new model"] : [counted(classNames().length, "class"), `revision ${revision}`];
   if (score?.accuracy != null && classNames().length > 1) facts.splice(1, 0, `${percent(score.accuracy)} right`);
   document.title = `${state.model.name} · mucil`;
-  fill(document.getElementById("name"), state.model.name);
-  fill(document.getElementById("facts"), [...facts, ...(canChange() ? [] : ["read-only"])].join(" · "));
-  fill(document.getElementById("classes-list"), classNames().map((value) => el("option", { value })));
-  fill(document.getElementById("footer"), "Photos go only to the machine that serves this page. ", el("a", { href: "docs" }, "The HTTP API"));
-  for (const tab of document.querySelectorAll("nav a")) tab.setAttribute("aria-current", tab.hash === `#${name}` && "page");
+  fill(byId("name"), state.model.name);
+  fill(byId("facts"), [...facts, ...(canChange() ? [] : ["read-only"])].join(" · "));
+  fill(
+    byId("classes-list"),
+    classNames().map((value) => el("option", { value })),
+  );
+  fill(
+    byId("footer"),
+    "Photos go only to the machine that serves this page. ",
+    el("a", { href: "docs" }, "The HTTP API"),
+  );
+  for (const tab of document.querySelectorAll("nav a")) {
+    tab.setAttribute("aria-current", tab.getAttribute("href") === `#${name}` ? "page" : "false");
+  }
 }
 
 async function draw() {
@@ -35,12 +53,15 @@ async function draw() {
   const hadFocus = main.contains(document.activeElement);
   fill(main, screen);
   try {
-    if (hasModel || name === "teach") await SCREENS.get(name)(screen, decodeURIComponent(detail));
-    else fill(screen, empty("The model has not learned anything yet", link("teach", "Teach it a few classes"), " first."));
+    if (hasModel || name === "teach") await present(SCREENS.get(name))(screen, decodeURIComponent(detail));
+    else
+      fill(screen, empty("The model has not learned anything yet", link("teach", "Teach it a few classes"), " first."));
   } catch (error) {
-    fill(screen, failure(error));
+    fill(screen, failure(/** @type {Error} */ (error)));
   }
-  if (hadFocus) (screen.querySelector("[role=option]") ?? main).focus({ preventScroll: true });
+  /** @type {HTMLElement | null} */
+  const firstPhoto = screen.querySelector("[role=option]");
+  if (hadFocus) (firstPhoto ?? main).focus({ preventScroll: true });
 }
 
 events.addEventListener("change", draw);

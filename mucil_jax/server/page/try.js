@@ -1,15 +1,19 @@
 // The screen that explains one photo, and lets its concepts be switched.
 import { dropZone } from "./dropping.js";
-import { button, el, empty, fill, heading, meter, percent, quiet, ring } from "./elements.js";
+import { button, el, empty, fill, heading, meter, percent, present, quiet, ring } from "./elements.js";
 import { thumbnail } from "./grid.js";
-import { api, state } from "./model.js";
+import { post, state } from "./model.js";
 
 const SUGGESTED = 12;
 const VERDICTS = { ok: "Confident", uncertain: "Uncertain", unfamiliar: "Unfamiliar" };
 
+/** @type {File | null} */
 let dropped = null;
 
-/** Darkens the photo where a map is low. A concept that is not seen leaves it all dark. */
+/**
+ * Darkens the photo where a map is low. A concept that is not seen leaves it all dark.
+ * @param {ConceptMap} map
+ */
 function shade({ heat, box: [left, top, right, bottom], seen: isSeen }) {
   const values = heat.flat();
   const peak = Math.max(...values, isSeen === null ? 1e-9 : 1.3);
@@ -19,54 +23,87 @@ function shade({ heat, box: [left, top, right, bottom], seen: isSeen }) {
     pixels.data[4 * at + 3] = 175 * (1 - light);
   });
   const canvas = el("canvas.shade", { width: heat.length, height: heat.length });
-  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  present(canvas.getContext("2d")).putImageData(pixels, 0, 0);
   const sides = { left, top, width: right - left, height: bottom - top };
-  for (const [side, share] of Object.entries(sides)) canvas.style[side] = `${100 * share}%`;
+  for (const [side, share] of Object.entries(sides)) canvas.style.setProperty(side, `${100 * share}%`);
   const at = values.indexOf(Math.max(...values));
   const [x, y] = [at % heat.length, Math.floor(at / heat.length)].map((it) => (it + 0.5) / heat.length);
   return [canvas, isSeen && ring(left + x * sides.width, top + y * sides.height)];
 }
 
+/** @param {Record<string, number>} classes */
 const ranking = (classes) =>
   Object.entries(classes)
     .sort((a, b) => b[1] - a[1])
-    .map(([name, share], at) => el("div.rank", {}, el(at ? "span" : "h2", {}, name), meter(share), el("span", {}, percent(share))));
+    .map(([name, share], at) =>
+      el("div.rank", {}, el(at ? "span" : "h2", {}, name), meter(share), el("span", {}, percent(share))),
+    );
 
+/**
+ * @param {Shown} shown
+ * @param {(switched: [concept: string, side: string][]) => Promise<Shown>} explain
+ */
 function explained({ explanation, picture, maps, nearest }, explain) {
   const canSee = explanation.seen !== null;
   const own = new Set(state.model.classes[explanation.answer.label]);
   const [overlay, caption, verdict] = [el("div"), el("figcaption.quiet"), el("div.verdict", { role: "status" })];
+  /** @type {Map<string, string>} */
   const switched = new Map();
   let asked = 0;
 
+  /** @param {Record<string, number> | null} after */
   const showVerdict = (after) => {
     const { status, label } = explanation.answer;
-    const note = after ? quiet(`With your switches. Without them it is ${label}.`) : el(`span.badge.${status}`, {}, VERDICTS[status]);
+    const note = after
+      ? quiet(`With your switches. Without them it is ${label}.`)
+      : el(`span.badge.${status}`, {}, VERDICTS[status]);
     fill(verdict, ranking(after ?? explanation.before), note);
   };
-  const stateOf = (concept) => (!canSee ? "typical" : maps[concept]?.seen ? "seen" : own.has(concept) ? "not seen" : "of another class");
+  /** @param {string} concept */
+  const stateOf = (concept) =>
+    !canSee ? "typical" : maps[concept]?.seen ? "seen" : own.has(concept) ? "not seen" : "of another class";
+  /** @param {string | null} concept */
   const show = (concept) => {
-    const isSeen = concept && maps[concept]?.seen;
-    fill(overlay, maps[concept] && shade(maps[concept]));
-    const words = !maps[concept] ? "this model has no maps" : isSeen === null ? "what raises its score" : isSeen ? "seen where the photo is lit" : "not seen in this photo";
+    const map = concept === null ? null : maps[concept];
+    const isSeen = map?.seen;
+    fill(overlay, map && shade(map));
+    const words = !map
+      ? "this model has no maps"
+      : isSeen === null
+        ? "what raises its score"
+        : isSeen
+          ? "seen where the photo is lit"
+          : "not seen in this photo";
     fill(caption, concept ? `${concept}: ${words}` : "Choose a concept to see where it is.");
-    for (const [name, it] of choices) it.setAttribute("aria-pressed", name === concept);
+    for (const [name, it] of choices) it.setAttribute("aria-pressed", String(name === concept));
   };
-  const choices = new Map(Object.keys(maps).map((concept) => {
-    const choice = button(concept, () => show(choice.getAttribute("aria-pressed") === "true" ? null : concept), "concept");
-    return [concept, choice];
-  }));
+  /** @type {Map<string, HTMLButtonElement>} */
+  const choices = new Map(
+    Object.keys(maps).map((concept) => {
+      const choice = button(
+        concept,
+        () => show(choice.getAttribute("aria-pressed") === "true" ? null : concept),
+        "concept",
+      );
+      return [concept, choice];
+    }),
+  );
+  /** @param {string} concept */
   const switches = (concept) => {
     const pair = ["on", "off"].map((side) => {
       const press = async () => {
         if (switched.get(concept) === side) switched.delete(concept);
         else switched.set(concept, side);
-        for (const it of pair) it.setAttribute("aria-pressed", it.value === switched.get(concept));
+        for (const it of pair) it.setAttribute("aria-pressed", String(it.value === switched.get(concept)));
         const turn = ++asked;
         const after = switched.size ? (await explain([...switched])).explanation.after : null;
         if (turn === asked) showVerdict(after);
       };
-      return el("button", { value: side, "aria-pressed": false, "aria-label": `Switch ${concept} ${side}`, onclick: press }, side);
+      return el(
+        "button",
+        { value: side, "aria-pressed": false, "aria-label": `Switch ${concept} ${side}`, onclick: press },
+        side,
+      );
     });
     return el("span.switch", {}, pair);
   };
@@ -78,45 +115,78 @@ function explained({ explanation, picture, maps, nearest }, explain) {
   };
   const groups = Object.entries(titles).map(([kind, title]) => {
     const rows = [...choices].filter(([concept]) => stateOf(concept) === kind);
-    return rows.length && [el("h3", {}, title), rows.map(([concept, choice]) => el("div.concept-row", {}, choice, switches(concept)))];
+    return (
+      rows.length && [
+        el("h3", {}, title),
+        rows.map(([concept, choice]) => el("div.concept-row", {}, choice, switches(concept))),
+      ]
+    );
   });
   const neighbours = explanation.nearest.map((it, at) =>
-    el("a.tile", { href: `#try/${nearest[at] ?? ""}` }, el("div.square", {}, thumbnail(nearest[at])), el("small", {}, it.label)));
+    el(
+      "a.tile",
+      { href: `#try/${nearest[at] ?? ""}` },
+      el("div.square", {}, thumbnail(nearest[at])),
+      el("small", {}, it.label),
+    ),
+  );
 
   showVerdict(null);
   show([...choices.keys()].find((concept) => maps[concept]?.seen && own.has(concept)) ?? null);
   const image = el("img", { src: picture, alt: "The photo" });
-  image.onload = () => photo.style.setProperty("--shape", image.naturalWidth / image.naturalHeight);
+  image.onload = () => photo.style.setProperty("--shape", String(image.naturalWidth / image.naturalHeight));
   const photo = el("figure", {}, el("div.frame", {}, image, overlay), caption);
   const hint = quiet("Switch a concept on or off to see what the class becomes.");
   return el(
-    "div.explanation", {},
+    "div.explanation",
+    {},
     photo,
-    el("section.card", {}, verdict, groups, hint, explanation.caveats.map((it) => el("p.caveat", {}, it))),
+    el(
+      "section.card",
+      {},
+      verdict,
+      groups,
+      hint,
+      explanation.caveats.map((it) => el("p.caveat", {}, it)),
+    ),
     neighbours.length && el("div", {}, el("h3", {}, "Nearest learned photos"), el("div.nearest", {}, neighbours)),
   );
 }
 
-export async function tryPhoto(screen, id) {
+/** @param {HTMLElement} screen */
+export async function tryPhoto(screen, id = "") {
   const result = el("div");
+  /** @param {Dropped[]} photos */
   const take = ([{ file }]) => {
     dropped = file;
     if (id) location.hash = "try";
-    else return tryPhoto(screen);
+    else tryPhoto(screen);
   };
   const zone = dropZone("Drop a photo here", "It is explained, and not kept.", take, { many: false });
   fill(screen, heading("Try a photo", "See its class, what the model sees in it, and where."), zone, result);
   if (!id && !dropped) {
-    const photos = [...state.photos.values()].sort((a, b) => !!a.label - !!b.label || a.id.localeCompare(b.id));
-    const tiles = photos.slice(0, SUGGESTED).map((it) => el("a.tile", { href: `#try/${it.id}` }, el("div.square", {}, thumbnail(it.id))));
+    const photos = [...state.photos.values()].sort(
+      (a, b) => Number(!!a.label) - Number(!!b.label) || a.id.localeCompare(b.id),
+    );
+    const tiles = photos
+      .slice(0, SUGGESTED)
+      .map((it) => el("a.tile", { href: `#try/${it.id}` }, el("div.square", {}, thumbnail(it.id))));
     return fill(result, tiles.length && [el("h3", {}, "Or pick one"), el("div.grid", {}, tiles)]);
   }
+  /** @param {[concept: string, side: string][]} switched */
   const explain = (switched) => {
     const body = new FormData();
-    body.append(...(id ? ["photo", id] : ["image", dropped]));
+    if (id) body.append("photo", id);
+    else body.append("image", present(dropped));
     for (const [concept, side] of switched) body.append(side, concept);
-    return api("explain", body);
+    return post("explain", body);
   };
   fill(result, empty("Looking…"));
-  fill(result, await explain([]).then((it) => explained(it, explain), (error) => empty("That photo cannot be explained", error.message)));
+  fill(
+    result,
+    await explain([]).then(
+      (it) => explained(it, explain),
+      (error) => empty("That photo cannot be explained", error.message),
+    ),
+  );
 }
