@@ -1,4 +1,8 @@
-"""A revision's answers for images, a few at a time. Every command gets them here, so that all agree on a photo."""
+"""A revision's answers for images, a few at a time. Every command gets them here, so that all agree on a photo.
+
+`Answerer._reading` has the steps: encode, run the method's `forward`, judge how sure that is, and name the result.
+`model/export.py` writes the first three into a file.
+"""
 
 import collections
 import functools
@@ -16,11 +20,11 @@ from mucil_jax.files.photos import Photo
 from mucil_jax.learner.outputs import Answer, Status
 from mucil_jax.learner.reading import as_read_by, readable
 from mucil_jax.methods.abilities import Seeing
+from mucil_jax.methods.protocol import Predictor
+from mucil_jax.model import status
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import Revision
-from mucil_jax.model.model import SURE
 from mucil_jax.nn.outputs import Prediction
-from mucil_jax.nn.squashing import softmax
 from mucil_jax.runtime import blas
 from mucil_jax.runtime.progress import log, progress
 
@@ -29,7 +33,7 @@ _CONCEPTS_SHOWN = 5
 
 
 class Reading(NamedTuple):
-    """What the model makes of a few photos. `tokens` are there if the method reads them or can tell what is seen."""
+    """What the model makes of a few photos. `tokens` are there if they were needed or asked for."""
 
     photos: Sequence[Photo]
     digests: Sequence[str]
@@ -40,7 +44,7 @@ class Reading(NamedTuple):
 
 
 class Answerer:
-    """Answers for one revision. It keeps the compiled predictor between calls."""
+    """Answers for one revision. It keeps the encoder and the predictor between calls."""
 
     def __init__(self, revision: Revision, components: Components) -> None:
         self.revision = revision
@@ -48,13 +52,18 @@ class Answerer:
         self.config = components.config
         self.method = components.method
         self.encoders = components.encoders.frozen()
-        self._predictor = self.method.predictor(self.model.state.model, self.model.known)
+        self._class_ids = list(self.model.catalog.classes)
         self._column_of = {concept: column for column, concept in enumerate(self.model.known.concepts)}
 
     @functools.cached_property
     def store(self) -> FeatureStore:
         """Encodes photos for answers."""
         return self.encoders.store_for_answers()
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        """The method's `forward` on this revision's weights; or its compiled network, if it is trained by gradients."""
+        return self.method.predictor(self.model.state.model, self.model.known)
 
     def read(self, photos: Sequence[Photo], skip_damaged: bool, with_tokens: bool = False) -> Iterator[Reading]:
         """Yields the answers for some photos, in order.
@@ -84,64 +93,85 @@ class Answerer:
                 advance(len(reading.photos))
                 yield reading
 
+    @blas.one_thread()
+    def _reading(self, photos: Sequence[Photo], digests: Sequence[str], with_tokens: bool) -> Reading:
+        """Answers for a few photos."""
+        images = [photo.image for photo in photos]
+        if self.encoders.kind == POOLED and not with_tokens and not isinstance(self.method, Seeing):
+            tokens = None
+            pooled = features = self.store.read(POOLED, images, digests)
+        else:
+            tokens, features = self.store.read_with_tokens(self.encoders.kind, images, digests)
+            pooled = POOLED.compute(tokens)
+
+        prediction = self._predictor(features)
+        logits = np.asarray(prediction.class_logits)
+        if not np.isfinite(logits).all():
+            raise DamagedError("This model predicts NaN or infinite values. Undo its last change, or learn a new one.")
+
+        verdict = status.judge(self.model.calibration, logits, pooled)
+
+        scores = None if prediction.concept_scores is None else np.clip(np.asarray(prediction.concept_scores), 0, 1)
+        answers = [
+            self._answer(
+                photo,
+                verdict.probabilities[row],
+                status.STATUSES[verdict.status[row]],
+                scores=None if scores is None else scores[row],
+                tokens=None if tokens is None else tokens[row],
+            )
+            for row, photo in enumerate(photos)
+        ]
+        return Reading(photos, digests, pooled, prediction, answers, tokens)
+
+    def _answer(
+        self,
+        photo: Photo,
+        probabilities: np.ndarray,
+        own_status: Status,
+        scores: np.ndarray | None,
+        tokens: np.ndarray | None,
+    ) -> Answer:
+        """Names one photo's class, the runner-up, and the concepts that best tell the two apart."""
+        known = self.model.known
+        top = np.argsort(-probabilities, kind="stable")[:2]
+        best = top[0]
+        rival = top[-1]
+
+        # First come the concepts that are seen, then those that the rival lacks, and then the highest.
+        columns = [] if scores is None else np.flatnonzero(known.matrix[best]).tolist()
+        seen = self._seen(columns, tokens)
+        concepts = {}
+        if scores is not None:
+            columns.sort(key=lambda it: (it not in (seen or ()), known.matrix[rival, it], -scores[it].round(4)))
+            concepts = {known.concepts[it]: float(scores[it]) for it in columns[:_CONCEPTS_SHOWN]}
+
+        return Answer(
+            path=photo.path or None,
+            label=known.classes[best],
+            probability=float(probabilities[best]),
+            status=own_status,
+            concepts=concepts,
+            runner_up=known.classes[rival] if rival != best else None,
+            runner_up_probability=float(probabilities[rival]) if rival != best else None,
+            class_id=self._class_ids[best],
+            revision=self.revision.number,
+            seen=None if seen is None else [it for it in concepts if self._column_of[it] in seen],
+        )
+
+    def _seen(self, columns: Sequence[int], tokens: np.ndarray | None) -> set[int] | None:
+        """Returns those of some concepts that are seen in one photo; None if the method cannot tell.
+
+        It looks for these alone, since the maps of all a large model's concepts would slow every answer.
+        """
+        if tokens is None or not isinstance(self.method, Seeing):
+            return None
+        sight = self.method.concept_finder(self.model.state.model, columns)(tokens[None])
+        return set(itertools.compress(columns, sight.seen[0]))
+
     def tokens(self, photos: Sequence[Photo]) -> np.ndarray:
         """Returns all the tokens of a few photos that are known to be readable."""
         return self.store.read(TOKENS, [it.image for it in photos], [it.image.digest() for it in photos])
-
-    @blas.one_thread()
-    def _reading(self, photos: Sequence[Photo], digests: Sequence[str], with_tokens: bool) -> Reading:
-        kind = self.encoders.kind
-        images = [photo.image for photo in photos]
-        if kind == POOLED and not with_tokens and not isinstance(self.method, Seeing):
-            tokens = None
-            pooled = inputs = self.store.read(POOLED, images, digests)
-        else:
-            tokens, inputs = self.store.read_with_tokens(kind, images, digests)
-            pooled = POOLED.compute(tokens)
-        prediction = self._predictor(inputs)
-        answers = list(self._answers(photos, pooled, prediction, tokens))
-        return Reading(photos, digests, pooled, prediction, answers, tokens)
-
-    def _answers(
-        self, photos: Sequence[Photo], pooled: np.ndarray, prediction: Prediction, tokens: np.ndarray | None
-    ) -> Iterator[Answer]:
-        calibration = self.model.calibration
-        classes = self.model.known.classes
-        class_ids = list(self.model.catalog.classes)
-        logits = np.asarray(prediction.class_logits, np.float64)
-        if not np.isfinite(logits).all():
-            raise DamagedError("This model predicts NaN or infinite values. Undo its last change, or learn a new one.")
-        is_strange = np.zeros(len(photos), bool)
-        if calibration.familiarity:
-            is_strange = calibration.familiarity.is_strange(pooled)
-        for row, probabilities in enumerate(softmax(calibration.scale * logits)):
-            top = np.argsort(-probabilities, kind="stable")[:2]
-            best = top[0]
-            rival = top[-1]
-            is_sure = probabilities[best] >= SURE and calibration.is_trusted
-            status: Status = "unfamiliar" if is_strange[row] else "ok" if is_sure else "uncertain"
-            own = self._distinguishing_concepts(prediction, row, best, rival)
-            seen = None if tokens is None else self._seen(list(own), tokens[row])
-            shown = sorted(own, key=lambda concept: concept not in (seen or ()))[:_CONCEPTS_SHOWN]
-            yield Answer(
-                path=photos[row].path or None,
-                label=classes[best],
-                probability=float(probabilities[best]),
-                status=status,
-                concepts={concept: own[concept] for concept in shown},
-                runner_up=classes[rival] if rival != best else None,
-                runner_up_probability=float(probabilities[rival]) if rival != best else None,
-                class_id=class_ids[best],
-                revision=self.revision.number,
-                seen=None if seen is None else [concept for concept in shown if concept in seen],
-            )
-
-    def _seen(self, concepts: Sequence[str], tokens: np.ndarray) -> set[str] | None:
-        """Returns those of some concepts that are seen in one image; None if the method cannot tell."""
-        if not isinstance(self.method, Seeing):
-            return None
-        find = self.method.concept_finder(self.model.state.model, [self._column_of[it] for it in concepts])
-        return set(itertools.compress(concepts, find(tokens[None]).seen[0]))
 
     def columns(self, wanted: Sequence[str]) -> list[int | None]:
         """Finds concepts by name, overlooking case and punctuation. None stands for one that the model lacks."""
@@ -150,13 +180,3 @@ class Answerer:
             by_loose_name[names.loose(concept)].append(column)
         unique = {name: columns[0] for name, columns in by_loose_name.items() if len(columns) == 1}
         return [self._column_of.get(name, unique.get(names.loose(name))) for name in wanted]
-
-    def _distinguishing_concepts(self, prediction: Prediction, row: int, label: int, rival: int) -> dict[str, float]:
-        """Returns the scores of the class's concepts: first those that the rival lacks, then the highest."""
-        if prediction.concept_scores is None:
-            return {}
-        known = self.model.known
-        scores = np.clip(np.asarray(prediction.concept_scores)[row], 0, 1)
-        own = np.flatnonzero(known.matrix[label]).tolist()
-        own.sort(key=lambda column: (known.matrix[rival, column], -scores[column].round(4)))
-        return {known.concepts[column]: float(scores[column]) for column in own}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mucil_jax.encoders.protocols import view
-from mucil_jax.errors import InputError, MucilError, NotFoundError, UnsupportedError, suggest
+from mucil_jax.errors import Argument, Fix, InputError, MucilError, NotFoundError, UnsupportedError, suggest
 from mucil_jax.evaluation.examples import thumbnail
 from mucil_jax.evaluation.heads import available_heads
 from mucil_jax.files.photos import Photo
@@ -19,7 +19,7 @@ from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.finding import check_picture_name, findings
 from mucil_jax.learner.outputs import ConceptMap, Explanation, Neighbour
 from mucil_jax.learner.reading import one_read_by
-from mucil_jax.methods.abilities import Locating, RestatesClass, Seeing, Sight
+from mucil_jax.methods.abilities import HeatMaps, Locating, RestatesClass, Seeing, Sight
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.model.records import pooled_of
 from mucil_jax.nn.bottleneck import unit_features
@@ -38,7 +38,6 @@ class Explainer:
         self._answerer = answerer
         self._model = answerer.model
         self._known = answerer.model.known
-        self._records = answerer.revision.saved.archive.records
         (self._reading,) = answerer.read([photo], skip_damaged=False, with_tokens=True)
         assert self._reading.tokens is not None
         self._tokens = self._reading.tokens
@@ -117,7 +116,7 @@ class Explainer:
         return {self._known.classes[i]: float(probabilities[i]) for i in np.argsort(-logits, kind="stable")[:2]}
 
     def _nearest(self) -> list[Neighbour]:
-        records = self._records
+        records = self._answerer.revision.saved.archive.records
         if not records:
             return []
         own = unit_features(self._reading.pooled[0].astype(np.float64))
@@ -128,13 +127,16 @@ class Explainer:
             for i in np.argsort(-cosines, kind="stable")[:_NEIGHBOURS]
         ]
 
-    def maps(self, concepts: Sequence[str]) -> list[ConceptMap]:
-        """Returns the maps of some concepts."""
+    def _heat_maps(self, block: int | None = None, head: int | None = None) -> HeatMaps:
+        """Draws the maps of all concepts, from the tokens that the answer came from."""
         method = self._answerer.method
         if not isinstance(method, Locating):
             raise UnsupportedError("This method has no heat maps.")
-        locate = method.concept_locator(self._model.state.model, self._known, None, None)
-        heat = np.asarray(locate(self._tokens).concepts, np.float64)[0]
+        return method.concept_locator(self._model.state.model, self._known, block, head)(self._tokens)
+
+    def maps(self, concepts: Sequence[str]) -> list[ConceptMap]:
+        """Returns the maps of some concepts."""
+        heat = np.asarray(self._heat_maps().concepts, np.float64)[0]
         picture = self._photo.image.load()
         box = (np.array(view(self._answerer.store.encoder, picture)) / np.tile(picture.size, 2)).tolist()
         grids = heat.reshape(len(heat), math.isqrt(heat.shape[1]), -1).round(4)
@@ -175,11 +177,10 @@ class Explainer:
         self, found: Explanation, wanted: Sequence[str], block: int | None, head: int | None
     ) -> list[dict[str, Any]]:
         """Returns the maps to draw: by default of what is seen, or else of the class and what counts most."""
-        method = self._answerer.method
         known = self._known
-        if not isinstance(method, Locating):
-            raise UnsupportedError("This method has no heat maps. Leave out `out`.")
-        locate = method.concept_locator(self._model.state.model, known, block, head)
+        if not isinstance(self._answerer.method, Locating):
+            raise UnsupportedError("This method has no heat maps.", Fix("Leave out ", Argument("out"), "."))
+        maps = self._heat_maps(block, head)
         if self._sight:
             default = [*(it.concept for it in found.seen or ()), *(found.not_seen or ())][: _MAPS + 1]
             heat, seen = self._sight
@@ -188,7 +189,6 @@ class Explainer:
                 for i in self._columns(wanted or default)
             ]
         columns = self._columns(wanted or [effect.concepts[0] for effect in found.supporting[:_MAPS]])
-        maps = locate(self._tokens)
         panels = [{"name": known.concepts[i], "score": self._scores[i], "heat": maps.concepts[0, i]} for i in columns]
         if maps.classes is not None:
             label = known.classes.index(found.answer.label)
@@ -197,7 +197,7 @@ class Explainer:
 
     def _pictures(self, nearest: Sequence[Neighbour]) -> list[tuple[str, str]]:
         """Returns a title and a JPEG for each neighbour whose file is still where it was."""
-        digests = {record.digest for record in self._records}
+        digests = {record.digest for record in self._answerer.revision.saved.archive.records}
         pictures = []
         for neighbour in nearest:
             if neighbour.path and Path(neighbour.path).is_file():

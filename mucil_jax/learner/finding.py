@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mucil_jax.encoders.protocols import ImageEncoder, view_in_file
-from mucil_jax.errors import InputError, UnsupportedError
+from mucil_jax.errors import Fix, InputError, Setting, UnsupportedError
 from mucil_jax.evaluation.examples import thumbnail
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.answering import Answerer
@@ -66,7 +66,8 @@ class Finder:
         model = answerer.model
         if not isinstance(answerer.method, Taught):
             raise UnsupportedError(
-                f"{model.config.method} cannot tell what is seen in a photo. Learn a model with `method=grounded_cbm`."
+                f"{model.config.method} cannot tell what is seen in a photo.",
+                Fix("Learn a model with ", Setting("method", "grounded_cbm"), "."),
             )
         self._answerer = answerer
         self._method = answerer.method

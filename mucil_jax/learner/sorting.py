@@ -17,8 +17,8 @@ from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.new_groups import Group, Namer, contact_sheet, describe
 from mucil_jax.learner.outputs import Answer, Placement
 from mucil_jax.model import discovery
-from mucil_jax.model.model import SURE
 from mucil_jax.model.records import pooled_of
+from mucil_jax.model.status import SURE
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import counted, printable

@@ -3,22 +3,22 @@
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mucil_jax.encoders import quick
-from mucil_jax.errors import InputError, ResourceError, UnsupportedError
-from mucil_jax.methods.abilities import Exporting, GraphOutputs
-from mucil_jax.methods.closed_form.graph import unit_features
+from mucil_jax.encoders.kinds import POOLED, Kind
+from mucil_jax.errors import Fix, InputError, ResourceError, Setting, UnsupportedError
+from mucil_jax.methods.forward import OneForward
+from mucil_jax.model import status
 from mucil_jax.model.components import Components
-from mucil_jax.model.familiarity import Familiarity
 from mucil_jax.model.folder import Revision
-from mucil_jax.model.model import SURE, Model
+from mucil_jax.model.model import Model
 from mucil_jax.runtime import graphs, storage
-from mucil_jax.runtime.graphs import Graph, Value
+from mucil_jax.runtime.graphs import Graph
 from mucil_jax.runtime.progress import log
-
-STATUSES = ("ok", "uncertain", "unfamiliar")
+from mucil_jax.runtime.tracing import Traced
 
 
 def write(path: Path, revision: Revision, components: Components, int8: bool) -> None:
@@ -37,10 +37,10 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
     from mucil_jax.encoders import vision_graph  # It needs Flax, which is slow to import.
 
     model = revision.saved.model
-    if not isinstance(components.method, Exporting):
+    if not isinstance(method := components.method, OneForward):
         raise UnsupportedError(
-            f"{model.config.method} cannot be exported: its network has no ONNX form. "
-            "Learn a model with `method=grounded_cbm` or `method=ridge_cbm`."
+            f"{model.config.method} cannot be exported: its network has no ONNX form.",
+            Fix("Learn a model with ", Setting("method", "grounded_cbm"), " or ", Setting("method", "ridge_cbm"), "."),
         )
     graphs.require_installed()
     encoder = components.encoders.frozen().tuned_image()
@@ -53,15 +53,15 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
     graph = Graph()
     pixels = graph.input("pixels", np.uint8, ["batch", "height", "width", 3])
     tokens = network.tokens(vision_graph.resized(pixels, network.preprocessing))
-    found = components.method.graph(model.state.model, model.known, tokens)
-    _add_outputs(model, tokens, found, side=math.isqrt(encoder.token_shape[0] - 1))
+    example = np.ones((1, *encoder.token_shape), np.float32)
+    _add_answers(model, method, components.encoders.frozen().kind, Traced(tokens, example))
     preprocessing = network.preprocessing
     settings = components.config.image_encoder
     metadata = {
         "classes": model.known.classes,
         "concepts": model.known.concepts,
         "class_concepts": [np.flatnonzero(row).tolist() for row in model.known.matrix],
-        "statuses": STATUSES,
+        "statuses": status.STATUSES,
         "view": {"share": preprocessing.size / preprocessing.resize, "square": preprocessing.short_side},
         "levels": {"black": settings.black_level, "white": settings.white_level} if settings.white_level > 0 else None,
         "page": settings.page or None,
@@ -72,36 +72,19 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
     return graph.to_bytes({key: json.dumps(value) for key, value in metadata.items()})
 
 
-def _add_outputs(model: Model, tokens: Value, found: GraphOutputs, side: int) -> None:
-    graph = tokens.graph
-    calibration = model.calibration
-    classes, concepts = model.known.matrix.shape
-    probabilities = (calibration.scale * found.class_logits).softmax()
-    confidence = probabilities.max(axis=1)
-    if calibration.familiarity:
-        unfamiliarity = _unfamiliarity(calibration.familiarity, unit_features(tokens))
-    else:
-        unfamiliarity = confidence * 0 - 1
-    is_sure = confidence >= (SURE if calibration.is_trusted else np.inf)
-    status = (unfamiliarity > 0).op("Where", np.int64(2), is_sure.op("Not").astype(np.int64))
-
-    graph.output("probabilities", probabilities, np.float32, ["batch", classes])
-    graph.output("label", probabilities.op("ArgMax", axis=1, keepdims=0), np.int64, ["batch"])
-    graph.output("status", status, np.int64, ["batch"])
-    graph.output("unfamiliarity", unfamiliarity, np.float32, ["batch"])
-    scores = found.concept_scores.op("Clip", np.float32(0), np.float32(1))
-    graph.output("concept_scores", scores, np.float32, ["batch", concepts])
-    graph.output("maps", found.maps.reshape(0, 0, side, side), np.float32, ["batch", concepts, side, side])
-    if found.seen:
-        graph.output("seen", found.seen, np.bool_, ["batch", concepts])
-
-
-def _unfamiliarity(familiarity: Familiarity, features: Value) -> Value:
-    """Returns `Familiarity.strangeness` less its threshold."""
-    x = (features - familiarity.centre) @ familiarity.whitening
-    gain = (x @ (2 * familiarity.means.T) - (familiarity.means**2).sum(axis=1)).max(axis=1)
-    between = x @ familiarity.between
-    factors = familiarity.limit.factors
-    first = ((x * x).sum(axis=1) - gain) * factors[0]
-    second = ((between * between).sum(axis=1) - gain) * factors[1]
-    return first + second - familiarity.limit.threshold
+def _add_answers(model: Model, method: OneForward, kind: Kind, tokens: Any) -> None:
+    """Runs the code that answers for photos on `Traced` tokens, and declares its results as the file's outputs."""
+    tokens = tokens.astype(np.float16)
+    found = method.forward(model.state.model, model.known, kind.compute(tokens), tokens)
+    verdict = status.judge(model.calibration, found.class_logits, POOLED.compute(tokens))
+    assert found.maps is not None
+    side = math.isqrt(tokens.shape[1] - 1)
+    outputs: dict[str, Any] = {
+        **verdict._asdict(),
+        "concept_scores": np.clip(found.concept_scores, 0, 1),
+        "maps": found.maps.reshape(*found.maps.shape[:2], side, side),
+        "seen": found.seen,
+    }
+    for name, traced in outputs.items():
+        if traced is not None:
+            traced.declare_output(name)

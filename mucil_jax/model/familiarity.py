@@ -72,14 +72,15 @@ class Familiarity:
     between: Float[np.ndarray, "features direction"]
     limit: Limit
 
-    def signals(self, pooled: Pooled) -> Float[np.ndarray, "image signal"]:
+    def signals_of(self, features: Float[np.ndarray, "image features"]) -> Float[np.ndarray, "image signal"]:
         """Returns each image's distance to the nearest class, and that less its distance to all classes."""
-        parts = []
-        for _, features in ridge.normalised_chunks(pooled):
-            x = (features - self.centre) @ self.whitening
-            gain = (2 * x @ self.means.T - (self.means**2).sum(axis=1)).max(axis=1)
-            parts.append(np.column_stack([(x * x).sum(axis=1) - gain, ((x @ self.between) ** 2).sum(axis=1) - gain]))
-        return np.concatenate(parts)
+        x = (features - self.centre) @ self.whitening
+        gain = (2 * x @ self.means.T - (self.means**2).sum(axis=1)).max(axis=1)
+        return np.stack([(x * x).sum(axis=1) - gain, ((x @ self.between) ** 2).sum(axis=1) - gain], axis=1)
+
+    def signals(self, pooled: Pooled) -> Float[np.ndarray, "image signal"]:
+        """Returns the signals of any number of images, from their pooled features."""
+        return np.concatenate([self.signals_of(features) for _, features in ridge.normalised_chunks(pooled)])
 
     def strangeness(self, pooled: Pooled) -> Float[np.ndarray, " image"]:
         return self.signals(pooled) @ self.limit.factors

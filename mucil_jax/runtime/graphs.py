@@ -1,5 +1,9 @@
-"""Writing an ONNX graph with NumPy's notation. `onnx` is imported only when a graph is written."""
+"""Writing an ONNX graph operator by operator. `tracing.py` does so for NumPy code.
 
+`onnx` is imported only when a graph is written.
+"""
+
+import hashlib
 import importlib.util
 import io
 from collections.abc import Mapping, Sequence
@@ -47,9 +51,6 @@ class Value:
     def __add__(self, other: Any) -> "Value":
         return self._with("Add", other)
 
-    def __sub__(self, other: Any) -> "Value":
-        return self._with("Sub", other)
-
     def __mul__(self, other: Any) -> "Value":
         return self._with("Mul", other)
 
@@ -59,23 +60,8 @@ class Value:
     def __matmul__(self, other: Any) -> "Value":
         return self._with("MatMul", other)
 
-    def __pow__(self, other: float) -> "Value":
-        return self.op("Sqrt") if other == 0.5 else self._with("Pow", other)
-
-    def __gt__(self, other: Any) -> "Value":
-        return self._with("Greater", other)
-
-    def __ge__(self, other: Any) -> "Value":
-        return self._with("GreaterOrEqual", other)
-
-    def __and__(self, other: "Value") -> "Value":
-        return self.op("And", other)
-
     __radd__ = __add__
     __rmul__ = __mul__
-
-    def sum(self, axis: int, keepdims: bool = False) -> "Value":
-        return self.op("ReduceSum", [axis], keepdims=int(keepdims))
 
     def mean(self, axis: int, keepdims: bool = False) -> "Value":
         return self.op("ReduceMean", [axis], keepdims=int(keepdims))
@@ -92,12 +78,6 @@ class Value:
 
     def transpose(self, *axes: int) -> "Value":
         return self.op("Transpose", perm=axes)
-
-    def expand_dims(self, axis: int) -> "Value":
-        return self.op("Unsqueeze", [axis])
-
-    def slice(self, axis: int, start: int, stop: int = 2**31 - 1) -> "Value":
-        return self.op("Slice", [start], [stop], [axis])
 
     def softmax(self) -> "Value":
         """Applies the softmax along the last axis."""
@@ -127,7 +107,7 @@ class Graph:
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
         self._nodes: list[Any] = []
-        self._constants: list[Any] = []
+        self._constants: dict[str, Any] = {}
 
     def input(self, name: str, dtype: type, shape: Shape) -> Value:
         """Declares an input. An axis with a name may have any size."""
@@ -144,12 +124,14 @@ class Graph:
         self._outputs.append(onnx.helper.make_tensor_value_info(name, _element_type(dtype), shape))
 
     def constant(self, given: Any) -> Value:
-        """Adds an array to the file. A list of whole numbers becomes int64, and half precision is widened on use."""
+        """Adds an array to the file, unless an equal one is there. Half precision is widened on use."""
         import onnx
 
         array = np.asarray(given)
-        value = Value(self, f"constant_{len(self._constants)}")
-        self._constants.append(onnx.numpy_helper.from_array(array, value.name))
+        tensor = onnx.numpy_helper.from_array(array)
+        tensor.name = hashlib.sha256(tensor.SerializeToString()).hexdigest()[:16]
+        self._constants[tensor.name] = tensor
+        value = Value(self, tensor.name)
         return value.astype(np.float32) if array.dtype == np.float16 else value
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
@@ -166,14 +148,20 @@ class Graph:
         return [Value(self, name) for name in outputs]
 
     def to_bytes(self, metadata: Mapping[str, str] | None = None) -> bytes:
-        """Returns the contents of an ONNX file."""
+        """Returns the contents of an ONNX file, without the work that no output needs."""
         import onnx
 
-        if sum(it.ByteSize() for it in self._constants) > onnx.checker.MAXIMUM_PROTOBUF - 2**24:
+        nodes = []
+        needed = {output.name for output in self._outputs}
+        for node in reversed(self._nodes):
+            if not needed.isdisjoint(node.output):
+                nodes.append(node)
+                needed.update(filter(None, node.input))
+        constants = [tensor for name, tensor in self._constants.items() if name in needed]
+        if sum(it.ByteSize() for it in constants) > onnx.checker.MAXIMUM_PROTOBUF - 2**24:
             raise UnsupportedError("An ONNX file holds at most 2 GB, and this model is larger. Use a smaller encoder.")
-        graph = onnx.helper.make_graph(self._nodes, "mucil", self._inputs, self._outputs, self._constants)
-        domains = sorted({node.domain for node in self._nodes})
-        opsets = [onnx.helper.make_opsetid(domain, 1 if domain else OPSET) for domain in domains]
+        graph = onnx.helper.make_graph(nodes[::-1], "mucil", self._inputs, self._outputs, constants)
+        opsets = [onnx.helper.make_opsetid("", OPSET)]
         model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="mucil_jax")
         onnx.helper.set_model_props(model, dict(metadata or {}))
         return model.SerializeToString()

@@ -5,7 +5,7 @@ import scipy.special
 from mucil_jax.evaluation.accuracy import calibration_error
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.closed_form.ridge_cbm import decoder
-from mucil_jax.nn.bottleneck import linear
+from mucil_jax.nn.bottleneck import grad_cam, linear, unit_features
 from tests.methods import toy
 
 MATRIX = np.array([[1, 1, 0, 0, 0], [0, 1, 1, 0, 0], [1, 0, 0, 1, 0], [0, 0, 1, 0, 1]], bool)
@@ -114,3 +114,18 @@ def test_the_class_heat_map_peaks_on_the_patch_that_shows_the_class():
     maps = method.concept_locator(state.model, known, None, None)(tokens)
     assert maps.classes[0].argmax(axis=1).tolist() == [0, 1, 2, 3]
     assert maps.concepts[0, 3:].argmax(axis=1).tolist() == [2, 3]
+
+
+def test_the_maps_equal_grad_cam_by_automatic_differentiation():
+    _, method, state, known = learned([TRAIN])
+    model = state.model
+    tokens = (TEST.features.values[::200, :1] + np.random.RandomState(0).randn(6, 10, 6)).astype(np.float16)
+
+    def concepts(pooled):
+        hidden = (unit_features(pooled) @ model["projection"].astype(np.float32)).clip(0)
+        return hidden @ model["weights"] @ known.matrix
+
+    maps = method.concept_locator(model, known, None, None)(tokens)
+    expected = (grad_cam(concepts, tokens), grad_cam(lambda it: linear(model["classifier"], concepts(it)), tokens))
+    for found, wanted in zip(maps, expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4 * wanted.max())

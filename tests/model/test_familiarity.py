@@ -3,14 +3,12 @@
 import dataclasses
 
 import numpy as np
-import onnxruntime
 import pytest
 
 from mucil_jax.methods.closed_form import ridge
-from mucil_jax.model import export, familiarity
+from mucil_jax.model import familiarity, status
 from mucil_jax.model.calibration import class_statistics
-from mucil_jax.nn.bottleneck import unit_features
-from mucil_jax.runtime.graphs import Graph
+from mucil_jax.model.model import Calibration
 
 KNOWN = 40
 
@@ -78,13 +76,9 @@ def test_the_order_of_classes_and_images_changes_nothing(weighed):
     np.testing.assert_allclose(*np.sort(as_unknown, axis=1), atol=1e-6)
 
 
-def test_the_weights_are_saved_and_exported(tmp_path, weighed):
+def test_the_weights_are_saved_and_decide_the_status(weighed):
     pooled = near_kin(np.arange(60), 2)
-    familiarity.save(tmp_path, weighed, None)
-    np.testing.assert_allclose(familiarity.load(tmp_path).strangeness(pooled), weighed.strangeness(pooled))
-    graph = Graph()
-    unfamiliarity = export._unfamiliarity(weighed, graph.input("features", np.float32, [60, 80]))
-    graph.output("unfamiliarity", unfamiliarity, np.float32, [60])
-    session = onnxruntime.InferenceSession(graph.to_bytes())
-    (found,) = session.run(None, {"features": unit_features(pooled).astype(np.float32)})
-    np.testing.assert_allclose(found, weighed.strangeness(pooled) - weighed.limit.threshold, atol=0.01)
+    loaded = familiarity.from_tree(familiarity.to_tree(weighed))
+    verdict = status.judge(Calibration(familiarity=loaded), np.zeros((60, KNOWN)), pooled)
+    np.testing.assert_allclose(verdict.unfamiliarity, weighed.strangeness(pooled) - weighed.limit.threshold)
+    assert {status.STATUSES[it] for it in verdict.status} == {"uncertain", "unfamiliar"}

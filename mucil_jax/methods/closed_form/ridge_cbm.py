@@ -5,24 +5,22 @@ of the likely classes, and nothing more about the photo.
 """
 
 import collections
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from jaxtyping import Bool
 
 from mucil_jax.config.schema import Config, Scenario
-from mucil_jax.errors import ConfigError, listing
-from mucil_jax.methods.abilities import ALL_SCENARIOS, GraphOutputs, HeatMaps
-from mucil_jax.methods.bottlenecks.pooled import refuse_attention_choice
+from mucil_jax.errors import ConfigError, Fix, Setting, listing
+from mucil_jax.methods.abilities import ALL_SCENARIOS
 from mucil_jax.methods.closed_form import classifier as closed_form
-from mucil_jax.methods.closed_form import graph, ridge
-from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Input, Known, Predictor, State
-from mucil_jax.nn.bottleneck import Layer, linear, patch_evidence, unit_features
-from mucil_jax.nn.outputs import Head, Prediction
-from mucil_jax.runtime import parallel
-from mucil_jax.runtime.deferred import Array, jax, jnp
-from mucil_jax.runtime.graphs import Value
+from mucil_jax.methods.closed_form import ridge
+from mucil_jax.methods.forward import OneForward, Outputs
+from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Input, Known, State
+from mucil_jax.nn.bottleneck import Layer, linear
+from mucil_jax.nn.outputs import Head
+from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime.progress import log
 
 PyTree = Any
@@ -49,14 +47,7 @@ def decoder(matrix: Bool[np.ndarray, "class concept"]) -> Layer:
     return {"kernel": inverse[:-1], "bias": inverse[-1] + nearest}
 
 
-def _through_concepts(model: PyTree, known: Known, class_scores: np.ndarray) -> Prediction:
-    """Turns centred class scores into concept scores, and computes the class logits from those alone."""
-    scores = (class_scores + 1 / len(known.classes)) @ known.matrix
-    # Rounded to single precision, so that classes with the same concepts tie exactly.
-    return Prediction(linear(model["classifier"], scores).astype(np.float32), scores.astype(np.float32))
-
-
-class RidgeCbm:
+class RidgeCbm(OneForward):
     """A ridge classifier on random features, whose answers pass through the classes' lists of concepts."""
 
     input: ClassVar[Input] = "pooled"
@@ -72,12 +63,35 @@ class RidgeCbm:
 
     def __init__(self, config: Config) -> None:
         if config.replay.strategy != "none":
-            raise ConfigError("ridge_cbm forgets nothing, and has no use for exemplars. Set `replay.strategy=none`.")
-        if config.options["width"] < 1 or min(config.options["penalty"], config.options["balance"]) < 0:
             raise ConfigError(
-                "`options.width` must be at least 1, and `options.penalty` and `options.balance` at least 0."
+                "ridge_cbm forgets nothing, and has no use for exemplars.",
+                Fix("Set ", Setting("replay.strategy", "none"), "."),
             )
+        for option, least in (("width", 1), ("penalty", 0), ("balance", 0)):
+            if config.options[option] < least:
+                raise ConfigError(Setting(f"options.{option}"), f" must be at least {least}.")
         self._config = config
+
+    def forward(self, model: PyTree, known: Known, features: np.ndarray, tokens: ImageTokens | None = None) -> Outputs:
+        """Answers for some images from their pooled features, and with their `tokens` also draws Grad-CAM maps."""
+        # A ridge classifier on random features of the first token and the mean patch, each at unit length.
+        unit = unit_length(features.astype(np.float64), epsilon=1e-12)
+        from_first, from_mean = np.split(model["projection"], 2)
+        hidden = unit[:, 0] @ from_first + unit[:, 1] @ from_mean
+        outputs = _through_concepts(model, known, np.maximum(hidden, 0) @ model["weights"])
+        if tokens is None:
+            return outputs
+
+        # Grad-CAM (Selvaraju et al., 2017) multiplies each patch by the scores' gradient with respect to it.
+        # The mean patch is scaled to unit length, so only a patch's part across that direction moves the scores.
+        gradient = from_mean @ ((hidden > 0)[..., None] * model["weights"])
+        patches = tokens[:, 1:].astype(np.float32)
+        direction = unit_length(patches.mean(axis=1, keepdims=True), epsilon=1e-12)
+        along = (patches * direction).sum(axis=2, keepdims=True)
+        across = (patches - along * direction) / np.maximum(along.sum(axis=1, keepdims=True), 1e-6)
+        by_concept = across @ gradient @ known.matrix
+        by_class = by_concept @ model["classifier"]["kernel"]
+        return outputs._replace(maps=np.maximum(by_concept, 0).swapaxes(1, 2), class_maps=by_class.swapaxes(1, 2))
 
     def learn(self, state: State | None, experience: Experience) -> State:
         """Adds the experience's images to the running sums, and solves again."""
@@ -108,22 +122,9 @@ class RidgeCbm:
         # Shifting all class scores alike changes no answer. Shifted to add up to 1, they make concept scores into
         # averages over classes.
         weights = classifier.weights - classifier.weights.mean(axis=1, keepdims=True)
-        head = jax.tree.map(lambda part: classifier.scale * part, decoder(known.matrix))
+        head = {name: classifier.scale * part for name, part in decoder(known.matrix).items()}
         model = {"projection": classifier.projection, "weights": weights.astype(np.float32), "classifier": head}
         return State(model=model, memory=memory, info={"penalty": classifier.penalty})
-
-    def predictor(self, model: PyTree, known: Known) -> Predictor:
-        """Returns a function from images' pooled features to their predictions. It runs on the host."""
-
-        def predict(pooled: np.ndarray) -> Prediction:
-            class_scores = ridge.class_scores(model["projection"], model["weights"], pooled)
-            return _through_concepts(model, known, class_scores)
-
-        return predict
-
-    def graph(self, model: PyTree, known: Known, tokens: Value) -> GraphOutputs:
-        """Adds its prediction and its maps to an ONNX graph."""
-        return graph.ridge_cbm(model, known, tokens)
 
     def intervention_head(self, model: PyTree, known: Known) -> Head:
         """Returns the map from concept scores to classes, as the head on which concepts are edited."""
@@ -131,17 +132,9 @@ class RidgeCbm:
         layer = model["classifier"]
         return Head(weights=layer["kernel"], bias=layer["bias"], on=np.ones(count), off=np.zeros(count))
 
-    def concept_locator(
-        self, model: PyTree, known: Known, block: int | None, head: int | None
-    ) -> Callable[[ImageTokens], HeatMaps]:
-        """Returns a function from images' tokens to a Grad-CAM map of each concept and each class."""
-        refuse_attention_choice(block, head)
 
-        def maps(shared: PyTree, tokens: Array) -> HeatMaps:
-            model, matrix = shared
-            projection = model["projection"].astype(jnp.float32)
-            by_class = patch_evidence(lambda x: jax.nn.relu(unit_features(x) @ projection) @ model["weights"], tokens)
-            concepts = matrix.T @ by_class
-            return HeatMaps(jax.nn.relu(concepts), jax.nn.relu(model["classifier"]["kernel"].T @ concepts))
-
-        return parallel.RowMap(maps, (model, known.matrix.astype(np.float32)), parallel.rows_per_device())
+def _through_concepts(model: PyTree, known: Known, class_scores: np.ndarray) -> Outputs:
+    """Turns centred class scores into concept scores, and computes the class logits from those alone."""
+    scores = (class_scores + 1 / len(known.classes)) @ known.matrix
+    # Rounded to single precision, so that classes with the same concepts tie exactly.
+    return Outputs(linear(model["classifier"], scores).astype(np.float32), scores.astype(np.float32))

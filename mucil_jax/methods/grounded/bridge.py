@@ -56,11 +56,9 @@ def _resampling(old: int, new: int) -> Float[np.ndarray, "new old"]:
 def by_cluster(tokens: np.ndarray, teacher_tokens: np.ndarray) -> Taught:
     """Averages SigLIP's patches over the clusters of each photo's sketch."""
     resampling = _resampling(teacher_tokens.shape[1] - 1, tokens.shape[1] - 1)
-    taught = []
-    for own, teachers in zip(tokens, unit_length(teacher_tokens.astype(np.float32)), strict=True):
-        averaging, _ = cluster(own[1:].astype(np.float32))
-        taught.append(np.concatenate([teachers[:1], averaging @ resampling @ teachers[1:]]))
-    return np.array(taught, np.float16)
+    taught = unit_length(teacher_tokens.astype(np.float32))
+    averaging, _ = cluster(tokens[:, 1:].astype(np.float32))
+    return np.concatenate([taught[:, :1], averaging @ resampling @ taught[:, 1:]], axis=1).astype(np.float16)
 
 
 def fit_bridge(regions: Regions, taught: Taught) -> Bridge:

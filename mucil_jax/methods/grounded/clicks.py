@@ -27,7 +27,7 @@ def click_samples(tokens: Float[np.ndarray, "token width"], points: Sequence[tup
     distances = np.linalg.norm(centres[:, None] - np.array(points), axis=-1).min(axis=1)
     targets = np.exp(-((distances / max(_RADIUS, 0.7 / side)) ** 2))
     near, far = np.split(np.argsort(distances, kind="stable"), [min(_NEAR, len(patches) - 1)])
-    averaging, sizes = cluster(patches[far])
+    (averaging,), (sizes,) = cluster(patches[None, far])
     samples = np.zeros((_NEAR + CLUSTERS, patches.shape[1] + 2), np.float16)
     samples[: len(near)] = np.column_stack([patches[near], targets[near], np.full(len(near), 1 / len(patches))])
     samples[_NEAR:] = np.column_stack([averaging @ patches[far], averaging @ targets[far], sizes / len(patches)])

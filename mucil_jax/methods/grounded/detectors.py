@@ -25,10 +25,10 @@ _PARTS_OF_THINGS = ("top", "side", "front", "base", "surface", "edge", "texture"
 # docs/grounded.md says how these were chosen.
 _SEEN = 0.04  # The product of a bridged patch and a unit phrase at which the phrase is seen.
 _FAMILIARITY = 0.25  # How much of SigLIP's mean patch counts. It lowers phrases that are foreign to all the photos.
-PEAK_PATCHES = 3
-SHARPNESS = 4.0
+_PEAK_PATCHES = 3
+_SHARPNESS = 4.0
 _USUAL_SPREAD = 0.022  # Of a bridged photo's product with a unit phrase, over photos.
-SLOPE = 6.0
+_SLOPE = 6.0
 _TEXT_SHARE = 0.04  # For a concept that has only its words.
 
 
@@ -63,7 +63,7 @@ class Detectors(NamedTuple):
     def attention(self, regions: Regions) -> Float[np.ndarray, "image concept cluster"]:
         """Returns the weight of each cluster in each concept's focus."""
         log_shares = np.log(np.maximum(regions.shares, 1e-30))
-        return softmax(SHARPNESS * self.heat(regions.patches) + log_shares[:, None])
+        return softmax(_SHARPNESS * self.heat(regions.patches) + log_shares[:, None])
 
     def values(self, regions: Regions) -> Float[np.ndarray, "image concept"]:
         """Returns what the photos themselves say of each concept: about 1 if it is there, and 0 if it is not."""
@@ -80,8 +80,8 @@ class Detectors(NamedTuple):
         """Looks for each concept in all the patches of some photos."""
         patches = directions(tokens[:, 1:], mean)
         heat = self.heat(patches)
-        heights = np.sort(heat, axis=-1)[..., -PEAK_PATCHES:].mean(axis=-1)
-        attention = softmax(SHARPNESS * heat)
+        heights = np.sort(heat, axis=-1)[..., -_PEAK_PATCHES:].mean(axis=-1)
+        attention = softmax(_SHARPNESS * heat)
         passes = (attention * _products(patches, self.check)).sum(axis=-1) + self.check_bias > 0
         dimming = np.where(passes, 1, 0.5 / np.maximum(heights, 0.5))  # The map of "red bill" on a black bill is dark.
         return Sight(heat=heat * dimming[..., None], seen=passes & (heights >= 1))
@@ -94,7 +94,7 @@ def _products(patches: np.ndarray, vectors: np.ndarray) -> Float[np.ndarray, "im
 
 def squashed(values: np.ndarray) -> np.ndarray:
     """Turns concepts' values into scores between 0 and 1."""
-    return sigmoid(SLOPE * (values - 0.5)).astype(np.float32)
+    return sigmoid(_SLOPE * (values - 0.5)).astype(np.float32)
 
 
 def read_words(

@@ -14,26 +14,25 @@ from mucil_jax.concepts import wording
 from mucil_jax.config.schema import Config, Scenario
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.encoders.teacher import DEFAULT_TEACHER, TaughtEncoders
-from mucil_jax.errors import ConfigError, listing
-from mucil_jax.methods.abilities import ALL_SCENARIOS, Click, GraphOutputs, HeatMaps, Sight
-from mucil_jax.methods.bottlenecks.pooled import refuse_attention_choice
+from mucil_jax.errors import ConfigError, Fix, Message, Setting, listing
+from mucil_jax.methods.abilities import ALL_SCENARIOS, Click, Sight
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.closed_form.ridge_cbm import indistinguishable
-from mucil_jax.methods.grounded import choosing, graph, solving, subjects
+from mucil_jax.methods.forward import OneForward, Outputs
+from mucil_jax.methods.grounded import choosing, forward, solving, subjects
 from mucil_jax.methods.grounded.bridge import Bridge
 from mucil_jax.methods.grounded.clicks import click_samples
 from mucil_jax.methods.grounded.detectors import Detectors, read_words, squashed, untrained
 from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
-from mucil_jax.methods.grounded.sketches import SKETCH, Regions, pooled_in, sketch
-from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Input, Known, Predictor, State
+from mucil_jax.methods.grounded.sketches import SKETCH, Regions, sketch
+from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Input, Known, State
 from mucil_jax.nn.outputs import Head
-from mucil_jax.runtime.graphs import Value
 from mucil_jax.runtime.progress import log
 
 PyTree = Any
 
 
-class GroundedCbm:
+class GroundedCbm(OneForward):
     """Reads each concept where its map points, and computes the class from the concept scores alone."""
 
     input: ClassVar[Input] = "summary"
@@ -49,19 +48,28 @@ class GroundedCbm:
 
     def __init__(self, config: Config) -> None:
         if config.replay.strategy != "none":
-            raise ConfigError("grounded_cbm forgets nothing, and has no use for exemplars. Set `replay.strategy=none`.")
+            raise ConfigError(
+                "grounded_cbm forgets nothing, and has no use for exemplars.",
+                Fix("Set ", Setting("replay.strategy", "none"), "."),
+            )
         if config.options["sketches"] < 2:
-            raise ConfigError("`options.sketches` must be at least 2.")
+            raise ConfigError(Setting("options.sketches"), " must be at least 2.")
         self._config = config
         self._about = wording.subject(config.options["about"])
         if config.options["about"].strip() and not self._about:
-            raise ConfigError("`options.about` has no word in it. Say what the photos are of, such as 'a bird'.")
+            raise ConfigError(
+                Setting("options.about"), " has no word in it. Say what the photos are of, such as 'a bird'."
+            )
         self._teacher: TaughtEncoders
 
     def taught_by(self, teacher: TaughtEncoders) -> Self:
         method = type(self)(self._config)
         method._teacher = teacher
         return method
+
+    def forward(self, model: PyTree, known: Known, features: np.ndarray, tokens: ImageTokens | None = None) -> Outputs:
+        """Answers for some images from their sketches, and with their `tokens` also says what is seen where."""
+        return forward.forward(model, features, tokens)
 
     def learn(self, state: State | None, experience: Experience) -> State:
         """Adds the experience's images to the sums and the memory, and fits again."""
@@ -154,7 +162,8 @@ class GroundedCbm:
             subject = subjects.shared_subject(self._subjects_of_classes(memory, known).values())
             if subject != memory.subject:
                 example = wording.sentence(subject, "red spots")
-                log.info("Concepts are read as in %r If that is the wrong subject, set `options.about`.", example)
+                fix = Fix("If that is the wrong subject, set ", Setting("options.about"), ".")
+                log.info(Message(f"Concepts are read as in {example!r}", fix))
         return dataclasses.replace(memory, subject=subject, about=self._about)
 
     def _solved(self, projection: np.ndarray, sums: ridge.Sums, memory: Memory, known: Known) -> State:
@@ -165,21 +174,6 @@ class GroundedCbm:
     def held_out_logits(self, state: State, known: Known, learned: Examples[Any], groups: np.ndarray) -> np.ndarray:
         """Returns the logits that each learned image would get, had no image of its group been learned."""
         return solving.held_out_logits(state, known, learned, groups)
-
-    def predictor(self, model: PyTree, known: Known) -> Predictor:
-        """Returns a function from images' sketches to their predictions. It runs on the host."""
-        detectors = Detectors(**model["detectors"])
-
-        def predict(sketches: np.ndarray) -> Any:
-            class_scores = ridge.class_scores(model["projection"], model["weights"], pooled_in(sketches))
-            regions = Regions.of(sketches, model["mean"])
-            return solving.predict(detectors, model["typical"], model["head"], regions, class_scores)
-
-        return predict
-
-    def graph(self, model: PyTree, known: Known, tokens: Value) -> GraphOutputs:
-        """Adds its prediction, its maps and what is seen to an ONNX graph."""
-        return graph.outputs(model, tokens)
 
     def intervention_head(self, model: PyTree, known: Known) -> Head:
         """Returns the map from concept scores to classes, as the head on which concepts are edited."""
@@ -204,11 +198,3 @@ class GroundedCbm:
             return squashed(values), detectors.sight(tokens, model["mean"])
 
         return find
-
-    def concept_locator(
-        self, model: PyTree, known: Known, block: int | None, head: int | None
-    ) -> Callable[[ImageTokens], HeatMaps]:
-        """Returns a function from images' tokens to the map of each concept."""
-        refuse_attention_choice(block, head)
-        find = self.concept_finder(model)
-        return lambda tokens: HeatMaps(np.maximum(find(tokens).heat, 0))

@@ -17,40 +17,44 @@ CLUSTERS = 16
 
 SketchArray = Float[np.ndarray, "image row width+1"]
 
-ROUNDS = 6
+_ROUNDS = 6
 
 
 def cluster(
-    patches: Float[np.ndarray, "patch width"],
-) -> tuple[Float[np.ndarray, "cluster patch"], Float[np.ndarray, " cluster"]]:
-    """Groups patches by k-means. Returns the matrix that averages each cluster, and the clusters' sizes.
+    patches: Float[np.ndarray, "image patch width"],
+) -> tuple[Float[np.ndarray, "image cluster patch"], Float[np.ndarray, "image cluster"]]:
+    """Groups each photo's patches by k-means. Returns the matrices that average each cluster, and the clusters' sizes.
 
     Each seed is the patch least like the seeds before it, so that a small part, such as an eye, gets a cluster.
     """
     unit = unit_length(patches)
-    seeds = [int((unit @ unit.mean(axis=0)).argmax())]
-    nearest = unit @ unit[seeds[0]]
+
+    def likeness(centres: Float[np.ndarray, "image centre width"]) -> Float[np.ndarray, "image patch centre"]:
+        return unit @ centres.swapaxes(1, 2)
+
+    most_usual = likeness(unit.mean(axis=1, keepdims=True)).argmax(axis=1, keepdims=True)
+    seeds = [np.take_along_axis(unit, most_usual, axis=1)]
+    nearest = likeness(seeds[0])
     while len(seeds) < CLUSTERS:
-        seeds.append(int(nearest.argmin()))
-        nearest = np.maximum(nearest, unit @ unit[seeds[-1]])
-    centres = unit[seeds]
-    for _ in range(ROUNDS):
-        members = ((unit @ centres.T).argmax(axis=1) == np.arange(CLUSTERS)[:, None]).astype(np.float32)
+        seeds.append(np.take_along_axis(unit, nearest.argmin(axis=1, keepdims=True), axis=1))
+        nearest = np.maximum(nearest, likeness(seeds[-1]))
+    centres = np.concatenate(seeds, axis=1)
+    for _ in range(_ROUNDS):
+        members = (likeness(centres).argmax(axis=2)[:, None] == np.arange(CLUSTERS)[:, None]).astype(np.float32)
         centres = unit_length(members @ unit)
-    sizes = members.sum(axis=1)
-    return members / np.maximum(sizes, 1)[:, None], sizes
+    sizes = members.sum(axis=2)
+    return members / np.maximum(sizes, 1)[..., None], sizes
 
 
 @blas.one_thread()
 def sketch(tokens: Tokens) -> SketchArray:
     """Returns each photo's sketch, in half precision."""
-    sketches = np.zeros((len(tokens), 2 + CLUSTERS, tokens.shape[-1] + 1), np.float16)
-    sketches[:, :2, :-1] = pool(tokens)
-    for own, patches in zip(sketches, tokens[:, 1:].astype(np.float32), strict=True):
-        averaging, sizes = cluster(patches)
-        own[2:, :-1] = averaging @ patches
-        own[2:, -1] = sizes / len(patches)
-    return sketches
+    tokens = tokens.astype(np.float32)
+    patches = tokens[:, 1:]
+    averaging, sizes = cluster(patches)
+    clusters = np.concatenate([averaging @ patches, sizes[..., None] / patches.shape[1]], axis=2)
+    pooled = np.pad(pool(tokens), [(0, 0), (0, 0), (0, 1)])
+    return np.concatenate([pooled, clusters.astype(np.float16)], axis=1)
 
 
 SKETCH = Kind("sketch", sketch)
@@ -92,3 +96,6 @@ class Regions(NamedTuple):
 
     def select(self, rows: np.ndarray | slice) -> Self:
         return type(self)(*(values[rows] for values in self))
+
+    def astype(self, dtype: type) -> Self:
+        return type(self)(*(values.astype(dtype) for values in self))

@@ -1,4 +1,4 @@
-"""Fitting the whole of `grounded_cbm` from its sums and its memory, and predicting with the result."""
+"""Fitting the whole of `grounded_cbm` from its sums and its memory, and scoring it on held-out photos."""
 
 import collections
 import dataclasses
@@ -15,18 +15,18 @@ from mucil_jax.methods.grounded.bridge import Bridge, fit_bridge
 from mucil_jax.methods.grounded.clicks import fit_pointer
 from mucil_jax.methods.grounded.detectors import Detectors, Embed, read_words, squashed
 from mucil_jax.methods.grounded.fitting import Fit, Training, fit_concepts
+from mucil_jax.methods.grounded.forward import forward
 from mucil_jax.methods.grounded.head import fit_head
 from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
 from mucil_jax.methods.grounded.sketches import SKETCH, Regions, mean_token, pooled_in
 from mucil_jax.methods.protocol import Examples, Known, State
-from mucil_jax.nn.bottleneck import Layer, linear
-from mucil_jax.nn.outputs import Prediction
+from mucil_jax.nn.bottleneck import Layer
 from mucil_jax.nn.squashing import softmax
 
 _BALANCE = 0.5
 _LEAST_SCALE = 10.0
 _FOLDS = 3
-_IMAGES_AT_ONCE = 256
+_IMAGES_AT_ONCE = 128
 
 
 class Space(NamedTuple):
@@ -109,16 +109,6 @@ def _fit(words: Detectors, training: Training, known: Known, clicked: Collection
     return fit, fit_head(squashed(fit.left_out), training.labels, known.matrix)
 
 
-def predict(
-    detectors: Detectors, typical: np.ndarray, head: Layer, regions: Regions, class_scores: np.ndarray
-) -> Prediction:
-    """Scores the concepts, and computes the class logits from those scores alone."""
-    starts = range(0, max(len(class_scores), 1), _IMAGES_AT_ONCE)
-    values = np.concatenate([detectors.values(regions.select(slice(it, it + _IMAGES_AT_ONCE))) for it in starts])
-    scores = squashed(values + softmax(class_scores) @ typical)
-    return Prediction(linear(head, scores), scores)
-
-
 def held_out_logits(
     state: State, known: Known, learned: Examples[Any], groups: np.ndarray
 ) -> Float[np.ndarray, "image class"]:
@@ -149,8 +139,10 @@ def held_out_logits(
         rest = np.flatnonzero(~np.isin(memory.kept.keys, keys[rows]))
         if len(rest):  # Otherwise all the images are one group, and get no score.
             fit, head = _fit(words, training.select(rest), known, pointers)
-            regions = Regions.of(learned.features.select(rows).read(SKETCH), model["mean"])
-            logits[rows] = predict(fit.detectors, fit.typical, head, regions, class_scores[rows]).class_logits
+            refitted = model | {"detectors": fit.detectors._asdict(), "typical": fit.typical, "head": head}
+            for part in np.split(rows, range(_IMAGES_AT_ONCE, len(rows), _IMAGES_AT_ONCE)):
+                sketches = learned.features.select(part).read(SKETCH)
+                logits[part] = forward(refitted, sketches, class_scores=class_scores[part]).class_logits
     return logits
 
 

@@ -1,0 +1,49 @@
+"""How sure an answer is: its probabilities, and whether it is ok, uncertain or unfamiliar."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from mucil_jax.model.holdout import Pooled
+from mucil_jax.model.model import Calibration
+from mucil_jax.nn.bottleneck import unit_features
+from mucil_jax.nn.squashing import softmax
+
+SURE = 0.7  # An answer with a lower probability is called uncertain.
+STATUSES: tuple[Literal["ok", "uncertain", "unfamiliar"], ...] = ("ok", "uncertain", "unfamiliar")
+
+
+class Verdict(NamedTuple):
+    """What a model concludes about some images.
+
+    Attributes:
+        probabilities: Each class's calibrated probability.
+        label: The likeliest class.
+        status: A position in `STATUSES`.
+        unfamiliarity: Above 0 for an image that is unlike the learned ones; -1 if the model cannot tell.
+    """
+
+    probabilities: Float[np.ndarray, "image class"]
+    label: Int[np.ndarray, " image"]
+    status: Int[np.ndarray, " image"]
+    unfamiliarity: Float[np.ndarray, " image"]
+
+
+def judge(calibration: Calibration, class_logits: Float[np.ndarray, "image class"], pooled: Pooled) -> Verdict:
+    """Turns any method's logits into a verdict. It is exported too, so it keeps to what `runtime/tracing.py` allows."""
+    probabilities = softmax(calibration.scale * class_logits.astype(np.float64))
+    confidence = probabilities.max(axis=1)
+    if familiarity := calibration.familiarity:
+        signals = familiarity.signals_of(unit_features(pooled.astype(np.float64)))
+        unfamiliarity = signals @ familiarity.limit.factors - familiarity.limit.threshold
+    else:
+        unfamiliarity = np.full_like(confidence, -1)
+    is_sure = (confidence >= SURE) & calibration.is_trusted
+    if_familiar = np.where(is_sure, STATUSES.index("ok"), STATUSES.index("uncertain"))
+    return Verdict(
+        probabilities=probabilities,
+        label=probabilities.argmax(axis=1),
+        status=np.where(unfamiliarity > 0, STATUSES.index("unfamiliar"), if_familiar),
+        unfamiliarity=unfamiliarity,
+    )
