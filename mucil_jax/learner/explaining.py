@@ -19,8 +19,9 @@ from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.finding import check_picture_name, findings
 from mucil_jax.learner.outputs import ConceptMap, Explanation, Neighbour
 from mucil_jax.learner.reading import one_read_by
-from mucil_jax.methods.abilities import HeatMaps, Locating, RestatesClass, Seeing, Sight
+from mucil_jax.methods.abilities import HeatMaps, Locating, Seeing, Sight
 from mucil_jax.methods.closed_form import ridge
+from mucil_jax.methods.tags import tags_of
 from mucil_jax.model.records import pooled_of
 from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.nn.squashing import softmax
@@ -75,7 +76,7 @@ class Explainer:
         if self._sight:
             found = contest.effects_one_by_one(self._sight.seen[0])
         else:
-            found = contest.effects_by_group(isinstance(self._answerer.method, RestatesClass))
+            found = contest.effects_by_group(tags_of(self._answerer.method).restates_class)
         explanation = Explanation(
             answer=self._reading.answers[0],
             head=head_name,

@@ -15,7 +15,7 @@ from mucil_jax.files.photos import Photo
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.outputs import Finding
 from mucil_jax.learner.reading import checked_phrase
-from mucil_jax.methods.abilities import Sight, Taught
+from mucil_jax.methods.abilities import Seeing, Sight
 from mucil_jax.runtime import limits, storage
 
 _DRAWN_CONCEPTS = 8
@@ -64,7 +64,7 @@ class Finder:
 
     def __init__(self, answerer: Answerer, phrases: Sequence[str]) -> None:
         model = answerer.model
-        if not isinstance(answerer.method, Taught):
+        if not isinstance(answerer.method, Seeing):
             raise UnsupportedError(
                 f"{model.config.method} cannot tell what is seen in a photo.",
                 Fix("Learn a model with ", Setting("method", "grounded_cbm"), "."),

@@ -289,6 +289,7 @@ class Learner:
         head: str | None = None,
         out: str | os.PathLike[str] | None = None,
         maps: Iterable[str] = (),
+        with_maps: bool = False,
         block: int | None = None,
         attention_head: int | None = None,
         on_progress: Listener | None = None,
@@ -302,7 +303,8 @@ class Learner:
             off: Concepts to set off.
             head: What turns concepts into a class: `own`, `probe` or `match`. By default the first that there is.
             out: A PNG, SVG or PDF file to draw the explanation in, with heat maps.
-            maps: The concepts to draw heat maps of; by default those that count most.
+            maps: The concepts to draw or return heat maps of; by default those that count most.
+            with_maps: Whether the explanation also holds heat maps, as numbers. The image is still encoded once.
             block: Draws this block's attention alone, for a method that has attention.
             attention_head: Draws this head's attention alone, likewise.
             on_progress: Called with each `Progress`, which is then not printed.
@@ -313,6 +315,8 @@ class Learner:
             found = explainer.explain(_names(on), _names(off), head)
             if out is not None:
                 explainer.draw(user_path(out), found, _names(maps), block, attention_head)
+            if with_maps:
+                return dataclasses.replace(found, maps=explainer.maps_to_show(found, _names(maps)))
             return found
 
     def find(
@@ -382,7 +386,7 @@ class Learner:
             concepts: Some of the model's concepts. There is a map for each, in order.
         """
         with _working(None, None):
-            return Explainer(self._folder.read(self._answerer_with_records), one_photo(image)).maps(_names(concepts))
+            return Explainer(self._folder.read(self._answerer_for), one_photo(image)).maps(_names(concepts))
 
     def review(self) -> list[Suspect]:
         """Lists the learned images that deserve a look, the most suspect first. It needs the records, but no image."""

@@ -16,7 +16,6 @@ from mucil_jax.methods.protocol import Examples, ImageTokens, Known, State
 from mucil_jax.methods.tags import ALL_SCENARIOS as ALL_SCENARIOS
 from mucil_jax.methods.tags import tags_of
 from mucil_jax.nn.outputs import Head
-from mucil_jax.runtime.graphs import Value
 
 
 class HeatMaps(NamedTuple):
@@ -57,15 +56,6 @@ class Click(NamedTuple):
     tokens: Float[np.ndarray, "token width"]
     part: str
     points: Sequence[tuple[float, float]]
-
-
-class GraphOutputs(NamedTuple):
-    """A method's `Prediction` and maps, in an ONNX graph. `maps` has the shape (image, concept, patch)."""
-
-    class_logits: Value
-    concept_scores: Value
-    maps: Value
-    seen: Value | None = None
 
 
 class Embeddings(NamedTuple):
@@ -149,14 +139,6 @@ class Seeing(ClosedForm, Protocol):
 
     def restarted(self, state: State, forgotten: Collection[str]) -> State:
         """Returns the state from which to learn afresh. It keeps nothing of the images with these digests."""
-
-
-@runtime_checkable
-class Exporting(Protocol):
-    """It can write how it predicts into an ONNX graph."""
-
-    def graph(self, model: Any, known: Known, tokens: Value) -> GraphOutputs:
-        """Adds to the graph of some images' `tokens` what the method makes of them."""
 
 
 @runtime_checkable

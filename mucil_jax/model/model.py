@@ -16,8 +16,6 @@ from mucil_jax.model.familiarity import Familiarity
 from mucil_jax.model.records import Dropped, Record
 from mucil_jax.nn.outputs import Head
 
-SURE = 0.7  # An answer with a lower probability is called uncertain.
-
 
 @dataclasses.dataclass(frozen=True)
 class Tally:

@@ -108,7 +108,7 @@ class Traced(NDArrayOperatorsMixin):
                 value = value.op("Gather", taken, axis=axis)
         return Traced(value.reshape(-1, *example.shape[1:]) if None in parts else value, example)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc not in _ELEMENTWISE or method != "__call__" or options:
             return NotImplemented
         examples = _examples(inputs)

@@ -6,18 +6,18 @@ of the likely classes, and nothing more about the photo.
 
 import collections
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Bool
 
 from mucil_jax.config.schema import Config, Scenario
 from mucil_jax.errors import ConfigError, Fix, Setting, listing
-from mucil_jax.methods.abilities import ALL_SCENARIOS
 from mucil_jax.methods.closed_form import classifier as closed_form
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.forward import OneForward, Outputs
 from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Input, Known, State
+from mucil_jax.methods.tags import ALL_SCENARIOS, Tags
 from mucil_jax.nn.bottleneck import Layer, linear
 from mucil_jax.nn.outputs import Head
 from mucil_jax.nn.vectors import unit_length
@@ -52,8 +52,7 @@ class RidgeCbm(OneForward):
 
     input: ClassVar[Input] = "pooled"
     scenarios: ClassVar[Collection[Scenario]] = ALL_SCENARIOS
-    takes_bare_classes: ClassVar[Literal[True]] = True
-    restates_class: ClassVar[Literal[True]] = True
+    tags: ClassVar[Tags] = Tags(settings=("replay.strategy",), takes_bare_classes=True, restates_class=True)
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",
         "options.width": ridge.WIDTH,

@@ -6,7 +6,7 @@ So nothing is forgotten, and the order of the lessons does not matter.
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from mucil_jax.config.schema import Config, Scenario
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.encoders.teacher import DEFAULT_TEACHER, TaughtEncoders
 from mucil_jax.errors import ConfigError, Fix, Message, Setting, listing
-from mucil_jax.methods.abilities import ALL_SCENARIOS, Click, Sight
+from mucil_jax.methods.abilities import Click, Sight
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.closed_form.ridge_cbm import indistinguishable
 from mucil_jax.methods.forward import OneForward, Outputs
@@ -26,6 +26,7 @@ from mucil_jax.methods.grounded.detectors import Detectors, read_words, squashed
 from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
 from mucil_jax.methods.grounded.sketches import SKETCH, Regions, sketch
 from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Input, Known, State
+from mucil_jax.methods.tags import ALL_SCENARIOS, Tags
 from mucil_jax.nn.outputs import Head
 from mucil_jax.runtime.progress import log
 
@@ -38,7 +39,7 @@ class GroundedCbm(OneForward):
     input: ClassVar[Input] = "summary"
     scenarios: ClassVar[Collection[Scenario]] = ALL_SCENARIOS
     summary: ClassVar[Kind] = SKETCH
-    takes_bare_classes: ClassVar[Literal[True]] = True
+    tags: ClassVar[Tags] = Tags(settings=("replay.strategy",), takes_bare_classes=True)
     defaults: ClassVar[Mapping[str, Any]] = {
         "replay.strategy": "none",
         "text_encoder.name": DEFAULT_TEACHER,
