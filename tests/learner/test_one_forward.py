@@ -1,6 +1,7 @@
 """A method's one `forward` is what answers, what explains and what is exported."""
 
 import dataclasses
+import itertools
 import subprocess
 import sys
 
@@ -77,7 +78,7 @@ def test_a_new_method_needs_only_a_forward_to_answer_to_draw_and_to_be_exported(
     assert [list(learner.classes)[it] for it in found["label"]] == [it.label for it in learner.predict(PIXELS)]
     assert len(set(found["label"])) > 1
     np.testing.assert_allclose(found["probabilities"].max(axis=1), probabilities(learner), atol=1e-3)
-    drawn = [it.heat for it in learner.maps(PIXELS[0], dict.fromkeys(sum(learner.classes.values(), [])))]
+    drawn = [it.heat for it in learner.maps(PIXELS[0], dict.fromkeys(itertools.chain(*learner.classes.values())))]
     np.testing.assert_allclose(found["maps"][0].clip(0), drawn, atol=1e-3 * np.max(drawn))
 
 

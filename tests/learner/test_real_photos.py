@@ -4,10 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
+from onnxruntime import InferenceSession
 from PIL import Image
 
 from mucil_jax import Learner
 from mucil_jax.datasets import demo_photos
+from mucil_jax.model.status import STATUSES
+from mucil_jax.runtime import storage
 
 pytestmark = pytest.mark.slow
 
@@ -87,3 +90,24 @@ def test_with_the_right_subject_a_bird_without_its_head_has_no_beak(learner, new
     assert learner.find(photo, ["a beak"])[0].seen
     photo[: len(photo) // 2] = 128
     assert not learner.find(photo, ["a beak"])[0].seen
+
+
+@pytest.mark.parametrize("method", ["grounded_cbm", "ridge_cbm"])
+def test_the_exported_file_answers_as_the_library_does(learner, new, tmp_path, method):
+    if method == "ridge_cbm":
+        lists = learner.classes
+        learner = Learner(tmp_path / "model", {"method": method})
+        learner.learn(storage.RESOURCES / "photos" / "train", concepts=lists)
+    learner.export(tmp_path / "model.onnx")
+    # At the encoder's own size, where neither resizes, only the rounding of the products differs.
+    pixels = np.stack([Image.open(path).convert("RGB").resize((224, 224)) for path in sorted(new.glob("*/*.jpg"))])
+    wanted = ["probabilities", "label", "status", "maps"]
+    probabilities, labels, statuses, maps = InferenceSession(tmp_path / "model.onnx").run(wanted, {"pixels": pixels})
+    answers = learner.predict(pixels)
+    assert [list(learner.classes)[it] for it in labels] == [it.label for it in answers]
+    assert [STATUSES[it] for it in statuses] == [it.status for it in answers]
+    np.testing.assert_allclose(probabilities.max(axis=1), [it.probability for it in answers], atol=1e-3)
+    drawn = [
+        it.heat for it in learner.maps(pixels[0], dict.fromkeys(it for own in learner.classes.values() for it in own))
+    ]
+    np.testing.assert_allclose(maps[0].clip(0), drawn, atol=1e-4 + 0.01 * np.max(drawn))
