@@ -207,7 +207,7 @@ def _lists(
         classes,
         given,
         allow_empty=allow_bare,
-        setting="data.concepts",
+        setting=Setting("data.concepts"),
         aliases=dataset.aliases,
         all_classes=dataset.classes,
     )

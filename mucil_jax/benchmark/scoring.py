@@ -15,7 +15,7 @@ from mucil_jax.benchmark.plugins import code_versions
 from mucil_jax.errors import DamagedError, InputError
 from mucil_jax.evaluation import accuracy, reference_classifiers
 from mucil_jax.methods.protocol import Examples, predict_all
-from mucil_jax.model import familiarity, migration, saving
+from mucil_jax.model import migration, saving
 from mucil_jax.model.calibration import HeldOutSet, class_statistics
 from mucil_jax.model.model import Model
 from mucil_jax.nn.outputs import Prediction
@@ -141,6 +141,6 @@ class Scorer:
             adaptation = self._model.adaptation
             is_adapted_on = adaptation.has_trained_on(self._train.features.digests) if adaptation else None
             images = HeldOutSet.of(pooled, labels, [""] * len(labels), statistics, is_adapted_on=is_adapted_on)
-            familiarity.save(folder, images.familiarity(), vars(statistics))
+            saving.save_familiarity(folder, images.familiarity(), vars(statistics))
         if self._concepts:
             saving.save_probe(folder, self._concepts.probe)

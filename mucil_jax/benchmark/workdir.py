@@ -13,7 +13,7 @@ from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.image_settings import settings_of
 from mucil_jax.encoders.pair import Versions
-from mucil_jax.errors import Argument, ConfigError, Fix, InputError, ResourceError
+from mucil_jax.errors import Argument, ConfigError, Fix, InputError, Message, ResourceError
 from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.methods.registry import resolve_config
 from mucil_jax.model import checkpoints, migration
@@ -200,7 +200,7 @@ class Workdir(RunFolder):
     def locked(self) -> Iterator[None]:
         """Keeps other runs out."""
         with contextlib.ExitStack() as stack:
-            hosts.leading(stack.enter_context)(storage.locked(self.path, "run", "choose another `workdir`"))
+            hosts.leading(stack.enter_context)(storage.locked(self.path, "run", Message("choose another ", _WORKDIR)))
             yield
 
     @contextlib.contextmanager

@@ -6,84 +6,140 @@ and is taken, unless its source has said it before, or a new source gives one of
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from mucil_jax.errors import InputError, listing
+from mucil_jax.errors import Argument, Call, Fix, InputError, Message, listing
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
+from mucil_jax.learner.draft import Draft
+from mucil_jax.learner.steps.encode import Identified
 from mucil_jax.model.catalog import Catalog
-from mucil_jax.model.records import REPLACED, Claim, Dropped, Record
+from mucil_jax.model.labels import Claim, ClassLabel, Source
+from mucil_jax.model.records import Dropped, Record
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
-_GUESSED = "Keeping the labels of {}, which the model's guesses do not replace: {}. To replace them, use `overrule`."
-_CORRECTED = "Keeping your corrections of {}: {}. To replace them, use `overrule`."
-_DROPPED = "Leaving out {} that you had the model forget or remove: {}. `overrule` learns them."
-_OF_REMOVED_CLASS = "Leaving out {} of a class that you removed: {}. `overrule` brings the class back."
+
+class _Reason(NamedTuple):
+    """Why a label is not taken. `cause` has places for a count of photos and for their names."""
+
+    cause: str
+    fix: Fix
+
+
+_OVERRULE = Argument("overrule")
+_REPLACE = Fix("To replace them, use ", _OVERRULE, ".")
+_GUESSED = _Reason("Keeping the labels of {}, which the model's guesses do not replace: {}.", _REPLACE)
+_CORRECTED = _Reason("Keeping your corrections of {}: {}.", _REPLACE)
+_DROPPED = _Reason("Leaving out {} that you had the model forget or remove: {}.", Fix(_OVERRULE, " learns them."))
+_OF_REMOVED_CLASS = _Reason(
+    "Leaving out {} of a class that you removed: {}.", Fix(_OVERRULE, " brings the class back.")
+)
 
 
 def claim_of(photo: Photo) -> Claim:
     """Returns what a lesson says of a photo."""
     if photo.path and photo.source == photo.place:
-        return Claim(photo.source, photo.label, "folder")
-    return Claim(photo.source, photo.label, "corrected" if photo.authority == "corrected" else "listed")
+        return Claim(label=photo.label, source=Source("folder", photo.source))
+    if photo.authority == "corrected":
+        return Claim(label=photo.label, source=Source("correction", photo.source))
+    return Claim(label=photo.label, source=Source("table" if photo.source else "program", photo.source))
 
 
-def relabelled(record: Record, class_id: int, catalog: Catalog) -> Record:
+def source_of(photo: Photo) -> Source:
+    """Returns where a photo's labels come from."""
+    if photo.authority == "listed":
+        return claim_of(photo).source
+    return Source("guess" if photo.authority == "guessed" else "correction", photo.source)
+
+
+def relabelled(record: Record, label: ClassLabel, catalog: Catalog) -> Record:
     """Moves a record to another class, and remembers the label that this replaces."""
-    replaced = Claim(REPLACED, catalog.classes[record.class_id])
-    return dataclasses.replace(record, class_id=class_id, claims=tuple(dict.fromkeys([*record.claims, replaced])))
+    replaced = Claim(label=catalog.classes[record.class_id], source=Source("unknown"), is_replaced=True)
+    moved = record.with_class(record.class_id, label.class_id, label.source)
+    return dataclasses.replace(moved, claims=tuple(dict.fromkeys([*record.claims, replaced])))
 
 
 def dropped(record: Record, catalog: Catalog, with_class: bool = False) -> Dropped:
-    """Returns what is kept of an image that is taken out of the model."""
+    """Returns what is kept of a photo that is taken out of the model."""
     own_names = [name for name, class_id in catalog.all_names().items() if class_id == record.class_id]
     labels = dict.fromkeys([*own_names, *(claim.label for claim in record.claims)])
-    return Dropped(list(record.identities()), list(labels), with_class)
+    return Dropped(record.identities(), list(labels), with_class)
 
 
-def remembered_labels(records: Iterable[Record], gone: Iterable[Dropped]) -> set[str]:
+def without_dropped(
+    photos: Sequence[Identified], draft: Draft, overrule: bool
+) -> tuple[list[Identified], list[Identified]]:
+    """Sets apart the photos that were forgotten or removed, before their features could reach the cache again."""
+    judge = Judge(draft, photos, overrule)
+    is_admitted = [judge.admits(it.photo, [it.digest, it.pixels]) for it in photos]
+    left_out = [it for it, is_in in zip(photos, is_admitted, strict=True) if not is_in]
+    return list(itertools.compress(photos, is_admitted)), left_out
+
+
+def remembered_labels(draft: Draft) -> set[str]:
     """Returns the labels, in their loose form, that corrections may keep from becoming classes."""
-    labels = {claim.label for it in records for claim in it.claims} | {label for it in gone for label in it.labels}
-    return set(map(names.loose, labels))
+    labels = {claim.label for it in draft.old_records for claim in it.claims}
+    return set(map(names.loose, labels.union(*(it.labels for it in draft.dropped))))
 
 
 def _has_left(old: Claim) -> bool:
     """Tells whether an image has been taken out of a class folder that is still there."""
-    path = Path(old.source)
-    return old.kind == "folder" and old.source != REPLACED and path.parent.is_dir() and not path.exists()
+    path = Path(old.source.path)
+    return old.source.kind == "folder" and not old.is_replaced and path.parent.is_dir() and not path.exists()
+
+
+def _said_before(record: Record, claim: Claim) -> list[Claim]:
+    """Returns what a claim's source last said of the photo."""
+    return [it for it in record.claims if not it.is_replaced and it.source.path == claim.source.path]
+
+
+def _replaced(claim: Claim) -> Claim:
+    return Claim(label=claim.label, source=Source(claim.source.kind), is_replaced=True)
 
 
 def _is_renamed(old: Claim, new: Claim) -> bool:
     """Tells whether two claims come from one class folder, which has been given another name."""
-    before = Path(old.source).parts
-    after = Path(new.source).parts
-    if not (old.kind == new.kind == "folder" and len(before) == len(after)):
+    before = Path(old.source.path).parts
+    after = Path(new.source.path).parts
+    if not (old.source.kind == new.source.kind == "folder" and len(before) == len(after)):
         return False
     changed = [depth for depth, (one, other) in enumerate(zip(before, after, strict=True)) if one != other]
     return len(changed) == 1 and changed[0] < len(before) - 1 and not Path(*before[: changed[0] + 1]).exists()
+
+
+def _old_names_of_folders(draft: Draft, photos: Sequence[Identified]) -> dict[str, set[str]]:
+    """Returns, for each label, the names that its class folder had when learned photos came from it."""
+    known = {key: record for record in draft.old_records for key in record.identities()}
+    found: dict[str, set[str]] = collections.defaultdict(set)
+    for photo, digest, pixels in photos:
+        if record := known.get(digest) or known.get(pixels):
+            found[photo.label].update(it.label for it in record.claims if _is_renamed(it, claim_of(photo)))
+    return found
 
 
 class Judge:
     """Decides which of a lesson's labels are news, and tells the user about the others.
 
     Args:
-        catalog: The model's classes before the lesson.
-        gone: The images that had been taken out of the model by then.
+        draft: The model before the lesson's photos are added.
+        photos: All those photos. They show which class folders have been renamed.
         overrule: Whether every label counts as news.
     """
 
-    def __init__(self, catalog: Catalog, gone: Sequence[Dropped], overrule: bool) -> None:
-        self._class_ids = {names.loose(name): class_id for name, class_id in catalog.all_names().items()}
-        self._gone = dict(enumerate(gone))
+    def __init__(self, draft: Draft, photos: Sequence[Identified], overrule: bool) -> None:
+        self._class_ids = {names.loose(name): class_id for name, class_id in draft.old_catalog.all_names().items()}
+        self._gone = dict(enumerate(draft.dropped))
         self._position_of = {key: position for position, it in self._gone.items() for key in it.identities}
         self._overrule = overrule
-        self._old_names: dict[str, set[str]] = collections.defaultdict(set)
-        # A class that release 0.1.0 removed has left no trace of its images, so all that have its name stay out.
-        unknown = [it.labels[0] for it in gone if not it.identities and not overrule]
+        self._old_names = _old_names_of_folders(draft, photos)
+        # If a removed class's photos are not known, all that have its name stay out.
+        unknown = [it.labels[0] for it in draft.dropped if not it.identities and not overrule]
         self._removed = set(map(self._meaning, unknown))
-        self._held: dict[str, list[str]] = collections.defaultdict(list)
+        self._held: dict[_Reason, list[str]] = collections.defaultdict(list)
 
     def _meaning(self, label: str) -> int | str:
         """Returns something that is equal for two labels of one class: its id, if the model has it."""
@@ -91,10 +147,6 @@ class Judge:
 
     def _is_among(self, label: str, others: Iterable[str]) -> bool:
         return self._meaning(label) in map(self._meaning, others)
-
-    def note_renamed_folder(self, record: Record, photo: Photo) -> None:
-        """Notes whether a learned photo's class folder has been renamed. This comes before any decision."""
-        self._old_names[photo.label].update(it.label for it in record.claims if _is_renamed(it, claim_of(photo)))
 
     def relabels(self, record: Record, photo: Photo) -> bool:
         """Tells whether a photo's label, which is not that of its record, is to replace it."""
@@ -105,35 +157,36 @@ class Judge:
         return self._is_news(record, claim_of(photo)) or self._hold(photo, _CORRECTED)
 
     def _is_news(self, record: Record, claim: Claim) -> bool:
-        if said_before := [it.label for it in record.claims if it.source == claim.source]:
-            return not self._is_among(claim.label, said_before)
-        if claim.kind == "corrected":
-            return not self._is_among(claim.label, [it.label for it in record.claims if it.kind == "corrected"])
+        if said_before := _said_before(record, claim):
+            return not self._is_among(claim.label, [it.label for it in said_before])
+        if claim.source.kind == "correction":
+            return not self._is_among(claim.label, [it.label for it in record.claims if it.source.kind == "correction"])
         if self._left_folders(record, claim):
             return True
         # The photos of a renamed folder follow it, unless they have been corrected.
         if renamed := [it.label for it in record.claims if _is_renamed(it, claim)]:
             return record.class_id in map(self._meaning, renamed)
-        # A record from release 0.1.0 has no claims of folders or tables, but its path shows its class folder.
-        folders = Path(record.path).parent.parts if all(it.source == REPLACED for it in record.claims) else ()
+        # If no source of a record's class is known, its path may show its class folder.
+        folders = Path(record.path).parent.parts if all(it.is_replaced for it in record.claims) else ()
         return not self._is_among(claim.label, [*(it.label for it in record.claims), *folders])
 
     def _left_folders(self, record: Record, claim: Claim) -> list[Claim]:
         """Returns the claims of other classes' folders that the image has since been moved out of."""
-        others = [it for it in record.claims if claim.kind == "folder" and not self._is_among(claim.label, [it.label])]
-        return list(filter(_has_left, others))
+        if claim.source.kind != "folder":
+            return []
+        return [it for it in record.claims if not self._is_among(claim.label, [it.label]) and _has_left(it)]
 
     def noted(self, record: Record, photo: Photo) -> tuple[Claim, ...]:
         """Returns a record's claims once a lesson has given the photo again."""
         claim = claim_of(photo)
-        said_before = [it for it in record.claims if it.source == claim.source]
+        said_before = _said_before(record, claim)
         if photo.authority == "guessed" or self._is_among(claim.label, [it.label for it in said_before]):
             return record.claims
-        if self._overrule and not claim.source:  # A correction by hand: the label that it replaces must not be news.
+        if self._overrule and not claim.source.path:  # By hand: the label that this replaces must not be news.
             return (*record.claims, claim)
         renamed = [it for it in record.claims if _is_renamed(it, claim)]
         past = said_before or [*self._left_folders(record, claim), *renamed]
-        claims = [it._replace(source=REPLACED) if it in past else it for it in record.claims]
+        claims = [_replaced(it) if it in past else it for it in record.claims]
         return tuple(dict.fromkeys([*claims, claim]))
 
     def admits(self, photo: Photo, identities: Iterable[str]) -> bool:
@@ -163,14 +216,14 @@ class Judge:
         """The images that stay out of the model."""
         return tuple(self._gone.values())
 
-    def _hold(self, photo: Photo, message: str) -> bool:
-        self._held[message].append(photo.image.name)
+    def _hold(self, photo: Photo, reason: _Reason) -> bool:
+        self._held[reason].append(photo.image.name)
         return False
 
     def report(self) -> None:
         """Says which labels were not taken."""
-        for message, held in self._held.items():
-            log.warning("%s", message.format(counted(len(held), "image"), listing(held, 3)))
+        for reason, held in self._held.items():
+            log.warning(Message(reason.cause.format(counted(len(held), "image"), listing(held, 3)), reason.fix))
 
 
 def refuse_former_names(catalog: Catalog, labels: Sequence[str], allowed: Iterable[str] = ()) -> None:
@@ -180,7 +233,7 @@ def refuse_former_names(catalog: Catalog, labels: Sequence[str], allowed: Iterab
         if names.loose(label) not in settled:
             raise InputError(
                 f"{label!r} is a former name of the class {catalog.classes[class_id]!r}, and is given to "
-                f"{counted(labels.count(label), 'image')} that the class does not have. If that class is meant, use "
-                "its present name, or learn with `as_renamed`. If another is, free the name first with "
-                "`edit(release=...)`."
+                f"{counted(labels.count(label), 'image')} that the class does not have.",
+                Fix("If that class is meant, use its present name, or learn with ", Argument("as_renamed"), "."),
+                Fix("If another is, free the name first with ", Call("edit", "release"), "."),
             )

@@ -1,255 +1,202 @@
-"""`edit`: correcting a model's classes, labels and concepts without its photos. Each function returns a new update."""
+"""`edit`: correcting a model's classes and photos without the photos themselves. Each function returns a new draft."""
 
-import collections
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from mucil_jax.concepts.lists import ConceptLists, lists_by_class
-from mucil_jax.encoders.kinds import POOLED
-from mucil_jax.errors import InputError, NotFoundError, UnsupportedError, listing, suggest
-from mucil_jax.files.images import pixel_digest
+from mucil_jax.errors import Call, Fix, InputError
 from mucil_jax.files.photos import Photo, Picture
 from mucil_jax.learner import corrections
+from mucil_jax.learner.draft import Draft
+from mucil_jax.learner.locating import RecordFinder, is_at_hand
 from mucil_jax.learner.reading import one_read_by
-from mucil_jax.methods.abilities import Taught
+from mucil_jax.methods.abilities import Seeing
+from mucil_jax.model import events
 from mucil_jax.model.catalog import Catalog, checked_name
 from mucil_jax.model.components import Components
-from mucil_jax.model.records import Record, RecordIndex
-from mucil_jax.model.updating import ImageLine, Update
+from mucil_jax.model.labels import ClassLabel, Source
+from mucil_jax.model.records import Record
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
 
-def release(update: Update, former_names: Iterable[str]) -> Update:
+def rename(draft: Draft, new_names: Mapping[str, str]) -> Draft:
+    """Gives classes new names."""
+    catalog = draft.catalog
+    by_id = {catalog.require(old): new for old, new in new_names.items()}
+    changed = {class_id: new for class_id, new in by_id.items() if catalog.classes[class_id] != new}
+    draft = draft.noting(*(events.ClassRenamed(old=catalog.classes[it], new=new) for it, new in changed.items()))
+    return dataclasses.replace(draft, catalog=catalog.renamed(changed))
+
+
+def release(draft: Draft, former_names: Iterable[str]) -> Draft:
     """Frees former names, so that new classes can take them."""
     for name in former_names:
-        update = dataclasses.replace(update, catalog=update.catalog.without_former_name(name))
-        update = update.noting(f"Released the former name {name!r}.")
-    return update
+        draft = dataclasses.replace(draft, catalog=draft.catalog.without_former_name(name))
+        draft = draft.noting(events.NameReleased(name=name))
+    return draft
 
 
-def drop_records(update: Update, components: Components) -> Update:
-    """Drops the model's records, and keeps none from now on."""
-    if not update.keeps_records:
-        return update
-    if isinstance(components.method, Taught):
-        log.warning("%s still keeps sketches of some photos, without their names.", components.config.method)
-    return dataclasses.replace(update, keeps_records=False).noting("It keeps no records.")
-
-
-def remove(update: Update, classes: Iterable[str]) -> Update:
-    """Drops classes with their images."""
-    for class_id in dict.fromkeys([update.catalog.require(name) for name in classes]):
-        kept = tuple(record for record in update.records if record.class_id != class_id)
-        own = [record for record in update.records if record.class_id == class_id]
-        update = _dropping(update, own, with_class=True)
-        gone = counted(len(own), "image")
-        update = update.noting(f"Removed the class {update.catalog.classes[class_id]!r}, with its {gone}.")
-        update = dataclasses.replace(
-            update, catalog=update.catalog.without_class(class_id), records=kept, must_unlearn=True
-        )
-    return update
-
-
-def merge(update: Update, targets: Mapping[str, str]) -> Update:
+def merge(draft: Draft, targets: Mapping[str, str]) -> Draft:
     """Moves each class into its target. If several go into a class that does not exist, the first takes that name."""
     for name, target in targets.items():
-        catalog = update.catalog
+        catalog = draft.catalog
         class_id = catalog.require(name)
         if not catalog.find([target]) and list(targets.values()).count(target) > 1:
-            update = rename(update, {name: target})
+            draft = rename(draft, {name: target})
             continue
         target_id = catalog.require(target)
         if target_id == class_id:
             raise InputError(f"{name!r} and {target!r} are one class already.")
-        merged = {gone: target_id if into == class_id else into for gone, into in update.merged.items()}
-        records = [
-            dataclasses.replace(it, class_id=target_id) if it.class_id == class_id else it for it in update.records
-        ]
-        update = dataclasses.replace(
-            update,
-            catalog=catalog.merged(class_id, target_id),
-            merged=merged | {class_id: target_id},
-            records=tuple(records),
+        merged = {gone: target_id if into == class_id else into for gone, into in draft.merged.items()}
+        draft = draft.amending(
+            {at: it.with_class(class_id, target_id) for at, it in _of_class(draft, class_id).items()}
         )
-        update = update.noting(f"Merged {catalog.classes[class_id]!r} into {catalog.classes[target_id]!r}.")
-    return update
+        draft = dataclasses.replace(
+            draft, catalog=catalog.merged(class_id, target_id), merged=merged | {class_id: target_id}
+        )
+        draft = draft.noting(events.ClassMerged(name=catalog.classes[class_id], target=catalog.classes[target_id]))
+    return draft
 
 
-def rename(update: Update, new_names: Mapping[str, str]) -> Update:
-    """Gives classes new names."""
-    catalog = update.catalog
-    by_id = {catalog.require(old): new for old, new in new_names.items()}
-    changed = {class_id: new for class_id, new in by_id.items() if catalog.classes[class_id] != new}
-    update = update.noting(*(f"Renamed {catalog.classes[class_id]!r} to {new!r}." for class_id, new in changed.items()))
-    return dataclasses.replace(update, catalog=catalog.renamed(changed))
+def remove(draft: Draft, components: Components, classes: Iterable[str]) -> Draft:
+    """Drops classes with their photos."""
+    for class_id in dict.fromkeys([draft.catalog.require(name) for name in classes]):
+        own = _of_class(draft, class_id)
+        draft = _dropping(draft, components, own, with_class=True)
+        draft = draft.noting(events.ClassRemoved(name=draft.catalog.classes[class_id], images=len(own)))
+        draft = dataclasses.replace(draft, catalog=draft.catalog.without_class(class_id))
+    return draft
+
+
+def _of_class(draft: Draft, class_id: int) -> dict[int, Record]:
+    return {position: record for position, record in draft.by_position().items() if record.class_id == class_id}
+
+
+def remove_emptied_classes(draft: Draft) -> Draft:
+    """Drops the classes whose last photo has been forgotten or relabelled."""
+    if not (draft.must_unlearn and draft.is_all_recorded):
+        return draft
+    for class_id in sorted(set(draft.catalog.classes) - {record.class_id for record in draft.records}):
+        draft = draft.noting(events.ClassRemoved(name=draft.catalog.classes[class_id], images=0))
+        draft = dataclasses.replace(draft, catalog=draft.catalog.without_class(class_id))
+    return draft
 
 
 def relabel(
-    update: Update, components: Components, pairs: Iterable[tuple[Picture, str]], lists: ConceptLists | None
-) -> Update:
-    """Moves learned images to other classes. The class may be a new one, if `lists` has concepts for it."""
-    assert update.old is not None
-    own_names = update.old.catalog.classes.values()  # Those that this edit has just changed are still meant.
-    finder = RecordFinder(update, components)
-    records = list(update.records)
+    draft: Draft, components: Components, pairs: Sequence[tuple[Picture, str]], lists: ConceptLists | None
+) -> Draft:
+    """Moves learned photos to other classes. The class may be a new one, if `lists` has concepts for it."""
+    if not pairs:
+        return draft
+    own_names = draft.old_catalog.classes.values()  # Those that this edit has just changed are still meant.
+    finder = RecordFinder(draft, components)
+    changed: dict[int, Record] = {}
     for image, name in pairs:
-        position = finder.position(image)
-        if not update.catalog.find([name]) and lists and name in lists_by_class([name], {}, lists)[0]:
-            update = dataclasses.replace(update, catalog=update.catalog.with_classes([checked_name(name)]))
-            update = update.noting(f"Added the class {name!r}.")
-        class_id = update.catalog.require(name)
-        if class_id != records[position].class_id:
-            corrections.refuse_former_names(update.catalog, [name], own_names)
-            update = update.noting_images([describe_relabelling(update.catalog, records[position], class_id)])
-            update = dataclasses.replace(update, must_unlearn=True)
-            records[position] = corrections.relabelled(records[position], class_id, update.catalog)
-    return dataclasses.replace(update, records=tuple(records))
+        position = finder.position(one_read_by(components.config, image))
+        record = changed.get(position, finder.records[position])
+        if not draft.catalog.find([name]) and lists and name in lists_by_class([name], {}, lists)[0]:
+            draft = dataclasses.replace(draft, catalog=draft.catalog.with_classes([checked_name(name)]))
+            draft = draft.noting(events.ClassesAdded(names=[name]))
+        label = ClassLabel(class_id=draft.catalog.require(name), source=Source("correction"))
+        if label.class_id != record.class_id:
+            corrections.refuse_former_names(draft.catalog, [name], own_names)
+            draft = draft.noting(relabelling(draft.catalog, record, label.class_id))
+            changed[position] = corrections.relabelled(record, label, draft.catalog)
+    return draft.amending(changed)
 
 
-def describe_relabelling(catalog: Catalog, record: Record, class_id: int) -> ImageLine:
-    """Returns the summary's line for moving a learned image to another class."""
-    move = f" from {catalog.classes[record.class_id]!r} to {catalog.classes[class_id]!r}"
-    return ImageLine("Relabelled", record.path, record.digest, move)
+def relabelling(catalog: Catalog, record: Record, class_id: int) -> events.ImageRelabelled:
+    """Returns the event of moving a learned photo to another class."""
+    old = catalog.classes[record.class_id]
+    return events.ImageRelabelled(
+        digest=record.digest, path=record.path or None, old=old, new=catalog.classes[class_id]
+    )
 
 
-def forget(update: Update, components: Components, images: Iterable[Picture]) -> Update:
-    """Drops learned images, and the clicks on images that were only clicked on."""
-    finder = RecordFinder(update, components)
+def forget(draft: Draft, components: Components, images: Sequence[Picture]) -> Draft:
+    """Drops learned photos, and the clicks on photos that were only clicked on."""
+    if not images:
+        return draft
+    finder = RecordFinder(draft, components)
     positions = set()
     for image in images:
         photo = one_read_by(components.config, image)
-        without = _without_clicks(update, components, photo)
-        update = without or update
+        unclicked = _forget_clicks(draft, components, photo)
+        draft = unclicked or draft
         if finder.is_dropped(photo):
             log.info("The model has forgotten %s already.", photo.image.name)
-        elif without is None or finder.by_content(photo) is not None:
-            positions.add(finder.position(image))
-    if not positions:
-        return update
-    gone = [update.records[position] for position in sorted(positions)]
-    update = _dropping(update, gone).noting_images([ImageLine("Forgot", it.path, it.digest) for it in gone])
-    kept = tuple(record for position, record in enumerate(update.records) if position not in positions)
-    return dataclasses.replace(update, records=kept, must_unlearn=True)
+        elif (
+            not unclicked or finder.by_content(photo) is not None or (not is_at_hand(photo) and finder.has_path(photo))
+        ):
+            positions.add(finder.position(photo))
+    gone = {position: finder.records[position] for position in sorted(positions)}
+    forgotten = (events.ImageForgotten(digest=it.digest, path=it.path or None) for it in gone.values())
+    return _dropping(draft, components, gone).noting(*forgotten)
 
 
-def _dropping(update: Update, dropped: Sequence[Record], with_class: bool = False) -> Update:
-    """Remembers that some images were taken out, so that a lesson does not bring them back."""
-    adaptation = update.old.adaptation if update.old else None
-    if adaptation and (count := int(adaptation.has_trained_on(it.digest for it in dropped).sum())):
+def _forget_clicks(draft: Draft, components: Components, photo: Photo) -> Draft | None:
+    """Drops the clicks on a photo, which is known by its path if its file is gone. Returns None if there are none."""
+    at_its_path = [record.digest for record in draft.clicked if record.path == photo.place]
+    digests = [photo.image.digest()] if is_at_hand(photo) else at_its_path
+    unclicked = _without_clicks(draft, components, digests)
+    return unclicked and unclicked.noting(events.ClicksForgotten(digest=digests[0], path=photo.path or None))
+
+
+def _without_clicks(draft: Draft, components: Components, digests: Collection[str]) -> Draft | None:
+    """Takes the clicks on some photos from the method and from `clicked`. Returns None if the method has none."""
+    if not (digests and isinstance(components.method, Seeing) and (before := draft.state())):
+        return None
+    state = before
+    for digest in digests:
+        state = components.method.without_clicks(state, digest) or state
+    gone = dict.fromkeys(position for position, record in enumerate(draft.clicked) if record.digest in digests)
+    return None if state is before else dataclasses.replace(draft, prepared=state, clicked=draft.clicked.amended(gone))
+
+
+def _dropping(draft: Draft, components: Components, gone: Mapping[int, Record], with_class: bool = False) -> Draft:
+    """Takes photos out, with the clicks on their copies, and remembers that, so that no lesson brings them back."""
+    adaptation = draft.old.adaptation if draft.old else None
+    if adaptation and (count := int(adaptation.has_trained_on(it.digest for it in gone.values()).sum())):
         log.warning(
             "The encoder's adapters keep what they learned from %d of the dropped images. "
             "Only a new model is free of that.",
             count,
         )
-    gone = (corrections.dropped(record, update.catalog, with_class) for record in dropped)
-    return dataclasses.replace(update, dropped=(*update.dropped, *gone))
+    identities = {key for record in gone.values() for key in record.identities()}
+    copies = [record.digest for record in draft.clicked if not identities.isdisjoint(record.identities())]
+    draft = _without_clicks(draft, components, copies) or draft
+    dropped = (corrections.dropped(record, draft.catalog, with_class) for record in gone.values())
+    return dataclasses.replace(draft.amending(dict.fromkeys(gone)), dropped=(*draft.dropped, *dropped))
 
 
-def _without_clicks(update: Update, components: Components, photo: Photo) -> Update | None:
-    """Drops the clicks on a photo. Returns None if there are none."""
-    if not isinstance(components.method, Taught) or not update.old or (photo.path and not Path(photo.path).is_file()):
-        return None
-    state = components.method.without_clicks(update.state or update.old.state, photo.image.digest())
-    if state is None:
-        return None
-    line = ImageLine("Forgot the clicks on", photo.path, photo.image.digest())
-    return dataclasses.replace(update, state=state).noting_images([line])
-
-
-def remove_emptied_classes(update: Update) -> Update:
-    """Drops the classes whose last image has been forgotten or relabelled."""
-    if not (update.must_unlearn and update.is_all_recorded):
-        return update
-    for class_id in sorted(set(update.catalog.classes) - {record.class_id for record in update.all_records}):
-        update = update.noting(f"Removed the class {update.catalog.classes[class_id]!r}, which has no images left.")
-        update = dataclasses.replace(update, catalog=update.catalog.without_class(class_id))
-    return update
-
-
-def replace_concepts(update: Update, lists: ConceptLists) -> Update:
-    """Gives each class that `lists` names just those concepts."""
-    if lists.is_flat:
+def keep_records(draft: Draft, components: Components, wanted: bool | None) -> Draft:
+    """Starts or stops keeping records for a lesson, if that is wanted. A lesson never drops those that there are."""
+    if wanted is None or wanted == draft.keeps_records:
+        return draft
+    if wanted:
+        return dataclasses.replace(draft, keeps_records=True).noting(events.RecordsSwitched(keeps_records=True))
+    if draft.old_records:
+        drop = Call("edit", "drop_records", "True")
         raise InputError(
-            f"There is one list with no classes in {lists.source}. List the concepts of each class that is to change."
+            f"This model has records of {counted(len(draft.old_records), 'image')}, and a lesson does not erase them.",
+            Fix("Learn with records, or drop them first with ", drop, ", which can be undone."),
         )
-    before = update.catalog
-    found, unused = before.match_lists(lists)
-    if not found:
-        hint = suggest(unused[0], before.classes.values()) if unused else ""
-        raise NotFoundError(f"None of the model's classes is in {lists.source}.{hint}")
-    if unused:
-        log.info("The model has no class %s, so those lists are not used.", listing(unused))
-    by_present_name, _ = lists_by_class(list(before.classes.values()), {}, lists)
-    new_lists = dict(sorted(found.items()))
-    for class_id, concepts in new_lists.items():
-        name = before.classes[class_id]
-        if name not in by_present_name:  # The list may be that of only one of two merged classes.
-            log.warning("%r is listed under a former name, so it gains concepts but loses none.", name)
-            new_lists[class_id] = [*before.lists[class_id], *concepts]
-    after = before.with_lists(new_lists)
-    for class_id in new_lists:
-        if gained := only_in(after.lists[class_id], before.lists[class_id]):
-            update = update.noting(f"{before.classes[class_id]!r} now has {listing(gained)}.")
-        if lost := only_in(before.lists[class_id], after.lists[class_id]):
-            update = update.noting(f"{before.classes[class_id]!r} no longer has {listing(lost)}.")
-            after = after.with_struck(class_id, lost)
-    return dataclasses.replace(update, catalog=after)
+    return drop_records(draft, components)
 
 
-def only_in(concepts: Iterable[str], others: Iterable[str]) -> Sequence[str]:
-    """Returns the concepts that are not among `others`, in order."""
-    excluded = set(others)
-    return [concept for concept in concepts if concept not in excluded]
+def drop_records(draft: Draft, components: Components) -> Draft:
+    """Drops the model's records, and keeps none from now on."""
+    if not draft.keeps_records:
+        return draft
+    if isinstance(components.method, Seeing):
+        log.warning("%s still keeps sketches of some photos, without their names.", components.config.method)
+    return dataclasses.replace(draft, keeps_records=False).noting(events.RecordsSwitched(keeps_records=False))
 
 
-class RecordFinder:
-    """Finds an image's record by its content; or by its path, if the file is gone."""
-
-    def __init__(self, update: Update, components: Components) -> None:
-        self._obstacle = update.refit_obstacle(components)
-        self._config = components.config
-        self._encoders = components.encoders.frozen()
-        self._index = RecordIndex(update.records)
-        self._dropped = {key for it in update.dropped for key in it.identities}
-        self._by_digest = {record.digest: position for position, record in enumerate(update.records)}
-        self._by_path: dict[str, list[int]] = collections.defaultdict(list)
-        for position, record in enumerate(update.records):
-            self._by_path[record.path].append(position)
-
-    def position(self, image: Picture) -> int:
-        if self._obstacle:
-            raise UnsupportedError(f"This model cannot unlearn an image: {self._obstacle}. Learn a new model instead.")
-        photo = one_read_by(self._config, image)
-        at_its_path = self._by_path.get(photo.place, []) if photo.path else []
-        if not photo.path or Path(photo.path).is_file():
-            position = self.by_content(photo)
-            if position is not None:
-                return position
-            if at_its_path:
-                raise InputError(
-                    f"{photo.path} is not the image that was learned there. Move it away to mean the old one."
-                )
-        if len(at_its_path) > 1:
-            raise InputError(f"The model has learned several images from {photo.place}. Give a copy of the one meant.")
-        if not at_its_path:
-            namesakes = [path for path in self._by_path if path and Path(path).name == Path(photo.path).name]
-            hint = f" It has {listing(namesakes, 3)}." if namesakes else ""
-            raise NotFoundError(f"The model has not learned {photo.path or 'that image'}.{hint}")
-        return at_its_path[0]
-
-    def is_dropped(self, photo: Photo) -> bool:
-        """Tells whether a photo has been forgotten or removed. One whose file is gone cannot be known again."""
-        if not self._dropped or (photo.path and not Path(photo.path).is_file()):
-            return False
-        digest = photo.image.digest()
-        return digest not in self._by_digest and not self._dropped.isdisjoint([digest, pixel_digest(photo.image)])
-
-    def by_content(self, photo: Photo) -> int | None:
-        """Returns the position of the record of this photo, or of a copy that was saved in another way."""
-        digest = photo.image.digest()
-        if digest in self._by_digest:
-            return self._by_digest[digest]
-        (pooled,) = self._encoders.store.read(POOLED, [photo.image], [digest])
-        return self._index.find(Record(digest=digest, pixels=pixel_digest(photo.image), class_id=0, pooled=pooled))
+def reword(draft: Draft, components: Components) -> Draft:
+    """Has the model fitted again if its subject has been changed."""
+    about = components.config.options.get("about")
+    if draft.old is None or about == draft.old.config.options.get("about"):
+        return draft
+    return dataclasses.replace(draft, prepared=draft.state()).noting(events.SubjectChanged(about=about or None))

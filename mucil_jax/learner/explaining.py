@@ -22,7 +22,6 @@ from mucil_jax.learner.reading import one_read_by
 from mucil_jax.methods.abilities import HeatMaps, Locating, Seeing, Sight
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.tags import tags_of
-from mucil_jax.model.records import pooled_of
 from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.nn.squashing import softmax
 from mucil_jax.runtime import storage
@@ -121,7 +120,7 @@ class Explainer:
         if not records:
             return []
         own = unit_features(self._reading.pooled[0].astype(np.float64))
-        cosines = np.concatenate([x @ own for _, x in ridge.normalised_chunks(pooled_of(records))]) / (own @ own)
+        cosines = np.concatenate([x @ own for _, x in ridge.normalised_chunks(records.pooled())]) / (own @ own)
         classes = self._model.catalog.classes
         return [
             Neighbour(path=records[i].path or None, label=classes[records[i].class_id], similarity=float(cosines[i]))

@@ -8,7 +8,7 @@ from mucil_jax.config.schema import Config, TextEncoderConfig
 from mucil_jax.encoders import registry
 from mucil_jax.encoders.hub import download_size
 from mucil_jax.encoders.teacher import is_siglip
-from mucil_jax.errors import ResourceError
+from mucil_jax.errors import Fix, Message, Part, ResourceError, Setting
 from mucil_jax.methods.registry import METHODS
 from mucil_jax.model.settings import model_config
 from mucil_jax.runtime.progress import log
@@ -26,13 +26,13 @@ def first_config(given: Mapping[str, Any], keeps_records: bool, lists: ConceptLi
         return model_config(given, None)
     own = METHODS["grounded_cbm"].defaults
     options = [key for key in given if key.startswith("options.") and key in METHODS[_FALLBACK].defaults.keys() - own]
-    reason = f"`{options[0]}` is not an option of grounded_cbm" if options else ""
+    reason: Part = Message(Setting(options[0]), " is not an option of grounded_cbm") if options else ""
     reason = reason or _obstacle(model_config(given, None), given, keeps_records, lists)
     if not reason:
         config = model_config(given, None)
         _require_teacher(config.text_encoder)
         return config
-    log.warning("This model uses %s, which cannot tell what is seen in a photo: %s.", _FALLBACK, reason)
+    log.warning(Message(f"This model uses {_FALLBACK}, which cannot tell what is seen in a photo: ", reason, "."))
     usable = {key: value for key, value in given.items() if not (key.startswith("options.") and key in own)}
     return model_config({**usable, "method": _FALLBACK}, None)
 
@@ -56,7 +56,9 @@ def _require_teacher(text: TextEncoderConfig) -> None:
     try:
         download_size(text.name, text.revision, text=True, key="text_encoder.name")
     except ResourceError as error:
-        raise ResourceError(
-            f"The default method, grounded_cbm, needs {text.name}. {error} To do without it, set `method={_FALLBACK}`, "
-            "which needs a list of concepts for each class and cannot tell what is seen in a photo."
-        ) from error
+        fix = Fix(
+            "To do without it, set ",
+            Setting("method", _FALLBACK),
+            ", which needs a list of concepts for each class and cannot tell what is seen in a photo.",
+        )
+        raise ResourceError(f"The default method, grounded_cbm, needs {text.name}. ", error, fix) from error

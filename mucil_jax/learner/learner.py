@@ -4,16 +4,32 @@ import contextlib
 import dataclasses
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.image_settings import settings_of
-from mucil_jax.errors import InputError
+from mucil_jax.errors import Argument, Fix, InputError
 from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.files.photos import Picture, Pictures, labelled, listed, one_photo, unlabelled
-from mucil_jax.learner import edits, lessons, purging, reading, reviewing, scores, sorting, teaching
+from mucil_jax.learner import (
+    class_lists,
+    clicks,
+    contents,
+    edits,
+    lessons,
+    photo_answers,
+    purging,
+    reading,
+    reviewing,
+    scores,
+    sorting,
+)
 from mucil_jax.learner.answering import Answerer
+from mucil_jax.learner.class_lists import Concepts
+from mucil_jax.learner.clicks import Points
+from mucil_jax.learner.contents import Label, Point
+from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.explaining import Explainer
 from mucil_jax.learner.finding import Finder, check_picture_name
 from mucil_jax.learner.first_method import first_config
@@ -29,17 +45,22 @@ from mucil_jax.learner.outputs import (
     Score,
     Suspect,
 )
-from mucil_jax.learner.teaching import Concepts, PhotoConcepts, Points
-from mucil_jax.methods.abilities import Taught
-from mucil_jax.model import export, updating
+from mucil_jax.learner.photo_answers import PhotoConcepts
+from mucil_jax.learner.steps.add import Given
+from mucil_jax.learner.steps.calibrate import calibrate
+from mucil_jax.learner.steps.solve import solve
+from mucil_jax.methods.abilities import Seeing
+from mucil_jax.model import export, sentences
 from mucil_jax.model.components import Components
+from mucil_jax.model.events import Event
 from mucil_jax.model.folder import ModelFolder, Revision
 from mucil_jax.model.model import Model
 from mucil_jax.model.settings import given_settings, model_config
-from mucil_jax.model.updating import Update
-from mucil_jax.runtime import parallel, progress, stopping
+from mucil_jax.runtime import memory, parallel, progress, stopping
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.runtime.storage import user_path
+
+T = TypeVar("T")
 
 
 class Learner:
@@ -80,6 +101,10 @@ class Learner:
         self._components: Components | None = None
         self._answerer: Answerer | None = None
 
+    def __del__(self) -> None:
+        vars(self).clear()
+        memory.give_back()
+
     @property
     def revision(self) -> int:
         """The number of the model's current version. Numbers are never used twice."""
@@ -92,13 +117,26 @@ class Learner:
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """Each change's `revision`, `time` and `summary`, and whether it was `undone`."""
-        return self._folder.history()
+        """Each change's `revision`, `time`, `summary` and `events`, and whether it was `undone`."""
+        return [
+            dataclasses.asdict(change) | {"summary": list(map(sentences.of_event, change.events))}
+            for change in self._folder.history()
+        ]
 
     @property
     def photos(self) -> list[LearnedPhoto]:
         """The images that the model has records of."""
-        return self._folder.read(_learned_photos)
+        return self._folder.read(contents.photos)
+
+    @property
+    def labels(self) -> list[Label]:
+        """Every class, box, click and concept answer in the model's records, each with where it came from."""
+        return self._folder.read(contents.labels)
+
+    @property
+    def points(self) -> list[Point]:
+        """The clicks on image files, as (path, part, x, y). Another model takes them with `edit(points=...)`."""
+        return self._folder.read(contents.points)
 
     @property
     def image_settings(self) -> ImageSettings:
@@ -109,7 +147,7 @@ class Learner:
     @property
     def can_see(self) -> bool:
         """Whether the model can tell what is seen in a photo, look for any phrase, and choose its own concepts."""
-        return isinstance(self._folder.read(self._answerer_for).method, Taught)
+        return isinstance(self._folder.read(self._answerer_for).method, Seeing)
 
     def learn(
         self,
@@ -152,32 +190,27 @@ class Learner:
         """
         with _working(on_progress, cancel):
             photos = labelled(images, labels, groups, is_training=True, class_ids=self._class_ids, layout=layout)
-            with self._updating() as update:
-                lists = teaching.read_lists(concepts, concepts_layout, update, photos=photos)
-                given = self._with_subject(about)
-                if update.old:
-                    config = model_config(given, update.old)
+            with self._drafting() as draft:
+                lists = class_lists.read(concepts, concepts_layout, draft, photos=photos)
+                settings = self._with_subject(about)
+                if draft.old:
+                    config = model_config(settings, draft.old)
                 else:
-                    config = first_config(given, keep_records is not False, lists)
-                config = reading.with_white_level(config, photos, update.old)
-                photos = reading.as_read_by(config, photos)
-                components = self._components_for(update.old, config)
-                own_labels = teaching.read_labels(photo_concepts, components)
-                update = lessons.keep_records(teaching.reword(update, components), components, keep_records)
-                update, components = lessons.plan(
-                    update,
-                    components,
-                    photos,
-                    lists,
-                    skip_damaged=skip_damaged,
+                    config = first_config(settings, keep_records is not False, lists)
+                config = reading.with_white_level(config, photos, draft.old)
+                components = self._components_for(draft.old, config)
+                given = Given(
+                    photos=reading.as_read_by(config, photos),
+                    lists=lists,
+                    answers=photo_answers.read(photo_concepts, components),
                     overrule=overrule,
                     as_renamed=_names(as_renamed),
                 )
-                role: teaching.Role = "correction" if overrule else "lesson"
-                update = teaching.label_as_listed(update, components, lists, role)
-                change = self._commit(teaching.label_photos(update, own_labels, role), components)
-                can_review = change.summary and self.photos
-                return dataclasses.replace(change, to_review=len(self.review())) if can_review else change
+                draft = edits.keep_records(edits.reword(draft, components), components, keep_records)
+                model, happened, self._components = lessons.learn(draft, components, given, skip_damaged)
+                change = self._commit(model, happened)
+            can_review = model and model.archive.records
+            return dataclasses.replace(change, to_review=len(self.review())) if can_review else change
 
     def edit(
         self,
@@ -222,42 +255,38 @@ class Learner:
         pairs = [(image, str(name)) for image, name in (relabel.items() if isinstance(relabel, Mapping) else relabel)]
         rename = _as_text(rename)
         self._folder.read(lambda _: None)  # There must be a model.
-        with _working(on_progress, cancel), self._updating() as update:
-            components = self._components_for(update.old, model_config(self._with_subject(about), update.old))
-            update = teaching.reword(update, components)
-            lists = teaching.read_lists(
-                concepts, concepts_layout, update, [*rename.values(), *(name for _, name in pairs)]
-            )
-            update = edits.forget(update, components, listed(forget))
-            update = edits.remove(update, _names(remove))
-            update = edits.merge(update, _as_text(merge))
-            update = edits.rename(update, rename)
-            update = edits.release(update, _names(release))
-            update = edits.relabel(update, components, pairs, lists)
-            update = edits.remove_emptied_classes(update)
+        with _working(on_progress, cancel), self._drafting() as draft:
+            components = self._components_for(draft.old, model_config(self._with_subject(about), draft.old))
+            lists = class_lists.read(concepts, concepts_layout, draft, [*rename.values(), *(name for _, name in pairs)])
+            draft = edits.reword(draft, components)
+            draft = edits.forget(draft, components, listed(forget))
+            draft = edits.remove(draft, components, _names(remove))
+            draft = edits.merge(draft, _as_text(merge))
+            draft = edits.rename(draft, rename)
+            draft = edits.release(draft, _names(release))
+            draft = edits.relabel(draft, components, pairs, lists)
+            draft = edits.remove_emptied_classes(draft)
             if lists:
-                update = teaching.label_as_listed(
-                    edits.replace_concepts(update, lists), components, lists, "correction"
-                )
-            update = teaching.label_photos(update, teaching.read_labels(photo_concepts, components), "correction")
+                draft = class_lists.replace(draft, lists)
+                draft = photo_answers.note_listed(draft, components, lists, is_correction=True)
+            draft = photo_answers.note(draft, photo_answers.read(photo_concepts, components), is_correction=True)
             if points is not None:
-                update = teaching.point(update, components, points)
+                draft = clicks.note(draft, components, points)
             if drop_records:
-                update = edits.drop_records(update, components)
-            change = self._commit(update, components)
-            if purge:
-                change = dataclasses.replace(change, summary=[*change.summary, purging.purge(self._folder)])
-            return change
+                draft = edits.drop_records(draft, components)
+            model = calibrate(solve(draft, components), draft, components) if draft.events else None
+            change = self._commit(model, draft.events)
+            return self._change([*draft.events, purging.purge(self._folder)]) if purge else change
 
     def undo(self) -> Change:
         """Goes back to the revision before the last change. It can be repeated, for up to 20 changes."""
         with self._folder.writing():
-            return self._change([_naming("Undid", *self._folder.undo())])
+            return self._change([self._folder.undo()])
 
     def redo(self) -> Change:
         """Makes the change again that was last undone. It can be repeated, until there is a new change."""
         with self._folder.writing():
-            return self._change([_naming("Redid", *self._folder.redo())])
+            return self._change([self._folder.redo()])
 
     def predict(
         self,
@@ -310,14 +339,18 @@ class Learner:
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
-        with _working(on_progress, cancel):
-            explainer = Explainer(self._folder.read(self._answerer_with_records), one_photo(image))
-            found = explainer.explain(_names(on), _names(off), head)
+        photo = one_photo(image)
+        on, off, maps = map(_names, (on, off, maps))
+
+        def explained(answerer: Answerer) -> Explanation:
+            explainer = Explainer(answerer, photo)
+            found = explainer.explain(on, off, head)
             if out is not None:
-                explainer.draw(user_path(out), found, _names(maps), block, attention_head)
-            if with_maps:
-                return dataclasses.replace(found, maps=explainer.maps_to_show(found, _names(maps)))
-            return found
+                explainer.draw(user_path(out), found, maps, block, attention_head)
+            return dataclasses.replace(found, maps=explainer.maps_to_show(found, maps)) if with_maps else found
+
+        with _working(on_progress, cancel):
+            return self._asking(explained)
 
     def find(
         self,
@@ -376,7 +409,7 @@ class Learner:
             return self._folder.read(_held_out_score)
         with _working(on_progress, cancel):
             photos = labelled(images, labels, groups, is_training=False, class_ids=self._class_ids, layout=layout)
-            return scores.evaluate(self._folder.read(self._answerer_with_records), photos, skip_damaged)
+            return self._asking(lambda answerer: scores.evaluate(answerer, photos, skip_damaged))
 
     def maps(self, image: Picture, concepts: Iterable[str]) -> list[ConceptMap]:
         """Returns the heat maps that `explain` draws, as numbers.
@@ -416,12 +449,15 @@ class Learner:
             cancel: Once it is set, the call raises `CancelledError`.
         """
         with _working(on_progress, cancel):
-            answerer = self._folder.read(self._answerer_with_records)
+            answerer = self._folder.read(self._answerer_for)
             namer = None if names is None else Namer(names, answerer.model.config, answerer.encoders)
             folder = None if out is None else user_path(out)
             if folder and folder.resolve() == self._folder.path.resolve():
-                raise InputError(f"{folder} is the model's own folder. Name another one as `out`.")
-            return sorting.sort(answerer, images, folder, namer, link, skip_damaged)
+                raise InputError(
+                    f"{folder} is the model's own folder.", Fix("Name another one as ", Argument("out"), ".")
+                )
+            images = listed(images)
+            return self._asking(lambda it: sorting.sort(it, images, folder, namer, link, skip_damaged))
 
     def export(self, out: str | os.PathLike[str], *, int8: bool = False, on_progress: Listener | None = None) -> None:
         """Writes the whole model as one ONNX file, which answers without this package. It needs the extra `export`.
@@ -436,6 +472,16 @@ class Learner:
             model = revision.saved.model
             components = self._components_for(model, model_config(self._given, model))
             export.write(user_path(out), revision, components, int8)
+
+    def free_memory(self) -> None:
+        """Unloads the text encoder, which by default is SigLIP, and gives its memory back to the system.
+
+        Answers do not need it. A lesson or a new phrase loads it again, and gets the same results.
+        """
+        for holder in (self._components, self._answerer):
+            if holder:
+                holder.encoders.frozen().unload_text()
+        memory.give_back()
 
     def _class_ids(self) -> dict[str, int]:
         return self._folder.read(lambda it: it.saved.model.catalog.all_names()) if self._folder.current() else {}
@@ -461,27 +507,27 @@ class Learner:
             )
         return answerer
 
-    def _answerer_with_records(self, revision: Revision) -> Answerer:
-        _ = revision.saved.archive  # Read now, while a revision that has just been deleted can still be replaced.
-        return self._answerer_for(revision)
+    def _asking(self, ask: Callable[[Answerer], T]) -> T:
+        """Does work that reads records as it goes. If a writer deletes them meanwhile, it is done again."""
+        return self._folder.read(lambda revision: ask(self._answerer_for(revision)))
 
     @contextlib.contextmanager
-    def _updating(self) -> Iterator[Update]:
-        """Locks the folder, and yields an update that changes nothing yet."""
+    def _drafting(self) -> Iterator[Draft]:
+        """Locks the folder, and yields a draft that changes nothing yet."""
         with self._folder.writing():
-            yield Update.of(self._folder.whole())
+            revision = self._folder.current()
+            yield Draft.of(self._folder.with_archive(revision.saved), revision.saved.whole) if revision else Draft()
 
-    def _commit(self, update: Update, components: Components) -> Change:
-        if update.summary or update.old is None:
-            model = updating.apply(update, components)
+    def _commit(self, model: Model | None, happened: Sequence[Event]) -> Change:
+        """Saves the next revision, if there is a new model."""
+        if model:
             stopping.check_cancelled()
-            self._folder.commit(model, update.history, update.old)
-            self._components = components
-        return self._change(list(update.summary))
+            self._folder.commit(model, happened)
+        return self._change(happened)
 
-    def _change(self, summary: list[str]) -> Change:
+    def _change(self, happened: Sequence[Event]) -> Change:
         score = self.evaluate()
-        return Change(revision=score.revision, summary=summary, score=score)
+        return Change(revision=score.revision, score=score, events=list(happened))
 
 
 @contextlib.contextmanager
@@ -491,21 +537,9 @@ def _working(on_progress: Listener | None, cancel: threading.Event | None) -> It
         yield
 
 
-def _naming(verb: str, number: int, summary: Sequence[str]) -> str:
-    """Says which change was undone or redone, by its first few sentences."""
-    more = [f"And {len(summary) - 4} more."] if len(summary) > 4 else []
-    return f"{verb} revision {number}{': ' if summary else '.'}{' '.join([*summary[:4], *more])}"
-
-
 def _held_out_score(revision: Revision) -> Score:
     model = revision.saved.model
     return scores.score_of(model.calibration.tally, model.catalog.classes, revision.number)
-
-
-def _learned_photos(revision: Revision) -> list[LearnedPhoto]:
-    classes = revision.saved.model.catalog.classes
-    records = revision.saved.archive.records
-    return [LearnedPhoto(path=it.path or None, label=classes[it.class_id], digest=it.digest) for it in records]
 
 
 def _names(given: Iterable[str]) -> list[str]:

@@ -2,19 +2,17 @@
 
 from mucil_jax.encoders import cache
 from mucil_jax.errors import ResourceError
+from mucil_jax.model import events
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.model import Archive
-from mucil_jax.runtime.wording import counted
 
 
-def purge(folder: ModelFolder) -> str:
+def purge(folder: ModelFolder) -> events.Purged:
     """Deletes all revisions but the current one, and the cached features of the images that it does not have.
 
-    Returns a sentence that says so. The cache comes first, so that a purge that was killed can be repeated.
+    The cache comes first, so that a purge that was killed can be repeated.
     """
-    model = folder.whole()
-    assert model is not None
-    current = model.archive
+    current = folder.read(lambda revision: folder.with_archive(revision.saved)).archive
     identities = _identities(current)
     others = 0
     for saved in folder.other_revisions():
@@ -24,8 +22,8 @@ def purge(folder: ModelFolder) -> str:
         cache.evict(identities - {key for record in current.records for key in record.identities()})
         folder.purge()
     except (OSError, ResourceError) as error:
-        raise ResourceError(f"The edit is saved, but the purge is not complete, so purge again. {error}") from error
-    return f"Purged {counted(others, 'other revision')}, and the cache of dropped images. This cannot be undone."
+        raise ResourceError("The edit is saved, but the purge is not complete, so purge again. ", error) from error
+    return events.Purged(revisions=others)
 
 
 def _identities(archive: Archive) -> set[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,13 +10,15 @@ from mucil_jax.config.schema import Config
 from mucil_jax.encoders import image_settings
 from mucil_jax.encoders.checking import require_readable
 from mucil_jax.encoders.store import FeatureStore
-from mucil_jax.errors import InputError, MucilError
+from mucil_jax.errors import Argument, Fix, InputError, Message, MucilError
 from mucil_jax.files import names
 from mucil_jax.files.images import file_image
 from mucil_jax.files.photos import Photo, Picture, one_photo
+from mucil_jax.model.labels import Source
 from mucil_jax.model.model import Model
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.storage import user_path
 
 
 def as_read_by(config: Config, photos: Sequence[Photo]) -> list[Photo]:
@@ -61,13 +64,13 @@ def readable(
     """
     found = store.digests_or_errors([photo.image for photo in photos], is_hasty)
     if not skip_damaged:
-        advice = "To go on without them, use `skip_damaged`." if may_skip and len(photos) > 1 else None
-        return list(photos), require_readable(found, advice)
+        advice = Fix("To go on without them, use ", Argument("skip_damaged"), ".")
+        return list(photos), require_readable(found, advice if may_skip and len(photos) > 1 else None)
     sound = []
     digests = []
     for photo, outcome in zip(photos, found, strict=True):
         if isinstance(outcome, MucilError):
-            log.warning("%s Skipping it.", outcome)
+            log.warning(Message(outcome, " Skipping it."))
         else:
             sound.append(photo)
             digests.append(outcome)
@@ -82,3 +85,10 @@ def checked_phrase(phrase: object) -> str:
     if not 0 < len(text) <= limits.PHRASE_CHARACTERS:
         raise InputError(f"A concept must have 1 to {limits.PHRASE_CHARACTERS:,} characters, unlike {text[:30]!r}.")
     return text
+
+
+def source_of_argument(given: object) -> Source:
+    """Returns where the labels in an argument come from: the table that it names, or else the calling program."""
+    if isinstance(given, str | os.PathLike):
+        return Source("table", str(user_path(given).absolute()))
+    return Source("program")

@@ -1,17 +1,19 @@
 """`review`: finding the learned photos that deserve a look, from their records alone."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from mucil_jax.errors import UnsupportedError
-from mucil_jax.learner.outputs import Suspect
+from mucil_jax.learner.outputs import LearnedPhoto, Suspect
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.closed_form.classifier import class_boost
 from mucil_jax.model import holdout
 from mucil_jax.model.calibration import HeldOutSet, class_statistics
 from mucil_jax.model.catalog import Catalog
-from mucil_jax.model.records import Record, pooled_of
+from mucil_jax.model.shards import Records
 from mucil_jax.nn.vectors import unit_length
 
 _WIDTH = 1500  # Of the random features. More find no more wrong labels.
@@ -21,13 +23,22 @@ _OUTLIER = 2.2  # Times the usual squared distance from a class's mean.
 _LEAST_SPREAD = 0.05  # The usual distance counts as at least this share of the variance of all the photos.
 _ROWS_AT_ONCE = 1024
 
+_Kind = Literal["mislabelled", "duplicate", "outlier"]
 
-def review(records: Sequence[Record], catalog: Catalog) -> list[Suspect]:
+
+class _Twin(NamedTuple):
+    """A photo's near-duplicate in another class, and the cosine of their features."""
+
+    row: int
+    cosine: float
+
+
+def review(records: Records, catalog: Catalog) -> list[Suspect]:
     """Lists probable wrong labels, the most suspect first; then near-duplicates across classes; and then outliers."""
     if not records:
         raise UnsupportedError("This model keeps no records of its photos, so there is nothing to review them by.")
     classes = list(catalog.classes.values())
-    pooled = pooled_of(records)
+    pooled = records.pooled()
     labels = catalog.labels(record.class_id for record in records)
     statistics = class_statistics(pooled, labels, len(classes))
     images = HeldOutSet.of(pooled, labels, [record.group for record in records], statistics)
@@ -35,32 +46,25 @@ def review(records: Sequence[Record], catalog: Catalog) -> list[Suspect]:
     features = np.concatenate([it.astype(np.float32) for _, it in ridge.normalised_chunks(pooled)])
     twins = dict(_twins(features, labels, holdout.reach(statistics) / 2))
 
-    def twin_of(row: int) -> str:
-        twin = twins[row]
-        return f"nearly the same as {records[twin].path or 'an image'}, which is labelled {classes[labels[twin]]!r}"
+    def photo(row: int) -> LearnedPhoto:
+        return LearnedPhoto(path=records[row].path or None, label=classes[labels[row]], digest=records[row].digest)
 
-    found: dict[int, tuple[int | None, str]] = {}
+    def suspect(row: int, kind: _Kind, score: float, suggested: str | None) -> Suspect:
+        rival = suggested if kind == "mislabelled" else None
+        twin = photo(twins[row].row) if row in twins else None
+        return Suspect(**vars(photo(row)), kind=kind, score=float(score), suggested=suggested, rival=rival, twin=twin)
+
+    found: dict[int, Suspect] = {}
     for row in np.argsort(-leads, kind="stable")[: np.count_nonzero(leads > 0)].tolist():
-        reason = f"perhaps mislabelled: without it, the other photos would call it {classes[rivals[row]]!r}"
-        found[row] = rivals[row], f"{reason}; and a near-duplicate: {twin_of(row)}" if row in twins else reason
+        found[row] = suspect(row, "mislabelled", leads[row], classes[rivals[row]])
     for row, twin in twins.items():
-        found.setdefault(row, (labels[twin], f"a near-duplicate: {twin_of(row)}"))
-    for row in _outliers(features, labels, statistics):
-        found.setdefault(row, (None, f"an outlier: it is unlike the other photos of {classes[labels[row]]!r}"))
+        found.setdefault(row, suspect(row, "duplicate", twin.cosine, classes[labels[twin.row]]))
+    for row, ratio in _outliers(features, labels, statistics).items():
+        found.setdefault(row, suspect(row, "outlier", ratio, None))
     for row in reversed(list(found)):  # Twins that each took the other's class would be no better off.
-        if row in twins and found.get(twins[row], (None,))[0] == labels[row]:
-            found[row] = None, found[row][1]
-    return [
-        Suspect(
-            path=records[row].path or None,
-            label=classes[labels[row]],
-            suggested=None if suggested is None else classes[suggested],
-            reason=reason,
-            digest=records[row].digest,
-            learned=classes[labels[row]],
-        )
-        for row, (suggested, reason) in found.items()
-    ]
+        if row in twins and (other := found.get(twins[row].row)) and other.suggested == found[row].label:
+            found[row] = dataclasses.replace(found[row], suggested=None)
+    return list(found.values())
 
 
 def _rivals(images: HeldOutSet, classes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -82,26 +86,30 @@ def _rivals(images: HeldOutSet, classes: int) -> tuple[np.ndarray, np.ndarray]:
     return scores.argmax(axis=1), np.where(images.is_alone, -np.inf, scores.max(axis=1) - own)
 
 
-def _twins(features: np.ndarray, labels: np.ndarray, reach: float) -> Iterator[tuple[int, int]]:
-    """Yields each row whose nearest in another class is within a squared distance of `reach`, with that row."""
+def _twins(features: np.ndarray, labels: np.ndarray, reach: float) -> Iterator[tuple[int, _Twin]]:
+    """Yields each row whose nearest in another class is within a squared distance of `reach`, with that one."""
     for start in range(0, len(features), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         distances = 4 - 2 * features[rows] @ features.T  # Every squared length is 2.
         distances[labels[rows, None] == labels] = np.inf
         for row in np.flatnonzero(distances.min(axis=1) <= reach).tolist():
-            yield start + row, int(distances[row].argmin())
+            yield start + row, _Twin(int(distances[row].argmin()), 1 - distances[row].min() / 4)
 
 
-def _outliers(features: np.ndarray, labels: np.ndarray, statistics: ridge.Sums) -> list[int]:
-    """Lists the rows that are far from the rest of their class, for that class and for most; the farthest first."""
+def _outliers(features: np.ndarray, labels: np.ndarray, statistics: ridge.Sums) -> dict[int, float]:
+    """Finds the rows that are far from the rest of their class, for that class and for most; the farthest first.
+
+    Each comes with its squared distance, as a multiple of the usual one.
+    """
     counts = statistics.counts[labels]
     means = (statistics.by_class / np.maximum(statistics.counts, 1)[:, None]).astype(np.float32)
     distances = ((features - means[labels]) ** 2).sum(axis=1) * (counts / np.maximum(counts - 1, 1)) ** 2
     can_tell = counts >= _FEWEST_FOR_OUTLIERS
     if not can_tell.any():
-        return []
+        return {}
     of_class = {label: np.median(distances[labels == label]) for label in np.unique(labels)}
     least = max(np.median(distances[can_tell]), _LEAST_SPREAD * features.var(axis=0).sum(), 1e-6)
     usual = np.maximum([of_class[label] for label in labels], least)
     ratios = can_tell * distances / usual
-    return np.argsort(-ratios, kind="stable")[: np.count_nonzero(ratios > _OUTLIER)].tolist()
+    rows = np.argsort(-ratios, kind="stable")[: np.count_nonzero(ratios > _OUTLIER)].tolist()
+    return {row: ratios[row] for row in rows}

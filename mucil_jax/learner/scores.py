@@ -1,23 +1,26 @@
 """Scoring a model on labelled images, leaving out those that it has in effect seen."""
 
 import collections
-import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from mucil_jax.encoders.cache import features_digest
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import NotFoundError, listing
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.answering import Answerer
+from mucil_jax.learner.corrections import source_of
 from mucil_jax.learner.outputs import Recall, Score
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.model import holdout
 from mucil_jax.model.calibration import class_statistics
 from mucil_jax.model.catalog import Catalog
+from mucil_jax.model.labels import ClassLabel
 from mucil_jax.model.model import Tally
-from mucil_jax.model.records import Record, RecordIndex, pooled_of
+from mucil_jax.model.records import Record, RecordIndex
+from mucil_jax.model.shards import Records
 from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime.progress import log
 
@@ -80,18 +83,26 @@ def evaluate(answerer: Answerer, photos: Sequence[Photo], skip_damaged: bool) ->
 
     of_known_class = [photo for photo in photos if photo.label in class_ids]
     read: list[Photo] = []
-    given: list[Record] = []
+    digests: list[str] = []
+    pooled: list[np.ndarray] = []
     predicted: list[int] = []
     for reading in answerer.read(of_known_class, skip_damaged):
         read += reading.photos
-        given += [
-            Record(digest=digest, class_id=class_ids[photo.label], group=photo.group, pooled=features)
-            for photo, digest, features in zip(reading.photos, reading.digests, reading.pooled, strict=True)
-        ]
+        digests += reading.digests
+        pooled += list(reading.pooled)
         predicted += [answer.class_id for answer in reading.answers]
 
-    given = _with_copies_as_learned(answerer, read, given, archive.records)
-    reasons = _reasons_to_leave_out(given, archive.records, catalog)
+    features = _with_copies_as_learned(answerer, read, digests, np.array(pooled), archive.records)
+    given = [
+        Record(
+            digest=digest,
+            features=features_digest(own),
+            group=photo.group,
+            classes=(ClassLabel(class_id=class_ids[photo.label], source=source_of(photo)),),
+        )
+        for photo, digest, own in zip(read, digests, features, strict=True)
+    ]
+    reasons = _reasons_to_leave_out(Records.of(given, {"pooled": features}), archive.records, catalog)
     left_out = {
         "of a class that the model does not have": len(photos) - len(of_known_class),
         "damaged": len(of_known_class) - len(given),
@@ -104,31 +115,32 @@ def evaluate(answerer: Answerer, photos: Sequence[Photo], skip_damaged: bool) ->
 
 
 def _with_copies_as_learned(
-    answerer: Answerer, photos: Sequence[Photo], given: list[Record], learned: Sequence[Record]
-) -> list[Record]:
+    answerer: Answerer, photos: Sequence[Photo], digests: Sequence[str], pooled: np.ndarray, learned: Records
+) -> np.ndarray:
     """Gives learning's own features to the photos that may be learned ones, saved in another file.
 
     Such a copy is known by the last bit of its features, and answers may round otherwise than learning does.
     """
-    if not (given and learned):
-        return given
-    likeness = np.zeros(len(given))
-    for _, others in ridge.normalised_chunks(pooled_of(learned)):
-        for part, own in ridge.normalised_chunks(pooled_of(given)):
+    if not (photos and learned):
+        return pooled
+    likeness = np.zeros(len(photos))
+    for _, others in ridge.normalised_chunks(learned.pooled()):
+        for part, own in ridge.normalised_chunks(pooled):
             likeness[part] = np.maximum(likeness[part], (unit_length(own) @ unit_length(others).T).max(axis=1))
-    index = RecordIndex(learned)
-    rows = [row for row, it in enumerate(given) if likeness[row] > _SAME_BUT_FOR_ROUNDING and index.find(it) is None]
-    if not rows:
-        return given
-    pooled = answerer.encoders.store.read(POOLED, [photos[it].image for it in rows], [given[it].digest for it in rows])
-    again = {row: dataclasses.replace(given[row], pooled=own) for row, own in zip(rows, pooled, strict=True)}
-    return [again.get(row, record) for row, record in enumerate(given)]
+    known = {record.digest for record in learned}
+    rows = [row for row in np.flatnonzero(likeness > _SAME_BUT_FOR_ROUNDING).tolist() if digests[row] not in known]
+    pooled = pooled.copy()
+    if rows:
+        pooled[rows] = answerer.encoders.store.read(
+            POOLED, [photos[it].image for it in rows], [digests[it] for it in rows]
+        )
+    return pooled
 
 
-def _reasons_to_leave_out(given: Sequence[Record], learned: Sequence[Record], catalog: Catalog) -> list[str | None]:
+def _reasons_to_leave_out(given: Records, learned: Records, catalog: Catalog) -> list[str | None]:
     """Says for each image why it would flatter the score, or None if it would not."""
     is_near = _has_near_duplicate(given, learned, catalog)
-    learned_index = RecordIndex(learned)
+    learned_index = RecordIndex(enumerate(learned))
     learned_groups = {names.group_key(record.group) for record in learned} - {""}
     earlier = RecordIndex()
     reasons = []
@@ -144,11 +156,11 @@ def _reasons_to_leave_out(given: Sequence[Record], learned: Sequence[Record], ca
     return reasons
 
 
-def _has_near_duplicate(given: Sequence[Record], learned: Sequence[Record], catalog: Catalog) -> np.ndarray:
-    if not learned:
+def _has_near_duplicate(given: Records, learned: Records, catalog: Catalog) -> np.ndarray:
+    if not (given and learned):
         return np.zeros(len(given), bool)
     labels = catalog.labels(record.class_id for record in given)
-    learned_pooled = pooled_of(learned)
+    learned_pooled = learned.pooled()
     learned_labels = catalog.labels(record.class_id for record in learned)
     statistics = class_statistics(learned_pooled, learned_labels, len(catalog.classes))
-    return holdout.has_near_duplicate(pooled_of(given), labels, learned_pooled, learned_labels, statistics)
+    return holdout.has_near_duplicate(given.pooled(), labels, learned_pooled, learned_labels, statistics)

@@ -17,7 +17,6 @@ from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.new_groups import Group, Namer, contact_sheet, describe
 from mucil_jax.learner.outputs import Answer, Placement
 from mucil_jax.model import discovery
-from mucil_jax.model.records import pooled_of
 from mucil_jax.model.status import SURE
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.storage import user_path
@@ -109,7 +108,7 @@ def _learned(answerer: Answerer) -> discovery.Learned | None:
     if not archive.is_complete:
         return None
     labels = answerer.model.catalog.labels(record.class_id for record in archive.records)
-    return discovery.Learned(pooled_of(archive.records), labels)
+    return discovery.Learned(archive.records.pooled(), labels)
 
 
 def _named(groups: Sequence[Group], places: Sequence[str | None], folder: SortedFolder | None) -> dict[str, Group]:

@@ -90,7 +90,7 @@ class HeldOutSet:
         return familiarity.calibrate(self.statistics, self.pooled[rows], self.labels[rows], self.groups[rows], before)
 
 
-def calibrate(
+def calibration_from(
     images: HeldOutSet,
     rows: Int[np.ndarray, " scored"],
     logits: Float[np.ndarray, "scored class"],

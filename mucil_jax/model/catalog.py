@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from mucil_jax.concepts.lists import ConceptLists, lists_by_class
-from mucil_jax.errors import InputError, NotFoundError, listing, suggest
+from mucil_jax.errors import Argument, Fix, InputError, NotFoundError, Setting, listing, suggest
 from mucil_jax.files import names
 from mucil_jax.runtime import limits
 
@@ -169,7 +169,7 @@ def require_lists(
     lists: ConceptLists,
     *,
     allow_empty: bool,
-    setting: str,
+    setting: Setting | Argument,
     aliases: Mapping[str, Sequence[str]] | None = None,
     all_classes: Sequence[str] | None = None,
 ) -> list[list[str]]:
@@ -186,7 +186,7 @@ def require_lists(
     found, unused = lists_by_class(all_classes or classes, aliases or {}, lists)
     if bare := [name for name in classes if name not in found or not (allow_empty or found[name])]:
         raise InputError(
-            f"No concepts for {listing(bare)} in {lists.source}.{suggest(bare[0], unused)} "
-            f"Every class needs at least one: list them in a file, and name it with `{setting}`."
+            f"No concepts for {listing(bare)} in {lists.source}.{suggest(bare[0], unused)}",
+            Fix("Every class needs at least one: list them in a file, and name it with ", setting, "."),
         )
     return [found[name] for name in classes]

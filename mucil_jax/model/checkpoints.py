@@ -34,6 +34,7 @@ def save(folder: Path, model: Model, packed_memory: Any = None, shared: SharedFi
         shared: Where the large arrays go, if other checkpoints may have the same ones.
     """
     catalog = model.catalog
+    memory = model.state.memory if packed_memory is None else packed_memory
     header = {
         "format_version": FORMAT_VERSION,
         "config": nest(flatten(model.config)),
@@ -45,7 +46,7 @@ def save(folder: Path, model: Model, packed_memory: Any = None, shared: SharedFi
         "concepts": [{"id": concept_id, "name": name} for name, concept_id in catalog.concepts.items()],
         "info": dict(model.state.info),
         "exemplars": model.state.exemplars,
-        "memory_bytes": count_bytes(model.state.memory),
+        "memory_bytes": count_bytes(memory),
         "steps": model.steps,
         "seconds": model.seconds,
     }
@@ -57,7 +58,6 @@ def save(folder: Path, model: Model, packed_memory: Any = None, shared: SharedFi
         header["adaptation"] = dataclasses.asdict(model.adaptation)
     if model.tuned_encoder is not None:
         arrays["tuned_encoder"] = model.tuned_encoder
-    memory = model.state.memory if packed_memory is None else packed_memory
     with storage.staged(folder) as staging:
         storage.write_json(staging / HEADER, header)
         save_tree(staging / "model", arrays, shared)

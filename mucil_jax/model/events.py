@@ -67,6 +67,14 @@ class CorrectionsConfirmed:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxesNoted:
+    """Learned images came again with boxes that they did not have."""
+
+    kind: Literal["boxes_noted"] = "boxes_noted"
+    images: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassesAdded:
     """The model gained classes."""
 
@@ -230,6 +238,7 @@ Event = (
     | ImagesLearned
     | ImagesMoved
     | CorrectionsConfirmed
+    | BoxesNoted
     | ClassesAdded
     | ClassRemoved
     | ClassMerged

@@ -8,7 +8,6 @@ How much each counts is chosen by treating each learned class in turn as unknown
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,6 @@ from jaxtyping import Bool, Float, Int
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.model.holdout import Labels, Pooled
 from mucil_jax.runtime import storage
-from mucil_jax.runtime.arrays import load_tree, save_tree
-from mucil_jax.runtime.shared_files import SharedFiles
 
 FALSE_ALARMS = 0.05
 
@@ -198,20 +195,3 @@ def from_tree(tree: Mapping[str, Any] | None) -> Familiarity | None:
         weights=saved["weights"],
     )
     return Familiarity(**{**tree, "limit": limit})
-
-
-def save(
-    folder: Path,
-    familiarity: Familiarity | None,
-    statistics: Mapping[str, Any] | None,
-    shared: SharedFiles | None = None,
-) -> None:
-    """Writes `familiarity/` and `statistics/` into `folder`. `shared` is as for `save_tree`."""
-    for name, tree in (("familiarity", to_tree(familiarity)), ("statistics", statistics)):
-        save_tree(folder / name, tree, shared)
-
-
-def load(folder: Path) -> Familiarity | None:
-    """Reads the `familiarity/` that `save` wrote."""
-    saved = load_tree(folder / "familiarity")
-    return from_tree(saved and saved | {"limit": {"weights": _EVEN} | saved["limit"]})

@@ -11,12 +11,12 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from mucil_jax.errors import InputError, MucilError, NotFoundError, ResourceError, listing
+from mucil_jax.errors import Call, Fix, InputError, MucilError, NotFoundError, ResourceError, listing
 from mucil_jax.files import folders
-from mucil_jax.model import migration, saving
-from mucil_jax.model.history import FORMAT_VERSION, UNDO_STEPS, History
+from mucil_jax.model import events, migration, saving
+from mucil_jax.model.history import FORMAT_VERSION, UNDO_STEPS, Entry, History
 from mucil_jax.model.model import Model
 from mucil_jax.model.run_folder import RunFolder
 from mucil_jax.model.saving import SavedModel
@@ -65,9 +65,9 @@ class ModelFolder:
             )
         return History()
 
-    def history(self) -> list[dict[str, Any]]:
+    def history(self) -> Sequence[Entry]:
         """Returns every change, undone ones too."""
-        return list(self._history().changes)
+        return self._history().changes
 
     def current(self) -> Revision | None:
         """Returns the model as it is on disk, if there is one. Use `read` unless other writers are locked out."""
@@ -81,13 +81,13 @@ class ModelFolder:
             opened = self._opened = (key, self._open(number))
         return opened[1]
 
-    def whole(self) -> Model | None:
-        """Returns all of the current model, as a change needs it. Other writers must be locked out."""
-        revision = self.current()
-        if revision is None:
-            return None
-        model = revision.saved.whole()
-        return model if revision.saved.has_corrections else migration.with_corrections(model, self.history())
+    def with_archive(self, saved: SavedModel) -> Model:
+        """Returns the current revision's model with its archive, as a change starts from it. It reads no record."""
+        archive = saved.archive
+        if not saved.has_corrections:
+            happened = [event for change in self.history() if not change.undone for event in change.events]
+            archive = migration.with_corrections(archive, saved.model.catalog, happened)
+        return dataclasses.replace(saved.model, archive=archive)
 
     def read(self, use: Callable[[Revision], T]) -> T:
         """Calls `use` with the current revision.
@@ -99,7 +99,8 @@ class ModelFolder:
             try:
                 revision = self.current()
                 if revision is None:
-                    raise NotFoundError(f"There is no model in {self.path}. Check the path, or make one with `learn`.")
+                    fix = Fix("Check the path, or make one with ", Call("learn"), ".")
+                    raise NotFoundError(f"There is no model in {self.path}.", fix)
                 return use(revision)
             except MucilError:
                 if self._history() == before:
@@ -121,13 +122,11 @@ class ModelFolder:
             yield
             self._tidy(self._history())  # Also when nothing changed, in case the last writer was killed before this.
 
-    def commit(self, model: Model, summary: Sequence[str], old: Model | None = None) -> None:
-        """Saves `model` as the next revision. If that fails, the folder is as it was.
-
-        `old` is all of the current revision's model, whose unchanged arrays are then not worked out again.
-        """
+    def commit(self, model: Model, happened: Sequence[events.Event]) -> None:
+        """Saves a model that was made from the current revision as the next. If that fails, nothing has changed."""
         history = self._history()
-        earlier = saving.Earlier(self._folder(history.current), old) if old and history.current else None
+        current = self.current()
+        earlier = current.saved if current else None
         with self._write_errors(), contextlib.ExitStack() as rollback:
             self._tidy(history)
             number = self._next_number(history)
@@ -139,13 +138,15 @@ class ModelFolder:
                 saving.save_revision(staging, model, SharedFiles(self._shared), earlier)
                 (staging / _UNCOMMITTED).touch()
             rollback.callback(self._discard_if_uncommitted, number)
-            if old and model.archive.dropped != old.archive.dropped:
+            if any(
+                isinstance(it, events.ImageForgotten | events.ClicksForgotten | events.ClassRemoved) for it in happened
+            ):
                 history = history.without_paths()
-            storage.write_json(self._file, history.after_change(number, summary).to_json())
+            storage.write_json(self._file, history.after_change(number, happened).to_json())
             rollback.pop_all()
 
-    def undo(self) -> tuple[int, list[str]]:
-        """Goes back one revision. Returns the number and the summary of the change that it undid."""
+    def undo(self) -> events.Undone:
+        """Goes back one revision."""
         history = self._history()
         if not history.undo or history.current is None:
             raise NotFoundError(
@@ -153,28 +154,28 @@ class ModelFolder:
                 "as far back as its first lesson or a purge."
             )
         self._move(history.after_undo())
-        return history.current, history.summary(history.current)
+        return events.Undone(revision=history.current, events=history.events_of(history.current))
 
-    def redo(self) -> tuple[int, list[str]]:
-        """Goes forward one revision. Returns the number and the summary of the change that it made again."""
+    def redo(self) -> events.Redone:
+        """Goes forward one revision."""
         history = self._history()
         if not history.redo:
             raise NotFoundError(f"There is nothing to redo in {self.path}: nothing was undone since its last change.")
         self._move(history.after_redo())
-        return history.redo[-1], history.summary(history.redo[-1])
+        return events.Redone(revision=history.redo[-1], events=history.events_of(history.redo[-1]))
 
     def _move(self, history: History) -> None:
         assert history.current is not None
-        self._open(history.current).saved.whole()  # It must be sound.
+        self._open(history.current).saved.require_sound()
         with self._write_errors():
             storage.write_json(self._file, history.to_json())
 
     def other_revisions(self) -> Iterator[SavedModel]:
-        """Opens the revisions that are kept for undoing and redoing, as far as they are sound."""
+        """Opens the revisions that are kept for undoing and redoing, as far as their records can be read."""
         for number in self._history().kept[1:]:
             with contextlib.suppress(MucilError):
                 saved = self._open(number).saved
-                _ = saved.archive
+                list(saved.archive.records)
                 yield saved
 
     def purge(self) -> None:

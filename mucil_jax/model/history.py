@@ -2,17 +2,24 @@
 
 import dataclasses
 import datetime
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-FORMAT_VERSION = 2  # Version 1 has `previous`, a number or None, in place of `undo` and `redo`.
+from mucil_jax.model import events, migration
+from mucil_jax.model.events import Event
+
+FORMAT_VERSION = 3
 UNDO_STEPS = 20
 
-# Release 0.1.0 named photos in its history by their paths.
-_PATH_IN_LINE = re.compile(
-    r"^(Relabelled|Forgot(?: the clicks on)?+) (?!image [0-9a-f]{8}\b).+?((?: from ['\"].+ to ['\"].+)?\.)$", re.DOTALL
-)
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One change: the revision that it made, when, what it did, and whether it is undone."""
+
+    revision: int
+    time: str | None = None
+    events: tuple[Event, ...] = ()
+    undone: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,22 +30,20 @@ class History:
         current: The model as it is; None before the first lesson.
         undo: The earlier revisions that are kept. The last is the next to go back to.
         redo: The undone revisions that are kept. The last is the next to go forward to.
-        changes: Each change's `revision`, `time` and `summary`, and whether it was `undone`.
+        changes: Every change, undone ones too.
     """
 
     current: int | None = None
     undo: tuple[int, ...] = ()
     redo: tuple[int, ...] = ()
-    changes: tuple[dict[str, Any], ...] = ()
+    changes: tuple[Entry, ...] = ()
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        """Checks the numbers, and fills in what a change's entry may lack, since that is only for people."""
-        if saved["format_version"] == 1:
-            saved = {**saved, "undo": [] if saved["previous"] is None else [saved["previous"]], "redo": []}
+        """Reads the contents of `model.json`, in any format, and checks its numbers."""
+        saved = migration.history(saved)
         changes = tuple(
-            {**it, "time": it.get("time"), "summary": list(it.get("summary") or []), "undone": bool(it.get("undone"))}
-            for it in saved["history"]
+            Entry(**it | {"events": tuple(map(events.from_json, it.get("events", ())))}) for it in saved["history"]
         )
         history = cls(current=saved["current"], undo=tuple(saved["undo"]), redo=tuple(saved["redo"]), changes=changes)
         if any(type(number) is not int or number < 0 for number in [*history.kept, *history.made]):
@@ -52,7 +57,7 @@ class History:
             "current": self.current,
             "undo": self.undo,
             "redo": self.redo,
-            "history": self.changes,
+            "history": list(map(dataclasses.asdict, self.changes)),
         }
 
     @property
@@ -63,16 +68,16 @@ class History:
     @property
     def made(self) -> list[int]:
         """Every revision that a change has made."""
-        return [change["revision"] for change in self.changes]
+        return [change.revision for change in self.changes]
 
-    def summary(self, number: int) -> list[str]:
-        """Returns the sentences about the change that made a revision."""
-        return next((change["summary"] for change in self.changes if change["revision"] == number), [])
+    def events_of(self, number: int) -> tuple[Event, ...]:
+        """Returns what the change that made a revision did."""
+        return next((change.events for change in self.changes if change.revision == number), ())
 
-    def after_change(self, number: int, summary: Sequence[str]) -> Self:
+    def after_change(self, number: int, happened: Sequence[Event]) -> Self:
         """Moves on to a new revision. What was undone can then no longer be redone."""
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        change = {"revision": number, "time": now, "summary": list(summary), "undone": False}
+        change = Entry(revision=number, time=now, events=tuple(map(events.for_history, happened)))
         undo = () if self.current is None else (*self.undo, self.current)[-UNDO_STEPS:]
         return dataclasses.replace(self, current=number, undo=undo, redo=(), changes=(*self.changes, change))
 
@@ -90,12 +95,9 @@ class History:
 
     def without_paths(self) -> Self:
         """Takes the photos' paths out of the changes that have any."""
-        changes = tuple(
-            change | {"summary": [_PATH_IN_LINE.sub(r"\1 an image\2", str(line)) for line in change["summary"]]}
-            for change in self.changes
-        )
-        return dataclasses.replace(self, changes=changes)
+        changes = [dataclasses.replace(it, events=tuple(map(migration.without_path, it.events))) for it in self.changes]
+        return dataclasses.replace(self, changes=tuple(changes))
 
     def _marking(self, number: int, is_undone: bool) -> Self:
-        changes = tuple(it | {"undone": is_undone} if it["revision"] == number else it for it in self.changes)
-        return dataclasses.replace(self, changes=changes)
+        changes = [dataclasses.replace(it, undone=is_undone) if it.revision == number else it for it in self.changes]
+        return dataclasses.replace(self, changes=tuple(changes))

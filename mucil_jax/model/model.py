@@ -13,7 +13,8 @@ from mucil_jax.methods.protocol import Known, State
 from mucil_jax.model.adaptation import Adaptation
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.familiarity import Familiarity
-from mucil_jax.model.records import Dropped, Record
+from mucil_jax.model.records import Dropped
+from mucil_jax.model.shards import Records
 from mucil_jax.nn.outputs import Head
 
 
@@ -65,17 +66,17 @@ class Archive:
     """What a model keeps of its images, for later lessons and edits. The defaults are those of a benchmark's model.
 
     Attributes:
-        records: One for each image that was recorded.
+        records: One for each learned image that was recorded.
+        clicked: One for each image that was clicked on, but not learned. These have no features.
         keeps_records: Whether the images to come will be.
         is_complete: Whether `records` covers every image that the model has learned.
-        statistics: Sums over all its images, from which familiarity is fitted; None if they would miss some.
         dropped: The images that were forgotten, or removed with their class.
     """
 
-    records: tuple[Record, ...] = ()
+    records: Records = dataclasses.field(default_factory=Records)
+    clicked: Records = dataclasses.field(default_factory=Records)
     keeps_records: bool = True
     is_complete: bool = False
-    statistics: Sums | None = None
     dropped: tuple[Dropped, ...] = ()
 
 
@@ -91,6 +92,8 @@ class Model:
         catalog: Its classes and concepts.
         known: The same as the method sees them, with their text anchors.
         state: What the method has learned.
+        statistics: Sums over all its images, from which familiarity is fitted; None if they would miss some. Like the
+            method's memory, only learning needs them, and only `SavedModel.whole` reads them.
         lessons: How many times the method has learned.
         steps: Its gradient steps so far.
         seconds: The time that the last lesson took.
@@ -105,8 +108,9 @@ class Model:
     catalog: Catalog
     known: Known
     state: State
+    statistics: Sums | None = None
     lessons: int
     steps: int
     seconds: float
     calibration: Calibration = Calibration()
-    archive: Archive = Archive()
+    archive: Archive = dataclasses.field(default_factory=Archive)

@@ -4,20 +4,19 @@ A packed part of a tree is a dict with one of the keys below. Any other part is 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import scipy
 
 from mucil_jax.methods.closed_form import ridge
-from mucil_jax.model.records import Record, pooled_of
+from mucil_jax.model.shards import Records
 
 PyTree = Any
 
 _SUM_OVER_RECORDS = "packed: sum over the records"
 _FACTOR = "packed: factor"
-_TRIANGLE = "packed: upper triangle"  # In format 2: a square, with zeros below.
 _ROWS_OF_TRIANGLE = "packed: rows of the upper triangle"
 _SUMMARIES = "packed: summaries of these records"
 _PROJECTION = "packed: the model's projection"
@@ -25,7 +24,7 @@ _PROJECTION = "packed: the model's projection"
 _MOST_RECORDS_TO_SUM = 20_000  # Summing more again would hold up every lesson and edit.
 
 
-def packed(tree: PyTree, records: Sequence[Record], model: PyTree = None) -> PyTree:
+def packed(tree: PyTree, records: Records, model: PyTree = None) -> PyTree:
     """Packs a method's memory, or the sums for familiarity.
 
     Args:
@@ -44,7 +43,7 @@ def packed(tree: PyTree, records: Sequence[Record], model: PyTree = None) -> PyT
     return found
 
 
-def unpacked(tree: PyTree, records: Sequence[Record], model: PyTree = None) -> PyTree:
+def unpacked(tree: PyTree, records: Records, model: PyTree = None) -> PyTree:
     """Gives back what `packed` was given, up to the rounding of double precision."""
     if not isinstance(tree, dict):
         return tree
@@ -52,7 +51,7 @@ def unpacked(tree: PyTree, records: Sequence[Record], model: PyTree = None) -> P
     if _PROJECTION in tree:
         return projection
     if _SUMMARIES in tree:
-        return np.stack([np.asarray(records[row].summary) for row in tree[_SUMMARIES]])
+        return records.read("summary", tree[_SUMMARIES])
     if _SUM_OVER_RECORDS in tree:
         gram = np.zeros((int(tree[_SUM_OVER_RECORDS]),) * 2)
         for _, features in _chunks(records, projection):
@@ -60,8 +59,6 @@ def unpacked(tree: PyTree, records: Sequence[Record], model: PyTree = None) -> P
         return gram
     if _FACTOR in tree:
         return tree[_FACTOR].T @ tree[_FACTOR]
-    if _TRIANGLE in tree:
-        return tree[_TRIANGLE] + np.triu(tree[_TRIANGLE], 1).T
     if _ROWS_OF_TRIANGLE in tree:
         values = tree[_ROWS_OF_TRIANGLE]
         width = math.isqrt(2 * len(values))
@@ -77,12 +74,12 @@ def _projection(*trees: PyTree) -> Any:
     return next((it for it in found if isinstance(it, np.ndarray)), None)
 
 
-def _chunks(records: Sequence[Record], projection: np.ndarray | None) -> ridge.Chunks:
-    pooled = pooled_of(records)
+def _chunks(records: Records, projection: np.ndarray | None) -> ridge.Chunks:
+    pooled = records.pooled()
     return ridge.normalised_chunks(pooled) if projection is None else ridge.random_feature_chunks(projection, pooled)
 
 
-def _packed_gram(sums: ridge.Sums, records: Sequence[Record], projection: np.ndarray | None) -> dict[str, Any]:
+def _packed_gram(sums: ridge.Sums, records: Records, projection: np.ndarray | None) -> dict[str, Any]:
     """Packs a Gram matrix: as nothing if the records give it, as a thin factor if its images are few, or by half."""
     images = int(sums.counts.sum())
     if 0 < images == len(records) <= _MOST_RECORDS_TO_SUM and _is_sum_over(sums.gram, records, projection):
@@ -93,9 +90,9 @@ def _packed_gram(sums: ridge.Sums, records: Sequence[Record], projection: np.nda
     return {_ROWS_OF_TRIANGLE: sums.gram[~np.tri(len(sums.gram), k=-1, dtype=bool)]}
 
 
-def _is_sum_over(gram: np.ndarray, records: Sequence[Record], projection: np.ndarray | None) -> bool:
+def _is_sum_over(gram: np.ndarray, records: Records, projection: np.ndarray | None) -> bool:
     """Tells whether the records give a Gram matrix, by its product with one random vector."""
-    width = records[0].pooled.size
+    width = records.read("pooled", [0]).size
     if (width, len(gram)) != ((width, width) if projection is None else projection.shape):
         return False
     probe = np.random.RandomState(0).standard_normal(len(gram))
@@ -103,12 +100,14 @@ def _is_sum_over(gram: np.ndarray, records: Sequence[Record], projection: np.nda
     return bool(np.linalg.norm(product - gram @ probe) <= 1e-9 * np.linalg.norm(product))
 
 
-def _summary_rows(array: np.ndarray, records: Sequence[Record]) -> PyTree:
+def _summary_rows(array: np.ndarray, records: Records) -> PyTree:
     """Replaces an array whose rows are all summaries of records by those records' positions."""
-    first = records[0].summary if records else None
-    if first is None or not len(array.shape) or (array.dtype, array.shape[1:]) != (first.dtype, first.shape):
+    if not (array.ndim and len(array) and records and "summary" in records.shards[0].columns):
         return array
-    position = {hash(np.asarray(record.summary).tobytes()): row for row, record in enumerate(records)}
-    rows = [position.get(hash(row.tobytes()), 0) for row in array]
-    is_found = all(np.array_equal(own, np.asarray(records[row].summary)) for own, row in zip(array, rows, strict=True))
-    return {_SUMMARIES: np.array(rows)} if rows and is_found else array
+    first = records.read("summary", [0])
+    if (array.dtype, array.shape[1:]) != (first.dtype, first.shape[1:]):
+        return array
+    summaries = (row for shard in records.shards for row in shard.read("summary", np.arange(shard.size)))
+    position = {hash(row.tobytes()): at for at, row in enumerate(summaries)}
+    rows = np.array([position.get(hash(row.tobytes()), 0) for row in array])
+    return {_SUMMARIES: rows} if np.array_equal(array, records.read("summary", rows)) else array

@@ -1,79 +1,112 @@
-"""What a model keeps of each image that it has learned. There are no pixels."""
+"""What a model keeps of one photo: what tells it from others, its group, and its labels. There are no pixels.
+
+A record's features lie beside it in a shard: see `shards.py`.
+"""
 
 import dataclasses
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int8
+from jaxtyping import Int8
 
-from mucil_jax.encoders.cache import features_digest
-from mucil_jax.encoders.features import HeldFeatures
-from mucil_jax.encoders.kinds import POOLED, Kind
-from mucil_jax.files.images import ImageSource
-from mucil_jax.runtime import storage
-from mucil_jax.runtime.arrays import load_tree, save_tree
-from mucil_jax.runtime.shared_files import SharedFiles
+from mucil_jax.model.labels import BoxLabel, Claim, ClassLabel, ConceptAnswers, PointLabel, Source
 
-REPLACED = "replaced"  # The source of a claim that nothing makes any longer.
-
-_RECORDS_IN_A_SHARD = 64  # On average.
+_LABEL_TYPES = {
+    "classes": ClassLabel,
+    "boxes": BoxLabel,
+    "points": PointLabel,
+    "answers": ConceptAnswers,
+    "claims": Claim,
+}
 
 
-class Claim(NamedTuple):
-    """The label that one source last gave an image, whether or not a correction has replaced it since.
-
-    Attributes:
-        source: The path of a table, or of the image itself in a class folder; "" for a program.
-        label: As the source wrote it.
-        kind: Whether it is a class folder's name, a row in which a person corrected a guess, or any other label.
-    """
-
-    source: str
-    label: str
-    kind: Literal["folder", "corrected", "listed"] = "listed"
-
-
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Record:
-    """One learned image.
+    """One photo.
 
     Attributes:
         digest: Of its file.
         pixels: A digest of its pixels as they are stored, which tags and EXIF's rotation leave alone; "" if unknown.
-        path: Where it was last seen; "" for an image from memory.
-        class_id: Its class.
+        features: A digest of its pooled features, which are the same for the same picture in any file.
+        path: Where it was last seen; "" for a photo from memory.
+        size: Its upright width and height, if it has boxes or points.
         group: The burst or patient that it belongs to; "" for none.
-        pooled: Its pooled features.
-        summary: The further features that a `Summarising` method learns from.
-        concepts: Whether it shows each concept that a person has labelled it for.
-        claims: What the sources that it was learned from said its class is.
-        corrected: The concepts whose labels an edit has changed.
+        classes: The classes that it shows. A photo that was only clicked on has none.
+        boxes: Where the things of those classes are.
+        points: Where parts were clicked.
+        answers: Which concepts it shows, by source. No concept is in two of them.
+        claims: What each source has said of its class.
     """
 
     digest: str
     pixels: str = ""
+    features: str
     path: str = ""
-    class_id: int
+    size: tuple[int, int] | None = None
     group: str = ""
-    pooled: Float[np.ndarray, "2 width"]
-    summary: np.ndarray | None = None
-    concepts: Mapping[str, bool] = dataclasses.field(default_factory=dict)
+    classes: tuple[ClassLabel, ...] = ()
+    boxes: tuple[BoxLabel, ...] = ()
+    points: tuple[PointLabel, ...] = ()
+    answers: tuple[ConceptAnswers, ...] = ()
     claims: tuple[Claim, ...] = ()
-    corrected: tuple[str, ...] = ()
 
-    def identities(self) -> Iterator[str]:
-        """Yields keys that two records share if they are of one image: the same file, or the same pixels in another."""
-        yield self.digest
-        yield features_digest(self.pooled)
-        if self.pixels:
-            yield self.pixels
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        """Makes a record from its fields by name, as `json.dumps(record, default=vars)` writes them."""
+        labels: dict[str, Any] = {
+            name: tuple(kind(**it | {"source": Source(**it["source"])}) for it in saved[name])
+            for name, kind in _LABEL_TYPES.items()
+        }
+        return cls(**{**saved, **labels, "size": saved["size"] and tuple(saved["size"])})
+
+    @property
+    def class_id(self) -> int:
+        """Its class, for code that needs a photo to have exactly one."""
+        (only,) = self.classes
+        return only.class_id
+
+    @property
+    def concepts(self) -> dict[str, bool]:
+        """Whether it shows each concept that it has an answer for."""
+        return {concept: is_shown for own in self.answers for concept, is_shown in own.shown.items()}
+
+    def identities(self) -> list[str]:
+        """Returns keys that two records share if they are of one photo: in the same file, or saved in another way."""
+        return [key for key in (self.digest, self.features, self.pixels) if key]
+
+    def has_view_of(self, other: "Record") -> bool:
+        """Tells whether a place means the same in both. It does not in a copy that its tags turn on its side."""
+        return self.digest == other.digest or self.features == other.features
+
+    def with_class(self, old_id: int, new_id: int, source: Source | None = None) -> Self:
+        """Puts one class in place of another, in its boxes too. Without a `source`, the label keeps its own."""
+        classes = [
+            ClassLabel(class_id=new_id, source=source or it.source) if it.class_id == old_id else it
+            for it in self.classes
+        ]
+        boxes = [dataclasses.replace(it, class_id=new_id) if it.class_id == old_id else it for it in self.boxes]
+        return dataclasses.replace(self, classes=tuple(classes), boxes=tuple(boxes))
+
+    def with_points(self, points: Sequence[PointLabel], size: tuple[int, int] | None) -> Self:
+        """Adds clicks. They replace the earlier ones on the same parts."""
+        parts = {point.part for point in points}
+        others = [point for point in self.points if point.part not in parts]
+        return dataclasses.replace(self, points=(*others, *points), size=size)
+
+    def with_answers(self, shown: Mapping[str, bool], source: Source) -> Self:
+        """Adds answers about concepts. They replace the earlier ones for the same concepts."""
+        by_source = {
+            own.source: {concept: it for concept, it in own.shown.items() if concept not in shown}
+            for own in self.answers
+        }
+        by_source[source] = {**by_source.get(source, {}), **shown}
+        answers = [ConceptAnswers(shown=own, source=its_source) for its_source, own in by_source.items() if own]
+        return dataclasses.replace(self, answers=tuple(answers))
 
 
 class Dropped(NamedTuple):
-    """An image that a person has taken out of the model, and that is not to come back unasked. It has no path.
+    """A photo that a person has taken out of the model, and that is not to come back unasked. It has no path.
 
     Attributes:
         identities: Those of its record, which are hashes.
@@ -87,10 +120,10 @@ class Dropped(NamedTuple):
 
 
 class RecordIndex:
-    """Finds the position of an image among some records."""
+    """Finds the position of a photo among some records, which are given with their positions."""
 
-    def __init__(self, records: Sequence[Record] = ()) -> None:
-        self._positions = {key: position for position, record in enumerate(records) for key in record.identities()}
+    def __init__(self, records: Iterable[tuple[int, Record]] = ()) -> None:
+        self._positions = {key: position for position, record in records for key in record.identities()}
 
     def find(self, record: Record) -> int | None:
         return next((self._positions[key] for key in record.identities() if key in self._positions), None)
@@ -99,69 +132,13 @@ class RecordIndex:
         self._positions.update(dict.fromkeys(record.identities(), position))
 
 
-def pooled_of(records: Sequence[Record]) -> Float[np.ndarray, "image 2 width"]:
-    """Stacks the records' pooled features."""
-    return np.stack([record.pooled for record in records])
-
-
-def _summaries_of(records: Sequence[Record]) -> np.ndarray:
-    return np.stack([np.asarray(record.summary) for record in records])
-
-
-def features_of(records: Sequence[Record], kind: Kind, at_hand: Mapping[str, ImageSource]) -> HeldFeatures:
-    """Returns the records as the input of a method that learns from `kind`."""
-    arrays = {POOLED: pooled_of(records)}
-    if kind != POOLED:
-        arrays[kind] = _summaries_of(records)
-    return HeldFeatures(arrays, kind, [record.digest for record in records], at_hand)
-
-
 def photo_concepts_of(records: Sequence[Record], concepts: Sequence[str]) -> Int8[np.ndarray, "image concept"] | None:
-    """Returns the records' own labels as +1, -1 and 0 for unknown; or None if there are none."""
-    if not any(record.concepts for record in records):
+    """Returns the records' answers as +1, -1 and 0 for unknown; or None if there are none."""
+    if not any(record.answers for record in records):
         return None
     column = {concept: position for position, concept in enumerate(concepts)}
     marks = np.zeros((len(records), len(concepts)), np.int8)
     for row, record in zip(marks, records, strict=True):
-        row[[column[concept] for concept in record.concepts]] = [1 if it else -1 for it in record.concepts.values()]
+        shown = record.concepts
+        row[[column[concept] for concept in shown]] = [1 if it else -1 for it in shown.values()]
     return marks
-
-
-def save_records(folder: Path, records: Sequence[Record], shared: SharedFiles) -> None:
-    """Writes the records in shards. A shard that an earlier revision has too takes no more room."""
-    shards = list(_shards(records))
-    save_tree(folder / "features", list(map(pooled_of, shards)), shared)
-    if records[0].summary is not None:
-        save_tree(folder / "summaries", list(map(_summaries_of, shards)), shared)
-    files = [shared.put(json.dumps(list(map(_row, shard))).encode(), ".json") for shard in shards]
-    storage.write_json(folder / "images.json", {"shards": files})
-
-
-def _shards(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
-    """Cuts after records that their digests single out, so that adding or dropping a record changes one shard."""
-    start = 0
-    for end, record in enumerate(records, 1):
-        if end == len(records) or storage.checksum(record.digest.encode()) % _RECORDS_IN_A_SHARD == 0:
-            yield records[start:end]
-            start = end
-
-
-def _row(record: Record) -> dict[str, Any]:
-    return {name: value for name, value in vars(record).items() if name not in ("pooled", "summary")}
-
-
-def load_records(folder: Path, shared: SharedFiles) -> tuple[Record, ...]:
-    """Reads what `save_records` wrote. Formats 1 and 2 have no shards, and `images.json` holds the rows itself."""
-    rows = storage.read_json(folder / "images.json")
-    arrays = [load_tree(folder / "features")]
-    if (folder / "summaries").exists():
-        arrays.append(load_tree(folder / "summaries"))
-    if isinstance(rows, dict):
-        rows = [row for name in rows["shards"] for row in json.loads(shared.get(name))]
-        arrays = [[values for shard in shards for values in shard] for shards in arrays]
-    return tuple(_record(*parts) for parts in zip(rows, *arrays, strict=True))
-
-
-def _record(row: Mapping[str, Any], pooled: np.ndarray, summary: np.ndarray | None = None) -> Record:
-    tuples = {"claims": tuple(Claim(*it) for it in row.get("claims", ())), "corrected": tuple(row.get("corrected", ()))}
-    return Record(**{**row, **tuples}, pooled=pooled, summary=summary)

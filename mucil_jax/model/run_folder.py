@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from mucil_jax.errors import DamagedError, NotFoundError
+from mucil_jax.errors import Argument, DamagedError, Fix, NotFoundError
 from mucil_jax.model import migration
 from mucil_jax.model.saving import SavedModel
 from mucil_jax.runtime import storage
@@ -31,7 +31,10 @@ class RunFolder:
     def record(self) -> dict[str, Any]:
         """Reads `run.json`: the run's config, its encoders, and digests of its inputs."""
         if not self.record_file.is_file():
-            raise NotFoundError(f"There is no run in {self.path}. Set `workdir` to the folder of a training run.")
+            raise NotFoundError(
+                f"There is no run in {self.path}.",
+                Fix("Set ", Argument("workdir"), " to the folder of a training run."),
+            )
         with storage.damage_errors(self.record_file):
             return migration.run_record(storage.read_versioned(self.record_file, migration.RUN_FORMAT))
 
@@ -40,7 +43,9 @@ class RunFolder:
         count = sum(bool(re.fullmatch(r"experience_\d+", it.name)) for it in self.checkpoints.glob("experience_*"))
         for path in map(self.checkpoint, range(count)):
             if not path.is_dir():
-                raise DamagedError(f"{path} is missing. Restore it, or start again in a new `workdir`.")
+                raise DamagedError(
+                    f"{path} is missing.", Fix("Restore it, or start again in a new ", Argument("workdir"), ".")
+                )
         return count
 
     def require_finished(self) -> int:

@@ -2,14 +2,13 @@
 
 A learner's revision is one folder that is never changed:
 
-    revision.json   format version, former class names, the held-out outcome, whether there are records
+    revision.json   format version, former class names, the held-out outcome, and the list of its records' shards
     checks.json     a checksum of each other JSON file
     checkpoint/     the method's state, with the config, classes and concepts
     familiarity/    what tells an unfamiliar image
     statistics/     the sums that the next revision's familiarity starts from
-    records/        each learned image's digest, path, class, group and features
 
-Large arrays, the records' rows and the hashes of dropped images are shared files, which `revision.json` lists.
+The shards, other large arrays and the hashes of dropped images are shared files, which `revision.json` names.
 The method's memory and the statistics are packed: `packing.py` leaves out what the records can give back.
 
 A benchmark keeps `familiarity/`, `statistics/` and `probe.npz` among an experience's scores, and has none of the rest.
@@ -18,38 +17,35 @@ A benchmark keeps `familiarity/`, `statistics/` and `probe.npz` among an experie
 import dataclasses
 import functools
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mucil_jax.errors import DamagedError
 from mucil_jax.methods.closed_form.ridge import Sums
-from mucil_jax.model import checkpoints, familiarity, packing
+from mucil_jax.model import checkpoints, familiarity, migration, packing
+from mucil_jax.model.familiarity import Familiarity
 from mucil_jax.model.model import Archive, Calibration, Model, Tally
-from mucil_jax.model.records import Dropped, Record, load_records, save_records
+from mucil_jax.model.records import Dropped
+from mucil_jax.model.shards import Records
 from mucil_jax.nn.outputs import Head
 from mucil_jax.runtime import storage
-from mucil_jax.runtime.arrays import load_tree
+from mucil_jax.runtime.arrays import load_tree, save_tree
 from mucil_jax.runtime.shared_files import SharedFiles
 
-# Version 2 has no shared files, and version 1 no packed parts either. They are read in the same way.
 FORMAT_VERSION = 3
 HEADER = "revision.json"
 PROBE = "probe.npz"
-REVISION_FILES = (HEADER, "checks.json", checkpoints.HEADER, "images.json")
+REVISION_FILES = (HEADER, "checks.json", checkpoints.HEADER, migration.RECORDS_FILE)
 
 
-class Earlier(NamedTuple):
-    """The revision that a new one was made from: its folder, and all of its model."""
+def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: "SavedModel | None" = None) -> None:
+    """Writes a model into a new folder and `shared`. Use `storage.staged` to make that atomic.
 
-    folder: Path
-    model: Model
-
-
-def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: Earlier | None = None) -> None:
-    """Writes a whole model into a new folder and `shared`. Use `storage.staged` to make that atomic."""
+    `earlier` is the revision that it was made from. What the two have in common is neither read nor written again.
+    """
+    archive = model.archive
     catalog = model.catalog
     calibration = model.calibration
     header = {
@@ -59,9 +55,10 @@ def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: Earl
             "struck": list(catalog.struck.items()),
             "next_id": {"class": catalog.next_class_id, "concept": catalog.next_concept_id},
         },
-        "keeps_records": model.archive.keeps_records,
-        "is_all_recorded": model.archive.is_complete,
-        "records": len(model.archive.records),
+        "keeps_records": archive.keeps_records,
+        "is_all_recorded": archive.is_complete,
+        "shards": archive.records.save(shared),
+        "clicked": archive.clicked.save(shared),
         "lessons": model.lessons,
         "assessment": {
             "tally": dataclasses.asdict(calibration.tally),
@@ -71,11 +68,9 @@ def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: Earl
     }
     memory, statistics = _packed(model, earlier)
     checkpoints.save(folder / "checkpoint", model, memory, shared)
-    familiarity.save(folder, calibration.familiarity, statistics, shared)
-    if model.archive.records:
-        save_records(folder / "records", model.archive.records, shared)
-    if model.archive.dropped:
-        header["dropped"] = shared.put(json.dumps(model.archive.dropped).encode(), ".json")
+    save_familiarity(folder, calibration.familiarity, statistics, shared)
+    if archive.dropped:
+        header["dropped"] = shared.put(json.dumps(archive.dropped).encode(), ".json")
     storage.write_json(folder / HEADER, header | {"shared": sorted(shared.used)})
     storage.write_json(folder / "checks.json", _checksums(folder))
 
@@ -96,21 +91,27 @@ def _checked_header(folder: Path) -> dict[str, Any]:
     return header
 
 
-def _packed(model: Model, earlier: Earlier | None) -> tuple[Any, Any]:
-    """Packs the memory and the statistics. Those that have not changed stay as they were packed, to the last bit."""
+def _packed(model: Model, earlier: "SavedModel | None") -> tuple[Any, Any]:
+    """Packs the method's memory and the statistics. A model that was not solved again has those of `earlier`."""
     records = model.archive.records
-    statistics = model.archive.statistics
-    if earlier and model.state is earlier.model.state and statistics is earlier.model.archive.statistics:
-        has_same_records = [id(it.pooled) for it in records] == [id(it.pooled) for it in earlier.model.archive.records]
-        if has_same_records and storage.read_json(earlier.folder / HEADER)["format_version"] == FORMAT_VERSION:
-            return checkpoints.load_memory(earlier.folder / "checkpoint"), load_tree(earlier.folder / "statistics")
+    if earlier and model.state is earlier.model.state:
+        if earlier.has_shards and len(records) == len(earlier.archive.records):
+            return earlier.packed()
+        model = earlier.whole()
     memory = packing.packed(model.state.memory, records, model.state.model)
-    return memory, packing.packed(statistics and vars(statistics), records)
+    return memory, packing.packed(model.statistics and vars(model.statistics), records)
 
 
-def _load_statistics(folder: Path, records: Sequence[Record]) -> Sums | None:
-    saved = load_tree(folder / "statistics")
-    return Sums(**packing.unpacked(saved, records)) if saved else None
+def save_familiarity(
+    folder: Path, found: Familiarity | None, statistics: Any, shared: SharedFiles | None = None
+) -> None:
+    """Writes `familiarity/` and `statistics/` into `folder`. `shared` is as for `save_tree`."""
+    save_tree(folder / "familiarity", familiarity.to_tree(found), shared)
+    save_tree(folder / "statistics", statistics, shared)
+
+
+def _load_familiarity(folder: Path) -> Familiarity | None:
+    return familiarity.from_tree(migration.familiarity(load_tree(folder / "familiarity")))
 
 
 def _checksums(folder: Path) -> dict[str, int]:
@@ -134,7 +135,7 @@ class SavedModel:
     """A model on disk. What answering needs is read at once, and the rest when it is asked for.
 
     Attributes:
-        model: The model without the method's memory and without its archive.
+        model: The model without the method's memory, the statistics and the archive.
     """
 
     def __init__(
@@ -160,7 +161,7 @@ class SavedModel:
                 next_concept_id=header["names"]["next_id"]["concept"],
             )
             assessment = header["assessment"]
-            detector = familiarity.load(folder)
+            detector = _load_familiarity(folder)
             calibration = Calibration(
                 tally=Tally(**assessment["tally"]),
                 scale=float(assessment["scale"]),
@@ -176,9 +177,14 @@ class SavedModel:
         """Opens a benchmark's checkpoint, with the calibration among its scores if it has any."""
         model = checkpoints.load(checkpoint, lessons=lessons)
         with storage.damage_errors(scores):
-            detector = familiarity.load(scores) if (scores / "familiarity").is_dir() else None
+            detector = _load_familiarity(scores) if (scores / "familiarity").is_dir() else None
             calibration = Calibration(familiarity=detector, probe=load_probe(scores))
         return cls(dataclasses.replace(model, calibration=calibration), checkpoint, scores, None, SharedFiles(scores))
+
+    @property
+    def has_shards(self) -> bool:
+        """Whether it is a revision with records in shards, as they are written today."""
+        return self._header is not None and "shards" in self._header
 
     @property
     def has_corrections(self) -> bool:
@@ -187,26 +193,42 @@ class SavedModel:
 
     @functools.cached_property
     def archive(self) -> Archive:
-        """What the model keeps of its images."""
+        """What the model keeps of its images. A shard is read only when one of its records is asked for."""
+        header = self._header
+        if header is None:
+            return Archive()
         with storage.damage_errors(self._beside):
-            if self._header is None:
-                has_statistics = (self._beside / "statistics").is_dir()
-                return Archive(statistics=_load_statistics(self._beside, ()) if has_statistics else None)
-            records = load_records(self._beside / "records", self._shared) if self._header["records"] else ()
-            self.model.catalog.labels(record.class_id for record in records)  # Each must be of a known class.
-            dropped = json.loads(self._shared.get(self._header["dropped"])) if "dropped" in self._header else ()
+            if self.has_shards:
+                records = Records.open(header["shards"], self._shared)
+            else:
+                records = migration.records(self._beside, header, self._shared)
+            dropped = json.loads(self._shared.file(header["dropped"]).contents()) if "dropped" in header else ()
             return Archive(
                 records=records,
-                keeps_records=self._header["keeps_records"],
-                is_complete=self._header["is_all_recorded"],
-                statistics=_load_statistics(self._beside, records),
+                clicked=Records.open(header.get("clicked", ()), self._shared),
+                keeps_records=header["keeps_records"],
+                is_complete=header["is_all_recorded"],
                 dropped=tuple(Dropped(*it) for it in dropped),
             )
 
+    def packed(self) -> tuple[Any, Any]:
+        """Reads the method's memory and the statistics as they were saved, which needs no records."""
+        has_statistics = self._header is not None or (self._beside / "statistics").is_dir()
+        statistics = load_tree(self._beside / "statistics") if has_statistics else None
+        return migration.packed(checkpoints.load_memory(self._checkpoint)), migration.packed(statistics)
+
     def whole(self) -> Model:
-        """Reads all of the model, as learning and editing need it."""
-        memory = checkpoints.load_memory(self._checkpoint)
+        """Reads all of the model, as learning needs it."""
+        memory, statistics = self.packed()
+        records = self.archive.records
         with storage.damage_errors(self._checkpoint):
-            memory = packing.unpacked(memory, self.archive.records, self.model.state.model)
+            memory = packing.unpacked(memory, records, self.model.state.model)
+            sums = Sums(**packing.unpacked(statistics, records)) if statistics else None
         state = dataclasses.replace(self.model.state, memory=memory)
-        return dataclasses.replace(self.model, state=state, archive=self.archive)
+        return dataclasses.replace(self.model, state=state, statistics=sums, archive=self.archive)
+
+    def require_sound(self) -> None:
+        """Raises `DamagedError` if any of its files is missing or damaged."""
+        self.packed()
+        for shard in (self.archive.records + self.archive.clicked).shards:
+            shard.require_sound()

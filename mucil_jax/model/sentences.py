@@ -25,6 +25,8 @@ def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
             return f"Noted a new path or group for {counted(event.images, 'image')}."
         case events.CorrectionsConfirmed():
             return f"Noted that {counted(event.images, 'image')} came with the corrected label."
+        case events.BoxesNoted():
+            return f"Noted the boxes in {counted(event.images, 'image')}."
         case events.ClassesAdded():
             return f"Added {counted(len(event.names), 'class')}: {listing(event.names)}."
         case events.ClassRemoved():

@@ -8,10 +8,10 @@ from mucil_jax.config.files import load_config, shipped_configs
 from mucil_jax.config.presets import PRESET, preset_settings
 from mucil_jax.config.resolving import OPERATIONAL_KEYS, check_names, flatten, nest, resolve
 from mucil_jax.config.schema import Config
-from mucil_jax.errors import ConfigError, UnsupportedError
-from mucil_jax.methods.abilities import ConceptFree
+from mucil_jax.errors import Argument, ConfigError, Fix, Setting, UnsupportedError
 from mucil_jax.methods.registry import METHODS, resolve_config
-from mucil_jax.model.migration import implied_settings
+from mucil_jax.methods.tags import tags_of
+from mucil_jax.model import migration
 from mucil_jax.model.model import Model
 from mucil_jax.runtime import storage
 
@@ -38,14 +38,17 @@ def with_absolute_paths(config: Config) -> dict[str, Any]:
 
 
 def saved_config(saved: Mapping[str, Any], source: Path) -> Config:
-    """Builds a config from its saved JSON. A key newer than the file takes its default, or `implied_settings`."""
+    """Builds a config from its saved JSON. A key that is newer than the file takes its default."""
     if saved["method"] not in METHODS:
         raise UnsupportedError(
-            f"{source} was made by the method {saved['method']!r}, which is not registered. Import the plug-in that "
-            "registers it first, for instance from a config file or with `plugin`."
+            f"{source} was made by the method {saved['method']!r}, which is not registered.",
+            Fix(
+                "Import the plug-in that registers it first, for instance from a config file or with ",
+                Argument("plugin"),
+                ".",
+            ),
         )
-    each_alone = {"image_encoder.white_level": -1.0}  # As every model read its images before that key existed.
-    return resolve(each_alone | implied_settings(saved) | flatten(saved), METHODS[saved["method"]].defaults)
+    return resolve(migration.settings(saved), METHODS[saved["method"]].defaults)
 
 
 def given_settings(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,19 +68,19 @@ def model_config(given: Mapping[str, Any], model: Model | None) -> Config:
     """Returns the settings of `model`, or of a new model, with those that its owner has `given` by flat key."""
     for key in given:
         if key.startswith(_BENCHMARKS_ONLY):
-            raise ConfigError(f"{key} is a setting of benchmarks, and has no effect on a model. Leave it out.")
+            raise ConfigError(Setting(key), " is a setting of benchmarks, and has no effect on a model. Leave it out.")
     preset = preset_settings(given[PRESET]) if PRESET in given else {}
     own = _without_preset(given)
     method = model.config.method if model else str(own.get("method", ""))
-    if method in METHODS and isinstance(METHODS[method], ConceptFree):
+    if method in METHODS and not tags_of(METHODS[method]).has_concepts:
         raise UnsupportedError(f"{method} has no concepts, so it runs only as a benchmark: see docs/methods.md.")
     if not model:
         return _new_model_config(own, preset)
     saved = flatten(model.config)
     if any(saved[key] != preset[key] for key in preset.keys() - own.keys()):
         raise ConfigError(
-            f"This model does not have the preset {given[PRESET]}, and its image encoder cannot change. "
-            "Leave out `preset`, or learn a new model."
+            f"This model does not have the preset {given[PRESET]}, and its image encoder cannot change.",
+            Fix("Leave out ", Argument(PRESET), ", or learn a new model."),
         )
     return _saved_model_config(own, model)
 
@@ -86,7 +89,12 @@ def _new_model_config(given: Mapping[str, Any], preset: Mapping[str, Any]) -> Co
     defaults = flatten(load_config(shipped_configs()["own_images"])) | dict(preset)
     if given.get("image_encoder.name", defaults["image_encoder.name"]) != defaults["image_encoder.name"]:
         if preset:
-            raise ConfigError("`preset` and `image_encoder.name` both choose the image encoder. Give one of them.")
+            raise ConfigError(
+                Argument(PRESET),
+                " and ",
+                Setting("image_encoder.name"),
+                " both choose the image encoder. Give one of them.",
+            )
         del defaults["image_encoder.size"], defaults["image_encoder.resize"]  # They were chosen for that encoder.
     return resolve_config(with_absolute_paths(resolve_config(defaults | dict(given))))
 
@@ -97,7 +105,10 @@ def _saved_model_config(given: Mapping[str, Any], model: Model) -> Config:
         raise ConfigError(f"This model's method is {saved['method']}, and cannot change. Learn a new model instead.")
     if "options.about" in given and "options.about" not in saved:
         raise ConfigError(
-            f"{saved['method']} has no use for `options.about`. Learn a model with `method=grounded_cbm`."
+            f"{saved['method']} has no use for ",
+            Setting("options.about"),
+            ".",
+            Fix("Learn a model with ", Setting("method", "grounded_cbm"), "."),
         )
     wanted = flatten(with_absolute_paths(resolve_config(saved | dict(given))))
     wanted |= {key: saved[key] for key in _SET_ONCE if not wanted[key]}
@@ -107,7 +118,7 @@ def _saved_model_config(given: Mapping[str, Any], model: Model) -> Config:
     for key in sorted(given.keys() - _MOVABLE - unset):
         if wanted[key] != saved.get(key):
             raise ConfigError(
-                f"This model's {key} is {saved.get(key)!r}, and cannot change. Learn a new model instead."
+                "This model's ", Setting(key), f" is {saved.get(key)!r}, and cannot change. Learn a new model instead."
             )
     for role, used in model.encoders.items():
         if wanted[f"{role}_encoder.name"] == saved[f"{role}_encoder.name"]:

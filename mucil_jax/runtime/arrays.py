@@ -90,8 +90,7 @@ def save_tree(folder: Path, tree: PyTree, shared: SharedFiles | None = None, is_
         if not array.size:  # Orbax refuses these.
             return {"empty": [list(array.shape), array.dtype.name]}
         if shared and array.nbytes >= _LEAST_SHARED_BYTES and array.dtype.isbuiltin == 1:
-            np.save(contents := io.BytesIO(), array)
-            return {"shared": shared.put(contents.getvalue(), ".npy")}
+            return {"shared": shared.put_array(array)}
         name = _array_name(len(arrays))
         arrays[name] = array
         return {"array": name}
@@ -130,7 +129,7 @@ def load_tree(folder: Path) -> PyTree:
         if kind == "shared":
             *up, name = saved["shared"].split("/")  # The system's own `..` would go astray after a link.
             shared = SharedFiles(folder.parents[len(up) - 1] / name)
-            return np.load(io.BytesIO(shared.get(content)))
+            return np.load(io.BytesIO(shared.file(content).contents()))
         return np.zeros(*content) if kind == "empty" else np.asarray(arrays[content])
 
     try:

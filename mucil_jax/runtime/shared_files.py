@@ -2,9 +2,12 @@
 
 import contextlib
 import hashlib
+import io
 import re
 from collections.abc import Collection
 from pathlib import Path
+
+import numpy as np
 
 from mucil_jax.errors import DamagedError
 from mucil_jax.runtime import storage
@@ -16,11 +19,33 @@ def _stem(contents: bytes) -> str:
     return hashlib.sha256(contents).hexdigest()[:32]
 
 
+class SharedFile:
+    """One such file. Reading it raises `DamagedError` unless it holds what was put there."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._is_checked = False
+
+    def contents(self) -> bytes:
+        with contextlib.suppress(FileNotFoundError):
+            if _stem(contents := self.path.read_bytes()) == self.path.stem:
+                self._is_checked = True
+                return contents
+        raise DamagedError(f"{self.path} is missing or damaged. Restore the model from a copy.")
+
+    def mapped(self) -> np.ndarray:
+        """Maps a NumPy file into memory, until the array is dropped. The first call checks the whole file."""
+        if not self._is_checked:
+            self.contents()
+        with storage.damage_errors(self.path):
+            return np.load(self.path, mmap_mode="r")
+
+
 class SharedFiles:
     """A folder of files that never change. It need not exist yet.
 
     Attributes:
-        used: The names of the files that were put through this object.
+        used: The names of the files that were put or kept through this object.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -36,13 +61,18 @@ class SharedFiles:
         self.used.add(path.name)
         return path.name
 
-    def get(self, name: str) -> bytes:
-        """Returns a file's contents, or raises if they are not what was put."""
-        path = self.folder / name
-        with contextlib.suppress(FileNotFoundError):
-            if _stem(contents := path.read_bytes()) == path.stem:
-                return contents
-        raise DamagedError(f"{path} is missing or damaged. Restore the model from a copy.")
+    def put_array(self, array: np.ndarray) -> str:
+        """Returns the name of a NumPy file with this array."""
+        np.save(contents := io.BytesIO(), array)
+        return self.put(contents.getvalue(), ".npy")
+
+    def keep(self, file: SharedFile) -> str:
+        """Notes that one of this folder's files is still needed, without reading it. Returns its name."""
+        self.used.add(file.path.name)
+        return file.path.name
+
+    def file(self, name: str) -> SharedFile:
+        return SharedFile(self.folder / name)
 
     def keep_only(self, names: Collection[str]) -> None:
         """Deletes the other files that were put here, and what a kill left half written."""

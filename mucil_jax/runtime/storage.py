@@ -18,7 +18,7 @@ import filelock
 import numpy as np
 import platformdirs
 
-from mucil_jax.errors import BusyError, DamagedError, NotFoundError, ResourceError, UnsupportedError
+from mucil_jax.errors import BusyError, DamagedError, NotFoundError, Part, ResourceError, UnsupportedError
 
 T = TypeVar("T")
 
@@ -254,7 +254,7 @@ def damage_errors(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def locked(folder: Path, holder: str, way_out: str, is_private: bool = False) -> Iterator[None]:
+def locked(folder: Path, holder: str, way_out: Part, is_private: bool = False) -> Iterator[None]:
     """Keeps other writers out of `folder`, which is made if it is not there.
 
     The system lifts the lock when its process dies. If the block raises, a lock file and empty folders that were made
@@ -275,9 +275,9 @@ def locked(folder: Path, holder: str, way_out: str, is_private: bool = False) ->
             make_private(folder)
         lock.acquire(blocking=False)
     except filelock.Timeout as error:
-        raise BusyError(f"Another {holder} is using {folder}. Wait for it, or {way_out}.") from error
+        raise BusyError(f"Another {holder} is using {folder}. Wait for it, or ", way_out, ".") from error
     except OSError as error:
-        raise ResourceError(f"Cannot write to {folder}: {error.strerror}. Put that right, or {way_out}.") from error
+        raise ResourceError(f"Cannot write to {folder}: {error.strerror}. Put that right, or ", way_out, ".") from error
     try:
         yield
     except BaseException:

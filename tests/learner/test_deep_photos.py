@@ -67,7 +67,7 @@ def test_a_models_deep_photos_share_the_first_lessons_white_level(new, tmp_path)
     with pytest.raises(InputError, match=r"image 0: its values run from 0 to 5000.*white_level=16383"):
         learner.learn([frame(5000)], ["bright"])
     assert len(learner.predict([frame(5000), frame(4000)], skip_damaged=True)) == 1
-    with pytest.raises(ConfigError, match=r"white_level is 4095\.0, and cannot change"):
+    with pytest.raises(ConfigError, match=r"white_level` is 4095\.0, and cannot change"):
         new(**{"image_encoder.white_level": 65535}).predict(paths[0])
     assert learner.learn([FRAMES[0]], ["dim"]).summary == []
     learner.edit(forget=[FRAMES[0]])

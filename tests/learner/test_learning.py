@@ -49,7 +49,7 @@ def test_two_lessons_equal_one_without_the_first_images(new, lesson, colours, tm
         "Added 1 concept: 'cool'.",
     ]
     assert change.score.images == (30 if keep_records else 18)
-    assert any((tmp_path / "model").rglob("images.json")) == keep_records
+    assert any((tmp_path / "model" / "shared").glob("*.json")) == keep_records
     assert_same_model(learner, fresh(new, colours, tiny.CONCEPTS), is_calibrated_alike=keep_records)
 
 

@@ -7,6 +7,7 @@ import pytest
 import mucil_jax
 from mucil_jax import ConfigError, DamagedError, InputError, Learner, NotFoundError
 from mucil_jax.model import history, saving
+from mucil_jax.model.shards import Shard
 from mucil_jax.runtime.shared_files import SharedFiles
 from tests import tiny
 from tests.folders import snapshot
@@ -76,17 +77,19 @@ def test_a_refused_first_lesson_leaves_no_trace(new, colours, tmp_path, exists):
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.parametrize("reader", ["load_records", "_checksums"])
-def test_a_reader_whose_revision_is_purged_under_it_answers_from_the_other(copied, tmp_path, monkeypatch, reader):
+@pytest.mark.parametrize(("owner", "reader"), [(Shard, "read"), (saving, "_checksums")])
+def test_a_reader_whose_revision_is_purged_under_it_answers_from_the_other(
+    copied, tmp_path, monkeypatch, owner, reader
+):
     copied.edit(rename={"red": "rose"})
-    read = getattr(saving, reader)
+    read = getattr(owner, reader)
 
     def purge_first(*arguments):
-        monkeypatch.setattr(saving, reader, read)
+        monkeypatch.setattr(owner, reader, read)
         Learner(tmp_path / "model").edit(remove="blue", purge=True)
         return read(*arguments)
 
-    monkeypatch.setattr(saving, reader, purge_first)
+    monkeypatch.setattr(owner, reader, purge_first)
     assert Learner(tmp_path / "model").explain(tiny.mixed_colours()[0]).answer.revision == 3
 
 

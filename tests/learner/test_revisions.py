@@ -9,9 +9,7 @@ import pytest
 from PIL import Image
 
 from mucil_jax import InputError, Learner, NotFoundError
-from mucil_jax.model.history import History
-from mucil_jax.model.records import Record, load_records, save_records
-from mucil_jax.runtime.shared_files import SharedFiles
+from mucil_jax.model import events, migration
 from tests import tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -57,20 +55,6 @@ def test_twenty_changes_are_kept_and_a_new_one_ends_redoing(copied, tmp_path):
     assert sorted(path.name for path in (tmp_path / "model" / "revisions").iterdir()) == ["0003", "0024"]
 
 
-def test_adding_or_dropping_a_record_writes_only_its_shard(tmp_path):
-    features = np.random.RandomState(0).standard_normal((2001, 2, 384)).astype(np.float16)
-    records = [Record(digest=f"{row:064x}", class_id=row % 5, pooled=own) for row, own in enumerate(features)]
-    shared = SharedFiles(tmp_path / "shared")
-    sizes = []
-    for name, own in {"a": records[:-1], "b": records, "c": records[:700] + records[701:]}.items():
-        save_records(tmp_path / name, own, shared)
-        sizes.append(len(all_bytes(tmp_path)))
-        loaded = load_records(tmp_path / name, shared)
-        assert [(it.digest, it.pooled.tobytes()) for it in loaded] == [(it.digest, it.pooled.tobytes()) for it in own]
-    assert sizes[0] > features.nbytes
-    assert sizes[2] < 1.15 * sizes[0]
-
-
 def test_forgetting_leaves_no_path_in_the_history(taught, colours, tmp_path):
     photo = (colours / "train" / "red" / "00.png").rename(colours / "train" / "blue" / "patient-smith.png")
     taught.learn(colours / "train")
@@ -89,8 +73,9 @@ def test_a_purge_leaves_nothing_of_a_forgotten_photo(grounded, colours, tmp_path
     learner = grounded()
     learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     learner.edit(rename={"blue": "navy"})
-    record = next(it for it in learner._folder.current().saved.archive.records if "patient" in it.path)
-    traces = [b"patient", record.pooled.tobytes(), record.summary.tobytes()]
+    records = learner._folder.current().saved.archive.records
+    position = next(at for at, record in enumerate(records) if "patient" in record.path)
+    traces = [b"patient", *(records.read(column, [position]).tobytes() for column in ("pooled", "summary"))]
     assert [it in all_bytes(tmp_path / "model") for it in traces] == [True, True, True]
     assert [it in all_bytes(empty_cache) for it in traces] == [False, True, True]
 
@@ -130,7 +115,7 @@ def test_a_purge_says_when_a_revision_has_to_stay(copied, tmp_path):
     ],
 )
 def test_paths_are_taken_out_of_an_old_history(line, expected):
-    assert History().after_change(1, [line]).without_paths().summary(1) == [expected or line]
+    assert migration.without_path(events.Noted(text=line)).text == (expected or line)
 
 
 def test_a_model_of_format_2_answers_as_it_did_and_keeps_its_corrections(tmp_path, encoders):

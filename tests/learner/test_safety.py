@@ -152,7 +152,7 @@ def test_damage_to_any_file_is_an_error_or_harmless(copied, tmp_path, harm):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("model.json", {"format_version": 3}, "format 3.*Upgrade"),
+        ("model.json", {"format_version": 4}, "format 4.*Upgrade"),
         ("model.json", {"current": "../elsewhere"}, "damaged"),
         ("revisions/0001/revision.json", {"format_version": 4}, "format 4.*Upgrade"),
         ("revisions/0001/revision.json", {"assessment": []}, "damaged"),
@@ -176,7 +176,7 @@ def test_a_model_and_its_encoder_may_move_but_the_encoder_may_not_change(new, co
     with pytest.raises(MucilError, match=r"image encoder .* has changed since"):
         Learner(moved).predict(tiny.mixed_colours())
     assert Learner(moved, {"image_encoder.name": str(encoders / "vit")}).predict(tiny.mixed_colours()) == before
-    with pytest.raises(MucilError, match=r"options\.width is 100, and cannot change"):
+    with pytest.raises(MucilError, match=r"options\.width` is 100, and cannot change"):
         Learner(moved, {"options.width": 5}).predict(tiny.mixed_colours())
 
 

@@ -43,7 +43,7 @@ def test_a_revision_is_small_whole_and_shared_by_a_rename(
     assert size(tmp_path / "model") - first < 2 * 45_000  # JSON, and arrays too small to share.
     assert set((tmp_path / "model" / "shared").glob("*.npy")) == arrays != set()
     loaded = ModelFolder(tmp_path / "model").current().saved.whole()
-    trees = [(it.state.memory, vars(it.archive.statistics)) for it in (loaded, saved[0])]
+    trees = [(it.state.memory, vars(it.statistics)) for it in (loaded, saved[0])]
     jax.tree.map(lambda found, expected: np.testing.assert_allclose(found, expected, atol=1e-9, strict=True), *trees)
 
 
@@ -81,7 +81,8 @@ def test_a_plug_ins_memory_may_be_one_array(colours, encoders, tmp_path, monkeyp
 
 def test_sums_of_other_images_are_not_left_to_the_records(colours, encoders, tmp_path):
     Learner(tmp_path / "model", tiny.learner_settings(encoders)).learn(colours / "train", concepts=tiny.CONCEPTS)
-    archive = ModelFolder(tmp_path / "model").current().saved.archive
-    sums = vars(archive.statistics) | {"gram": 2 * archive.statistics.gram}
+    model = ModelFolder(tmp_path / "model").current().saved.whole()
+    archive = model.archive
+    sums = vars(model.statistics) | {"gram": 2 * model.statistics.gram}
     found = packing.unpacked(packing.packed(sums, archive.records), archive.records)
     np.testing.assert_allclose(found["gram"], sums["gram"], atol=1e-12)

@@ -21,7 +21,7 @@ from PIL import Image
 import mucil_jax
 from mucil_jax import Learner
 from mucil_jax.cli.commands import main
-from mucil_jax.model import updating
+from mucil_jax.learner import lessons
 from mucil_jax.runtime import limits
 from mucil_jax.server.library import Library
 from tests import tiny
@@ -100,8 +100,8 @@ def test_corrections_hold_when_a_folder_is_taught_again_and_yield_to_a_label_by_
 
 def test_predictions_go_on_during_a_lesson_which_can_be_cancelled(serve, learner, colours, tmp_path, monkeypatch):
     has_begun, may_go_on = threading.Event(), threading.Event()
-    apply = updating.apply
-    monkeypatch.setattr(updating, "apply", lambda *it: (has_begun.set(), may_go_on.wait(60), apply(*it))[-1])
+    solve = lessons.solve
+    monkeypatch.setattr(lessons, "solve", lambda *it: (has_begun.set(), may_go_on.wait(60), solve(*it))[-1])
     client = serve()
     before = snapshot(tmp_path / "model")
     started = client.post("/api/learn", json={"labels": lesson(client, [colours / "test/red/00.png"])})

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from mucil_jax import Learner
-from mucil_jax.model import updating
+from mucil_jax.learner import lessons
 from mucil_jax.server import inviting
 from tests import tiny
 from tests.browser import chromium
@@ -126,8 +126,8 @@ def test_a_browser_that_was_opened_with_the_token_stays_in_and_its_cookie_is_not
 
 def test_a_lesson_shows_progress_and_can_be_cancelled(visit, learner, colours, monkeypatch):
     may_go_on = threading.Event()
-    apply = updating.apply
-    monkeypatch.setattr(updating, "apply", lambda *it: (may_go_on.wait(60), apply(*it))[-1])
+    solve = lessons.solve
+    monkeypatch.setattr(lessons, "solve", lambda *it: (may_go_on.wait(60), solve(*it))[-1])
     page = visit("teach")
     page.locator("input[multiple]").set_input_files(sorted(colours.glob("test/red/*")))
     page.get_by_label("Class name").fill("red")

@@ -1,0 +1,168 @@
+"""The classes' lists of concepts in a lesson or an edit: reading, extending, choosing and replacing them."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+
+from mucil_jax.concepts.lists import ConceptLists, lists_by_class
+from mucil_jax.concepts.reading import given_concepts, read_concept_file
+from mucil_jax.errors import Argument, Call, Fix, InputError, Message, NotFoundError, listing, suggest
+from mucil_jax.files.photos import Photo
+from mucil_jax.learner.draft import Draft
+from mucil_jax.learner.steps.solve import examples_of
+from mucil_jax.methods.abilities import Seeing
+from mucil_jax.model import events, step
+from mucil_jax.model.catalog import require_lists
+from mucil_jax.model.components import Components
+from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.storage import user_path
+
+Concepts = str | os.PathLike[str] | Mapping[str, Sequence[str]] | Sequence[str]
+
+_CONCEPTS = Argument("concepts")
+
+
+def read(
+    given: Concepts | None,
+    layout: str | None,
+    draft: Draft,
+    new_names: Sequence[str] = (),
+    photos: Sequence[Photo] = (),
+) -> ConceptLists | None:
+    """Reads the `concepts` argument. It is expected to name the model's classes, `new_names`, or those of `photos`."""
+    if layout and not isinstance(given, str | os.PathLike):
+        fix = Fix("Name one with ", _CONCEPTS, ".")
+        raise InputError(Argument("concepts_layout"), " says how a concept file is laid out.", fix)
+    if given is None:
+        return None
+    if isinstance(given, Mapping | list | tuple):
+        return given_concepts(given)
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(
+            _CONCEPTS, " must be the path of a file, a dict from each class to a list of concepts, or one list."
+        )
+    classes = [*draft.catalog.all_names(), *new_names, *dict.fromkeys(photo.label for photo in photos)]
+    class_of = {record.path: draft.catalog.classes[record.class_id] for record in draft.records}
+    class_of |= {photo.place: photo.label for photo in photos}
+    return read_concept_file(user_path(given), classes, class_of, layout=layout)
+
+
+def new_classes(draft: Draft) -> dict[int, str]:
+    """Returns the names of the classes that the old model does not have, by id."""
+    old = draft.old_catalog.classes
+    return {class_id: name for class_id, name in draft.catalog.classes.items() if class_id not in old}
+
+
+def require(new: Sequence[str], lists: ConceptLists | None, components: Components) -> None:
+    """Raises unless each new class has a list, or the method can choose one."""
+    method = components.config.method
+    if lists and not lists.is_flat:
+        require_lists(new, lists, allow_empty=components.allows_empty_lists, setting=_CONCEPTS)
+    elif lists and not isinstance(components.method, Seeing):
+        raise InputError(
+            f"There is one list with no classes in {lists.source}, and only grounded_cbm can choose from that. "
+            f"For {method}, list each class's concepts."
+        )
+    elif new and not isinstance(components.method, Seeing):
+        raise InputError(
+            f"There are no concepts for the new classes {listing(new)}, and {method} cannot choose any.",
+            Fix("List some in a file, and name it with ", _CONCEPTS, "."),
+        )
+
+
+def extend(draft: Draft, components: Components, lists: ConceptLists | None, overrule: bool) -> Draft:
+    """Gives the classes a lesson's concepts; or if it has none by class, lets the method choose for the new ones."""
+    if lists and not lists.is_flat:
+        return _with_more(draft, lists, overrule)
+    return _with_chosen(draft, components, lists.vocabulary if lists else ())
+
+
+def _with_more(draft: Draft, lists: ConceptLists, overrule: bool) -> Draft:
+    """Adds the concepts in `lists` to their classes. A lesson only adds, so a shorter list takes none away."""
+    had = draft.catalog.lists
+    found = dict(sorted(draft.catalog.match_lists(lists)[0].items()))
+    for class_id, struck in ({} if overrule else draft.catalog.struck).items():
+        if held := [it for it in found.get(class_id, ()) if it in struck and it not in had[class_id]]:
+            cause = f"Leaving out {listing(held)}, which you took from {draft.catalog.classes[class_id]!r}."
+            log.warning(Message(cause, Fix(Argument("overrule"), " puts that back.")))
+            found[class_id] = only_in(found[class_id], held)
+    catalog = draft.catalog.with_lists({class_id: [*had[class_id], *own] for class_id, own in found.items()})
+    for class_id in found:
+        gained = only_in(catalog.lists[class_id], had[class_id])
+        if gained and class_id in draft.old_catalog.classes:
+            draft = draft.noting(events.ConceptsGained(name=catalog.classes[class_id], concepts=gained))
+    if new := only_in(catalog.concepts, draft.old_catalog.concepts):
+        draft = draft.noting(events.ConceptsAdded(concepts=new))
+    if fuller := [catalog.classes[class_id] for class_id, own in found.items() if set(had[class_id]) - set(own)]:
+        cause = f"{listing(fuller)} keep concepts that {lists.source} lacks."
+        log.info(Message(cause, Fix(Call("edit", "concepts"), " removes them.")))
+    return dataclasses.replace(draft, catalog=catalog)
+
+
+def _with_chosen(draft: Draft, components: Components, offered: Sequence[str]) -> Draft:
+    """Lets the method choose lists for the new classes, from `offered` or else from its own phrases."""
+    catalog = draft.catalog
+    new = list(new_classes(draft))
+    if not new:
+        if offered:
+            log.warning("There is no new class to choose concepts for, so the list of concepts is not used.")
+        return draft
+    assert isinstance(components.method, Seeing)
+    start = draft.state()
+    records = draft.new_records
+    if start and draft.must_unlearn:
+        start = components.method.restarted(start, forgotten=())  # As `solve` will.
+        records = draft.records
+    known = step.with_anchors(catalog, draft.old, components.encoders, {})
+    examples = examples_of(records, draft, components, catalog)
+    lists, state = components.method.choose_concepts(start, examples, known, catalog.labels(new).tolist(), offered)
+    chosen = dict(zip(new, lists, strict=True))
+    draft = draft.noting(*(events.ConceptsChosen(name=catalog.classes[it], concepts=chosen[it]) for it in new))
+    log.info(
+        Message(
+            Fix(
+                Call("Learner.classes"),
+                " gives the lists, and ",
+                Call("edit", "concepts"),
+                " takes them back corrected.",
+            )
+        )
+    )
+    return dataclasses.replace(draft, catalog=catalog.with_lists(chosen), prepared=state)
+
+
+def replace(draft: Draft, lists: ConceptLists) -> Draft:
+    """Gives each class that `lists` names just those concepts."""
+    if lists.is_flat:
+        raise InputError(
+            f"There is one list with no classes in {lists.source}. List the concepts of each class that is to change."
+        )
+    before = draft.catalog
+    found, unused = before.match_lists(lists)
+    if not found:
+        hint = suggest(unused[0], before.classes.values()) if unused else ""
+        raise NotFoundError(f"None of the model's classes is in {lists.source}.{hint}")
+    if unused:
+        log.info("The model has no class %s, so those lists are not used.", listing(unused))
+    by_present_name, _ = lists_by_class(list(before.classes.values()), {}, lists)
+    new_lists = dict(sorted(found.items()))
+    for class_id, concepts in new_lists.items():
+        name = before.classes[class_id]
+        if name not in by_present_name:  # The list may be that of only one of two merged classes.
+            log.warning("%r is listed under a former name, so it gains concepts but loses none.", name)
+            new_lists[class_id] = [*before.lists[class_id], *concepts]
+    after = before.with_lists(new_lists)
+    for class_id in new_lists:
+        name = before.classes[class_id]
+        if gained := only_in(after.lists[class_id], before.lists[class_id]):
+            draft = draft.noting(events.ConceptsGained(name=name, concepts=gained))
+        if lost := only_in(before.lists[class_id], after.lists[class_id]):
+            draft = draft.noting(events.ConceptsLost(name=name, concepts=lost))
+            after = after.with_struck(class_id, lost)
+    return dataclasses.replace(draft, catalog=after)
+
+
+def only_in(concepts: Iterable[str], others: Iterable[str]) -> list[str]:
+    """Returns the concepts that are not among `others`, in order."""
+    excluded = set(others)
+    return [concept for concept in concepts if concept not in excluded]

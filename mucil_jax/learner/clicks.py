@@ -1,0 +1,145 @@
+"""`edit(points=...)`: teaching where parts are, from clicks on any photos.
+
+A click's coordinates go into its photo's record. The method keeps what the encoder saw around them.
+"""
+
+import collections
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from mucil_jax.concepts import wording
+from mucil_jax.concepts.points import read_points
+from mucil_jax.encoders.cache import features_digest
+from mucil_jax.encoders.kinds import POOLED, TOKENS
+from mucil_jax.encoders.protocols import view_in_file
+from mucil_jax.errors import (
+    Argument,
+    Fix,
+    ImageName,
+    InputError,
+    NotFoundError,
+    Setting,
+    UnsupportedError,
+    listing,
+    suggest,
+)
+from mucil_jax.files.images import pixel_digest, upright_size
+from mucil_jax.files.photos import Photo, Picture
+from mucil_jax.learner.draft import Draft
+from mucil_jax.learner.reading import checked_phrase, one_read_by, readable, source_of_argument
+from mucil_jax.methods.abilities import Click, Seeing
+from mucil_jax.model import events
+from mucil_jax.model.components import Components
+from mucil_jax.model.labels import PointLabel
+from mucil_jax.model.records import Record, RecordIndex
+from mucil_jax.model.shards import Records
+from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.storage import user_path
+
+Points = str | os.PathLike[str] | Iterable[tuple[Picture, str, float, float]]
+
+
+class _Clicked(NamedTuple):
+    """One photo with the points on it."""
+
+    photo: Photo
+    digest: str
+    points: list[PointLabel]
+
+
+def note(draft: Draft, components: Components, given: Points) -> Draft:
+    """Notes clicks for the next fit. They replace earlier ones on the same part of the same photo."""
+    method = components.method
+    if not isinstance(method, Seeing):
+        raise UnsupportedError(
+            f"{components.config.method} cannot learn from clicks.",
+            Fix("Learn a new model with ", Setting("method", "grounded_cbm"), "."),
+        )
+    learned = draft.by_position()
+    index = RecordIndex(learned.items())
+    unlearned = {record.digest: record for record in draft.clicked}
+    clicks = []
+    for clicked in _read(given, components):
+        record, own = _encoded(clicked, components)
+        position = index.find(record)
+        if position is not None and learned[position].has_view_of(record):
+            draft = draft.amending({position: learned[position].with_points(record.points, record.size)})
+            own = [click._replace(digest=learned[position].digest) for click in own]
+        else:
+            earlier = unlearned.get(record.digest, record)
+            unlearned[record.digest] = dataclasses.replace(earlier, path=record.path or earlier.path).with_points(
+                record.points, record.size
+            )
+        clicks += own
+    state = draft.state()
+    assert state is not None
+    draft = draft.noting(*_parts_learned(clicks, draft))
+    return dataclasses.replace(
+        draft, clicked=Records.of(list(unlearned.values())), prepared=method.with_clicks(state, clicks)
+    )
+
+
+def _read(given: Points, components: Components) -> list[_Clicked]:
+    """Reads the `points` argument, and gathers the points on each photo."""
+    rows = list(read_points(user_path(given)) if isinstance(given, str | os.PathLike) else given)
+    if not rows or any(not isinstance(row, Sequence) or len(row) != 4 for row in rows):
+        raise InputError(
+            Argument("points"), " must be a file, or a list of (image, concept, x, y) with at least one entry."
+        )
+    if odd := [it for row in rows for it in row[2:] if not isinstance(it, numbers.Real)]:
+        raise InputError(f"A point's x and y must be numbers, not {odd[0]!r}.")
+    if all(0 <= it <= 1 for row in rows for it in row[2:]):
+        raise InputError("All the points lie within one pixel of the corner. Give x and y in pixels, not as shares.")
+    photos = [one_read_by(components.config, row[0]) for row in rows]
+    photos, digests = readable(components.encoders.frozen().store, photos, skip_damaged=False, may_skip=False)
+    source = source_of_argument(given)
+    by_digest: dict[str, _Clicked] = {}
+    for digest, photo, (_, part, x, y) in zip(digests, photos, rows, strict=True):
+        point = PointLabel(part=wording.part_name(checked_phrase(part)), x=float(x), y=float(y), source=source)
+        by_digest.setdefault(digest, _Clicked(photo, digest, [])).points.append(point)
+    return list(by_digest.values())
+
+
+def _encoded(clicked: _Clicked, components: Components) -> tuple[Record, list[Click]]:
+    """Checks the points against their photo. Returns its record, and a click for each part as the method takes it."""
+    store = components.encoders.frozen().store
+    image = clicked.photo.image
+    left, top, right, bottom = view_in_file(store.encoder, image.load())
+    by_part = collections.defaultdict(list)
+    for point in clicked.points:
+        if not (math.isfinite(point.x + point.y) and left <= point.x <= right and top <= point.y <= bottom):
+            raise InputError(
+                f"The point ({point.x:g}, {point.y:g}) for {point.part!r} is outside ",
+                ImageName(image.name),
+                f", of which the model sees x from {left:g} to {right:g} and y from {top:g} to {bottom:g}. "
+                "Give pixels of the upright photo.",
+            )
+        by_part[point.part].append(((point.x - left) / (right - left), (point.y - top) / (bottom - top)))
+    tokens = store.read(TOKENS, [image], [clicked.digest])
+    record = Record(
+        digest=clicked.digest,
+        pixels=pixel_digest(image),
+        features=features_digest(POOLED.compute(tokens)[0]),
+        path=clicked.photo.place,
+        size=upright_size(image),
+        points=tuple(clicked.points),
+    )
+    return record, [Click(clicked.digest, tokens[0], part, places) for part, places in by_part.items()]
+
+
+def _parts_learned(clicks: Sequence[Click], draft: Draft) -> list[events.PartLearned]:
+    """Tells which concepts each clicked part serves, or raises if no part serves any."""
+    photos = collections.Counter(click.part for click in clicks)
+    served = collections.defaultdict(list)
+    for concept in draft.catalog.concepts:
+        served[wording.named_part(concept, list(photos))].append(concept)
+    if idle := [part for part in photos if part not in served]:
+        if len(idle) == len(photos):
+            words = {word for concept in draft.catalog.concepts for word in concept.split()}
+            raise NotFoundError(f"None of the model's concepts names {listing(idle)}.{suggest(idle[0], words)}")
+        log.warning("No concept names %s yet. Those clicks are kept for later ones.", listing(idle))
+    return [events.PartLearned(part=part, images=count, concepts=served[part]) for part, count in photos.items()]

@@ -1,0 +1,148 @@
+"""A change to a model while it is being put together. Each part of a lesson or an edit returns a new `Draft`."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Self
+
+from mucil_jax.files.images import ImageSource
+from mucil_jax.methods.inputs import summary_kind
+from mucil_jax.methods.protocol import State
+from mucil_jax.model.catalog import Catalog
+from mucil_jax.model.components import Components
+from mucil_jax.model.events import Event
+from mucil_jax.model.model import Archive, Model
+from mucil_jax.model.records import Dropped, Record, RecordIndex
+from mucil_jax.model.shards import Records
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Draft:
+    """The classes, concepts and records that a model is to have. The step `solve` makes the model from it.
+
+    A record's *position* counts through the old model's records and then through `added`. It stays the same while the
+    draft is worked on, whatever is dropped.
+
+    Attributes:
+        old: The model so far, without the method's memory and the statistics; None before the first lesson.
+        load_old: Returns all of that model. Only a change that needs it calls it.
+        catalog: The classes and concepts afterwards.
+        added: The records of the photos that are new.
+        amended: What becomes of the record at a position; None if it is dropped.
+        clicked: The records of the photos that have been clicked on, but not learned.
+        images: The lesson's photos themselves, by digest.
+        dropped: The photos that have been taken out of the model, now or before.
+        keeps_records: Whether the model keeps its records.
+        merged: Maps a merged class's id to its target's id.
+        prepared: The method's state with what has been prepared for the next fit, such as clicks.
+        events: What has changed; nothing, if there are none.
+    """
+
+    old: Model | None = None
+    load_old: Callable[[], Model] | None = None
+    catalog: Catalog = dataclasses.field(default_factory=Catalog)
+    added: Records = dataclasses.field(default_factory=Records)
+    amended: Mapping[int, Record | None] = dataclasses.field(default_factory=dict)
+    clicked: Records = dataclasses.field(default_factory=Records)
+    images: Mapping[str, ImageSource] = dataclasses.field(default_factory=dict)
+    dropped: tuple[Dropped, ...] = ()
+    keeps_records: bool = True
+    merged: Mapping[int, int] = dataclasses.field(default_factory=dict)
+    prepared: State | None = None
+    events: tuple[Event, ...] = ()
+
+    @classmethod
+    def of(cls, old: Model, load_old: Callable[[], Model]) -> Self:
+        """Returns the draft that changes nothing."""
+        return cls(
+            old=old,
+            load_old=functools.cache(load_old),
+            catalog=old.catalog,
+            clicked=old.archive.clicked,
+            dropped=old.archive.dropped,
+            keeps_records=old.archive.keeps_records,
+        )
+
+    def noting(self, *events: Event) -> Self:
+        return dataclasses.replace(self, events=(*self.events, *events))
+
+    def amending(self, changes: Mapping[int, Record | None]) -> Self:
+        """Puts other records at some positions. None drops one."""
+        return dataclasses.replace(self, amended={**self.amended, **changes})
+
+    @property
+    def old_catalog(self) -> Catalog:
+        return self.old.catalog if self.old else Catalog()
+
+    @property
+    def old_records(self) -> Records:
+        return self.old.archive.records if self.old else Records()
+
+    def whole_old(self) -> Model:
+        """Returns the model so far, with the method's memory and the statistics."""
+        assert self.load_old is not None
+        return self.load_old()
+
+    def state(self) -> State | None:
+        """Returns the method's whole state, as the next fit would find it; None before the first lesson."""
+        return self.prepared or (self.whole_old().state if self.old else None)
+
+    def by_position(self) -> dict[int, Record]:
+        """Returns the records that stay, as they are to be."""
+        everything = dict(enumerate(self.old_records + self.added)) | dict(self.amended)
+        return {position: record for position, record in everything.items() if record}
+
+    @functools.cached_property
+    def records(self) -> Records:
+        """The records afterwards: the old ones that stay, and then the new ones."""
+        return (self.old_records + self.added).amended(self.amended)
+
+    @property
+    def new_records(self) -> Records:
+        """The records afterwards of the photos that are new."""
+        first = len(self.old_records)
+        return self.added.amended({at - first: record for at, record in self.amended.items() if at >= first})
+
+    def archive(self) -> Archive:
+        """Returns what the model is to keep of its photos."""
+        return Archive(
+            records=self.records if self.keeps_records else Records(),
+            clicked=self.clicked if self.keeps_records else Records(),
+            keeps_records=self.keeps_records,
+            is_complete=self.keeps_records and self.is_all_recorded,
+            dropped=self.dropped,
+        )
+
+    @property
+    def is_all_recorded(self) -> bool:
+        """Whether every photo that the model has learned has a record."""
+        return self.old is None or self.old.archive.is_complete
+
+    def _changes(self) -> list[tuple[Record, Record | None]]:
+        """Pairs each old record that is amended with what becomes of it."""
+        old = self.old_records
+        return [(old[position], record) for position, record in self.amended.items() if position < len(old)]
+
+    @functools.cached_property
+    def must_unlearn(self) -> bool:
+        """Whether the model has learned something that no longer holds: a class, a photo, or a photo's labels."""
+        if self.old_catalog.classes.keys() - self.catalog.classes.keys() - self.merged.keys():
+            return True
+        learned_again = RecordIndex(enumerate(self.added))
+        return any(
+            (after.class_id, after.concepts) != (self.merged.get(before.class_id, before.class_id), before.concepts)
+            if after
+            else learned_again.find(before) is None
+            for before, after in self._changes()
+        )
+
+    @property
+    def has_new_groups(self) -> bool:
+        """Whether a learned photo is put into another group."""
+        return any(after and after.group != before.group for before, after in self._changes())
+
+    def refit_obstacle(self, components: Components) -> str | None:
+        """Says why the model cannot be fitted again without its photos; None if it can."""
+        if summary_kind(components.method) is None:
+            return f"{components.config.method} learns from every patch of a photo, which a model does not keep"
+        return None if self.is_all_recorded else "it has no records of all its images"

@@ -1,0 +1,248 @@
+"""Step 2 of a lesson: labelling its records, and adding them to the model's.
+
+A photo is new, or known and only brought up to date, or known and relabelled. The classes' concepts follow.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from mucil_jax.concepts.lists import ConceptLists
+from mucil_jax.errors import listing
+from mucil_jax.files import names
+from mucil_jax.files.images import upright_size
+from mucil_jax.files.photos import Photo
+from mucil_jax.learner import class_lists, corrections, edits, photo_answers
+from mucil_jax.learner.draft import Draft
+from mucil_jax.learner.steps.encode import Identified
+from mucil_jax.model import events
+from mucil_jax.model.catalog import checked_name
+from mucil_jax.model.components import Components
+from mucil_jax.model.labels import BoxLabel, ClassLabel
+from mucil_jax.model.records import Record, RecordIndex
+from mucil_jax.model.shards import Records
+from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.wording import counted
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Given:
+    """What a person gives in one lesson.
+
+    Attributes:
+        photos: With their labels.
+        lists: The classes' concepts, or one list to choose from; None leaves the choice to the method.
+        answers: Which concepts single photos show.
+        overrule: Whether the lesson may undo earlier corrections.
+        as_renamed: Former names under which photos may enter their renamed or merged classes.
+    """
+
+    photos: Sequence[Photo]
+    lists: ConceptLists | None
+    answers: photo_answers.Answers
+    overrule: bool
+    as_renamed: Collection[str]
+
+
+class _Entry(NamedTuple):
+    """One encoded photo of the lesson: its row among the lesson's records, and its record with its class."""
+
+    row: int
+    photo: Photo
+    record: Record
+
+
+def with_new_classes(draft: Draft, components: Components, given: Given) -> Draft:
+    """Adds a class for each label that means none yet, or raises if there can be no concepts for one."""
+    labels = list(dict.fromkeys(photo.label for photo in given.photos))
+    class_ids = draft.catalog.find(labels)
+    for label, class_id in class_ids.items():
+        if label != draft.catalog.classes[class_id]:
+            log.info("Reading %r as the class %r.", label, draft.catalog.classes[class_id])
+    new = [checked_name(label) for label in labels if label not in class_ids]
+    remembered = corrections.remembered_labels(draft) if new else set()
+    class_lists.require([name for name in new if names.loose(name) not in remembered], given.lists, components)
+    return dataclasses.replace(draft, catalog=draft.catalog.with_classes(new))
+
+
+def add(
+    draft: Draft,
+    components: Components,
+    given: Given,
+    photos: Sequence[Identified],
+    records: Records,
+    left_out: Sequence[Identified],
+) -> Draft:
+    """Returns the draft with the lesson in it.
+
+    Args:
+        draft: What `with_new_classes` returned.
+        components: The model's.
+        given: The lesson.
+        photos: Those of its photos that were encoded.
+        records: What `encode` made of them.
+        left_out: Its other photos, which the model was told to forget.
+    """
+    judge = corrections.Judge(draft, [*photos, *left_out], given.overrule)
+    for one in left_out:
+        judge.admits(one.photo, [one.digest, one.pixels])  # It notes why the photo stays out.
+    entries = _without_copies(_with_classes(draft, photos, records))
+    entries = [it for it in entries if judge.admits(it.photo, it.record.identities())]
+    draft = dataclasses.replace(draft, dropped=judge.gone, images={it.digest: it.photo.image for it in photos})
+    draft, news = _with_entries(draft, components, entries, records, judge, given.as_renamed)
+    judge.report()
+
+    draft = _without_empty_new_classes(draft)
+    class_lists.require(list(class_lists.new_classes(draft).values()), given.lists, components)
+    draft = edits.remove_emptied_classes(draft.noting(*news))
+    draft = class_lists.extend(draft, components, given.lists, given.overrule)
+    draft = photo_answers.note_listed(draft, components, given.lists, is_correction=given.overrule)
+    return photo_answers.note(draft, given.answers, is_correction=given.overrule)
+
+
+def _with_classes(draft: Draft, photos: Sequence[Identified], records: Records) -> list[_Entry]:
+    """Gives each record the class that its photo came with."""
+    class_ids = draft.catalog.find({it.photo.label for it in photos})
+    entries = []
+    for row, ((photo, _, _), record) in enumerate(zip(photos, records, strict=True)):
+        label = ClassLabel(class_id=class_ids[photo.label], source=corrections.source_of(photo))
+        labelled = dataclasses.replace(record, classes=(label,), claims=(corrections.claim_of(photo),))
+        entries.append(_Entry(row, photo, labelled))
+    return entries
+
+
+def _without_copies(entries: Sequence[_Entry]) -> list[_Entry]:
+    """Keeps one entry for each photo. A photo that comes under two classes at once cannot be learned as either."""
+    index = RecordIndex()
+    copies = collections.defaultdict(list)
+    for entry in entries:
+        found = index.find(entry.record)
+        first = entry.row if found is None else found
+        index.add(entry.record, first)
+        copies[first].append(entry)
+    kept = []
+    for all_copies in copies.values():
+        own = [it for it in all_copies if it.photo.authority != "guessed"] or all_copies
+        if len({it.record.class_id for it in own}) > 1:
+            twins = [f"{it.photo.image.name} ({it.photo.label})" for it in own]
+            log.warning("Leaving out one image that is in several classes: %s.", listing(twins))
+        else:
+            kept.append(own[0])
+    if len(copies) < len(entries):
+        log.info("Passing over %s of other images here.", counted(len(entries) - len(copies), "copy"))
+    return kept
+
+
+def _with_entries(
+    draft: Draft,
+    components: Components,
+    entries: Sequence[_Entry],
+    records: Records,
+    judge: corrections.Judge,
+    as_renamed: Collection[str],
+) -> tuple[Draft, list[events.Event]]:
+    """Adds the records of new photos, and brings those of known ones up to date. Also returns what that changed."""
+    old = draft.old_records
+    index = RecordIndex(enumerate(old))
+    obstacle = draft.refit_obstacle(components)
+    fresh: list[_Entry] = []
+    relabelled: list[_Entry] = []
+    relabellings = []
+    to_learn: dict[int, Record | None] = dict.fromkeys(range(len(records)))
+    amended: dict[int, Record | None] = {}
+    passed_over = []
+    for entry in entries:
+        row, photo, record = entry
+        position = index.find(record)
+        if position is None:
+            if judge.admits_new(photo):
+                fresh.append(entry)
+                to_learn[row] = _with_boxes(record, photo)
+            continue
+        before = old[position]
+        is_relabelled = record.class_id != before.class_id and judge.relabels(before, photo)
+        now = dataclasses.replace(
+            before,
+            path=record.path or before.path,
+            group=record.group or before.group,
+            claims=judge.noted(before, photo),
+        )
+        if is_relabelled:
+            relabelled.append(entry)
+            relabellings.append(edits.relabelling(draft.catalog, now, record.class_id))
+            now = corrections.relabelled(now, record.classes[0], draft.catalog)
+        if now.class_id == record.class_id and now.has_view_of(record):
+            now = _with_boxes(now, photo)
+        amended[position] = now
+        if not is_relabelled:
+            passed_over.append((before, now))
+        elif obstacle:  # It can only be learned again, under its new label.
+            amended[position] = None
+            to_learn[row] = dataclasses.replace(now, digest=record.digest, features=record.features)
+
+    corrections.refuse_former_names(draft.old_catalog, [it.photo.label for it in (*fresh, *relabelled)], as_renamed)
+    if relabelled and obstacle:
+        log.warning("This model learns the new labels, but cannot unlearn the old ones: %s.", obstacle)
+    if passed_over:
+        log.info("Passing over %s that the model has learned already.", counted(len(passed_over), "image"))
+    if not draft.is_all_recorded:
+        log.warning("This model has no records of some images. If any of those is given again, it counts twice.")
+    draft = _with_earlier_clicks(dataclasses.replace(draft, added=records.amended(to_learn)).amending(amended))
+    learned = events.ImagesLearned(images=len(fresh), classes=len({it.record.class_id for it in fresh}))
+    return draft, [*([learned] if fresh else []), *relabellings, *_updates(passed_over)]
+
+
+def _with_boxes(record: Record, photo: Photo) -> Record:
+    """Gives a record the boxes that its photo came with, in place of other ones. A guess replaces none."""
+    if not photo.boxes or (record.boxes and photo.authority == "guessed"):
+        return record
+    size = record.size or upright_size(photo.image)
+    source = corrections.source_of(photo)
+    boxes = tuple(
+        BoxLabel(class_id=record.class_id, left=left, top=top, right=right, bottom=bottom, source=source)
+        for left, top, right, bottom in (box.in_pixels(*size) for box in photo.boxes if box.label == photo.label)
+        if left < right and top < bottom
+    )
+    is_as_before = [dataclasses.replace(box, source=source) for box in record.boxes] == list(boxes)
+    return record if is_as_before or not boxes else dataclasses.replace(record, boxes=boxes, size=size)
+
+
+def _with_earlier_clicks(draft: Draft) -> Draft:
+    """Moves the clicks on photos that are now learned into their new records."""
+    clicked = {record.digest: (position, record) for position, record in enumerate(draft.clicked)}
+    moved: dict[int, Record | None] = {}
+    joined = {}
+    for row, record in enumerate(draft.added):
+        if record.digest in clicked:
+            position, earlier = clicked[record.digest]
+            moved[position] = None
+            joined[row] = record.with_points(earlier.points, earlier.size)
+    return dataclasses.replace(draft, added=draft.added.amended(joined), clicked=draft.clicked.amended(moved))
+
+
+def _updates(pairs: Sequence[tuple[Record, Record]]) -> list[events.Event]:
+    """Tells what is new about known photos that keep their class, given their records before and after."""
+    moved = sum((now.path, now.group) != (old.path, old.group) for old, now in pairs)
+    agreed = sum(now.path == old.path and not set(old.claims) <= set(now.claims) for old, now in pairs)
+    boxed = sum(now.boxes != old.boxes for old, now in pairs)
+    found = (
+        events.ImagesMoved(images=moved),
+        events.CorrectionsConfirmed(images=agreed),
+        events.BoxesNoted(images=boxed),
+    )
+    return [event for event in found if event.images]
+
+
+def _without_empty_new_classes(draft: Draft) -> Draft:
+    """Drops the new classes that were left without a photo, and notes the others."""
+    new = class_lists.new_classes(draft)
+    taught = {record.class_id for record in draft.records} if new else set()
+    empty = [class_id for class_id in new if class_id not in taught]
+    remembered = corrections.remembered_labels(draft) if empty else set()
+    for class_id in empty:
+        if names.loose(new[class_id]) not in remembered:  # Otherwise the user has been told why.
+            log.warning("Leaving out the class %r: it has no image to learn from.", new[class_id])
+        draft = dataclasses.replace(draft, catalog=draft.catalog.without_class(class_id))
+    added = list(class_lists.new_classes(draft).values())
+    return draft.noting(events.ClassesAdded(names=added)) if added else draft

@@ -1,0 +1,106 @@
+"""Step 4 of a lesson or an edit: scoring the model on photos that are held out of it.
+
+That gives its score, the scale of its probabilities, and the limit beyond which a photo is unfamiliar.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from mucil_jax.learner.draft import Draft
+from mucil_jax.learner.steps.solve import Way, examples_of, lesson_for, way_for
+from mucil_jax.methods.abilities import ClosedForm
+from mucil_jax.methods.protocol import predict_all
+from mucil_jax.model import familiarity, holdout, step
+from mucil_jax.model.calibration import HeldOutSet, calibration_from
+from mucil_jax.model.components import Components
+from mucil_jax.model.model import Calibration, Model, Tally
+from mucil_jax.runtime.progress import log
+from mucil_jax.training.monitor import Monitor
+
+
+def calibrate(model: Model, draft: Draft, components: Components) -> Model:
+    """Returns the model that `solve` made of the draft, with its calibration."""
+    way = way_for(draft, components)
+    before = draft.old.calibration if draft.old and way is not Way.AFRESH else None
+    if way is Way.CARRY_OVER:
+        calibration = _carried_over(model, draft)
+    elif not draft.records:
+        calibration = _without_records(model)
+    elif isinstance(components.method, ClosedForm):
+        calibration = _exactly(model, draft, components, before)
+    else:
+        calibration = _by_trial(model, draft, components, way, before)
+    return dataclasses.replace(model, calibration=calibration)
+
+
+def _carried_over(model: Model, draft: Draft) -> Calibration:
+    """Keeps the calibration of a model whose answers have not changed."""
+    if not draft.has_new_groups:
+        return model.calibration
+    tally = Tally("the images have other groups than when it was last scored")
+    return dataclasses.replace(model.calibration, tally=tally)
+
+
+def _without_records(model: Model) -> Calibration:
+    """Keeps the scale and the limit of a model that has nothing to be scored on."""
+    found = model.calibration.familiarity
+    if found and model.statistics:
+        found = familiarity.fit(model.statistics, found.limit)
+    tally = Tally("the model has changed, and has no records to score again")
+    return dataclasses.replace(model.calibration, tally=tally, familiarity=found)
+
+
+def _exactly(model: Model, draft: Draft, components: Components, before: Calibration | None) -> Calibration:
+    """Scores every photo as if its group had been held out, which a closed form gives without learning again."""
+    assert isinstance(components.method, ClosedForm)
+    log.info("Scoring each image as if it had been held out.")
+    images = _held_out_set(model, draft)
+    learned = examples_of(draft.records, draft, components, model.catalog)
+    logits = components.method.held_out_logits(model.state, model.known, learned, images.groups)
+    rows = np.flatnonzero(images.can_be_scored)
+    which = "all the learned images" if draft.is_all_recorded else "the images that are at hand or recorded"
+    return calibration_from(
+        images,
+        rows,
+        logits[rows],
+        catalog=model.catalog,
+        basis=f"{which}, each held out in turn with its near-duplicates and its group",
+        before=None if draft.is_all_recorded else before,
+    )
+
+
+def _by_trial(model: Model, draft: Draft, components: Components, way: Way, before: Calibration | None) -> Calibration:
+    """Learns the lesson once more without some of its photos, only to score on them."""
+    lesson = lesson_for(draft, components, model.catalog, way)
+    images = _held_out_set(model, draft)
+    first = len(images.labels) - len(lesson.train)
+    is_held = holdout.choose(images.groups, images.labels, first)
+    is_held &= ~np.isin(images.groups, images.groups[~images.can_be_scored])
+    logits = np.zeros((0, len(model.catalog.classes)))
+    if is_held.any():
+        smaller = dataclasses.replace(lesson, train=lesson.train.select(np.flatnonzero(~is_held[first:])))
+        trial = step.learn(draft.old, smaller, components, Monitor("Trial, for a score"))
+        held = lesson.train.select(np.flatnonzero(is_held[first:]))
+        predictor = components.method.predictor(trial.state.model, trial.known)
+        logits = np.asarray(predict_all(predictor, held.features).class_logits)
+    return calibration_from(
+        images,
+        np.flatnonzero(is_held),
+        logits,
+        catalog=model.catalog,
+        basis="some of the newest images, held out of a trial with their near-duplicates and their groups",
+        before=before,
+    )
+
+
+def _held_out_set(model: Model, draft: Draft) -> HeldOutSet:
+    records = draft.records
+    return HeldOutSet.of(
+        records.pooled(),
+        model.catalog.labels(record.class_id for record in records),
+        [record.group for record in records],
+        model.statistics,
+        old_classes=len(draft.old_catalog.classes),
+        is_adapted_on=model.adaptation.has_trained_on(it.digest for it in records) if model.adaptation else None,
+    )

@@ -1,0 +1,151 @@
+"""Step 3 of a lesson or an edit: from a draft to a model, by the cheapest way that gives the right result."""
+
+import dataclasses
+import enum
+
+import numpy as np
+
+from mucil_jax.concepts.lists import warn_of_twins
+from mucil_jax.encoders.features import Features
+from mucil_jax.errors import InputError, UnsupportedError, listing
+from mucil_jax.learner.draft import Draft
+from mucil_jax.methods.abilities import ClosedForm, Seeing
+from mucil_jax.methods.inputs import summary_kind
+from mucil_jax.methods.protocol import Examples
+from mucil_jax.model import step
+from mucil_jax.model.calibration import class_statistics
+from mucil_jax.model.catalog import Catalog
+from mucil_jax.model.components import Components
+from mucil_jax.model.model import Model
+from mucil_jax.model.records import photo_concepts_of
+from mucil_jax.model.shards import RecordedFeatures, Records
+from mucil_jax.training.monitor import Monitor
+
+
+class Way(enum.Enum):
+    """How a draft becomes a model, from the most work to the least."""
+
+    AFRESH = "The method starts again, from all the records."
+    ONWARD = "The method goes on from its state, with the new records."
+    REGROUP = "A closed form is solved again from its sums, for merged classes, other lists or clicks."
+    CARRY_OVER = "The method's state stays as it is, under new names, paths or groups."
+
+
+def way_for(draft: Draft, components: Components) -> Way:
+    """Works out the way from what the draft changes."""
+    if draft.old is None or draft.must_unlearn:
+        return Way.AFRESH
+    if draft.added:
+        return Way.ONWARD
+    has_new_lists = draft.old.catalog.lists != draft.catalog.lists
+    if not isinstance(components.method, ClosedForm):
+        return Way.AFRESH if has_new_lists else Way.CARRY_OVER
+    return Way.REGROUP if has_new_lists or draft.has_new_groups or draft.prepared else Way.CARRY_OVER
+
+
+def solve(draft: Draft, components: Components) -> Model:
+    """Returns the model that the draft describes. It is not calibrated yet."""
+    _check_catalog(draft.catalog, components)
+    way = way_for(draft, components)
+    if draft.old and way is Way.AFRESH and (obstacle := draft.refit_obstacle(components)):
+        raise UnsupportedError(
+            f"This model cannot make that change without its photos: {obstacle}. Learn a new model instead."
+        )
+    catalog = _final_catalog(draft, components, way)
+    match way:
+        case Way.AFRESH | Way.ONWARD:
+            model = _learned(draft, components, catalog, way)
+        case Way.REGROUP:
+            model = _regrouped(draft, components, catalog)
+        case Way.CARRY_OVER:
+            assert draft.old is not None
+            model = _renamed(draft.old, components, catalog)
+    return dataclasses.replace(model, archive=draft.archive())
+
+
+def _check_catalog(catalog: Catalog, components: Components) -> None:
+    if not catalog.classes:
+        raise InputError("That would leave the model with no class. Delete its folder to start again.")
+    if not any(catalog.lists.values()):
+        raise InputError("There is not one concept for these classes. List some.")
+    bare = [name for class_id, name in catalog.classes.items() if not catalog.lists[class_id]]
+    if bare and not components.allows_empty_lists:
+        raise InputError(
+            f"{components.config.method} needs a concept for every class, and there is none for {listing(bare)}."
+        )
+
+
+def _final_catalog(draft: Draft, components: Components, way: Way) -> Catalog:
+    """Returns the draft's catalog, without the concepts that nothing uses if the method is free to drop them."""
+    catalog = draft.catalog
+    before = draft.old_catalog
+    has_new_lists = before.lists != catalog.lists
+    if way is Way.AFRESH or (has_new_lists and isinstance(components.method, ClosedForm)):
+        labelled = {concept for record in draft.records for concept in record.concepts}
+        if not draft.is_all_recorded and isinstance(components.method, Seeing):
+            labelled |= set(before.concepts).difference(*before.lists.values())  # Its memory still has the labels.
+        catalog = catalog.without_unused_concepts(labelled)
+    if has_new_lists:
+        warn_of_twins(catalog.concepts)
+    return catalog
+
+
+def _learned(draft: Draft, components: Components, catalog: Catalog, way: Way) -> Model:
+    """Lets the method learn, and adds the same photos to the statistics."""
+    start = draft.whole_old() if way is Way.ONWARD else None
+    lesson = lesson_for(draft, components, catalog, way)
+    model = step.learn(draft.old, lesson, components, Monitor("Learning", steps=start.steps if start else 0))
+    if start and start.statistics is None:
+        return model
+    pooled = (draft.new_records if start else draft.records).pooled()
+    before = start.statistics if start else None
+    statistics = class_statistics(pooled, lesson.train.labels, len(catalog.classes), before)
+    return dataclasses.replace(model, statistics=statistics)
+
+
+def lesson_for(draft: Draft, components: Components, catalog: Catalog, way: Way) -> step.Lesson:
+    """Returns what the method is to learn, onward or afresh."""
+    if way is Way.ONWARD:
+        examples = examples_of(draft.new_records, draft, components, catalog)
+        return step.Lesson(catalog=catalog, train=examples, state=draft.state())
+    state = draft.prepared
+    if draft.old and isinstance(components.method, Seeing):
+        gone = {it.digest for it in draft.old_records} - {it.digest for it in draft.records}
+        state = components.method.restarted(state or draft.whole_old().state, gone)
+    examples = examples_of(draft.records, draft, components, catalog)
+    return step.Lesson(catalog=catalog, train=examples, is_afresh=True, state=state)
+
+
+def examples_of(records: Records, draft: Draft, components: Components, catalog: Catalog) -> Examples:
+    """Returns the method's input for some records: from them alone if that is enough, and else from their photos."""
+    features: Features | RecordedFeatures
+    if kind := summary_kind(components.method):
+        features = RecordedFeatures(records, np.arange(len(records)), kind, draft.images)
+    else:
+        encoders = components.encoders.frozen()
+        digests = [record.digest for record in records]
+        features = Features(encoders.store, encoders.kind, [draft.images[digest] for digest in digests], digests)
+    labels = catalog.labels(record.class_id for record in records)
+    return Examples(features, labels, photo_concepts_of(records, list(catalog.concepts)))
+
+
+def _regrouped(draft: Draft, components: Components, catalog: Catalog) -> Model:
+    """Solves a closed form again. It needs no records."""
+    assert isinstance(components.method, ClosedForm)
+    old = draft.whole_old()
+    model = _renamed(old, components, catalog)
+    labels = catalog.labels(draft.merged.get(class_id, class_id) for class_id in old.catalog.classes)
+    state = components.method.regrouped(draft.prepared or old.state, labels, model.known)
+    return dataclasses.replace(model, state=state, statistics=old.statistics and old.statistics.merged(labels))
+
+
+def _renamed(old: Model, components: Components, catalog: Catalog) -> Model:
+    """Returns a model under another catalog, with the same state."""
+    return dataclasses.replace(
+        old,
+        config=components.config,
+        known=step.with_anchors(catalog, old, components.encoders, {}),
+        encoders=components.encoders.versions(),
+        catalog=catalog,
+        seconds=0.0,
+    )
