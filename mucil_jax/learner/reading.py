@@ -1,10 +1,8 @@
 """Checking a person's photos and phrases, and going on without the damaged photos if they ask for that."""
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders import image_settings
@@ -12,9 +10,9 @@ from mucil_jax.encoders.checking import require_readable
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.errors import Argument, Fix, InputError, Message, MucilError
 from mucil_jax.files import names
-from mucil_jax.files.images import file_image
 from mucil_jax.files.photos import Photo, Picture, one_photo
 from mucil_jax.model.labels import Source
+from mucil_jax.model.migration import has_only_8_bits
 from mucil_jax.model.model import Model
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
@@ -36,22 +34,9 @@ def with_white_level(config: Config, photos: Sequence[Photo], old: Model | None)
     """Returns a lesson's config. The first lesson that has photos of more than 8 bits chooses the white level."""
     settings = image_settings.settings_of(config)
     images = [photo.image for photo in photos]
-    if old and old.config.image_encoder.white_level < 0 and settings.is_plain and _has_only_8_bits(old):
+    if old and old.config.image_encoder.white_level < 0 and settings.is_plain and has_only_8_bits(old.archive):
         settings = settings._replace(white_level=0.0)
     return image_settings.config_with(config, image_settings.with_shared_levels(settings, images))
-
-
-def _has_only_8_bits(model: Model) -> bool:
-    """Tells whether a model's records show that it has learned no image of more than 8 bits."""
-
-    def has_8_bits(path: Path) -> bool:
-        if path.suffix.lower() in (".jpg", ".jpeg", ".heic", ".webp"):
-            return True
-        with contextlib.suppress(InputError):
-            return path.is_file() and file_image(path, path.name).span() is None
-        return False
-
-    return model.archive.is_complete and all(has_8_bits(Path(record.path)) for record in model.archive.records)
 
 
 def readable(

@@ -68,6 +68,11 @@ def without_path(event: events.Event) -> events.Event:
     return event
 
 
+def revision(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Brings a `revision.json` up to date. Its `shards` are None if it keeps its records as `records` reads them."""
+    return {"shards": None, "clicked": [], "shared": [], **saved, "names": {"struck": []} | saved["names"]}
+
+
 def records(folder: Path, header: Mapping[str, Any], shared: SharedFiles) -> Records:
     """Reads the records of a revision that has no shards, into memory. The next change saves them as shards.
 
@@ -147,6 +152,19 @@ def familiarity(tree: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
 def settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Brings a checkpoint's config up to date, by flat key. Without a white level, it reads each image by its own."""
     return {"image_encoder.white_level": -1.0} | _implied_settings(config) | flatten(config)
+
+
+def has_only_8_bits(archive: Archive) -> bool:
+    """Tells whether a model that has no white level may still choose one: it has learned no deeper image."""
+
+    def has_8_bits(path: Path) -> bool:
+        if path.suffix.lower() in (".jpg", ".jpeg", ".heic", ".webp"):
+            return True
+        with contextlib.suppress(InputError):
+            return path.is_file() and file_image(path, path.name).span() is None
+        return False
+
+    return archive.is_complete and all(has_8_bits(Path(record.path)) for record in archive.records)
 
 
 def _implied_settings(config: Mapping[str, Any]) -> dict[str, Any]:

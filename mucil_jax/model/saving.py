@@ -78,7 +78,7 @@ def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: "Sav
 def shared_names(folder: Path) -> list[str]:
     """Lists the shared files that a revision needs."""
     with storage.damage_errors(folder):
-        return _checked_header(folder).get("shared", [])
+        return _checked_header(folder)["shared"]
 
 
 def _checked_header(folder: Path) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def _checked_header(folder: Path) -> dict[str, Any]:
     for name, checksum in storage.read_json(folder / "checks.json").items():
         if found.get(name) != checksum:
             raise DamagedError(f"{folder / name} is missing or damaged. Restore the model from a copy.")
-    return header
+    return migration.revision(header)
 
 
 def _packed(model: Model, earlier: "SavedModel | None") -> tuple[Any, Any]:
@@ -156,7 +156,7 @@ class SavedModel:
             catalog = dataclasses.replace(
                 model.catalog,
                 former_names=header["names"]["former"],
-                struck={class_id: tuple(own) for class_id, own in header["names"].get("struck", ())},
+                struck={class_id: tuple(own) for class_id, own in header["names"]["struck"]},
                 next_class_id=header["names"]["next_id"]["class"],
                 next_concept_id=header["names"]["next_id"]["concept"],
             )
@@ -184,7 +184,7 @@ class SavedModel:
     @property
     def has_shards(self) -> bool:
         """Whether it is a revision with records in shards, as they are written today."""
-        return self._header is not None and "shards" in self._header
+        return self._header is not None and self._header["shards"] is not None
 
     @property
     def has_corrections(self) -> bool:
@@ -205,7 +205,7 @@ class SavedModel:
             dropped = json.loads(self._shared.file(header["dropped"]).contents()) if "dropped" in header else ()
             return Archive(
                 records=records,
-                clicked=Records.open(header.get("clicked", ()), self._shared),
+                clicked=Records.open(header["clicked"], self._shared),
                 keeps_records=header["keeps_records"],
                 is_complete=header["is_all_recorded"],
                 dropped=tuple(Dropped(*it) for it in dropped),

@@ -134,7 +134,7 @@ def load_tree(folder: Path) -> PyTree:
 
     try:
         arrays = _restore(folder.resolve() / "arrays", saved["arrays"]) if saved["arrays"] else {}
-        if any(storage.checksum(arrays[name]) != check for name, check in saved.get("checks", {}).items()):
+        if any(storage.checksum(arrays[name]) != check for name, check in saved["checks"].items()):
             raise ValueError("a checksum differs")
         return build(saved["tree"])
     except DamagedError:

@@ -1,9 +1,9 @@
 """Models in formats 1 and 2 open whole, answer alike and learn on alike. The fixtures are never made again.
 
 Each was saved by the commit in its name, from `tests/fixtures/colours`. Revision 1 learned four classes, in groups of
-two photos. Revision 2 forgot a green photo, renamed white and relabelled a red photo. The model of 8bdc4a4 is a
-`grounded_cbm`, and also has answers about concepts and clicks. `seen.json` has what that commit said of each revision,
-then after learning yellow, and then after forgetting a blue photo.
+two photos. Revision 2 forgot a green photo, renamed white and relabelled a red photo. The later two are `grounded_cbm`,
+and also have answers about concepts and clicks. 2be27cb was no release: it wrote format 3 with records as in format 2.
+`seen.json` has what the commit said of each revision, then after learning yellow, and then after forgetting a photo.
 """
 
 import json
@@ -18,7 +18,7 @@ from tests import tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TRAIN = FIXTURES / "colours" / "train"
-TEXT_ENCODERS = {"9bf3832": "bert", "8bdc4a4": "siglip"}
+TEXT_ENCODERS = {"9bf3832": "bert", "8bdc4a4": "siglip", "2be27cb": "siglip"}
 
 
 @pytest.fixture(params=TEXT_ENCODERS)
