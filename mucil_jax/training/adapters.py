@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 from PIL import Image
 
 from mucil_jax.config.schema import Config
+from mucil_jax.encoders.protocols import Network
 from mucil_jax.encoders.tuned import merged
 from mucil_jax.encoders.vision import PretrainedImageEncoder
 from mucil_jax.encoders.weights import Params
@@ -41,14 +42,14 @@ class _Objective:
     The constants are the frozen weights.
     """
 
-    encoder: PretrainedImageEncoder
+    apply: Network
     distillation: float
 
     def totals(self, constants: Params, batch: Batch) -> Scalars:
         return {"rows": batch.mask.sum()}
 
     def losses(self, params: Params, constants: Params, batch: Batch, totals: Scalars) -> Scalars:
-        tokens = self.encoder.apply(merged(constants, params["tuned"]), batch.rows["inputs"])
+        tokens = self.apply(merged(constants, params["tuned"]), batch.rows["inputs"])
         logits = _LOGIT_SCALE * cosine(tokens[:, :1], params["head"])
         loss = class_loss(logits, batch.rows["labels"])
         if "targets" in batch.rows:
@@ -107,7 +108,7 @@ def train(
         own = {"inputs": inputs, "labels": labels[draws[positions]].astype(np.int32)}
         return own if targets is None else own | {"targets": unit_length(targets[draws[positions]])}
 
-    objective = _Objective(encoder, config.image_encoder.adapt_distillation)
+    objective = _Objective(encoder.apply, config.image_encoder.adapt_distillation)
     task = Task(objective, constants=encoder.params, size=len(draws), rows=rows, seed=(config.seed, 0))
     loop = dataclasses.replace(
         config.train,
