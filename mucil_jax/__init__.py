@@ -50,6 +50,7 @@ _PUBLIC = {
     ],
     "methods.abilities": ["HeatMaps"],
     "methods.building_blocks": ["TrainingBatch", "refill_buffer", "train_with_replay"],
+    "methods.checking.running": ["check_method"],
     "methods.multimodal.mucil": ["MucilBase"],
     "methods.protocol": ["Experience", "Known", "Method", "State"],
     "methods.registry": ["register_method"],
@@ -104,6 +105,7 @@ __all__ = [
     "TextEncoder",
     "TrainingBatch",
     "UnsupportedError",
+    "check_method",
     "class_loss",
     "code_concept_loss",
     "default_config",
@@ -158,6 +160,7 @@ if TYPE_CHECKING:  # What type checkers and editors see.
     )
     from mucil_jax.methods.abilities import HeatMaps
     from mucil_jax.methods.building_blocks import TrainingBatch, refill_buffer, train_with_replay
+    from mucil_jax.methods.checking.running import check_method
     from mucil_jax.methods.multimodal.mucil import MucilBase
     from mucil_jax.methods.protocol import Experience, Known, Method, State
     from mucil_jax.methods.registry import register_method

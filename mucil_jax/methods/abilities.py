@@ -4,16 +4,14 @@ Facts about a method, which need no code, are in `tags.py`.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mucil_jax.encoders.kinds import Kind
 from mucil_jax.encoders.pair import Download
 from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.methods.protocol import Examples, ImageTokens, Known, State
-from mucil_jax.methods.tags import ALL_SCENARIOS as ALL_SCENARIOS
 from mucil_jax.methods.tags import tags_of
 from mucil_jax.nn.outputs import Head
 
@@ -159,13 +157,6 @@ class Costly(Protocol):
 
 # What follows goes when its last users read tags.
 Taught = Seeing
-
-
-@runtime_checkable
-class Summarising(ClosedForm, Protocol):
-    """A closed form that learns from a small summary of each image's tokens."""
-
-    summary: ClassVar[Kind]
 
 
 class _Tagged(type):

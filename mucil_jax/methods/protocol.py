@@ -181,6 +181,9 @@ class Method(Protocol):
             kind of features of its own, or `samples` for pixels with text.
         defaults: Its config values by flat key. Keys under `options.` declare settings of its own.
 
+    It may also declare `tags`, which is a `Tags`; and `scenarios`, the ones that it serves, by default `class` and
+    `task`. `check_method` tests it.
+
     Example:
         A method that keeps the mean CLS token of each class, and predicts the nearest:
 

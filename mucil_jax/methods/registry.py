@@ -40,7 +40,8 @@ def register_method(name: str, method: type[Method]) -> None:
 
     Args:
         name: The value of `method` that chooses it.
-        method: A class that follows the `Method` protocol. It is built with the run's config.
+        method: A class that follows the `Method` protocol. It is built with the run's config. If it sets a
+            `code_version`, such as "1", runs compare that in place of a digest of its files.
 
     Example:
         >>> import numpy as np
@@ -79,5 +80,5 @@ def _require_scenario(config: Config) -> None:
         raise ConfigError(
             f"{config.method} cannot serve ",
             Setting("scenario", config.scenario),
-            f"; it serves {', '.join(served)}. docs/scenarios.md says why, and which methods can.",
+            f"; it serves {', '.join(served)}. docs/data.md says why, and which methods can.",
         )

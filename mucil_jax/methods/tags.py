@@ -76,8 +76,7 @@ class Tags:
 def tags_of(method: Any) -> Tags:
     """Returns the tags of a method or of its class. One that declares none has the default tags."""
     owner = method if isinstance(method, type) else type(method)
-    old = {name: True for name in ("takes_bare_classes", "restates_class") if hasattr(owner, name)}
-    return getattr(owner, "tags", Tags(settings=(), **old) if old else Tags())
+    return getattr(owner, "tags", Tags())
 
 
 def scenarios_of(method: Any) -> tuple[Scenario, ...]:
