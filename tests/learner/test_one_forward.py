@@ -122,3 +122,11 @@ def test_a_warm_explanation_with_maps_imports_no_jax(copied, colours, tmp_path):
     command = [sys.executable, "-c", program, "explain", tmp_path / "model", photo, "--out", tmp_path / "why.png"]
     assert "jax" not in subprocess.check_output(command, text=True).split()
     assert (tmp_path / "why.png").is_file()
+
+
+def test_a_model_of_one_photo_is_exported_as_sure_of_nothing(new, tmp_path):
+    learner = new(**SIZE)
+    learner.learn(PIXELS[:1], ["red"], concepts={"red": ["reddish"]})
+    found = exported(learner, tmp_path / "a.onnx")
+    assert {it.status for it in learner.predict(PIXELS)} == {"uncertain"}
+    assert (found["status"].tolist(), found["unfamiliarity"].tolist()) == ([1] * len(PIXELS), [-1] * len(PIXELS))
