@@ -24,7 +24,7 @@ from mucil_jax.evaluation import accuracy
 from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.methods.registry import resolve_config
 from mucil_jax.methods.unused_settings import chosen_keys, warn_of_unused
-from mucil_jax.model import step
+from mucil_jax.model import events, sentences, step
 from mucil_jax.model.adaptation import Sample
 from mucil_jax.model.components import Components
 from mucil_jax.model.model import Model
@@ -154,7 +154,7 @@ def _encoded(inputs: RunInputs, model: Model | None) -> RunInputs:
         lesson = Sample(first.features.images, first.features.digests, first.labels, [""] * len(first))
         components = inputs.components.tuned_on(lesson)
     if components.adaptation:
-        log.info(components.adaptation.describe())
+        log.info(sentences.of_event(events.EncoderTried(**components.adaptation.figures())))
     inputs = inputs.with_components(components)
     inputs.encode()
     return inputs

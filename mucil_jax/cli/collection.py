@@ -61,18 +61,20 @@ def add_serve_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_serve)
 
 
-def _print(rows: Sequence[Any], form: str, as_table: Callable[[Sequence[Any]], list[str]]) -> None:
+def _print(
+    rows: Sequence[Any], form: str, as_table: Callable[[Sequence[Any]], list[str]], columns: Sequence[str] = ()
+) -> None:
     if form == "table":
         show(as_table(rows))
     elif form == "json":
         write(printing.as_json(rows))
     else:
-        write_csv(printing.as_csv(rows))
+        write_csv(printing.as_csv(rows, columns))
 
 
 def _review(arguments: argparse.Namespace, flags: Flags) -> None:
     """Prints the photos to review."""
-    _print(open_learner(arguments, flags).review(), arguments.format, printing.suspects)
+    _print(open_learner(arguments, flags).review(), arguments.format, printing.suspects, printing.REVIEW_COLUMNS)
 
 
 def _sort(arguments: argparse.Namespace, flags: Flags) -> None:

@@ -1,7 +1,6 @@
 """What all commands share: `--config.KEY=VALUE` flags, and errors without tracebacks."""
 
 import argparse
-import functools
 import io
 import os
 import stat
@@ -10,12 +9,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mucil_jax.cli.flag_names import with_flags
 from mucil_jax.cli.wording import TerminalWording
 from mucil_jax.config import presets
 from mucil_jax.config.resolving import FlagText, check_names, keys
 from mucil_jax.errors import ConfigError, InputError, Message, MucilError
-from mucil_jax.runtime.progress import rewording, worded_by
+from mucil_jax.runtime.progress import worded_by
 from mucil_jax.runtime.stopping import Stopped
 from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import printable
@@ -66,21 +64,19 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
         if hasattr(stream, "reconfigure"):  # A name that the terminal cannot show must not end the run.
             stream.reconfigure(errors="backslashreplace")
     sys.unraisablehook = _report_unraisable
-    reword = with_flags
     wording = TerminalWording()
     try:
         rest, flags = split_flags(sys.argv[1:] if arguments is None else arguments)
         parsed = parser.parse_args(rest)
-        reword = functools.partial(with_flags, takes_about="about" in parsed)
         wording = TerminalWording(takes_about="about" in parsed)
-        with rewording(reword), worded_by(wording):
+        with worded_by(wording):
             parsed.command(parsed, flags)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (MucilError, OSError) as error:
-        print("\n".join(map(printable, reword(Message("Error: ", error).worded(wording)).split("\n"))), file=sys.stderr)
+        print("\n".join(map(printable, Message("Error: ", error).worded(wording).split("\n"))), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from what was last saved.", file=sys.stderr)

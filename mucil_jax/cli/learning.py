@@ -5,7 +5,15 @@ import sys
 from pathlib import Path
 
 from mucil_jax.cli import printing
-from mucil_jax.cli.common import OVERRIDES_HELP, Flags, add_model_arguments, add_preset_argument, open_learner, show
+from mucil_jax.cli.common import (
+    OVERRIDES_HELP,
+    Flags,
+    add_model_arguments,
+    add_preset_argument,
+    open_learner,
+    show,
+    write_csv,
+)
 from mucil_jax.concepts import LAYOUTS
 from mucil_jax.config.resolving import FlagText
 from mucil_jax.errors import InputError
@@ -81,7 +89,9 @@ def add_info_arguments(parser: argparse.ArgumentParser) -> None:
     """Defines the arguments of `mucil info`."""
     parser.description = "Prints a model's classes and its history."
     add_model_arguments(parser)
-    parser.add_argument("--concepts", action="store_true", help="print only its concept lists, as a concept file")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--concepts", action="store_true", help="print only its concept lists, as a concept file")
+    only.add_argument("--points", action="store_true", help="print only its clicks, as a table for mucil edit --points")
     parser.set_defaults(command=_info)
 
 
@@ -116,7 +126,7 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
         overrule=arguments.overrule,
         as_renamed=arguments.as_renamed,
     )
-    show(printing.change(change))
+    show(printing.lesson(change))
 
 
 def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
@@ -151,9 +161,11 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
 
 
 def _info(arguments: argparse.Namespace, flags: Flags) -> None:
-    """Prints the model's classes and history, or only its concept lists."""
+    """Prints the model's classes and history, or only its concept lists or its clicks."""
     learner = open_learner(arguments, flags)
     if arguments.concepts:
         sys.stdout.write(printing.as_json(learner.classes))
+    elif arguments.points:
+        write_csv(printing.as_csv(learner.points, printing.POINT_COLUMNS))
     else:
         show(printing.model(learner.revision, learner.classes, learner.history))

@@ -17,7 +17,9 @@ _MAX_CHANGES = 30
 _MAX_CLASSES_AFTER_CHANGE = 10
 _MAX_CONFUSIONS = 5
 _MAX_CONCEPTS_IN_TABLE = 3
-_REVIEW_COLUMNS = ("path", "label", "suggested", "reason", "digest", "learned")
+_MAX_IMAGES_TO_REVIEW = 5000  # A review compares all pairs.
+POINT_COLUMNS = ("path", "part", "x", "y")
+REVIEW_COLUMNS = ("path", "label", "suggested", "reason", "digest", "learned")
 _STATUS = {
     "ok": "ok",
     "uncertain": "uncertain",
@@ -37,8 +39,15 @@ def change(result: Change) -> list[str]:
     lines = list(result.summary[:_MAX_CHANGES])
     if len(result.summary) > _MAX_CHANGES:
         lines.append(f"And {len(result.summary) - _MAX_CHANGES} more; mucil info lists them.")
-    lines += [f"The model is at revision {result.revision}.", "", *score(result.score, _MAX_CLASSES_AFTER_CHANGE)]
-    if result.to_review:
+    return [*lines, f"The model is at revision {result.revision}.", "", *score(result.score, _MAX_CLASSES_AFTER_CHANGE)]
+
+
+def lesson(result: Change) -> list[str]:
+    """Describes what a lesson changed, and says how many photos deserve a look if they are quickly counted."""
+    lines = change(result)
+    if result.summary and result.score.images > _MAX_IMAGES_TO_REVIEW:
+        lines += ["", "If the model keeps records, mucil review lists the photos to look at again."]
+    elif result.to_review:
         lines += ["", f"To look at again: {counted(result.to_review, 'photo')}. mucil review lists them."]
     return lines
 
@@ -129,10 +138,9 @@ def placements(results: Sequence[Placement]) -> list[str]:
     return lines
 
 
-def as_csv(results: Sequence[Answer | Finding | Suspect | Placement]) -> str:
-    """Returns CSV with a row for each result, and a column for each of its fields; for a review, the plain ones."""
-    is_review = not results or isinstance(results[0], Suspect)  # Only a review can have no rows.
-    columns = _REVIEW_COLUMNS if is_review else list(vars(results[0]))
+def as_csv(results: Sequence[object], columns: Sequence[str] = ()) -> str:
+    """Returns CSV with a row for each result. The columns are some of its fields; by default, all of them."""
+    columns = columns or list(vars(results[0]))
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(columns)

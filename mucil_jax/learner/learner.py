@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -44,6 +45,7 @@ from mucil_jax.learner.outputs import (
     Placement,
     Score,
     Suspect,
+    counting_later,
 )
 from mucil_jax.learner.photo_answers import PhotoConcepts
 from mucil_jax.learner.steps.add import Given
@@ -209,8 +211,7 @@ class Learner:
                 draft = edits.keep_records(edits.reword(draft, components), components, keep_records)
                 model, happened, self._components = lessons.learn(draft, components, given, skip_damaged)
                 change = self._commit(model, happened)
-            can_review = model and model.archive.records
-            return dataclasses.replace(change, to_review=len(self.review())) if can_review else change
+            return counting_later(change, functools.partial(reviewing.count, self._folder.path)) if model else change
 
     def edit(
         self,

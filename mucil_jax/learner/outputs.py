@@ -1,7 +1,8 @@
 """What a `Learner` returns. `dataclasses.asdict` turns each into plain JSON."""
 
+import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from mucil_jax.errors import PYTHON, ImageName, Wording
@@ -285,15 +286,38 @@ class Change:
         revision: The model's revision afterwards.
         summary: The changes, in sentences for people; empty if nothing changed.
         score: The model's held-out score afterwards.
-        to_review: After a lesson, how many images `review` lists.
+        to_review: After a lesson, how many images `review` lists. That compares all pairs, so they are counted only
+            when this is first read, in the model as it then is.
         events: The same changes for programs: one for each sentence, with a `kind` and its own fields.
     """
 
     revision: int
     summary: Sequence[str] = ()
     score: Score
-    to_review: int = 0
+    to_review: int = dataclasses.field(default=0, repr=False, compare=False)
     events: Sequence[Event] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "summary", [sentences.of_event(it) for it in self.events] or list(self.summary))
+
+
+def counting_later(change: Change, count: Callable[[], int]) -> Change:
+    """Returns a copy of a change that gets its `to_review` from `count`, when that is first read."""
+    change = copy.copy(change)
+    del vars(change)["to_review"]
+    vars(change)["_count"] = count
+    return change
+
+
+class _CountOnFirstRead:
+    """Stands in for `Change.to_review` until a change has a value of its own."""
+
+    def __get__(self, change: Change | None, _: type) -> int:
+        if change is None:
+            return 0
+        count: int = vars(change)["_count"]()
+        vars(change)["to_review"] = count
+        return count
+
+
+Change.to_review = _CountOnFirstRead()  # type: ignore[assignment]

@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mucil_jax.errors import UnsupportedError
+from mucil_jax.errors import NotFoundError, UnsupportedError
 from mucil_jax.learner.outputs import LearnedPhoto, Suspect
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.closed_form.classifier import class_boost
 from mucil_jax.model import holdout
 from mucil_jax.model.calibration import HeldOutSet, class_statistics
 from mucil_jax.model.catalog import Catalog
+from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.shards import Records
 from mucil_jax.nn.vectors import unit_length
 
@@ -65,6 +67,14 @@ def review(records: Records, catalog: Catalog) -> list[Suspect]:
         if row in twins and (other := found.get(twins[row].row)) and other.suggested == found[row].label:
             found[row] = dataclasses.replace(found[row], suggested=None)
     return list(found.values())
+
+
+def count(folder: Path) -> int:
+    """Counts the photos that a review of a model lists. It has none if it keeps no records, or has been deleted."""
+    try:
+        return len(ModelFolder(folder).read(lambda it: review(it.saved.archive.records, it.saved.model.catalog)))
+    except (UnsupportedError, NotFoundError):
+        return 0
 
 
 def _rivals(images: HeldOutSet, classes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -64,13 +64,3 @@ class Adaptation:
     def figures(self) -> dict[str, Any]:
         """Returns what a run's results hold."""
         return {"kept": self.is_kept, "frozen": self.frozen, "adapted": self.adapted, "images": self.images}
-
-    def describe(self) -> str:
-        """Says what was decided and why, for people."""
-        if self.frozen is None:
-            return "Kept the frozen image encoder: there are too few classes or images to adapt it and check the gain."
-        outcome = "Adapted the image encoder" if self.is_kept else "Kept the frozen image encoder, for lack of a gain"
-        return (
-            f"{outcome}: on {self.images} held-out images, the precision in finding others of the same class is "
-            f"{self.adapted:.3f} with adapters and {self.frozen:.3f} without."
-        )

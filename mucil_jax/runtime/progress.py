@@ -82,7 +82,6 @@ class _Printer(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.wording = PYTHON
-        self.reword: Callable[[str], str] = str
         self.users = 0
         self.did_propagate = True
 
@@ -90,22 +89,11 @@ class _Printer(logging.Handler):
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         text = record.msg.worded(self.wording) if isinstance(record.msg, Message) else record.getMessage()
         # Looked up at each call: a live progress bar swaps sys.stderr to keep lines above itself.
-        print(prefix + printable(self.reword(text)), file=sys.stderr, flush=True)
+        print(prefix + printable(text), file=sys.stderr, flush=True)
 
 
 _printer = _Printer()
 _printer_lock = threading.Lock()
-
-
-@contextlib.contextmanager
-def rewording(reword: Callable[[str], str]) -> Iterator[None]:
-    """Passes each printed notice through `reword`. The command line uses it to name settings as flags."""
-    before = _printer.reword
-    _printer.reword = reword
-    try:
-        yield
-    finally:
-        _printer.reword = before
 
 
 @contextlib.contextmanager

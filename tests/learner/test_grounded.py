@@ -9,7 +9,6 @@ import pytest
 import scipy.special
 
 from mucil_jax import Learner, MucilError, register_image_encoder
-from mucil_jax.cli.flag_names import with_flags
 from mucil_jax.concepts import wording
 from mucil_jax.encoders import teacher
 from mucil_jax.learner import first_method
@@ -129,11 +128,6 @@ def test_where_it_cannot_serve_one_line_says_why(
     for call in (lambda: learner.find(colours / "test"), lambda: learner.edit(about="a colour")):
         with pytest.raises(MucilError, match="method=grounded_cbm"):
             call()
-
-
-def test_the_subjects_flag_is_named_as_the_command_has_it():
-    assert with_flags("Set `options.about`.", takes_about=True) == "Set --about."
-    assert with_flags("Set `options.about`.") == "Set --config.options.about."
 
 
 def test_a_mistyped_option_is_refused_and_is_no_reason_for_ridge_cbm():

@@ -1,15 +1,19 @@
 """Reviewing the learned photos, and sorting new ones."""
 
 import csv
+import dataclasses
 import io
 import json
+import pickle
 import shutil
 
 import pytest
 from PIL import Image
 
 from mucil_jax import InputError, UnsupportedError
+from mucil_jax.cli import printing
 from mucil_jax.files import sorted_folder
+from mucil_jax.learner import reviewing
 from tests import tiny
 from tests.folders import snapshot
 
@@ -43,6 +47,26 @@ def test_a_wrong_label_is_listed_first_and_the_corrected_table_is_learned(mucil,
     assert f"Relabelled {wrong} from 'blue' to 'red'." in mucil("learn", "model", "review.csv")
     assert "Passing over the columns" not in log.text
     assert copied.review() == []
+
+
+def test_a_lesson_is_reviewed_only_when_its_count_is_read(copied, tmp_path, monkeypatch):
+    reviews = []
+    review = reviewing.review
+    monkeypatch.setattr(reviewing, "review", lambda *given: reviews.append(given) or review(*given))
+    tiny.write_image(tmp_path / "more" / "blue" / "a.png", tiny.COLOURS["red"], 900)
+    change = copied.learn(tmp_path / "more")
+    unread = pickle.loads(pickle.dumps(change))
+    assert (unread, repr(unread)) == (change, repr(change))
+    with monkeypatch.context() as patch:
+        patch.setattr(printing, "_MAX_IMAGES_TO_REVIEW", 10)
+        assert printing.lesson(change)[-1].endswith("mucil review lists the photos to look at again.")
+    assert reviews == []
+
+    assert dataclasses.asdict(change)["to_review"] == change.to_review > 0
+    assert len(reviews) == 1
+    assert change.to_review == len(copied.review())
+    shutil.rmtree(tmp_path / "model")
+    assert unread.to_review == 0
 
 
 def test_outliers_and_near_duplicates_across_classes_are_listed(taught, colours, tmp_path):

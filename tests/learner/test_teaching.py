@@ -63,6 +63,17 @@ def test_a_click_on_a_part_serves_every_concept_that_names_it(learner, spots, mu
     check()
 
 
+def test_the_printed_clicks_are_a_table_that_teaches_them_again(learner, spots, mucil, tmp_path):
+    assert mucil("info", "model", "--points") == '"path","part","x","y"\n'
+    odd = scene(tmp_path / 'é, "b".png', "red", (24, 48), seed=1)
+    points = [(str(next(iter(spots))), "wing", 24.125, 16.0), (str(odd), "wing", 24.0, 48.5)]
+    learner.edit(points=points)
+    (tmp_path / "points.csv").write_text(mucil("info", "model", "--points"), encoding="utf-8")
+    learner.undo()
+    mucil("edit", "model", "--points", "points.csv")
+    assert learner.points == points
+
+
 @pytest.mark.parametrize(
     ("part", "x", "y", "cause"),
     [
