@@ -1,5 +1,6 @@
 """The application: the routes under `/api`, the page, and the page that describes the routes."""
 
+import asyncio
 import contextlib
 import json
 from collections.abc import AsyncIterator
@@ -7,16 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 
 from mucil_jax import __version__, errors
 from mucil_jax.server import asking, changing
 from mucil_jax.server.guard import Guard
+from mucil_jax.server.idling import IdleWatch
 from mucil_jax.server.jobs import Jobs
 from mucil_jax.server.library import Library
-from mucil_jax.server.page_words import for_page
+from mucil_jax.server.page_words import error_fields
 
 _PAGE = Path(__file__).parent / "page"
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/html", ".svg": "image/svg+xml"}
@@ -52,10 +54,13 @@ def make_app(library: Library, token: str = "", guest_token: str = "") -> FastAP
     none, where the system can tell who connects, and everyone else needs the `guest_token`.
     """
     jobs = Jobs()
+    idle = IdleWatch(library.learner, jobs)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        watching = asyncio.create_task(idle.run())
         yield
+        watching.cancel()
         jobs.stop()
 
     def require_writable() -> None:
@@ -72,13 +77,16 @@ def make_app(library: Library, token: str = "", guest_token: str = "") -> FastAP
         default_response_class=_AsciiJson,
     )
     app.add_middleware(Guard, token=token, guest_token=guest_token)
-    app.include_router(asking.routes(library, jobs), prefix="/api")
-    app.include_router(changing.routes(library, jobs), prefix="/api", dependencies=[Depends(require_writable)])
+    api = APIRouter(prefix="/api", dependencies=[Depends(idle.count_request)])
+    api.include_router(asking.routes(library, jobs))
+    api.include_router(changing.routes(library, jobs), dependencies=[Depends(require_writable)])
+    app.include_router(api)
     app.mount("/page", _PageFiles(directory=_PAGE))
 
     @app.exception_handler(errors.MucilError)
     def refuse(_: Request, error: errors.MucilError) -> JSONResponse:
-        return _AsciiJson({"detail": for_page(str(error))}, _STATUS_OF_ERROR.get(type(error), 400))
+        fields = error_fields(error)
+        return _AsciiJson({"detail": fields["text"], "detail_fields": fields}, _STATUS_OF_ERROR.get(type(error), 400))
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:

@@ -1,27 +1,25 @@
 """The routes that ask the model something, and change nothing."""
 
 import base64
-import contextlib
 import dataclasses
 import os
 import tempfile
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Form, Query, Response, UploadFile
 
-from mucil_jax.errors import InputError, UnsupportedError
+from mucil_jax.errors import InputError
 from mucil_jax.learner.outputs import Answer, ConceptMap, Explanation, Score
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.server import dropped, uploads
 from mucil_jax.server.jobs import Job, Jobs
 from mucil_jax.server.library import Entry, Library, id_of, image_of, is_present, preview
+from mucil_jax.server.page_words import PAGE
 
 _LARGE_SIDE = 900
-_MOST_MAPS = 24
 _MOST_FOUND = 60
 
 
@@ -75,8 +73,8 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
     @router.post("/predict")
     def predict(images: list[UploadFile]) -> list[Answer]:
         """An answer for each image, as from `mucil predict`. `path` is the file's name. The images are not kept."""
-        with turns, uploads.named_errors(images):
-            answers = learner.predict(uploads.contents(images), on_progress=lambda _: None)
+        with turns:
+            answers = learner.predict(uploads.images_of(images), on_progress=lambda _: None)
         return [dataclasses.replace(it, path=file.filename) for it, file in zip(answers, images, strict=True)]
 
     @router.post("/explain")
@@ -89,14 +87,13 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         """Explains an `image`, which is not kept, or the `photo` with an id. `on` and `off` set concepts by hand."""
         if not (image or photo):
             raise InputError("Send a file in the field 'image', or an id in the field 'photo'.")
-        with turns, uploads.named_errors([image] if image else []):
-            data = image.file.read() if image else image_of(*library.chosen([photo])).read()
-            found = learner.explain(data, on=on, off=off)
-            concepts = _concepts_to_show(found, learner.classes)
-            maps: dict[str, ConceptMap | None] = dict.fromkeys(concepts)
-            with contextlib.suppress(UnsupportedError):  # A plug-in's method may have none.
-                maps.update(zip(concepts, [] if on or off else learner.maps(data, concepts), strict=False))
-            picture = base64.b64encode(preview(library.shown(data), _LARGE_SIDE)).decode()
+        with turns:
+            given = uploads.images_of([image])[0] if image else image_of(*library.chosen([photo]))
+            given = dataclasses.replace(given, path=None)  # An answer tells nothing of where the server keeps a file.
+            found = learner.explain(given, on=on, off=off, with_maps=True)
+            picture = base64.b64encode(preview(library.shown(given), _LARGE_SIDE)).decode()
+        maps = dict.fromkeys(found.maps or ()) if on or off else dict(found.maps or {})
+        found = dataclasses.replace(found, maps=None)
         ids = {it.path: id_of(it.digest) for it in learner.photos} | {
             it.path: it.id for it in library.entries().values()
         }
@@ -112,7 +109,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
     def picture(photo: str, side: Annotated[int, Query(ge=16, le=2000)] = 320) -> Response:
         """A JPEG of a photo, which fits a square of `side` pixels."""
         with turns:
-            jpeg = preview(library.shown(*library.chosen([photo])), side)
+            jpeg = preview(library.shown(image_of(*library.chosen([photo]))), side)
         return Response(jpeg, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=600"})
 
     @router.post("/layout")
@@ -128,11 +125,14 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
 
     @router.get("/review")
     def review() -> list[dict[str, Any]]:
-        """The rows of `mucil review`, each with its photo's `id`."""
+        """The rows of `mucil review`, each with its photo's `id`, and a `short_reason` that has no folders in it."""
         with turns:
             found = learner.review()
         ids = {entry.path: entry.id for entry in library.entries().values() if entry.is_upload}
-        return [dataclasses.asdict(it) | {"id": ids.get(it.path, id_of(it.digest))} for it in found]
+        return [
+            dataclasses.asdict(it) | {"id": ids.get(it.path, id_of(it.digest)), "short_reason": it.worded(PAGE)}
+            for it in found
+        ]
 
     @router.post("/sort", status_code=202)
     def sort(names: Annotated[tuple[str, ...], Body(embed=True)] = ()) -> Job:
@@ -181,12 +181,3 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             return Response(file.read_bytes(), media_type="application/octet-stream", headers=headers)
 
     return router
-
-
-def _concepts_to_show(found: Explanation, classes: dict[str, list[str]]) -> Sequence[str]:
-    """Lists the concepts that count most, then the class's others, and then the runner-up's."""
-    answer = found.answer
-    counting = [concept for effect in (*found.supporting, *found.opposing) for concept in effect.concepts[:3]]
-    own = [*(it.concept for it in found.seen or ()), *classes.get(answer.label, ())]
-    rivals = classes.get(answer.runner_up or "", [])
-    return list(dict.fromkeys([*counting, *own[: _MOST_MAPS // 2], *rivals]))[:_MOST_MAPS]

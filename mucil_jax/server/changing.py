@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -15,7 +15,7 @@ from mucil_jax.runtime.progress import Listener
 from mucil_jax.server import uploads
 from mucil_jax.server.jobs import Job, Jobs
 from mucil_jax.server.library import Entry, Library, image_of, is_present
-from mucil_jax.server.page_words import for_page
+from mucil_jax.server.page_words import change_fields, error_fields
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,15 +63,21 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
     router = APIRouter()
     learner = library.learner
 
+    def start(title: str, change: Callable[[Listener, threading.Event], Change]) -> Job:
+        return jobs.start(title, lambda listener, cancel: change_fields(change(listener, cancel)), is_change=True)
+
     @router.post("/photos")
-    def upload(images: list[UploadFile]) -> list[dict[str, str | None]]:
-        """Keeps photos in the inbox. Each gets an `id`, or else an `error` that says why it cannot be read."""
-        rows: list[dict[str, str | None]] = []
-        for file, data in zip(images, uploads.contents(images), strict=True):
+    def upload(images: list[UploadFile]) -> list[dict[str, Any]]:
+        """Keeps photos in the inbox. Each gets an `id`, or else an `error` and its `error_fields`."""
+        rows = []
+        for file, image in zip(images, uploads.images_of(images), strict=True):
+            row: dict[str, Any] = {"name": file.filename, "id": None, "error": None, "error_fields": None}
             try:
-                rows.append({"name": file.filename, "id": library.add(data, file.filename or "photo"), "error": None})
+                row["id"] = library.add(image)
             except InputError as error:
-                rows.append({"name": file.filename, "id": None, "error": for_page(str(error))})
+                row["error_fields"] = error_fields(error)
+                row["error"] = row["error_fields"]["text"]
+            rows.append(row)
         return rows
 
     @router.post("/photos/delete", status_code=204)
@@ -95,7 +101,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
                 return learner.edit(relabel=pairs, **told)  # That needs no files.
             return learner.learn([str(image_of(it).path) for it in entries], labels, overrule=lesson.overrule, **told)
 
-        return jobs.start("Learning", work, is_change=True)
+        return start("Learning", work)
 
     @router.post("/edit", status_code=202)
     def edit(edit: Edit) -> Job:
@@ -121,17 +127,17 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
                 cancel=cancel,
             )
 
-        return jobs.start("Changing the model", work, is_change=True)
+        return start("Changing the model", work)
 
     @router.post("/undo", status_code=202)
     def undo() -> Job:
         """Starts a job that goes back to the revision before the last change. It can be repeated."""
-        return jobs.start("Undoing", lambda _listener, _cancel: learner.undo(), is_change=True)
+        return start("Undoing", lambda _listener, _cancel: learner.undo())
 
     @router.post("/redo", status_code=202)
     def redo() -> Job:
         """Starts a job that makes the change again that was last undone. It can be repeated."""
-        return jobs.start("Redoing", lambda _listener, _cancel: learner.redo(), is_change=True)
+        return start("Redoing", lambda _listener, _cancel: learner.redo())
 
     return router
 

@@ -4,18 +4,30 @@ import dataclasses
 import logging
 import secrets
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, Literal
 
-from mucil_jax.errors import BusyError, CancelledError, MucilError, NotFoundError
+from mucil_jax.errors import BusyError, CancelledError, Message, MucilError, NotFoundError
 from mucil_jax.runtime.progress import Listener, Progress
-from mucil_jax.server.page_words import for_page
+from mucil_jax.server.page_words import PAGE, error_fields
 
 _MOST_RUNNING = 3
 _MOST_KEPT = 10
 _MOST_NOTICES = 50
 
+State = Literal["running", "done", "failed", "cancelled"]
 Work = Callable[[Listener, threading.Event], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """A job's last report: a task with how much of it is `done`, or a notice, which has no counts."""
+
+    message: str
+    done: int | None
+    total: int | None
+    is_warning: bool = False
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -29,30 +41,41 @@ class Job:
         state: How far it is.
         progress: The last step that it reported.
         warnings: Those that it has given.
+        warning_fields: The same for programs, each with its `cause`, `names` and `fixes`.
         result: What it returned, once it is done.
         error: Why it failed, if it did.
+        error_fields: The same for programs, with the error's `type` too; None for a fault of the server's own.
     """
 
     id: str
     title: str
     is_change: bool
-    state: Literal["running", "done", "failed", "cancelled"] = "running"
-    progress: Progress | None = None
+    state: State = "running"
+    progress: Step | None = None
     warnings: list[str] = dataclasses.field(default_factory=list)
+    warning_fields: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     result: Any = None
     error: str | None = None
+    error_fields: dict[str, Any] | None = None
 
     def note(self, progress: Progress) -> None:
+        fields = (progress.notice or Message(progress.message)).to_json(PAGE)
         if not progress.is_warning:
-            self.progress = dataclasses.replace(progress, message=for_page(progress.message))
+            self.progress = Step(fields["text"], progress.done, progress.total)
         elif len(self.warnings) < _MOST_NOTICES:
-            self.warnings.append(for_page(progress.message))
+            self.warnings.append(fields["text"])
+            self.warning_fields.append(fields)
 
 
 class Jobs:
-    """The jobs that are running, and the last few that have ended."""
+    """The jobs that are running, and the last few that have ended.
+
+    Attributes:
+        ended_at: When the last job ended, by `time.monotonic`. Before the first, when the server started.
+    """
 
     def __init__(self) -> None:
+        self.ended_at = time.monotonic()
         self._lock = threading.Lock()
         self._jobs: dict[str, tuple[Job, threading.Event, threading.Thread]] = {}
 
@@ -60,7 +83,7 @@ class Jobs:
         """Starts a job in a thread of its own, or raises `BusyError`."""
         job = Job(id=secrets.token_hex(8), title=title, is_change=is_change)
         cancel = threading.Event()
-        thread = threading.Thread(target=_run, args=(job, work, cancel), daemon=True)
+        thread = threading.Thread(target=self._run, args=(job, work, cancel), daemon=True)
         with self._lock:
             running = self.running()
             if len(running) >= _MOST_RUNNING or (is_change and any(it.is_change for it in running)):
@@ -91,17 +114,18 @@ class Jobs:
         for _, _, thread in self._jobs.values():
             thread.join()
 
-
-def _run(job: Job, work: Work, cancel: threading.Event) -> None:
-    try:
-        job.result = work(job.note, cancel)
-        job.state = "done"
-    except CancelledError:
-        job.state = "cancelled"
-    except Exception as error:  # Nothing else would tell the client.
-        if isinstance(error, MucilError):
-            job.error = for_page(str(error))
-        else:
+    def _run(self, job: Job, work: Work, cancel: threading.Event) -> None:
+        state: State = "failed"
+        try:
+            job.result = work(job.note, cancel)
+            state = "done"
+        except CancelledError:
+            state = "cancelled"
+        except MucilError as error:
+            job.error_fields = error_fields(error)
+            job.error = job.error_fields["text"]
+        except Exception:  # Nothing else would tell the client.
             logging.getLogger(__name__).exception("%s failed.", job.title)
             job.error = "That failed. The server's log has the cause."
-        job.state = "failed"
+        self.ended_at = time.monotonic()
+        job.state = state

@@ -12,7 +12,7 @@ from PIL import Image
 
 from mucil_jax.encoders.image_settings import as_shown
 from mucil_jax.errors import InputError, NotFoundError, ResourceError
-from mucil_jax.files.images import EncodedImage, bytes_image, file_image
+from mucil_jax.files.images import EncodedImage, file_image
 from mucil_jax.files.pixels import full_size
 from mucil_jax.files.sorted_folder import safe_name
 from mucil_jax.learner.learner import Learner
@@ -101,8 +101,7 @@ class Library:
             if uploads := list(filter(None, (by_path.get(photo.path), found.get(id_of(photo.digest))))):
                 found |= {entry.id: dataclasses.replace(entry, label=photo.label) for entry in uploads}
                 continue
-            name = _file_name(photo.path or "an image from memory")
-            name = upload[2] if (upload := _UPLOAD.fullmatch(name)) else name
+            name = shown_name(photo.path or "an image from memory")
             own = id_of(photo.digest)
             found[own] = Entry(id=own, name=name, label=photo.label, is_upload=False, path=photo.path)
         return found
@@ -115,25 +114,25 @@ class Library:
         except KeyError as error:
             raise NotFoundError("One of these photos is no longer here. Load the page again.") from error
 
-    def shown(self, photo: Entry | bytes) -> EncodedImage:
-        """Returns a photo, or the bytes of a file, as the model reads it: at its page, and with its white level."""
-        image = image_of(photo) if isinstance(photo, Entry) else bytes_image(photo, "the image")
+    def shown(self, image: EncodedImage) -> EncodedImage:
+        """Returns an image as the model reads it: at its page, and with its white level."""
         return as_shown(image, self.learner.image_settings)
 
     def size_of(self, entry: Entry) -> tuple[int, int]:
         """Returns an upright photo's width and height."""
-        return full_size(self.shown(entry).load(shortest_side=1))
+        return full_size(self.shown(image_of(entry)).load(shortest_side=1))
 
-    def add(self, data: bytes, name: str) -> str:
+    def add(self, image: EncodedImage) -> str:
         """Keeps an uploaded photo, unless the same one is kept already, and returns its id."""
-        image = EncodedImage(name, place=name, read=lambda: data, settings=self.learner.image_settings)
+        name = image.name
+        image = dataclasses.replace(image, settings=self.learner.image_settings)
         image.check()
         own = id_of(image.digest())
         try:
             if not any(self.uploads.glob(f"{own}-*")):
                 storage.make_private(self.uploads)
                 with storage.staged(self.uploads / f"{own}-{safe_name(_file_name(name))}") as staging:
-                    staging.write_bytes(data)
+                    staging.write_bytes(image.read())
         except OSError as error:
             raise ResourceError(f"Cannot keep {name} in {self.uploads}: {error.strerror}. Make room there.") from error
         return own
@@ -145,6 +144,12 @@ class Library:
             raise InputError(f"{others[0]} was not uploaded here, so it is not the server's to delete.")
         for entry in entries:
             Path(str(entry.path)).unlink(missing_ok=True)
+
+
+def shown_name(path: str) -> str:
+    """Returns the name by which a person knows a photo: its file's, without the id that an upload's starts with."""
+    name = _file_name(path)
+    return upload[2] if (upload := _UPLOAD.fullmatch(name)) else name
 
 
 def _file_name(path: str) -> str:

@@ -1,54 +1,67 @@
-"""Rewords the library's messages for the page and the API, where nobody can pass an argument or a flag.
+"""Words the library's errors, notices and changes for the page and the API, where nobody can pass an argument."""
 
-A message names those in backticks. `tests/server/test_page_words.py` fails for a name that has no wording here.
-"""
+import dataclasses
+from typing import Any
 
-import re
+from mucil_jax.errors import Argument, Call, Fix, ImageName, MucilError, Name, Setting, Wording
+from mucil_jax.learner.outputs import Change
+from mucil_jax.model import sentences
+from mucil_jax.server.library import shown_name
 
-from mucil_jax.config.resolving import OPTIONS, keys
-
-# What to say in place of a sentence that has such a name.
-_ADVICE = {
-    "skip_damaged": "Leave those out, and try again.",
-    "learn": "Teach it some classes first, under Teach.",
-    "concepts": "Give each new class at least one concept.",
-    "edit(concepts=...)": "To change a class's concepts, press Concepts under Classes.",
-    "edit(release=...)": "To give the name to another class, first press Free a former name, under Classes.",
-    "as_renamed": "If that class is meant, use its present name.",
-    "overrule": "To change that, select the photos under Inbox or Classes and label them there.",
-    "image_encoder.page=1": "Whoever starts the server can choose one for a new model.",
-    "method=grounded_cbm": "That needs a new model, with the default method.",
+# What to say in place of a fix that has such a name.
+_ADVICE: dict[Name, str] = {
+    Argument("skip_damaged"): "Leave those out, and try again.",
+    Argument("concepts"): "Give each new class at least one concept.",
+    Argument("as_renamed"): "If that class is meant, use its present name.",
+    Argument("overrule"): "To change that, select the photos under Inbox or Classes and label them there.",
+    Call("learn"): "Teach it some classes first, under Teach.",
+    Call("fetch"): "Whoever starts the server must download it first, or let the server reach the network.",
+    Call("edit", "concepts"): "To change a class's concepts, press Concepts under Classes.",
+    Call("edit", "release"): "To give the name to another class, first press Free a former name, under Classes.",
+    Setting("image_encoder.page", 1): "Whoever starts the server can choose one for a new model.",
+    Setting("method", "grounded_cbm"): "That needs a new model, with the default method.",
 }
-# What to say in place of the name alone.
-_WORDS = {
-    "preset": "the server's preset",
-    "plugin": "the server's plug-in file",
-    "workdir": "the model's folder",
+# The arguments with which the server was started.
+_SERVERS_OWN = {
+    Argument("preset"): "the server's preset",
+    Argument("plugin"): "the server's plug-in file",
+    Argument("workdir"): "the model's folder",
 }
-_SETTINGS = "Only whoever starts the server can choose that."
-
-_QUOTED = r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")(?!\w)"""  # A user's own text, which stays as it is.
-_SENTENCE = re.compile(rf"""(?=\S)(?:{_QUOTED}|.)+?(?:(?:(?<=[.?!])|(?<=\.['"]))(?= [A-Z`])|$)""", re.MULTILINE)
-_NAME = re.compile(rf"{_QUOTED}|`([^`\s]+)`")
 
 
-def for_page(message: str) -> str:
-    """Replaces advice that only works in Python or in a terminal by advice that works in the page."""
-    return _SENTENCE.sub(lambda sentence: _reworded(sentence[0]), message) if "`" in message else message
+class _PageWording(Wording):
+    """Names the page's own buttons, and shows a photo by its file's name."""
+
+    def setting(self, setting: Setting) -> str:
+        return f"the server's setting {setting.assignment()}"
+
+    def argument(self, argument: Argument) -> str:
+        return _SERVERS_OWN.get(argument, f"the {argument.name.replace('_', ' ')}")
+
+    def call(self, call: Call) -> str:
+        return call.name
+
+    def image(self, image: ImageName) -> str:
+        return shown_name(image.name)
+
+    def fix(self, fix: Fix) -> str:
+        """Gives the page's advice if there is any. A fix that only a program could follow is left out."""
+        if advice := [_ADVICE[name] for name in fix.names if name in _ADVICE]:
+            return " ".join(dict.fromkeys(advice))
+        choices = [name for name in fix.names if not isinstance(name, ImageName)]
+        if not all(isinstance(name, Setting) or name in _SERVERS_OWN for name in choices):
+            return ""
+        return fix.worded(self) + (" Only whoever starts the server can choose that." if choices else "")
 
 
-def _reworded(sentence: str) -> str:
-    if sentence.startswith("Cannot read the image "):  # Its file's name follows, in no quotes.
-        return sentence
-    for name in _NAME.findall(sentence):
-        if name in _ADVICE:
-            return _ADVICE[name]
-    reworded = _NAME.sub(lambda found: _words(found[1] or "") or found[0], sentence)
-    return sentence if reworded == sentence else f"{reworded[0].upper()}{reworded[1:]} {_SETTINGS}"
+PAGE = _PageWording()
 
 
-def _words(name: str) -> str | None:
-    key = name.partition("=")[0]
-    if key in keys() or key.startswith(OPTIONS):
-        return f"the server's setting {name}"
-    return _WORDS.get(name)
+def error_fields(error: MucilError) -> dict[str, Any]:
+    """Returns an error's `type`, its whole `text`, its `cause`, the `names` in that, and its `fixes`."""
+    return {"type": type(error).__name__, **error.message.to_json(PAGE)}
+
+
+def change_fields(change: Change) -> dict[str, Any]:
+    """Returns a change's fields, with its `summary` in the page's words."""
+    return dataclasses.asdict(change) | {"summary": [sentences.of_event(it, PAGE) for it in change.events]}

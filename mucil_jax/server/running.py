@@ -11,6 +11,7 @@ from PIL import Image
 
 from mucil_jax.datasets import demo_photos
 from mucil_jax.errors import InputError, MucilError, ResourceError
+from mucil_jax.files.images import file_image
 from mucil_jax.server import accounts, inviting
 from mucil_jax.server.app import make_app
 from mucil_jax.server.guard import is_loopback
@@ -49,7 +50,7 @@ def start_demo(library: Library) -> None:
         raise InputError("A read-only server cannot start the demo. Start it once as one that may learn.")
     labels = {}
     for path in sorted(demo_photos.FOLDER.glob("*/*/*.jpg")):
-        own = library.add(path.read_bytes(), path.name)
+        own = library.add(file_image(path, path.name))
         if path.parent.name in _DEMO_CLASSES and path.parent.parent.name == "train":
             labels[own] = path.parent.name.replace("_", " ")
     library.learner.learn([str(entry.path) for entry in library.chosen(labels)], list(labels.values()))

@@ -19,7 +19,7 @@ import requests
 from PIL import Image
 
 import mucil_jax
-from mucil_jax import Learner
+from mucil_jax import Learner, file_image
 from mucil_jax.cli.commands import main
 from mucil_jax.learner import lessons
 from mucil_jax.runtime import limits
@@ -94,6 +94,7 @@ def test_corrections_hold_when_a_folder_is_taught_again_and_yield_to_a_label_by_
     again = client.ended(client.post("/api/learn", json={"labels": labels, "overrule": False}))
     assert classes() == ["blue", None, "pink"]
     assert [it.endswith("under Inbox or Classes and label them there.") for it in again["warnings"]] == [True, True]
+    assert [it["fixes"][0]["names"][0]["name"] for it in again["warning_fields"]] == ["overrule", "overrule"]
     client.result("/api/learn", labels=labels)
     assert classes() == ["red", "red", "red"]
 
@@ -175,7 +176,7 @@ def test_photos_that_were_learned_on_windows_are_shown_by_their_names(serve, lea
 )
 def test_an_upload_gets_a_name_that_windows_allows(colours, tmp_path, given, kept):
     library = Library(Learner(tmp_path / "model"), "model", tmp_path / "uploads")
-    own = library.add((colours / "test/red/00.png").read_bytes(), given)
+    own = library.add(file_image(colours / "test/red/00.png", given))
     assert [it.name for it in library.uploads.iterdir()] == [f"{own}-{kept}"]
 
 

@@ -117,12 +117,9 @@ async function announce(job) {
   await refresh();
   const { summary, to_review: toReview } = job.result;
   const shown = summary.length ? summary.slice(0, 4) : ["Nothing has changed."];
-  /** @param {string} line */
-  const withoutFolders = (line) =>
-    line.replace(/^(Relabelled|Forgot) .*[\\/]([0-9a-f]{20}-)?(?=[^\\/]* from |[^\\/]*$)/, "$1 ");
   notice(
     job.warnings.length ? "warning" : "done",
-    [...shown.map(withoutFolders), ...job.warnings.slice(0, 3)].map((line) => el("p", {}, line)),
+    [...shown, ...job.warnings.slice(0, 3)].map((line) => el("p", {}, line)),
     summary.length > 4 && quiet(link("classes", `${summary.length - 4} more, in the history`)),
     toReview && el("p", {}, link("review", `Review ${counted(toReview, "photo")}`)),
   );

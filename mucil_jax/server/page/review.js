@@ -33,11 +33,7 @@ export async function review(screen) {
         el("strong", {}, it.label),
         it.suggested && [" → ", el("strong.suggested", {}, `${it.suggested}?`)],
       ),
-      el(
-        "small",
-        { title: it.reason },
-        it.reason.replace(/same as .*[\\/]([0-9a-f]{20}-)?(?=[^\\/]*, which)/, "same as "),
-      ),
+      el("small", { title: it.reason }, it.short_reason),
     ];
     const hidden = suspects.length - shown.length;
     fill(
