@@ -111,3 +111,10 @@ def test_the_manual_names_every_config_key_and_no_other():
     files = {"data.yaml", "model.json", "train.csv"}
     assert named - known - files == set()
     assert {key for key in known - named if key.removeprefix("options.") not in spans} == set()
+
+
+def test_the_pages_that_the_code_names_exist():
+    sources = [path for folder in ("mucil_jax", "configs", "benchmarks") for path in (ROOT / folder).rglob("*.py")]
+    named = {page for path in sources for page in re.findall(r"docs/[\w-]+\.md", path.read_text(encoding="utf-8"))}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
