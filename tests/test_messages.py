@@ -32,10 +32,19 @@ from mucil_jax.errors import (
 )
 from mucil_jax.model import events, sentences
 from mucil_jax.runtime.progress import listening, log, notices, worded_by
+from mucil_jax.server.page_words import PAGE
 
 PACKAGE = Path(mucil_jax.__file__).parent
 EDGES = ("cli/", "server/", "main.py", "errors.py")
 ONLY_IN_PYTHON = ("methods/checking/",)
+# No route reads a user's folders or tables of labels, asks a language model, or runs a benchmark.
+NOT_SERVED = (*ONLY_IN_PYTHON, "benchmark/", "datasets/", "runtime/chat.py")
+# What no route passes or needs, so that the page can do without advice about it.
+NOT_IN_THE_PAGE = {
+    *map(Argument, ("out", "layout", "concepts_layout", "points", "photo_concepts")),
+    Call("Learner.classes"),
+    Call("edit", "drop_records", "True"),
+}
 ARGUMENTS = {
     name
     for _, it in inspect.getmembers(mucil_jax.Learner, inspect.isfunction)
@@ -139,6 +148,22 @@ def test_every_named_argument_and_call_is_a_flag_or_a_command():
         program, command, *given = wording.call(call).split()
         assert program == "mucil"
         assert set(given) <= flags_of(command)
+
+
+def test_every_named_argument_and_call_has_advice_for_the_page():
+    names = named(Argument, skipping=NOT_SERVED) | named(Call, skipping=NOT_SERVED)
+    advice = {name: PAGE.fix(Fix("Use ", name, ".")) for name in names}
+    assert {name for name in names if not advice[name]} == NOT_IN_THE_PAGE, "Word these in server/page_words.py."
+    assert [text for text in advice.values() if names_as_text(text)] == []
+
+
+def test_a_command_leaves_a_name_with_backticks_as_it_is(tmp_path, capsys):
+    model = tmp_path / "my `learn` {model}"
+    assert main(["info", str(model)]) == 1
+    assert (
+        capsys.readouterr().err
+        == f"Error: There is no model in {model}. Check the path, or make one with mucil learn.\n"
+    )
 
 
 def test_each_reader_gets_its_own_words_and_the_users_text_stays():
