@@ -33,6 +33,7 @@ _PUBLIC = {
         "UnsupportedError",
     ],
     "files.images": ["ArrayImage", "ImageSource", "file_image"],
+    "learner.contents": ["Label"],
     "learner.learner": ["Learner"],
     "learner.outputs": [
         "Answer",
@@ -83,6 +84,7 @@ __all__ = [
     "ImageSource",
     "InputError",
     "Known",
+    "Label",
     "LearnedPhoto",
     "Learner",
     "Method",
@@ -143,6 +145,7 @@ if TYPE_CHECKING:  # What type checkers and editors see.
         UnsupportedError,
     )
     from mucil_jax.files.images import ArrayImage, ImageSource, file_image
+    from mucil_jax.learner.contents import Label
     from mucil_jax.learner.learner import Learner
     from mucil_jax.learner.outputs import (
         Answer,

@@ -12,7 +12,6 @@ from jaxtyping import Bool, Float
 from mucil_jax.encoders.pair import Download
 from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.methods.protocol import Examples, ImageTokens, Known, State
-from mucil_jax.methods.tags import tags_of
 from mucil_jax.nn.outputs import Head
 
 
@@ -153,20 +152,3 @@ class Costly(Protocol):
 
     def training_flops(self, token_shape: tuple[int, int], concepts: int) -> float:
         """Estimates the arithmetic for one image in one step."""
-
-
-# What follows goes when its last users read tags.
-Taught = Seeing
-
-
-class _Tagged(type):
-    def __instancecheck__(cls, method: Any) -> bool:
-        return tags_of(method).restates_class if cls is RestatesClass else not tags_of(method).has_concepts
-
-
-class ConceptFree(metaclass=_Tagged):
-    """Its `has_concepts` tag is false."""
-
-
-class RestatesClass(metaclass=_Tagged):
-    """Its `restates_class` tag is true."""

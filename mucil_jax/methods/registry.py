@@ -6,7 +6,7 @@ from mucil_jax.config.resolving import check_names, flatten, keys, resolve
 from mucil_jax.config.schema import Config
 from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.methods.protocol import Method
-from mucil_jax.methods.tags import scenarios_of
+from mucil_jax.methods.tags import scenarios_of, tags_of
 from mucil_jax.runtime.registry import Registry
 
 # Each is imported when it is chosen, since most need Flax and Optax, which are slow to import.
@@ -60,6 +60,7 @@ def register_method(name: str, method: type[Method]) -> None:
         ...         return lambda pooled: Prediction(np.tile(model, (len(pooled), 1)))
         >>> register_method("first_class", FirstClass)
     """
+    tags_of(method)  # Raises for a mistake in them, before any run starts.
     METHODS.register(name, method)
 
 

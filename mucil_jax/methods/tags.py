@@ -73,10 +73,16 @@ class Tags:
         return not {key, key.partition(".")[0]}.isdisjoint(self.settings or ())
 
 
+_DEFAULT = Tags()
+
+
 def tags_of(method: Any) -> Tags:
     """Returns the tags of a method or of its class. One that declares none has the default tags."""
     owner = method if isinstance(method, type) else type(method)
-    return getattr(owner, "tags", Tags())
+    tags = getattr(owner, "tags", _DEFAULT)
+    if not isinstance(tags, Tags):
+        raise ConfigError(f"{owner.__name__}'s 'tags' must be a Tags. If that attribute is for another use, rename it.")
+    return tags
 
 
 def scenarios_of(method: Any) -> tuple[Scenario, ...]:

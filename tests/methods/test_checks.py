@@ -41,7 +41,7 @@ class Sound:
         return State(sums)
 
     def logits(self, model, pooled):
-        return -((pooled[:, :1] - model[:, :-1] / model[:, -1:]) ** 2).sum(axis=-1)
+        return -((pooled[:, :1] - model[:, :-1] / model[:, -1:].clip(1)) ** 2).sum(axis=-1)
 
     def predictor(self, model, known):
         def predict(pooled):

@@ -58,3 +58,9 @@ def test_settings_inherited_from_a_shipped_config_are_not_warned_of(log):
 def test_a_mistake_in_the_declared_settings_is_named(settings, message):
     with pytest.raises(ConfigError, match=message):
         Tags(settings=settings)
+
+
+def test_tags_of_another_type_are_refused_when_the_method_is_registered():
+    with pytest.raises(ConfigError, match=r"Mine's 'tags' must be a Tags.*rename it"):
+        mucil_jax.register_method("mine", type("Mine", (), {"tags": ["baseline"]}))
+    assert "mine" not in METHODS

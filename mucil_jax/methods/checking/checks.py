@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+import operator
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten, keys
 from mucil_jax.errors import ConfigError, listing
 from mucil_jax.methods.abilities import Bottleneck, ClosedForm, HeatMaps, Locating
 from mucil_jax.methods.checking import toy
-from mucil_jax.methods.checking.trial import Trial, require
+from mucil_jax.methods.checking.trial import Trial, as_arrays, require
 from mucil_jax.methods.forward import OneForward
 from mucil_jax.methods.protocol import Experience, State
 from mucil_jax.methods.tags import METHOD_SECTIONS, NEW_CLASSES_ONLY, scenarios_of, tags_of
@@ -27,20 +28,24 @@ _LEAST_ACCURACY = 0.7
 _ROUNDING = 1e-2  # As a share of the largest value. A method may compute in half precision, as its inputs are.
 
 
+def _all_pairs(holds: Callable[[Any, Any], Any], one: Any, other: Any) -> bool:
+    """Tells whether two trees have one structure, and `holds` is true of each pair of their leaves."""
+    structure: Any = jax.tree.structure(one)
+    return structure == jax.tree.structure(other) and all(map(holds, jax.tree.leaves(one), jax.tree.leaves(other)))
+
+
 def _is_close(one: Any, other: Any, tolerance: float = 1e-4) -> bool:
     """Tells whether two trees of arrays are alike, to within a share of each array's largest value."""
-    return jax.tree.structure(one) == jax.tree.structure(other) and all(
-        np.shape(a) == np.shape(b) and np.abs(a - b).max(initial=0) <= tolerance * np.abs(b).max(initial=0)
-        for a, b in zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
-    )
+
+    def holds(a: np.ndarray, b: np.ndarray) -> bool:
+        return a.shape == b.shape and np.allclose(a, b, rtol=0, atol=tolerance * np.abs(b).max(initial=0))
+
+    return _all_pairs(holds, one, other)
 
 
 def _is_equal(one: Any, other: Any) -> bool:
     """Tells whether two trees hold the very same values, NaN included."""
-    return jax.tree.structure(one) == jax.tree.structure(other) and all(
-        np.array_equal(a, b) or np.asarray(a).tobytes() == np.asarray(b).tobytes()
-        for a, b in zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
-    )
+    return _all_pairs(lambda a, b: np.array_equal(a, b) or np.array(a).tobytes() == np.array(b).tobytes(), one, other)
 
 
 def _require_array(name: str, array: Any, shape: tuple[int, ...]) -> None:
@@ -128,8 +133,8 @@ def _resuming(trial: Trial) -> None:
 def _batch_independence(trial: Trial) -> None:
     predict = trial.method.predictor(copy.deepcopy(trial.last.state.model), copy.deepcopy(trial.last.experience.known))
     for rows in ([3], [11, 6, 1]):
-        found = jax.tree.map(np.asarray, predict(trial.inputs(rows)))
-        expected = jax.tree.map(lambda part: part[rows], trial.predictions[-1])  # noqa: B023
+        found = as_arrays(predict(trial.inputs(rows)))
+        expected = jax.tree.map(operator.itemgetter(rows), trial.predictions[-1])
         require(_is_close(found, expected, _ROUNDING), "An image's prediction depends on the others in its batch.")
 
 
@@ -189,8 +194,9 @@ def _bare_classes(trial: Trial) -> None:
 def _restates_class(trial: Trial) -> None:
     scores = trial.predictions[-1].concept_scores
     require(scores is not None, "Its tag restates_class is true, but it gives no concept_scores.")
-    twins = [np.asarray(scores)[:, trial.last.experience.known.concepts.index(concept)] for concept in toy.TWINS]
-    require(_is_close(*twins), "Its tag restates_class is true, but concepts of the very same classes score unalike.")
+    concepts = trial.last.experience.known.concepts
+    one, other = (np.asarray(scores)[:, concepts.index(concept)] for concept in toy.TWINS)
+    require(_is_close(one, other), "Its tag restates_class is true, but concepts of the same classes score unalike.")
 
 
 def _intervention_head(trial: Trial) -> None:

@@ -13,7 +13,7 @@ from mucil_jax.methods.checking.checks import CHECKS
 from mucil_jax.methods.checking.trial import CheckFailedError, Trial, require
 from mucil_jax.methods.protocol import Input, Method
 from mucil_jax.methods.registry import METHODS
-from mucil_jax.methods.tags import ALL_SCENARIOS, Tags, scenarios_of
+from mucil_jax.methods.tags import ALL_SCENARIOS, scenarios_of, tags_of
 from mucil_jax.runtime import parallel
 from mucil_jax.runtime.progress import listening
 
@@ -135,7 +135,7 @@ def _check_declaration(method: Any) -> None:
         require(hasattr(method, member), f"Its class has no {member!r}.")
     require(method.input in get_args(Input), f"Its 'input' is {method.input!r}, not one of {get_args(Input)}.")
     require(isinstance(method.defaults, Mapping), "Its 'defaults' must map flat keys to values.")
-    require(isinstance(getattr(method, "tags", Tags()), Tags), "Its 'tags' must be a Tags.")
+    tags_of(method)
     served = set(scenarios_of(method))
     require(served and served <= set(ALL_SCENARIOS), f"Its 'scenarios' must be some of {ALL_SCENARIOS}.")
 

@@ -31,6 +31,13 @@ def require(condition: object, otherwise: str) -> None:
         raise CheckFailedError(otherwise)
 
 
+def as_arrays(prediction: Any) -> Prediction:
+    """Copies what a predictor returned into NumPy arrays, and fails the present check if it is no `Prediction`."""
+    require(isinstance(prediction, Prediction), f"It predicted a {type(prediction).__name__}, not a Prediction.")
+    parts: list[Any] = [None if part is None else np.array(part) for part in prediction]
+    return Prediction(*parts)
+
+
 class Stage(NamedTuple):
     """A trial after one experience.
 
@@ -145,6 +152,4 @@ class Trial:
 
     def predict(self, method: Any, state: State, known: Known) -> Prediction:
         """Predicts for all test images, from a copy of the state's model."""
-        prediction = method.predictor(copy.deepcopy(state.model), copy.deepcopy(known))(self.inputs())
-        require(isinstance(prediction, Prediction), f"It predicted a {type(prediction).__name__}, not a Prediction.")
-        return Prediction(*(None if part is None else np.array(part) for part in prediction))
+        return as_arrays(method.predictor(copy.deepcopy(state.model), copy.deepcopy(known))(self.inputs()))
