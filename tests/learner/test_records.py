@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from mucil_jax.learner import lessons
+from mucil_jax.methods.grounded import grounded_cbm, memory
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.runtime.shared_files import SharedFile
 from tests import tiny
@@ -161,3 +162,12 @@ def test_clicks_go_with_their_photo(grounded, clicked, tmp_path, how):
     assert not any(it in saved for it in (b"red/00.png", b"turned"))
     clicks = ModelFolder(tmp_path / "model").current().saved.model.state.info["clicks"]
     assert len(clicks) == (3 if how == "drop_records" else 0)
+
+
+def test_sketches_read_a_few_at_a_time_give_the_same_model(grounded, colours, monkeypatch):
+    monkeypatch.setattr(memory, "_KEPT_IN_ALL", 15)
+    whole, in_parts = (grounded(name, **{"options.sketches": 2}) for name in ("whole", "in parts"))
+    whole.learn(colours / "train", concepts=tiny.CONCEPTS)
+    monkeypatch.setattr(grounded_cbm, "_SKETCHES_AT_ONCE", 4)
+    in_parts.learn(colours / "train", concepts=tiny.CONCEPTS)
+    assert whole.predict(tiny.mixed_colours()) == in_parts.predict(tiny.mixed_colours())

@@ -32,6 +32,8 @@ from mucil_jax.runtime.progress import log
 
 PyTree = Any
 
+_SKETCHES_AT_ONCE = 4096
+
 
 class GroundedCbm(OneForward):
     """Reads each concept where its map points, and computes the class from the concept scores alone."""
@@ -146,14 +148,12 @@ class GroundedCbm(OneForward):
     def _remembering(self, memory: Memory, examples: Examples[Any], known: Known) -> Memory:
         """Adds examples to the memory, and shows some of them to SigLIP."""
         count = self._config.options["sketches"]
-        marks = np.zeros((len(examples), len(known.concepts)), np.int8)
-        if examples.photo_concepts is not None:
-            own = examples.photo_concepts[:, : len(known.concepts)]
-            marks[:, : own.shape[1]] = own
-        keys = np.array([key_of(digest) for digest in examples.features.digests], np.int64)
-        new = Photos(keys, np.asarray(examples.labels, np.int32), examples.features.read(SKETCH), marks)
+        memory = memory.for_concepts(known.concepts)
+        rows = np.arange(len(examples))
+        for part in map(examples.select, np.split(rows, rows[_SKETCHES_AT_ONCE::_SKETCHES_AT_ONCE])):
+            memory = memory.with_photos(_photos(part, len(known.concepts)), count)
         at_hand = examples.features.at_hand
-        memory = memory.for_concepts(known.concepts).with_photos(new, count).with_pairs(at_hand, self._teacher)
+        memory = memory.with_pairs(at_hand, self._teacher)
         return self._with_subject(memory, known, has_new_photos=bool(at_hand))
 
     def _with_subject(self, memory: Memory, known: Known, has_new_photos: bool) -> Memory:
@@ -199,3 +199,13 @@ class GroundedCbm(OneForward):
             return squashed(values), detectors.sight(tokens, model["mean"])
 
         return find
+
+
+def _photos(examples: Examples[Any], concepts: int) -> Photos:
+    """Reads some examples in the form that the memory keeps."""
+    marks = np.zeros((len(examples), concepts), np.int8)
+    if examples.photo_concepts is not None:
+        own = examples.photo_concepts[:, :concepts]
+        marks[:, : own.shape[1]] = own
+    keys = np.array([key_of(digest) for digest in examples.features.digests], np.int64)
+    return Photos(keys, np.asarray(examples.labels, np.int32), examples.features.read(SKETCH), marks)
