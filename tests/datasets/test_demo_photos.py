@@ -38,7 +38,8 @@ def test_each_photo_has_an_author_an_open_licence_and_a_source_wherever_it_is(tm
 )
 def test_flags_and_a_run_that_has_begun_keep_their_demo(tmp_path, monkeypatch, begun, flags, expected):
     if begun:
-        (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "config": {"data": {"name": begun}}}))
+        config = {"method": "ridge_cbm", "data": {"name": begun}}
+        (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "config": config}))
     chosen = []
     monkeypatch.setattr(benchmark, "_run", lambda arguments, _: chosen.append(arguments.config))
     assert main(["demo", "--workdir", str(tmp_path), *flags]) == 0
