@@ -249,15 +249,15 @@ def test_classes_are_edited_and_the_model_is_downloaded_at_a_phones_width(visit,
     act("green", "Merge", "Merge", lambda it: it.get_by_role("combobox").select_option("blue"))
     told(page, "Merged 'green' into 'blue'.")
     act("white", "Concepts", "Save", lambda it: it.get_by_role("textbox").fill("pale\nbright"))
-    told(page, "'white' now has 'pale'.")
+    told(page, "'white' now also has 'pale'.")
     act("yellow", "Remove", "Remove")
     told(page, "Removed the class 'yellow'")
     press(page, "Undo the last change")
     told(page, "Undid revision 5: Removed the class 'yellow'")
     press(page, "Undo the last change")
-    told(page, "Undid revision 4: 'white' now has 'pale'.")
+    told(page, "Undid revision 4: 'white' now also has 'pale'.")
     press(page, "Redo")
-    told(page, "Redid revision 4: 'white' now has 'pale'.")
+    told(page, "Redid revision 4: 'white' now also has 'pale'.")
     assert list(learner.classes) == ["blue", MARKUP, "white", "yellow"]
     assert "pale" in learner.classes["white"]
     with page.expect_download() as download:
