@@ -5,10 +5,10 @@ import dataclasses
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from mucil_jax.config.schema import Config
 from mucil_jax.encoders.image_settings import settings_of
 from mucil_jax.errors import Argument, Fix, InputError
 from mucil_jax.files.conversions import ImageSettings
@@ -34,6 +34,7 @@ from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.explaining import Explainer
 from mucil_jax.learner.finding import Finder, check_picture_name
 from mucil_jax.learner.first_method import first_config
+from mucil_jax.learner.loaded import Loaded
 from mucil_jax.learner.new_groups import Candidates, Namer
 from mucil_jax.learner.outputs import (
     Answer,
@@ -53,12 +54,11 @@ from mucil_jax.learner.steps.calibrate import calibrate
 from mucil_jax.learner.steps.solve import solve
 from mucil_jax.methods.abilities import Seeing
 from mucil_jax.model import export, sentences
-from mucil_jax.model.components import Components
 from mucil_jax.model.events import Event
 from mucil_jax.model.folder import ModelFolder, Revision
 from mucil_jax.model.model import Model
 from mucil_jax.model.settings import given_settings, model_config
-from mucil_jax.runtime import memory, parallel, progress, stopping
+from mucil_jax.runtime import parallel, progress, stopping
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.runtime.storage import user_path
 
@@ -100,12 +100,8 @@ class Learner:
     def __init__(self, folder: str | os.PathLike[str], config: Mapping[str, Any] | None = None) -> None:
         self._folder = ModelFolder(folder)
         self._given = given_settings(config or {})
-        self._components: Components | None = None
-        self._answerer: Answerer | None = None
-
-    def __del__(self) -> None:
-        vars(self).clear()
-        memory.give_back()
+        self._loaded = Loaded(self._given)
+        weakref.finalize(self, self._loaded.free_all).atexit = False
 
     @property
     def revision(self) -> int:
@@ -149,7 +145,7 @@ class Learner:
     @property
     def can_see(self) -> bool:
         """Whether the model can tell what is seen in a photo, look for any phrase, and choose its own concepts."""
-        return isinstance(self._folder.read(self._answerer_for).method, Seeing)
+        return isinstance(self._folder.read(self._loaded.answerer).method, Seeing)
 
     def learn(
         self,
@@ -200,7 +196,7 @@ class Learner:
                 else:
                     config = first_config(settings, keep_records is not False, lists)
                 config = reading.with_white_level(config, photos, draft.old)
-                components = self._components_for(draft.old, config)
+                components = self._loaded.components_for(draft.old, config)
                 given = Given(
                     photos=reading.as_read_by(config, photos),
                     lists=lists,
@@ -209,7 +205,7 @@ class Learner:
                     as_renamed=_names(as_renamed),
                 )
                 draft = edits.keep_records(edits.reword(draft, components), components, keep_records)
-                model, happened, self._components = lessons.learn(draft, components, given, skip_damaged)
+                model, happened, self._loaded.components = lessons.learn(draft, components, given, skip_damaged)
                 change = self._commit(model, happened)
             return counting_later(change, functools.partial(reviewing.count, self._folder.path)) if model else change
 
@@ -257,7 +253,7 @@ class Learner:
         rename = _as_text(rename)
         self._folder.read(lambda _: None)  # There must be a model.
         with _working(on_progress, cancel), self._drafting() as draft:
-            components = self._components_for(draft.old, model_config(self._with_subject(about), draft.old))
+            components = self._loaded.components_for(draft.old, model_config(self._with_subject(about), draft.old))
             lists = class_lists.read(concepts, concepts_layout, draft, [*rename.values(), *(name for _, name in pairs)])
             draft = edits.reword(draft, components)
             draft = edits.forget(draft, components, listed(forget))
@@ -307,7 +303,7 @@ class Learner:
         """
         with _working(on_progress, cancel):
             photos = unlabelled(images)
-            readings = self._folder.read(self._answerer_for).read(photos, skip_damaged)
+            readings = self._folder.read(self._loaded.answerer).read(photos, skip_damaged)
             return [answer for some in readings for answer in some.answers]
 
     def explain(
@@ -376,7 +372,7 @@ class Learner:
         with _working(on_progress, cancel):
             if out is not None:
                 check_picture_name(user_path(out))
-            finder = Finder(self._folder.read(self._answerer_for), [] if concepts is None else _names(concepts))
+            finder = Finder(self._folder.read(self._loaded.answerer), [] if concepts is None else _names(concepts))
             found = finder.find(unlabelled(images), skip_damaged)
             if out is not None and found:
                 finder.draw(user_path(out))
@@ -420,7 +416,7 @@ class Learner:
             concepts: Some of the model's concepts. There is a map for each, in order.
         """
         with _working(None, None):
-            return Explainer(self._folder.read(self._answerer_for), one_photo(image)).maps(_names(concepts))
+            return Explainer(self._folder.read(self._loaded.answerer), one_photo(image)).maps(_names(concepts))
 
     def review(self) -> list[Suspect]:
         """Lists the learned images that deserve a look, the most suspect first. It needs the records, but no image."""
@@ -450,7 +446,7 @@ class Learner:
             cancel: Once it is set, the call raises `CancelledError`.
         """
         with _working(on_progress, cancel):
-            answerer = self._folder.read(self._answerer_for)
+            answerer = self._folder.read(self._loaded.answerer)
             namer = None if names is None else Namer(names, answerer.model.config, answerer.encoders)
             folder = None if out is None else user_path(out)
             if folder and folder.resolve() == self._folder.path.resolve():
@@ -471,7 +467,7 @@ class Learner:
         with _working(on_progress, None):
             revision = self._folder.read(lambda it: it)
             model = revision.saved.model
-            components = self._components_for(model, model_config(self._given, model))
+            components = self._loaded.components_for(model, model_config(self._given, model))
             export.write(user_path(out), revision, components, int8)
 
     def free_memory(self) -> None:
@@ -479,10 +475,7 @@ class Learner:
 
         Answers do not need it. A lesson or a new phrase loads it again, and gets the same results.
         """
-        for holder in (self._components, self._answerer):
-            if holder:
-                holder.encoders.frozen().unload_text()
-        memory.give_back()
+        self._loaded.free_text_encoder()
 
     def _class_ids(self) -> dict[str, int]:
         return self._folder.read(lambda it: it.saved.model.catalog.all_names()) if self._folder.current() else {}
@@ -490,27 +483,9 @@ class Learner:
     def _with_subject(self, about: str | None) -> dict[str, Any]:
         return self._given if about is None else self._given | {"options.about": about}
 
-    def _components_for(self, model: Model | None, config: Config) -> Components:
-        """Builds the components of a revision, with the encoders that are loaded already if they are the same."""
-        components = Components.of(config, model)
-        encoders = components.encoders.frozen()
-        if self._components:
-            encoders.reuse(self._components.encoders.frozen())
-        self._components = components
-        return components
-
-    def _answerer_for(self, revision: Revision) -> Answerer:
-        answerer = self._answerer
-        if answerer is None or answerer.revision is not revision:
-            model = revision.saved.model
-            answerer = self._answerer = Answerer(
-                revision, self._components_for(model, model_config(self._given, model))
-            )
-        return answerer
-
     def _asking(self, ask: Callable[[Answerer], T]) -> T:
         """Does work that reads records as it goes. If a writer deletes them meanwhile, it is done again."""
-        return self._folder.read(lambda revision: ask(self._answerer_for(revision)))
+        return self._folder.read(lambda revision: ask(self._loaded.answerer(revision)))
 
     @contextlib.contextmanager
     def _drafting(self) -> Iterator[Draft]:
