@@ -126,6 +126,8 @@ def test_the_system_gets_the_memory_of_the_real_weights_back(tmp_path, empty_cac
 
 
 def test_a_learner_that_lives_until_the_program_ends_says_nothing_then(tmp_path):
-    script = "import sys; from mucil_jax.learner import learner; sys.kept = learner, learner.Learner(sys.argv[1])"
+    script = (
+        "import sys, __main__, mucil_jax.learner.learner as it; sys.kept = __main__, it; x = it.Learner(sys.argv[1])"
+    )
     ended = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True, check=True)
     assert ended.stderr == ""
