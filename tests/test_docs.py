@@ -96,6 +96,14 @@ def test_every_command_in_the_manual_parses(parser):
         parser.parse_args(split_flags(arguments)[0])
 
 
+def test_every_python_block_in_the_manual_compiles():
+    text = "".join(page.read_text(encoding="utf-8") for page in MANUAL)
+    blocks = re.findall(r"^```python\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE)
+    assert blocks
+    for block in blocks:
+        compile(block, "the manual", "exec")
+
+
 def test_the_manual_names_every_flag_and_no_other(parser):
     spans = [span for span in code_spans() if span.startswith(("--", "mucil "))]
     text = " ".join([*spans, *map(" ".join, command_lines())])
