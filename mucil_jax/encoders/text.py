@@ -57,11 +57,6 @@ class TextSpec:
         """Whether a token starts as LayerNorm(word + position + segment)."""
         return self.segment and self.input_norm
 
-    @property
-    def clip_style(self) -> bool:
-        """The opposite of `has_bert_embeddings`."""
-        return not self.has_bert_embeddings
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pooling:

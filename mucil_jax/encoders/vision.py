@@ -51,11 +51,6 @@ class VisionSpec:
         """Whether it has only ViT's own layers around its blocks."""
         return self == VisionSpec(block=self.block, depth=self.depth, patch=self.patch)
 
-    @property
-    def clip_style(self) -> bool:
-        """The opposite of `is_plain_vit`."""
-        return not self.is_plain_vit
-
 
 class AttentionPooling(nn.Module):
     """SigLIP's head: a learned query attends to the patches, and a residual feed-forward layer follows.

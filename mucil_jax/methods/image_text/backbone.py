@@ -169,7 +169,7 @@ def _assembled(config: Config) -> Backbone:
     """Takes a ViT's blocks, and joins a text model to them if the config names one."""
     image = load_image_encoder(dataclasses.replace(config.image_encoder, precision="float32"))
     assert isinstance(image, PretrainedImageEncoder)
-    if image.spec.clip_style:
+    if not image.spec.is_plain_vit:
         raise _cannot_join(config)
     alone = _images_alone(image)
     return _with_text(alone, config) if config.text_encoder.name else alone
@@ -224,7 +224,7 @@ def _with_text(alone: Backbone, config: Config) -> Backbone:
     text = load_text_encoder(config.text_encoder)
     length = config.data.text_tokens
     assert isinstance(text, PretrainedTextEncoder)
-    if text.spec.clip_style or alone.spec.block.width != text.spec.block.width:
+    if not text.spec.has_bert_embeddings or alone.spec.block.width != text.spec.block.width:
         raise _cannot_join(config)
     spec = dataclasses.replace(alone.spec, vocabulary=text.spec.vocabulary, text_positions=length)
     params = alone.params | {
