@@ -12,18 +12,22 @@ def purge(folder: ModelFolder) -> events.Purged:
 
     The cache comes first, so that a purge that was killed can be repeated.
     """
-    current = folder.read(lambda revision: folder.with_archive(revision.saved)).archive
-    identities = _identities(current)
+    current = folder.read(lambda revision: revision.saved)
+    model = folder.with_archive(current)
+    identities = _identities(model.archive)
     others = 0
     for saved in folder.other_revisions():
         identities |= _identities(saved.archive)
         others += 1
+    purged = events.Purged(revisions=others)
     try:
-        cache.evict(identities - {key for record in current.records for key in record.identities()})
+        cache.evict(identities - {key for record in model.archive.records for key in record.identities()})
+        if not current.has_corrections:  # They are known only from the history's paths, which are about to go.
+            folder.commit(model, [purged])
         folder.purge()
     except (OSError, ResourceError) as error:
         raise ResourceError("The edit is saved, but the purge is not complete, so purge again. ", error) from error
-    return events.Purged(revisions=others)
+    return purged
 
 
 def _identities(archive: Archive) -> set[str]:

@@ -189,6 +189,9 @@ class ModelFolder:
                 f"The purge is not complete: {listing(left)} may still hold dropped images, and is not only this "
                 "model's to delete. Take what is yours from it, delete it, and purge again."
             )
+        self._delete_unneeded(history)  # This time a shard that cannot be deleted is an error.
+        if stuck := storage.staging_paths(self._revisions):
+            raise ResourceError(f"Cannot delete {stuck[0]}.")
 
     def _revision_folders(self) -> list[Path]:
         """Lists the revisions on disk, whether or not `model.json` knows them."""
@@ -220,19 +223,22 @@ class ModelFolder:
             self._file.unlink()
 
     def _tidy(self, history: History) -> None:
-        """Deletes the revisions and shared files that are no longer needed, and what a kill left half written."""
         with contextlib.suppress(OSError, MucilError):  # What cannot be deleted only takes room.
-            for number in history.kept:
-                (self._folder(number) / _UNCOMMITTED).unlink(missing_ok=True)
-            storage.remove_staging(self.path)
-            storage.remove_staging(self._revisions)
-            if history.current and not self._folder(history.current).is_dir():  # Another may be all that is left.
-                return
-            for number in set(history.made) - set(history.kept):
-                self._discard(number)
-            # A revision that is missing or damaged may be restored, so its shared files must stay.
-            needed = {*self._revision_folders(), *(self._folder(number) for number in history.kept if number)}
-            SharedFiles(self._shared).keep_only({name for folder in needed for name in saving.shared_names(folder)})
+            self._delete_unneeded(history)
+
+    def _delete_unneeded(self, history: History) -> None:
+        """Deletes the revisions and shared files that are no longer needed, and what a kill left half written."""
+        for number in history.kept:
+            (self._folder(number) / _UNCOMMITTED).unlink(missing_ok=True)
+        storage.remove_staging(self.path)
+        storage.remove_staging(self._revisions)
+        if history.current and not self._folder(history.current).is_dir():  # Another may be all that is left.
+            return
+        for number in set(history.made) - set(history.kept):
+            self._discard(number)
+        # A revision that is missing or damaged may be restored, so its shared files must stay.
+        needed = {*self._revision_folders(), *(self._folder(number) for number in history.kept if number)}
+        SharedFiles(self._shared).keep_only({name for folder in needed for name in saving.shared_names(folder)})
 
     @contextlib.contextmanager
     def _write_errors(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mucil_jax import InputError, Learner, NotFoundError
+from mucil_jax import InputError, Learner, NotFoundError, ResourceError
 from mucil_jax.model import events, migration
 from tests import tiny
 
@@ -103,6 +103,23 @@ def test_a_purge_says_when_a_revision_has_to_stay(copied, tmp_path):
     assert not note.parent.exists()
 
 
+@pytest.mark.parametrize("stuck", ["shard", "revision"])
+def test_a_purge_says_when_something_cannot_be_deleted(copied, tmp_path, monkeypatch, stuck):
+    unlink = Path.unlink
+
+    def refuse(path, missing_ok=False):
+        if path.parent.name == "shared" and path.exists():
+            raise PermissionError("It is in use.")
+        unlink(path, missing_ok)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(*((Path, "unlink", refuse) if stuck == "shard" else (shutil, "rmtree", lambda *_, **__: None)))
+        with pytest.raises(ResourceError, match="purge is not complete"):
+            copied.edit(remove="red", purge=True)
+    copied.edit(purge=True)
+    assert b"red/00.png" not in all_bytes(tmp_path / "model")
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -157,7 +174,8 @@ def test_a_model_may_be_named_through_links_and_dots(tmp_path, encoders, fixture
     assert learner.edit(rename={"navy": "azure"}).summary == ["Renamed 'navy' to 'azure'."]
 
 
-def test_the_corrections_in_a_format_2_history_hold(tmp_path, encoders):
+@pytest.mark.parametrize("is_purged", [False, True])
+def test_the_corrections_in_a_format_2_history_hold(tmp_path, encoders, is_purged):
     model = shutil.copytree(FIXTURES / "model_format_2", tmp_path / "model")
     train = shutil.copytree(FIXTURES / "colours" / "train", tmp_path / "train")
     saved = json.loads((model / "model.json").read_text())
@@ -167,6 +185,11 @@ def test_the_corrections_in_a_format_2_history_hold(tmp_path, encoders):
     learner = Learner(model, {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "bert")})
     learner.undo()
     before = [(it.digest, it.label) for it in learner.photos]
+    if is_purged:  # That takes the paths out of the history.
+        answers = [it.probability for it in learner.predict(tiny.mixed_colours())]
+        learner.edit(purge=True)
+        assert b"green/00.png" not in all_bytes(model)
+        assert [it.probability for it in learner.predict(tiny.mixed_colours())] == answers
     photos = [*train.glob("*/*"), tiny.write_image(train / "o'range" / "1.png", (250, 150, 0))]
     for _ in range(2):
         learner.learn(photos, [it.parent.name for it in photos])
