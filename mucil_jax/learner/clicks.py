@@ -66,15 +66,15 @@ def note(draft: Draft, components: Components, given: Points) -> Draft:
     for clicked in _read(given, components):
         record, own = _encoded(clicked, components)
         position = index.find(record)
-        if position is not None and learned[position].has_view_of(record):
-            draft = draft.amending({position: learned[position].with_points(record.points, record.size)})
-            own = [click._replace(digest=learned[position].digest) for click in own]
+        earlier = next((it for it in unlearned.values() if it.has_view_of(record)), None)
+        if earlier is None and position is not None and learned[position].has_view_of(record):
+            kept = learned[position] = learned[position].with_points(record.points, record.size)
+            draft = draft.amending({position: kept})
         else:
-            earlier = unlearned.get(record.digest, record)
-            unlearned[record.digest] = dataclasses.replace(earlier, path=record.path or earlier.path).with_points(
-                record.points, record.size
-            )
-        clicks += own
+            kept = earlier or record
+            kept = dataclasses.replace(kept, path=record.path or kept.path).with_points(record.points, record.size)
+            unlearned[kept.digest] = kept
+        clicks += [click._replace(digest=kept.digest) for click in own]
     state = draft.state()
     assert state is not None
     draft = draft.noting(*_parts_learned(clicks, draft))

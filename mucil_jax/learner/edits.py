@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.errors import Call, Fix, InputError
+from mucil_jax.files.images import pixel_digest
 from mucil_jax.files.photos import Photo, Picture
 from mucil_jax.learner import corrections
 from mucil_jax.learner.draft import Draft
@@ -137,8 +138,11 @@ def forget(draft: Draft, components: Components, images: Sequence[Picture]) -> D
 
 def _forget_clicks(draft: Draft, components: Components, photo: Photo) -> Draft | None:
     """Drops the clicks on a photo, which is known by its path if its file is gone. Returns None if there are none."""
-    at_its_path = [record.digest for record in draft.clicked if record.path == photo.place]
-    digests = [photo.image.digest()] if is_at_hand(photo) else at_its_path
+    if is_at_hand(photo):
+        pixels = pixel_digest(photo.image) if draft.clicked else None  # Its tags may have changed since the click.
+        digests = [photo.image.digest(), *(record.digest for record in draft.clicked if record.pixels == pixels)]
+    else:
+        digests = [record.digest for record in draft.clicked if record.path == photo.place]
     unclicked = _without_clicks(draft, components, digests)
     return unclicked and unclicked.noting(events.ClicksForgotten(digest=digests[0], path=photo.path or None))
 

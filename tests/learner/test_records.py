@@ -164,6 +164,22 @@ def test_clicks_go_with_their_photo(grounded, clicked, tmp_path, how):
     assert len(clicks) == (3 if how == "drop_records" else 0)
 
 
+def test_clicks_are_replaced_and_forgotten_after_their_photo_is_tagged(grounded, clicked):
+    learned, other = clicked
+    tags = Image.Exif()
+    tags[270] = "A caption"
+    Image.open(other).copy().save(other, exif=tags)
+    grounded().edit(points=[(other, "spot", 6, 6)])
+    assert [it[1:] for it in grounded().points if it.path == str(other)] == [("spot", 6, 6)]
+    grounded().edit(forget=other)
+    assert {it.path for it in grounded().points} == {str(learned)}
+
+    grounded().undo()
+    grounded().learn([other], ["red"])
+    grounded().edit(points=[(other, "spot", 2, 2)])
+    assert [it[1:] for it in grounded().points if it.path == str(other)] == [("spot", 2, 2)]
+
+
 def test_sketches_read_a_few_at_a_time_give_the_same_model(grounded, colours, monkeypatch):
     monkeypatch.setattr(memory, "_KEPT_IN_ALL", 15)
     whole, in_parts = (grounded(name, **{"options.sketches": 2}) for name in ("whole", "in parts"))
