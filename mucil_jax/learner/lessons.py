@@ -3,21 +3,23 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mucil_jax.files.images import pixel_digest
 from mucil_jax.learner import corrections
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.reading import readable
 from mucil_jax.learner.steps.add import Given, add, with_new_classes
 from mucil_jax.learner.steps.calibrate import calibrate
-from mucil_jax.learner.steps.encode import Identified, encode, with_pixel_digests
+from mucil_jax.learner.steps.encode import Identified, encode
 from mucil_jax.learner.steps.solve import solve
 from mucil_jax.model import events
 from mucil_jax.model.adaptation import Sample
 from mucil_jax.model.components import Components
 from mucil_jax.model.model import Model
+from mucil_jax.runtime.progress import in_threads
 
 
 class Outcome(NamedTuple):
-    """What came of a lesson or an edit.
+    """What came of a lesson.
 
     Attributes:
         model: The new model; None if nothing has changed.
@@ -50,10 +52,12 @@ def learn(draft: Draft, components: Components, given: Given, skip_damaged: bool
 def _identified(draft: Draft, components: Components, given: Given, skip_damaged: bool) -> list[Identified]:
     """Returns the photos that can be read, with the digests by which a model knows them again."""
     photos, digests = readable(components.encoders.frozen().store, given.photos, skip_damaged)
-    identified = list(map(Identified, photos, digests))
     if not draft.keeps_records:
-        return identified
-    return with_pixel_digests(identified, known={record.digest: record.pixels for record in draft.old_records})
+        return list(map(Identified, photos, digests))
+    pixels = {record.digest: record.pixels for record in draft.old_records}
+    new = {digest: photo.image for photo, digest in zip(photos, digests, strict=True) if digest not in pixels}
+    pixels.update(zip(new, in_threads("Comparing images", pixel_digest, list(new.values())), strict=True))
+    return [Identified(photo, digest, pixels[digest]) for photo, digest in zip(photos, digests, strict=True)]
 
 
 def _adapted(draft: Draft, components: Components, photos: Sequence[Identified]) -> tuple[Draft, Components]:

@@ -3,18 +3,16 @@
 It needs the encoders and nothing else of the model, so it can run anywhere, on any share of the photos.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mucil_jax.encoders.cache import features_digest
 from mucil_jax.encoders.kinds import POOLED, Kind
-from mucil_jax.files.images import pixel_digest
 from mucil_jax.files.photos import Photo
 from mucil_jax.methods.inputs import summary_kind
 from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record
 from mucil_jax.model.shards import Column, Records
-from mucil_jax.runtime.progress import in_threads
 
 
 class Identified(NamedTuple):
@@ -23,13 +21,6 @@ class Identified(NamedTuple):
     photo: Photo
     digest: str
     pixels: str = ""
-
-
-def with_pixel_digests(photos: Sequence[Identified], known: Mapping[str, str]) -> list[Identified]:
-    """Works out the digest of each photo's pixels, unless `known` has it under the digest of the photo's file."""
-    new = {it.digest: it.photo.image for it in photos if it.digest not in known}
-    found = dict(zip(new, in_threads("Comparing images", pixel_digest, list(new.values())), strict=True))
-    return [it._replace(pixels=found[it.digest] if it.digest in new else known[it.digest]) for it in photos]
 
 
 def encode(photos: Sequence[Identified], components: Components, may_cache: bool) -> Records:
