@@ -13,7 +13,7 @@ from mucil_jax.benchmark.protocol import Benchmark, load_benchmark
 from mucil_jax.concepts.lists import PhotoAnswers
 from mucil_jax.datasets.dataset import Split
 from mucil_jax.encoders import image_settings
-from mucil_jax.encoders.kinds import POOLED, TOKENS
+from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.methods.abilities import Downloading, Locating
 from mucil_jax.methods.inputs import summary_kind
@@ -137,7 +137,8 @@ class RunInputs:
         """Does the work on the images that is the same in every epoch."""
         encoders = self.components.encoders
         if self.parts and self.components.config.image_encoder.cache:
-            encoders.encode([self.test.features], TOKENS)  # Heat maps need them, whatever the method learns from.
+            # Heat maps need all the tokens, whatever the method learns from.
+            encoders.encode([self.test.features], encoders.frozen().store.tokens)
         encoders.encode(self._splits)
         if (kind := summary_kind(self.components.method)) and kind != POOLED:
             encoders.encode([self.train.features], kind)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
+from mucil_jax.encoders.kinds import POOLED, Kind
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.files.images import ImageSource
 
@@ -58,8 +58,11 @@ class Features:
         return self.select(rows).read(self.kind)
 
     def tokens(self, rows: RowNumbers) -> Float[np.ndarray, "row token width"]:
-        """Returns all the tokens of these rows, even where the method's input is pooled."""
-        return self.select(rows).read(TOKENS)
+        """Returns all the tokens of these rows, even where the method's input is pooled.
+
+        They are detailed ones if that input is made from those.
+        """
+        return self.select(rows).read(self.store.tokens)
 
     def pooled(self) -> Float[np.ndarray, "image 2 width"]:
         """Returns CLS and the mean patch token of every image, in single precision."""

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
+from mucil_jax.encoders.details import DETAILS
+
 Tokens = Float[np.ndarray, "image token width"]
 
 
@@ -16,14 +18,17 @@ class Kind:
     Attributes:
         name: Names its files in the cache, so another computation needs another name.
         compute: Makes it from half-precision tokens. An image's result must not depend on the other images.
+        is_detailed: Whether the tokens that it takes are detailed ones: see `details.py`.
     """
 
     name: str
     compute: Callable[[Tokens], Float[np.ndarray, "image *shape"]]
+    is_detailed: bool = False
 
     def shape(self, token_shape: tuple[int, int]) -> tuple[int, ...]:
         """Returns the shape for one image that has (tokens, width) of `token_shape`."""
-        return self.compute(np.ones((1, *token_shape), np.float16)).shape[1:]
+        count, width = token_shape
+        return self.compute(np.ones((1, count, width + DETAILS * self.is_detailed), np.float16)).shape[1:]
 
 
 def pool(tokens: Tokens) -> Float[np.ndarray, "image 2 width"]:
@@ -32,5 +37,6 @@ def pool(tokens: Tokens) -> Float[np.ndarray, "image 2 width"]:
 
 
 TOKENS = Kind("tokens", lambda tokens: tokens)
+DETAILED = Kind("detailed", lambda tokens: tokens, is_detailed=True)
 # Always cached beside any other kind: duplicates, neighbours and unfamiliar images are found with it.
 POOLED = Kind("pooled", pool)

@@ -86,7 +86,7 @@ class FrozenEncoders:
         self._image.reuse(earlier._image)
         if earlier._quick and earlier._quick.fingerprint == self._fingerprint:
             self._quick = earlier._quick
-        if earlier._store and earlier._store.encoder.fingerprint == self._fingerprint:
+        if earlier._store and earlier._store.encoder.fingerprint == self._fingerprint and earlier.kind == self.kind:
             self._store = earlier._store
 
     def unload_text(self) -> None:
@@ -129,16 +129,16 @@ class FrozenEncoders:
         """Encodes images, with the tuned weights if there are any."""
         if self._store is None and self._is_int8:
             graphs.require_installed("An image encoder in 8 bits")
-            self._store = QuickStore(self._graph())
+            self._store = QuickStore(self._graph(), self.kind.is_detailed)
         elif self._store is None:
-            self._store = FeatureStore(self.tuned_image(), self._config.train.micro_batch_size)
+            self._store = FeatureStore(self.tuned_image(), self._config.train.micro_batch_size, self.kind.is_detailed)
         return self._store
 
     def store_for_answers(self) -> FeatureStore:
         """Returns what encodes photos for all of a saved model's answers: ONNX Runtime on a CPU, or else `store`."""
         can_be_quick = "image" in self._expected and not is_plug_in(self._config.image_encoder)
         if can_be_quick and graphs.is_installed() and parallel.has_only_cpus():
-            return AnswerStore(self._graph())
+            return AnswerStore(self._graph(), self.kind.is_detailed)
         return self.store
 
     def load(self) -> None:

@@ -8,7 +8,7 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 
 from mucil_jax.files.pixels import full_size
-from mucil_jax.runtime.deferred import Array
+from mucil_jax.runtime.deferred import Array, jnp
 
 Box = tuple[float, float, float, float]  # Left, top, right and bottom, in pixels.
 Network = Callable[[Any, Any], Any]  # An image encoder's `apply`.
@@ -70,6 +70,22 @@ class Cropping(Protocol):
 
     def view(self, width: int, height: int) -> Box:
         """Returns the part of a `width` x `height` image that the encoder sees."""
+
+
+@runtime_checkable
+class Attending(Protocol):
+    """An image encoder that can tell how much it attends to each patch. Any other is taken to weigh all alike."""
+
+    @property
+    def attend(self) -> Network:
+        """Like `apply`, but each token has one more number at its end: the attention that it gets, 1 on average."""
+
+
+def attending(encoder: ImageEncoder) -> Network:
+    """Returns the encoder's `attend`, or else a function that adds the same attention to all its tokens."""
+    if isinstance(encoder, Attending):
+        return encoder.attend
+    return lambda params, pixels: jnp.pad(encoder.apply(params, pixels), [(0, 0), (0, 0), (0, 1)], constant_values=1)
 
 
 def view(encoder: ImageEncoder, image: Image.Image) -> Box:

@@ -18,6 +18,7 @@ import numpy as np
 from PIL import Image
 
 from mucil_jax.config.schema import ImageEncoderConfig
+from mucil_jax.encoders.details import detailed
 from mucil_jax.encoders.kinds import Kind, pool
 from mucil_jax.encoders.preprocessing import Preprocessing
 from mucil_jax.encoders.protocols import Box, ImageEncoder
@@ -31,7 +32,7 @@ from mucil_jax.runtime import graphs, stopping, storage, telemetry
 # With more error than this in an encoder's pooled features, it is not exported in 8 bits. DINOv2-small's is 0.14.
 MOST_ERROR = 0.2
 
-_GRAPH_VERSION = 4  # Raise it when `vision_graph.py` writes another graph, or its description changes.
+_GRAPH_VERSION = 5  # Raise it when `vision_graph.py` writes another graph, or its description changes.
 _TRIAL_PHOTOS = 5
 _IMAGES_AHEAD = 256  # The most tokens that wait in memory for a slower reader.
 
@@ -54,7 +55,8 @@ def _written(encoder: ImageEncoder, int8: bool) -> bytes:
     assert network is not None
     graph = graphs.Graph()
     pixels = graph.input("pixels", np.uint8, [1, *[network.preprocessing.size] * 2, 3])
-    graph.output("tokens", network.tokens(pixels.astype(np.float32)), np.float32, [1, *encoder.token_shape])
+    count, width = encoder.token_shape
+    graph.output("attended", network.attended(pixels.astype(np.float32)), np.float32, [1, count, width + 1])
     return graph.to_bytes()
 
 
@@ -63,7 +65,7 @@ def int8_error(encoder: ImageEncoder) -> float:
     paths = [folders.entries(folder)[0] for folder in folders.subfolders(storage.RESOURCES / "photos" / "train")]
     photos = [encoder.preprocess(file_image(path, path.name).load())[None] for path in paths[:_TRIAL_PHOTOS]]
     exact, rough = (
-        np.concatenate([pool(session.run(None, {"pixels": it})[0]) for it in photos], dtype=np.float32)
+        np.concatenate([pool(session.run(None, {"pixels": it})[0][..., :-1]) for it in photos], dtype=np.float32)
         for session in (_session(_written(encoder, int8)) for int8 in (False, True))
     )
     return float(np.nan_to_num(np.linalg.norm(rough - exact) / np.linalg.norm(exact), nan=1.0))
@@ -153,8 +155,8 @@ class QuickEncoder:
 class QuickStore(FeatureStore):
     """Encodes photos with an encoder's graph."""
 
-    def __init__(self, encoder: QuickEncoder) -> None:
-        super().__init__(encoder)
+    def __init__(self, encoder: QuickEncoder, is_detailed: bool = False) -> None:
+        super().__init__(encoder, is_detailed=is_detailed)
         self._quick = encoder
 
     def _encode(self, images: Sequence[ImageSource]) -> Iterator[np.ndarray]:
@@ -163,7 +165,8 @@ class QuickStore(FeatureStore):
 
         def encode(image: ImageSource) -> np.ndarray:
             pixels = self._quick.preprocess(image.load())[None]
-            return require_finite(session.run(None, {"pixels": pixels})[0].astype(np.float16))
+            attended = require_finite(session.run(None, {"pixels": pixels})[0].astype(np.float16))
+            return detailed(attended, pixels) if self.tokens.is_detailed else attended[..., :-1]
 
         threads = ThreadPoolExecutor(
             len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -181,8 +184,8 @@ class AnswerStore(QuickStore):
     """Encodes every photo afresh. The cache holds JAX's rounding, and what is in it must not decide a close call."""
 
     def read(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> np.ndarray:
-        return np.concatenate([kind.compute(tokens) for tokens in self._encode(images)])
+        return np.concatenate([self.computed(kind, tokens) for tokens in self._encode(images)])
 
     def read_with_tokens(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> list[np.ndarray]:
-        parts = [(tokens, kind.compute(tokens)) for tokens in self._encode(images)]
+        parts = [(tokens, self.computed(kind, tokens)) for tokens in self._encode(images)]
         return [np.concatenate(own) for own in zip(*parts, strict=True)]

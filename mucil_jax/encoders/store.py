@@ -3,9 +3,9 @@
 import collections
 import contextlib
 import functools
-import inspect
 import itertools
 import math
+import operator
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,8 +17,9 @@ import numpy as np
 
 from mucil_jax.encoders import checking, sharing
 from mucil_jax.encoders.cache import FeatureCache
-from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
-from mucil_jax.encoders.protocols import ImageEncoder, Network
+from mucil_jax.encoders.details import detailed, plain
+from mucil_jax.encoders.kinds import DETAILED, POOLED, TOKENS, Kind
+from mucil_jax.encoders.protocols import Attending, ImageEncoder, Network, attending
 from mucil_jax.errors import MucilError, ResourceError, UnsupportedError
 from mucil_jax.files.images import ImageSource
 from mucil_jax.runtime import hosts, parallel, stopping, storage
@@ -40,14 +41,20 @@ class FeatureStore:
     Args:
         encoder: The image encoder.
         most_rows: The most images that a device encodes at once; 0 leaves that to the store.
+        is_detailed: Whether its `tokens` are detailed ones. Only then can it give a kind that is made from those.
     """
 
-    def __init__(self, encoder: ImageEncoder, most_rows: int = 0) -> None:
+    def __init__(self, encoder: ImageEncoder, most_rows: int = 0, is_detailed: bool = False) -> None:
         self.encoder = encoder
+        self.tokens = DETAILED if is_detailed else TOKENS
         self._most_rows = most_rows
         self._cache = FeatureCache(encoder.fingerprint)
         self._is_compiled = False
         self.shape = functools.cache(lambda kind: kind.shape(encoder.token_shape))
+
+    def computed(self, kind: Kind, tokens: np.ndarray) -> np.ndarray:
+        """Makes features of any kind from this store's `tokens`."""
+        return kind.compute(plain(tokens) if self.tokens.is_detailed and not kind.is_detailed else tokens)
 
     def digests(self, images: Sequence[ImageSource]) -> list[str]:
         """Returns the images' digests, or raises one error that names all those that cannot be read."""
@@ -77,7 +84,7 @@ class FeatureStore:
         keys = cache_keys(images, digests)
         if not any(hosts.gather(self.missing(kind, keys))):
             return
-        if kind == TOKENS and not self._tokens_fit(keys):
+        if kind == self.tokens and not self._tokens_fit(keys):
             kind = POOLED
         by_key = dict(zip(keys, images, strict=True))
         if hosts.count() == 1:
@@ -108,11 +115,11 @@ class FeatureStore:
                 values[row] = found
         if absent:
             batches = self._encode([images[row] for row in absent])
-            values[absent] = np.concatenate([kind.compute(tokens) for tokens in batches])
+            values[absent] = np.concatenate([self.computed(kind, tokens) for tokens in batches])
         damaged = [row for row, key in enumerate(keys) if was_cached[row] and not self._cache.has(kind, key)]
         # Other kinds do not give the pooled rows; `fill` restores those.
-        if damaged and kind in (TOKENS, POOLED):
-            pooled = values[damaged] if kind == POOLED else POOLED.compute(values[damaged])
+        if damaged and kind in (self.tokens, POOLED):
+            pooled = values[damaged] if kind == POOLED else self.computed(POOLED, values[damaged])
             with contextlib.suppress(ResourceError):  # A cache that cannot be mended is only slower.
                 self._cache.write([keys[row] for row in damaged], {POOLED: pooled, kind: values[damaged]})
         return values
@@ -120,11 +127,11 @@ class FeatureStore:
     def read_with_tokens(self, kind: Kind, images: Sequence[ImageSource], digests: Sequence[str]) -> list[np.ndarray]:
         """Returns the tokens, and features of `kind`. Those are computed while the later images are being encoded."""
         keys = cache_keys(images, digests)
-        if any(self._cache.has(TOKENS, key) for key in keys):
-            batches: Iterable[np.ndarray] = [self._read(TOKENS, images, keys)]
+        if any(self._cache.has(self.tokens, key) for key in keys):
+            batches: Iterable[np.ndarray] = [self._read(self.tokens, images, keys)]
         else:
             batches = self._encode(images)
-        parts = [(tokens, kind.compute(tokens)) for tokens in batches]
+        parts = [(tokens, self.computed(kind, tokens)) for tokens in batches]
         return [np.concatenate(own) for own in zip(*parts, strict=True)]
 
     def compute(self, kinds: Sequence[Kind], images: Sequence[ImageSource], digests: Sequence[str]) -> list[np.ndarray]:
@@ -135,7 +142,7 @@ class FeatureStore:
         batches = []
         with progress("Encoding images", len(images)) as advance:
             for tokens in self._encode(images):
-                batches.append([kind.compute(tokens) for kind in kinds])
+                batches.append([self.computed(kind, tokens) for kind in kinds])
                 advance(len(tokens))
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
@@ -144,7 +151,7 @@ class FeatureStore:
 
     def _tokens_fit(self, keys: Sequence[str]) -> bool:
         self._cache.refresh()
-        own = self.missing(TOKENS, keys) * self._row_bytes(TOKENS)
+        own = self.missing(self.tokens, keys) * self._row_bytes(self.tokens)
         disks = hosts.gather((own, self._cache.free_bytes(), storage.cache_dir()))
         for host, (needed, free, folder) in enumerate(disks):
             if needed and needed + _SPARE_BYTES > free:
@@ -164,8 +171,8 @@ class FeatureStore:
         with waiting(self._cache.lock(list(images)), "encoding these images"):
             self._cache.refresh()
             todo = [key for key in images if not self._cache.has(kind, key)]
-            with_tokens = [key for key in todo if self._cache.has(TOKENS, key)]
-            without = [key for key in todo if not self._cache.has(TOKENS, key)]
+            with_tokens = [key for key in todo if self._cache.has(self.tokens, key)]
+            without = [key for key in todo if not self._cache.has(self.tokens, key)]
             if todo:
                 encoded = self._encode([images[key] for key in without])
                 batches = itertools.chain(self._cached_tokens(images, with_tokens), encoded)
@@ -174,7 +181,7 @@ class FeatureStore:
     def _cached_tokens(self, images: Mapping[str, ImageSource], keys: Sequence[str]) -> Iterator[np.ndarray]:
         for start in range(0, len(keys), _CACHED_IMAGES_AT_ONCE):
             part = keys[start : start + _CACHED_IMAGES_AT_ONCE]
-            yield self._read(TOKENS, [images[key] for key in part], part)
+            yield self._read(self.tokens, [images[key] for key in part], part)
 
     def _write_shards(self, kind: Kind, keys: Sequence[str], batches: Iterator[np.ndarray]) -> None:
         """Computes `kind` from batches of tokens, and saves a shard often enough that a kill loses little."""
@@ -184,7 +191,7 @@ class FeatureStore:
         with progress("Encoding images", len(keys)) as advance:
             for tokens in batches:
                 for each, parts in pending.items():
-                    parts.append(each.compute(tokens))
+                    parts.append(self.computed(each, tokens))
                 done += len(tokens)
                 is_full = (done - saved) * self._row_bytes(kind) >= _SHARD_BYTES
                 is_due = time.monotonic() - saved_at > _SHARD_SECONDS or stopping.is_requested()
@@ -198,10 +205,13 @@ class FeatureStore:
 
     @functools.cached_property
     def _run(self) -> parallel.RowMap:
-        apply = self.encoder.apply
-        if not inspect.isfunction(apply):  # A plug-in's method holds its encoder, which JAX would then keep for ever.
+        network = attending if self.tokens.is_detailed else operator.attrgetter("apply")
+        apply = network(self.encoder)
+        if not isinstance(
+            self.encoder, Attending
+        ):  # A plug-in's function may hold it, and JAX would keep both for ever.
             store = weakref.proxy(self)
-            apply = lambda params, pixels: store.encoder.apply(params, pixels)  # noqa: E731
+            apply = lambda params, pixels: network(store.encoder)(params, pixels)  # noqa: E731
         on_cpu = 4 if self.encoder.token_shape[0] <= 128 else 2  # More is no faster there, and slows a lone image.
         rows = on_cpu if jax.default_backend() == "cpu" else 64
         return parallel.RowMap(_in_half_precision(apply), self.encoder.params, min(rows, self._most_rows or rows))
@@ -217,7 +227,9 @@ class FeatureStore:
         at_once = 2 if jax.default_backend() == "cpu" and has_room else 1
 
         def encode(pixels: Iterator[np.ndarray]) -> np.ndarray:
-            return require_finite(run(np.stack(list(pixels))))
+            batch = np.stack(list(pixels))
+            tokens = require_finite(run(batch))
+            return detailed(tokens, batch) if self.tokens.is_detailed else tokens
 
         pending: collections.deque[Future[np.ndarray]] = collections.deque()
         decoders = ThreadPoolExecutor()

@@ -86,11 +86,11 @@ class TaughtEncoders(FrozenEncoders):
         return unit_length(tokens[:, 0].astype(np.float32))
 
     def paired_tokens(self, images: Sequence[ImageSource], digests: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the image encoder's tokens, and SigLIP's for the same part of each photo."""
+        """Returns the image encoder's detailed tokens, and SigLIP's for the same part of each photo."""
         views = []
         for image in images:
             photo = image.load()
             size = (min(photo.width, _LARGEST_SIDE), min(photo.height, _LARGEST_SIDE))
             views.append(ArrayImage(image.name, np.asarray(photo.resize(size, box=view(self.image, photo)))))
         taught = self._teacher_store.read(TOKENS, views, [image.digest() for image in views])
-        return self.store.read(TOKENS, images, digests), taught
+        return self.store.read(self.store.tokens, images, digests), taught

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from mucil_jax.encoders.protocols import Box, Cropping, ImageEncoder, Network
+from mucil_jax.encoders.protocols import Box, Cropping, ImageEncoder, Network, attending
 from mucil_jax.encoders.weights import Params
 
 
@@ -75,3 +75,7 @@ class TunedEncoder:
     @property
     def apply(self) -> Network:
         return self.base.apply
+
+    @property
+    def attend(self) -> Network:
+        return attending(self.base)

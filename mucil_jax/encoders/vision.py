@@ -20,7 +20,17 @@ from mucil_jax.encoders.preprocessing import Preprocessing
 from mucil_jax.encoders.protocols import Box, Network
 from mucil_jax.encoders.weights import Params
 from mucil_jax.nn.adapter import AdaptedBlock
-from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, activate, attention, layer_norm, merge_heads, split_heads
+from mucil_jax.nn.block import (
+    WEIGHT_INIT,
+    Block,
+    BlockSpec,
+    activate,
+    attention,
+    attention_weights,
+    layer_norm,
+    merge_heads,
+    split_heads,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,11 +84,16 @@ class AttentionPooling(nn.Module):
 
 
 class VisionTransformer(nn.Module):
-    """Maps normalised square images to tokens: one for the whole image, and then one for each patch, row by row."""
+    """Maps normalised square images to tokens: one for the whole image, and then one for each patch, row by row.
+
+    If it `attends`, each token ends in the attention that it gets in the last block, averaged over the heads: from
+    CLS, or from all patches if there is no CLS. That is scaled to 1 on average, which suits half precision.
+    """
 
     spec: VisionSpec
     precision: Precision = "float32"
     has_adapters: bool = False
+    attends: bool = False
 
     @nn.compact
     def __call__(self, images: Float[Array, "batch side side 3"]) -> Float[Array, "batch token width"]:
@@ -96,7 +111,9 @@ class VisionTransformer(nn.Module):
             x = layer_norm(spec.block.eps, "input_norm")(x)
         block = AdaptedBlock if self.has_adapters else Block
         for index in range(spec.depth):
-            x = block(spec.block, self.precision, name=f"block_{index}")(x)
+            last_block = block(spec.block, self.precision, name=f"block_{index}")
+            last_input = x
+            x = last_block(x)
         x = layer_norm(spec.block.eps, "output_norm")(x)
         if spec.pool_type == "attention":
             x = AttentionPooling(spec.block, name="head")(x)
@@ -104,7 +121,13 @@ class VisionTransformer(nn.Module):
             x = jnp.concatenate([x.mean(axis=1, keepdims=True), x], axis=1)
         if spec.projection:
             x = nn.Dense(spec.projection, use_bias=False, name="projection")(x)
-        return x
+        if not self.attends:
+            return x
+        queries = last_block.queries(last_input)
+        keys, _ = last_block.keys_and_values(last_input)
+        weights = attention_weights(queries[:, :, :1] if spec.pool_type == "cls" else queries, keys).mean(axis=(1, 2))
+        weights = jnp.pad(weights, [(0, 0), (x.shape[1] - weights.shape[1], 0)])
+        return jnp.concatenate([x, grid * grid * weights[..., None]], axis=2)
 
 
 def param_shapes(spec: VisionSpec, size: int) -> Params:
@@ -140,11 +163,11 @@ def resize_positions(
 
 
 @functools.cache
-def _network(spec: VisionSpec, preprocessing: Preprocessing, precision: Precision) -> Network:
+def _network(spec: VisionSpec, preprocessing: Preprocessing, precision: Precision, attends: bool) -> Network:
     """Returns one function for all encoders of a shape. JAX never drops a compiled function, so it holds no weights."""
 
     def apply(params: Params, pixels: UInt8[Array, "batch side side 3"]) -> Float[Array, "batch token width"]:
-        network = VisionTransformer(spec, precision, has_adapters="adapter_up" in params["block_0"])
+        network = VisionTransformer(spec, precision, has_adapters="adapter_up" in params["block_0"], attends=attends)
         return jnp.asarray(network.apply({"params": params}, preprocessing.normalise(pixels)))
 
     return apply
@@ -204,4 +227,13 @@ class PretrainedImageEncoder:
     @property
     def apply(self) -> Network:
         """The function from `params` and pixels to tokens."""
-        return _network(self.spec, self.preprocessing, "float32" if self.precision == "int8" else self.precision)
+        return self._network(attends=False)
+
+    @property
+    def attend(self) -> Network:
+        """The same, with each token's attention at its end."""
+        return self._network(attends=True)
+
+    def _network(self, attends: bool) -> Network:
+        precision = "float32" if self.precision == "int8" else self.precision
+        return _network(self.spec, self.preprocessing, precision, attends)

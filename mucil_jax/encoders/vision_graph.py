@@ -62,21 +62,28 @@ class VisionGraph:
             return None
         return cls(base.spec, base.preprocessing, encoder.params, int8, base.precision == "int8")
 
-    def tokens(self, pixels: Value) -> Value:
-        """Maps (batch, side, side, 3) pixels from 0 to 255, in single precision, to tokens."""
+    def attended(self, pixels: Value) -> Value:
+        """Maps (batch, side, side, 3) single-precision pixels from 0 to 255 to tokens that end in their attention."""
         spec = self.spec
         params = self.params
         x = self._embedded(pixels)
         if spec.input_norm:
             x = self._norm(x, params["input_norm"])
         for index in range(spec.depth):
-            x = self._block(x, params[f"block_{index}"])
+            x, weights = self._block(x, params[f"block_{index}"])
         x = self._norm(x, params["output_norm"])
         if spec.pool_type == "attention":
             x = self._pooled(x, params["head"])
         if spec.pool_type == "mean":
             x = x.mean(axis=1, keepdims=True).op("Concat", x, axis=1)
-        return x @ params["projection"]["kernel"] if spec.projection else x
+        if spec.projection:
+            x = x @ params["projection"]["kernel"]
+        if spec.pool_type == "cls":
+            attention = weights.op("Gather", 0, axis=2).mean(axis=1)
+        else:
+            attention = weights.mean(axis=2).mean(axis=1).op("Pad", [0, 1, 0, 0])
+        patches = (self.preprocessing.size // spec.patch) ** 2
+        return x.op("Concat", (attention * patches).reshape(0, -1, 1), axis=2)
 
     def _embedded(self, pixels: Value) -> Value:
         """Embeds the patches. Normalising the pixels is part of the same linear map."""
@@ -93,11 +100,12 @@ class VisionGraph:
             start = np.vstack([self.params["cls"], start])
         return x + (start + self.params["positions"])
 
-    def _block(self, x: Value, block: Params) -> Value:
+    def _block(self, x: Value, block: Params) -> tuple[Value, Value]:
+        """Returns a block's output, and its attention weights."""
         normed = self._norm(x, block["attention_norm"])
         queries = self._linear(normed, block["query"], self._query_scale)
         keys = self._linear(normed, block["key"])
-        attended = self._attention(queries, keys, self._linear(normed, block["value"]))
+        attended, weights = self._attention(queries, keys, self._linear(normed, block["value"]))
         x = x + self._linear(attended, block["attention_out"], block.get("attention_scale", 1.0))
         y = x + self._mlp(x, block)
         if "adapter_up" in block:
@@ -105,13 +113,13 @@ class VisionGraph:
             up = block["adapter_up"]
             hidden = (x @ down["kernel"] + down["bias"]).op("Relu")
             y = y + (hidden @ (adapter.SCALE * up["kernel"]) + adapter.SCALE * up["bias"])
-        return y
+        return y, weights
 
     def _pooled(self, patches: Value, head: Params) -> Value:
         query = (head["probe"] @ head["query"]["kernel"] + head["query"]["bias"]) * self._query_scale
         values = self._linear(patches, head["value"])
         queries = patches.graph.constant(query.astype(np.float32))
-        pooled = self._attention(queries, self._linear(patches, head["key"]), values)
+        pooled, _ = self._attention(queries, self._linear(patches, head["key"]), values)
         x = self._linear(pooled.op("Concat", values, axis=1), head["attention_out"])
         return x + self._mlp(x, head)
 
@@ -119,11 +127,11 @@ class VisionGraph:
     def _query_scale(self) -> float:
         return (self.spec.block.width // self.spec.block.heads) ** -0.5
 
-    def _attention(self, queries: Value, keys: Value, values: Value) -> Value:
+    def _attention(self, queries: Value, keys: Value, values: Value) -> tuple[Value, Value]:
         block = self.spec.block
         q, k, v = (it.reshape(0, 0, block.heads, block.width // block.heads) for it in (queries, keys, values))
         weights = (q.transpose(0, 2, 1, 3) @ k.transpose(0, 2, 3, 1)).softmax()
-        return (weights @ v.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3).reshape(0, 0, block.width)
+        return (weights @ v.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3).reshape(0, 0, block.width), weights
 
     def _mlp(self, x: Value, block: Params) -> Value:
         hidden = self._linear(self._norm(x, block["mlp_norm"]), block["mlp_in"])

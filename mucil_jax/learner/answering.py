@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mucil_jax.encoders.kinds import POOLED, TOKENS
+from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.errors import DamagedError, InputError
 from mucil_jax.files import names
@@ -102,7 +102,7 @@ class Answerer:
             pooled = features = self.store.read(POOLED, images, digests)
         else:
             tokens, features = self.store.read_with_tokens(self.encoders.kind, images, digests)
-            pooled = POOLED.compute(tokens)
+            pooled = self.store.computed(POOLED, tokens)
 
         prediction = self._predictor(features)
         logits = np.asarray(prediction.class_logits)
@@ -171,7 +171,7 @@ class Answerer:
 
     def tokens(self, photos: Sequence[Photo]) -> np.ndarray:
         """Returns all the tokens of a few photos that are known to be readable."""
-        return self.store.read(TOKENS, [it.image for it in photos], [it.image.digest() for it in photos])
+        return self.store.read(self.store.tokens, [it.image for it in photos], [it.image.digest() for it in photos])
 
     def columns(self, wanted: Sequence[str]) -> list[int | None]:
         """Finds concepts by name, overlooking case and punctuation. None stands for one that the model lacks."""

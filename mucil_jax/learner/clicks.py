@@ -14,7 +14,7 @@ from typing import NamedTuple
 from mucil_jax.concepts import wording
 from mucil_jax.concepts.points import read_points
 from mucil_jax.encoders.cache import features_digest
-from mucil_jax.encoders.kinds import POOLED, TOKENS
+from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.encoders.protocols import view_in_file
 from mucil_jax.errors import (
     Argument,
@@ -119,11 +119,11 @@ def _encoded(clicked: _Clicked, components: Components) -> tuple[Record, list[Cl
                 "Give pixels of the upright photo.",
             )
         by_part[point.part].append(((point.x - left) / (right - left), (point.y - top) / (bottom - top)))
-    tokens = store.read(TOKENS, [image], [clicked.digest])
+    tokens = store.read(store.tokens, [image], [clicked.digest])
     record = Record(
         digest=clicked.digest,
         pixels=pixel_digest(image),
-        features=features_digest(POOLED.compute(tokens)[0]),
+        features=features_digest(store.computed(POOLED, tokens)[0]),
         path=clicked.photo.place,
         size=upright_size(image),
         points=tuple(clicked.points),

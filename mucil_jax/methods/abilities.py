@@ -109,6 +109,7 @@ class Seeing(ClosedForm, Protocol):
     """It looks for concepts in the photo, so it can tell one that is seen from one that is only typical of the class.
 
     It learns what words look like from a vision-language model, its teacher. So it can look for any phrase.
+    Its summary is made from detailed tokens, and all the tokens that it is given are such: see `encoders/details.py`.
     """
 
     def concept_finder(self, model: Any, columns: Sequence[int] | None = None) -> Callable[[ImageTokens], Sight]:

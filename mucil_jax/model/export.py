@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mucil_jax.encoders import quick
+from mucil_jax.encoders.details import detailed
 from mucil_jax.encoders.kinds import POOLED, Kind
 from mucil_jax.errors import Fix, InputError, ResourceError, Setting, UnsupportedError
 from mucil_jax.methods.forward import OneForward
@@ -52,10 +53,12 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
 
     graph = Graph()
     pixels = graph.input("pixels", np.uint8, ["batch", "height", "width", 3])
-    tokens = network.tokens(vision_graph.resized(pixels, network.preprocessing))
-    example = np.ones((1, *encoder.token_shape), np.float32)
-    _add_answers(model, method, components.encoders.frozen().kind, Traced(tokens, example))
     preprocessing = network.preprocessing
+    resized = vision_graph.resized(pixels, preprocessing)
+    count, width = encoder.token_shape
+    attended = Traced(network.attended(resized), np.ones((1, count, width + 1), np.float32))
+    seen = Traced(resized, np.ones((1, preprocessing.size, preprocessing.size, 3), np.float32))
+    _add_answers(model, method, components.encoders.frozen().kind, attended, seen)
     settings = components.config.image_encoder
     metadata = {
         "classes": model.known.classes,
@@ -72,11 +75,13 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
     return graph.to_bytes({key: json.dumps(value) for key, value in metadata.items()})
 
 
-def _add_answers(model: Model, method: OneForward, kind: Kind, tokens: Any) -> None:
+def _add_answers(model: Model, method: OneForward, kind: Kind, attended: Any, pixels: Any) -> None:
     """Runs the code that answers for photos on `Traced` tokens, and declares its results as the file's outputs."""
-    tokens = tokens.astype(np.float16)
+    attended = attended.astype(np.float16)
+    plain = attended[..., :-1]
+    tokens = detailed(attended, pixels) if kind.is_detailed else plain
     found = method.forward(model.state.model, model.known, kind.compute(tokens), tokens)
-    verdict = status.judge(model.calibration, found.class_logits, POOLED.compute(tokens))
+    verdict = status.judge(model.calibration, found.class_logits, POOLED.compute(plain))
     assert found.maps is not None
     side = math.isqrt(tokens.shape[1] - 1)
     outputs: dict[str, Any] = {

@@ -218,6 +218,7 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Value]] = {
     np.stack: _stack,
     np.pad: _pad,
     np.sort: _sort,
+    np.take: lambda tensor, array, indices, axis: tensor(array).op("Gather", indices, axis=_axis(array, axis)),
     np.take_along_axis: _take_along_axis,
     np.where: lambda tensor, test, a, b: tensor(test, dtype=bool).op("Where", tensor(a), tensor(b)),
     np.clip: lambda tensor, array, low, high: tensor(array).op("Max", tensor(low)).op("Min", tensor(high)),

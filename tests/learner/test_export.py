@@ -20,7 +20,6 @@ from playwright.sync_api import expect
 from mucil_jax import InputError, UnsupportedError
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders import vision_graph
-from mucil_jax.encoders.kinds import TOKENS
 from mucil_jax.encoders.preprocessing import Preprocessing
 from mucil_jax.encoders.registry import load_image_encoder
 from mucil_jax.files.photos import unlabelled
@@ -76,8 +75,8 @@ def test_the_graph_encodes_as_jax_does(encoders, tmp_path, family, int8, error):
     encoder = load_image_encoder(ImageEncoderConfig(name=str(folder)))
     pixels = np.stack([encoder.preprocess(Image.open(path)) for path in PHOTOS[:3]])
     network = vision_graph.VisionGraph.of(encoder, int8)
-    found = applied(lambda it: network.tokens(it.astype(np.float32)), pixels)
-    expected = encoder.apply(encoder.params, pixels)
+    found = applied(lambda it: network.attended(it.astype(np.float32)), pixels)
+    expected = encoder.attend(encoder.params, pixels)
     assert np.linalg.norm(found - expected) < error * np.linalg.norm(expected)
 
 
@@ -106,7 +105,7 @@ def test_every_output_is_the_models_own(new, grounded, colours, tmp_path, method
 
     model = ModelFolder(tmp_path / "model").current().saved.model
     components = Components.of(model.config, model)
-    tokens = components.encoders.read([it.image for it in unlabelled(pixels)], {}).read(TOKENS)
+    tokens = components.encoders.read([it.image for it in unlabelled(pixels)], {}).tokens(range(len(pixels)))
     prediction = components.method.predictor(model.state.model, model.known)(components.encoders.kind.compute(tokens))
     np.testing.assert_allclose(found["concept_scores"], np.clip(prediction.concept_scores, 0, 1), atol=0.02)
     maps = np.asarray(components.method.concept_locator(model.state.model, model.known, None, None)(tokens).concepts)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from mucil_jax.encoders.details import Detailed, plain
 from mucil_jax.methods.grounded.sketches import Regions, cluster
 from mucil_jax.nn.vectors import unit_length
 
@@ -53,11 +54,11 @@ def _resampling(old: int, new: int) -> Float[np.ndarray, "new old"]:
     return np.kron(along, along).astype(np.float32)
 
 
-def by_cluster(tokens: np.ndarray, teacher_tokens: np.ndarray) -> Taught:
+def by_cluster(tokens: Detailed, teacher_tokens: np.ndarray) -> Taught:
     """Averages SigLIP's patches over the clusters of each photo's sketch."""
     resampling = _resampling(teacher_tokens.shape[1] - 1, tokens.shape[1] - 1)
     taught = unit_length(teacher_tokens.astype(np.float32))
-    averaging, _ = cluster(tokens[:, 1:].astype(np.float32))
+    averaging, _ = cluster(plain(tokens)[:, 1:].astype(np.float32))
     return np.concatenate([taught[:, :1], averaging @ resampling @ taught[:, 1:]], axis=1).astype(np.float16)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
+from mucil_jax.encoders.details import plain
 from mucil_jax.methods.grounded.bridge import ridge
 from mucil_jax.methods.grounded.sketches import CLUSTERS, cluster, directions
 
@@ -18,9 +19,9 @@ _PENALTY = 0.012
 _SEEN = 0.17  # The height at which the fitted map counts as seen. Its target at a click is 1.
 
 
-def click_samples(tokens: Float[np.ndarray, "token width"], points: Sequence[tuple[float, float]]) -> Samples:
+def click_samples(tokens: Float[np.ndarray, "token width+details"], points: Sequence[tuple[float, float]]) -> Samples:
     """Keeps the patches near some clicks, and clusters of all the others. Points are shares of the photo's sides."""
-    patches = tokens[1:].astype(np.float32)
+    patches = plain(tokens)[1:].astype(np.float32)
     side = math.isqrt(len(patches))
     rows, columns = np.divmod(np.arange(len(patches)), side)
     centres = (np.column_stack([columns, rows]) + 0.5) / side

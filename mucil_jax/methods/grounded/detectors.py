@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mucil_jax.concepts import wording
+from mucil_jax.encoders.details import Detailed, plain
 from mucil_jax.methods.abilities import Sight
 from mucil_jax.methods.grounded.bridge import Bridge
 from mucil_jax.methods.grounded.sketches import Regions, directions
@@ -76,9 +77,9 @@ class Detectors(NamedTuple):
         checks = (self.attention(regions) * _products(regions.patches, self.check)).sum(axis=-1) + self.check_bias
         return np.where(checks > 0, heights, np.minimum(heights, 0))
 
-    def sight(self, tokens: Float[np.ndarray, "image token width"], mean: np.ndarray) -> Sight:
+    def sight(self, tokens: Detailed, mean: np.ndarray) -> Sight:
         """Looks for each concept in all the patches of some photos."""
-        patches = directions(tokens[:, 1:], mean)
+        patches = directions(plain(tokens)[:, 1:], mean)
         heat = self.heat(patches)
         heights = np.sort(heat, axis=-1)[..., -_PEAK_PATCHES:].mean(axis=-1)
         attention = softmax(_SHARPNESS * heat)

@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.encoders.kinds import Kind, Tokens, pool
+from mucil_jax.encoders.details import Detailed, plain
+from mucil_jax.encoders.kinds import Kind, pool
 from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime import blas
 
@@ -47,9 +48,9 @@ def cluster(
 
 
 @blas.one_thread()
-def sketch(tokens: Tokens) -> SketchArray:
+def sketch(tokens: Detailed) -> SketchArray:
     """Returns each photo's sketch, in half precision."""
-    tokens = tokens.astype(np.float32)
+    tokens = plain(tokens).astype(np.float32)
     patches = tokens[:, 1:]
     averaging, sizes = cluster(patches)
     clusters = np.concatenate([averaging @ patches, sizes[..., None] / patches.shape[1]], axis=2)
@@ -57,7 +58,7 @@ def sketch(tokens: Tokens) -> SketchArray:
     return np.concatenate([pooled, clusters.astype(np.float16)], axis=1)
 
 
-SKETCH = Kind("sketch", sketch)
+SKETCH = Kind("sketch", sketch, is_detailed=True)
 
 
 def pooled_in(sketches: SketchArray) -> Float[np.ndarray, "image 2 width"]:
