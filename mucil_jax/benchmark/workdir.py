@@ -108,7 +108,7 @@ class Workdir(RunFolder):
             self._refuse([f"{key} was {was[key]!r} and is now {now.get(key)!r}" for key in changed])
         elif self.path.exists() and not self.path.is_dir():
             raise InputError(f"The workdir {self.path} is a file.", Fix("Set ", _WORKDIR, " to a folder."))
-        elif taken := [name for name in ("checkpoints", *_RESULTS) if os.path.lexists(self.path / name)]:
+        elif taken := [name for name in ("checkpoints", "model.json", *_RESULTS) if os.path.lexists(self.path / name)]:
             raise InputError(
                 f"{self.path} holds a {taken[0]} that is not from a run of ours.", Fix("Choose another ", _WORKDIR, ".")
             )

@@ -187,6 +187,7 @@ class Learner:
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
         with _working(on_progress, cancel):
+            self._folder.history()  # Refuses a folder that is no model, as when it and the images are swapped.
             photos = labelled(images, labels, groups, is_training=True, class_ids=self._class_ids, layout=layout)
             with self._drafting() as draft:
                 lists = class_lists.read(concepts, concepts_layout, draft, photos=photos)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,7 @@ Authority = Literal["listed", "guessed", "corrected"]
 ClassIds = Callable[[], Mapping[str, int]]
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
+_OF_A_MODEL = ("model.json", "revisions", "shared")
 
 
 class NoLabelsError(InputError):
@@ -65,9 +66,9 @@ class Given:
 
     @functools.cached_property
     def other_files(self) -> list[Path]:
-        """The files below `tree` that are not images."""
+        """The files below `tree` that are not images, and not those of a model that is kept there."""
         images = set(self.tree.images)
-        return [path for path in self.tree.all_files() if path not in images]
+        return [path for path in _users_files(self.tree) if path not in images]
 
     @functools.cached_property
     def tables(self) -> list[Path]:
@@ -105,3 +106,11 @@ class Given:
         for name in self.folders_to(file):
             tree = next((it for it in tree.holders if it.name == name), tree)
         return tree if self.is_folder else None
+
+
+def _users_files(tree: Tree) -> Iterator[Path]:
+    """Yields the files at any depth, without a saved model's. Its records would pass for tables of labels."""
+    is_model = {"model.json", "revisions"} <= {entry.name for entry in tree.entries}
+    for entry in tree.entries:
+        if not (is_model and entry.name in _OF_A_MODEL):
+            yield from _users_files(entry) if isinstance(entry, Tree) else [entry]
