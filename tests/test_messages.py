@@ -181,8 +181,14 @@ def test_each_reader_gets_its_own_words_and_the_users_text_stays():
 
 def test_the_subject_has_its_own_flag_only_where_the_command_takes_it():
     message = Message(Setting("options.about"))
-    assert message.worded(TerminalWording(takes_about=True)) == "--about"
+    assert message.worded(TerminalWording(["about"])) == "--about"
     assert message.worded(TerminalWording()) == "--config.options.about"
+
+
+def test_a_command_is_not_told_of_a_flag_for_inputs_that_it_lacks():
+    message = Message("It fits two layouts.", Fix("Choose one with ", Argument("layout"), "."))
+    assert message.worded(TerminalWording(["layout"])) == "It fits two layouts. Choose one with --layout."
+    assert message.worded(TerminalWording(["workdir"])) == "It fits two layouts."
 
 
 def test_an_error_keeps_its_parts_when_it_is_wrapped_and_pickled():

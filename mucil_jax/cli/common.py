@@ -68,7 +68,7 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
     try:
         rest, flags = split_flags(sys.argv[1:] if arguments is None else arguments)
         parsed = parser.parse_args(rest)
-        wording = TerminalWording(takes_about="about" in parsed)
+        wording = TerminalWording(vars(parsed))
         with worded_by(wording):
             parsed.command(parsed, flags)
         sys.stdout.flush()

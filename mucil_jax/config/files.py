@@ -80,6 +80,8 @@ def load_config(name: str | Path) -> ConfigDict:
 
 def call_file(path: Path, function: str | None) -> Any:
     """Runs a user's Python file, calls its `function` and returns the result; or None if it has no such function."""
+    if not path.exists():
+        raise ConfigError(f"There is no file {path}. Check the path.")
     try:
         with _importable(path.resolve().parent):
             found = runpy.run_path(str(path)).get(function or "")

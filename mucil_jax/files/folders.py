@@ -112,7 +112,7 @@ def describe(folder: Path) -> str:
             parts.append(f"{counted(len(found), kind)} ({listing(found)})")
     archives = [path.name for path in others if path.suffix.lower() in ARCHIVES]
     advice = f" Archives are not read: unpack {listing(archives, 2)}." if archives else ""
-    return f"{folder} holds {'; '.join(parts) or 'nothing'}.{advice}"
+    return f"{folder if folder.parts else 'The working folder'} holds {'; '.join(parts) or 'nothing'}.{advice}"
 
 
 def warn_of_broken_links(paths: Iterable[Path]) -> None:
