@@ -40,7 +40,7 @@ def test_a_run_learns_and_writes_all_its_outputs(settings, tmp_path, log):
     assert [len(row) for row in results["accuracy_matrix"]] == [1, 2]
     assert [part["classes"] for part in results["experiences"]] == [["blue", "green", "red"], ["white", "yellow"]]
     assert (results["stored_exemplars"], results["memory_bytes"]) == (10, 10 * EXEMPLAR_BYTES)
-    assert (results["resumed_from"], results["complete"], results["format_version"]) == (None, True, 1)
+    assert (results["resumed_from"], results["complete"], results["format_version"]) == (None, True, 2)
     assert "Device: " in log.text
     assert f"Image encoder: {settings['image_encoder.name']}" in log.text
     assert "estimated time" not in log.text

@@ -10,12 +10,13 @@ from PIL import Image
 
 import mucil_jax
 from mucil_jax import MucilError, Prediction, State
+from mucil_jax.benchmark import covered_photos
 from mucil_jax.benchmark.inputs import RunInputs
 from mucil_jax.benchmark.report import comparison
-from mucil_jax.benchmark.report.page import write_report
 from mucil_jax.encoders import pair
 from mucil_jax.methods import registry
 from mucil_jax.methods.abilities import HeatMaps, Sight
+from mucil_jax.model import migration
 from mucil_jax.model.components import Components
 from tests import tiny
 
@@ -165,6 +166,7 @@ def write_birds(root):
 def test_a_run_on_birds_gets_each_measure_and_older_results_still_open(encoders, tmp_path, monkeypatch):
     monkeypatch.setattr(pair, "load_image_encoder", lambda config: PatchColours())
     monkeypatch.setitem(registry.METHODS._entries, "redness", Redness)
+    monkeypatch.setattr(covered_photos, "Seeing", Redness)  # It has only the part of that protocol which is measured.
     values = tiny.settings(write_birds(tmp_path / "cub"), encoders) | {"data.name": "cub", "data.concepts": ""}
     results = mucil_jax.run(values | {"method": "redness", "eval.concepts": True}, tmp_path / "run")
     concepts = results["concepts"]
@@ -189,7 +191,18 @@ def test_a_run_on_birds_gets_each_measure_and_older_results_still_open(encoders,
         "control": "belly",
     }
     assert concepts["five_concept_accuracy"] == 0.5
-    assert 'id="covering"' in (tmp_path / "run" / "report.html").read_text()
+    report = tmp_path / "run" / "report.html"
+    assert 'id="covering"' in report.read_text()
+    assert "true of the photo" in report.read_text()
+
+    last = max((tmp_path / "run").rglob("scores.json"))
+    scores = json.loads(last.read_text())
+    for key in ("auc", "covering", "five_concept_accuracy"):
+        del scores["final"]["concepts"][key]
+    last.write_text(json.dumps(scores))
+    (tmp_path / "run" / "results.json").unlink()
+    mucil_jax.run(values | {"method": "redness", "eval.concepts": True}, tmp_path / "run")
+    assert "true of the photo" not in report.read_text()
 
     for image in (tmp_path / "cub" / "images").glob("*/*.png"):
         image.write_bytes((tmp_path / "cub" / "images" / "a" / "0.png").read_bytes())
@@ -201,10 +214,10 @@ def test_a_run_on_birds_gets_each_measure_and_older_results_still_open(encoders,
     del older["config"]["data"]["photo_concepts"]
     for key in ("auc", "covering", "five_concept_accuracy"):
         del older["concepts"][key]
-    write_report(older, tmp_path / "older.html")
-    assert "true of the photo" not in (tmp_path / "older.html").read_text()
     metrics = ["auc", "auc_listed", "auc_within", "auc_unseen", "covering", "covering_map", "seen_plain"]
     metrics += ["seen_covered", "five_concepts"]
-    (now,), (then,) = (comparison.compare({tmp_path: it}, metrics).rows for it in (results, older))
+    (now,), (then,) = (
+        comparison.compare({tmp_path: migration.run_results(it)}, metrics).rows for it in (results, older)
+    )
     assert [figure.mean for figure in now.figures] == [0.5, 1, 1, 1, 0, 0, 1, 0, 0.5]
     assert then.figures == [None] * 9

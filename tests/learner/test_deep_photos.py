@@ -12,6 +12,7 @@ from PIL import Image
 
 from mucil_jax import Learner
 from mucil_jax.errors import ConfigError, InputError
+from mucil_jax.files.images import file_image
 from mucil_jax.server.library import Library, preview
 
 CONCEPTS = {"dim": ["dark"], "bright": ["light"]}
@@ -58,7 +59,7 @@ def test_a_models_deep_photos_share_the_first_lessons_white_level(new, tmp_path)
     assert learner.evaluate([frame(1000, 8), frame(4000, 9)], ["dim", "bright"]).accuracy == 1
 
     library = Library(learner, "model", tmp_path / "uploads")
-    shown = Image.open(io.BytesIO(preview(library.shown(paths[0].read_bytes()), 8)))
+    shown = Image.open(io.BytesIO(preview(library.shown(file_image(paths[0], "dim")), 8)))
     assert np.mean(shown) == pytest.approx(in_8_bits(FRAMES[0], 4095).mean(), abs=2)
     learner.export(tmp_path / "model.onnx")
     metadata = {it.key: json.loads(it.value) for it in onnx.load(tmp_path / "model.onnx").metadata_props}

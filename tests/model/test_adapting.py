@@ -275,7 +275,7 @@ def test_a_first_experience_resumes_only_on_its_own_adapters(
 
 def test_what_cannot_be_adapted_is_refused_at_once(tmp_path, encoders, colours):
     mucil_jax.register_image_encoder("not_adaptable", lambda config: pytest.fail("It was loaded."))
-    with pytest.raises(ConfigError, match="no plug-in's"):
+    with pytest.raises(ConfigError, match="not a plug-in's"):
         learner(tmp_path / "model", encoders, **{"image_encoder.name": "not_adaptable"}).learn(
             colours / "train", concepts=tiny.CONCEPTS
         )
