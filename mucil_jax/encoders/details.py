@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from mucil_jax.encoders.colours import COLOURS, colour_shares
+from mucil_jax.concepts.wording import COLOURS
+from mucil_jax.encoders.colours import colour_shares
 
 DETAILS = 1 + len(COLOURS)  # How much wider a detailed token is.
 

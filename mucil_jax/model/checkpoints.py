@@ -12,6 +12,7 @@ from typing import Any
 from mucil_jax.config.resolving import flatten, nest
 from mucil_jax.errors import DamagedError
 from mucil_jax.methods.protocol import Known, State
+from mucil_jax.model import migration
 from mucil_jax.model.adaptation import Adaptation
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.model import Model
@@ -91,6 +92,7 @@ def load(folder: Path, with_memory: bool = False, *, lessons: int = 1) -> Model:
         if known.matrix.shape != (len(known.class_anchors), len(known.concept_anchors)):
             raise ValueError("its lists of names do not fit its arrays")
         memory = load_memory(folder) if with_memory else None
+        weights = migration.weights(arrays["model"], config.method, known.concepts, folder / "memory")
         return Model(
             config=config,
             encoders=header["encoders"],
@@ -98,7 +100,7 @@ def load(folder: Path, with_memory: bool = False, *, lessons: int = 1) -> Model:
             adaptation=Adaptation(**header["adaptation"]) if "adaptation" in header else None,
             catalog=catalog,
             known=known,
-            state=State(model=arrays["model"], memory=memory, exemplars=header["exemplars"], info=header["info"]),
+            state=State(model=weights, memory=memory, exemplars=header["exemplars"], info=header["info"]),
             lessons=lessons,
             steps=header["steps"],
             seconds=header["seconds"],

@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ from mucil_jax.config.resolving import flatten, keys, nest
 from mucil_jax.encoders.cache import features_digest
 from mucil_jax.errors import InputError
 from mucil_jax.files.images import file_image
+from mucil_jax.methods.grounded.detectors import colours_named
+from mucil_jax.methods.grounded.fitting import colours_to_check
 from mucil_jax.model import events
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.labels import Claim, ClassLabel, Source, SourceKind
@@ -142,6 +144,17 @@ def packed(tree: Any) -> Any:
     if (upper := tree.get("packed: upper triangle")) is not None:
         return upper + np.triu(upper, 1).T
     return {key: packed(value) for key, value in tree.items()}
+
+
+def weights(model: Any, method: str, concepts: Sequence[str], memory: Path) -> Any:
+    """Brings a method's weights up to date. The detectors of `grounded_cbm` once had no colours to check."""
+    is_grounded = method == "grounded_cbm" and isinstance(model, dict) and "detectors" in model
+    if not is_grounded or "colour" in model["detectors"]:
+        return model
+    colours = colours_named(concepts)
+    if colours.any() and memory.is_dir():
+        colours = colours_to_check(colours, load_tree(memory, "photos", "marks"))
+    return model | {"detectors": model["detectors"] | {"colour": colours}}
 
 
 def familiarity(tree: Mapping[str, Any] | None) -> Mapping[str, Any] | None:

@@ -47,16 +47,15 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
-def _restore(folder: Path, count: int) -> dict[str, np.ndarray]:
+def _restore(folder: Path, names: list[str]) -> dict[str, np.ndarray]:
     """Reads the arrays. Orbax's are read with TensorStore, as Orbax itself would after a far slower import."""
     if (folder / _PLAIN_FILE).is_file():
         with np.load(folder / _PLAIN_FILE) as saved:
-            return dict(saved)
+            return {name: saved[name] for name in names}
 
     import tensorstore
 
     store = tensorstore.KvStore.open({"driver": "ocdbt", "base": {"driver": "file", "path": f"{folder}/"}}).result()
-    names = list(map(_array_name, range(count)))
     opened = [tensorstore.open({"driver": "zarr"}, kvstore=store / f"{name}/", read=True) for name in names]
     reading = [array.result().read() for array in opened]
     return {name: array.result() for name, array in zip(names, reading, strict=True)}
@@ -114,8 +113,15 @@ def save_tree(folder: Path, tree: PyTree, shared: SharedFiles | None = None, is_
             raise OSError(int(number[1]), os.strerror(int(number[1])), str(folder)) from error
 
 
-def load_tree(folder: Path) -> PyTree:
-    """Reads what `save_tree` wrote, with NumPy arrays as leaves."""
+def _array_names(node: Any) -> list[str]:
+    """Lists the arrays that a part of `tree.json` names."""
+    if isinstance(node, dict):
+        return [node["array"]] if isinstance(node.get("array"), str) else _array_names(list(node.values()))
+    return [name for item in node for name in _array_names(item)] if isinstance(node, list) else []
+
+
+def load_tree(folder: Path, *keys: str) -> PyTree:
+    """Reads what `save_tree` wrote, with NumPy arrays as leaves. With `keys`, it reads only `tree[keys[0]]...`."""
     saved = storage.read_json(folder / "tree.json")
 
     def build(node: Any) -> PyTree:
@@ -133,10 +139,14 @@ def load_tree(folder: Path) -> PyTree:
         return np.zeros(*content) if kind == "empty" else np.asarray(arrays[content])
 
     try:
-        arrays = _restore(folder.resolve() / "arrays", saved["arrays"]) if saved["arrays"] else {}
-        if any(storage.checksum(arrays[name]) != check for name, check in saved["checks"].items()):
+        part = saved["tree"]
+        for key in keys:
+            part = part["dict"][key]
+        names = _array_names(part)
+        arrays = _restore(folder.resolve() / "arrays", names) if names else {}
+        if any(storage.checksum(array) != saved["checks"][name] for name, array in arrays.items()):
             raise ValueError("a checksum differs")
-        return build(saved["tree"])
+        return build(part)
     except DamagedError:
         raise
     except Exception as error:  # TensorStore raises several types, the bare one included.

@@ -5,7 +5,9 @@ import pytest
 from PIL import Image
 
 from mucil_jax import MucilError
+from mucil_jax.model import checkpoints, migration
 from mucil_jax.model.folder import ModelFolder
+from mucil_jax.runtime.arrays import load_tree
 from tests.folders import snapshot
 
 LISTS = {"red": ["a white wing", "warm"], "blue": ["long wings", "cool"]}
@@ -164,3 +166,26 @@ def test_ridge_cbm_refuses_what_it_cannot_use(new, spots, tmp_path):
     for teaching in ({"points": [(photo, "wing", 5, 5)]}, {"photo_concepts": {photo: {"warm": False}}}):
         with pytest.raises(MucilError, match="method=grounded_cbm"):
             learner.edit(**teaching)
+
+
+def test_a_colour_is_checked_against_the_pixels_until_a_person_has_seen_it(learner, spots, tmp_path):
+    """All the squares are white. The model is also opened as it would have been saved before it checked pixels."""
+    wings = ["a white wing", "a green wing", "a pink wing"]
+    with_square = [path for path, spot in spots.items() if spot]
+    learner.edit(
+        concepts={"red": wings},
+        points=[(path, "wing", *spots[path]) for path in with_square],
+        photo_concepts={path: {"a pink wing": bool(spot)} for path, spot in spots.items()},
+    )
+    found = learner.find(with_square, wings)
+    _, green, pink = np.reshape([it.seen for it in found], (-1, 3)).mean(axis=0)
+    assert green == 0
+    assert pink >= 0.75
+
+    checkpoint = max((tmp_path / "model" / "revisions").iterdir()) / "checkpoint"
+    weights = load_tree(checkpoint / "model", "model")
+    colours = weights["detectors"].pop("colour")
+    concepts = [it["name"] for it in checkpoints.read_header(checkpoint)["concepts"]]
+    upgraded = migration.weights(weights, "grounded_cbm", concepts, checkpoint / "memory")
+    np.testing.assert_array_equal(upgraded["detectors"]["colour"], colours)
+    assert [concepts[row] for row in colours.nonzero()[0]] == wings[:2]

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from mucil_jax.concepts import wording
-from mucil_jax.encoders.details import Detailed, plain
+from mucil_jax.encoders.details import Detailed, Details, plain
 from mucil_jax.methods.abilities import Sight
 from mucil_jax.methods.grounded.bridge import Bridge
 from mucil_jax.methods.grounded.sketches import Regions, directions
@@ -19,9 +19,10 @@ from mucil_jax.nn.vectors import unit_length
 
 Embed = Callable[[Sequence[str]], Float[np.ndarray, "sentence teacher_width"]]
 
-# A concept's embedding is taken relative to the mean of these, so that "a bird with" does not light up the whole bird.
 _PARTS_OF_ANIMALS = ("head", "face", "neck", "body", "back", "belly", "legs", "tail")
 _PARTS_OF_THINGS = ("top", "side", "front", "base", "surface", "edge", "texture", "outline")
+# A concept's embedding is taken relative to the mean of these, so that "a bird with" does not light up the whole bird.
+ANY_PART = _PARTS_OF_ANIMALS + _PARTS_OF_THINGS
 
 # docs/grounded.md says how these were chosen.
 _SEEN = 0.04  # The product of a bridged patch and a unit phrase at which the phrase is seen.
@@ -31,6 +32,10 @@ _SHARPNESS = 4.0
 _USUAL_SPREAD = 0.022  # Of a bridged photo's product with a unit phrase, over photos.
 _SLOPE = 6.0
 _TEXT_SHARE = 0.04  # For a concept that has only its words.
+_LEAST_OF_A_COLOUR = 0.04  # With a smaller share of the pixels at its peak, a colour is never seen.
+_PLENTY_OF_A_COLOUR = 0.65  # With this share, and a check of 0, its map stays as high as it is.
+_CHECK_UNIT = 0.025  # A check that is higher by this is worth e times the pixels.
+_MOST_GAIN = 1.25  # So the colour alone never makes a part seen.
 
 
 class Detectors(NamedTuple):
@@ -42,6 +47,8 @@ class Detectors(NamedTuple):
         check: The concept is not seen unless the focus's product with this, plus `check_bias`, is positive. It tests
             the colour, the phrase without its subject, or what a person's labels have taught.
         check_bias: See `check`.
+        colour: Marks which of `wording.COLOURS` the focus's pixels must have, if any. Their share and the check then
+            raise or lower the map together.
         focus: The focus's weights in the concept's value. The score is the value, squashed.
         whole: Those of the whole photo.
         bias: The value's constant.
@@ -51,6 +58,7 @@ class Detectors(NamedTuple):
     where_bias: Float[np.ndarray, " concept"]
     check: Float[np.ndarray, "concept width"]
     check_bias: Float[np.ndarray, " concept"]
+    colour: Bool[np.ndarray, "concept colour"]
     focus: Float[np.ndarray, "concept width"]
     whole: Float[np.ndarray, "concept 2*width"]
     bias: Float[np.ndarray, " concept"]
@@ -72,7 +80,7 @@ class Detectors(NamedTuple):
         return at_focus + regions.whole @ self.whole.T + self.bias
 
     def heights(self, regions: Regions) -> Float[np.ndarray, "image concept"]:
-        """Estimates from sketches how high `sight` would find each map, with 0 where the check fails."""
+        """Estimates from sketches, which have no pixels, how high each map is. It is 0 where the check fails."""
         heights = np.where(regions.shares[:, None] > 0, self.heat(regions.patches), -np.inf).max(axis=-1)
         checks = (self.attention(regions) * _products(regions.patches, self.check)).sum(axis=-1) + self.check_bias
         return np.where(checks > 0, heights, np.minimum(heights, 0))
@@ -81,11 +89,34 @@ class Detectors(NamedTuple):
         """Looks for each concept in all the patches of some photos."""
         patches = directions(plain(tokens)[:, 1:], mean)
         heat = self.heat(patches)
-        heights = np.sort(heat, axis=-1)[..., -_PEAK_PATCHES:].mean(axis=-1)
         attention = softmax(_SHARPNESS * heat)
-        passes = (attention * _products(patches, self.check)).sum(axis=-1) + self.check_bias > 0
+        checks = (attention * _products(patches, self.check)).sum(axis=-1) + self.check_bias
+        shares = colour_at(attention, tokens, self.colour)
+        evidence = np.maximum(shares, 0) / _PLENTY_OF_A_COLOUR * np.exp(np.clip(checks / _CHECK_UNIT, -20, 20))
+
+        has_colour = self.colour.any(axis=1)
+        gain = np.where(has_colour, np.minimum(np.sqrt(evidence), _MOST_GAIN), 1)
+        passes = np.where(has_colour, shares - _LEAST_OF_A_COLOUR, checks) > 0
+        heights = gain * height_of(heat)
         dimming = np.where(passes, 1, 0.5 / np.maximum(heights, 0.5))  # The map of "red bill" on a black bill is dark.
-        return Sight(heat=heat * dimming[..., None], seen=passes & (heights >= 1))
+        return Sight(heat=heat * (gain * dimming)[..., None], seen=passes & (heights >= 1))
+
+
+def height_of(heat: Float[np.ndarray, "image concept patch"]) -> Float[np.ndarray, "image concept"]:
+    """Returns the mean of each map's highest patches."""
+    return np.sort(heat, axis=-1)[..., -_PEAK_PATCHES:].mean(axis=-1)
+
+
+def colours_named(concepts: Sequence[str]) -> Bool[np.ndarray, "concept colour"]:
+    """Marks the colour that each concept names, if it names one."""
+    return np.array([wording.parse(concept).colour for concept in concepts], str)[:, None] == np.array(wording.COLOURS)
+
+
+def colour_at(
+    attention: Float[np.ndarray, "image concept patch"], tokens: Detailed, colours: Bool[np.ndarray, "concept colour"]
+) -> Float[np.ndarray, "image concept"]:
+    """Returns the share of the pixels under each concept's `attention` that have its colour."""
+    return ((attention @ Details.of(tokens).colours) * colours).sum(axis=-1)
 
 
 def _products(patches: np.ndarray, vectors: np.ndarray) -> Float[np.ndarray, "image concept patch"]:
@@ -112,7 +143,7 @@ def read_words(
     """
     parsed = [wording.parse(concept) for concept in concepts]
     groups = [
-        _PARTS_OF_ANIMALS + _PARTS_OF_THINGS,
+        ANY_PART,
         [f"{colour} colour" for colour in wording.COLOURS],
         [it.phrase for it in parsed],
         [it.part or it.phrase for it in parsed],
@@ -142,6 +173,7 @@ def read_words(
         where_bias=where_bias,
         check=check @ bridge.patch.T,
         check_bias=check_bias,
+        colour=colours_named(concepts),
         focus=(meaning + quality) @ bridge.patch.T / _USUAL_SPREAD,
         whole=whole,
         bias=-whole @ bridge.whole_mean,
@@ -155,10 +187,9 @@ def _checks(
 
     The map of "a bird with a red bill" finds any bill, and that of "a bird with a table leg" the bird's own legs.
     """
-    plain = [it.phrase for it in parsed if not it.colour]
-    generic = _PARTS_OF_ANIMALS + _PARTS_OF_THINGS
-    vectors = embed([wording.alone(subject, phrase) for phrase in (*generic, *plain)]).astype(np.float32)
-    by_phrase = dict(zip(plain, vectors[len(generic) :] - vectors[: len(generic)].mean(axis=0), strict=True))
+    others = [it.phrase for it in parsed if not it.colour]
+    vectors = embed([wording.alone(subject, phrase) for phrase in (*ANY_PART, *others)]).astype(np.float32)
+    by_phrase = dict(zip(others, vectors[len(ANY_PART) :] - vectors[: len(ANY_PART)].mean(axis=0), strict=True))
     by_colour = dict(zip(wording.COLOURS, colours - colours.mean(axis=0), strict=True))
     checks = [by_colour[it.colour] if it.colour else by_phrase[it.phrase] for it in parsed]
     return unit_length(np.reshape(checks, (len(parsed), colours.shape[1])))

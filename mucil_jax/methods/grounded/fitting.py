@@ -79,7 +79,10 @@ def fit_concepts(
             words.where[column] = basis @ better[0]
             words.where_bias[column] = better[1]
     detectors = untrained(words)._replace(
-        where_bias=words.where_bias.copy(), check=words.check.copy(), check_bias=words.check_bias.copy()
+        where_bias=words.where_bias.copy(),
+        check=words.check.copy(),
+        check_bias=words.check_bias.copy(),
+        colour=colours_to_check(words.colour, training.marks),
     )
     left_out = np.zeros(targets.shape, np.float32)
     trained = np.flatnonzero(matrix.any(axis=0) | training.marks.any(axis=0))
@@ -101,7 +104,7 @@ def fit_concepts(
             marks = training.marks[:, column]
             if is_taught[column]:
                 is_there = targets[:, column] > 0
-                # The person's labels now decide what is seen, in place of the colour and the text's own threshold.
+                # The person's labels now decide what is seen, in place of the text's own check and threshold.
                 sides = [
                     np.average(reading.left_out[row, it], weights=weights[it, column]) for it in (is_there, ~is_there)
                 ]
@@ -117,6 +120,13 @@ def fit_concepts(
                 peaks = _peaks(own.select([row]), training.regions.select(marks < 0))
                 detectors.where_bias[column] -= max(0, peaks.max() - _SURELY_UNSEEN)
     return Fit(detectors, typical.astype(np.float32), left_out + training.probabilities @ typical)
+
+
+def colours_to_check(
+    named: Bool[np.ndarray, "concept colour"], marks: Int8[np.ndarray, "image concept"]
+) -> Bool[np.ndarray, "concept colour"]:
+    """Leaves out the concepts that a person has seen in a photo. A "white blood cell" may then be purple."""
+    return named & ~(marks > 0).any(axis=0)[:, None]
 
 
 def _weights(marks: Int8[np.ndarray, "image concept"]) -> Float[np.ndarray, "image concept"]:
