@@ -90,12 +90,16 @@ def attending(encoder: ImageEncoder) -> Network:
 
 def view(encoder: ImageEncoder, image: Image.Image) -> Box:
     """Returns the part of an image that an encoder sees: all of it, unless the encoder crops."""
-    return encoder.view(*image.size) if isinstance(encoder, Cropping) else (0, 0, *image.size)
+    return view_of_size(encoder, image.size)
 
 
 def view_in_file(encoder: ImageEncoder, image: Image.Image) -> Box:
     """Like `view`, but in the pixels of the photo's file, though a huge photo is scaled down as it is read."""
-    size = full_size(image)
+    return view_of_size(encoder, full_size(image))
+
+
+def view_of_size(encoder: ImageEncoder, size: tuple[int, int]) -> Box:
+    """Like `view`, for an image of this width and height."""
     return encoder.view(*size) if isinstance(encoder, Cropping) else (0, 0, *size)
 
 

@@ -103,6 +103,21 @@ class Neighbour:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Crop:
+    """A place in a learned image.
+
+    Attributes:
+        path: Where the image was last seen; None for an image from memory.
+        box: Left, top, right and bottom, in pixels of the upright, uncropped image.
+        digest: As in `LearnedPhoto`.
+    """
+
+    path: str | None
+    box: Sequence[float]
+    digest: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ConceptMap:
     """Where a concept is in an image.
 

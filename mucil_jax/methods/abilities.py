@@ -12,6 +12,8 @@ from jaxtyping import Bool, Float
 from mucil_jax.encoders.pair import Download
 from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.methods.protocol import Examples, ImageTokens, Known, State
+from mucil_jax.methods.votes.ignoring import Boxed
+from mucil_jax.methods.votes.voting import Ballot
 from mucil_jax.nn.outputs import Head
 
 
@@ -137,6 +139,26 @@ class Seeing(ClosedForm, Protocol):
 
     def restarted(self, state: State, forgotten: Collection[str]) -> State:
         """Returns the state from which to learn afresh. It keeps nothing of the images with these digests."""
+
+
+@runtime_checkable
+class Voting(Seeing, Protocol):
+    """A class's probability is the sum of the votes of a photo's regions, and regions that are alike form motifs.
+
+    `motifs.py` reads the motifs from its state. The last three methods note something for the next fit.
+    """
+
+    def ballot(self, model: Any, tokens: ImageTokens) -> Ballot:
+        """Returns the votes of some images' regions, and where those lie."""
+
+    def with_name(self, state: State, motif: int, name: str) -> State:
+        """Gives a motif a person's own name; or with "", takes that away."""
+
+    def ignoring_motif(self, state: State, motif: int) -> State:
+        """Stops the regions that are like a motif from voting, for any class."""
+
+    def ignoring_boxes(self, state: State, photos: Sequence[Boxed]) -> State:
+        """Stops the regions that are like what lies in some boxes from voting, for any class."""
 
 
 @runtime_checkable

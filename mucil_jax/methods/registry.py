@@ -15,6 +15,7 @@ _BUILT_IN = {
     "mucil_plus": "multimodal.mucil_plus:MucilPlus",
     "ridge_cbm": "closed_form.ridge_cbm:RidgeCbm",
     "grounded_cbm": "grounded.grounded_cbm:GroundedCbm",
+    "region_votes": "votes.region_votes:RegionVotes",
     "cbm_joint": "bottlenecks.cbm:CbmJoint",
     "cbm_sequential": "bottlenecks.cbm:CbmSequential",
     "iciap_joint": "bottlenecks.cbm:IciapJoint",

@@ -84,11 +84,13 @@ def _add_answers(model: Model, method: OneForward, kind: Kind, attended: Any, pi
     verdict = status.judge(model.calibration, found.class_logits, POOLED.compute(plain))
     assert found.maps is not None
     side = math.isqrt(tokens.shape[1] - 1)
+    classes = len(model.known.classes)
     outputs: dict[str, Any] = {
         **verdict._asdict(),
         "concept_scores": np.clip(found.concept_scores, 0, 1),
         "maps": found.maps.reshape(*found.maps.shape[:2], side, side),
         "seen": found.seen,
+        "evidence": None if found.class_maps is None else found.class_maps.reshape(-1, classes, side, side),
     }
     for name, traced in outputs.items():
         if traced is not None:

@@ -19,6 +19,7 @@ _SUM_OVER_RECORDS = "packed: sum over the records"
 _FACTOR = "packed: factor"
 _ROWS_OF_TRIANGLE = "packed: rows of the upper triangle"
 _SUMMARIES = "packed: summaries of these records"
+_COLUMNS = "packed: only this many columns"
 _PROJECTION = "packed: the model's projection"
 
 _MOST_RECORDS_TO_SUM = 20_000  # Summing more again would hold up every lesson and edit.
@@ -51,7 +52,8 @@ def unpacked(tree: PyTree, records: Records, model: PyTree = None) -> PyTree:
     if _PROJECTION in tree:
         return projection
     if _SUMMARIES in tree:
-        return records.read("summary", tree[_SUMMARIES])
+        summaries = records.read("summary", tree[_SUMMARIES])
+        return summaries[..., : int(tree[_COLUMNS])] if _COLUMNS in tree else summaries
     if _SUM_OVER_RECORDS in tree:
         gram = np.zeros((int(tree[_SUM_OVER_RECORDS]),) * 2)
         for _, features in _chunks(records, projection):
@@ -101,13 +103,16 @@ def _is_sum_over(gram: np.ndarray, records: Records, projection: np.ndarray | No
 
 
 def _summary_rows(array: np.ndarray, records: Records) -> PyTree:
-    """Replaces an array whose rows are all summaries of records by those records' positions."""
+    """Replaces an array whose rows are all records' summaries, or their first columns, by the records' positions."""
     if not (array.ndim and len(array) and records and "summary" in records.shards[0].columns):
         return array
     first = records.read("summary", [0])
-    if (array.dtype, array.shape[1:]) != (first.dtype, first.shape[1:]):
+    if (array.dtype, array.ndim, array.shape[1:-1]) != (first.dtype, first.ndim, first.shape[1:-1]):
         return array
-    summaries = (row for shard in records.shards for row in shard.read("summary", np.arange(shard.size)))
+    columns = array.shape[-1]
+    summaries = (row[..., :columns] for shard in records.shards for row in shard.read("summary", np.arange(shard.size)))
     position = {hash(row.tobytes()): at for at, row in enumerate(summaries)}
     rows = np.array([position.get(hash(row.tobytes()), 0) for row in array])
-    return {_SUMMARIES: rows} if np.array_equal(array, records.read("summary", rows)) else array
+    if not np.array_equal(array, records.read("summary", rows)[..., :columns]):
+        return array
+    return {_SUMMARIES: rows} if columns == first.shape[-1] else {_SUMMARIES: rows, _COLUMNS: columns}

@@ -30,7 +30,7 @@ class Record:
         pixels: A digest of its pixels as they are stored, which tags and EXIF's rotation leave alone; "" if unknown.
         features: A digest of its pooled features, which are the same for the same picture in any file.
         path: Where it was last seen; "" for a photo from memory.
-        size: Its upright width and height, if it has boxes or points.
+        size: Its upright width and height, if it has boxes, points or regions.
         group: The burst or patient that it belongs to; "" for none.
         classes: The classes that it shows. A photo that was only clicked on has none.
         boxes: Where the things of those classes are.

@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 from mucil_jax.encoders.cache import features_digest
 from mucil_jax.encoders.kinds import POOLED, Kind
+from mucil_jax.files.images import upright_size
 from mucil_jax.files.photos import Photo
+from mucil_jax.methods.abilities import Voting
 from mucil_jax.methods.inputs import summary_kind
 from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record
 from mucil_jax.model.shards import Column, Records
+from mucil_jax.runtime.progress import in_threads
 
 
 class Identified(NamedTuple):
@@ -44,8 +47,17 @@ def encode(photos: Sequence[Identified], components: Components, may_cache: bool
     if summary and summary != POOLED:
         kinds["summary"] = summary
     columns = dict(zip(kinds, encoders.store.compute(list(kinds.values()), images, digests), strict=True))
+    has_regions = isinstance(components.method, Voting)
+    sizes = in_threads("Measuring images", upright_size, images) if has_regions else [None] * len(images)
     records = [
-        Record(digest=digest, pixels=pixels, features=features_digest(pooled), path=photo.place, group=photo.group)
-        for (photo, digest, pixels), pooled in zip(photos, columns["pooled"], strict=True)
+        Record(
+            digest=digest,
+            pixels=pixels,
+            features=features_digest(pooled),
+            path=photo.place,
+            group=photo.group,
+            size=size,
+        )
+        for (photo, digest, pixels), pooled, size in zip(photos, columns["pooled"], sizes, strict=True)
     ]
     return Records.of(records, columns)

@@ -1,23 +1,24 @@
-"""What `grounded_cbm` keeps for later lessons, beside the ridge classifier's sums. None of it is an image.
+"""What a seeing method keeps in order to fit its concepts again in later lessons. None of it is an image.
 
 Photos are chosen by their digests, the smallest first. So the same ones are kept in whatever order they come.
 """
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int, Int8
 
+from mucil_jax.encoders.kinds import Kind
 from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.errors import UnsupportedError
 from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.grounded.bridge import by_cluster
 from mucil_jax.methods.grounded.clicks import Samples
 from mucil_jax.methods.grounded.sketches import SketchArray, sketch
-from mucil_jax.methods.protocol import State
+from mucil_jax.methods.protocol import Examples, State
 from mucil_jax.runtime.progress import progress
 
 _KEPT_IN_ALL = 512  # With few classes, each keeps more than `options.sketches`, up to this many between them.
@@ -25,6 +26,7 @@ _LABELLED_FACTOR = 8  # A class keeps this many times as many photos that have l
 _PAIRED_PER_CLASS = 2
 _PAIRED_IN_ALL = 32
 _PAIRED_AT_ONCE = 16
+_SKETCHES_AT_ONCE = 4096
 
 
 def key_of(digest: str) -> int:
@@ -39,6 +41,23 @@ class Photos(NamedTuple):
     labels: Int[np.ndarray, " image"]
     sketches: SketchArray
     marks: Int8[np.ndarray, "image concept"]
+
+    @classmethod
+    def in_parts(cls, examples: Examples[Any], kind: Kind, concepts: int) -> Iterator[Self]:
+        """Reads some examples' features of a kind, a part at a time, with their labels for the first `concepts`."""
+        rows = np.arange(len(examples))
+        for part in map(examples.select, np.split(rows, rows[_SKETCHES_AT_ONCE::_SKETCHES_AT_ONCE])):
+            marks = np.zeros((len(part), concepts), np.int8)
+            if part.photo_concepts is not None:
+                own = part.photo_concepts[:, :concepts]
+                marks[:, : own.shape[1]] = own
+            keys = np.array([key_of(digest) for digest in part.features.digests], np.int64)
+            yield cls(keys, np.asarray(part.labels, np.int32), part.features.read(kind), marks)
+
+    def after(self, earlier: Self | None) -> Self:
+        """Joins these photos to some earlier ones, in order of their keys."""
+        photos = self if earlier is None else type(self)(*map(np.concatenate, zip(earlier, self, strict=True)))
+        return photos.select(np.argsort(photos.keys, kind="stable"))
 
     def select(self, rows: np.ndarray) -> Self:
         return type(self)(*(values[rows] for values in self))
@@ -95,8 +114,7 @@ class Memory:
 
     def with_photos(self, new: Photos, per_class: int) -> Self:
         """Adds photos, and then keeps only the first few of each class."""
-        photos = new if self.photos is None else Photos(*map(np.concatenate, zip(self.photos, new, strict=True)))
-        photos = photos.select(np.argsort(photos.keys, kind="stable"))
+        photos = new.after(self.photos)
         count = max(per_class, _KEPT_IN_ALL // len(np.unique(photos.labels)))
         first = photos.first_of_each_class(np.ones(len(photos.keys), bool), count)
         labelled = photos.first_of_each_class(np.count_nonzero(photos.marks, axis=1) > 0, _LABELLED_FACTOR * count)
@@ -122,10 +140,10 @@ class Memory:
                 advance(len(keys))
         return dataclasses.replace(self, pairs={key: pairs[key] for key in wanted})
 
-    def state(self, model: Any, sums: Mapping[str, np.ndarray] | None) -> State:
-        """Returns a method's state that holds this memory."""
+    def into(self, state: State | None) -> State:
+        """Returns a method's state with this memory in it. All else in the state stays."""
+        state = state or State(model=None, memory={})
         arrays = {
-            "sums": sums,
             "photos": None if self.photos is None else self.photos._asdict(),
             "pair_sketches": np.array([pair.sketch for pair in self.pairs.values()]),
             "pair_taught": np.array([pair.taught for pair in self.pairs.values()]),
@@ -140,7 +158,7 @@ class Memory:
             "sentences": list(self.sentences),
             "clicks": [list(click) for click in self.clicks],
         }
-        return State(model=model, memory=arrays, info=names)
+        return State(state.model, {**state.memory, **arrays}, info={**state.info, **names})
 
     @classmethod
     def of(cls, state: State | None) -> Self:

@@ -51,8 +51,12 @@ def cluster(
 def sketch(tokens: Detailed) -> SketchArray:
     """Returns each photo's sketch, in half precision."""
     tokens = plain(tokens).astype(np.float32)
+    return sketch_by(tokens, *cluster(tokens[:, 1:]))
+
+
+def sketch_by(tokens: Float[np.ndarray, "image token width"], averaging: np.ndarray, sizes: np.ndarray) -> SketchArray:
+    """Returns the sketches of plain tokens, given what `cluster` made of their patches."""
     patches = tokens[:, 1:]
-    averaging, sizes = cluster(patches)
     clusters = np.concatenate([averaging @ patches, sizes[..., None] / patches.shape[1]], axis=2)
     pooled = np.pad(pool(tokens), [(0, 0), (0, 0), (0, 1)])
     return np.concatenate([pooled, clusters.astype(np.float16)], axis=1)

@@ -53,8 +53,48 @@ class Space(NamedTuple):
         return cls(mean, fit_bridge(Regions.of(sketches, mean), taught), pointers)
 
 
+class Concepts(NamedTuple):
+    """The concepts as their words describe them.
+
+    Attributes:
+        space: What their maps are built from.
+        words: Their detectors, before any fitting.
+        memory: With just the sentences that they need.
+    """
+
+    space: Space
+    words: Detectors
+    memory: Memory
+
+    @classmethod
+    def of(cls, memory: Memory, known: Known, embed: Embed) -> Self:
+        """Reads the concepts. `embed` is called only for sentences that the memory lacks."""
+        used: dict[str, np.ndarray] = {}
+
+        def remembered(sentences: Sequence[str]) -> np.ndarray:
+            new = [sentence for sentence in dict.fromkeys(sentences) if sentence not in memory.sentences]
+            vectors = {**memory.sentences, **dict(zip(new, embed(new) if new else [], strict=True))}
+            used.update({sentence: vectors[sentence] for sentence in sentences})
+            return np.stack([vectors[sentence] for sentence in sentences])
+
+        space = Space.of(memory)
+        words = read_words(known.concepts, memory.subject, remembered, space.bridge, space.pointers)
+        return cls(space, words, dataclasses.replace(memory, sentences=used))
+
+    def into(self, state: State, detectors: Detectors) -> State:
+        """Returns a state that also holds the memory, and all that finding concepts and phrases needs."""
+        model = {
+            "mean": self.space.mean,
+            "bridge": self.space.bridge._asdict(),
+            "pointers": np.array(list(self.space.pointers.values())),
+            "detectors": detectors._asdict(),
+        }
+        info = {**state.info, "parts": list(self.space.pointers)}
+        return self.memory.into(State({**state.model, **model}, state.memory, info=info))
+
+
 def solve(projection: np.ndarray, sums: ridge.Sums, memory: Memory, known: Known, embed: Embed) -> State:
-    """Fits the model. `embed` is called only for sentences that the memory lacks."""
+    """Fits the model."""
     photos = memory.kept
     solution = ridge.Solution(sums)
     boost = class_boost(sums, _BALANCE)
@@ -62,31 +102,21 @@ def solve(projection: np.ndarray, sums: ridge.Sums, memory: Memory, known: Known
     has_others = sums.counts[photos.labels] > 1
     scale = max(scale_evidence(left_out[has_others], photos.labels[has_others]).scale(default=0), _LEAST_SCALE)
 
-    used: dict[str, np.ndarray] = {}
-
-    def remembered(sentences: Sequence[str]) -> np.ndarray:
-        new = [sentence for sentence in dict.fromkeys(sentences) if sentence not in memory.sentences]
-        vectors = {**memory.sentences, **dict(zip(new, embed(new) if new else [], strict=True))}
-        used.update({sentence: vectors[sentence] for sentence in sentences})
-        return np.stack([vectors[sentence] for sentence in sentences])
-
-    space = Space.of(memory)
-    words = read_words(known.concepts, memory.subject, remembered, space.bridge, space.pointers)
+    concepts = Concepts.of(memory, known, embed)
     probabilities = softmax(scale * left_out).astype(np.float32)
-    fit, head = _fit(words, _training(photos, space.mean, probabilities), known, space.pointers)
-    model = {
-        "projection": projection,
-        "weights": (scale * boost * solution.weights).astype(np.float32),
-        "mean": space.mean,
-        "bridge": space.bridge._asdict(),
-        "pointers": np.array(list(space.pointers.values())),
-        "detectors": fit.detectors._asdict(),
-        "typical": fit.typical,
-        "head": head,
-    }
-    state = dataclasses.replace(memory, sentences=used).state(model, vars(sums))
-    info = {"parts": list(space.pointers), "penalty": solution.penalty, "scale": scale}
-    return State(model, state.memory | {"probabilities": probabilities}, info={**state.info, **info})
+    training = _training(photos, concepts.space.mean, probabilities)
+    fit, head = _fit(concepts.words, training, known, concepts.space.pointers)
+    state = State(
+        model={
+            "projection": projection,
+            "weights": (scale * boost * solution.weights).astype(np.float32),
+            "typical": fit.typical,
+            "head": head,
+        },
+        memory={"sums": vars(sums), "probabilities": probabilities},
+        info={"penalty": solution.penalty, "scale": scale},
+    )
+    return concepts.into(state, fit.detectors)
 
 
 def _left_out_scores(projection: np.ndarray, solution: ridge.Solution, sums: ridge.Sums, photos: Photos) -> np.ndarray:
@@ -132,7 +162,7 @@ def held_out_logits(
     words = read_words(known.concepts, memory.subject, embed, Bridge(**model["bridge"]), pointers)
     training = _training(memory.kept, model["mean"], state.memory["probabilities"])
     keys = np.array([key_of(digest) for digest in learned.features.digests], np.int64)
-    folds = _folds(keys, learned.labels, groups)
+    folds = folds_of(keys, learned.labels, groups, _FOLDS)
     logits = np.zeros(class_scores.shape, np.float32)
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
@@ -146,12 +176,12 @@ def held_out_logits(
     return logits
 
 
-def _folds(keys: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Int[np.ndarray, " image"]:
-    """Deals each class's groups out in turn, in the order of their images' keys."""
+def folds_of(keys: np.ndarray, labels: np.ndarray, groups: np.ndarray, count: int) -> Int[np.ndarray, " image"]:
+    """Deals each class's groups out to `count` folds in turn, in the order of their images' keys."""
     dealt: collections.Counter[int] = collections.Counter()
     fold_of: dict[int, int] = {}
     for row in np.argsort(keys, kind="stable"):
         if groups[row] not in fold_of:
-            fold_of[groups[row]] = dealt[labels[row]] % _FOLDS
+            fold_of[groups[row]] = dealt[labels[row]] % count
             dealt[labels[row]] += 1
     return np.array([fold_of[group] for group in groups])

@@ -1,0 +1,59 @@
+"""A motif's examples in the learned photos. A model keeps only their places, so the pixels come from the files."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mucil_jax.encoders.protocols import Box, view_of_size
+from mucil_jax.errors import MucilError
+from mucil_jax.files.pixels import full_size
+from mucil_jax.learner.answering import Answerer
+from mucil_jax.learner.outputs import Crop
+from mucil_jax.learner.reading import one_read_by
+from mucil_jax.methods.grounded.memory import key_of
+from mucil_jax.methods.votes.motifs import Example
+from mucil_jax.model.records import Record
+
+
+def in_pixels(box: Sequence[float], view: Box) -> list[float]:
+    """Converts a box from shares of what the encoder sees, which is `view`, to pixels of the photo."""
+    corner = np.array(view[:2])
+    return (np.tile(corner, 2) + np.array(box) * np.tile(view[2:] - corner, 2)).round(1).tolist()
+
+
+class Crops:
+    """Finds examples among one revision's records."""
+
+    def __init__(self, answerer: Answerer) -> None:
+        self._answerer = answerer
+
+    @functools.cached_property
+    def _records(self) -> dict[int, Record]:
+        return {key_of(record.digest): record for record in self._answerer.revision.saved.archive.records}
+
+    def of(self, examples: Sequence[Example]) -> list[Crop]:
+        """Returns the path and the box of each example whose photo has a record."""
+        encoder = self._answerer.store.encoder
+        return [
+            Crop(
+                path=record.path or None,
+                box=in_pixels(it.box, view_of_size(encoder, record.size)),
+                digest=record.digest,
+            )
+            for it in examples
+            if (record := self._records.get(it.key)) and record.size
+        ]
+
+    def photo(self, crop: Crop) -> tuple[Image.Image, list[float]] | None:
+        """Loads a crop's photo, with the box in its pixels as loaded. Returns None if the file is gone or changed."""
+        if crop.path and Path(crop.path).is_file():
+            with contextlib.suppress(MucilError):
+                image = one_read_by(self._answerer.config, crop.path).image
+                if image.digest() == crop.digest:
+                    photo = image.load()
+                    return photo, (np.array(crop.box) * np.tile(np.divide(photo.size, full_size(photo)), 2)).tolist()
+        return None

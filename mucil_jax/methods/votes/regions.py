@@ -1,0 +1,99 @@
+"""A photo's regions: the clusters of its sketch, each with its attention, its place and its colours.
+
+A summary is a sketch with more columns, which hold those three. No picture can be drawn from it.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from mucil_jax.encoders.colours import COLOURS
+from mucil_jax.encoders.details import Detailed, Details, plain
+from mucil_jax.encoders.kinds import Kind
+from mucil_jax.methods.grounded.sketches import SketchArray, cluster, sketch_by
+from mucil_jax.runtime import blas
+
+Summaries = Float[np.ndarray, "image row width+17"]
+
+_COLUMNS = 1 + 4 + len(COLOURS)
+_BOX_SPREADS = 3**0.5  # An even patch of attention reaches this many standard deviations from its middle.
+
+
+def spreads(tokens: Detailed) -> Float[np.ndarray, "image region patch"]:
+    """Returns how each region's attention is spread over the patches. A region's row sums to 1, unless it is empty."""
+    averaging, _ = cluster(plain(tokens)[:, 1:].astype(np.float32))
+    return _spreads(averaging, Details.of(tokens).attention)
+
+
+def _spreads(averaging: np.ndarray, attention: np.ndarray) -> np.ndarray:
+    weights = averaging * attention[:, None]
+    return weights / np.maximum(weights.sum(axis=2, keepdims=True), 1e-30)
+
+
+def boxes_of(spread: Float[np.ndarray, "image region patch"]) -> Float[np.ndarray, "image region 4"]:
+    """Returns a box around the bulk of each spread, as shares of the sides of what the encoder sees."""
+    side = math.isqrt(spread.shape[-1])
+    rows, columns = np.divmod(np.arange(side * side), side)
+    places = ((np.column_stack([columns, rows]) + 0.5) / side).astype(np.float32)
+    middles = spread @ places
+    variances = np.maximum(spread @ places**2 - middles**2, 0) + 1 / (12 * side**2)  # A patch has a width too.
+    reach = _BOX_SPREADS * variances**0.5
+    return np.clip(np.concatenate([middles - reach, middles + reach], axis=2), 0, 1)
+
+
+@blas.one_thread()
+def summarise(tokens: Detailed) -> Summaries:
+    """Returns each photo's summary, in half precision."""
+    details = Details.of(tokens)
+    own = plain(tokens).astype(np.float32)
+    averaging, sizes = cluster(own[:, 1:])
+    attention = sizes[..., None] * (averaging @ details.attention[..., None])
+    boxes = boxes_of(_spreads(averaging, details.attention))
+    columns = np.concatenate([attention, boxes, averaging @ details.colours], axis=2)
+    columns = np.pad(columns, [(0, 0), (2, 0), (0, 0)]).astype(np.float16)
+    return np.concatenate([sketch_by(own, averaging, sizes), columns], axis=2)
+
+
+REGIONS = Kind("regions", summarise, is_detailed=True)
+
+
+def sketch_in(summaries: Summaries) -> SketchArray:
+    return summaries[..., :-_COLUMNS]
+
+
+class Scene(NamedTuple):
+    """Some photos' summaries, taken apart. A small or plain photo has empty regions, with no area and no attention.
+
+    Attributes:
+        whole: The token for the whole photo.
+        tokens: Each region's mean token.
+        areas: How much of the photo it covers.
+        attention: Its share of the encoder's attention.
+        boxes: Its left, top, right and bottom, as shares of the sides of what the encoder sees.
+        colours: The share of its pixels that have each of `COLOURS`.
+    """
+
+    whole: Float[np.ndarray, "image width"]
+    tokens: Float[np.ndarray, "image region width"]
+    areas: Float[np.ndarray, "image region"]
+    attention: Float[np.ndarray, "image region"]
+    boxes: Float[np.ndarray, "image region 4"]
+    colours: Float[np.ndarray, "image region colour"]
+
+    @classmethod
+    def of(cls, summaries: Summaries, dtype: type = np.float32) -> Self:
+        sketches = sketch_in(summaries)
+        columns: np.ndarray = summaries[:, 2:, -_COLUMNS:].astype(dtype)
+        return cls(
+            whole=sketches[:, 0, :-1].astype(dtype),
+            tokens=sketches[:, 2:, :-1].astype(dtype),
+            areas=sketches[:, 2:, -1].astype(dtype),
+            attention=columns[..., 0],
+            boxes=columns[..., 1:5],
+            colours=columns[..., 5:],
+        )
+
+    def select(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(*(values[rows] for values in self))
