@@ -1,10 +1,13 @@
 """Measures what `grounded_cbm` sees and costs, through `Learner`. CUB is the official folder, with its parts.
 
 python benchmarks/grounding.py clicks CUB    pointing before and after clicks, and phrases that do not belong
+python benchmarks/grounding.py colours CUB   how often a colour is seen where people ticked it, and where they did not
 python benchmarks/grounding.py order CUB     the same species in one lesson, and in four from last to first
 python benchmarks/grounding.py times CUB     learning and predicting from an empty cache, beside ridge_cbm
 python benchmarks/grounding.py presets CUB   each preset's accuracy, pointing and times, on training photos alone
 python benchmarks/grounding.py small CUB --scenery FOLDER    the birds shrunk and pasted on those pictures
+
+`colours` takes `--method`, and `--uncropped FOLDER` for more photos that have CUB's file names.
 """
 
 import argparse
@@ -13,7 +16,7 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,10 +24,13 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from mucil_jax import Learner
+from mucil_jax.concepts import wording
+from mucil_jax.concepts.lists import PhotoAnswers
 from mucil_jax.config.presets import NAMES
 from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets import cub
 from mucil_jax.datasets.dataset import Parts, Split
+from mucil_jax.evaluation.agreement import concept_aucs
 from mucil_jax.evaluation.localisation import RADIUS
 
 METHODS = ("ridge_cbm", "grounded_cbm")
@@ -44,6 +50,7 @@ class Birds(NamedTuple):
     test: list[Path]
     lists: dict[str, list[str]]
     parts: Parts
+    answers: Callable[[], PhotoAnswers] | None
 
     def points(self, path: Path) -> dict[str, Sequence[tuple[float, float]]]:
         return dict(self.parts.points[f"{path.parent.name}/{path.name}"])
@@ -64,7 +71,7 @@ def read_birds(root: Path) -> Birds:
         return [root / "images" / image.name for image in split.images]
 
     lists = {name: list(own) for name, own in dataset.concepts().by_class.items()}
-    return Birds(paths(dataset.train), paths(dataset.test), lists, dataset.parts())
+    return Birds(paths(dataset.train), paths(dataset.test), lists, dataset.parts(), dataset.answers)
 
 
 def species(paths: Sequence[Path]) -> list[str]:
@@ -91,7 +98,7 @@ def pointing(learner: Learner, birds: Birds, paths: Sequence[Path]) -> str:
     return f"{np.concatenate(list(hits.values())).mean():.3f} ({by_part})"
 
 
-def clicks(birds: Birds, scratch: Path, _: Path | None) -> None:
+def clicks(birds: Birds, scratch: Path, _: argparse.Namespace) -> None:
     learner = birds.learned(scratch / "model", "grounded_cbm", birds.train)
     test = birds.test[::3]
     print(f"Pointing on {len(test)} test photos: {pointing(learner, birds, test)}")
@@ -110,7 +117,34 @@ def clicks(birds: Birds, scratch: Path, _: Path | None) -> None:
         learner.undo()
 
 
-def order(birds: Birds, scratch: Path, _: Path | None) -> None:
+def colours(birds: Birds, scratch: Path, given: argparse.Namespace) -> None:
+    """Learns the two photos a species that SigLIP sees, since more hardly change what is seen."""
+    if birds.answers is None:
+        raise SystemExit("This copy of CUB lacks attributes/image_attribute_labels.txt.")
+    answers = birds.answers()
+    by_file_name = {Path(name).name: name for name in answers.photos}
+    by_species = [[path for path in birds.train if path.parent.name == name] for name in birds.lists]
+    learned = [path for own in by_species for path in own[:2]]
+    learner = birds.learned(scratch / "model", given.method, learned)
+    concepts = list(dict.fromkeys(concept for own in birds.lists.values() for concept in own))
+    has_colour = np.array([bool(wording.parse(concept).colour) for concept in concepts])
+
+    samples = {"test": birds.test[::5]}
+    if given.uncropped:
+        usable = by_file_name.keys() - {path.name for path in learned}
+        samples["uncropped"] = sorted(path for path in given.uncropped.rglob("*") if path.name in usable)
+    for name, paths in samples.items():
+        said = answers.table([by_file_name[path.name] for path in paths], concepts)
+        found = learner.find(paths, concepts)
+        seen = np.reshape([it.seen for it in found], said.shape)
+        scores = np.reshape([it.score for it in found], said.shape)
+        ticked, others = (seen[(said == answer) & has_colour].mean() for answer in (1, -1))
+        print(f"{len(paths)} {name} photos: a colour is seen on {ticked:.3f} where it was ticked, else on {others:.3f}")
+        auc = np.mean([it for it in concept_aucs(scores, said) if it is not None])
+        print(f"All scores have an AUC of {auc:.3f}, and agree with `seen` on {((scores >= 0.5) == seen).mean():.3f}")
+
+
+def order(birds: Birds, scratch: Path, _: argparse.Namespace) -> None:
     quarters = np.array_split(list(birds.lists), 4)[::-1]
     lessons = [[path for path in birds.train if path.parent.name in quarter] for quarter in quarters]
     whole = labels(birds.learned(scratch / "whole", "grounded_cbm", birds.train), birds.test)
@@ -120,7 +154,7 @@ def order(birds: Birds, scratch: Path, _: Path | None) -> None:
     print(f"Their labels agree on {(whole == stepwise).mean():.4f} of {len(truth)} test photos")
 
 
-def times(birds: Birds, scratch: Path, _: Path | None) -> None:
+def times(birds: Birds, scratch: Path, _: argparse.Namespace) -> None:
     learners = {}
     for method in METHODS:
         os.environ["MUCIL_CACHE_DIR"] = str(scratch / f"{method}_cache")
@@ -137,7 +171,7 @@ def times(birds: Birds, scratch: Path, _: Path | None) -> None:
         print(f"{method} predicts 300 photos in {seconds[method]:.1f} s")
 
 
-def presets(birds: Birds, scratch: Path, _: Path | None) -> None:
+def presets(birds: Birds, scratch: Path, _: argparse.Namespace) -> None:
     """Learns five photos a species, and points on a sixth. The first model does SigLIP's work for all."""
     os.environ["MUCIL_CACHE_DIR"] = str(scratch / "cache")
     by_species = [[path for path in birds.train if path.parent.name == name] for name in birds.lists]
@@ -171,11 +205,11 @@ def pasted(path: Path, scenery: Sequence[Path], random: np.random.Generator, fol
     return target
 
 
-def small(birds: Birds, scratch: Path, scenery: Path | None) -> None:
+def small(birds: Birds, scratch: Path, given: argparse.Namespace) -> None:
     """Learns each species' first 12 training photos and scores its last 10, so no test photo is opened."""
-    if scenery is None:
+    if given.scenery is None:
         raise SystemExit("Name a folder of pictures with --scenery.")
-    pictures = sorted(path for path in scenery.rglob("*") if path.is_file())
+    pictures = sorted(path for path in given.scenery.rglob("*") if path.is_file())
     random = np.random.default_rng(0)
     by_species = [[path for path in birds.train if path.parent.name == name] for name in birds.lists]
     first = [pasted(path, pictures, random, scratch / "first") for own in by_species for path in own[:12]]
@@ -186,11 +220,13 @@ def small(birds: Birds, scratch: Path, scenery: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (clicks, order, times, presets, small)}
+    measures = {measure.__name__: measure for measure in (clicks, colours, order, times, presets, small)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("cub", type=Path)
     parser.add_argument("--scenery", type=Path)
+    parser.add_argument("--uncropped", type=Path)
+    parser.add_argument("--method", choices=("grounded_cbm", "region_votes"), default="region_votes")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        measures[given.measure](read_birds(given.cub.absolute()), Path(temporary), given.scenery)
+        measures[given.measure](read_birds(given.cub.absolute()), Path(temporary), given)

@@ -133,8 +133,15 @@ def named_part(concept: str, parts: Iterable[str]) -> str | None:
     """Returns the one of `parts` that a concept names: best the thing that it describes, and then the longest."""
     described = stems(parse(concept).part)
     words = stems(concept)
-    named = [part for part in sorted(parts) if stems(part) and stems(part) <= words]
+    named = [part for part in sorted(parts) if part == part_name(concept) or (stems(part) and stems(part) <= words)]
     return max(named, key=lambda part: (bool(stems(part) & described), len(stems(part))), default=None)
+
+
+def says_more(concept: str, part: str) -> bool:
+    """Tells whether a concept that names a part says more than that and a colour, as "a long wing" does."""
+    parsed = parse(concept)
+    colour = {word for word in _words(parsed.phrase) if _NEAR_COLOURS.get(word, word) == parsed.colour}
+    return bool(stems(parsed.phrase) - stems(part) - colour - _FILLER - {"left", "right"})
 
 
 def renames(concept: str, class_name: str) -> bool:

@@ -24,6 +24,7 @@ from mucil_jax.runtime.progress import log, progress
 DEFAULT_TEACHER = "google/siglip2-base-patch16-224"
 
 _SENTENCES_AT_ONCE = 32
+_REMEMBERED_PHOTOS = 512  # 150 MB.
 _LARGEST_SIDE = 1024  # Photos wait for SigLIP at this size, which is above any that it reads.
 
 
@@ -49,6 +50,7 @@ class TaughtEncoders(FrozenEncoders):
         """Lets go of both of SigLIP's towers."""
         super().unload_text()
         vars(self).pop("_teacher_store", None)
+        vars(self).pop("_looked_at", None)
 
     def anchors(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
         """Returns empty anchors. A taught method words its own sentences, and calls `embed`."""
@@ -87,10 +89,32 @@ class TaughtEncoders(FrozenEncoders):
 
     def paired_tokens(self, images: Sequence[ImageSource], digests: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the image encoder's detailed tokens, and SigLIP's for the same part of each photo."""
-        views = []
+        views = self._views(images)
+        taught = self._teacher_store.read(TOKENS, views, [image.digest() for image in views])
+        return self.store.read(self.store.tokens, images, digests), taught
+
+    @functools.cached_property
+    def _looked_at(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def own_tokens(self, images: Sequence[ImageSource]) -> Float[np.ndarray, "image token width"]:
+        """Returns SigLIP's tokens for what the image encoder sees of each photo. Some stay in memory for next time."""
+        remembered = self._looked_at
+        views = self._views(images)
+        digests = [image.digest() for image in views]
+        found = {digest: tokens for digest in digests if (tokens := remembered.get(digest)) is not None}
+        new = {digest: image for digest, image in zip(digests, views, strict=True) if digest not in found}
+        found.update(zip(new, self._teacher_store.read(TOKENS, list(new.values()), list(new)), strict=True))
+        remembered.update(found)
+        while len(remembered) > _REMEMBERED_PHOTOS:
+            remembered.popitem()  # The newest, since a search through many photos would otherwise find none again.
+        return np.stack([found[digest] for digest in digests])
+
+    def _views(self, images: Sequence[ImageSource]) -> list[ImageSource]:
+        """Cuts out what the image encoder sees of each photo."""
+        views: list[ImageSource] = []
         for image in images:
             photo = image.load()
             size = (min(photo.width, _LARGEST_SIDE), min(photo.height, _LARGEST_SIDE))
             views.append(ArrayImage(image.name, np.asarray(photo.resize(size, box=view(self.image, photo)))))
-        taught = self._teacher_store.read(TOKENS, views, [image.digest() for image in views])
-        return self.store.read(self.store.tokens, images, digests), taught
+        return views

@@ -65,13 +65,16 @@ class Answerer:
         """The method's `forward` on this revision's weights; or its compiled network, if it is trained by gradients."""
         return self.method.predictor(self.model.state.model, self.model.known)
 
-    def read(self, photos: Sequence[Photo], skip_damaged: bool, with_tokens: bool = False) -> Iterator[Reading]:
+    def read(
+        self, photos: Sequence[Photo], skip_damaged: bool, with_tokens: bool = False, at_once: int | None = None
+    ) -> Iterator[Reading]:
         """Yields the answers for some photos, in order.
 
         Args:
             photos: The photos. Those that are cut short or are no images are found before any is encoded.
             skip_damaged: Whether to leave out those that cannot be read.
             with_tokens: Whether to keep the tokens, for maps, even if the answers do not need them.
+            at_once: The most photos in a reading. A caller that is slow on each keeps the progress moving with fewer.
         """
         photos = as_read_by(self.config, photos)
         photos, digests = readable(self.store, photos, skip_damaged, is_hasty=True)
@@ -80,7 +83,7 @@ class Answerer:
         done = 0
         with progress("Predicting", len(photos)) as advance:
             while done < len(photos):
-                rows = slice(done, done + _IMAGES_AT_ONCE)
+                rows = slice(done, done + (at_once or _IMAGES_AT_ONCE))
                 try:
                     reading = self._reading(photos[rows], digests[rows], with_tokens)
                 except InputError:  # A file looked whole, and is damaged in its middle.

@@ -21,10 +21,8 @@ from mucil_jax.errors import (
     Fix,
     ImageName,
     InputError,
-    NotFoundError,
     Setting,
     UnsupportedError,
-    listing,
     suggest,
 )
 from mucil_jax.files.images import pixel_digest, upright_size
@@ -132,14 +130,13 @@ def _encoded(clicked: _Clicked, components: Components) -> tuple[Record, list[Cl
 
 
 def _parts_learned(clicks: Sequence[Click], draft: Draft) -> list[events.PartLearned]:
-    """Tells which concepts each clicked part serves, or raises if no part serves any."""
+    """Tells which concepts each clicked part serves, and warns of a part that may be mistyped."""
     photos = collections.Counter(click.part for click in clicks)
     served = collections.defaultdict(list)
     for concept in draft.catalog.concepts:
         served[wording.named_part(concept, list(photos))].append(concept)
-    if idle := [part for part in photos if part not in served]:
-        if len(idle) == len(photos):
-            words = {word for concept in draft.catalog.concepts for word in concept.split()}
-            raise NotFoundError(f"None of the model's concepts names {listing(idle)}.{suggest(idle[0], words)}")
-        log.warning("No concept names %s yet. Those clicks are kept for later ones.", listing(idle))
+    words = {word for concept in draft.catalog.concepts for word in concept.split()}
+    for part in photos:
+        if part not in served and (hint := suggest(part, words)):
+            log.warning("No concept names %r, so it is a part of its own.%s", part, hint)
     return [events.PartLearned(part=part, images=count, concepts=served[part]) for part, count in photos.items()]

@@ -18,6 +18,7 @@ from mucil_jax.learner.reading import checked_phrase
 from mucil_jax.methods.abilities import Seeing, Sight
 from mucil_jax.runtime import limits, storage
 
+_WITH_NEW_PHRASES = 16  # Photos at once, since SigLIP is slow.
 _DRAWN_CONCEPTS = 8
 _DRAWN_PHOTOS = 6
 
@@ -96,17 +97,15 @@ class Finder:
         find_known = self._method.concept_finder(state.model, known)
         find_new = self._method.phrase_finder(state, new) if new else None
         order = np.argsort(np.argsort([column is None for column in columns], kind="stable"))
-        for reading in self._answerer.read(photos, skip_damaged):
+        for reading in self._answerer.read(photos, skip_damaged, at_once=_WITH_NEW_PHRASES if new else None):
             assert reading.tokens is not None
             known_scores = np.asarray(reading.prediction.concept_scores)[:, known]
-            for photo, own_scores, tokens in zip(
-                reading.photos, known_scores[:, None], reading.tokens[:, None], strict=True
-            ):
-                parts = [(own_scores, find_known(tokens)), *([find_new(tokens)] if find_new else [])]
-                scores, heat, seen = (
-                    np.concatenate(values, axis=1)[:, order]
-                    for values in zip(*((own, *sight) for own, sight in parts), strict=True)
-                )
+            of_new = find_new(reading.tokens, [photo.image for photo in reading.photos]) if find_new else None
+            for row, photo in enumerate(reading.photos):
+                parts = [(known_scores[row, None], *find_known(reading.tokens[row, None]))]
+                if of_new:
+                    parts.append(tuple(values[row, None] for values in (of_new[0], *of_new[1])))
+                scores, heat, seen = (np.concatenate(own, axis=1)[:, order] for own in zip(*parts, strict=True))
                 yield photo, scores[0], Sight(heat, seen)
 
     def draw(self, path: Path) -> None:

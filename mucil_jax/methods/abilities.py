@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 
 from mucil_jax.encoders.pair import Download
 from mucil_jax.encoders.teacher import TaughtEncoders
+from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.protocol import Examples, ImageTokens, Known, State
 from mucil_jax.methods.votes.ignoring import Boxed
 from mucil_jax.methods.votes.voting import Ballot
@@ -120,8 +121,10 @@ class Seeing(ClosedForm, Protocol):
     def taught_by(self, teacher: TaughtEncoders) -> Self:
         """Returns the method with its teacher, which is loaded only when it is asked something."""
 
-    def phrase_finder(self, state: State, phrases: Sequence[str]) -> Callable[[ImageTokens], tuple[np.ndarray, Sight]]:
-        """Returns a function from images' tokens to the scores and the `Sight` of phrases that are new to the model."""
+    def phrase_finder(
+        self, state: State, phrases: Sequence[str]
+    ) -> Callable[[ImageTokens, Sequence[ImageSource]], tuple[np.ndarray, Sight]]:
+        """Returns a function from some images' tokens, and the images, to the scores and the `Sight` of new phrases."""
 
     def choose_concepts(
         self, state: State | None, examples: Examples, known: Known, wanted: Sequence[int], offered: Sequence[str]

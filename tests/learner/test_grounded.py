@@ -191,6 +191,16 @@ def test_it_chooses_from_a_flat_list_but_never_a_name_of_a_class(grounded, lesso
     assert len({frozenset(own) for own in lists.values()}) == 3
 
 
+def test_it_chooses_no_colour_that_the_photos_lack(grounded, lesson):
+    plain = ["spots", "stripes", "a rim", "a stalk", "a shine", "a stem"]
+    coloured = [
+        f"a {colour} {part}" for colour in ("purple", "brown") for part in ("top", "leaf", "seed", "tip")
+    ]
+    learner = grounded()
+    learner.learn(lesson("first", "red", "green"), concepts=coloured + plain)
+    assert all(set(own) <= set(plain) for own in learner.classes.values())
+
+
 def test_the_commands_need_no_concept_file(mucil, grounded, encoders, colours, tmp_path):
     flags = [f"--config.image_encoder.name={encoders / 'vit'}", f"--config.text_encoder.name={encoders / 'siglip'}"]
     assert "Chose for 'red': " in mucil("learn", "model", colours / "train", "--about", "Bird", *flags)

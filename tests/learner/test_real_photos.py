@@ -1,6 +1,7 @@
 """What `grounded_cbm` sees with real weights, in the shipped photos. The boxes here are model-labelled."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,6 +81,15 @@ def test_phrases_that_do_not_belong_are_seldom_seen(learner, new):
     foreign = ["a keyboard", "a sofa", "a bookshelf", "headlights", "a number plate", "a bicycle"]
     assert np.mean([found.seen for found in learner.find(new, foreign)]) < 0.1
     assert not any(found.seen for found in learner.find(new / "hammer", ["a beak", "feathers", "fur"]))
+
+
+def test_a_new_phrase_is_found_by_what_it_says_and_not_by_its_colour(learner, new):
+    found = learner.find(new, ["a horse", "blue sky"])
+    horses, skies = (sorted(found[start::2], key=lambda it: -it.score) for start in (0, 1))
+    assert [Path(it.path).name for it in horses if it.seen] == ["horse.jpg"]
+    assert {Path(it.path).name for it in skies[:2] if it.seen} == {"windmill1.jpg", "windmill3.jpg"}
+    assert not any(it.seen for it in skies if Path(it.path).parent.name in ("bird", "fish"))
+    assert not learner.find(np.array(Image.open(skies[0].path).convert("L").convert("RGB")), ["blue sky"])[0].seen
 
 
 def test_with_the_right_subject_a_bird_without_its_head_has_no_beak(learner, new, tmp_path):

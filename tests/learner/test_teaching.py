@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from mucil_jax import MucilError
+from mucil_jax.encoders import teacher
 from mucil_jax.model import checkpoints, migration
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.runtime.arrays import load_tree
@@ -65,6 +66,29 @@ def test_a_click_on_a_part_serves_every_concept_that_names_it(learner, spots, mu
     check()
 
 
+def test_a_click_teaches_a_part_that_no_concept_names_and_finding_it_needs_no_siglip(
+    learner, spots, tmp_path, monkeypatch, log
+):
+    clicked = {path: spot for path, spot in spots.items() if spot}
+    change = learner.edit(points=[(path, part, *at) for path, at in clicked.items() for part in ("Tag", "green cell")])
+    assert "Learned where 'tag' is from 8 photos." in change.summary
+    assert "Did you mean" not in log.text
+
+    monkeypatch.setattr(teacher.TaughtEncoders, "embed", None)
+    monkeypatch.setattr(teacher.TaughtEncoders, "own_tokens", None)
+    phrases = ["tag", "white tags", "a green cell", "a green tag"]
+    found = learner.find(scene(tmp_path / "new.png", "red", (24, 48), seed=1), phrases)
+    assert [it.seen for it in found] == [it.score >= 0.5 for it in found] == [True, True, True, False]
+    assert all(abs(it.x - 24) <= 12 and abs(it.y - 48) <= 8 for it in found)
+    assert not learner.find(scene(tmp_path / "bare.png", "red", None, seed=1), ["tag"])[0].seen
+
+
+def test_a_part_that_may_be_mistyped_is_learned_with_a_warning(learner, spots, log):
+    learner.edit(points=[(next(iter(spots)), "wnig", 24, 16)])
+    assert [point[1] for point in learner.points] == ["wnig"]
+    assert "No concept names 'wnig', so it is a part of its own. Did you mean 'wing'" in log.text
+
+
 def test_the_printed_clicks_are_a_table_that_teaches_them_again(learner, spots, mucil, tmp_path):
     assert mucil("info", "model", "--points") == '"path","part","x","y"\n'
     odd = scene(tmp_path / 'é, "b".png', "red", (24, 48), seed=1)
@@ -83,7 +107,6 @@ def test_the_printed_clicks_are_a_table_that_teaches_them_again(learner, spots, 
         ("wing", 10, float("nan"), "is outside"),
         ("wing", 0.4, 0.5, "in pixels, not as shares"),
         ("wing", "3", "4", "must be numbers"),
-        ("wnig", 10, 10, "None of the model's concepts names 'wnig'"),
     ],
 )
 def test_a_wrong_click_is_refused_and_changes_nothing(learner, spots, tmp_path, part, x, y, cause):

@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
-from mucil_jax.encoders.details import detailed
-from mucil_jax.methods.grounded.detectors import Detectors, colours_named
+from mucil_jax.encoders.details import Details, detailed
+from mucil_jax.methods.grounded.detectors import Detectors, colours_named, untrained
+from mucil_jax.methods.grounded.sketches import Regions
 
 RED = (220, 20, 20)
 GREY = (120, 120, 120)
 
 
-def sight(concept, part, around, height=1.5, check=0.01):
+def look(concept, part, around, height=1.5, check=0.01):
     tokens = np.zeros((1, 17, 3), np.float16)
     tokens[:, 1:5, 0] = 1
     tokens[:, 5:, 1] = 1
@@ -27,7 +28,10 @@ def sight(concept, part, around, height=1.5, check=0.01):
         whole=np.zeros((1, 4)),
         bias=np.zeros(1),
     )
-    return detectors.sight(detailed(tokens, pixels), np.zeros(2))
+    tokens = detailed(tokens, pixels)
+    regions = Regions(patches=np.eye(2)[None], shares=np.array([[0.25, 0.75]]), whole=np.zeros((1, 4)))
+    score = untrained(detectors).scores(regions, Details.of(tokens).colours[:, [0, -1]])
+    return detectors.sight(tokens, np.zeros(2)), score
 
 
 @pytest.mark.parametrize(
@@ -45,6 +49,7 @@ def sight(concept, part, around, height=1.5, check=0.01):
     ],
 )
 def test_a_colour_must_be_in_the_pixels_where_the_map_points(concept, part, around, more, is_seen):
-    found = sight(concept, part, around, **more)
+    found, score = look(concept, part, around, **more)
     assert found.seen.item() == is_seen
     assert (found.heat.max() >= 1) == is_seen
+    assert (score.item() >= 0.5) == is_seen

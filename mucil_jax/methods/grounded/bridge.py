@@ -45,7 +45,7 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float, weights: np.n
     return np.linalg.solve(gram, weighted.T @ targets).astype(np.float32)
 
 
-def _resampling(old: int, new: int) -> Float[np.ndarray, "new old"]:
+def resampling(old: int, new: int) -> Float[np.ndarray, "new old"]:
     """Returns the matrix that takes a square grid of `old` patches to one of `new`, bilinearly."""
     old_side = math.isqrt(old)
     new_side = math.isqrt(new)
@@ -56,10 +56,10 @@ def _resampling(old: int, new: int) -> Float[np.ndarray, "new old"]:
 
 def by_cluster(tokens: Detailed, teacher_tokens: np.ndarray) -> Taught:
     """Averages SigLIP's patches over the clusters of each photo's sketch."""
-    resampling = _resampling(teacher_tokens.shape[1] - 1, tokens.shape[1] - 1)
+    onto_patches = resampling(teacher_tokens.shape[1] - 1, tokens.shape[1] - 1)
     taught = unit_length(teacher_tokens.astype(np.float32))
     averaging, _ = cluster(plain(tokens)[:, 1:].astype(np.float32))
-    return np.concatenate([taught[:, :1], averaging @ resampling @ taught[:, 1:]], axis=1).astype(np.float16)
+    return np.concatenate([taught[:, :1], averaging @ onto_patches @ taught[:, 1:]], axis=1).astype(np.float16)
 
 
 def fit_bridge(regions: Regions, taught: Taught) -> Bridge:

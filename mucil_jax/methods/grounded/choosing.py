@@ -7,10 +7,15 @@ import numpy as np
 from jaxtyping import Float
 
 from mucil_jax.concepts import wording
+from mucil_jax.encoders.colours import colour_shares
+from mucil_jax.encoders.protocols import ImageEncoder
 from mucil_jax.errors import InputError, listing
+from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.grounded.detectors import Detectors
+from mucil_jax.methods.grounded.memory import Photos, key_of
 from mucil_jax.methods.grounded.sketches import Regions
 from mucil_jax.methods.protocol import Known
+from mucil_jax.runtime import stopping
 from mucil_jax.runtime.progress import log
 
 FEWEST = 3
@@ -21,6 +26,24 @@ _USUALLY = 0.5
 _WORTHWHILE = 0.4  # As a share of the best phrase's merit.
 _OF_ONE_COLOUR = 2
 _PHRASES_AT_ONCE = 128
+_PHOTOS_FOR_A_PALETTE = 5
+_PALETTE_GRID = 16
+_A_SPOT = 0.25  # As a share of one cell of that grid.
+
+
+def palettes(
+    photos: Photos, at_hand: Mapping[str, ImageSource], encoder: ImageEncoder, classes: int
+) -> Float[np.ndarray, "class colour"]:
+    """Returns how often a class's photos have each colour anywhere, from a few of them; or 1 if none is at hand."""
+    images = {key_of(digest): image for digest, image in at_hand.items()}
+    rows = photos.first_of_each_class(np.isin(photos.keys, list(images)), _PHOTOS_FOR_A_PALETTE)
+    found = np.ones((classes, len(wording.COLOURS)))
+    for label in np.unique(photos.labels[rows]):
+        stopping.check_cancelled()
+        keys = photos.keys[rows[photos.labels[rows] == label]].tolist()
+        pixels = np.stack([encoder.preprocess(images[key].load()) for key in keys])
+        found[label] = (colour_shares(pixels, _PALETTE_GRID).max(axis=1) >= _A_SPOT).mean(axis=0)
+    return found
 
 
 def choose(
@@ -28,6 +51,7 @@ def choose(
     words: Detectors,
     regions: Regions,
     labels: np.ndarray,
+    palettes: Float[np.ndarray, "class colour"],
     known: Known,
     offers: Mapping[int, Sequence[str]],
 ) -> list[list[str]]:
@@ -38,10 +62,13 @@ def choose(
         words: Their detectors.
         regions: Photos of all the classes.
         labels: The photos' classes.
+        palettes: How often each class has each colour. No phrase with that colour is seen more often.
         known: The classes, with the lists of those that have one.
         offers: For the label of each class to choose for, those of `phrases` that it may take.
     """
     seen, merits = _merits(words, regions, labels, len(known.classes))
+    most = np.where(words.colour.any(axis=1), palettes @ words.colour.T, 1)
+    seen = np.where(most > 0, np.minimum(seen, most), -1)  # A colour that is never there ranks below all else.
     taken = {frozenset(known.concepts[column] for column in np.flatnonzero(row)) for row in known.matrix}
     allowed = {
         it: column for column, it in enumerate(phrases) if not any(wording.renames(it, n) for n in known.classes)

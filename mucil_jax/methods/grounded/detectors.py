@@ -3,7 +3,7 @@
 A detector starts from the concept's words alone. `fitting.py` then improves it from class lists and photo labels.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -85,38 +85,56 @@ class Detectors(NamedTuple):
         checks = (self.attention(regions) * _products(regions.patches, self.check)).sum(axis=-1) + self.check_bias
         return np.where(checks > 0, heights, np.minimum(heights, 0))
 
+    def scores(
+        self, regions: Regions, colours: Float[np.ndarray, "image cluster colour"]
+    ) -> Float[np.ndarray, "image concept"]:
+        """Scores each concept from sketches and their clusters' colours. Above 0.5, `sight` would mostly see it."""
+        peaks = np.where(regions.shares[:, None] > 0, self.heat(regions.patches), -1e3).max(axis=-1)
+        gain, passes = self._second_look(self.attention(regions), regions.patches, colours)
+        heights = gain * (peaks / 2 + self.values(regions))
+        return squashed(np.where(passes, heights, heights / (1 + np.maximum(heights, 0))) / 2)
+
     def sight(self, tokens: Detailed, mean: np.ndarray) -> Sight:
         """Looks for each concept in all the patches of some photos."""
         patches = directions(plain(tokens)[:, 1:], mean)
         heat = self.heat(patches)
-        attention = softmax(_SHARPNESS * heat)
-        checks = (attention * _products(patches, self.check)).sum(axis=-1) + self.check_bias
-        shares = colour_at(attention, tokens, self.colour)
-        evidence = np.maximum(shares, 0) / _PLENTY_OF_A_COLOUR * np.exp(np.clip(checks / _CHECK_UNIT, -20, 20))
-
-        has_colour = self.colour.any(axis=1)
-        gain = np.where(has_colour, np.minimum(np.sqrt(evidence), _MOST_GAIN), 1)
-        passes = np.where(has_colour, shares - _LEAST_OF_A_COLOUR, checks) > 0
+        gain, passes = self._second_look(softmax(_SHARPNESS * heat), patches, Details.of(tokens).colours)
         heights = gain * height_of(heat)
         dimming = np.where(passes, 1, 0.5 / np.maximum(heights, 0.5))  # The map of "red bill" on a black bill is dark.
         return Sight(heat=heat * (gain * dimming)[..., None], seen=passes & (heights >= 1))
 
+    def _second_look(
+        self, attention: np.ndarray, patches: np.ndarray, colours: np.ndarray
+    ) -> tuple[Float[np.ndarray, "image concept"], Bool[np.ndarray, "image concept"]]:
+        """Checks each focus. Returns what the map is multiplied by, and whether the concept may be seen at all."""
+        checks = (attention * _products(patches, self.check)).sum(axis=-1) + self.check_bias
+        shares = colour_at(attention, colours, self.colour)
+        evidence = np.maximum(shares, 0) / _PLENTY_OF_A_COLOUR * np.exp(np.clip(checks / _CHECK_UNIT, -20, 20))
+        has_colour = self.colour.any(axis=1)
+        gain = np.where(has_colour, np.minimum(np.sqrt(evidence), _MOST_GAIN), 1)
+        return gain, np.where(has_colour, shares - _LEAST_OF_A_COLOUR, checks) > 0
 
-def height_of(heat: Float[np.ndarray, "image concept patch"]) -> Float[np.ndarray, "image concept"]:
+
+def height_of(heat: Float[np.ndarray, "*map patch"]) -> Float[np.ndarray, "*map"]:
     """Returns the mean of each map's highest patches."""
     return np.sort(heat, axis=-1)[..., -_PEAK_PATCHES:].mean(axis=-1)
 
 
-def colours_named(concepts: Sequence[str]) -> Bool[np.ndarray, "concept colour"]:
-    """Marks the colour that each concept names, if it names one."""
-    return np.array([wording.parse(concept).colour for concept in concepts], str)[:, None] == np.array(wording.COLOURS)
+def colours_named(concepts: Sequence[str], clicked: Collection[str] = ()) -> Bool[np.ndarray, "concept colour"]:
+    """Marks the colour that each concept names; unless it is in the name of a clicked part, such as "white cell"."""
+    colours = [wording.parse(concept).colour for concept in concepts]
+    of_parts = [wording.parse(wording.named_part(concept, clicked) or "").colour for concept in concepts]
+    checked = ["" if colour == of_part else colour for colour, of_part in zip(colours, of_parts, strict=True)]
+    return np.array(checked, str)[:, None] == np.array(wording.COLOURS)
 
 
 def colour_at(
-    attention: Float[np.ndarray, "image concept patch"], tokens: Detailed, colours: Bool[np.ndarray, "concept colour"]
+    attention: Float[np.ndarray, "image concept patch"],
+    colours: Float[np.ndarray, "image patch colour"],
+    named: Bool[np.ndarray, "concept colour"],
 ) -> Float[np.ndarray, "image concept"]:
     """Returns the share of the pixels under each concept's `attention` that have its colour."""
-    return ((attention @ Details.of(tokens).colours) * colours).sum(axis=-1)
+    return ((attention @ colours) * named).sum(axis=-1)
 
 
 def _products(patches: np.ndarray, vectors: np.ndarray) -> Float[np.ndarray, "image concept patch"]:
@@ -155,13 +173,14 @@ def read_words(
     place = unit_length((phrases + parts) / 2 - centre)
     where = place @ bridge.patch.T / _SEEN
     where_bias = _FAMILIARITY * place @ bridge.patch_mean / _SEEN
+    colour = colours_named(concepts, pointers)
     check = _checks(parsed, subject, colours, embed)
     check_bias = check @ bridge.patch_mean
     for column, concept in enumerate(concepts):
         if part := wording.named_part(concept, pointers):
             where[column] = pointers[part]
             where_bias[column] = 0
-            if not parsed[column].colour:  # A person may click on a part whose name SigLIP does not know.
+            if not colour[column].any():  # A person may click on a part whose name SigLIP does not know.
                 check[column] = 0
                 check_bias[column] = 1
 
@@ -173,7 +192,7 @@ def read_words(
         where_bias=where_bias,
         check=check @ bridge.patch.T,
         check_bias=check_bias,
-        colour=colours_named(concepts),
+        colour=colour,
         focus=(meaning + quality) @ bridge.patch.T / _USUAL_SPREAD,
         whole=whole,
         bias=-whole @ bridge.whole_mean,

@@ -16,9 +16,10 @@ from mucil_jax.methods.forward import OneForward
 from mucil_jax.methods.grounded import choosing, solving, subjects
 from mucil_jax.methods.grounded.bridge import Bridge
 from mucil_jax.methods.grounded.clicks import click_samples
-from mucil_jax.methods.grounded.detectors import Detectors, read_words, squashed, untrained
+from mucil_jax.methods.grounded.detectors import Detectors, read_words
 from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
-from mucil_jax.methods.grounded.sketches import Regions, sketch
+from mucil_jax.methods.grounded.phrases import PhraseFinder
+from mucil_jax.methods.grounded.sketches import Regions
 from mucil_jax.methods.protocol import Examples, ImageTokens, Input, Known, State
 from mucil_jax.methods.tags import ALL_SCENARIOS, Tags
 from mucil_jax.runtime.progress import log
@@ -96,7 +97,8 @@ class Sighted(OneForward):
         space = solving.Space.of(memory)
         words = read_words(phrases, memory.subject, self._teacher.embed, space.bridge, space.pointers)
         regions = Regions.of(memory.kept.sketches, space.mean)
-        lists = choosing.choose(phrases, words, regions, memory.kept.labels, known, offers)
+        palettes = choosing.palettes(memory.kept, examples.features.at_hand, self._teacher.image, len(known.classes))
+        lists = choosing.choose(phrases, words, regions, memory.kept.labels, palettes, known, offers)
         primed = dataclasses.replace(before, pairs={**before.pairs, **memory.pairs}, subject=memory.subject)
         return lists, primed.into(state)
 
@@ -139,18 +141,12 @@ class Sighted(OneForward):
         detectors = Detectors(**model["detectors"]).select(slice(None) if columns is None else np.asarray(columns, int))
         return lambda tokens: detectors.sight(tokens, model["mean"])
 
-    def phrase_finder(self, state: State, phrases: Sequence[str]) -> Callable[[ImageTokens], tuple[np.ndarray, Sight]]:
-        """Returns a function from images' tokens to the scores and the `Sight` of phrases that are new to the model."""
+    def phrase_finder(self, state: State, phrases: Sequence[str]) -> PhraseFinder:
+        """Returns a function from some images' tokens, and the images, to the scores and the `Sight` of new phrases."""
         model = state.model
         pointers = dict(zip(state.info["parts"], model["pointers"], strict=True))
-        words = read_words(phrases, state.info["subject"], self._teacher.embed, Bridge(**model["bridge"]), pointers)
-        detectors = untrained(words)
-
-        def find(tokens: ImageTokens) -> tuple[np.ndarray, Sight]:
-            values = detectors.values(Regions.of(sketch(tokens), model["mean"]))
-            return squashed(values), detectors.sight(tokens, model["mean"])
-
-        return find
+        space = solving.Space(model["mean"], Bridge(**model["bridge"]), pointers)
+        return PhraseFinder(phrases, state.info["subject"], space, self._teacher)
 
     def _regrouped_memory(self, state: State, labels: np.ndarray, known: Known) -> Memory:
         """Returns the state's memory with each old class renumbered to its entry in `labels`."""

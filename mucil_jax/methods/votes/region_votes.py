@@ -14,7 +14,7 @@ from mucil_jax.config.schema import Config
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.errors import ConfigError, Setting
 from mucil_jax.methods.forward import Outputs
-from mucil_jax.methods.grounded.detectors import Detectors, squashed
+from mucil_jax.methods.grounded.detectors import Detectors
 from mucil_jax.methods.grounded.fitting import Training, fit_concepts
 from mucil_jax.methods.grounded.memory import Memory, Photos
 from mucil_jax.methods.grounded.sighted import Sighted
@@ -42,11 +42,12 @@ class RegionVotes(Sighted):
 
     def forward(self, model: PyTree, known: Known, features: np.ndarray, tokens: ImageTokens | None = None) -> Outputs:
         """Answers for some images from their summaries. With their `tokens` it also says where the votes came from."""
-        log_votes = Classifier.of(model).log_votes(Scene.of(features, np.float64))
+        scene = Scene.of(features, np.float64)
+        log_votes = Classifier.of(model).log_votes(scene)
         logits = class_logits(log_votes).astype(np.float32)
 
         detectors = Detectors(**model["detectors"])
-        scores = squashed(detectors.values(Regions.of(sketch_in(features), model["mean"]).astype(np.float64)))
+        scores = detectors.scores(Regions.of(sketch_in(features), model["mean"]).astype(np.float64), scene.colours)
         if tokens is None:
             return Outputs(logits, scores)
 

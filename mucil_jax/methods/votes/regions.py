@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.encoders.colours import COLOURS
+from mucil_jax.concepts.wording import COLOURS
 from mucil_jax.encoders.details import Detailed, Details, plain
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.methods.grounded.sketches import SketchArray, cluster, sketch_by
