@@ -7,7 +7,7 @@ python benchmarks/collection.py each DATA CONCEPTS          `sort` with each cla
 python benchmarks/collection.py unknown DATA CONCEPTS       the ten classes' test photos, caught one at a time
 python benchmarks/collection.py unfamiliar DATA CONCEPTS    false alarms, on test photos and on unlearned training ones
 
-Without CONCEPTS, `grounded_cbm` chooses its own, and any other method gets each class's name as its concept.
+Without CONCEPTS, `region_votes` and `grounded_cbm` choose their own, and any other method gets the classes' names.
 """
 
 import argparse
@@ -62,7 +62,8 @@ class Trial:
     def learn(self, paths: np.ndarray, labels: np.ndarray) -> Learner:
         settings = {"method": self.given.method, "image_encoder.size": self.given.size}
         learner = Learner(tempfile.mkdtemp(dir=self.folder), settings)
-        names = None if self.given.method == "grounded_cbm" else {str(label): [str(label)] for label in labels}
+        chooses = self.given.method in ("region_votes", "grounded_cbm")
+        names = None if chooses else {str(label): [str(label)] for label in labels}
         learner.learn(paths, labels, concepts=self.given.concepts or names)
         return learner
 

@@ -13,13 +13,13 @@ from mucil_jax.config.resolving import Fallback
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.method = "grounded_cbm"
+    config.method = "region_votes"
 
     config.image_encoder.name = "facebook/dinov2-small"
     config.image_encoder.size = 224
     config.image_encoder.resize = "bicubic"
     del config.text_encoder.name  # Otherwise ConfigDict would turn the next value into plain text.
-    # `grounded_cbm` keeps its own default, which is SigLIP 2.
+    # `region_votes` and `grounded_cbm` keep their own default, which is SigLIP 2.
     config.text_encoder.name = Fallback("sentence-transformers/all-MiniLM-L6-v2")
 
     config.model.width = 128

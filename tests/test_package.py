@@ -65,7 +65,7 @@ def test_the_demo_runs_from_an_installed_package(tmp_path, request, source, shor
 def test_the_demo_with_no_flags_learns_the_photos(from_wheel, tmp_path):
     subprocess.run([from_wheel / "mucil", "demo"], cwd=tmp_path, check=True)
     results = json.loads((tmp_path / "runs" / "demo" / "results.json").read_text())
-    assert results["config"]["method"] == "grounded_cbm"
+    assert results["config"]["method"] == "region_votes"
     assert results["faa"] >= 0.9
 
 

@@ -34,7 +34,7 @@ def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
         help="each class's concepts, or one list to choose from (default: chosen for you)",
     )
     _add_teaching_arguments(parser)
-    parser.add_argument("--method", metavar="NAME", help="for a new model (default: grounded_cbm)")
+    parser.add_argument("--method", metavar="NAME", help="for a new model (default: region_votes)")
     add_preset_argument(parser)
     parser.add_argument("--skip-damaged", action="store_true", help="go on without images that cannot be read")
     parser.add_argument(

@@ -60,8 +60,8 @@ def require(new: Sequence[str], lists: ConceptLists | None, components: Componen
         require_lists(new, lists, allow_empty=components.allows_empty_lists, setting=_CONCEPTS)
     elif lists and not isinstance(components.method, Seeing):
         raise InputError(
-            f"There is one list with no classes in {lists.source}, and only grounded_cbm can choose from that. "
-            f"For {method}, list each class's concepts."
+            f"There is one list with no classes in {lists.source}, and {method} cannot choose from that. "
+            "List each class's concepts, or learn a new model with the default method."
         )
     elif new and not isinstance(components.method, Seeing):
         raise InputError(

@@ -55,7 +55,7 @@ def note(draft: Draft, components: Components, given: Points) -> Draft:
     if not isinstance(method, Seeing):
         raise UnsupportedError(
             f"{components.config.method} cannot learn from clicks.",
-            Fix("Learn a new model with ", Setting("method", "grounded_cbm"), "."),
+            Fix("Learn a new model with ", Setting("method", "region_votes"), "."),
         )
     learned = draft.by_position()
     index = RecordIndex(learned.items())

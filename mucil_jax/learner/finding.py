@@ -68,7 +68,7 @@ class Finder:
         if not isinstance(answerer.method, Seeing):
             raise UnsupportedError(
                 f"{model.config.method} cannot tell what is seen in a photo.",
-                Fix("Learn a model with ", Setting("method", "grounded_cbm"), "."),
+                Fix("Learn a model with ", Setting("method", "region_votes"), "."),
             )
         self._answerer = answerer
         self._method = answerer.method

@@ -1,4 +1,4 @@
-"""The method of a new model: `grounded_cbm` wherever it can serve, and otherwise `ridge_cbm`."""
+"""The method of a new model: `region_votes` wherever it can serve, and otherwise `ridge_cbm`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +13,7 @@ from mucil_jax.methods.registry import METHODS
 from mucil_jax.model.settings import model_config
 from mucil_jax.runtime.progress import log
 
+_DEFAULT = "region_votes"
 _FALLBACK = "ridge_cbm"
 _MOST_CONCEPTS = 10_000  # SigLIP would take a quarter of an hour to embed more on a CPU.
 
@@ -24,9 +25,9 @@ def first_config(given: Mapping[str, Any], keeps_records: bool, lists: ConceptLi
     """
     if "method" in given:
         return model_config(given, None)
-    own = METHODS["grounded_cbm"].defaults
+    own = METHODS[_DEFAULT].defaults
     options = [key for key in given if key.startswith("options.") and key in METHODS[_FALLBACK].defaults.keys() - own]
-    reason: Part = Message(Setting(options[0]), " is not an option of grounded_cbm") if options else ""
+    reason: Part = Message(Setting(options[0]), f" is not an option of {_DEFAULT}") if options else ""
     reason = reason or _obstacle(model_config(given, None), given, keeps_records, lists)
     if not reason:
         config = model_config(given, None)
@@ -38,16 +39,16 @@ def first_config(given: Mapping[str, Any], keeps_records: bool, lists: ConceptLi
 
 
 def _obstacle(config: Config, given: Mapping[str, Any], keeps_records: bool, lists: ConceptLists | None) -> str:
-    """Says why `grounded_cbm` cannot serve, or returns "" if it can."""
+    """Says why the default method cannot serve, or returns "" if it can."""
     if not keeps_records:
-        return "grounded_cbm keeps a sketch of some photos, and this model is to keep no records"
+        return f"{_DEFAULT} keeps a sketch of some photos, and this model is to keep no records"
     if registry.is_registered(config.image_encoder, config.text_encoder):
         return "its encoder comes from a plug-in"
     named = {key: value for key, value in given.items() if key.startswith("text_encoder.")}
     if named and not is_siglip(model_config({**named, "method": _FALLBACK}, None).text_encoder):
-        return "grounded_cbm needs SigLIP, and another text encoder was named"
+        return f"{_DEFAULT} needs SigLIP, and another text encoder was named"
     if lists and len({concept for own in lists.by_class.values() for concept in own}) > _MOST_CONCEPTS:
-        return f"grounded_cbm would take long over more than {_MOST_CONCEPTS:,} concepts"
+        return f"{_DEFAULT} would take long over more than {_MOST_CONCEPTS:,} concepts"
     return ""
 
 
@@ -61,4 +62,4 @@ def _require_teacher(text: TextEncoderConfig) -> None:
             Setting("method", _FALLBACK),
             ", which needs a list of concepts for each class and cannot tell what is seen in a photo.",
         )
-        raise ResourceError(f"The default method, grounded_cbm, needs {text.name}. ", error, fix) from error
+        raise ResourceError(f"The default method, {_DEFAULT}, needs {text.name}. ", error, fix) from error

@@ -170,15 +170,15 @@ class Learner:
         Args:
             images: With `labels`, the images. Without, class folders, a table of path and label, or a tool's export.
             labels: Each image's class.
-            concepts: A concept file, or each class's list; old classes gain what it adds. Without it `grounded_cbm`
-                chooses concepts for the new classes. Given one list with no classes, it chooses from that.
+            concepts: A concept file, or each class's list; old classes gain what it adds. Without it `region_votes`
+                and `grounded_cbm` choose the new classes' concepts. Given one list with no classes, they use that.
             groups: Images that share a group, such as a burst or a patient, are held out together for scores.
             skip_damaged: Whether to go on without the images that cannot be read.
             keep_records: Whether the model keeps a record of each image from now on. A new model does.
                 One that has records refuses False: `edit` drops them.
             photo_concepts: A table of which concepts single photos show, or a dict from each photo's path to a dict
                 from concept to True or False. These labels outrank the classes' lists.
-            about: What the photos are of, such as "a bird", for `grounded_cbm`. By default, or if "", it infers that.
+            about: What the photos are of, such as "a bird", for those two methods. By default, or if "", they infer it.
             layout: The name of the reader for a folder or table. By default, the one that recognises it.
             concepts_layout: The same for the concept file.
             overrule: Whether the lesson may undo earlier corrections, even by a guess. By default they hold.
@@ -360,7 +360,9 @@ class Learner:
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> list[Finding]:
-        """Looks for concepts in images, and returns a finding for each image and concept. It needs `grounded_cbm`.
+        """Looks for concepts in images, and returns a finding for each image and concept.
+
+        It needs the method `region_votes` or `grounded_cbm`.
 
         Args:
             images: One image or several. A folder stands for all the images in it.

@@ -42,7 +42,7 @@ def read(given: PhotoConcepts | None, components: Components) -> Answers:
     if tags_of(components.method).restates_class:
         raise UnsupportedError(
             f"{components.config.method} learns concepts from class lists alone.",
-            Fix("Leave out ", _ARGUMENT, ", or learn a new model with ", Setting("method", "grounded_cbm"), "."),
+            Fix("Leave out ", _ARGUMENT, ", or learn a new model with ", Setting("method", "region_votes"), "."),
         )
     by_photo = read_photo_concepts(user_path(given)) if isinstance(given, str | os.PathLike) else given
     if not isinstance(by_photo, Mapping) or not all(isinstance(own, Mapping) for own in by_photo.values()):

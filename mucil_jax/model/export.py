@@ -41,7 +41,7 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
     if not isinstance(method := components.method, OneForward):
         raise UnsupportedError(
             f"{model.config.method} cannot be exported: its network has no ONNX form.",
-            Fix("Learn a model with ", Setting("method", "grounded_cbm"), " or ", Setting("method", "ridge_cbm"), "."),
+            Fix("Learn a model with ", Setting("method", "region_votes"), " or ", Setting("method", "ridge_cbm"), "."),
         )
     graphs.require_installed()
     encoder = components.encoders.frozen().tuned_image()

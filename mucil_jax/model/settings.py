@@ -108,7 +108,7 @@ def _saved_model_config(given: Mapping[str, Any], model: Model) -> Config:
             f"{saved['method']} has no use for ",
             Setting("options.about"),
             ".",
-            Fix("Learn a model with ", Setting("method", "grounded_cbm"), "."),
+            Fix("Learn a model with ", Setting("method", "region_votes"), "."),
         )
     wanted = flatten(with_absolute_paths(resolve_config(saved | dict(given))))
     wanted |= {key: saved[key] for key in _SET_ONCE if not wanted[key]}

@@ -19,7 +19,7 @@ _ADVICE: dict[Name, str] = {
     Call("edit", "concepts"): "To change a class's concepts, press Concepts under Classes.",
     Call("edit", "release"): "To give the name to another class, first press Free a former name, under Classes.",
     Setting("image_encoder.page", 1): "Whoever starts the server can choose one for a new model.",
-    Setting("method", "grounded_cbm"): "That needs a new model, with the default method.",
+    Setting("method", "region_votes"): "That needs a new model, with the default method.",
 }
 # The arguments with which the server was started.
 _SERVERS_OWN = {

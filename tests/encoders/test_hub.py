@@ -262,6 +262,6 @@ def test_a_fault_does_not_decide_the_method(hub, encoders, colours, tmp_path, mo
     if file == "offline":
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     learner = Learner(tmp_path / "model", {"image_encoder.name": str(encoders / "vit")})
-    with pytest.raises(ResourceError, match=r"grounded_cbm, needs google/siglip2.* set `method=ridge_cbm`"):
+    with pytest.raises(ResourceError, match=r"region_votes, needs google/siglip2.* set `method=ridge_cbm`"):
         learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     assert not (tmp_path / "model").exists()

@@ -1,3 +1,4 @@
+import functools
 import shutil
 
 import pytest
@@ -62,8 +63,14 @@ def mucil(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def grounded(tmp_path, encoders, monkeypatch):
-    """Makes a learner whose method is the default, on the tiny encoders and with few random features."""
+def default(tmp_path, encoders, monkeypatch):
+    """Makes a learner on the tiny encoders and SigLIP, with no method named. A ridge classifier is kept narrow."""
     monkeypatch.setattr(ridge, "WIDTH", 100)
     settings = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "siglip")}
     return lambda name="model", **more: Learner(tmp_path / name, settings | more)
+
+
+@pytest.fixture
+def grounded(default):
+    """Likewise, with the method `grounded_cbm`."""
+    return functools.partial(default, method="grounded_cbm")

@@ -27,7 +27,7 @@ def images_of(colours, *classes):
     return paths, [path.parent.name for path in paths]
 
 
-def test_it_is_the_default_and_its_class_comes_from_the_scores_alone(grounded, colours, tmp_path):
+def test_its_class_comes_from_the_scores_alone(grounded, colours, tmp_path):
     learner = grounded()
     assert learner.learn(colours / "train", concepts=tiny.CONCEPTS).score.accuracy >= 0.95
     assert learner.evaluate(colours / "test").accuracy == 1
@@ -113,20 +113,20 @@ def test_the_size_of_a_download_is_said_before_it_starts(grounded, colours, monk
     ("text_encoder", "more", "arguments", "reason"),
     [
         ("bert", {}, {}, "another text encoder was named"),
-        ("siglip", {"options.width": 50}, {}, "`options.width` is not an option of grounded_cbm"),
+        ("siglip", {"options.width": 50}, {}, "`options.width` is not an option of region_votes"),
         ("siglip", {}, {"keep_records": False, "about": "a colour"}, "this model is to keep no records"),
     ],
 )
 def test_where_it_cannot_serve_one_line_says_why(
-    grounded, encoders, colours, tmp_path, log, text_encoder, more, arguments, reason
+    default, encoders, colours, tmp_path, log, text_encoder, more, arguments, reason
 ):
-    learner = grounded(**{"text_encoder.name": str(encoders / text_encoder)} | more)
+    learner = default(**{"text_encoder.name": str(encoders / text_encoder)} | more)
     learner.learn(colours / "train", concepts=tiny.CONCEPTS, **arguments)
     assert saved(tmp_path / "model").config.method == "ridge_cbm"
     (line,) = [line for line in log.messages if "This model uses ridge_cbm" in line]
     assert reason in line
     for call in (lambda: learner.find(colours / "test"), lambda: learner.edit(about="a colour")):
-        with pytest.raises(MucilError, match="method=grounded_cbm"):
+        with pytest.raises(MucilError, match="method=region_votes"):
             call()
 
 

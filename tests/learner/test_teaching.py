@@ -187,7 +187,7 @@ def test_ridge_cbm_refuses_what_it_cannot_use(new, spots, tmp_path):
     learner.learn(tmp_path / "photos", concepts=LISTS)
     photo = next(iter(spots))
     for teaching in ({"points": [(photo, "wing", 5, 5)]}, {"photo_concepts": {photo: {"warm": False}}}):
-        with pytest.raises(MucilError, match="method=grounded_cbm"):
+        with pytest.raises(MucilError, match="method=region_votes"):
             learner.edit(**teaching)
 
 

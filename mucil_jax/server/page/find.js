@@ -59,7 +59,7 @@ export function find(screen) {
     return fill(
       screen,
       top,
-      empty("This model cannot tell what is seen", "Learn a new one with the default method, grounded_cbm."),
+      empty("This model cannot tell what is seen", "Learn a new one with the default method, region_votes."),
     );
   }
   const phrase = field("A phrase, such as: a long beak", { required: true, value: last.phrase, className: "wide" });
