@@ -41,7 +41,7 @@ ONLY_IN_PYTHON = ("methods/checking/",)
 NOT_SERVED = (*ONLY_IN_PYTHON, "benchmark/", "datasets/", "runtime/chat.py")
 # What no route passes or needs, so that the page can do without advice about it.
 NOT_IN_THE_PAGE = {
-    *map(Argument, ("out", "layout", "concepts_layout", "points", "photo_concepts")),
+    *map(Argument, ("out", "layout", "concepts_layout", "points", "photo_concepts", "name", "ignore_boxes")),
     Call("Learner.classes"),
     Call("edit", "drop_records", "True"),
 }
@@ -233,7 +233,7 @@ def example(kind):
         "path": "/home/ann/cat.jpg",
         "events": [events.ImageForgotten(digest="1a2b3c4d", path=None)],
     }
-    by_type = {"Sequence": ["a", "b"], "str": "a", "int": 2, "bool": True, "float": 0.5}
+    by_type = {"Mapping": {"a": 2}, "Sequence": ["a", "b"], "str": "a", "int": 2, "bool": True, "float": 0.5}
     for field in dataclasses.fields(kind)[1:]:
         values.setdefault(field.name, next(value for name, value in by_type.items() if name in str(field.type)))
     return kind(**{field.name: values[field.name] for field in dataclasses.fields(kind)[1:]})

@@ -63,8 +63,16 @@ def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
         ("relabel", ("IMAGE", "CLASS"), "move a learned image to another class"),
         ("forget", ("IMAGE",), "drop a learned image"),
         ("release", ("NAME",), "free the former name of a renamed or merged class"),
+        ("name", ("MOTIF", "PHRASE"), "give a motif your own words; mucil audit lists the motifs"),
+        ("ignore", ("MOTIF",), "stop the model from using what is like a motif"),
     ):
         parser.add_argument(f"--{flag}", nargs=len(names), metavar=names, action="append", default=[], help=summary)
+    parser.add_argument(
+        "--ignore-boxes",
+        type=Path,
+        metavar="FILE",
+        help="the same for what lies in boxes: a table of path, left, top, right, bottom",
+    )
     parser.add_argument("--concepts", type=Path, metavar="FILE", help="replace the lists of the classes in this file")
     parser.add_argument("--points", type=Path, metavar="FILE", help="clicks on parts: a table of path, concept, x, y")
     _add_teaching_arguments(parser)
@@ -131,13 +139,24 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
 
 def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
     """Applies the edits as one revision, or undoes or redoes one, and prints what changed."""
-    edits = ("rename", "merge", "remove", "relabel", "forget", "release", "concepts", "photo_concepts", "points")
-    has_edits = any(getattr(arguments, it) for it in (*edits, "drop_records", "purge")) or arguments.about is not None
+    edits: tuple[str, ...] = (
+        "rename",
+        "merge",
+        "remove",
+        "relabel",
+        "forget",
+        "release",
+        "concepts",
+        "photo_concepts",
+        "points",
+    )
+    edits += ("name", "ignore", "ignore_boxes", "drop_records", "purge")
+    has_edits = any(getattr(arguments, it) for it in edits) or arguments.about is not None
     if has_edits + arguments.undo + arguments.redo != 1:
         raise InputError("Give --undo alone, or --redo alone; or any of the changes that mucil edit --help lists.")
-    for flag, pairs in (("rename", arguments.rename), ("merge", arguments.merge)):
-        if len(dict(pairs)) < len(pairs):
-            raise InputError(f"--{flag} names one class twice. Name it once.")
+    for flag, thing in (("rename", "class"), ("merge", "class"), ("name", "motif")):
+        if len(dict(pairs := getattr(arguments, flag))) < len(pairs):
+            raise InputError(f"--{flag} names one {thing} twice. Name it once.")
     learner = open_learner(arguments, flags)
     if not has_edits:
         show(printing.change(learner.undo() if arguments.undo else learner.redo()))
@@ -152,6 +171,9 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
         concepts=arguments.concepts,
         photo_concepts=arguments.photo_concepts,
         points=arguments.points,
+        name=dict(arguments.name),
+        ignore=[motif for (motif,) in arguments.ignore],
+        ignore_boxes=arguments.ignore_boxes,
         about=arguments.about,
         concepts_layout=arguments.concepts_layout,
         drop_records=arguments.drop_records,

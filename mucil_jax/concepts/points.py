@@ -42,14 +42,14 @@ def read_points(path: Path) -> list[Point]:
     table = table_of(parse(path, _is_expected), "path, concept, x and y")
     concept_column, x_column, y_column = _columns(table)
     visibility = _VISIBLE.columns(table.header)
-    _refuse_thousands([row.at(column) for row in table.body for column in (x_column, y_column)], path)
+    refuse_thousands([row.at(column) for row in table.body for column in (x_column, y_column)], path)
     points = []
     for row in table.body:
         if any(row.at(column) and marks.meaning(row.at(column)) is False for column in visibility):
             continue
         where = table.where(row)
-        x = _coordinate(row.at(x_column), "x", where)
-        y = _coordinate(row.at(y_column), "y", where)
+        x = coordinate(row.at(x_column), "x", where)
+        y = coordinate(row.at(y_column), "y", where)
         points.append(Point(table.file(row), checked_concept(row.at(concept_column), where), x, y))
     if not points:
         raise InputError(f"{path} has no points: every row is marked as not visible. Check that column.")
@@ -90,7 +90,7 @@ def _columns(table: PhotoTable) -> Sequence[int]:
     return rest
 
 
-def _refuse_thousands(cells: Sequence[str], path: Path) -> None:
+def refuse_thousands(cells: Sequence[str], path: Path) -> None:
     """Raises if a comma or point, as in `1,320`, could stand after the thousands and not before the decimals."""
     commas = [cell for cell in cells if "," in cell]
     doubtful = [cell for cell in cells if re.fullmatch(r"[1-9]\d?[.,]\d{3}([.,]\d*)?", cell)] if commas else []
@@ -98,7 +98,7 @@ def _refuse_thousands(cells: Sequence[str], path: Path) -> None:
         raise InputError(f"In {path}, {doubtful[0]!r} may have a thousands separator. Write numbers like 1320.5.")
 
 
-def _coordinate(cell: str, axis: str, where: str) -> float:
+def coordinate(cell: str, axis: str, where: str) -> float:
     try:
         value = float(re.sub(r"^(-?\d*),(\d+)$", r"\1.\2", cell))
     except ValueError:

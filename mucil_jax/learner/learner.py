@@ -19,6 +19,7 @@ from mucil_jax.learner import (
     contents,
     edits,
     lessons,
+    motif_edits,
     photo_answers,
     purging,
     reading,
@@ -27,6 +28,7 @@ from mucil_jax.learner import (
     sorting,
 )
 from mucil_jax.learner.answering import Answerer
+from mucil_jax.learner.boxes import Boxes
 from mucil_jax.learner.class_lists import Concepts
 from mucil_jax.learner.clicks import Points
 from mucil_jax.learner.contents import Label, Point
@@ -35,6 +37,7 @@ from mucil_jax.learner.explaining import Explainer
 from mucil_jax.learner.finding import Finder, check_picture_name
 from mucil_jax.learner.first_method import first_config
 from mucil_jax.learner.loaded import Loaded
+from mucil_jax.learner.motif_edits import MotifId
 from mucil_jax.learner.new_groups import Candidates, Namer
 from mucil_jax.learner.outputs import (
     Answer,
@@ -222,6 +225,9 @@ class Learner:
         concepts: Concepts | None = None,
         photo_concepts: PhotoConcepts | None = None,
         points: Points | None = None,
+        name: Mapping[Any, str] | None = None,
+        ignore: Iterable[MotifId] = (),
+        ignore_boxes: Boxes | None = None,
         about: str | None = None,
         concepts_layout: str | None = None,
         drop_records: bool = False,
@@ -242,6 +248,10 @@ class Learner:
             photo_concepts: Which concepts single learned photos show, as in `learn`.
             points: Clicks on parts, as a table or as (image, part, x, y) in pixels of the upright photo. A click on
                 "wing" serves every concept that names a wing. The photos need not have been learned.
+            name: Each motif's id, as `audit` lists it, to your own words for it. "" takes those away again.
+            ignore: The ids of motifs. Regions that are like one no longer vote, for any class, now or later.
+            ignore_boxes: Boxes around something to ignore likewise, as a table or as (image, left, top, right, bottom)
+                in pixels of the upright photo. A few photos are enough, and they need not have been learned.
             about: What the photos are of, as in `learn`.
             concepts_layout: The name of the reader for the concept file, as in `learn`.
             drop_records: Whether to drop the records of all images, and keep none from now on.
@@ -270,6 +280,9 @@ class Learner:
             draft = photo_answers.note(draft, photo_answers.read(photo_concepts, components), is_correction=True)
             if points is not None:
                 draft = clicks.note(draft, components, points)
+            draft = motif_edits.name(draft, components, name)
+            draft = motif_edits.ignore(draft, components, ignore)
+            draft = motif_edits.ignore_boxes(draft, components, ignore_boxes)
             if drop_records:
                 draft = edits.drop_records(draft, components)
             model = calibrate(solve(draft, components), draft, components) if draft.events else None

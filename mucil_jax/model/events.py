@@ -172,6 +172,41 @@ class PartLearned:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class MotifNamed:
+    """A motif of the class `label` was given a person's name; or with None, lost it."""
+
+    kind: Literal["motif_named"] = "motif_named"
+    motif: int
+    label: str
+    name: str | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MotifIgnored:
+    """The regions that are like a motif of the class `label` ceased to vote, for any class.
+
+    By class, `images` counts the learned images that lost a region, and `shares` has those regions' share of its votes.
+    """
+
+    kind: Literal["motif_ignored"] = "motif_ignored"
+    motif: int
+    label: str
+    name: str | None
+    images: Mapping[str, int]
+    shares: Mapping[str, float]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxesIgnored:
+    """The same for the regions that are like what lies in the boxes on `boxed` images."""
+
+    kind: Literal["boxes_ignored"] = "boxes_ignored"
+    boxed: int
+    images: Mapping[str, int]
+    shares: Mapping[str, float]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SubjectChanged:
     """The model was told what its images are of; or with None, to infer that."""
 
@@ -250,6 +285,9 @@ Event = (
     | ConceptsLost
     | ConceptsAnswered
     | PartLearned
+    | MotifNamed
+    | MotifIgnored
+    | BoxesIgnored
     | SubjectChanged
     | RecordsSwitched
     | EncoderTried

@@ -1,12 +1,13 @@
 """Puts events into sentences. Nothing reads these back: a program has the fields."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import assert_never
 
 from mucil_jax.errors import PYTHON, ImageName, Wording, listing
 from mucil_jax.model import events
 from mucil_jax.runtime.wording import counted
 
+_MOST_CLASSES = 5
 _MOST_RECALLED = 4  # Of the sentences about a change that is undone or redone.
 
 
@@ -52,6 +53,14 @@ def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
         case events.PartLearned():
             use = f", for {listing(event.concepts, 3)}" if event.concepts else ""
             return f"Learned where {event.part!r} is from {counted(event.images, 'photo')}{use}."
+        case events.MotifNamed():
+            motif = f"motif {event.motif} of {event.label!r}"
+            return f"Named {motif} {event.name!r}." if event.name else f"Took the given name from {motif}."
+        case events.MotifIgnored():
+            name = f", {event.name!r}" if event.name else ""
+            return f"Ignored motif {event.motif} of {event.label!r}{name}. {_losses(event.images)}"
+        case events.BoxesIgnored():
+            return f"Ignored what is in the boxes on {counted(event.boxed, 'photo')}. {_losses(event.images)}"
         case events.SubjectChanged():
             return f"The photos are of {event.about!r}." if event.about else "The photos' subject is inferred again."
         case events.RecordsSwitched():
@@ -72,6 +81,15 @@ def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
 
 def _image(event: events.ImageEvent, wording: Wording) -> str:
     return wording.image(ImageName(event.path)) if event.path else f"image {event.digest[: events.SHORT_DIGEST]}"
+
+
+def _losses(images: Mapping[str, int]) -> str:
+    if not images:
+        return "No learned photo lost a region."
+    classes = [f"{count:,} of {name!r}" for name, count in images.items()]
+    if len(classes) > _MOST_CLASSES:
+        classes[_MOST_CLASSES:] = [f"and some of {counted(len(classes) - _MOST_CLASSES, 'other class')}"]
+    return f"{counted(sum(images.values()), 'learned photo')} lost a region: {', '.join(classes)}."
 
 
 def _recalled(changes: Sequence[events.Event], wording: Wording) -> str:
