@@ -88,9 +88,14 @@ def strongest(effects: Sequence[Effect], sign: int) -> list[Effect]:
     return sorted(own, key=lambda effect: -sign * effect.contribution)[:_SHOWN]
 
 
+def status_caveats(answer: Answer) -> list[str]:
+    """Says so if the answer is uncertain or unfamiliar."""
+    return [_STATUS[answer.status]] if answer.status in _STATUS else []
+
+
 def caveats(answer: Answer, contest: Contest, effects: Sequence[Effect], can_see: bool) -> list[str]:
     """Says what a reader should know before trusting an explanation with these effects."""
-    found = [_STATUS[answer.status]] if answer.status in _STATUS else []
+    found = status_caveats(answer)
     shown = [*strongest(effects, 1), *strongest(effects, -1)]
     if can_see:
         lead = [

@@ -9,19 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from mucil_jax.encoders.protocols import view
+from mucil_jax.encoders.protocols import view, view_of_size
 from mucil_jax.errors import Argument, Fix, InputError, MucilError, NotFoundError, UnsupportedError, suggest
 from mucil_jax.evaluation.examples import thumbnail
 from mucil_jax.evaluation.heads import available_heads
 from mucil_jax.files.photos import Photo
-from mucil_jax.learner import effects
+from mucil_jax.files.pixels import full_size
+from mucil_jax.learner import effects, evidence
 from mucil_jax.learner.answering import Answerer
+from mucil_jax.learner.crops import Crops
 from mucil_jax.learner.finding import check_picture_name, findings
-from mucil_jax.learner.outputs import ConceptMap, Explanation, Neighbour
+from mucil_jax.learner.outputs import ConceptMap, Evidence, Explanation, Neighbour
 from mucil_jax.learner.reading import one_read_by
-from mucil_jax.methods.abilities import HeatMaps, Locating, Seeing, Sight
+from mucil_jax.methods.abilities import HeatMaps, Locating, Seeing, Sight, Voting
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.tags import tags_of
+from mucil_jax.methods.votes.reasons import reasons
+from mucil_jax.methods.votes.voting import Ballot
 from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.nn.squashing import softmax
 from mucil_jax.runtime import storage
@@ -42,6 +46,8 @@ class Explainer:
         assert self._reading.tokens is not None
         self._tokens = self._reading.tokens
         (self._photo,) = self._reading.photos  # As the model reads it.
+        self._picture = self._photo.image.load()
+        self._crops = Crops(answerer)
         scores = self._reading.prediction.concept_scores
         if scores is None:
             raise UnsupportedError(f"The method {self._model.config.method} has no concepts to explain an image with.")
@@ -86,7 +92,29 @@ class Explainer:
             nearest=self._nearest(),
             caveats=effects.caveats(self._reading.answers[0], contest, found, can_see=bool(self._sight)),
         )
+        if isinstance(self._answerer.method, Voting):
+            ballot = self._answerer.method.ballot(self._model.state.model, self._tokens)
+            explanation = self._with_evidence(explanation, ballot)
         return self._with_sight(explanation, contest, self._sight) if self._sight else explanation
+
+    def _with_evidence(self, explanation: Explanation, ballot: Ballot) -> Explanation:
+        """Adds the reasons for the answer and for the runner-up, and the caveats that go with them."""
+        size = full_size(self._picture)
+        seen = view_of_size(self._answerer.store.encoder, size)
+
+        def evidence_for(name: str) -> list[Evidence]:
+            found = reasons(self._model.state, ballot, self._known.classes.index(name))
+            return evidence.evidence(found, seen, size, self._crops)
+
+        answer = explanation.answer
+        own = evidence_for(answer.label)
+        has_ignored = bool((ballot.is_ignored & (ballot.scene.areas > 0)).any())
+        return dataclasses.replace(
+            explanation,
+            evidence=own,
+            runner_up_evidence=evidence_for(answer.runner_up) if answer.runner_up else [],
+            caveats=[*effects.status_caveats(answer), *evidence.caveats(own, has_ignored)],
+        )
 
     def _with_sight(self, explanation: Explanation, contest: effects.Contest, sight: Sight) -> Explanation:
         """Adds which of the class's concepts are seen, and where; first those that count most."""

@@ -118,6 +118,35 @@ class Crop:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """One reason for a class: the votes of those regions of an image that are most like one motif.
+
+    Attributes:
+        share: Of the class's votes.
+        motif: The motif's id, as `audit` lists it. For the `rest`, that of the largest among them.
+        name: The motif's name; None if it has none, or if that may not be true of these regions.
+        box: The smallest that holds the peak and 80% of the heat: left, top, right and bottom, in pixels of the
+            upright, uncropped image.
+        heat: Rows of a grid over the whole image. They sum to `share`.
+        kind: A `part` of the image; the subject as a `whole`; `nothing` else having been found, which has no place;
+            or the `rest`, which pools the smaller reasons. If those come to under 3%, they join the largest instead.
+        is_typical: Whether it is a part that is clearly like the motif. If not, the motif is merely the nearest.
+        looks: Which of `background`, `border` and `text` it looks like. Those may be shortcuts.
+        examples: The motif's most typical places in the learned images.
+    """
+
+    share: float
+    motif: int
+    name: str | None
+    box: Sequence[float]
+    heat: Sequence[Sequence[float]] = dataclasses.field(repr=False)
+    kind: Literal["part", "whole", "nothing", "rest"]
+    is_typical: bool
+    looks: Sequence[str]
+    examples: Sequence[Crop]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ConceptMap:
     """Where a concept is in an image.
 
@@ -150,6 +179,9 @@ class Explanation:
         caveats: What a reader should know before trusting the rest, in sentences.
         maps: Heat maps by concept, from the same pass as the rest; None unless `with_maps` asks for them. Each is None
             for a method that has no maps.
+        evidence: The reasons for the answer's class, the largest first. Their shares sum to 1. Empty unless the
+            method's regions vote, as those of `region_votes` do.
+        runner_up_evidence: Likewise for the runner-up: shares of its own votes, however few those are.
     """
 
     answer: Answer
@@ -163,6 +195,8 @@ class Explanation:
     not_seen: Sequence[str] | None = None
     caveats: Sequence[str] = ()
     maps: Mapping[str, ConceptMap | None] | None = None
+    evidence: Sequence[Evidence] = ()
+    runner_up_evidence: Sequence[Evidence] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,109 @@
+"""Turns one photo's votes into `Evidence`: a few reasons, each with its place in the photo and its like in others."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from mucil_jax.encoders.protocols import Box
+from mucil_jax.learner.crops import Crops, in_pixels
+from mucil_jax.learner.outputs import Evidence
+from mucil_jax.methods.votes.looks import looks_like
+from mucil_jax.methods.votes.reasons import Reason
+
+Grid = Float[np.ndarray, "row column"]
+
+_MOST_REASONS = 4
+_LEAST_SHARE = 0.03
+_CROPS = 3
+_IN_BOX = 0.8  # Of a reason's heat.
+_MOST_CELLS = 128  # Along a side. An encoder that crops sees little of a panorama.
+_WORTH_SAYING = 1 / 3  # Of the votes.
+_SOURCES = {
+    "whole": "the subject as a whole, and not on any one part",
+    "nothing": "nothing else having been found",
+    "background": "what looks like background",
+    "border": "what lies at the photo's border",
+    "text": "what looks like text",
+}
+
+
+def evidence(reasons: Sequence[Reason], view: Box, size: tuple[int, int], crops: Crops) -> list[Evidence]:
+    """Describes the largest reasons. The others are pooled as the `rest`, or if that is tiny too, join the first.
+
+    Args:
+        reasons: All those for one class, the largest first.
+        view: What the encoder sees of the photo, in pixels.
+        size: The photo's width and height.
+        crops: Finds the motifs' examples.
+    """
+    count = max(1, sum(it.share >= _LEAST_SHARE for it in reasons[:_MOST_REASONS]))
+    heats = [it.heat for it in reasons[:count]]
+    rest = sum((it.heat for it in reasons[count:]), np.zeros_like(heats[0]))
+    if rest.sum() >= _LEAST_SHARE:
+        heats.append(rest)
+    else:
+        heats[0] = heats[0] + rest
+
+    found = []
+    total = np.sum(heats, dtype=np.float64)
+    for at, (reason, heat) in enumerate(zip(reasons, heats, strict=False)):
+        grid = heat.reshape(math.isqrt(len(heat)), -1) / total
+        kind = reason.motif.kind if at < count else "rest"
+        is_typical = kind == "part" and reason.likeness > reason.motif.reach
+        found.append(
+            Evidence(
+                share=min(float(grid.sum()), 1.0),
+                motif=reason.motif.id,
+                name=None if kind == "rest" else reason.name,
+                box=[0.0, 0.0, *map(float, size)] if kind == "nothing" else in_pixels(tight_box(grid), view),
+                heat=over_photo(grid, view, size).tolist(),
+                kind=kind,
+                is_typical=is_typical,
+                looks=looks_like(reason.motif) if is_typical else [],
+                examples=crops.of(reason.motif.examples)[:_CROPS] if kind in ("part", "whole") else [],
+            )
+        )
+    return sorted(found, key=lambda it: -it.share)
+
+
+def tight_box(grid: Grid) -> list[float]:
+    """Returns the smallest box that holds the peak and most of the heat, as shares of the grid's sides."""
+    row, column = np.unravel_index(grid.argmax(), grid.shape)
+    rows, columns = grid.shape
+    sums = np.pad(grid.cumsum(axis=0).cumsum(axis=1), [(1, 0), (1, 0)]) / grid.sum()
+    edges = range(column + 1), range(row + 1), range(column + 1, columns + 1), range(row + 1, rows + 1)
+    left, top, right, bottom = np.ix_(*edges)
+    held = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
+    costs = np.where(held >= _IN_BOX, (right - left) * (bottom - top) - held / 2, np.inf)  # The heat settles ties.
+    best = [own[at] for own, at in zip(edges, np.unravel_index(costs.argmin(), costs.shape), strict=True)]
+    return np.divide(best, [columns, rows, columns, rows]).tolist()
+
+
+def over_photo(grid: Grid, view: Box, size: tuple[int, int]) -> Grid:
+    """Moves heat from a grid over `view` to one over the whole photo, with cells of about the same size."""
+
+    def overlaps(cells: int, start: float, end: float, length: int) -> Float[np.ndarray, "new old"]:
+        old = np.linspace(start, end, cells + 1)
+        new = np.linspace(0, length, min(round(cells * length / (end - start)), _MOST_CELLS) + 1)
+        new[[0, -1]] = -np.inf, np.inf
+        return np.diff(np.clip((new[:, None] - old[:-1]) / np.diff(old), 0, 1), axis=0)
+
+    left, top, right, bottom = view
+    return overlaps(len(grid), top, bottom, size[1]) @ grid @ overlaps(grid.shape[1], left, right, size[0]).T
+
+
+def caveats(found: Sequence[Evidence], has_ignored: bool) -> list[str]:
+    """Says where much of the evidence is not a known part of the subject, and whether anything was ignored."""
+    sentences = []
+    for source, words in _SOURCES.items():
+        share = sum(it.share for it in found if source in (it.kind, *it.looks))
+        if share >= _WORTH_SAYING:
+            sentences.append(f"{share:.0%} of the answer rests on {words}.")
+    loose = sum(it.share for it in found if it.kind == "part" and not it.is_typical)
+    if loose >= _WORTH_SAYING:
+        sentences.append(f"{loose:.0%} of the answer rests on regions that are only loosely like the learned ones.")
+    if has_ignored:
+        sentences.append("Part of this photo is like something that the model was told to ignore, and had no vote.")
+    return sentences
