@@ -23,7 +23,7 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     """Defines the arguments of `mucil explain`."""
-    parser.description = "Explains the prediction for one image in concepts, and shows what changing them does."
+    parser.description = "Gives the reasons for one image's class, and shows what switching concepts does."
     add_model_arguments(parser)
     parser.add_argument("image", type=Path, metavar="IMAGE")
     for flag, summary in (("on", "set this concept on"), ("off", "set this concept off"), ("map", "draw this concept")):

@@ -10,7 +10,7 @@ from typing import Any
 
 from mucil_jax.files.sorted_folder import UNCERTAIN, is_unnamed
 from mucil_jax.files.tables import escaped
-from mucil_jax.learner.outputs import Answer, Change, Effect, Explanation, Finding, Placement, Score, Suspect
+from mucil_jax.learner.outputs import Answer, Change, Effect, Evidence, Explanation, Finding, Placement, Score, Suspect
 from mucil_jax.runtime.wording import HEADS, aligned, counted, printable
 
 _MAX_CHANGES = 30
@@ -160,26 +160,32 @@ def _csv_cell(value: Any) -> Any:
 
 
 def explanation(result: Explanation) -> list[str]:
-    """Describes an explanation: the answer, the concepts for and against, any intervention, and the nearest photos."""
+    """Describes an explanation: the answer, its evidence, the concepts, any intervention, and the nearest photos."""
     answer = result.answer
     lines = [f"Class: {answer.label} ({answer.probability:.2f})"]
     if answer.runner_up:
         lines.append(f"Runner-up: {answer.runner_up} ({answer.runner_up_probability:.2f})")
     lines += [f"Status: {_STATUS[answer.status]}", f"Revision: {answer.revision}", ""]
-    lines.append(f"Head: {result.head} ({HEADS[result.head]}). It says {', and then '.join(result.before)}.")
+    if result.evidence:
+        lines += [f"Evidence for {answer.label}:", *_evidence(result.evidence), *result.caveats, ""]
+    if result.runner_up_evidence:
+        lines += [f"For {answer.runner_up}, as shares of its own votes:", *_evidence(result.runner_up_evidence), ""]
+    if not result.evidence or result.head != "own":
+        lines.append(f"Head: {result.head} ({HEADS[result.head]}). It says {', and then '.join(result.before)}.")
     top_class = next(iter(result.before))
     if result.seen is not None:
         places = [[f"  {it.concept}", f"at {it.x:.0f}, {it.y:.0f}"] for it in result.seen]
         lines += (
             ["Seen here, at x and y in pixels:", *aligned(places)] if places else ["Seen here: none of its concepts."]
         )
-    if result.not_seen:
+    if result.not_seen and not result.evidence:
         lines.append(f"Typical of {top_class}, but not seen here: {'; '.join(result.not_seen)}")
     mark = " *" if result.seen is None else ", not seen here"
     for title, effects in (("For", result.supporting), ("Against", result.opposing)):
         if effects:
             lines += [f"{title} {top_class}:", *(_effect(effect, mark) for effect in effects)]
-    lines += result.caveats
+    if not result.evidence:
+        lines += result.caveats
     if result.after is not None:
         lines += ["", f"Before the intervention: {_ranking(result.before)}"]
         lines.append(f"After the intervention: {_ranking(result.after)}")
@@ -188,6 +194,20 @@ def explanation(result: Explanation) -> list[str]:
     for photo in result.nearest:
         lines.append(f"  {photo.similarity:.2f}  {photo.path or 'an image from memory'} ({photo.label})")
     return lines
+
+
+def _evidence(reasons: Sequence[Evidence]) -> list[str]:
+    """Returns a line for each reason, with its box, and below it one for the learned photo that shows it best."""
+    lines = []
+    for it in reasons:
+        place = f", at {_box(it.box)}" if it.kind == "part" else ""
+        lines.append(f"  {it.share:4.0%}  {it.title}{f' ({it.note})' if it.note else ''}{place}")
+        lines += [f"        like {crop.path} at {_box(crop.box)}" for crop in it.examples if crop.path][:1]
+    return lines
+
+
+def _box(box: Sequence[float]) -> str:
+    return "{:.0f}, {:.0f} to {:.0f}, {:.0f}".format(*box)
 
 
 def _effect(effect: Effect, typical_mark: str) -> str:

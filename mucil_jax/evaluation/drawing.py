@@ -20,7 +20,7 @@ from mucil_jax.runtime.wording import printable
 BLUE = "#0072b2"
 ORANGE = "#d55e00"
 GREY = "#8a8f98"
-_DARK = 0.22  # How much of a photo shows where a concept is not.
+DARK = 0.22  # How much of a photo shows where a concept is not.
 _BRIGHT = 1.3  # A map that peaks lower than this is drawn dimmer.
 _STYLE: Any = {
     "text.parse_math": False,  # A "$" in a name is a dollar sign.
@@ -67,26 +67,28 @@ def heat_map_row(row: Sequence[Axes], example: Mapping[str, Any]) -> None:
 
 
 def heat_map(axes: Axes, picture: np.ndarray, concept: Mapping[str, Any]) -> None:
-    """Draws one concept over a picture, given its `name`, `score` and `heat`.
+    """Draws one concept over a picture, given its `name`, `score` and `heat`, and perhaps whether it is `seen`."""
+    heat = np.array(concept["heat"], np.float32).reshape(math.isqrt(len(concept["heat"])), -1)
+    axes.imshow(with_heat(picture, heat, concept.get("seen")), extent=(0, 1, 1, 0))
+    if concept.get("seen"):
+        row, column = np.unravel_index(heat.argmax(), heat.shape)
+        ring: dict[str, Any] = {"marker": "o", "ms": 11, "mfc": "none", "mec": "#ffe14d", "mew": 1.4}
+        axes.plot((column + 0.5) / len(heat), (row + 0.5) / len(heat), scalex=False, scaley=False, **ring)
+    elif "seen" in concept:
+        axes.text(0.5, 0.5, "not seen", color="white", ha="center", va="center")
+    axes.set_title(textwrap.fill(f"{short(concept['name'], 40)} ({concept['score']:.2f})", 28), size=8)
 
-    A concept that also says whether it is `seen` has heat on a fixed scale. The picture is then lit where the concept
+
+def with_heat(picture: np.ndarray, heat: np.ndarray, seen: bool | None) -> np.ndarray:
+    """Returns a picture's pixels under a grid of heat.
+
+    If it is known whether the concept is `seen`, the heat has a fixed scale. The picture is then lit where the concept
     is, and stays dark if it is not seen. A high map lights only its upper part, since all of it may pass the threshold.
     Any other map is scaled to its own peak.
     """
-    heat = np.array(concept["heat"], np.float32).reshape(math.isqrt(len(concept["heat"])), -1)
-    title = f"{short(concept['name'], 40)} ({concept['score']:.2f})"
-    if "seen" in concept:
-        smooth = np.asarray(Image.fromarray(heat).resize(picture.shape[1::-1], Image.Resampling.BICUBIC))
-        light = np.clip((smooth / max(heat.max(), _BRIGHT) - 0.6) / 0.3, 0, 1) * concept["seen"]
-        axes.imshow((picture * (_DARK + (1 - _DARK) * light[..., None])).astype(np.uint8), extent=(0, 1, 1, 0))
-        if concept["seen"]:
-            row, column = np.unravel_index(heat.argmax(), heat.shape)
-            ring: dict[str, Any] = {"marker": "o", "ms": 11, "mfc": "none", "mec": "#ffe14d", "mew": 1.4}
-            axes.plot((column + 0.5) / len(heat), (row + 0.5) / len(heat), scalex=False, scaley=False, **ring)
-        else:
-            axes.text(0.5, 0.5, "not seen", color="white", ha="center", va="center")
-    else:
-        heat = (heat - heat.min()) / (np.ptp(heat) or 1)
-        axes.imshow(picture.mean(axis=-1), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 1, 0))
-        axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.6, extent=(0, 1, 1, 0), interpolation="bicubic")
-    axes.set_title(textwrap.fill(title, 28), size=8)
+    smooth = np.asarray(Image.fromarray(heat.astype(np.float32)).resize(picture.shape[1::-1], Image.Resampling.BICUBIC))
+    if seen is None:
+        colours = mpl.colormaps["inferno"]((smooth - heat.min()) / (np.ptp(heat) or 1), bytes=True)[..., :3]
+        return (0.4 * picture.mean(axis=-1, keepdims=True) + 0.6 * colours).astype(np.uint8)
+    light = np.clip((smooth / max(heat.max(), _BRIGHT) - 0.6) / 0.3, 0, 1) * seen
+    return (picture * (DARK + (1 - DARK) * light[..., None])).astype(np.uint8)

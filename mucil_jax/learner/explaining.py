@@ -1,17 +1,17 @@
-"""`explain`: one image's concepts, interventions on them by name, its nearest training images, and heat maps."""
+"""`explain`: one image's evidence and concepts, interventions by name, its nearest training images, and maps."""
 
 import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from mucil_jax.encoders.protocols import view, view_of_size
 from mucil_jax.errors import Argument, Fix, InputError, MucilError, NotFoundError, UnsupportedError, suggest
-from mucil_jax.evaluation.examples import thumbnail
 from mucil_jax.evaluation.heads import available_heads
 from mucil_jax.files.photos import Photo
 from mucil_jax.files.pixels import full_size
@@ -21,18 +21,50 @@ from mucil_jax.learner.crops import Crops
 from mucil_jax.learner.finding import check_picture_name, findings
 from mucil_jax.learner.outputs import ConceptMap, Evidence, Explanation, Neighbour
 from mucil_jax.learner.reading import one_read_by
+from mucil_jax.learner.switches import Switches
 from mucil_jax.methods.abilities import HeatMaps, Locating, Seeing, Sight, Voting
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.tags import tags_of
 from mucil_jax.methods.votes.reasons import reasons
 from mucil_jax.methods.votes.voting import Ballot
 from mucil_jax.nn.bottleneck import unit_features
+from mucil_jax.nn.outputs import Head
 from mucil_jax.nn.squashing import softmax
-from mucil_jax.runtime import storage
 
 _NEIGHBOURS = 3
 _MAPS = 3
 _MOST_MAPS_SHOWN = 24
+
+
+class _Trial(NamedTuple):
+    """What an intervention does to one photo.
+
+    Attributes:
+        before: The class logits without it.
+        after: Those with it.
+        contributions: How far each concept moves the first class of `before` ahead of the second.
+        idle: What was switched off, and is not there.
+    """
+
+    before: np.ndarray
+    after: np.ndarray
+    contributions: np.ndarray
+    idle: Sequence[str] = ()
+
+
+class _Map(NamedTuple):
+    """A map to draw. `seen` is None if the model cannot tell."""
+
+    name: str
+    score: float
+    heat: Any
+    seen: bool | None = None
+
+
+def _two_best(logits: np.ndarray) -> tuple[int, int]:
+    """Returns the likeliest class and the next; the same twice if there is only one."""
+    top = np.argsort(-logits, kind="stable")[:2]
+    return top[0], top[-1]
 
 
 class Explainer:
@@ -55,49 +87,75 @@ class Explainer:
         self._sight: Sight | None = None
         if isinstance(answerer.method, Seeing):
             self._sight = answerer.method.concept_finder(self._model.state.model)(self._tokens)
+        self._ballot: Ballot | None = None
+        if isinstance(answerer.method, Voting):
+            self._ballot = answerer.method.ballot(self._model.state.model, self._tokens)
 
     def explain(self, on: Sequence[str], off: Sequence[str], head_name: str | None) -> Explanation:
         """Explains the class under the head `own`, `probe` or `match`; by default the first that the model has."""
-        calibration = self._model.calibration
-        heads = available_heads(self._answerer.method, self._model.state.model, self._known, calibration.probe)
-        head_name = head_name or next(iter(heads))
-        if head_name not in heads:
-            raise UnsupportedError(f"This model has no {head_name} head. Choose one of: {', '.join(heads)}.")
-        columns = np.arange(len(self._known.concepts))
-        is_on = np.isin(columns, self._columns(on))
-        is_off = np.isin(columns, self._columns(off))
-        if (is_on & is_off).any():
-            raise InputError(f"{self._known.concepts[(is_on & is_off).argmax()]!r} cannot be both on and off.")
+        method = self._answerer.method
+        heads = available_heads(method, self._model.state.model, self._known, self._model.calibration.probe)
+        choices = list(heads) if self._ballot is None else ["own", *heads]
+        head_name = head_name or choices[0]
+        if head_name not in choices:
+            raise UnsupportedError(f"This model has no {head_name} head. Choose one of: {', '.join(choices)}.")
+        if head_name in heads:
+            scale = self._model.calibration.scale if head_name == "own" else 1.0
+            trial = self._tried_on_head(heads[head_name], scale, on, off)
+        else:
+            trial = self._tried_on_votes(on, off)
 
-        head = heads[head_name]
-        scale = calibration.scale if head_name == "own" else 1.0
-        prediction = self._reading.prediction
-        before = scale * head.logits(prediction)[0]
-        after = scale * head.logits(prediction, is_on | is_off, is_on)[0]
-        top = np.argsort(-before, kind="stable")[:2]
-        gaps = scale * (head.weights[:, top[0]] - head.weights[:, top[-1]])
-        contributions = (head.values(prediction)[0] - head.off) * gaps
-        contest = effects.Contest(self._known, top[0], top[-1], self._scores, contributions)
+        contest = effects.Contest(self._known, *_two_best(trial.before), self._scores, trial.contributions)
         if self._sight:
             found = contest.effects_one_by_one(self._sight.seen[0])
         else:
-            found = contest.effects_by_group(tags_of(self._answerer.method).restates_class)
+            found = contest.effects_by_group(tags_of(method).restates_class)
+        if self._ballot:
+            found = [effect for effect in found if not effect.only_typical]
         explanation = Explanation(
             answer=self._reading.answers[0],
             head=head_name,
-            before=self._likeliest(before),
-            after=self._likeliest(after) if on or off else None,
+            before=self._likeliest(trial.before),
+            after=self._likeliest(trial.after) if on or off else None,
             supporting=effects.strongest(found, 1),
             opposing=effects.strongest(found, -1),
             nearest=self._nearest(),
             caveats=effects.caveats(self._reading.answers[0], contest, found, can_see=bool(self._sight)),
         )
-        if isinstance(self._answerer.method, Voting):
-            ballot = self._answerer.method.ballot(self._model.state.model, self._tokens)
-            explanation = self._with_evidence(explanation, ballot)
+        if self._ballot:
+            explanation = self._with_evidence(explanation, self._ballot, trial.idle)
         return self._with_sight(explanation, contest, self._sight) if self._sight else explanation
 
-    def _with_evidence(self, explanation: Explanation, ballot: Ballot) -> Explanation:
+    def _tried_on_head(self, head: Head, scale: float, on: Sequence[str], off: Sequence[str]) -> _Trial:
+        columns = np.arange(len(self._known.concepts))
+        is_on = np.isin(columns, self._columns(on))
+        is_off = np.isin(columns, self._columns(off))
+        if (is_on & is_off).any():
+            raise InputError(f"{self._known.concepts[(is_on & is_off).argmax()]!r} cannot be both on and off.")
+        prediction = self._reading.prediction
+        before = scale * head.logits(prediction)[0]
+        winner, rival = _two_best(before)
+        gaps = scale * (head.weights[:, winner] - head.weights[:, rival])
+        return _Trial(
+            before=before,
+            after=scale * head.logits(prediction, is_on | is_off, is_on)[0],
+            contributions=(head.values(prediction)[0] - head.off) * gaps,
+        )
+
+    def _tried_on_votes(self, on: Sequence[str], off: Sequence[str]) -> _Trial:
+        assert self._ballot
+        assert self._sight
+        switches = Switches(self._answerer, self._ballot, self._sight)
+        scale = self._model.calibration.scale
+        before = scale * np.asarray(self._reading.prediction.class_logits, np.float64)[0]
+        return _Trial(
+            before=before,
+            after=scale * switches.logits(on, off),
+            contributions=scale * switches.contributions(*_two_best(before)),
+            idle=switches.idle(off),
+        )
+
+    def _with_evidence(self, explanation: Explanation, ballot: Ballot, idle: Sequence[str]) -> Explanation:
         """Adds the reasons for the answer and for the runner-up, and the caveats that go with them."""
         size = full_size(self._picture)
         seen = view_of_size(self._answerer.store.encoder, size)
@@ -109,11 +167,13 @@ class Explainer:
         answer = explanation.answer
         own = evidence_for(answer.label)
         has_ignored = bool((ballot.is_ignored & (ballot.scene.areas > 0)).any())
+        caveats = [*effects.status_caveats(answer), *evidence.caveats(own, has_ignored)]
+        caveats += [f"No region shows {name!r}, so switching it off removes no vote." for name in idle]
         return dataclasses.replace(
             explanation,
             evidence=own,
             runner_up_evidence=evidence_for(answer.runner_up) if answer.runner_up else [],
-            caveats=[*effects.status_caveats(answer), *evidence.caveats(own, has_ignored)],
+            caveats=caveats,
         )
 
     def _with_sight(self, explanation: Explanation, contest: effects.Contest, sight: Sight) -> Explanation:
@@ -165,7 +225,7 @@ class Explainer:
     def maps(self, concepts: Sequence[str]) -> list[ConceptMap]:
         """Returns the maps of some concepts."""
         heat = np.asarray(self._heat_maps().concepts, np.float64)[0]
-        picture = self._photo.image.load()
+        picture = self._picture
         box = (np.array(view(self._answerer.store.encoder, picture)) / np.tile(picture.size, 2)).tolist()
         grids = heat.reshape(len(heat), math.isqrt(heat.shape[1]), -1).round(4)
         return [
@@ -188,23 +248,25 @@ class Explainer:
         return dict(zip(concepts, self.maps(concepts), strict=True))
 
     def draw(self, path: Path, found: Explanation, maps: Sequence[str], block: int | None, head: int | None) -> None:
-        """Saves a picture: the heat maps, what the concepts do, the nearest images and the caveats."""
+        """Saves a picture of the evidence; or without any, of the maps, the effects and the nearest images."""
         from mucil_jax.evaluation import drawing  # Matplotlib is slow to import.
-        from mucil_jax.learner import figures
+        from mucil_jax.learner import evidence_figure, figures
 
         check_picture_name(path)
-        answer = found.answer
-        title = f"{answer.label} ({answer.probability:.2f}{'' if answer.status == 'ok' else ', ' + answer.status})"
-        jpeg = thumbnail(self._answerer.store.encoder, self._photo.image.load(), 384)
-        example = {"jpeg": jpeg, "label": title, "concepts": self._maps(found, maps, block, head)}
-        with drawing.style(), storage.staged(path) as staging:
-            figure = figures.explanation(example, found, self._pictures(found.nearest))
-            figure.savefig(staging, format=path.suffix.lower()[1:], dpi=150)
+        encoder = self._answerer.store.encoder
+        panels = [
+            figures.Panel.of(self._picture, f"{it.name} ({it.score:.2f})", encoder, it.heat, it.seen)
+            for it in self._maps(found, maps, block, head)
+        ]
+        with drawing.style():
+            if found.evidence:
+                evidence_figure.draw(path, found, self._picture, self._crops.photo, panels)
+            else:
+                nearest = [figures.Panel.of(*it, encoder) for it in self._pictures(found.nearest)]
+                figures.explanation(path, found, [figures.Panel.of(self._picture, "", encoder), *panels], nearest)
 
-    def _maps(
-        self, found: Explanation, wanted: Sequence[str], block: int | None, head: int | None
-    ) -> list[dict[str, Any]]:
-        """Returns the maps to draw: by default of what is seen, or else of the class and what counts most."""
+    def _maps(self, found: Explanation, wanted: Sequence[str], block: int | None, head: int | None) -> list[_Map]:
+        """Returns the maps to draw. By default: none beside evidence; of what is seen; or of what counts most."""
         known = self._known
         if not isinstance(self._answerer.method, Locating):
             raise UnsupportedError("This method has no heat maps.", Fix("Leave out ", Argument("out"), "."))
@@ -212,19 +274,17 @@ class Explainer:
         if self._sight:
             default = [*(it.concept for it in found.seen or ()), *(found.not_seen or ())][: _MAPS + 1]
             heat, seen = self._sight
-            return [
-                {"name": known.concepts[i], "score": self._scores[i], "heat": heat[0, i], "seen": bool(seen[0, i])}
-                for i in self._columns(wanted or default)
-            ]
+            columns = self._columns(wanted if wanted or found.evidence else default)
+            return [_Map(known.concepts[i], self._scores[i], heat[0, i], bool(seen[0, i])) for i in columns]
         columns = self._columns(wanted or [effect.concepts[0] for effect in found.supporting[:_MAPS]])
-        panels = [{"name": known.concepts[i], "score": self._scores[i], "heat": maps.concepts[0, i]} for i in columns]
+        panels = [_Map(known.concepts[i], self._scores[i], maps.concepts[0, i]) for i in columns]
         if maps.classes is not None:
             label = known.classes.index(found.answer.label)
-            panels.insert(0, {"name": "the class", "score": found.answer.probability, "heat": maps.classes[0, label]})
+            panels.insert(0, _Map("the class", found.answer.probability, maps.classes[0, label]))
         return panels
 
-    def _pictures(self, nearest: Sequence[Neighbour]) -> list[tuple[str, str]]:
-        """Returns a title and a JPEG for each neighbour whose file is still where it was."""
+    def _pictures(self, nearest: Sequence[Neighbour]) -> list[tuple[Image.Image, str]]:
+        """Returns the photo and a caption for each neighbour whose file is still where it was."""
         digests = {record.digest for record in self._answerer.revision.saved.archive.records}
         pictures = []
         for neighbour in nearest:
@@ -232,6 +292,5 @@ class Explainer:
                 image = one_read_by(self._answerer.config, neighbour.path).image
                 with contextlib.suppress(MucilError):
                     if image.digest() in digests:
-                        title = f"{neighbour.label} ({neighbour.similarity:.2f})"
-                        pictures.append((title, thumbnail(self._answerer.store.encoder, image.load())))
+                        pictures.append((image.load(), f"{neighbour.label} ({neighbour.similarity:.2f})"))
         return pictures

@@ -10,13 +10,12 @@ import numpy as np
 
 from mucil_jax.encoders.protocols import ImageEncoder, view_in_file
 from mucil_jax.errors import Fix, InputError, Setting, UnsupportedError
-from mucil_jax.evaluation.examples import thumbnail
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.outputs import Finding
 from mucil_jax.learner.reading import checked_phrase
 from mucil_jax.methods.abilities import Seeing, Sight
-from mucil_jax.runtime import limits, storage
+from mucil_jax.runtime import limits
 
 _WITH_NEW_PHRASES = 16  # Photos at once, since SigLIP is slow.
 _DRAWN_CONCEPTS = 8
@@ -116,18 +115,11 @@ class Finder:
         rows = dict(zip(self._phrases, (sorted(best, reverse=True) for best in self._best), strict=True))
         most_seen = sorted(rows, key=lambda phrase: -sum(match.seen for match in rows[phrase]))[:_DRAWN_CONCEPTS]
         encoder = self._answerer.store.encoder
-        panels = {
-            phrase: [
-                figures.Panel(
-                    jpeg=thumbnail(encoder, match.photo.image.load(), 256),
-                    name=Path(match.photo.image.name).name,
-                    map={"score": match.score, "heat": match.heat, "seen": match.seen},
-                )
-                for match in matches
-            ]
-            for phrase, matches in rows.items()
-            if phrase in most_seen
-        }
-        with drawing.style(), storage.staged(path) as staging:
-            figure = figures.findings(panels, left_out=len(rows) - len(panels))
-            figure.savefig(staging, format=path.suffix.lower()[1:], dpi=130)
+
+        def panel(match: _Match) -> figures.Panel:
+            caption = f"{Path(match.photo.image.name).name} ({match.score:.2f})"
+            return figures.Panel.of(match.photo.image.load(), caption, encoder, match.heat, match.seen)
+
+        panels = {phrase: list(map(panel, matches)) for phrase, matches in rows.items() if phrase in most_seen}
+        with drawing.style():
+            figures.findings(path, panels, left_out=len(rows) - len(panels))

@@ -335,12 +335,12 @@ class Learner:
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Explanation:
-        """Explains one image's class in concepts.
+        """Explains one image's class: the evidence for it, and the concepts.
 
         Args:
             image: The image.
             on: Concepts to set on, to see what the class becomes.
-            off: Concepts to set off.
+            off: Concepts to set off. With `region_votes`, both also take motifs' names.
             head: What turns concepts into a class: `own`, `probe` or `match`. By default the first that there is.
             out: A PNG, SVG or PDF file to draw the explanation in, with heat maps.
             maps: The concepts to draw or return heat maps of; by default those that count most.

@@ -11,6 +11,8 @@ from mucil_jax.model.events import Event
 
 Status = Literal["ok", "uncertain", "unfamiliar"]
 
+_KINDS = {"whole": "the subject as a whole", "nothing": "nothing else was found", "rest": "smaller reasons together"}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Answer:
@@ -144,6 +146,21 @@ class Evidence:
     is_typical: bool
     looks: Sequence[str]
     examples: Sequence[Crop]
+
+    @property
+    def title(self) -> str:
+        """What to call it: its name, or else what kind of reason it is."""
+        return self.name or _KINDS.get(self.kind, f"motif {self.motif}")
+
+    @property
+    def note(self) -> str:
+        """What else a reader should know of it, in a few words; or ""."""
+        notes = [f"motif {self.motif}"] if self.name else []
+        if self.looks:
+            notes.append(f"looks like {' and '.join(self.looks)}")
+        if self.kind == "part" and not self.is_typical:
+            notes.append("a loose match")
+        return ", ".join(notes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

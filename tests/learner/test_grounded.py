@@ -193,9 +193,7 @@ def test_it_chooses_from_a_flat_list_but_never_a_name_of_a_class(grounded, lesso
 
 def test_it_chooses_no_colour_that_the_photos_lack(grounded, lesson):
     plain = ["spots", "stripes", "a rim", "a stalk", "a shine", "a stem"]
-    coloured = [
-        f"a {colour} {part}" for colour in ("purple", "brown") for part in ("top", "leaf", "seed", "tip")
-    ]
+    coloured = [f"a {colour} {part}" for colour in ("purple", "brown") for part in ("top", "leaf", "seed", "tip")]
     learner = grounded()
     learner.learn(lesson("first", "red", "green"), concepts=coloured + plain)
     assert all(set(own) <= set(plain) for own in learner.classes.values())

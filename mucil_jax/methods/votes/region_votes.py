@@ -21,7 +21,7 @@ from mucil_jax.methods.grounded.sighted import Sighted
 from mucil_jax.methods.grounded.sketches import Regions
 from mucil_jax.methods.grounded.solving import Concepts
 from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Known, State
-from mucil_jax.methods.votes import ignoring, solving, trials
+from mucil_jax.methods.votes import ignoring, solving, switching, trials
 from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.methods.votes.regions import REGIONS, Scene, sketch_in
 from mucil_jax.methods.votes.voting import Ballot, Classifier, class_logits, shares_of, voters_spreads
@@ -91,7 +91,7 @@ class RegionVotes(Sighted):
         training = Training(Regions.of(photos.sketches, concepts.space.mean), photos.labels, photos.marks, no_class)
         is_clicked = np.array([bool(wording.named_part(it, concepts.space.pointers)) for it in known.concepts])
         fit = fit_concepts(concepts.words, training, known.matrix & photos.marks.any(axis=0), is_clicked)
-        return concepts.into(state, fit.detectors)
+        return switching.with_typical_votes(concepts.into(state, fit.detectors), known)
 
     def held_out_logits(self, state: State, known: Known, learned: Examples[Any], groups: np.ndarray) -> np.ndarray:
         """Returns the logits that each learned image would get, had no image of its group been learned."""
