@@ -6,16 +6,20 @@ import numpy as np
 import scipy  # Its optimize is slow to import, and loads on first use.
 from jaxtyping import Float, Int
 
-from mucil_jax.methods.grounded.sketches import CLUSTERS
 from mucil_jax.methods.votes.ignoring import Rules
 from mucil_jax.methods.votes.regions import Scene
-from mucil_jax.methods.votes.voting import NOTHING, WHOLE, Classifier, View, Voters, Weights, region_weights, shares_of
+from mucil_jax.methods.votes.voting import NO_VOTE, Classifier, View, Weights, log_weights_of, shares_of
 from mucil_jax.runtime import stopping
+
+Tokens = Float[np.ndarray, "image token width"]
+LogWeights = Float[np.ndarray, "image token+1"]
 
 _PENALTY = 3e-4
 _FIRST_STEPS = 20
-_STEPS = 50
-_SHRINKING = 1.0
+_STEPS = 40
+# The more photos there are for each dimension, the better their spread is known, and the more it is shrunk.
+_SHRINKING = 2 / 3
+_MOST_SHRINKING = 4.0
 
 
 class Training(NamedTuple):
@@ -29,23 +33,19 @@ class Training(NamedTuple):
         return Training(self.scene.select(rows), self.labels[rows], self.classes)
 
 
-def fit(training: Training, rules: Rules, whole_votes: bool) -> Classifier:
-    """Fits twice: to find the regions that vote, and then on a view of them that shrinks what varies in a class."""
+def fit(training: Training, rules: Rules) -> Classifier:
+    """Fits the votes of the regions and of the constant."""
     scene = training.scene
-    is_ignored = rules.match(scene.tokens)
-    weights = region_weights(scene, is_ignored)
-    mean = np.tensordot(weights, scene.tokens, 2) / max(weights.sum(), 1e-30)
-    view = View(mean, _without(rules.traces), scene.whole.mean(axis=0), np.zeros((), np.float32))
-    voters = _single(view.voters(scene, is_ignored))
-    first = _weights(voters, training, _FIRST_STEPS)
-    shares = shares_of(first.log_votes(voters))[np.arange(len(training.labels)), training.labels, :CLUSTERS]
-    matrix = view.matrix @ _shrinking(voters.regions, shares, training)
-    view = view._replace(matrix=matrix, whole_weight=np.array(whole_votes, np.float32))
-    return Classifier(rules, view, _weights(_single(view.voters(scene, is_ignored)), training, _STEPS))
+    log_weights = log_weights_of(scene, rules.match(scene.tokens)).astype(np.float32)
+    return Classifier(rules, *_fitted(scene.tokens, log_weights, _without(rules.traces), training))
 
 
-def _single(voters: Voters) -> Voters:
-    return Voters(*(values.astype(np.float32, copy=False) for values in voters))
+def with_whole(classifier: Classifier, training: Training) -> Classifier:
+    """Lets the subject as a whole vote too. It is fitted by itself, as if it were each photo's only region."""
+    tokens = training.scene.whole[:, None]
+    log_weights = np.tile(np.array([0, NO_VOTE], np.float32), (len(tokens), 1))
+    view, weights = _fitted(tokens, log_weights, np.eye(tokens.shape[2], dtype=np.float32), training)
+    return classifier._replace(whole_view=view, whole_weights=weights)
 
 
 def _without(traces: Float[np.ndarray, "trace width"]) -> Float[np.ndarray, "width width"]:
@@ -53,50 +53,57 @@ def _without(traces: Float[np.ndarray, "trace width"]) -> Float[np.ndarray, "wid
     return (np.eye(traces.shape[1]) - np.linalg.pinv(traces) @ traces).astype(np.float32)
 
 
+def _fitted(tokens: Tokens, log_weights: LogWeights, matrix: np.ndarray, training: Training) -> tuple[View, Weights]:
+    """Fits twice: to find the tokens that vote, and then on a view of them that shrinks what varies in a class."""
+    weights = np.exp(log_weights[:, :-1])
+    view = View(np.tensordot(weights, tokens, 2) / np.maximum(weights.sum(), 1e-30), matrix)
+    features = view.features(tokens)
+    first = _weights(features, log_weights, training, _FIRST_STEPS)
+    own = first.log_votes(features, log_weights)[np.arange(len(tokens)), :, training.labels]
+    view = view._replace(matrix=matrix @ _shrinking(features, shares_of(own[..., None])[:, 0, :-1], training))
+    return view, _weights(view.features(tokens), log_weights, training, _STEPS)
+
+
 def _shrinking(
-    regions: Float[np.ndarray, "image region width"], shares: Float[np.ndarray, "image region"], training: Training
+    features: Tokens, shares: Float[np.ndarray, "image token"], training: Training
 ) -> Float[np.ndarray, "width width"]:
-    """Returns the matrix that partly whitens the voting regions' spread within their classes."""
+    """Returns the matrix that partly whitens the voting tokens' spread within their classes."""
+    images, _, width = features.shape
     by_class = (training.labels == np.arange(training.classes)[:, None]).astype(np.float32)
-    means = by_class @ (shares[:, None] @ regions)[:, 0] / np.maximum(by_class @ shares.sum(axis=1), 1e-30)[:, None]
-    deviations = ((regions - means[training.labels, None]) * shares[..., None] ** 0.5).reshape(shares.size, -1)
+    means = by_class @ (shares[:, None] @ features)[:, 0] / np.maximum(by_class @ shares.sum(axis=1), 1e-30)[:, None]
+    deviations = ((features - means[training.labels, None]) * (shares[..., None] + 1e-12) ** 0.5).reshape(-1, width)
     variances, axes = np.linalg.eigh((deviations.T @ deviations).astype(np.float64))
-    factors = (1 + _SHRINKING * np.maximum(variances, 0) / max(variances.mean(), 1e-9)) ** -0.5
+    strength = min(_SHRINKING * images / width, _MOST_SHRINKING)
+    factors = (1 + strength * np.maximum(variances, 0) / max(variances.mean(), 1e-6)) ** -0.5
     return ((axes * factors) @ axes.T).astype(np.float32)
 
 
-def _weights(voters: Voters, training: Training, steps: int) -> Weights:
+def _weights(features: Tokens, log_weights: LogWeights, training: Training, steps: int) -> Weights:
     """Minimises the negative log of the right class's probability, with all classes weighed alike, and a penalty."""
-    images, _, width = voters.regions.shape
+    images, _, width = features.shape
     labels = training.labels
     rows = np.arange(images)
     importance = (1 / training.classes / np.bincount(labels)[labels]).astype(np.float32)
-    regions = voters.regions.reshape(-1, width)
+    tokens = features.reshape(-1, width)
 
     def unpacked(flat: np.ndarray) -> Weights:
         table = flat.astype(np.float32).reshape(-1, training.classes)
-        return Weights(regions=table[:width], whole=table[width:-2], nothing=table[-2], bias=table[-1])
+        return Weights(kernel=table[:-2], nothing=table[-2], bias=table[-1])
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         stopping.check_cancelled()
-        log_votes = unpacked(flat).log_votes(voters)
+        log_votes = unpacked(flat).log_votes(features, log_weights)
         own, log_own = _normalised(log_votes[rows, :, labels])
         votes, log_all = _normalised(log_votes.reshape(images, -1))
         errors = votes.reshape(log_votes.shape)
         errors[rows, :, labels] -= own
         errors *= importance[:, None, None]
-        gradient = np.vstack(
-            [
-                regions.T @ errors[:, :CLUSTERS].reshape(len(regions), -1),
-                voters.whole.T @ errors[:, WHOLE],
-                errors[:, NOTHING].sum(axis=0),
-                errors.sum(axis=(0, 1)),
-            ]
-        )
+        kernel = tokens.T @ errors[:, :-1].reshape(len(tokens), -1)
+        gradient = np.vstack([kernel, errors[:, -1].sum(axis=0), errors.sum(axis=(0, 1))])
         total = importance @ (log_all - log_own).astype(np.float64) + _PENALTY * flat @ flat / 2
         return total, gradient.ravel() + _PENALTY * flat
 
-    start = np.zeros((2 * width + 2) * training.classes)
+    start = np.zeros((width + 2) * training.classes)
     return unpacked(scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": steps}).x)
 
 

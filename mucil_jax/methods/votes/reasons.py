@@ -40,5 +40,7 @@ def reasons(state: State, ballot: Ballot, label: int) -> list[Reason]:
         own = shares * (places == place)
         likeness = float(own @ cosines / own.sum())
         name = motif.name if likeness > motif.reach else None
-        found.append(Reason(motif, float(own.sum()), name, likeness, own @ ballot.spreads[0]))
+        found.append(
+            Reason(motif, float(own.sum()), name, likeness, ballot.for_class(label).heat(own[None, None])[0, 0])
+        )
     return sorted(found, key=lambda it: -it.share)

@@ -24,7 +24,7 @@ from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Known,
 from mucil_jax.methods.votes import ignoring, solving, switching, trials
 from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.methods.votes.regions import REGIONS, Scene, sketch_in
-from mucil_jax.methods.votes.voting import Ballot, Classifier, class_logits, shares_of, voters_spreads
+from mucil_jax.methods.votes.voting import Ballot, Classifier, class_logits, shares_of
 
 PyTree = Any
 
@@ -52,7 +52,7 @@ class RegionVotes(Sighted):
             return Outputs(logits, scores)
 
         sight = detectors.sight(tokens, model["mean"])
-        evidence = shares_of(log_votes) @ voters_spreads(tokens)
+        evidence = Ballot.of(Classifier.of(model), tokens, features).heat(shares_of(log_votes))
         return Outputs(logits, scores, maps=sight.heat, class_maps=evidence, seen=sight.seen)
 
     def ballot(self, model: PyTree, tokens: ImageTokens) -> Ballot:

@@ -55,7 +55,9 @@ def solve(state: State | None, sample: Photos, classes: int) -> State:
         return state
 
     training = fitting.Training(scene, sample.labels, classes)
-    classifier = fitting.fit(training, rules, trials.whole_helps(training, sample.keys, rules))
+    classifier = fitting.fit(training, rules)
+    if trials.whole_helps(training, rules):
+        classifier = fitting.with_whole(classifier, training)
     motifs, members = grouping.group(classifier, sample, Motifs.of(state), state.memory["members"])
     model = {**state.model, **classifier.as_model()}
     return motifs.into(State(model, {**state.memory, "members": members}, info={**state.info, "fitted_on": fitted_on}))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mucil_jax.encoders.details import Detailed, Details
+from mucil_jax.encoders.details import Detailed, Details, plain
 from mucil_jax.methods.grounded.sketches import CLUSTERS
 from mucil_jax.methods.votes.ignoring import Rules
 from mucil_jax.methods.votes.regions import Scene, spreads, summarise
@@ -21,100 +21,113 @@ NOTHING = CLUSTERS + 1
 
 LogVotes = Float[np.ndarray, "image voter class"]
 
+WHOLES_SHARE = 1 / 3  # Of all the votes, in a model where the subject as a whole votes.
+NO_VOTE = -1e4
 _NOTHINGS_WEIGHT = 0.3  # The regions' weights add up to 1.
-_NO_VOTE = -1e4
-
-
-class Voters(NamedTuple):
-    """Some photos' voters.
-
-    Attributes:
-        regions: Each region's features.
-        whole: Those of the subject as a whole.
-        log_weights: The logarithm of each voter's weight.
-    """
-
-    regions: Float[np.ndarray, "image region width"]
-    whole: Float[np.ndarray, "image width"]
-    log_weights: Float[np.ndarray, "image voter"]
 
 
 class View(NamedTuple):
-    """Turns a photo's tokens into its voters' features: each less a mean, times a matrix, at unit length.
+    """Turns tokens into the features that vote: each less a mean, times a matrix, at unit length.
 
     Attributes:
-        mean: The mean of the regions' tokens.
-        matrix: Shrinks the directions in which a class's regions differ, and removes the traces of what is ignored.
-        whole_mean: The mean of the tokens for whole photos.
-        whole_weight: The weight of the subject as a whole: 1 if it votes, and 0 if not.
+        mean: The mean of the learned tokens.
+        matrix: Shrinks the directions in which a class's photos differ, and removes the traces of what is ignored.
     """
 
     mean: Float[np.ndarray, " width"]
     matrix: Float[np.ndarray, "width width"]
-    whole_mean: Float[np.ndarray, " width"]
-    whole_weight: Float[np.ndarray, ""]
 
-    def voters(self, scene: Scene, is_ignored: Bool[np.ndarray, "image region"]) -> Voters:
-        weights = region_weights(scene, is_ignored)
-        # The whole photo's token has seen what is ignored too.
-        is_clean = np.where(is_ignored, 1.0, 0.0).max(axis=1, keepdims=True) < 1
-        whole = np.where(is_clean, self.whole_weight, 0)
-        weights = np.concatenate([weights, whole, np.full_like(whole, _NOTHINGS_WEIGHT)], axis=1)
-        width = len(self.mean)
-        regions = ((scene.tokens - self.mean).reshape(-1, width) @ self.matrix).reshape(-1, CLUSTERS, width)
-        return Voters(
-            regions=unit_length(regions),
-            whole=unit_length(scene.whole - self.whole_mean),
-            log_weights=np.where(weights > 0, np.log(np.maximum(weights, 1e-30)), _NO_VOTE),
-        )
-
-
-def region_weights(scene: Scene, is_ignored: Bool[np.ndarray, "image region"]) -> Float[np.ndarray, "image region"]:
-    """Weighs the regions by the square root of their attention, so that a faint small one can still win."""
-    weights = np.where(is_ignored, 0, scene.attention**0.5)
-    return weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
+    def features(self, tokens: Float[np.ndarray, "image token width"]) -> Float[np.ndarray, "image token width"]:
+        return unit_length(_times(tokens - self.mean, self.matrix))
 
 
 class Weights(NamedTuple):
-    """What each class looks for in a region and in the whole, what it gets from the constant, and its bias."""
+    """What each class looks for in a voter's features, what it gets from the constant, and its bias."""
 
-    regions: Float[np.ndarray, "width class"]
-    whole: Float[np.ndarray, "width class"]
+    kernel: Float[np.ndarray, "width class"]
     nothing: Float[np.ndarray, " class"]
     bias: Float[np.ndarray, " class"]
 
-    def log_votes(self, voters: Voters) -> LogVotes:
-        """Returns the logarithm of each vote, up to a constant for each photo."""
-        width, classes = self.regions.shape
-        regions = (voters.regions.reshape(-1, width) @ self.regions).reshape(-1, CLUSTERS, classes)
-        whole = (voters.whole @ self.whole)[:, None]
-        nothing = np.full_like(whole, 0) + self.nothing
-        return np.concatenate([regions, whole, nothing], axis=1) + self.bias + voters.log_weights[..., None]
+    def log_votes(
+        self, features: Float[np.ndarray, "image token width"], log_weights: Float[np.ndarray, "image token+1"]
+    ) -> Float[np.ndarray, "image token+1 class"]:
+        """Returns the logarithm of each vote, up to a constant for each photo. The constant voter comes last."""
+        products = _times(features, self.kernel)
+        nothing = np.full_like(products[:, :1], 0) + self.nothing
+        return np.concatenate([products, nothing], axis=1) + self.bias + log_weights[..., None]
+
+
+def _times(tokens: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Multiplies all the photos' tokens in one product, which NumPy does much faster than one for each photo."""
+    return (tokens.reshape(-1, len(matrix)) @ matrix).reshape(-1, tokens.shape[1], matrix.shape[1])
+
+
+def log_weights_of(scene: Scene, is_ignored: Bool[np.ndarray, "image region"]) -> Float[np.ndarray, "image region+1"]:
+    """Weighs the regions and then the constant. The square root of attention lets a faint, small region still win."""
+    weights = np.where(is_ignored, 0, scene.attention**0.5)
+    weights = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
+    weights = np.concatenate([weights, np.full_like(weights[:, :1], _NOTHINGS_WEIGHT)], axis=1)
+    return np.where(weights > 0, np.log(np.maximum(weights, 1e-30)), NO_VOTE)
 
 
 class Classifier(NamedTuple):
-    """All that the class depends on."""
+    """All that the class depends on.
+
+    Attributes:
+        rules: Tell the regions that are ignored.
+        view: Gives the regions' features.
+        weights: Give the votes of the regions and of the constant.
+        whole_view: Gives the features of the subject as a whole; None if that does not vote.
+        whole_weights: Give its votes; None likewise.
+    """
 
     rules: Rules
     view: View
     weights: Weights
+    whole_view: View | None = None
+    whole_weights: Weights | None = None
 
     @classmethod
     def of(cls, model: dict[str, Any]) -> Self:
         """Reads it from the method's `State.model`."""
-        return cls(Rules(**model["rules"]), View(**model["view"]), Weights(**model["weights"]))
+        kinds: list[Any] = [Rules, View, Weights, View, Weights]
+        return cls(*(model[name] and kind(**model[name]) for name, kind in zip(cls._fields, kinds, strict=True)))
 
     def as_model(self) -> dict[str, Any]:
-        return {name: part._asdict() for name, part in self._asdict().items()}
+        return {name: part and part._asdict() for name, part in self._asdict().items()}
 
     def log_votes(self, scene: Scene) -> LogVotes:
-        return self.weights.log_votes(self.view.voters(scene, self.rules.match(scene.tokens)))
+        """Returns the logarithm of each voter's vote for each class, up to a constant for each photo."""
+        log_weights = log_weights_of(scene, self.rules.match(scene.tokens))
+        others = self.weights.log_votes(self.view.features(scene.tokens), log_weights)
+        whole = np.full_like(others[:, :1], NO_VOTE)
+        if self.whole_view and self.whole_weights:
+            # Left to compete, the whole would take every vote. So it gets a fixed share, to split among the classes.
+            logits = _times(self.whole_view.features(scene.whole[:, None]), self.whole_weights.kernel)
+            logits = logits + self.whole_weights.bias
+            total = _log_sum(class_logits(others)) + np.log(WHOLES_SHARE / (1 - WHOLES_SHARE))
+            whole = logits + (total - _log_sum(logits[:, 0]))[:, None, None]
+        return np.concatenate([others[:, :WHOLE], whole, others[:, WHOLE:]], axis=1)
+
+    def leanings(self, tokens: Detailed) -> Float[np.ndarray, "image class patch"]:
+        """Returns how strongly each patch would vote for each class, if it were a region by itself.
+
+        A region's token is the mean of its patches, so those that lean to a class are what makes it vote for that.
+        """
+        products = _times(self.view.features(plain(tokens)[:, 1:].astype(np.float32)), self.weights.kernel)
+        products = np.maximum(products - products.max(axis=1, keepdims=True), -50)
+        return (np.exp(products) * Details.of(tokens).attention[..., None] ** 0.5).swapaxes(1, 2)
+
+
+def _log_sum(logs: np.ndarray) -> np.ndarray:
+    """Returns the logarithm of the sum along the second axis, given the logarithms of the terms."""
+    highest = logs.max(axis=1)
+    return highest + np.log(np.exp(logs - highest[:, None]).sum(axis=1))
 
 
 def class_logits(log_votes: LogVotes) -> Float[np.ndarray, "image class"]:
     """Returns the logarithm of the sum of each class's votes."""
-    highest = log_votes.max(axis=1)
-    return highest + np.log(np.exp(log_votes - highest[:, None]).sum(axis=1))
+    return _log_sum(log_votes)
 
 
 def shares_of(log_votes: LogVotes) -> Float[np.ndarray, "image class voter"]:
@@ -128,22 +141,39 @@ class Ballot(NamedTuple):
     Attributes:
         scene: The regions.
         is_ignored: Whether a rule has taken each region's vote.
-        log_votes: As `Weights.log_votes` gives them.
-        spreads: How each voter lies over the patches. The whole follows the attention, and the constant is even.
+        log_votes: As `Classifier.log_votes` gives them.
+        spreads: How each voter's attention lies over the patches. The constant lies evenly.
+        leanings: As `Classifier.leanings` gives them.
     """
 
     scene: Scene
     is_ignored: Bool[np.ndarray, "image region"]
     log_votes: LogVotes
     spreads: Float[np.ndarray, "image voter patch"]
+    leanings: Float[np.ndarray, "image class patch"]
 
     @classmethod
-    def of(cls, classifier: Classifier, tokens: Detailed) -> Self:
-        scene = Scene.of(summarise(tokens), np.float64)
-        return cls(scene, classifier.rules.match(scene.tokens), classifier.log_votes(scene), voters_spreads(tokens))
+    def of(cls, classifier: Classifier, tokens: Detailed, summaries: np.ndarray | None = None) -> Self:
+        """Counts the votes. The photos' `summaries` save some work, if they are at hand."""
+        scene = Scene.of(summarise(tokens) if summaries is None else summaries, np.float64)
+        attention = Details.of(tokens).attention[:, None]
+        evenly = np.full_like(attention, 1 / attention.shape[2])
+        return cls(
+            scene=scene,
+            is_ignored=classifier.rules.match(scene.tokens),
+            log_votes=classifier.log_votes(scene),
+            spreads=np.concatenate([spreads(tokens), attention, evenly], axis=1),
+            leanings=classifier.leanings(tokens),
+        )
 
+    def heat(self, shares: Float[np.ndarray, "image class voter"]) -> Float[np.ndarray, "image class patch"]:
+        """Spreads voters' shares of each class over the patches. A region's goes to those that lean to the class."""
+        members = np.where(self.spreads[:, :CLUSTERS] > 0, 1.0, 0.0)
+        sums = np.maximum(self.leanings @ members.swapaxes(1, 2), 1e-30)
+        in_regions = self.leanings * ((shares[..., :CLUSTERS] / sums) @ members)
+        return in_regions + shares[..., CLUSTERS:] @ self.spreads[:, CLUSTERS:]
 
-def voters_spreads(tokens: Detailed) -> Float[np.ndarray, "image voter patch"]:
-    """Returns how each voter lies over the patches."""
-    attention = Details.of(tokens).attention[:, None]
-    return np.concatenate([spreads(tokens), attention, np.full_like(attention, 1 / attention.shape[2])], axis=1)
+    def for_class(self, label: int) -> Self:
+        """Returns the ballot with just one class's votes."""
+        own = slice(label, label + 1)
+        return self._replace(log_votes=self.log_votes[..., own], leanings=self.leanings[:, own])
