@@ -38,6 +38,7 @@ _PUBLIC = {
     "learner.outputs": [
         "Answer",
         "Change",
+        "ClassMotif",
         "ConceptMap",
         "Crop",
         "Effect",
@@ -72,6 +73,7 @@ __all__ = [
     "BusyError",
     "CancelledError",
     "Change",
+    "ClassMotif",
     "ConceptLists",
     "ConceptMap",
     "ConfigError",
@@ -154,6 +156,7 @@ if TYPE_CHECKING:  # What type checkers and editors see.
     from mucil_jax.learner.outputs import (
         Answer,
         Change,
+        ClassMotif,
         ConceptMap,
         Crop,
         Effect,

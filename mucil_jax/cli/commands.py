@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from mucil_jax import __version__
-from mucil_jax.cli import answers, benchmark, captions, collection, concepts, learning, sweeps
+from mucil_jax.cli import answers, auditing, benchmark, captions, collection, concepts, learning, sweeps
 from mucil_jax.cli.common import execute
 
 
@@ -21,7 +21,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ("explain", "explain one image, and intervene on its concepts", answers.add_explain_arguments),
         ("find", "look for concepts or any phrase in images", answers.add_find_arguments),
         ("evaluate", "score a model, class by class", answers.add_evaluate_arguments),
-        ("edit", "rename, merge, remove, relabel, teach concepts, or undo", learning.add_edit_arguments),
+        ("audit", "show what each class rests on, and find shortcuts", auditing.add_audit_arguments),
+        (
+            "edit",
+            "rename, merge, remove, relabel, teach concepts, ignore a shortcut, or undo",
+            learning.add_edit_arguments,
+        ),
         ("info", "list a model's classes, concepts and revisions", learning.add_info_arguments),
         ("review", "list the learned photos that deserve a look", collection.add_review_arguments),
         ("sort", "sort photos into folders, and find new classes", collection.add_sort_arguments),

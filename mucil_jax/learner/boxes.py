@@ -19,6 +19,7 @@ from mucil_jax.files.pixels import full_size
 from mucil_jax.learner.reading import one_read_by, readable
 from mucil_jax.methods.votes.ignoring import Boxed
 from mucil_jax.model.components import Components
+from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import progress
 from mucil_jax.runtime.storage import user_path
 
@@ -55,6 +56,8 @@ def _rows(given: Boxes) -> list[Sequence]:
             Argument("ignore_boxes"),
             " must be a file, or a list of (image, left, top, right, bottom) with at least one entry.",
         )
+    if len(listed) > limits.BOXES_TO_IGNORE:
+        raise InputError(f"That is more than the limit of {limits.BOXES_TO_IGNORE:,} boxes. A few are enough.")
     if odd := [it for row in listed for it in row[1:] if not (isinstance(it, numbers.Real) and math.isfinite(it))]:
         raise InputError(f"A box's edges must be numbers, not {odd[0]!r}.")
     return list(listed)

@@ -10,6 +10,7 @@ from PIL import Image
 
 from mucil_jax.encoders.protocols import Box, view_of_size
 from mucil_jax.errors import MucilError
+from mucil_jax.files.images import EncodedImage
 from mucil_jax.files.pixels import full_size
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.outputs import Crop
@@ -48,12 +49,15 @@ class Crops:
             if (record := self._records.get(it.key)) and record.size
         ]
 
-    def photo(self, crop: Crop) -> tuple[Image.Image, list[float]] | None:
-        """Loads a crop's photo, with the box in its pixels as loaded. Returns None if the file is gone or changed."""
+    def photo(self, crop: Crop, shortest_side: int = 0) -> tuple[Image.Image, list[float]] | None:
+        """Loads a crop's photo, with the box in its pixels as loaded. Returns None if the file is gone or changed.
+
+        A large JPEG is read at a smaller scale, if that leaves it a given `shortest_side`.
+        """
         if crop.path and Path(crop.path).is_file():
             with contextlib.suppress(MucilError):
                 image = one_read_by(self._answerer.config, crop.path).image
                 if image.digest() == crop.digest:
-                    photo = image.load()
+                    photo = image.load(shortest_side) if isinstance(image, EncodedImage) else image.load()
                     return photo, (np.array(crop.box) * np.tile(np.divide(photo.size, full_size(photo)), 2)).tolist()
         return None

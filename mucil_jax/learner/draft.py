@@ -35,6 +35,7 @@ class Draft:
         keeps_records: Whether the model keeps its records.
         merged: Maps a merged class's id to its target's id.
         prepared: The method's state with what has been prepared for the next fit, such as clicks.
+        named: The same state, if all that it has gained is names for motifs, which need no fit.
         events: What has changed; nothing, if there are none.
     """
 
@@ -49,6 +50,7 @@ class Draft:
     keeps_records: bool = True
     merged: Mapping[int, int] = dataclasses.field(default_factory=dict)
     prepared: State | None = None
+    named: State | None = None
     events: tuple[Event, ...] = ()
 
     @classmethod
@@ -86,6 +88,11 @@ class Draft:
     def state(self) -> State | None:
         """Returns the method's whole state, as the next fit would find it; None before the first lesson."""
         return self.prepared or (self.whole_old().state if self.old else None)
+
+    @property
+    def awaits_fit(self) -> bool:
+        """Whether something has been prepared that only a fit puts to work."""
+        return self.prepared is not None and self.prepared is not self.named
 
     def by_position(self) -> dict[int, Record]:
         """Returns the records that stay, as they are to be."""

@@ -14,6 +14,8 @@ from mucil_jax.errors import Argument, Fix, InputError
 from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.files.photos import Picture, Pictures, labelled, listed, one_photo, unlabelled
 from mucil_jax.learner import (
+    audit_page,
+    auditing,
     class_lists,
     clicks,
     contents,
@@ -42,6 +44,7 @@ from mucil_jax.learner.new_groups import Candidates, Namer
 from mucil_jax.learner.outputs import (
     Answer,
     Change,
+    ClassMotif,
     ConceptMap,
     Explanation,
     Finding,
@@ -433,6 +436,36 @@ class Learner:
         """
         with _working(None, None):
             return Explainer(self._folder.read(self._loaded.answerer), one_photo(image)).maps(_names(concepts))
+
+    def audit(
+        self,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        on_progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[ClassMotif]:
+        """Lists what each class rests on: its motifs, the largest first. It needs `region_votes`, but no image.
+
+        A motif with under 1% of its class's votes is left out, unless a person has named it.
+
+        Args:
+            out: An HTML file to write them to, beside the score and the confusions. It needs no other file, and holds
+                crops of those learned images whose files are still there.
+            on_progress: Called with each `Progress`, which is then not printed.
+            cancel: Once it is set, the call raises `CancelledError`.
+        """
+
+        def audited(answerer: Answerer) -> list[ClassMotif]:
+            rows = auditing.audit(answerer)
+            if out is not None:
+                title = self._folder.path.resolve().name
+                audit_page.write(user_path(out), title, answerer, rows, _held_out_score(answerer.revision))
+            return rows
+
+        with _working(on_progress, cancel):
+            if out is not None:
+                audit_page.check_name(user_path(out))
+            return self._asking(audited)
 
     def review(self) -> list[Suspect]:
         """Lists the learned images that deserve a look, the most suspect first. It needs the records, but no image."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from mucil_jax.errors import Argument, Fix, InputError, NotFoundError, Setting, UnsupportedError
+from mucil_jax.errors import Argument, Call, Fix, InputError, NotFoundError, Setting, UnsupportedError
 from mucil_jax.files import names
 from mucil_jax.learner import boxes
 from mucil_jax.learner.boxes import Boxes
@@ -19,13 +19,13 @@ from mucil_jax.model import events
 from mucil_jax.model.components import Components
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.wording import VOTERS
 
 MotifId = int | str
 
 _MOST = 0.5  # Of a class's evidence. Losing more than this deserves a warning.
 _MOST_CLASSES_NAMED = 5
-_LISTED = "An audit lists the motifs that there are."
-_NO_PARTS = {"whole": "the subject as a whole", "nothing": "nothing else having been found"}
+_LISTED = Fix("List the motifs with ", Call("audit"), ".")
 
 
 def voting(method: Method, name: str) -> Voting:
@@ -49,7 +49,8 @@ def name(draft: Draft, components: Components, given: Mapping[MotifId, str] | No
     for motif_id, phrase in phrases.items():
         motif, label = _motif(draft, motif_id)
         if phrase != motif.given_name:
-            draft = dataclasses.replace(draft, prepared=method.with_name(_state(draft), motif.id, phrase))
+            state = method.with_name(_state(draft), motif.id, phrase)
+            draft = dataclasses.replace(draft, prepared=state, named=None if draft.awaits_fit else state)
             draft = draft.noting(events.MotifNamed(motif=motif.id, label=label, name=phrase or None))
     return draft
 
@@ -66,7 +67,7 @@ def ignore(draft: Draft, components: Components, given: MotifId | Iterable[Motif
         motif, label = _motif(draft, motif_id)
         if motif.kind != "part":
             raise InputError(
-                f"Motif {motif.id} is the vote for {label!r} from {_NO_PARTS[motif.kind]}. It has no place in a photo, "
+                f"Motif {motif.id} is the vote for {label!r} from {VOTERS[motif.kind]}. It has no place in a photo, "
                 "so it cannot be ignored. Ignore a part, or draw boxes around what should not count."
             )
         draft, images, shares = _with_rule(draft, method.ignoring_motif(_state(draft), motif.id), f"motif {motif.id}")
@@ -95,7 +96,7 @@ def _state(draft: Draft) -> State:
 def _checked_id(given: object) -> int:
     """Returns a motif's id, which may come as text."""
     if not re.fullmatch(r"\s*[0-9]{1,18}\s*", str(given)):
-        raise InputError(f"A motif is known by its number, and {str(given)[:30]!r} is none.", Fix(_LISTED))
+        raise InputError(f"A motif is known by its number, and {str(given)[:30]!r} is none.", _LISTED)
     return int(str(given))
 
 
@@ -123,7 +124,7 @@ def _motif(draft: Draft, motif_id: int) -> tuple[Motif, str]:
             cause = f"Motif {motif_id} is gone: since a later change, no class rests on it."
         else:
             cause = f"This model has no motif {motif_id}."
-        raise NotFoundError(cause, Fix(_LISTED))
+        raise NotFoundError(cause, _LISTED)
     label = _class_names(draft)[motif.label]
     if label is None:
         raise InputError(f"Motif {motif_id} is of a class that this edit removes. Leave the motif out.")

@@ -164,6 +164,34 @@ class Evidence:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassMotif:
+    """One thing that a class rests on.
+
+    Attributes:
+        label: The class.
+        motif: The motif's id, for `edit`. It stays the same from lesson to lesson.
+        name: What a person has called it; else the phrase that clearly suits it; else None.
+        share: Its share of the class's votes, on average over the class's learned images.
+        examples: Its most typical places in those. There are none without records.
+        kind: A `part` is a group of alike regions. The others are the votes of the subject as a `whole`, and of
+            `nothing` else having been found.
+        looks: Any of `background`, `border` and `text`: hints that it may be a shortcut.
+        leads_in: The share of the class's images in which it is the largest reason.
+        is_named_by_person: Whether `name` was given with `edit`.
+    """
+
+    label: str
+    motif: int
+    name: str | None
+    share: float
+    examples: Sequence[Crop]
+    kind: Literal["part", "whole", "nothing"]
+    looks: Sequence[str]
+    leads_in: float
+    is_named_by_person: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ConceptMap:
     """Where a concept is in an image.
 

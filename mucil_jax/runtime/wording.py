@@ -7,6 +7,8 @@ from rich.cells import cell_len
 
 # Describes each head, the part that turns concept scores into a class in an intervention.
 HEADS = {"own": "the method's classifier", "probe": "a linear probe", "match": "matching concept lists"}
+# Describes the kinds of motif that are no part of a photo.
+VOTERS = {"whole": "the subject as a whole", "nothing": "nothing else having been found"}
 
 
 def printable(text: str) -> str:

@@ -134,6 +134,24 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             for it in found
         ]
 
+    @router.get("/audit")
+    def audit() -> list[dict[str, Any]]:
+        """The rows of `mucil audit`. Each example also has its photo's `id`."""
+        with turns:
+            rows = list(map(dataclasses.asdict, learner.audit()))
+        ids = {entry.path: entry.id for entry in library.entries().values() if entry.is_upload}
+        for example in (it for row in rows for it in row["examples"]):
+            example["id"] = ids.get(example["path"], id_of(example["digest"]))
+        return rows
+
+    @router.get("/audit.html", response_class=Response)
+    def audit_page() -> Response:
+        """The audit as one HTML file, to download."""
+        with turns, tempfile.TemporaryDirectory() as folder:
+            learner.audit(file := Path(folder, "audit.html"), on_progress=lambda _: None)
+            headers = {"Content-Disposition": 'attachment; filename="audit.html"'}
+            return Response(file.read_bytes(), media_type="text/html", headers=headers)
+
     @router.post("/sort", status_code=202)
     def sort(names: Annotated[tuple[str, ...], Body(embed=True)] = ()) -> Job:
         """Starts a job that sorts the inbox, and copies nothing. It gives `mucil sort`'s rows, each with an `id`."""

@@ -29,6 +29,19 @@ class Point:
 
 
 @dataclasses.dataclass(frozen=True)
+class Box:
+    """A box in the photo with an id, in pixels of the upright photo, as the audit gives them."""
+
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
+
+    photo: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+@dataclasses.dataclass(frozen=True)
 class Lesson:
     """The class of each photo, by id; and lists of concepts, if the model is not to choose them.
 
@@ -45,7 +58,10 @@ class Lesson:
 
 @dataclasses.dataclass(frozen=True)
 class Edit:
-    """Corrections, as `mucil edit` takes them. `forget` lists photos by id, and `release` former names."""
+    """Corrections, as `mucil edit` takes them. `forget` lists photos by id, and `release` former names.
+
+    `name` and `ignore` take the ids of motifs, which the audit lists.
+    """
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
@@ -56,6 +72,9 @@ class Edit:
     release: tuple[str, ...] = ()
     concepts: dict[str, list[str]] | None = None
     points: tuple[Point, ...] = ()
+    name: dict[str, str] | None = None
+    ignore: tuple[Annotated[int, Body(strict=True)] | str, ...] = ()
+    ignore_boxes: tuple[Box, ...] = ()
 
 
 def routes(library: Library, jobs: Jobs) -> APIRouter:
@@ -108,12 +127,17 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         """Starts a job that corrects the model, as one revision."""
         forgotten = library.chosen(edit.forget)
         clicked = library.chosen(point.photo for point in edit.points)
+        boxed = library.chosen(box.photo for box in edit.ignore_boxes)
 
         def work(listener: Listener, cancel: threading.Event) -> Change:
             sizes = map(library.size_of, clicked)
             points = [
                 (_picture(entry), point.part, point.x * width, point.y * height)
                 for point, entry, (width, height) in zip(edit.points, clicked, sizes, strict=True)
+            ]
+            boxes = [
+                (_picture(entry), box.left, box.top, box.right, box.bottom)
+                for box, entry in zip(edit.ignore_boxes, boxed, strict=True)
             ]
             return learner.edit(
                 rename=edit.rename,
@@ -123,6 +147,9 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
                 release=edit.release,
                 concepts=edit.concepts,
                 points=points or None,
+                name=edit.name,
+                ignore=edit.ignore,
+                ignore_boxes=boxes or None,
                 on_progress=listener,
                 cancel=cancel,
             )

@@ -15,6 +15,7 @@ _ADVICE: dict[Name, str] = {
     Argument("as_renamed"): "If that class is meant, use its present name.",
     Argument("overrule"): "To change that, select the photos under Inbox or Classes and label them there.",
     Call("learn"): "Teach it some classes first, under Teach.",
+    Call("audit"): "The audit lists the motifs as they are now.",
     Call("fetch"): "Whoever starts the server must download it first, or let the server reach the network.",
     Call("edit", "concepts"): "To change a class's concepts, press Concepts under Classes.",
     Call("edit", "release"): "To give the name to another class, first press Free a former name, under Classes.",

@@ -40,7 +40,7 @@ def way_for(draft: Draft, components: Components) -> Way:
     has_new_lists = draft.old.catalog.lists != draft.catalog.lists
     if not isinstance(components.method, ClosedForm):
         return Way.AFRESH if has_new_lists else Way.CARRY_OVER
-    return Way.REGROUP if has_new_lists or draft.has_new_groups or draft.prepared else Way.CARRY_OVER
+    return Way.REGROUP if has_new_lists or draft.has_new_groups or draft.awaits_fit else Way.CARRY_OVER
 
 
 def solve(draft: Draft, components: Components) -> Model:
@@ -59,7 +59,8 @@ def solve(draft: Draft, components: Components) -> Model:
             model = _regrouped(draft, components, catalog)
         case Way.CARRY_OVER:
             assert draft.old is not None
-            model = _renamed(draft.old, components, catalog)
+            old = dataclasses.replace(draft.whole_old(), state=draft.named) if draft.named else draft.old
+            model = _renamed(old, components, catalog)
     return dataclasses.replace(model, archive=draft.archive())
 
 
