@@ -2,12 +2,13 @@
 
 python benchmarks/grounding.py clicks CUB    pointing before and after clicks, and phrases that do not belong
 python benchmarks/grounding.py colours CUB   how often a colour is seen where people ticked it, and where they did not
+python benchmarks/grounding.py phrases CUB   new phrases in the demo's photos, with a model that knows only birds
 python benchmarks/grounding.py order CUB     the same species in one lesson, and in four from last to first
 python benchmarks/grounding.py times CUB     learning and predicting from an empty cache, beside ridge_cbm
 python benchmarks/grounding.py presets CUB   each preset's accuracy, pointing and times, on training photos alone
 python benchmarks/grounding.py small CUB --scenery FOLDER    the birds shrunk and pasted on those pictures
 
-`colours` takes `--method`, and `--uncropped FOLDER` for more photos that have CUB's file names.
+`colours` and `phrases` take `--method`. `colours` takes `--uncropped FOLDER`, of photos with CUB's file names.
 """
 
 import argparse
@@ -28,7 +29,7 @@ from mucil_jax.concepts import wording
 from mucil_jax.concepts.lists import PhotoAnswers
 from mucil_jax.config.presets import NAMES
 from mucil_jax.config.schema import DataConfig
-from mucil_jax.datasets import cub
+from mucil_jax.datasets import cub, demo_photos
 from mucil_jax.datasets.dataset import Parts, Split
 from mucil_jax.evaluation.agreement import concept_aucs
 from mucil_jax.evaluation.localisation import RADIUS
@@ -39,6 +40,32 @@ FOREIGN = [
     *("a sofa", "a chair", "a drawer", "a bookshelf", "a lamp", "a cushion", "a table leg"),
     *("wheels", "a windscreen", "headlights", "a bicycle", "a truck", "a propeller", "a number plate"),
 ]
+# The demo's test photos that show each phrase, and those that are in doubt, by class or name. Model-labelled.
+SHOWN = {
+    "a horse": ("horse", ""),
+    "a sheep": ("sheep", ""),
+    "a cow": ("", ""),
+    "an owl": ("", ""),
+    "a bird": ("bird", ""),
+    "a fish": ("fish", ""),
+    "a hammer": ("hammer", ""),
+    "a windmill": ("windmill", ""),
+    "blue sky": ("windmill1 windmill3", "horse nubian_ibex"),
+    "clouds": ("windmill3", "windmill1 windmill2"),
+    "water": ("duck", "fish"),
+    "grass": ("sheep windmill2", "horse windmill1"),
+    "trees": ("windmill1 windmill2", "kingfisher windmill3"),
+    "a beak": ("bird", ""),
+    "an eye": ("duck kingfisher fish", "heron hoofed_animal"),
+    "horns": ("nubian_ibex", ""),
+    "a mane": ("horse", ""),
+    "ears": ("hoofed_animal", ""),
+    "feathers": ("bird", ""),
+    "fur": ("hoofed_animal", ""),
+    "a fin": ("fish", ""),
+    "a wooden handle": ("hammer1 hammer3", ""),
+    "a metal head": ("hammer", ""),
+}
 CLICKED_PHOTOS = 5
 OTHER_ENCODERS = ("google/vit-base-patch16-224-in21k",)
 
@@ -144,6 +171,20 @@ def colours(birds: Birds, scratch: Path, given: argparse.Namespace) -> None:
         print(f"All scores have an AUC of {auc:.3f}, and agree with `seen` on {((scores >= 0.5) == seen).mean():.3f}")
 
 
+def phrases(birds: Birds, scratch: Path, given: argparse.Namespace) -> None:
+    learner = birds.learned(scratch / "model", given.method, birds.train[::100])
+    seen = collections.defaultdict(list)
+    for found in learner.find(demo_photos.FOLDER / "test", SHOWN):
+        path = Path(found.path or "")
+        is_shown, is_in_doubt = (bool({path.stem, path.parent.name} & set(it.split())) for it in SHOWN[found.concept])
+        if not is_in_doubt:
+            seen["there" if is_shown else "absent"].append(found.seen)
+            if found.seen != is_shown:
+                print(f"{found.concept!r} is {'missed' if is_shown else 'wrongly seen'} in {path.name}")
+    for truth, own in seen.items():
+        print(f"Where a phrase is {truth}, it is seen in {sum(own)} of {len(own)} cases")
+
+
 def order(birds: Birds, scratch: Path, _: argparse.Namespace) -> None:
     quarters = np.array_split(list(birds.lists), 4)[::-1]
     lessons = [[path for path in birds.train if path.parent.name in quarter] for quarter in quarters]
@@ -220,7 +261,7 @@ def small(birds: Birds, scratch: Path, given: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (clicks, colours, order, times, presets, small)}
+    measures = {measure.__name__: measure for measure in (clicks, colours, phrases, order, times, presets, small)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("cub", type=Path)

@@ -84,18 +84,18 @@ def test_phrases_that_do_not_belong_are_seldom_seen(learner, new):
 
 
 def test_a_new_phrase_is_found_by_what_it_says_and_not_by_its_colour(learner, new):
-    found = learner.find(new, ["a horse", "blue sky"])
+    found = learner.find(new, ["a horse", "a blue sky"])  # The model has chosen "blue sky" as a concept.
     horses, skies = (sorted(found[start::2], key=lambda it: -it.score) for start in (0, 1))
     assert [Path(it.path).name for it in horses if it.seen] == ["horse.jpg"]
     assert {Path(it.path).name for it in skies[:2] if it.seen} == {"windmill1.jpg", "windmill3.jpg"}
     assert not any(it.seen for it in skies if Path(it.path).parent.name in ("bird", "fish"))
-    assert not learner.find(np.array(Image.open(skies[0].path).convert("L").convert("RGB")), ["blue sky"])[0].seen
+    assert not learner.find(np.array(Image.open(skies[0].path).convert("L").convert("RGB")), ["a blue sky"])[0].seen
 
 
 def test_with_the_right_subject_a_bird_without_its_head_has_no_beak(learner, new, tmp_path):
     """While the subject is "something", the rest of the bird is enough for "a beak"."""
     learner = Learner(shutil.copytree(new.parent / "model", tmp_path / "model"))
-    learner.edit(about="a bird")
+    learner.edit(about="a bird", concepts={"bird": ["a beak", "feathers"]})
     photo = np.array(Image.open(new / "bird/kingfisher.jpg"))
     assert learner.find(photo, ["a beak"])[0].seen
     photo[: len(photo) // 2] = 128
