@@ -25,6 +25,9 @@ DEFAULT_TEACHER = "google/siglip2-base-patch16-224"
 
 _SENTENCES_AT_ONCE = 32
 _REMEMBERED_PHOTOS = 512  # 150 MB.
+_CROP_MARGIN = 1.2
+_SMALLEST_CROP = 0.3  # Of a photo's shorter side. SigLIP needs some context.
+_CROP_SIDE = 448
 _LARGEST_SIDE = 1024  # Photos wait for SigLIP at this size, which is above any that it reads.
 
 
@@ -86,6 +89,22 @@ class TaughtEncoders(FrozenEncoders):
         """Returns a unit vector for each whole photo, in the space of the sentences."""
         tokens = self._teacher_store.read(TOKENS, images, [image.digest() for image in images])
         return unit_length(tokens[:, 0].astype(np.float32))
+
+    def embed_crops(
+        self, images: Sequence[ImageSource], boxes: Sequence[Float[np.ndarray, " 4"]]
+    ) -> Float[np.ndarray, "image width"]:
+        """Embeds a square around one box in each photo. A box is in shares of what the image encoder sees."""
+        crops = []
+        for image, box in zip(images, boxes, strict=True):
+            photo = image.load()
+            size = np.array(photo.size)
+            corner, far_corner = np.reshape(view(self.image, photo), (2, 2))
+            low, high = corner + np.reshape(box, (2, 2)) * (far_corner - corner)
+            sides = np.minimum(max(_CROP_MARGIN * (high - low).max(), _SMALLEST_CROP * size.min()), size)
+            start = np.clip((low + high - sides) / 2, 0, size - sides)
+            square = (*start, *np.minimum(start + sides, size))
+            crops.append(ArrayImage(image.name, np.asarray(photo.resize((_CROP_SIDE, _CROP_SIDE), box=square))))
+        return self.embed_photos(crops)
 
     def paired_tokens(self, images: Sequence[ImageSource], digests: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the image encoder's detailed tokens, and SigLIP's for the same part of each photo."""

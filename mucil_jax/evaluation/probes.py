@@ -64,7 +64,7 @@ def probe_head(
 
 def match_head(matrix: Bool[np.ndarray, "class concept"]) -> Head:
     """Builds a head that needs no images. It prefers the class whose list correlates best with the concept scores."""
-    centred = matrix - matrix.mean(axis=1, keepdims=True)
+    centred = matrix - matrix.sum(axis=1, keepdims=True) / max(matrix.shape[1], 1)
     weights = unit_length(centred)
     concepts = matrix.shape[1]
     return Head(

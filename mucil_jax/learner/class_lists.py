@@ -4,22 +4,26 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.concepts.reading import given_concepts, read_concept_file
 from mucil_jax.errors import Argument, Call, Fix, InputError, Message, NotFoundError, listing, suggest
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.solve import examples_of
-from mucil_jax.methods.abilities import Seeing
+from mucil_jax.methods.abilities import Seeing, Voting
 from mucil_jax.model import events, step
 from mucil_jax.model.catalog import require_lists
 from mucil_jax.model.components import Components
+from mucil_jax.model.model import Model
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import user_path
 
 Concepts = str | os.PathLike[str] | Mapping[str, Sequence[str]] | Sequence[str]
 
 _CONCEPTS = Argument("concepts")
+_MOST_NAMED = 12
 
 
 def read(
@@ -74,7 +78,13 @@ def extend(draft: Draft, components: Components, lists: ConceptLists | None, ove
     """Gives the classes a lesson's concepts; or if it has none by class, lets the method choose for the new ones."""
     if lists and not lists.is_flat:
         return _with_more(draft, lists, overrule)
-    return _with_chosen(draft, components, lists.vocabulary if lists else ())
+    offered = lists.vocabulary if lists else ()
+    new = list(new_classes(draft))
+    if offered and not new and not draft.is_unnamed:
+        log.warning("There is no new class to choose concepts for, so the list of concepts is not used.")
+    if isinstance(components.method, Voting):  # It chooses in the lesson's second stage.
+        return draft
+    return with_chosen(draft, components, new, offered)
 
 
 def _with_more(draft: Draft, lists: ConceptLists, overrule: bool) -> Draft:
@@ -99,13 +109,10 @@ def _with_more(draft: Draft, lists: ConceptLists, overrule: bool) -> Draft:
     return dataclasses.replace(draft, catalog=catalog)
 
 
-def _with_chosen(draft: Draft, components: Components, offered: Sequence[str]) -> Draft:
-    """Lets the method choose lists for the new classes, from `offered` or else from its own phrases."""
+def with_chosen(draft: Draft, components: Components, new: Sequence[int], offered: Sequence[str]) -> Draft:
+    """Lets the method choose lists for some classes, by id, from `offered` or else from its own phrases."""
     catalog = draft.catalog
-    new = list(new_classes(draft))
     if not new:
-        if offered:
-            log.warning("There is no new class to choose concepts for, so the list of concepts is not used.")
         return draft
     assert isinstance(components.method, Seeing)
     start = draft.state()
@@ -116,8 +123,10 @@ def _with_chosen(draft: Draft, components: Components, offered: Sequence[str]) -
     known = step.with_anchors(catalog, draft.old, components.encoders, {})
     examples = examples_of(records, draft, components, catalog)
     lists, state = components.method.choose_concepts(start, examples, known, catalog.labels(new).tolist(), offered)
-    chosen = dict(zip(new, lists, strict=True))
-    draft = draft.noting(*(events.ConceptsChosen(name=catalog.classes[it], concepts=chosen[it]) for it in new))
+    chosen = {class_id: own for class_id, own in zip(new, lists, strict=True) if own}
+    if bare := [catalog.classes[it] for it in new if it not in chosen]:
+        log.info("No phrase that the model knows suits %s. A class needs no concepts.", listing(bare))
+    draft = draft.noting(*(events.ConceptsChosen(name=catalog.classes[it], concepts=chosen[it]) for it in chosen))
     log.info(
         Message(
             Fix(
@@ -129,6 +138,31 @@ def _with_chosen(draft: Draft, components: Components, offered: Sequence[str]) -
         )
     )
     return dataclasses.replace(draft, catalog=catalog.with_lists(chosen), prepared=state)
+
+
+def warn_of_doubts(model: Model, draft: Draft, components: Components, lists: ConceptLists | None) -> None:
+    """Names the phrases that a lesson has given to classes, and that its model cannot see or cannot tell apart."""
+    if not lists or lists.is_flat or not isinstance(components.method, Seeing):
+        return
+    catalog = model.catalog
+    had = {} if draft.is_unnamed else draft.old_catalog.lists
+    given = {it: only_in(own, had.get(it, ())) for it, own in catalog.match_lists(lists)[0].items()}
+    listed = catalog.matrix & [np.isin(model.known.concepts, given.get(it, [])) for it in catalog.classes]
+    if not listed.any():
+        return
+    doubts = components.method.doubts(model.state, listed, draft.images)
+    classes = model.known.classes
+    concepts = model.known.concepts
+    if unseen := [f"{concepts[column]!r} ({classes[label]})" for label, column in np.argwhere(doubts.unseen)]:
+        cause = f"The model does not see these in their class's photos: {_some(unseen)}."
+        log.warning(Message(cause, Fix("Reword them, or show it some with ", Call("edit", "points"), ".")))
+    if twins := [f"{concepts[first]!r} from {concepts[second]!r}" for first, second in doubts.twins]:
+        log.warning("The model cannot tell %s. Keep one of each pair, or reword them.", _some(twins))
+
+
+def _some(items: Sequence[str]) -> str:
+    rest = len(items) - _MOST_NAMED
+    return ", ".join(items[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def replace(draft: Draft, lists: ConceptLists) -> Draft:

@@ -8,6 +8,7 @@ from typing import Self
 from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.inputs import summary_kind
 from mucil_jax.methods.protocol import State
+from mucil_jax.methods.votes.unnamed import is_unnamed
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.components import Components
 from mucil_jax.model.events import Event
@@ -79,6 +80,11 @@ class Draft:
     @property
     def old_records(self) -> Records:
         return self.old.archive.records if self.old else Records()
+
+    @property
+    def is_unnamed(self) -> bool:
+        """Whether the old model still lacks the second stage of a lesson."""
+        return self.old is not None and is_unnamed(self.old.state)
 
     def whole_old(self) -> Model:
         """Returns the model so far, with the method's memory and the statistics."""

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from mucil_jax.concepts.lists import ConceptLists
-from mucil_jax.config.schema import Config, TextEncoderConfig
+from mucil_jax.config.schema import Config
 from mucil_jax.encoders import registry
-from mucil_jax.encoders.hub import download_size
 from mucil_jax.encoders.teacher import is_siglip
-from mucil_jax.errors import Fix, Message, Part, ResourceError, Setting
+from mucil_jax.errors import Message, Part, Setting
 from mucil_jax.methods.registry import METHODS
 from mucil_jax.model.settings import model_config
 from mucil_jax.runtime.progress import log
@@ -21,7 +20,7 @@ _MOST_CONCEPTS = 10_000  # SigLIP would take a quarter of an hour to embed more 
 def first_config(given: Mapping[str, Any], keeps_records: bool, lists: ConceptLists | None) -> Config:
     """Returns a new model's settings. If no method is `given` and the default cannot serve, one line says why.
 
-    Only what the owner gives decides the method, which is for life. A download that fails is an error.
+    Only what the owner gives decides the method, which is for life.
     """
     if "method" in given:
         return model_config(given, None)
@@ -30,9 +29,7 @@ def first_config(given: Mapping[str, Any], keeps_records: bool, lists: ConceptLi
     reason: Part = Message(Setting(options[0]), f" is not an option of {_DEFAULT}") if options else ""
     reason = reason or _obstacle(model_config(given, None), given, keeps_records, lists)
     if not reason:
-        config = model_config(given, None)
-        _require_teacher(config.text_encoder)
-        return config
+        return model_config(given, None)
     log.warning(Message(f"This model uses {_FALLBACK}, which cannot tell what is seen in a photo: ", reason, "."))
     usable = {key: value for key, value in given.items() if not (key.startswith("options.") and key in own)}
     return model_config({**usable, "method": _FALLBACK}, None)
@@ -50,16 +47,3 @@ def _obstacle(config: Config, given: Mapping[str, Any], keeps_records: bool, lis
     if lists and len({concept for own in lists.by_class.values() for concept in own}) > _MOST_CONCEPTS:
         return f"{_DEFAULT} would take long over more than {_MOST_CONCEPTS:,} concepts"
     return ""
-
-
-def _require_teacher(text: TextEncoderConfig) -> None:
-    """Raises unless SigLIP is on disk or can be downloaded, and says how to do without it."""
-    try:
-        download_size(text.name, text.revision, text=True, key="text_encoder.name")
-    except ResourceError as error:
-        fix = Fix(
-            "To do without it, set ",
-            Setting("method", _FALLBACK),
-            ", which needs a list of concepts for each class and cannot tell what is seen in a photo.",
-        )
-        raise ResourceError(f"The default method, {_DEFAULT}, needs {text.name}. ", error, fix) from error

@@ -212,9 +212,11 @@ class Learner:
                     as_renamed=_names(as_renamed),
                 )
                 draft = edits.keep_records(edits.reword(draft, components), components, keep_records)
-                model, happened, self._loaded.components = lessons.learn(draft, components, given, skip_damaged)
-                change = self._commit(model, happened)
-            return counting_later(change, functools.partial(reviewing.count, self._folder.path)) if model else change
+                outcome = lessons.learn(self._folder, draft, components, given, skip_damaged)
+                self._loaded.components = outcome.components
+                change = self._change(outcome.events)
+            count = functools.partial(reviewing.count, self._folder.path)
+            return counting_later(change, count) if outcome.has_changed else change
 
     def edit(
         self,

@@ -1,39 +1,49 @@
-"""A lesson, from top to bottom: which photos it takes, and then the four steps in `steps/`."""
+"""A lesson, from top to bottom: which photos it takes, the four steps in `steps/`, and saving.
 
+A voting method's classes need no SigLIP, so its lesson has two stages. The first is saved, and can be used at once.
+The second chooses and fits the concepts and names the motifs, and then takes its place as the same revision.
+"""
+
+import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from mucil_jax.errors import Call, Fix, Message, ResourceError
 from mucil_jax.files.images import pixel_digest
-from mucil_jax.learner import corrections
+from mucil_jax.learner import class_lists, corrections
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.reading import readable
 from mucil_jax.learner.steps.add import Given, add, with_new_classes
 from mucil_jax.learner.steps.calibrate import calibrate
 from mucil_jax.learner.steps.encode import Identified, encode
 from mucil_jax.learner.steps.solve import solve
+from mucil_jax.methods.abilities import Voting
+from mucil_jax.methods.votes.unnamed import is_unnamed
 from mucil_jax.model import events
 from mucil_jax.model.adaptation import Sample
 from mucil_jax.model.components import Components
+from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.model import Model
-from mucil_jax.runtime.progress import in_threads
+from mucil_jax.runtime import stopping
+from mucil_jax.runtime.progress import in_threads, log
 
 
 class Outcome(NamedTuple):
     """What came of a lesson.
 
     Attributes:
-        model: The new model; None if nothing has changed.
+        has_changed: Whether the model has.
         events: What has changed.
         components: Those of the new model. A first lesson may have tuned their encoder.
     """
 
-    model: Model | None
+    has_changed: bool
     events: Sequence[events.Event]
     components: Components
 
 
-def learn(draft: Draft, components: Components, given: Given, skip_damaged: bool) -> Outcome:
-    """Returns the model that has learned what is given. It saves nothing."""
+def learn(folder: ModelFolder, draft: Draft, components: Components, given: Given, skip_damaged: bool) -> Outcome:
+    """Learns what is given, and saves it as one revision. If it raises, the folder is as it was."""
     draft = with_new_classes(draft, components, given)  # A class without concepts is refused before the slow work.
     photos = _identified(draft, components, given, skip_damaged)
     if draft.old is None:
@@ -42,11 +52,66 @@ def learn(draft: Draft, components: Components, given: Given, skip_damaged: bool
 
     records = encode(photos, components, may_cache=draft.keeps_records)
     draft = add(draft, components, given, photos, records, left_out)
-    if draft.old and not draft.events:
-        return Outcome(None, (), components)
-    model = solve(draft, components)
-    model = calibrate(model, draft, components)
-    return Outcome(model, draft.events, components)
+    if draft.old and not draft.events and not draft.is_unnamed:
+        return Outcome(False, (), components)
+
+    happened = draft.events
+    with folder.all_or_nothing():
+        if draft.old and not happened:  # The lesson is repeated, after its second stage was cut short.
+            model = dataclasses.replace(draft.whole_old(), archive=draft.old.archive)
+        else:
+            model = _first_stage(draft, components)
+            if not is_unnamed(model.state):
+                class_lists.warn_of_doubts(model, draft, components, given.lists)
+            stopping.check_cancelled()
+            folder.commit(model, happened)
+        if is_unnamed(model.state) and (named := _second_stage(model, draft, components, given)):
+            model, more = named
+            class_lists.warn_of_doubts(model, draft, components, given.lists)
+            stopping.check_cancelled()
+            folder.finish(model, more)
+            happened = (*happened, *more)
+    return Outcome(True, happened, components)
+
+
+def _first_stage(draft: Draft, components: Components) -> Model:
+    """Solves and calibrates. For a voting method that leaves the model unnamed, and for any other it is all."""
+    if isinstance(components.method, Voting):
+        method: Any = components.method.without_teacher()
+        components = dataclasses.replace(components, method=method)
+    return calibrate(solve(draft, components), draft, components)
+
+
+def _second_stage(
+    model: Model, draft: Draft, components: Components, given: Given
+) -> tuple[Model, Sequence[events.Event]] | None:
+    """Returns the model with its concepts and names, and what has happened; or else warns, and returns None."""
+    assert isinstance(components.method, Voting)
+    log.info("The classes are saved, and can be used already. Naming what they rest on.")
+    try:
+        _ = components.encoders.frozen().text
+    except ResourceError as error:
+        cause = "The classes are learned, but new concepts are not seen, and new motifs have no names. "
+        log.warning(Message(cause, error, Fix("Repeat this ", Call("learn"), " when SigLIP can be downloaded.")))
+        return None
+    if draft.old and model.state is draft.old.state:  # It was carried over, without its memory.
+        model = dataclasses.replace(model, state=draft.whole_old().state, statistics=draft.whole_old().statistics)
+    state = components.method.described(model.state, model.known, draft.images)
+    if is_unnamed(state):
+        return None
+    described = dataclasses.replace(model, state=state, encoders=components.encoders.versions())
+    if given.lists and not given.lists.is_flat:
+        return described, ()
+
+    # Choosing lists is an edit of that model.
+    taught = model.catalog.find({it.label for it in given.photos}).values()
+    bare = [it for it, own in model.catalog.lists.items() if not own and it in taught]
+    wanted = bare if draft.is_unnamed else list(class_lists.new_classes(draft))
+    edit = dataclasses.replace(Draft.of(described, lambda: described), images=draft.images)
+    edit = class_lists.with_chosen(edit, components, wanted, given.lists.vocabulary if given.lists else ())
+    return (
+        dataclasses.replace(solve(edit, components), seconds=model.seconds) if edit.events else described
+    ), edit.events
 
 
 def _identified(draft: Draft, components: Components, given: Given, skip_damaged: bool) -> list[Identified]:

@@ -3,7 +3,7 @@
 Facts about a method, which need no code, are in `tags.py`.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -56,6 +56,18 @@ class Click(NamedTuple):
     tokens: Float[np.ndarray, "token width"]
     part: str
     points: Sequence[tuple[float, float]]
+
+
+class Doubts(NamedTuple):
+    """The concepts that a model cannot make use of.
+
+    Attributes:
+        unseen: Marks those that it does not see in the photos of a class that lists them.
+        twins: The columns of pairs that it cannot tell apart.
+    """
+
+    unseen: Bool[np.ndarray, "class concept"]
+    twins: Sequence[tuple[int, int]]
 
 
 class Embeddings(NamedTuple):
@@ -134,6 +146,9 @@ class Seeing(ClosedForm, Protocol):
         It also returns the state from which to learn `examples`, so that the teacher is not asked twice.
         """
 
+    def doubts(self, state: State, listed: np.ndarray, at_hand: Mapping[str, ImageSource]) -> Doubts:
+        """Checks the concepts that are `listed`, by class and concept, on the photos that the method has kept."""
+
     def with_clicks(self, state: State, clicks: Sequence[Click]) -> State:
         """Notes some clicks for the next fit."""
 
@@ -150,6 +165,12 @@ class Voting(Seeing, Protocol):
 
     `motifs.py` reads the motifs from its state. The last three methods note something for the next fit.
     """
+
+    def without_teacher(self) -> Self:
+        """Returns the method that fits only the votes and motifs. Its states are unnamed until they are `described`."""
+
+    def described(self, state: State, known: Known, at_hand: Mapping[str, ImageSource]) -> State:
+        """Shows the teacher some of the photos at hand, by digest, fits the concepts, and names the motifs."""
 
     def ballot(self, model: Any, tokens: ImageTokens) -> Ballot:
         """Returns the votes of some images' regions, and where those lie."""

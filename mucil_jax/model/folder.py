@@ -2,12 +2,14 @@
 
 A change writes a whole new revision, and then replaces `model.json` by one rename. Until then the old model stands.
 Undoing and redoing only replace that file. What revisions have in common is kept once, in `shared/`.
+A revision that is still unnamed has a folder of its own, so that finishing it is one rename of `model.json` too.
 Nothing is deleted before a change has been accepted, and then only revisions that are known to be this model's.
 """
 
 import contextlib
 import dataclasses
 import itertools
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,6 +17,7 @@ from typing import TypeVar
 
 from mucil_jax.errors import Call, Fix, InputError, MucilError, NotFoundError, ResourceError, listing
 from mucil_jax.files import folders
+from mucil_jax.methods.votes.unnamed import is_unnamed
 from mucil_jax.model import events, migration, saving
 from mucil_jax.model.history import FORMAT_VERSION, UNDO_STEPS, Entry, History
 from mucil_jax.model.model import Model
@@ -78,7 +81,7 @@ class ModelFolder:
         key = history if number else self._run.count_finished()
         opened = self._opened
         if opened is None or opened[0] != key:
-            opened = self._opened = (key, self._open(number))
+            opened = self._opened = (key, self._open(number, history))
         return opened[1]
 
     def with_archive(self, saved: SavedModel) -> Model:
@@ -106,13 +109,17 @@ class ModelFolder:
                 if self._history() == before:
                     raise
 
-    def _open(self, number: int) -> Revision:
+    def _open(self, number: int, history: History) -> Revision:
         if not number:
             return Revision(number, self._run.newest())
-        return Revision(number, SavedModel.of_revision(self._folder(number), SharedFiles(self._shared)))
+        return Revision(number, SavedModel.of_revision(self._folder(number, history), SharedFiles(self._shared)))
 
-    def _folder(self, number: int) -> Path:
-        return self._revisions / f"{number:04d}"
+    def _folders(self, number: int) -> tuple[Path, Path]:
+        """Returns where a revision is once it is finished, and where until then."""
+        return self._revisions / f"{number:04d}", self._revisions / f"{number:04d}-unnamed"
+
+    def _folder(self, number: int, history: History) -> Path:
+        return self._folders(number)[number in history.unfinished]
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -134,16 +141,48 @@ class ModelFolder:
                 storage.write_json(self._file, history.to_json())
                 rollback.callback(self._unmake)
             rollback.callback(self._tidy, history)
-            with storage.staged(self._folder(number)) as staging:
-                saving.save_revision(staging, model, SharedFiles(self._shared), earlier)
-                (staging / _UNCOMMITTED).touch()
             rollback.callback(self._discard_if_uncommitted, number)
             if any(
                 isinstance(it, events.ImageForgotten | events.ClicksForgotten | events.ClassRemoved) for it in happened
             ):
                 history = history.without_paths()
-            storage.write_json(self._file, history.after_change(number, happened).to_json())
+            self._save(model, history.after_change(number, happened, is_finished=not is_unnamed(model.state)), earlier)
             rollback.pop_all()
+
+    def finish(self, model: Model, happened: Sequence[events.Event]) -> None:
+        """Saves a model in place of the current revision, which is unnamed. If that fails, nothing has changed."""
+        history = self._history()
+        assert history.current in history.unfinished
+        with self._write_errors():
+            self._discard_if_uncommitted(history.current)
+            self._save(model, history.after_finishing(happened), earlier=None)
+
+    def _save(self, model: Model, history: History, earlier: SavedModel | None) -> None:
+        """Writes the current revision of a new history, and then that history."""
+        assert history.current is not None
+        with storage.staged(self._folder(history.current, history)) as staging:
+            saving.save_revision(staging, model, SharedFiles(self._shared), earlier)
+            (staging / _UNCOMMITTED).touch()
+        storage.write_json(self._file, history.to_json())
+
+    @contextlib.contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Takes back a revision that the block has saved, if it raises later. Readers see that revision meanwhile."""
+        history = self._history()
+        contents = self._file.read_bytes() if self._file.exists() else None
+        try:
+            yield
+        except BaseException:
+            now = self._history()
+            if now != history:
+                with storage.staged(self._file) as staging:
+                    staging.write_bytes(contents or json.dumps(history.to_json()).encode())
+            if now.current and (now != history or now.current in now.unfinished):
+                self._discard_if_uncommitted(now.current)
+                self._tidy(history)
+                if not contents:
+                    self._unmake()
+            raise
 
     def undo(self) -> events.Undone:
         """Goes back one revision."""
@@ -166,15 +205,16 @@ class ModelFolder:
 
     def _move(self, history: History) -> None:
         assert history.current is not None
-        self._open(history.current).saved.require_sound()
+        self._open(history.current, history).saved.require_sound()
         with self._write_errors():
             storage.write_json(self._file, history.to_json())
 
     def other_revisions(self) -> Iterator[SavedModel]:
         """Opens the revisions that are kept for undoing and redoing, as far as their records can be read."""
-        for number in self._history().kept[1:]:
+        history = self._history()
+        for number in history.kept[1:]:
             with contextlib.suppress(MucilError):
-                saved = self._open(number).saved
+                saved = self._open(number, history).saved
                 list(saved.archive.records)
                 yield saved
 
@@ -184,7 +224,7 @@ class ModelFolder:
         storage.write_json(self._file, history.to_json())
         self._discard_if_uncommitted(1 + max(history.made, default=0))
         self._tidy(history)
-        if left := [str(it) for it in self._revision_folders() if it != self._folder(history.current or 0)]:
+        if left := [str(it) for it in self._revision_folders() if it != self._folder(history.current or 0, history)]:
             raise InputError(
                 f"The purge is not complete: {listing(left)} may still hold dropped images, and is not only this "
                 "model's to delete. Take what is yours from it, delete it, and purge again."
@@ -202,18 +242,22 @@ class ModelFolder:
         first = 1 + max(history.made, default=0)
         for number in itertools.count(first):
             self._discard_if_uncommitted(number)
-            if not os.path.lexists(self._folder(number)):
+            if not (taken := list(filter(os.path.lexists, self._folders(number)))):
                 break
-            log.warning("Leaving %s alone: model.json does not list it.", self._folder(number))
+            log.warning("Leaving %s alone: model.json does not list it.", taken[0])
         return number
 
-    def _discard_if_uncommitted(self, number: int) -> None:
-        if (self._folder(number) / _UNCOMMITTED).is_file() and number not in self._history().kept:
-            self._discard(number)
+    def _unused_folders(self, number: int, history: History) -> list[Path]:
+        return [it for it in self._folders(number) if number not in history.kept or it != self._folder(number, history)]
 
-    def _discard(self, number: int) -> None:
-        if (self._folder(number) / saving.HEADER).is_file():
-            storage.discard(self._folder(number), [*saving.REVISION_FILES, _UNCOMMITTED])
+    def _discard_if_uncommitted(self, number: int) -> None:
+        for folder in self._unused_folders(number, self._history()):
+            if (folder / _UNCOMMITTED).is_file():
+                self._discard(folder)
+
+    def _discard(self, folder: Path) -> None:
+        if (folder / saving.HEADER).is_file():
+            storage.discard(folder, [*saving.REVISION_FILES, _UNCOMMITTED])
 
     def _unmake(self) -> None:
         """Takes back the `model.json` of a first revision that could not be saved."""
@@ -229,15 +273,16 @@ class ModelFolder:
     def _delete_unneeded(self, history: History) -> None:
         """Deletes the revisions and shared files that are no longer needed, and what a kill left half written."""
         for number in history.kept:
-            (self._folder(number) / _UNCOMMITTED).unlink(missing_ok=True)
+            (self._folder(number, history) / _UNCOMMITTED).unlink(missing_ok=True)
         storage.remove_staging(self.path)
         storage.remove_staging(self._revisions)
-        if history.current and not self._folder(history.current).is_dir():  # Another may be all that is left.
-            return
-        for number in set(history.made) - set(history.kept):
-            self._discard(number)
+        if history.current and not self._folder(history.current, history).is_dir():
+            return  # Another may be all that is left.
+        for number in history.made:
+            for folder in self._unused_folders(number, history):
+                self._discard(folder)
         # A revision that is missing or damaged may be restored, so its shared files must stay.
-        needed = {*self._revision_folders(), *(self._folder(number) for number in history.kept if number)}
+        needed = {*self._revision_folders(), *(self._folder(number, history) for number in history.kept if number)}
         SharedFiles(self._shared).keep_only({name for folder in needed for name in saving.shared_names(folder)})
 
     @contextlib.contextmanager

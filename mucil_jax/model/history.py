@@ -31,12 +31,14 @@ class History:
         undo: The earlier revisions that are kept. The last is the next to go back to.
         redo: The undone revisions that are kept. The last is the next to go forward to.
         changes: Every change, undone ones too.
+        unfinished: The revisions that are saved without the second stage of their lesson.
     """
 
     current: int | None = None
     undo: tuple[int, ...] = ()
     redo: tuple[int, ...] = ()
     changes: tuple[Entry, ...] = ()
+    unfinished: tuple[int, ...] = ()
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
@@ -48,7 +50,7 @@ class History:
         history = cls(current=saved["current"], undo=tuple(saved["undo"]), redo=tuple(saved["redo"]), changes=changes)
         if any(type(number) is not int or number < 0 for number in [*history.kept, *history.made]):
             raise ValueError("a revision is not a number")
-        return history
+        return dataclasses.replace(history, unfinished=tuple(saved.get("unfinished", ())))
 
     def to_json(self) -> dict[str, Any]:
         """Returns the contents of `model.json`."""
@@ -58,6 +60,7 @@ class History:
             "undo": self.undo,
             "redo": self.redo,
             "history": list(map(dataclasses.asdict, self.changes)),
+            **({"unfinished": self.unfinished} if self.unfinished else {}),
         }
 
     @property
@@ -74,12 +77,23 @@ class History:
         """Returns what the change that made a revision did."""
         return next((change.events for change in self.changes if change.revision == number), ())
 
-    def after_change(self, number: int, happened: Sequence[Event]) -> Self:
+    def after_change(self, number: int, happened: Sequence[Event], is_finished: bool = True) -> Self:
         """Moves on to a new revision. What was undone can then no longer be redone."""
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         change = Entry(revision=number, time=now, events=tuple(map(events.for_history, happened)))
         undo = () if self.current is None else (*self.undo, self.current)[-UNDO_STEPS:]
-        return dataclasses.replace(self, current=number, undo=undo, redo=(), changes=(*self.changes, change))
+        moved = dataclasses.replace(self, current=number, undo=undo, redo=(), changes=(*self.changes, change))
+        return moved if is_finished else dataclasses.replace(moved, unfinished=(*self.unfinished, number))
+
+    def after_finishing(self, happened: Sequence[Event]) -> Self:
+        """Notes that the current revision is finished, and what else has happened in it."""
+        more = tuple(map(events.for_history, happened))
+        changes = tuple(
+            dataclasses.replace(it, events=it.events + more) if it.revision == self.current else it
+            for it in self.changes
+        )
+        unfinished = tuple(number for number in self.unfinished if number != self.current)
+        return dataclasses.replace(self, changes=changes, unfinished=unfinished)
 
     def after_undo(self) -> Self:
         """Goes back one revision."""

@@ -201,6 +201,7 @@ def test_it_chooses_no_colour_that_the_photos_lack(grounded, lesson):
 
 def test_the_commands_need_no_concept_file(mucil, grounded, encoders, colours, tmp_path):
     flags = [f"--config.image_encoder.name={encoders / 'vit'}", f"--config.text_encoder.name={encoders / 'siglip'}"]
+    flags.append("--config.method=grounded_cbm")
     assert "Chose for 'red': " in mucil("learn", "model", colours / "train", "--about", "Bird", *flags)
     assert saved(tmp_path / "model").state.info["subject"] == "a bird"
     lists = json.loads(mucil("info", "model", "--concepts"))

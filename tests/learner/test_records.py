@@ -56,20 +56,19 @@ def test_a_rename_and_an_answer_read_no_record(new, grounded, colours, tmp_path,
 def test_the_steps_leave_the_old_model_as_it_was(taught, colours, tmp_path, monkeypatch):
     (colours / "train" / "red" / "00.png").rename(colours / "train" / "blue" / "moved.png")
     tiny.write_image(colours / "train" / "red" / "new.png", seed=99)
-    learn = lessons.learn
-    outcomes = []
+    first_stage = lessons._first_stage
+    models = []
 
     def twice(*arguments):
-        outcomes.extend(learn(*arguments) for _ in range(2))
+        models.extend(first_stage(*arguments) for _ in range(2))
         assert ModelFolder(tmp_path / "model").current().number == 1
-        return outcomes[-1]
+        return models[-1]
 
-    monkeypatch.setattr(lessons, "learn", twice)
-    taught.learn(colours / "train")
-    one, other = outcomes
-    assert [it.kind for it in one.events] == ["images_learned", "image_relabelled"]
-    assert (one.events, list(one.model.archive.records)) == (other.events, list(other.model.archive.records))
-    np.testing.assert_array_equal(one.model.state.model["weights"], other.model.state.model["weights"])
+    monkeypatch.setattr(lessons, "_first_stage", twice)
+    assert [it.kind for it in taught.learn(colours / "train").events] == ["images_learned", "image_relabelled"]
+    one, other = models
+    assert list(one.archive.records) == list(other.archive.records)
+    np.testing.assert_array_equal(one.state.model["weights"], other.state.model["weights"])
 
 
 def test_each_label_has_its_source(grounded, colours, tmp_path):

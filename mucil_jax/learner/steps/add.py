@@ -1,7 +1,7 @@
 """Step 2 of a lesson: labelling its records, and adding them to the model's.
 
 A photo is new, or known and only brought up to date, or known and relabelled. The classes' concepts follow.
-Where a lesson lists none, the method chooses them here, which loads its text encoder.
+Where a lesson lists none, a method whose classes need them chooses them here, which loads its text encoder.
 """
 
 import collections

@@ -9,7 +9,7 @@ from mucil_jax.concepts.lists import warn_of_twins
 from mucil_jax.encoders.features import Features
 from mucil_jax.errors import InputError, UnsupportedError, listing
 from mucil_jax.learner.draft import Draft
-from mucil_jax.methods.abilities import ClosedForm, Seeing
+from mucil_jax.methods.abilities import ClosedForm, Seeing, Voting
 from mucil_jax.methods.inputs import summary_kind
 from mucil_jax.methods.protocol import Examples
 from mucil_jax.model import step
@@ -67,7 +67,7 @@ def solve(draft: Draft, components: Components) -> Model:
 def _check_catalog(catalog: Catalog, components: Components) -> None:
     if not catalog.classes:
         raise InputError("That would leave the model with no class. Delete its folder to start again.")
-    if not any(catalog.lists.values()):
+    if not any(catalog.lists.values()) and not isinstance(components.method, Voting):
         raise InputError("There is not one concept for these classes. List some.")
     bare = [name for class_id, name in catalog.classes.items() if not catalog.lists[class_id]]
     if bare and not components.allows_empty_lists:

@@ -54,6 +54,7 @@ def choose(
     palettes: Float[np.ndarray, "class colour"],
     known: Known,
     offers: Mapping[int, Sequence[str]],
+    fills_up: bool = True,
 ) -> list[list[str]]:
     """Returns a list for each class in `offers`, with no two lists alike where that is possible.
 
@@ -65,6 +66,7 @@ def choose(
         palettes: How often each class has each colour. No phrase with that colour is seen more often.
         known: The classes, with the lists of those that have one.
         offers: For the label of each class to choose for, those of `phrases` that it may take.
+        fills_up: Whether lists are made long enough and distinct with phrases that are not usually seen.
     """
     seen, merits = _merits(words, regions, labels, len(known.classes))
     most = np.where(words.colour.any(axis=1), palettes @ words.colour.T, 1)
@@ -82,9 +84,11 @@ def choose(
         is_usual = seen[label] >= _USUALLY
         # What is not usually seen comes last, and only fills a list up.
         ranked = sorted(own, key=lambda it: (-min(seen[label, it], _USUALLY), -merits[label, it]))
-        chosen = _pick(
-            ranked, phrases, is_usual, is_telling=merits[label] > _WORTHWHILE * max(merits[label, ranked[0]], 0)
-        )
+        best = merits[label, ranked[:1]].max(initial=0)
+        chosen = _pick(ranked, phrases, is_usual, is_telling=merits[label] > _WORTHWHILE * best)
+        if not fills_up:
+            lists.append([phrases[column] for column in chosen if is_usual[column]])
+            continue
         for column in ranked:
             if frozenset(phrases[it] for it in chosen) not in taken:
                 break

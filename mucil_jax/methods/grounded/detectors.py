@@ -63,6 +63,14 @@ class Detectors(NamedTuple):
     whole: Float[np.ndarray, "concept 2*width"]
     bias: Float[np.ndarray, " concept"]
 
+    @classmethod
+    def blind(cls, concepts: int, width: int) -> Self:
+        """Returns detectors that see nothing."""
+        where, check, focus = np.zeros((3, concepts, width), np.float32)
+        where_bias, check_bias, bias = np.zeros((3, concepts), np.float32)
+        colour = np.zeros((concepts, len(wording.COLOURS)), bool)
+        return cls(where, where_bias, check, check_bias, colour, focus, np.hstack([focus, focus]), bias)
+
     def select(self, columns: Sequence[int] | np.ndarray | slice) -> Self:
         return type(self)(*(values[columns] for values in self))
 

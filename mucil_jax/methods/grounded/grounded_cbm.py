@@ -50,7 +50,7 @@ class GroundedCbm(Sighted):
 
     def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:
         """Fits again without images, with each old class renumbered to its entry in `labels`."""
-        memory = self._regrouped_memory(state, labels, known)
+        memory = self._shown(self._regrouped_memory(state, labels, known), known, at_hand={})
         return self._solved(state.model["projection"], ridge.Sums(**state.memory["sums"]).merged(labels), memory, known)
 
     def restarted(self, state: State, forgotten: Collection[str]) -> State:

@@ -11,9 +11,10 @@ from mucil_jax.config.schema import Config, Scenario
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.encoders.teacher import DEFAULT_TEACHER, TaughtEncoders
 from mucil_jax.errors import ConfigError, Fix, Message, Setting
-from mucil_jax.methods.abilities import Click, Sight
+from mucil_jax.files.images import ImageSource
+from mucil_jax.methods.abilities import Click, Doubts, Sight
 from mucil_jax.methods.forward import OneForward
-from mucil_jax.methods.grounded import choosing, solving, subjects
+from mucil_jax.methods.grounded import choosing, doubts, solving, subjects
 from mucil_jax.methods.grounded.bridge import Bridge
 from mucil_jax.methods.grounded.clicks import click_samples
 from mucil_jax.methods.grounded.detectors import Detectors, read_words
@@ -94,42 +95,55 @@ class Sighted(OneForward):
         memory = self._remembering(before, examples, known)
         offers = dict.fromkeys(wanted, offered) if offered else self._suitable_phrases(memory, known, wanted)
         phrases = list(dict.fromkeys(phrase for own in offers.values() for phrase in own))
+        plausible = None if offered else self._plausible(state, offers)
         space = solving.Space.of(memory)
         words = read_words(phrases, memory.subject, self._teacher.embed, space.bridge, space.pointers)
         regions = Regions.of(memory.kept.sketches, space.mean)
         palettes = choosing.palettes(memory.kept, examples.features.at_hand, self._teacher.image, len(known.classes))
-        lists = choosing.choose(phrases, words, regions, memory.kept.labels, palettes, known, offers)
+        labels = memory.kept.labels
+        lists = choosing.choose(phrases, words, regions, labels, palettes, known, plausible or offers, not plausible)
         primed = dataclasses.replace(before, pairs={**before.pairs, **memory.pairs}, subject=memory.subject)
         return lists, primed.into(state)
+
+    def _plausible(self, state: State | None, offers: Mapping[int, Sequence[str]]) -> Mapping[int, list[str]] | None:
+        """Narrows the phrases on offer, for a method whose classes may have none. By default they need some."""
+        return None
+
+    def doubts(self, state: State, listed: np.ndarray, at_hand: Mapping[str, ImageSource]) -> Doubts:
+        """Checks the concepts that are `listed`, by class and concept, on the photos that the method has kept."""
+        photos = Memory.of(state).kept
+        detectors = Detectors(**state.model["detectors"])
+        regions = Regions.of(photos.sketches, state.model["mean"])
+        palettes = choosing.palettes(photos, at_hand, self._teacher.image, len(listed))
+        unseen = doubts.unseen(detectors, regions, photos.labels, palettes, listed)
+        return Doubts(unseen, doubts.twins(detectors, np.flatnonzero(listed.any(axis=0))))
 
     def _suitable_phrases(self, memory: Memory, known: Known, wanted: Sequence[int]) -> dict[int, Sequence[str]]:
         """Offers each class the phrases that a person has given the model, and the shipped ones for its subject."""
         shipped = set(subjects.vocabulary())
         written = [concept for concept in known.concepts if concept not in shipped]
-        own = self._subjects_of_classes(memory, known)
+        own = subjects.subjects_in(memory, known.classes, self._teacher.embed)
         return {it: [*written, *subjects.vocabulary([memory.subject, own.get(it, "")])] for it in wanted}
-
-    def _subjects_of_classes(self, memory: Memory, known: Known) -> dict[int, str]:
-        label_of = dict(zip(memory.kept.keys.tolist(), memory.kept.labels.tolist(), strict=True))
-        photos = np.array([pair.taught[0] for pair in memory.pairs.values()])
-        labels = np.array([label_of[key] for key in memory.pairs])
-        return subjects.subjects_of_classes(photos, labels, known.classes, self._teacher.embed)
 
     def _remembering(self, memory: Memory, examples: Examples[Any], known: Known) -> Memory:
         """Adds examples to the memory, and shows some of them to SigLIP."""
-        count = self._config.options["sketches"]
+        return self._shown(self._with_examples(memory, examples, known), known, examples.features.at_hand)
+
+    def _with_examples(self, memory: Memory, examples: Examples[Any], known: Known) -> Memory:
         memory = memory.for_concepts(known.concepts)
-        for photos in Photos.in_parts(examples, self.summary, len(known.concepts)):
-            memory = memory.with_photos(self._sketched(photos), count)
-        at_hand = examples.features.at_hand
-        memory = memory.with_pairs(at_hand, self._teacher)
-        return self._with_subject(memory, known, has_new_photos=bool(at_hand))
+        for photos in Photos.in_parts(examples, self.summary, len(known.concepts)) if len(examples) else ():
+            memory = memory.with_photos(self._sketched(photos), self._config.options["sketches"])
+        return memory
+
+    def _shown(self, memory: Memory, known: Known, at_hand: Mapping[str, ImageSource]) -> Memory:
+        """Shows SigLIP some of the photos at hand, and drops what it said of those that are no longer kept."""
+        return self._with_subject(memory.with_pairs(at_hand, self._teacher), known, has_new_photos=bool(at_hand))
 
     def _with_subject(self, memory: Memory, known: Known, has_new_photos: bool) -> Memory:
         """Settles what the photos are of. An edit keeps the subject, so that it does not need SigLIP."""
         subject = self._about or memory.subject
         if not self._about and (has_new_photos or memory.about):
-            subject = subjects.shared_subject(self._subjects_of_classes(memory, known).values())
+            subject = subjects.shared_subject(subjects.subjects_in(memory, known.classes, self._teacher.embed).values())
             if subject != memory.subject:
                 example = wording.sentence(subject, "red spots")
                 fix = Fix("If that is the wrong subject, set ", Setting("options.about"), ".")
@@ -152,8 +166,7 @@ class Sighted(OneForward):
         """Returns the state's memory with each old class renumbered to its entry in `labels`."""
         memory = Memory.of(state).for_concepts(known.concepts)
         photos = memory.kept._replace(labels=labels[memory.kept.labels])
-        memory = dataclasses.replace(memory, photos=None).with_photos(photos, self._config.options["sketches"])
-        return self._with_subject(memory.with_pairs({}, self._teacher), known, has_new_photos=False)
+        return dataclasses.replace(memory, photos=None).with_photos(photos, self._config.options["sketches"])
 
     def _sketched(self, photos: Photos) -> Photos:
         """Reduces the summaries of some photos to their sketches."""

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -53,6 +53,21 @@ class Space(NamedTuple):
         return cls(mean, fit_bridge(Regions.of(sketches, mean), taught), pointers)
 
 
+class Remembered:
+    """Embeds sentences, and calls `embed` only for those that are not `known`. `used` has all that were asked for."""
+
+    def __init__(self, known: Mapping[str, np.ndarray], embed: Embed) -> None:
+        self.used: dict[str, np.ndarray] = {}
+        self._known = dict(known)
+        self._embed = embed
+
+    def __call__(self, sentences: Sequence[str]) -> Float[np.ndarray, "sentence teacher_width"]:
+        if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._known]:
+            self._known.update(zip(new, self._embed(new), strict=True))
+        self.used.update({sentence: self._known[sentence] for sentence in sentences})
+        return np.stack([self._known[sentence] for sentence in sentences])
+
+
 class Concepts(NamedTuple):
     """The concepts as their words describe them.
 
@@ -69,17 +84,10 @@ class Concepts(NamedTuple):
     @classmethod
     def of(cls, memory: Memory, known: Known, embed: Embed) -> Self:
         """Reads the concepts. `embed` is called only for sentences that the memory lacks."""
-        used: dict[str, np.ndarray] = {}
-
-        def remembered(sentences: Sequence[str]) -> np.ndarray:
-            new = [sentence for sentence in dict.fromkeys(sentences) if sentence not in memory.sentences]
-            vectors = {**memory.sentences, **dict(zip(new, embed(new) if new else [], strict=True))}
-            used.update({sentence: vectors[sentence] for sentence in sentences})
-            return np.stack([vectors[sentence] for sentence in sentences])
-
+        remembered = Remembered(memory.sentences, embed)
         space = Space.of(memory)
         words = read_words(known.concepts, memory.subject, remembered, space.bridge, space.pointers)
-        return cls(space, words, dataclasses.replace(memory, sentences=used))
+        return cls(space, words, dataclasses.replace(memory, sentences=remembered.used))
 
     def into(self, state: State, detectors: Detectors) -> State:
         """Returns a state that also holds the memory, and all that finding concepts and phrases needs."""

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from mucil_jax.concepts import wording
 from mucil_jax.methods.grounded.detectors import Embed
+from mucil_jax.methods.grounded.memory import Memory
 from mucil_jax.runtime.storage import RESOURCES
 
 ANYTHING = "something"
@@ -38,7 +39,7 @@ _FAMILIES = {
         *("a tool", "a device", "a clock", "a musical instrument", "a piece of furniture", "a lamp", "a container"),
         *("a ball", "a toy", "a rock"),
     ),
-    "a picture": ("a painting", "a document", "a microscope image", "an x-ray", "a satellite image"),
+    "a picture": ("a painting", "a document", "a cell", "a microscope image", "an x-ray", "a satellite image"),
     "a person": ("a person",),
 }
 _FAMILY_OF = {subject: family for family, own in _FAMILIES.items() for subject in own}
@@ -67,6 +68,13 @@ def subjects_of_classes(
         noun = wording.stems(classes[label].replace("_", " ").rpartition(" ")[2])
         found[label] = by_noun.get(noun) or subjects[fits[labels == label].mean(axis=0).argmax()]
     return found
+
+
+def subjects_in(memory: Memory, classes: Sequence[str], embed: Embed) -> dict[int, str]:
+    """Returns the subject of each class that SigLIP has seen photos of."""
+    label_of = dict(zip(memory.kept.keys.tolist(), memory.kept.labels.tolist(), strict=True))
+    photos = np.array([pair.taught[0] for pair in memory.pairs.values()])
+    return subjects_of_classes(photos, np.array([label_of[key] for key in memory.pairs]), classes, embed)
 
 
 def shared_subject(subjects: Collection[str]) -> str:

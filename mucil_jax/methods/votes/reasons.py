@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.methods.grounded.sketches import directions
+from mucil_jax.methods.grounded.sketches import CLUSTERS, directions
 from mucil_jax.methods.protocol import State
 from mucil_jax.methods.votes.motifs import Motif, Motifs
+from mucil_jax.methods.votes.naming import name_in_photo
 from mucil_jax.methods.votes.voting import Ballot, Classifier, shares_of
 
 
@@ -39,8 +40,7 @@ def reasons(state: State, ballot: Ballot, label: int) -> list[Reason]:
         motif = motifs.all[place]
         own = shares * (places == place)
         likeness = float(own @ cosines / own.sum())
-        name = motif.name if likeness > motif.reach else None
-        found.append(
-            Reason(motif, float(own.sum()), name, likeness, ballot.for_class(label).heat(own[None, None])[0, 0])
-        )
+        name = name_in_photo(motif, likeness, colours=own[:CLUSTERS] @ ballot.scene.colours[0] / own.sum())
+        heat = ballot.for_class(label).heat(own[None, None])[0, 0]
+        found.append(Reason(motif, float(own.sum()), name, likeness, heat))
     return sorted(found, key=lambda it: -it.share)

@@ -5,28 +5,33 @@ Concepts name what voted, and are looked for as `grounded_cbm` does. The class d
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from mucil_jax.concepts import wording
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.kinds import Kind
-from mucil_jax.errors import ConfigError, Setting
+from mucil_jax.errors import Call, ConfigError, Fix, Message, Setting, UnsupportedError
+from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.forward import Outputs
 from mucil_jax.methods.grounded.detectors import Detectors
 from mucil_jax.methods.grounded.fitting import Training, fit_concepts
-from mucil_jax.methods.grounded.memory import Memory, Photos
+from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
+from mucil_jax.methods.grounded.phrases import PhraseFinder
 from mucil_jax.methods.grounded.sighted import Sighted
 from mucil_jax.methods.grounded.sketches import Regions
 from mucil_jax.methods.grounded.solving import Concepts
 from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Known, State
-from mucil_jax.methods.votes import ignoring, solving, switching, trials
+from mucil_jax.methods.votes import ignoring, naming, solving, switching, trials, unnamed
 from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.methods.votes.regions import REGIONS, Scene, sketch_in
 from mucil_jax.methods.votes.voting import Ballot, Classifier, class_logits, shares_of
+from mucil_jax.runtime.progress import log
 
 PyTree = Any
+
+_REPEAT = Fix("Give it its photos again, with ", Call("learn"), ".")
 
 
 class RegionVotes(Sighted):
@@ -39,6 +44,13 @@ class RegionVotes(Sighted):
         super().__init__(config)
         if config.options["photos"] < 1:
             raise ConfigError(Setting("options.photos"), " must be at least 1.")
+        self._asks_teacher = True
+
+    def without_teacher(self) -> Self:
+        """Returns the method that fits only the votes and motifs. Its states are unnamed until they are `described`."""
+        method = self.taught_by(self._teacher)
+        method._asks_teacher = False
+        return method
 
     def forward(self, model: PyTree, known: Known, features: np.ndarray, tokens: ImageTokens | None = None) -> Outputs:
         """Answers for some images from their summaries. With their `tokens` it also says where the votes came from."""
@@ -62,42 +74,84 @@ class RegionVotes(Sighted):
     def learn(self, state: State | None, experience: Experience) -> State:
         """Adds the experience's images to the sample, fits the votes again, and then the concepts."""
         known = experience.known
-        memory = self._remembering(Memory.of(state), experience.train, known)
+        memory = self._with_examples(Memory.of(state), experience.train, known)
         sample = solving.with_photos(solving.sample_in(state), experience.train, self._config.options["photos"])
-        return self._described(solving.solve(state, sample, len(known.classes)), memory, known)
+        return self._solved(state, sample, memory, known, experience.train.features.at_hand)
 
     def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:
         """Fits again without images, with each old class renumbered to its entry in `labels`."""
         memory = self._regrouped_memory(state, labels, known)
-        sample = solving.sample_in(state)
-        assert sample is not None
+        sample = _sample_in(state)
         sample = sample._replace(labels=labels[sample.labels].astype(np.int32))
-        sample = solving.bounded(sample, self._config.options["photos"])
-        return self._described(solving.solve(state, sample, len(known.classes)), memory, known)
+        return self._solved(state, solving.bounded(sample, self._config.options["photos"]), memory, known, at_hand={})
 
     def restarted(self, state: State, forgotten: Collection[str]) -> State:
         """Returns a state that has learned no photo, but keeps the motifs, what is ignored, and the clicks."""
         state = self._restarted_memory(state, forgotten).into(state)
+        if forgotten:
+            state = unnamed.without_detectors(state)
         return dataclasses.replace(state, memory={**state.memory, "sample": None})
 
     def _sketched(self, photos: Photos) -> Photos:
         return photos._replace(sketches=sketch_in(photos.sketches))
 
-    def _described(self, state: State, memory: Memory, known: Known) -> State:
+    def _solved(
+        self, old: State | None, sample: Photos, memory: Memory, known: Known, at_hand: Mapping[str, ImageSource]
+    ) -> State:
+        """Fits the votes, and then the concepts. A state that was unnamed stays so until photos are at hand."""
+        state = unnamed.of(solving.solve(old, sample, len(known.classes)), memory)
+        state = naming.without_stale_crops(state, sample)
+        must_wait = old is not None and unnamed.is_unnamed(old) and not at_hand
+        if self._asks_teacher and not must_wait:
+            state = self.described(state, known, at_hand)
+        return switching.with_typical_votes(state, known) if unnamed.is_unnamed(state) else state
+
+    def described(self, state: State, known: Known, at_hand: Mapping[str, ImageSource]) -> State:
+        """Shows SigLIP some of the photos at hand, by digest, fits the concepts, and names the motifs.
+
+        It stays unnamed if it keeps no photo that SigLIP has seen or can see now.
+        """
+        memory = Memory.of(state)
+        if not (memory.pairs or np.isin(memory.kept.keys, list(map(key_of, at_hand))).any()):
+            cause = "SigLIP has seen none of the photos that the model keeps, so its concepts and names must wait."
+            log.warning(Message(cause, _REPEAT))
+            return state
+        state = self._with_concepts(state, self._shown(memory, known, at_hand), known)
+        state = naming.with_new_crops(state, _sample_in(state), at_hand, self._teacher)
+        state = naming.named(state, _sample_in(state), known, self._teacher.embed, has_photos=bool(at_hand))
+        return unnamed.marked(state, False)
+
+    def _with_concepts(self, state: State, memory: Memory, known: Known) -> State:
         """Fits the concepts' detectors. A class's list teaches only a concept that photos have labels for too."""
         concepts = Concepts.of(memory, known, self._teacher.embed)
         photos = memory.kept
         no_class = np.zeros((len(photos.keys), len(known.classes)), np.float32)
         training = Training(Regions.of(photos.sketches, concepts.space.mean), photos.labels, photos.marks, no_class)
-        is_clicked = np.array([bool(wording.named_part(it, concepts.space.pointers)) for it in known.concepts])
+        is_clicked = np.array([bool(wording.named_part(it, concepts.space.pointers)) for it in known.concepts], bool)
         fit = fit_concepts(concepts.words, training, known.matrix & photos.marks.any(axis=0), is_clicked)
         return switching.with_typical_votes(concepts.into(state, fit.detectors), known)
 
+    def choose_concepts(
+        self, state: State | None, examples: Examples, known: Known, wanted: Sequence[int], offered: Sequence[str]
+    ) -> tuple[list[list[str]], State]:
+        """Chooses a list, perhaps an empty one, for each class in `wanted`. `state` must have learned them already."""
+        lists, state = super().choose_concepts(state, examples, known, wanted, offered)
+        new = {it for own in lists for it in own}.difference(known.concepts)
+        return lists, naming.with_chosen(state, new)
+
+    def _plausible(self, state: State | None, offers: Mapping[int, Sequence[str]]) -> Mapping[int, list[str]]:
+        assert state is not None
+        return naming.plausible(state, _sample_in(state), offers, self._teacher.embed)
+
+    def phrase_finder(self, state: State, phrases: Sequence[str]) -> PhraseFinder:
+        """Returns a function from some images' tokens, and the images, to the scores and the `Sight` of new phrases."""
+        if "bridge" not in state.model:
+            raise UnsupportedError("This model cannot look for phrases: SigLIP has seen none of its photos.", _REPEAT)
+        return super().phrase_finder(state, phrases)
+
     def held_out_logits(self, state: State, known: Known, learned: Examples[Any], groups: np.ndarray) -> np.ndarray:
         """Returns the logits that each learned image would get, had no image of its group been learned."""
-        sample = solving.sample_in(state)
-        assert sample is not None
-        return trials.held_out_logits(Classifier.of(state.model), sample, learned, groups)
+        return trials.held_out_logits(Classifier.of(state.model), _sample_in(state), learned, groups)
 
     def with_name(self, state: State, motif: int, name: str) -> State:
         """Gives a motif a person's own name; or with "", takes that away."""
@@ -117,3 +171,9 @@ class RegionVotes(Sighted):
         """Notes for the next fit that the regions which are like what lies in some boxes may not vote."""
         rule = ignoring.rule_for_boxes(photos, Classifier.of(state.model).view.mean)
         return solving.with_rule(state, rule, {"motif": None, "name": None, "photos": len(photos)})
+
+
+def _sample_in(state: State) -> Photos:
+    sample = solving.sample_in(state)
+    assert sample is not None
+    return sample

@@ -1,0 +1,164 @@
+"""A lesson's two stages, and what a model keeps of its motifs' crops. test_names.py checks which phrase wins."""
+
+import shutil
+import threading
+
+import numpy as np
+import pytest
+
+from mucil_jax import CancelledError, Learner, MucilError
+from mucil_jax.encoders import teacher
+from mucil_jax.errors import ResourceError
+from mucil_jax.methods.grounded import doubts
+from mucil_jax.methods.grounded.memory import Memory, key_of
+from mucil_jax.methods.votes import naming
+from mucil_jax.methods.votes.motifs import Motifs
+from mucil_jax.methods.votes.unnamed import is_unnamed
+from mucil_jax.model.folder import ModelFolder
+from tests import tiny
+from tests.folders import snapshot
+
+
+def state_in(folder):
+    return ModelFolder(folder).read(lambda revision: revision.saved.whole()).state
+
+
+@pytest.fixture
+def on_loading_siglip(monkeypatch):
+    """Has a function called whenever SigLIP is about to be loaded."""
+    load = teacher.load_text_encoder
+    return lambda call: monkeypatch.setattr(teacher, "load_text_encoder", lambda it: (call(), load(it))[1])
+
+
+def offline():
+    raise ResourceError("The hub cannot be reached.")
+
+
+def test_classes_can_be_used_before_siglip_is_loaded_and_naming_completes_that_revision(
+    default, colours, on_loading_siglip, tmp_path
+):
+    reader = Learner(tmp_path / "model")
+    photo = colours / "test" / "red" / "00.png"
+    early = []
+
+    def use():
+        early.append(reader.explain(photo, out=tmp_path / "why.png"))
+        shutil.copytree(tmp_path / "model", tmp_path / "killed")  # What a kill would leave.
+
+    on_loading_siglip(use)
+    change = default().learn(colours / "train", concepts=tiny.CONCEPTS["red"])
+    on_loading_siglip(lambda: None)
+    (before,) = early
+    after = reader.predict(photo)[0]
+    assert (before.answer.label, before.answer.revision, before.answer.concepts) == ("red", 1, {})
+    assert (after.probability, after.revision, change.revision) == (before.answer.probability, 1, 1)
+    assert after.concepts
+    assert [it["summary"] for it in reader.history] == [change.summary]
+    assert [it.name for it in (tmp_path / "model" / "revisions").iterdir()] == ["0001"]
+
+    killed = Learner(tmp_path / "killed")
+    assert killed.learn(colours / "train", concepts=tiny.CONCEPTS["red"]).revision == 1
+    assert (killed.classes, [it["summary"] for it in killed.history]) == (reader.classes, [change.summary])
+    tiny.assert_same_answers(killed, reader)
+    assert not killed.learn(colours / "train").events
+
+
+def test_cancelling_the_second_stage_takes_back_the_first(default, lesson, on_loading_siglip, tmp_path):
+    first, second = lesson("first", "red", "blue"), lesson("second", "green")
+    cancel = threading.Event()
+    on_loading_siglip(cancel.set)
+    with pytest.raises(CancelledError):
+        default().learn(first, concepts=tiny.CONCEPTS, cancel=cancel)
+    assert not (tmp_path / "model").exists()
+
+    learner = default()
+    learner.learn(first, concepts=tiny.CONCEPTS)
+    learner.edit(rename={"red": "scarlet"})
+    learner.undo()
+    before = snapshot(tmp_path / "model")
+    cancel.clear()
+    with pytest.raises(CancelledError):
+        default().learn(second, concepts=tiny.CONCEPTS, cancel=cancel)
+    assert snapshot(tmp_path / "model") == before
+    assert learner.redo().revision == 2
+
+
+def test_without_siglip_the_classes_are_kept_and_can_be_edited(default, lesson, on_loading_siglip, log, tmp_path):
+    first, second = lesson("first", "red", "blue"), lesson("second", "green")
+    photo = first / "red" / "00.png"
+    on_loading_siglip(offline)
+    learner = default()
+    learner.learn(first, concepts=tiny.CONCEPTS)
+    assert "The hub cannot be reached" in log.text
+    assert learner.predict(photo)[0].seen == []
+    assert learner.explain(photo, on=["warm"], off=["reddish"]).answer.label == "red"
+    with pytest.raises(MucilError, match="SigLIP"):
+        learner.find(photo, ["speckled"])
+    learner.edit(forget=[first / "blue" / "00.png"], concepts={"blue": ["speckled"]})
+    assert learner.edit(rename={"blue": "navy"}).revision == 3
+
+    on_loading_siglip(lambda: None)
+    assert learner.learn(lesson("again", "red")).revision == 4  # Their paths are new.
+    assert not is_unnamed(state_in(tmp_path / "model"))
+    scores = [it.score for it in learner.find(photo, tiny.CONCEPTS["red"])]
+
+    on_loading_siglip(offline)
+    default().learn(second, concepts=tiny.CONCEPTS)
+    assert [it.score for it in learner.find(photo, tiny.CONCEPTS["red"])] == scores
+    assert list(learner.classes) == ["navy", "red", "green"]
+    assert learner.undo().revision == 4
+
+
+def test_crops_are_looked_at_once_rename_without_photos_and_go_with_their_photo(
+    default, colours, on_loading_siglip, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(naming._Contest, "winner", lambda _, motif, crops, offered, listed: min(listed))
+    learner = default()
+    learner.learn(colours / "train", concepts=tiny.CONCEPTS)
+    crops = naming.Impressions.of(state_in(tmp_path / "model")).crops
+    red = list(learner.classes).index("red")
+
+    def names():
+        return {it.found_name for it in Motifs.of(state_in(tmp_path / "model")).all if it.label == red} - {""}
+
+    assert names() == {min(tiny.CONCEPTS["red"])}
+    learner.learn(colours / "train", concepts={"blue": ["speckled"]})
+    assert naming.Impressions.of(state_in(tmp_path / "model")).crops.keys() == crops.keys()
+
+    shutil.rmtree(colours / "train")
+    learner.edit(concepts={"red": ["glowing"]})
+    assert names() == {"glowing"}
+
+    on_loading_siglip(offline)
+    key, _ = next(iter(crops))
+    Learner(tmp_path / "model").edit(forget=[it.path for it in learner.photos if key_of(it.digest) == key])
+    state = state_in(tmp_path / "model")
+    assert key not in {*Memory.of(state).pairs, *(own for own, _ in naming.Impressions.of(state).crops)}
+    assert naming.Impressions.of(state).crops
+
+
+def test_a_model_may_have_no_concepts(default, colours, monkeypatch, tmp_path):
+    monkeypatch.setattr(naming, "_LEAST_FIT", np.inf)
+    learner = default()
+    learner.learn(colours / "train")
+    assert not any(learner.classes.values())
+    photo = colours / "test" / "red" / "00.png"
+    assert learner.explain(photo, out=tmp_path / "why.png").answer.label == "red"
+    assert learner.find(photo) == []
+    learner.edit(merge={"yellow": "red"})
+    learner.edit(concepts={"red": ["warm"]})
+    assert list(learner.predict(photo)[0].concepts) == ["warm"]
+
+
+@pytest.mark.parametrize("method", ["region_votes", "grounded_cbm"])
+def test_a_lesson_names_the_given_phrases_that_it_cannot_use(default, lesson, method, monkeypatch, log):
+    monkeypatch.setattr(doubts, "_HARDLY_EVER", 0)  # Random weights see anything, so the pixels decide.
+    monkeypatch.setattr(doubts, "_ALIKE", 0.9999)
+    photos = lesson("first", "red", "blue")
+    concepts = {"red": ["red skin", "green skin", "has spots"], "blue": ["blue skin", "with spots"]}
+    learner = default(method=method)
+    learner.learn(photos, concepts=concepts)
+    assert "class's photos: 'green skin' (red)." in log.text
+    assert "cannot tell 'with spots' from 'has spots'." in log.text
+    learner.learn(photos, concepts={**concepts, "blue": ["blue skin", "blue flesh"]})
+    assert log.text.count("'green skin'") == 1
