@@ -3,28 +3,29 @@
 import base64
 import collections
 import io
+import statistics
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 import jinja2
-import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from mucil_jax.errors import InputError
+from mucil_jax.learner import marking
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.crops import Crops
 from mucil_jax.learner.outputs import ClassMotif, Crop, Score
+from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.progress import in_threads, log
 from mucil_jax.runtime.wording import VOTERS, counted
 
-_SIDE = 144  # Of a crop, in pixels.
-_LOADED_SIDE = 4 * _SIDE  # A crop is never less than a quarter of its photo's shorter side.
-_CONTEXT = 1.6  # A crop's side, over its box's longer one.
 _CROPS_IN_ALL = 700
 _FEWEST_CROPS = 2
 _MOST_CROPS = 6
+_WIDE_BOX = 0.2  # Of a photo.
+_MOST_OUTLINED = 12
 _LEAST_SUSPECT_SHARE = 0.05
 _MOST_SUSPECTS_DRAWN = 8
 _MOST_CONFUSIONS = 10
@@ -36,10 +37,11 @@ class _Picture(NamedTuple):
 
 
 class _Card(NamedTuple):
-    """A motif with the pictures of its examples."""
+    """A motif with the pictures of its examples, of which there is room for `wanted`."""
 
     row: ClassMotif
     pictures: Sequence[_Picture]
+    wanted: int
 
 
 def check_name(path: Path) -> None:
@@ -53,11 +55,13 @@ def check_name(path: Path) -> None:
 def write(path: Path, title: str, answerer: Answerer, rows: Sequence[ClassMotif], score: Score) -> None:
     """Writes the page for a model that is called `title`."""
     crops = Crops(answerer)
-    wanted = [(row, _crop_count(row, len(score.classes))) for row in rows]
-    cards = list(in_threads("Cropping the examples", lambda it: _card(crops, *it), wanted))
-    is_short = any(
-        len(card.pictures) < min(count, len(row.examples)) for card, (row, count) in zip(cards, wanted, strict=True)
-    )
+    outlined = _widest(answerer, rows)
+
+    def card_for(row: ClassMotif) -> _Card:
+        return _card(crops, row, _crop_count(row, len(score.classes)), row.motif in outlined)
+
+    cards = in_threads("Cropping the examples", card_for, rows)
+    is_short = any(len(it.pictures) < min(it.wanted, len(it.row.examples)) for it in cards)
     has_records = bool(answerer.revision.saved.archive.records)
     if not has_records:
         log.warning("The audit has no crops, since the model keeps no records of its photos.")
@@ -79,6 +83,7 @@ def write(path: Path, title: str, answerer: Answerer, rows: Sequence[ClassMotif]
         classes=by_class,
         suspects=suspects[:_MOST_SUSPECTS_DRAWN],
         further_suspects=suspects[_MOST_SUSPECTS_DRAWN:],
+        placeless=[it for it in rows if it.kind == "whole" and it.share > 0.5],
         confusions=confusions[:_MOST_CONFUSIONS],
         ignored=answerer.model.state.info["ignored"],
         has_records=has_records,
@@ -101,30 +106,28 @@ def _crop_count(row: ClassMotif, classes: int) -> int:
     return min(max(round(_CROPS_IN_ALL * row.share / classes), _FEWEST_CROPS), _MOST_CROPS)
 
 
-def _card(crops: Crops, row: ClassMotif, count: int) -> _Card:
+def _widest(answerer: Answerer, rows: Sequence[ClassMotif]) -> set[int]:
+    """Picks the motifs whose boxes say least, since they hold much else. Outlining those takes an encoding a crop."""
+    wide = set()
+    for motif in Motifs.of(answerer.model.state).all:
+        areas = [(right - left) * (bottom - top) for left, top, right, bottom in (it.box for it in motif.examples)]
+        if motif.kind == "part" and areas and statistics.mean(areas) > _WIDE_BOX:
+            wide.add(motif.id)
+    ranked = sorted(rows, key=lambda it: (not it.looks, -it.share))
+    return set([it.motif for it in ranked if it.motif in wide][:_MOST_OUTLINED])
+
+
+def _card(crops: Crops, row: ClassMotif, count: int, is_outlined: bool) -> _Card:
     """Draws the first `count` examples whose files are there."""
     pictures: list[_Picture] = []
     for example in row.examples:
-        if len(pictures) < count and (found := crops.photo(example, _LOADED_SIDE)):
-            pictures.append(_picture(example, _cropped(*found, is_marked=row.kind == "part")))
-    return _Card(row, pictures)
-
-
-def _cropped(photo: Image.Image, box: Sequence[float], is_marked: bool) -> Image.Image:
-    """Cuts out a box with what lies around it, as squarely as the photo allows."""
-    corners = np.reshape(box, (2, 2))
-    sides = np.minimum(max(_CONTEXT * np.ptp(corners, axis=0).max(), min(photo.size) / 4), photo.size)
-    start = np.clip(corners.mean(axis=0) - sides / 2, 0, photo.size - sides)
-    scale = _SIDE / sides.max()
-    width, height = np.maximum(sides * scale, 1).round().astype(int).tolist()
-    end = np.minimum(start + sides, photo.size)
-    crop = photo.resize((width, height), Image.Resampling.BICUBIC, (*start, *end), reducing_gap=2)
-    if is_marked:
-        left, top, right, bottom = np.clip((corners - start) * scale, 1, [width - 2, height - 2]).round().ravel()
-        draw = ImageDraw.Draw(crop)
-        draw.rectangle((left - 1, top - 1, right + 1, bottom + 1), outline="black")  # So that it shows on yellow too.
-        draw.rectangle((left, top, right, bottom), outline="#ffe14d", width=2)
-    return crop
+        if len(pictures) < count and (found := crops.photo(example, marking.PHOTO_SIDE)):
+            if is_outlined:
+                crop = marking.outlined(*found, crops.mask(example, found[0]))
+            else:
+                crop = marking.boxed(*found) if row.kind == "part" else marking.plain(*found)
+            pictures.append(_picture(example, crop))
+    return _Card(row, pictures, count)
 
 
 def _picture(example: Crop, crop: Image.Image) -> _Picture:

@@ -102,7 +102,9 @@ def blanked(picture: Image.Image, edges: Edges) -> UInt8[np.ndarray, "height wid
     for box in edges:
         wider = _area(box, margin=max(1, _RING * min(box[2:] - box[:2])))
         ring = pixels[wider][~is_boxed[wider]]
-        pixels[_area(box)] = np.median(ring if len(ring) else pixels[wider].reshape(-1, 3), axis=0)
+        if not len(ring):  # Other boxes close it in.
+            ring = pixels[~is_boxed | is_boxed.all()]
+        pixels[_area(box)] = np.median(ring, axis=0)
     return pixels
 
 

@@ -2,19 +2,21 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from mucil_jax.encoders.protocols import Box, view_of_size
+from mucil_jax.encoders.protocols import Box, view_in_file, view_of_size
 from mucil_jax.errors import MucilError
 from mucil_jax.files.images import EncodedImage
 from mucil_jax.files.pixels import full_size
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.outputs import Crop
 from mucil_jax.learner.reading import one_read_by
+from mucil_jax.methods.abilities import Voting
 from mucil_jax.methods.grounded.memory import key_of
 from mucil_jax.methods.votes.motifs import Example
 from mucil_jax.model.records import Record
@@ -61,3 +63,21 @@ class Crops:
                     photo = image.load(shortest_side) if isinstance(image, EncodedImage) else image.load()
                     return photo, (np.array(crop.box) * np.tile(np.divide(photo.size, full_size(photo)), 2)).tolist()
         return None
+
+    def mask(self, crop: Crop, photo: Image.Image) -> Image.Image:
+        """Encodes a crop's file again, and returns a mask of its region, at the size of `photo` as that was loaded."""
+        answerer = self._answerer
+        assert crop.path is not None
+        assert isinstance(answerer.method, Voting)
+        tokens = answerer.tokens([one_read_by(answerer.config, crop.path)])
+        ballot = answerer.method.ballot(answerer.model.state.model, tokens)
+        view = view_in_file(answerer.store.encoder, photo)
+        region = (
+            np.abs([np.subtract(in_pixels(it, view), crop.box) for it in ballot.scene.boxes[0]]).sum(axis=1).argmin()
+        )
+        side = math.isqrt(ballot.spreads.shape[2])
+        patches = Image.fromarray(ballot.spreads[0, region].reshape(side, side) > 0).convert("L")
+        left, top, right, bottom = (view * np.tile(np.divide(photo.size, full_size(photo)), 2)).round().astype(int)
+        mask = Image.new("L", photo.size)
+        mask.paste(patches.resize((max(right - left, 1), max(bottom - top, 1)), Image.Resampling.NEAREST), (left, top))
+        return mask

@@ -255,3 +255,36 @@ def test_the_command_serves_and_a_kill_in_a_lesson_leaves_the_model_whole(learne
     assert len(list((tmp_path / "model-uploads").iterdir())) == 15
     learner.learn(colours / "test")
     assert len(learner.photos) == 45
+
+
+def test_the_audit_and_the_edits_of_motifs(serve, learner, tmp_path):
+    client = serve()
+    rows = client.get("/api/audit").json()
+    assert [(it["label"], it["motif"], it["share"]) for it in rows] == [
+        (it.label, it.motif, it.share) for it in learner.audit()
+    ]
+    part = next(it for it in rows if it["kind"] == "part")
+    photo = part["examples"][0]["id"]
+    assert client.get(f"/api/photos/{photo}").status_code == 200
+    page = client.get("/api/audit.html")
+    assert page.headers["Content-Disposition"].startswith("attachment")
+    assert "data:image/jpeg" in page.text
+
+    box = {"photo": photo, "left": 0, "top": 0, "right": 4, "bottom": 4}
+    before = snapshot(tmp_path / "model")
+    assert client.post("/api/edit", json={"ignore": [True]}).status_code == 422
+    assert client.post("/api/edit", json={"ignore_boxes": [box | {"width": 4}]}).status_code == 422
+    by_path = box | {"photo": part["examples"][0]["path"]}
+    assert client.post("/api/edit", json={"ignore_boxes": [by_path]}).status_code == 404
+    for body, cause in (({"ignore": [999]}, "no motif 999"), ({"ignore_boxes": [box | {"right": 40}]}, "outside")):
+        error = client.ended(client.post("/api/edit", json=body))["error"]
+        assert cause in error
+        assert "/" not in error
+    reader = serve(is_read_only=True)
+    assert reader.get("/api/audit").json() == rows
+    assert reader.post("/api/edit", json={"ignore": [part["motif"]]}).status_code == 403
+    assert snapshot(tmp_path / "model") == before
+
+    change = client.result("/api/edit", name={part["motif"]: "a tag"}, ignore=[part["motif"]], ignore_boxes=[box])
+    assert [it["kind"] for it in change["events"]] == ["motif_named", "motif_ignored", "boxes_ignored"]
+    assert change["revision"] == 2

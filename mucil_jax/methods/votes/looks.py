@@ -6,21 +6,25 @@ from mucil_jax.methods.votes.motifs import Motif
 
 Look = Literal["background", "border", "text"]
 
-_FAINT = 0.6  # Of the attention that a region would get if that were spread evenly.
-_WIDE = 0.05  # Of the photo. A small faint region is more often a detail of the subject.
-_NEAR_EDGE = 0.15  # Of a side.
+_WIDE = 0.08  # Of the photo, of which the average region has a sixteenth.
+_FAINT = 1.5  # Times the attention that its area would get if that were even. A subject gets several times as much.
+_AT_EDGE = 1 / 8  # Of a side.
+_NEAR_EDGE = 1 / 5
+_FIXED = 0.05  # A motif that scatters less than this is in one place in all its photos.
+_FEWEST_PLACES = 3
 
 
 def looks_like(motif: Motif) -> list[Look]:
     """Returns which of background, border and text a motif looks like. Only a part can look like any.
 
-    Background is wide, and gets little attention for its area. A border keeps to the edge of the photo.
+    Background is wide, and draws no attention to itself. A border keeps to the photo's edge, or to one place near it.
     """
     if motif.kind != "part" or not motif.examples:
         return []
+    is_fixed = motif.scatter < _FIXED and len(motif.examples) >= _FEWEST_PLACES
     looks: dict[Look, bool] = {
         "background": motif.area >= _WIDE and motif.attention < _FAINT * motif.area,
-        "border": motif.edge < _NEAR_EDGE,
+        "border": motif.edge < (_NEAR_EDGE if is_fixed else _AT_EDGE),
         "text": motif.is_text,
     }
     return [look for look, is_so in looks.items() if is_so]
