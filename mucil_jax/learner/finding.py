@@ -103,7 +103,8 @@ class Finder:
             for row, photo in enumerate(reading.photos):
                 parts = [(known_scores[row, None], *find_known(reading.tokens[row, None]))]
                 if of_new:
-                    parts.append(tuple(values[row, None] for values in (of_new[0], *of_new[1])))
+                    new_scores, sight = of_new
+                    parts.append((new_scores[row, None], sight.heat[row, None], sight.seen[row, None]))
                 scores, heat, seen = (np.concatenate(own, axis=1)[:, order] for own in zip(*parts, strict=True))
                 yield photo, scores[0], Sight(heat, seen)
 

@@ -126,7 +126,7 @@ def colours_to_check(
     named: Bool[np.ndarray, "concept colour"], marks: Int8[np.ndarray, "image concept"]
 ) -> Bool[np.ndarray, "concept colour"]:
     """Leaves out the concepts that a person has seen in a photo. A "white blood cell" may then be purple."""
-    return named & ~(marks > 0).any(axis=0)[:, None]
+    return named & ~(marks.T > 0).any(axis=1, keepdims=True)
 
 
 def _weights(marks: Int8[np.ndarray, "image concept"]) -> Float[np.ndarray, "image concept"]:
