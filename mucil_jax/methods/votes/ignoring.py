@@ -9,12 +9,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mucil_jax.encoders.details import Detailed, plain
+from mucil_jax.encoders.details import plain
 from mucil_jax.methods.grounded.bridge import ridge
 from mucil_jax.methods.grounded.sketches import directions
+from mucil_jax.methods.votes.regions import Scene
+from mucil_jax.nn.vectors import unit_length
 
 _PENALTY = 0.3
-_INSIDE = 0.4
+_INSIDE = 0.3
+_TRACES = 0.02  # How many directions are removed for some boxes, as a share of all.
 
 
 class Boxed(NamedTuple):
@@ -59,14 +62,33 @@ class Rules(NamedTuple):
         return found
 
 
-def rule_for_boxes(photos: Sequence[Boxed], mean: np.ndarray) -> Rules:
-    """Makes the rule that tells the patches in some boxes from the others."""
-    tokens: Detailed = np.stack([it.tokens for it in photos])
-    patches = directions(plain(tokens)[:, 1:], mean).reshape(-1, len(mean))
-    vector = ridge(patches, np.concatenate([it.inside for it in photos]).astype(np.float32), _PENALTY)
-    return Rules(mean[None], vector[None] / _INSIDE, np.zeros((0, len(mean)), np.float32))
+def rule_for_boxes(photos: Sequence[Boxed], mean: np.ndarray, learned: Scene) -> Rules:
+    """Makes the rule that tells the patches in some boxes from the others.
+
+    Every token carries some of the whole photo. Painting over the boxes shows how the other tokens give them away.
+    """
+    tokens = np.concatenate([plain(it.tokens)[1:] for it in photos], dtype=np.float32)
+    blanked = np.concatenate([plain(it.blanked)[1:] for it in photos], dtype=np.float32)
+    inside = np.concatenate([it.inside / max(it.inside.max(), 1e-6) for it in photos], dtype=np.float32)
+    patches = directions(tokens, mean)
+    _, sizes, changes = np.linalg.svd((tokens - blanked) * (inside == 0)[:, None], full_matrices=False)
+    changes = changes[sizes > 1e-3][: round(_TRACES * len(mean))]
+    traces = np.vstack([unit_length(inside @ patches), changes])
+    return _with_usual_trace(Rules(mean[None], ridge(patches, inside, _PENALTY)[None] / _INSIDE, traces), learned)
 
 
-def rule_for_motif(centre: np.ndarray, reach: float, mean: np.ndarray) -> Rules:
+def rule_for_motif(centre: np.ndarray, reach: float, mean: np.ndarray, learned: Scene) -> Rules:
     """Makes the rule for the regions whose cosine with a motif's centre is above `reach`."""
-    return Rules(mean[None], centre[None] / reach, np.zeros((0, len(mean)), np.float32))
+    return _with_usual_trace(Rules(mean[None], centre[None] / reach, centre[None]), learned)
+
+
+def _with_usual_trace(rule: Rules, learned: Scene) -> Rules:
+    """Adds the direction in which the rest of a learned photo differs, on average, if the rule matches a part of it."""
+    is_ignored = rule.match(learned.tokens)
+    has_it = is_ignored.any(axis=1)
+    if has_it.all() or not has_it.any():
+        return rule
+    weights = learned.areas * ~is_ignored
+    rests = (weights[:, None] @ learned.tokens)[:, 0] / np.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
+    trace = unit_length(rests[has_it].mean(axis=0) - rests[~has_it].mean(axis=0))
+    return rule._replace(traces=np.vstack([rule.traces, trace]))

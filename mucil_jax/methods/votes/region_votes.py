@@ -162,14 +162,14 @@ class RegionVotes(Sighted):
         """Notes for the next fit that the regions which are like a motif may not vote. It must be a part."""
         motifs = Motifs.of(state)
         at = motifs.position(motif)
-        rule = ignoring.rule_for_motif(motifs.centres[at], motifs.all[at].reach, Classifier.of(state.model).view.mean)
+        rule = ignoring.rule_for_motif(motifs.centres[at], motifs.all[at].reach, *_mean_and_scene(state))
         state = solving.with_rule(state, rule, {"motif": motif, "name": motifs.all[at].name, "photos": 0})
         members = state.memory["members"]
         return dataclasses.replace(state, memory={**state.memory, "members": members[members[:, 0] != motif]})
 
     def ignoring_boxes(self, state: State, photos: Sequence[ignoring.Boxed]) -> State:
         """Notes for the next fit that the regions which are like what lies in some boxes may not vote."""
-        rule = ignoring.rule_for_boxes(photos, Classifier.of(state.model).view.mean)
+        rule = ignoring.rule_for_boxes(photos, *_mean_and_scene(state))
         return solving.with_rule(state, rule, {"motif": None, "name": None, "photos": len(photos)})
 
 
@@ -177,3 +177,10 @@ def _sample_in(state: State) -> Photos:
     sample = solving.sample_in(state)
     assert sample is not None
     return sample
+
+
+def _mean_and_scene(state: State) -> tuple[np.ndarray, Scene]:
+    """Returns the classifier's mean token, and the regions of the photos that it is fitted on."""
+    sample = solving.sample_in(state)
+    assert sample is not None
+    return Classifier.of(state.model).view.mean, Scene.of(sample.sketches)
