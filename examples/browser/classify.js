@@ -1,4 +1,4 @@
-// Classifies a photo with an exported model, and draws where its class's concepts are.
+// Classifies a photo with an exported model, and draws where its class's votes came from and its concepts are.
 /** @import * as Ort from "onnxruntime-common" */
 
 /**
@@ -139,7 +139,12 @@ async function classify() {
   const label = Number(found.label.data[0]);
   const size = found.maps.dims[2] * found.maps.dims[3];
   const view = { ...names.view, leastPeak: found.seen ? 1 : 1e-9 };
-  concepts.replaceChildren(
+  concepts.replaceChildren();
+  if (found.evidence) {
+    const votes = /** @type {Float32Array} */ (found.evidence.data).subarray(label * size, (label + 1) * size);
+    concepts.append(figure(photo, votes, { ...view, leastPeak: 1e-9 }, "Where the votes came from"));
+  }
+  concepts.append(
     ...names.class_concepts[label].map((concept) => {
       const verdict = found.seen?.data[concept]
         ? "seen"

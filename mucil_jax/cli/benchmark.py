@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from mucil_jax.cli.common import OVERRIDES_HELP, Flags, refuse_flags, show
-from mucil_jax.config.resolving import OPERATIONAL_KEYS, flatten
+from mucil_jax.config.resolving import OPERATIONAL_KEYS, FlagText, flatten
 from mucil_jax.errors import InputError
 from mucil_jax.runtime.storage import user_path
 
@@ -41,7 +41,7 @@ def _demo(arguments: argparse.Namespace, flags: Flags) -> None:
     """Runs the demo, or with `--export` only writes its photos and concepts."""
     if not arguments.export:
         arguments.workdir = arguments.workdir or default_workdir("demo", flags)
-        arguments.config = _demo_config(user_path(arguments.workdir), flags)
+        arguments.config, flags = _demo_settings(user_path(arguments.workdir), flags)
         _run(arguments, flags)
         return
     from mucil_jax.datasets import demo, demo_photos
@@ -57,13 +57,17 @@ def _demo(arguments: argparse.Namespace, flags: Flags) -> None:
     )
 
 
-def _demo_config(workdir: Path, flags: Flags) -> str:
-    """Chooses between the two demos. A run that has begun goes on with its own photos."""
+def _demo_settings(workdir: Path, flags: Flags) -> tuple[str, Flags]:
+    """Chooses between the two demos' configs. A run that has begun goes on with its own photos and method."""
     from mucil_jax.model.run_folder import RunFolder
 
     run = RunFolder(workdir)
-    is_clothing = run.record()["config"]["data"]["name"] != "demo_photos" if run.record_file.is_file() else bool(flags)
-    return "demo" if is_clothing else "demo_photos"
+    if not run.record_file.is_file():
+        return "demo" if flags else "demo_photos", flags
+    begun = run.record()["config"]
+    if begun["data"]["name"] != "demo_photos":
+        return "demo", flags
+    return "demo_photos", {"method": FlagText(begun["method"])} | flags
 
 
 def default_workdir(config: str, flags: Flags) -> Path:

@@ -41,6 +41,8 @@ def test_flags_and_a_run_that_has_begun_keep_their_demo(tmp_path, monkeypatch, b
         config = {"method": "ridge_cbm", "data": {"name": begun}}
         (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "config": config}))
     chosen = []
-    monkeypatch.setattr(benchmark, "_run", lambda arguments, _: chosen.append(arguments.config))
+    monkeypatch.setattr(
+        benchmark, "_run", lambda arguments, given: chosen.append((arguments.config, given.get("method")))
+    )
     assert main(["demo", "--workdir", str(tmp_path), *flags]) == 0
-    assert chosen == [expected]
+    assert chosen == [(expected, "ridge_cbm" if begun == "demo_photos" else None)]

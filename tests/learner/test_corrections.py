@@ -157,14 +157,14 @@ def test_a_concept_that_was_taken_from_a_class_stays_out(taught, train, tmp_path
     assert taught.classes["red"] == ["reddish", "warm"]
 
 
-def test_a_corrected_label_of_a_single_photo_holds(grounded, train, tmp_path, log):
+def test_a_corrected_label_of_a_single_photo_holds(default, train, tmp_path, log):
     photo = train / "red" / "00.png"
     lesson = {"concepts": tiny.CONCEPTS, "photo_concepts": {photo: {"warm": True}}}
-    grounded().learn(train, **lesson)
-    grounded().edit(photo_concepts={photo: {"warm": False}})
-    assert grounded().learn(train, **lesson).summary == []
+    default().learn(train, **lesson)
+    default().edit(photo_concepts={photo: {"warm": False}})
+    assert default().learn(train, **lesson).summary == []
     assert "corrections of 1 label" in log.text
-    assert grounded().learn(train, **lesson, overrule=True).summary == ["Noted which concepts are in 1 photo."]
+    assert default().learn(train, **lesson, overrule=True).summary == ["Noted which concepts are in 1 photo."]
 
 
 @pytest.mark.parametrize("edit", [{"rename": {"red": "crimson"}}, {"merge": {"red": "white"}}])

@@ -80,9 +80,9 @@ def test_the_graph_encodes_as_jax_does(encoders, tmp_path, family, int8, error):
     assert np.linalg.norm(found - expected) < error * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("method", ["grounded_cbm", "ridge_cbm"])
-def test_every_output_is_the_models_own(new, grounded, colours, tmp_path, method):
-    learner = (grounded if method == "grounded_cbm" else new)(**{"image_encoder.size": 24})
+@pytest.mark.parametrize("method", ["region_votes", "grounded_cbm", "ridge_cbm"])
+def test_every_output_is_the_models_own(new, default, colours, tmp_path, method):
+    learner = (new if method == "ridge_cbm" else default)(method=method, **{"image_encoder.size": 24})
     learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     learner.edit(rename={"red": 'rouge "猫"'})
     learner.export(tmp_path / "model.onnx")
@@ -108,9 +108,13 @@ def test_every_output_is_the_models_own(new, grounded, colours, tmp_path, method
     tokens = components.encoders.read([it.image for it in unlabelled(pixels)], {}).tokens(range(len(pixels)))
     prediction = components.method.predictor(model.state.model, model.known)(components.encoders.kind.compute(tokens))
     np.testing.assert_allclose(found["concept_scores"], np.clip(prediction.concept_scores, 0, 1), atol=0.02)
-    maps = np.asarray(components.method.concept_locator(model.state.model, model.known, None, None)(tokens).concepts)
+    maps, evidence = components.method.concept_locator(model.state.model, model.known, None, None)(tokens)
     np.testing.assert_allclose(found["maps"].reshape(maps.shape).clip(0), maps, atol=0.01 * maps.max())
-    if method == "grounded_cbm":
+    if method == "region_votes":
+        np.testing.assert_allclose(found["evidence"].reshape(evidence.shape), evidence, atol=0.01)
+        np.testing.assert_allclose(found["evidence"].sum(axis=(2, 3)), 1, atol=2e-3)
+    assert ("evidence" in found) == (method == "region_votes")
+    if method != "ridge_cbm":
         seen = components.method.concept_finder(model.state.model)(tokens).seen
         assert 0 < seen.mean() < 1
         np.testing.assert_array_equal(found["seen"], seen)
@@ -128,8 +132,8 @@ def test_the_command_and_the_manuals_ten_lines(mucil, copied, colours, tmp_path)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("int8", [False, True])
-def test_the_static_page_runs_the_file_in_a_browser(grounded, colours, tmp_path, page_address, int8):
-    learner = grounded()
+def test_the_static_page_runs_the_file_in_a_browser(default, colours, tmp_path, page_address, int8):
+    learner = default()
     learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     learner.edit(rename={"red": "<b>rouge</b> 猫"})
     learner.export(tmp_path / "model.onnx", int8=int8)
@@ -143,7 +147,7 @@ def test_the_static_page_runs_the_file_in_a_browser(grounded, colours, tmp_path,
         expect(page.locator("#answer")).to_contain_text("<b>rouge</b> 猫 (", timeout=60_000)
         shown = float(re.search(r"\((.*),", page.inner_text("#answer"))[1])
         assert shown == pytest.approx(answer.probability, abs=0.03)
-        expect(page.locator("figcaption")).to_contain_text(["reddish: ", "warm: "])
+        expect(page.locator("figcaption")).to_contain_text(["Where the votes came from", "reddish: ", "warm: "])
 
 
 def test_refusals_name_the_reason_and_write_nothing(copied, tmp_path, monkeypatch, encoders):

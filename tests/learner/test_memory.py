@@ -41,8 +41,8 @@ def alive(monkeypatch, empty_cache):
     gc.enable()
 
 
-def test_siglip_is_freed_on_request_and_the_rest_with_the_learner(grounded, colours, alive, empty_cache):
-    learner = grounded()
+def test_siglip_is_freed_on_request_and_the_rest_with_the_learner(default, colours, alive, empty_cache):
+    learner = default()
     learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     assert alive() >= {"image", "SigLIP image", "SigLIP text", "on the device"}
     photo = colours / "test" / "red" / "00.png"

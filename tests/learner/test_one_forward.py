@@ -15,6 +15,7 @@ from mucil_jax.encoders import quick
 from mucil_jax.methods.closed_form.ridge_cbm import RidgeCbm
 from mucil_jax.methods.forward import OneForward, Outputs
 from mucil_jax.methods.grounded import detectors
+from mucil_jax.methods.votes import region_votes, voting
 from mucil_jax.runtime import parallel
 from tests import tiny
 
@@ -24,9 +25,9 @@ SIZE = {"image_encoder.size": 24}
 PIXELS = np.stack([Image.fromarray(it).resize((24, 24)) for it in tiny.mixed_colours(12)])
 
 
-@pytest.fixture(params=["grounded_cbm", "ridge_cbm"])
-def learner(request, grounded, new, colours):
-    learner = (grounded if request.param == "grounded_cbm" else new)(**SIZE)
+@pytest.fixture(params=["region_votes", "grounded_cbm", "ridge_cbm"])
+def learner(request, default, new, colours):
+    learner = (new if request.param == "ridge_cbm" else default)(method=request.param, **SIZE)
     learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     return learner
 
@@ -46,6 +47,7 @@ def test_a_change_to_the_code_reaches_the_answers_and_the_file_alike(learner, tm
     forward = RidgeCbm.forward
     monkeypatch.setattr(RidgeCbm, "forward", lambda own, *it: forward(own, *it[:2], it[2] + 0.25, *it[3:]))
     monkeypatch.setattr(detectors, "_SLOPE", 2.0)
+    monkeypatch.setattr(region_votes, "class_logits", lambda votes: voting.class_logits(votes / 2))
     after = probabilities(Learner(tmp_path / "model"))
     assert np.abs(after - before).max() > 0.02
     np.testing.assert_allclose(exported(learner, tmp_path / "a.onnx")["probabilities"].max(axis=1), after, atol=1e-3)

@@ -75,20 +75,20 @@ def test_a_groups_case_matters_neither_between_lessons_nor_in_a_score(new, colou
     assert score.left_out == {"in the same group as a learned image": 1}
 
 
-@pytest.mark.parametrize("method", ["grounded_cbm", "ridge_cbm"])
-def test_a_table_with_a_row_for_each_photo_serves_as_concepts(new, grounded, lesson, tmp_path, method):
+@pytest.mark.parametrize("method", ["region_votes", "ridge_cbm"])
+def test_a_table_with_a_row_for_each_photo_serves_as_concepts(new, default, lesson, tmp_path, method):
     rows = [["path", "bill_size", "hooked_bill"]]
     for path in sorted(lesson("photos", "red", "blue").glob("*/*")):
         is_red = path.parent.name == "red"
         rows.append([path, "large" if is_red else "small", "yes" if is_red and path.stem != "00" else "no"])
-    learner = grounded(**{"options.about": "a bird"}) if method == "grounded_cbm" else new()
+    learner = default(**{"options.about": "a bird"}) if method == "region_votes" else new()
     learner.learn(tmp_path / "photos", concepts=write_rows(tmp_path / "attributes.csv", rows))
     assert {name: set(own) for name, own in learner.classes.items()} == {
         "blue": {"bill size: small"},
         "red": {"bill size: large", "hooked bill"},
     }
     labels = [record.concepts.get("hooked bill") for record in saved(tmp_path / "model").archive.records]
-    assert labels == ([False] * 7 + [True] * 5 if method == "grounded_cbm" else [None] * 12)
+    assert labels == ([False] * 7 + [True] * 5 if method == "region_votes" else [None] * 12)
 
 
 def test_the_order_of_lessons_does_not_move_the_line_for_unfamiliar_images(new, lesson, tmp_path):

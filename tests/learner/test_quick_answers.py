@@ -31,9 +31,9 @@ def test_jax_gives_the_same_answers(copied, tmp_path, monkeypatch, empty_cache):
     np.testing.assert_allclose(probabilities(Learner(tmp_path / "model")), through_graphs, atol=2e-3)
 
 
-@pytest.mark.parametrize("method", ["grounded_cbm", "ridge_cbm"])
-def test_a_warm_command_imports_nothing_slow(grounded, colours, tmp_path, method):
-    learner = grounded(method=method)
+@pytest.mark.parametrize("method", ["region_votes", "ridge_cbm"])
+def test_a_warm_command_imports_nothing_slow(default, colours, tmp_path, method):
+    learner = default(method=method)
     learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     photo = colours / "test" / "red" / "00.png"
     learner.predict(photo)
@@ -57,9 +57,9 @@ def verdict(answer):
     return answer.label, answer.status, answer.seen
 
 
-@pytest.mark.parametrize("method", ["grounded_cbm", "ridge_cbm"])
-def test_every_command_gives_a_photo_the_same_answer(grounded, wide_encoder, colours, tmp_path, method):
-    learner = grounded(method=method, **wide_encoder, **{"image_encoder.fast": True})  # As a released model has it.
+@pytest.mark.parametrize("method", ["region_votes", "grounded_cbm", "ridge_cbm"])
+def test_every_command_gives_a_photo_the_same_answer(default, wide_encoder, colours, tmp_path, method):
+    learner = default(method=method, **wide_encoder, **{"image_encoder.fast": True})  # As a released model has it.
     learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     paths = [tmp_path / f"{number}.jpg" for number in range(40)]
     for path, image in zip(paths, tiny.mixed_colours(len(paths)), strict=True):
@@ -75,7 +75,7 @@ def test_every_command_gives_a_photo_the_same_answer(grounded, wide_encoder, col
         explained = learner.explain(path.read_bytes())  # As the page sends it.
         assert verdict(explained.answer) == verdict(answer)
         assert explained.answer.probability == pytest.approx(answer.probability, abs=1e-5)
-        if method == "grounded_cbm":
+        if method != "ridge_cbm":
             own = set(learner.classes[answer.label])
             assert {it.concept for it in explained.seen} & own == set(answer.seen)
             assert {it.concept for it in learner.find(path) if it.seen} & own == set(answer.seen)

@@ -1,4 +1,4 @@
-"""What `grounded_cbm` sees with real weights, in the shipped photos. The boxes here are model-labelled."""
+"""What the default method sees with real weights, in the shipped photos. The boxes here are model-labelled."""
 
 import shutil
 from pathlib import Path
@@ -102,9 +102,9 @@ def test_with_the_right_subject_a_bird_without_its_head_has_no_beak(learner, new
     assert not learner.find(photo, ["a beak"])[0].seen
 
 
-@pytest.mark.parametrize("method", ["grounded_cbm", "ridge_cbm"])
+@pytest.mark.parametrize("method", ["region_votes", "grounded_cbm", "ridge_cbm"])
 def test_the_exported_file_answers_as_the_library_does(learner, new, tmp_path, method):
-    if method == "ridge_cbm":
+    if method != "region_votes":
         lists = learner.classes
         learner = Learner(tmp_path / "model", {"method": method})
         learner.learn(storage.RESOURCES / "photos" / "train", concepts=lists)

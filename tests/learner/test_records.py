@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from mucil_jax.learner import lessons
-from mucil_jax.methods.grounded import grounded_cbm, memory
+from mucil_jax.methods.grounded import memory
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.runtime.shared_files import SharedFile
 from tests import tiny
@@ -26,20 +26,20 @@ def of_kind(learner, kind):
     return [label for label in learner.labels if label.kind == kind]
 
 
-def test_a_lesson_writes_only_its_new_records(grounded, colours, tmp_path):
+def test_a_lesson_writes_only_its_new_records(default, colours, tmp_path):
     photos = sorted(colours.glob("train/*/*"))
-    grounded().learn(photos[:-2], [it.parent.name for it in photos[:-2]], concepts=tiny.CONCEPTS)
+    default().learn(photos[:-2], [it.parent.name for it in photos[:-2]], concepts=tiny.CONCEPTS)
     first = shards_of(tmp_path / "model", 1)
     times = {name: (tmp_path / "model" / "shared" / name).stat().st_mtime_ns for name in files_of(first)}
-    grounded().learn(photos, [it.parent.name for it in photos])
+    default().learn(photos, [it.parent.name for it in photos])
     *kept, added = shards_of(tmp_path / "model", 2)
     assert (kept, added["size"]) == (first, 2)
     assert times == {name: (tmp_path / "model" / "shared" / name).stat().st_mtime_ns for name in times}
 
 
-@pytest.mark.parametrize("is_grounded", [False, True])
-def test_a_rename_and_an_answer_read_no_record(new, grounded, colours, tmp_path, monkeypatch, is_grounded):
-    opened = grounded if is_grounded else new
+@pytest.mark.parametrize("is_default", [False, True])
+def test_a_rename_and_an_answer_read_no_record(new, default, colours, tmp_path, monkeypatch, is_default):
+    opened = default if is_default else new
     opened().learn(colours / "train", concepts=tiny.CONCEPTS)
     read = set()
     contents = SharedFile.contents
@@ -71,9 +71,9 @@ def test_the_steps_leave_the_old_model_as_it_was(taught, colours, tmp_path, monk
     np.testing.assert_array_equal(one.state.model["weights"], other.state.model["weights"])
 
 
-def test_each_label_has_its_source(grounded, colours, tmp_path):
+def test_each_label_has_its_source(default, colours, tmp_path):
     red = colours / "train" / "red"
-    learner = grounded()
+    learner = default()
     learner.learn(colours / "train", concepts=tiny.CONCEPTS, photo_concepts={red / "00.png": {"warm": False}})
     learner.learn([tiny.write_image(tmp_path / "a.png", seed=50)], ["red"])
     table = tmp_path / "labels.csv"
@@ -81,7 +81,7 @@ def test_each_label_has_its_source(grounded, colours, tmp_path):
     learner.learn(table)
     learner.edit(relabel={red / "01.png": "blue"}, photo_concepts={red / "00.png": {"cool": True}})
     learner.edit(merge={"red": "white"})
-    found = {(it.path, it.name): (it.source.kind, it.source.path, it.is_shown) for it in grounded().labels}
+    found = {(it.path, it.name): (it.source.kind, it.source.path, it.is_shown) for it in default().labels}
     assert found[str(red / "00.png"), "white"] == ("folder", str(red / "00.png"), True)
     assert found[str(red / "00.png"), "warm"] == ("program", "", False)
     assert found[str(red / "00.png"), "cool"] == ("correction", "", True)
@@ -114,75 +114,75 @@ def test_boxes_are_kept_in_pixels_and_follow_their_photo(new, tmp_path):
 
 
 @pytest.fixture
-def clicked(grounded, colours):
+def clicked(default, colours):
     """A model with clicks on a learned photo and on one that it has not learned; and those two photos."""
     learned = colours / "train" / "red" / "00.png"
     other = colours / "test" / "red" / "00.png"
-    grounded().learn(colours / "train", concepts=tiny.CONCEPTS | {"red": ["red spot", "a stem"]})
-    grounded().edit(points=[(learned, "spot", 1.5, 2), (learned, "stem", 3, 3), (other, "spot", 4, 5)])
+    default().learn(colours / "train", concepts=tiny.CONCEPTS | {"red": ["red spot", "a stem"]})
+    default().edit(points=[(learned, "spot", 1.5, 2), (learned, "stem", 3, 3), (other, "spot", 4, 5)])
     return learned, other
 
 
-def test_clicks_keep_their_coordinates_and_teach_another_model_alike(grounded, clicked, colours):
+def test_clicks_keep_their_coordinates_and_teach_another_model_alike(default, clicked, colours):
     learned, other = map(str, clicked)
-    grounded().edit(points=[(learned, "spot", 6, 2), (learned, "spot", 7, 1)])
+    default().edit(points=[(learned, "spot", 6, 2), (learned, "spot", 7, 1)])
     expected = [(learned, "stem", 3, 3), (learned, "spot", 6, 2), (learned, "spot", 7, 1), (other, "spot", 4, 5)]
-    assert grounded().points == expected
-    assert len(grounded().photos) == 30
+    assert default().points == expected
+    assert len(default().photos) == 30
 
-    second = grounded("second")
-    second.learn(colours / "train", concepts=grounded().classes)
+    second = default("second")
+    second.learn(colours / "train", concepts=default().classes)
     unclicked = second.maps(other, ["red spot"])[0].heat
-    second.edit(points=grounded().points)
-    heat = grounded().maps(other, ["red spot"])[0].heat
+    second.edit(points=default().points)
+    heat = default().maps(other, ["red spot"])[0].heat
     np.testing.assert_allclose(second.maps(other, ["red spot"])[0].heat, heat, atol=1e-3)
     assert not np.allclose(unclicked, heat, atol=1e-3)
 
-    grounded().learn([other], ["red"])
-    assert grounded().points == expected
-    assert [it.kind for it in grounded().labels if it.path == other] == ["class", "point"]
+    default().learn([other], ["red"])
+    assert default().points == expected
+    assert [it.kind for it in default().labels if it.path == other] == ["class", "point"]
 
 
 @pytest.mark.parametrize("how", ["forget", "file is gone", "turned copy", "remove", "drop_records"])
-def test_clicks_go_with_their_photo(grounded, clicked, tmp_path, how):
+def test_clicks_go_with_their_photo(default, clicked, tmp_path, how):
     learned, other = clicked
     if how == "turned copy":
         tags = Image.Exif()
         tags[274] = 6
         Image.open(learned).save(tmp_path / "turned.png", exif=tags)
-        grounded().edit(points=[(tmp_path / "turned.png", "spot", 2, 2)])
-        assert grounded().points[-1].path == str(tmp_path / "turned.png")
+        default().edit(points=[(tmp_path / "turned.png", "spot", 2, 2)])
+        assert default().points[-1].path == str(tmp_path / "turned.png")
     if how == "file is gone":
         shutil.rmtree(learned.parents[2])
     edit = {"remove": {"remove": "red", "forget": other}, "drop_records": {"drop_records": True}}
-    grounded().edit(**edit.get(how, {"forget": [learned, other]}), purge=True)
-    assert grounded().points == []
+    default().edit(**edit.get(how, {"forget": [learned, other]}), purge=True)
+    assert default().points == []
     saved = b"".join(path.read_bytes() for path in (tmp_path / "model").rglob("*") if path.is_file())
     assert not any(it in saved for it in (b"red/00.png", b"turned"))
     clicks = ModelFolder(tmp_path / "model").current().saved.model.state.info["clicks"]
     assert len(clicks) == (3 if how == "drop_records" else 0)
 
 
-def test_clicks_are_replaced_and_forgotten_after_their_photo_is_tagged(grounded, clicked):
+def test_clicks_are_replaced_and_forgotten_after_their_photo_is_tagged(default, clicked):
     learned, other = clicked
     tags = Image.Exif()
     tags[270] = "A caption"
     Image.open(other).copy().save(other, exif=tags)
-    grounded().edit(points=[(other, "spot", 6, 6)])
-    assert [it[1:] for it in grounded().points if it.path == str(other)] == [("spot", 6, 6)]
-    grounded().edit(forget=other)
-    assert {it.path for it in grounded().points} == {str(learned)}
+    default().edit(points=[(other, "spot", 6, 6)])
+    assert [it[1:] for it in default().points if it.path == str(other)] == [("spot", 6, 6)]
+    default().edit(forget=other)
+    assert {it.path for it in default().points} == {str(learned)}
 
-    grounded().undo()
-    grounded().learn([other], ["red"])
-    grounded().edit(points=[(other, "spot", 2, 2)])
-    assert [it[1:] for it in grounded().points if it.path == str(other)] == [("spot", 2, 2)]
+    default().undo()
+    default().learn([other], ["red"])
+    default().edit(points=[(other, "spot", 2, 2)])
+    assert [it[1:] for it in default().points if it.path == str(other)] == [("spot", 2, 2)]
 
 
-def test_sketches_read_a_few_at_a_time_give_the_same_model(grounded, colours, monkeypatch):
+def test_sketches_read_a_few_at_a_time_give_the_same_model(default, colours, monkeypatch):
     monkeypatch.setattr(memory, "_KEPT_IN_ALL", 15)
-    whole, in_parts = (grounded(name, **{"options.sketches": 2}) for name in ("whole", "in parts"))
+    whole, in_parts = (default(name, **{"options.sketches": 2}) for name in ("whole", "in parts"))
     whole.learn(colours / "train", concepts=tiny.CONCEPTS)
-    monkeypatch.setattr(grounded_cbm, "_SKETCHES_AT_ONCE", 4)
+    monkeypatch.setattr(memory, "_SKETCHES_AT_ONCE", 4)
     in_parts.learn(colours / "train", concepts=tiny.CONCEPTS)
     assert whole.predict(tiny.mixed_colours()) == in_parts.predict(tiny.mixed_colours())

@@ -93,8 +93,8 @@ def test_review_needs_records_and_copes_with_one_class(new, lesson):
         new().review()
 
 
-def test_sorting_finds_a_new_class_which_is_learned_by_renaming_its_folder(mucil, grounded, colours, inbox, tmp_path):
-    grounded().learn(colours / "train", concepts=tiny.CONCEPTS)
+def test_sorting_finds_a_new_class_which_is_learned_by_renaming_its_folder(mucil, default, colours, inbox, tmp_path):
+    default().learn(colours / "train", concepts=tiny.CONCEPTS)
     before = snapshot(inbox)
     (tmp_path / "names.txt").write_text("coal: dark, dull\n")
     rows = json.loads(mucil("sort", "model", inbox, "--out=out", "--names=names.txt", "--format=json"))

@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 from mucil_jax import InputError, Learner, NotFoundError, ResourceError
+from mucil_jax.methods.grounded.memory import key_of
+from mucil_jax.methods.votes.regions import sketch_in
 from mucil_jax.model import events, migration
 from tests import tiny
 
@@ -67,17 +69,20 @@ def test_forgetting_leaves_no_path_in_the_history(taught, colours, tmp_path):
 
 
 @pytest.mark.parametrize("is_at_once", [True, False])
-def test_a_purge_leaves_nothing_of_a_forgotten_photo(grounded, colours, tmp_path, empty_cache, is_at_once):
+def test_a_purge_leaves_nothing_of_a_forgotten_photo(default, colours, tmp_path, empty_cache, is_at_once):
     photo = (colours / "train" / "red" / "00.png").rename(colours / "train" / "red" / "patient.png")
     Image.open(photo).save(photo.with_suffix(".bmp"))  # The cache has the same pixels under a second digest.
-    learner = grounded()
+    learner = default()
     learner.learn(colours / "train", concepts=tiny.CONCEPTS)
     learner.edit(rename={"blue": "navy"})
     records = learner._folder.current().saved.archive.records
     position = next(at for at, record in enumerate(records) if "patient" in record.path)
-    traces = [b"patient", *(records.read(column, [position]).tobytes() for column in ("pooled", "summary"))]
-    assert [it in all_bytes(tmp_path / "model") for it in traces] == [True, True, True]
-    assert [it in all_bytes(empty_cache) for it in traces] == [False, True, True]
+    pooled, summary = (records.read(column, [position]) for column in ("pooled", "summary"))
+    key = key_of(records[position].digest)  # A motif's examples and members know a photo by this.
+    traces = [b"patient", str(key).encode(), np.int64(key).tobytes(), pooled.tobytes(), summary.tobytes()]
+    traces += [sketch_in(summary).tobytes()]
+    assert [it in all_bytes(tmp_path / "model") for it in traces] == [True] * 6
+    assert [it in all_bytes(empty_cache) for it in traces[:5]] == [False, False, False, True, True]
 
     if not is_at_once:
         learner.edit(forget=photo)
@@ -85,12 +90,12 @@ def test_a_purge_leaves_nothing_of_a_forgotten_photo(grounded, colours, tmp_path
     before = learner.classes
     summary = learner.edit(forget=photo, purge=True).summary
     assert summary[-1].endswith("This cannot be undone.")
-    assert grounded().learn(colours / "train").summary == []
+    assert default().learn(colours / "train").summary == []
     assert not any(it in all_bytes(folder) for it in traces for folder in (tmp_path / "model", empty_cache))
     assert sum(len(np.load(path)) for path in empty_cache.rglob("pooled.npy")) == 29
     with pytest.raises(NotFoundError, match="nothing to undo"):
         learner.undo()
-    assert (grounded().classes, len(grounded().photos)) == (before, 29)
+    assert (default().classes, len(default().photos)) == (before, 29)
 
 
 def test_a_purge_says_when_a_revision_has_to_stay(copied, tmp_path):

@@ -202,7 +202,7 @@ def test_the_checks_that_apply_are_listed_and_some_can_be_skipped(empty_cache):
         ({"method": Sound(None)}, InputError, "must be a class or a name"),
         ({"method": Sound, "skip": ["acuracy"]}, InputError, "Did you mean 'accuracy'"),
         ({"method": Sound, "config": {"train.epoch": 1}}, ConfigError, "Did you mean 'train.epochs'"),
-        ({"method": "grounded_cbm"}, ConfigError, "only with pretrained encoders"),
+        ({"method": "region_votes"}, ConfigError, "only with pretrained encoders"),
         ({"method": "gmm"}, ConfigError, "only with pretrained encoders"),
         ({"method": "ssf"}, ConfigError, "only with pretrained encoders"),
     ],
@@ -234,8 +234,9 @@ def test_a_built_in_method_passes(name, encoders, tmp_path, monkeypatch):
     monkeypatch.setattr(ridge, "WIDTH", 100)
     config = SMALL.get(name, {})
     skip = []
-    if _BUILT_IN[name].startswith("image_text") or name == "grounded_cbm":
-        text = "siglip" if name == "grounded_cbm" else "bert"
+    is_seeing = name in ("region_votes", "grounded_cbm")
+    if _BUILT_IN[name].startswith("image_text") or is_seeing:
+        text = "siglip" if is_seeing else "bert"
         config = {
             "image_encoder.name": encoders / "vit",
             "image_encoder.size": 12,

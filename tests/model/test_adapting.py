@@ -217,8 +217,8 @@ def test_methods_share_the_adapters_and_a_run_keeps_to_its_choice(tmp_path, enco
     results = mucil_jax.run(settings, tmp_path / "ridge")
     assert results["adaptation"]["kept"]
     del settings["options.width"]
-    siglip = {"method": "grounded_cbm", "text_encoder.name": str(tiny_siglip.write_siglip(tmp_path / "siglip"))}
-    for name, own in {"mucil": {"method": "mucil", "train.epochs": 1}, "grounded": siglip}.items():
+    siglip = {"method": "region_votes", "text_encoder.name": str(tiny_siglip.write_siglip(tmp_path / "siglip"))}
+    for name, own in {"mucil": {"method": "mucil", "train.epochs": 1}, "votes": siglip}.items():
         assert mucil_jax.run(settings | own, tmp_path / name)["adaptation"] == results["adaptation"]
     shutil.rmtree(empty_cache)
     again = mucil_jax.run(None, tmp_path / "ridge", "eval")

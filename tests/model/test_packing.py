@@ -18,6 +18,7 @@ def size(folder):
 @pytest.mark.parametrize(
     ("method", "more", "keep_records", "most_kilobytes"),
     [
+        ("region_votes", {}, True, 650),
         ("grounded_cbm", {}, True, 650),
         ("ridge_cbm", {"options.width": 1000}, True, 200),
         ("ridge_cbm", {"options.width": 1000}, False, 400),
@@ -30,7 +31,7 @@ def test_a_revision_is_small_whole_and_shared_by_a_rename(
     saved = []
     save = saving.save_revision
     monkeypatch.setattr(saving, "save_revision", lambda *it: (saved.append(it[1]), save(*it)))
-    text = encoders / ("siglip" if method == "grounded_cbm" else "bert")
+    text = encoders / ("bert" if method == "ridge_cbm" else "siglip")
     names = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(text)}
     learner = Learner(tmp_path / "model", names | {"method": method} | more)
     learner.learn(colours / "train", concepts=tiny.CONCEPTS, keep_records=keep_records)
