@@ -221,7 +221,7 @@ def presets(birds: Birds, scratch: Path, _: argparse.Namespace) -> None:
     choices = {"28 pixels, with SigLIP's work": {"image_encoder.size": 28}}
     choices |= {name: {"preset": name} for name in NAMES} | {it: {"image_encoder.name": it} for it in OTHER_ENCODERS}
     for number, (name, config) in enumerate(choices.items()):
-        learner = Learner(scratch / str(number), config)
+        learner = Learner(scratch / str(number), {"method": "grounded_cbm"} | config)
         started = time.monotonic()
         score = learner.learn(learned, species(learned), concepts=birds.lists, about="a bird").score
         print(f"{name}: {score.accuracy:.3f} on {score.images} held-out photos; {time.monotonic() - started:.0f} s")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import scipy  # Its special is slow to import, and loads on first use.
 from PIL import Image
 
 from mucil_jax.encoders.features import Features
@@ -51,23 +52,35 @@ def heat_maps(
 ) -> list[dict[str, Any]]:
     """Returns a few test images, each with the heat maps of its true concepts that score highest.
 
-    With `find`, each map also says whether its concept is `seen`.
+    With `find`, each map also says whether its concept is `seen`. Where the method has maps of classes, an image also
+    has the `evidence` for the class that it was given.
     """
     rows = _evenly_spaced(np.arange(len(test)))
     examples = []
     truth = concept_targets(known.matrix, test.labels, test.photo_concepts)
     tokens = test.features.tokens(rows)
     seen = find(tokens).seen if find else None
-    for position, (row, maps) in enumerate(zip(rows, locate(tokens).concepts, strict=True)):
+    located = locate(tokens)
+    for position, (row, maps) in enumerate(zip(rows, located.concepts, strict=True)):
         scores = np.asarray(prediction.concept_scores)[row]
         own = np.flatnonzero(truth[row])
         concepts = [
-            {"name": known.concepts[i], "score": float(scores[i]), "heat": [float(f"{x:.3g}") for x in maps[i]]}
+            {"name": known.concepts[i], "score": float(scores[i]), "heat": _rounded(maps[i])}
             | ({} if seen is None else {"seen": bool(seen[position, i])})
             for i in own[np.argsort(-scores[own], kind="stable")[:_CONCEPTS]]
         ]
-        examples.append(_description(test, known, row) | {"concepts": concepts})
+        example = _description(test, known, row) | {"concepts": concepts}
+        if located.classes is not None:
+            probabilities = scipy.special.softmax(np.asarray(prediction.class_logits)[row])
+            best = probabilities.argmax()
+            heat = _rounded(located.classes[position, best])
+            example["evidence"] = {"name": known.classes[best], "score": float(probabilities[best]), "heat": heat}
+        examples.append(example)
     return examples
+
+
+def _rounded(heat: np.ndarray) -> list[float]:
+    return [float(f"{value:.3g}") for value in heat]
 
 
 def interventions(

@@ -48,6 +48,9 @@ def test_a_stopped_run_resumes_exactly_is_scored_again_and_serves_as_a_model(vot
     assert results["accuracy_matrix"] == unbroken["accuracy_matrix"] == [[1], [1, 1]]
     assert results["calibration_error"] == unbroken["calibration_error"]
     assert all("seen" in it for case in results["concepts"]["heat_maps"] for it in case["concepts"])
+    for case in results["concepts"]["heat_maps"]:
+        assert (case["evidence"]["name"], sum(case["evidence"]["heat"])) == (case["label"], pytest.approx(1, abs=0.01))
+    assert "the evidence for the predicted class" in (tmp_path / "run" / "report.html").read_text()
     assert Learner(tmp_path / "run").explain(colours / "test" / "red" / "00.png").answer.label == "red"
 
 

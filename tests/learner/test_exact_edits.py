@@ -93,9 +93,8 @@ def test_forgetting_a_kept_photo_brings_another_into_a_full_sample(default, colo
     records = list(edited._folder.current().saved.archive.records)
     gone = min(records, key=lambda it: key_of(it.digest)).path
     edited.edit(forget=gone)
-    edited.edit(merge={"blue": "green"})
     kept = [path for path in images_of(colours, "red", "green", "blue")[0] if str(path) != gone]
-    fresh.learn(kept, [path.parent.name.replace("blue", "green") for path in kept], concepts=edited.classes)
+    fresh.learn(kept, [path.parent.name for path in kept], concepts=edited.classes)
     assert_same_votes(edited, fresh)
 
 

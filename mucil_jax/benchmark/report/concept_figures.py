@@ -51,13 +51,22 @@ def intervention_curves(results: Results) -> Figure:
 def heat_maps(examples: Sequence[Mapping[str, Any]]) -> Figure:
     """Draws a row for each example: its photo, and then a heat map for each of its concepts.
 
-    An example has a `jpeg`, a `label` and `concepts`. Each concept has a `name`, a `score` and its `heat`.
+    An example has a `jpeg`, a `label` and `concepts`. Each concept has a `name`, a `score` and its `heat`. So has
+    its `evidence` for a class, if there is any, which is drawn first.
     """
+    examples = [_with_evidence_first(example) for example in examples]
     columns = 1 + max(len(example["concepts"]) for example in examples)
     figure = Figure(figsize=(1.85 * columns, 2.2 * len(examples)), layout="constrained")
     for row, example in zip(figure.subplots(len(examples), columns, squeeze=False), examples, strict=True):
         heat_map_row(row, example)
     return figure
+
+
+def _with_evidence_first(example: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "evidence" not in example:
+        return example
+    evidence = example["evidence"] | {"name": f"Why {example['evidence']['name']}"}
+    return {**example, "concepts": [evidence, *example["concepts"]]}
 
 
 def _most_shared(uses: collections.Counter[str], introduced: Mapping[str, int]) -> list[str]:
