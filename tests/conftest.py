@@ -63,6 +63,25 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """No test cuts the power. Those of `storage` check what is synced, and when."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _blank_figures(request):
+    """Rendering a report's figures takes longer than a tiny run. A test file that needs it sets `RENDERS_FIGURES`."""
+    from mucil_jax.benchmark.report import curves, figures  # noqa: F401  `curves` must import the real function.
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not getattr(request.module, "RENDERS_FIGURES", False):
+            patch.setattr(figures, "data_uri", lambda figure: "data:,")
+        yield
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _fresh_programs():
     """Drops compiled programs after each file, because the whole suite's would pass Linux's limit on memory maps."""

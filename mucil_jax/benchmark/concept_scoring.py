@@ -18,8 +18,8 @@ from mucil_jax.evaluation import (
     probes,
     sparse_head,
 )
-from mucil_jax.evaluation.heads import available_heads
-from mucil_jax.methods.abilities import Grounded, Locating, Seeing
+from mucil_jax.evaluation.heads import VotesHead, available_heads
+from mucil_jax.methods.abilities import Grounded, Locating, Seeing, Voting
 from mucil_jax.methods.protocol import Examples
 from mucil_jax.model.model import Model
 from mucil_jax.nn.outputs import Head, Prediction, neurons
@@ -156,7 +156,9 @@ class ConceptScorer:
         prediction = self._prediction
         labels = self._test.labels
         scores = np.asarray(prediction.concept_scores)
-        heads = available_heads(self._method, self._model.state.model, known, self.probe)
+        model = self._model.state.model
+        own = {"own": VotesHead(model, self._test.features)} if isinstance(self._method, Voting) else {}
+        heads: dict[str, Head | VotesHead] = {**own, **available_heads(self._method, model, known, self.probe)}
         seed = self._inputs.components.config.seed
         photo_concepts = self._photo_concepts(self._test)
         return {

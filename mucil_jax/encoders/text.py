@@ -106,6 +106,7 @@ class TextTransformer(nn.Module):
         return x
 
 
+@functools.cache
 def param_shapes(spec: TextSpec) -> Params:
     """Returns the shapes of the parameters and the word table. It traces one block for all, which is quicker."""
     network = TextTransformer(dataclasses.replace(spec, depth=1))

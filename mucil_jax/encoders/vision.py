@@ -130,6 +130,7 @@ class VisionTransformer(nn.Module):
         return jnp.concatenate([x, grid * grid * weights[..., None]], axis=2)
 
 
+@functools.cache
 def param_shapes(spec: VisionSpec, size: int) -> Params:
     """Returns the parameters' shapes for `size`-pixel images. It traces one block for all, which is quicker."""
     network = VisionTransformer(dataclasses.replace(spec, depth=1))

@@ -11,6 +11,7 @@ from PIL import Image
 
 from mucil_jax.encoders.features import Features
 from mucil_jax.encoders.protocols import ImageEncoder, view
+from mucil_jax.evaluation.heads import VotesHead
 from mucil_jax.evaluation.interventions import uncertainty_ranks
 from mucil_jax.methods.abilities import HeatMaps, Sight
 from mucil_jax.methods.protocol import Examples, ImageTokens, Known
@@ -52,7 +53,7 @@ def heat_maps(
 ) -> list[dict[str, Any]]:
     """Returns a few test images, each with the heat maps of its true concepts that score highest.
 
-    With `find`, each map also says whether its concept is `seen`. Where the method has maps of classes, an image also
+    With `find`, each map also says whether its concept is `seen`. If there are maps of classes too, an image then
     has the `evidence` for the class that it was given.
     """
     rows = _evenly_spaced(np.arange(len(test)))
@@ -70,7 +71,7 @@ def heat_maps(
             for i in own[np.argsort(-scores[own], kind="stable")[:_CONCEPTS]]
         ]
         example = _description(test, known, row) | {"concepts": concepts}
-        if located.classes is not None:
+        if find and located.classes is not None:
             probabilities = scipy.special.softmax(np.asarray(prediction.class_logits)[row])
             best = probabilities.argmax()
             heat = _rounded(located.classes[position, best])
@@ -84,7 +85,7 @@ def _rounded(heat: np.ndarray) -> list[float]:
 
 
 def interventions(
-    heads: Mapping[str, Head], test: Examples[Features], known: Known, prediction: Prediction
+    heads: Mapping[str, Head | VotesHead], test: Examples[Features], known: Known, prediction: Prediction
 ) -> list[dict[str, Any]]:
     """Returns a few images that the first head gets wrong, and its answers once some concepts are corrected.
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int, Int8
 
+from mucil_jax.evaluation.heads import VotesHead
 from mucil_jax.nn.outputs import Head, Prediction
 from mucil_jax.nn.targets import concept_targets
 
@@ -22,7 +23,7 @@ def _ranks(keys: np.ndarray) -> np.ndarray:
 
 
 def curves(
-    heads: Mapping[str, Head],
+    heads: Mapping[str, Head | VotesHead],
     prediction: Prediction,
     labels: np.ndarray,
     matrix: Bool[np.ndarray, "class concept"],
@@ -49,7 +50,7 @@ def curves(
         "random": _ranks(np.random.RandomState(seed).random_sample(truth.shape)),
     }
 
-    def curve(head: Head, ranks: np.ndarray) -> list[float]:
+    def curve(head: Head | VotesHead, ranks: np.ndarray) -> list[float]:
         return [float(np.mean(head.logits(prediction, ranks < n, truth).argmax(axis=1) == labels)) for n in counts]
 
     by_head = {name: {order: curve(head, ranks) for order, ranks in orders.items()} for name, head in heads.items()}

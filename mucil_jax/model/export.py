@@ -11,6 +11,7 @@ from mucil_jax.encoders import quick
 from mucil_jax.encoders.details import detailed
 from mucil_jax.encoders.kinds import POOLED, Kind
 from mucil_jax.errors import Fix, InputError, ResourceError, Setting, UnsupportedError
+from mucil_jax.methods.abilities import Voting
 from mucil_jax.methods.forward import OneForward
 from mucil_jax.model import status
 from mucil_jax.model.components import Components
@@ -90,8 +91,9 @@ def _add_answers(model: Model, method: OneForward, kind: Kind, attended: Any, pi
         "concept_scores": np.clip(found.concept_scores, 0, 1),
         "maps": found.maps.reshape(*found.maps.shape[:2], side, side),
         "seen": found.seen,
-        "evidence": None if found.class_maps is None else found.class_maps.reshape(-1, classes, side, side),
     }
+    if isinstance(method, Voting) and found.class_maps is not None:
+        outputs["evidence"] = found.class_maps.reshape(-1, classes, side, side)
     for name, traced in outputs.items():
         if traced is not None:
             traced.declare_output(name)

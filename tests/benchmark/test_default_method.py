@@ -7,7 +7,9 @@ import pytest
 
 import mucil_jax
 from mucil_jax import Learner
+from mucil_jax.evaluation import heads
 from mucil_jax.model import checkpoints
+from tests import tiny
 from tests.benchmark.test_scenarios import write_domains
 from tests.benchmark.test_single_photos import write_birds
 from tests.encoders.checkpoints import write_clip
@@ -51,7 +53,19 @@ def test_a_stopped_run_resumes_exactly_is_scored_again_and_serves_as_a_model(vot
     for case in results["concepts"]["heat_maps"]:
         assert (case["evidence"]["name"], sum(case["evidence"]["heat"])) == (case["label"], pytest.approx(1, abs=0.01))
     assert "the evidence for the predicted class" in (tmp_path / "run" / "report.html").read_text()
+    assert next(iter(results["concepts"]["interventions"]["heads"])) == "own"
     assert Learner(tmp_path / "run").explain(colours / "test" / "red" / "00.png").answer.label == "red"
+
+
+def test_interventions_start_from_its_own_answers_and_can_mend_them(votes, colours, tmp_path, monkeypatch):
+    monkeypatch.setattr(heads, "_IMAGES_AT_ONCE", 4)
+    tiny.write_image(colours / "test" / "blue" / "mistake.png", tiny.COLOURS["red"])
+    results = mucil_jax.run(votes | {"num_experiences": 1, "eval.concepts": True}, tmp_path / "run")
+    curve = results["concepts"]["interventions"]["heads"]["own"]["uncertain"]
+    assert curve[0] == results["faa"] == 15 / 16
+    (case,) = results["concepts"]["worked_interventions"]
+    assert (case["head"], case["label"], case["before"]) == ("own", "blue", "red")
+    assert case["after"] != "red"
 
 
 @pytest.mark.parametrize("scenario", ["task", "domain", "online"])
@@ -72,9 +86,11 @@ def test_on_other_encoders_it_gets_the_measures_of_parts(votes, encoders, tmp_pa
         votes["image_encoder.name"] = str(encoders / "siglip")
     else:
         votes["image_encoder.precision"] = "int8"
-    assert mucil_jax.run(votes, tmp_path / "colours run")["faa"] == 1
+    assert mucil_jax.run(votes | {"num_experiences": 1}, tmp_path / "colours run")["faa"] == 1
     birds = {"data.name": "cub", "data.path": str(write_birds(tmp_path / "cub")), "data.concepts": ""}
-    concepts = mucil_jax.run(votes | birds | {"eval.concepts": True}, tmp_path / "birds run")["concepts"]
+    concepts = mucil_jax.run(votes | birds | {"num_experiences": 1, "eval.concepts": True}, tmp_path / "birds run")[
+        "concepts"
+    ]
     assert (concepts["covering"]["photos"], concepts["covering"]["ticked"]) == (40, 20)
     assert concepts["localisation"]["trials"] > 0
     assert concepts["auc"]["concepts"] == 2

@@ -18,6 +18,7 @@ from mucil_jax.methods.registry import METHODS
 from mucil_jax.model import checkpoints
 from tests import tiny
 
+RENDERS_FIGURES = True
 CLASS = "<img src=x onerror=document.title=1> & $x_{ 猫"
 CONCEPT = "</td><script>alert(1)</script> $\\frac{$ \x1b[31m"
 

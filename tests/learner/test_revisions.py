@@ -80,9 +80,9 @@ def test_a_purge_leaves_nothing_of_a_forgotten_photo(default, colours, tmp_path,
     pooled, summary = (records.read(column, [position]) for column in ("pooled", "summary"))
     key = key_of(records[position].digest)  # A motif's examples and members know a photo by this.
     traces = [b"patient", str(key).encode(), np.int64(key).tobytes(), pooled.tobytes(), summary.tobytes()]
-    traces += [sketch_in(summary).tobytes()]
-    assert [it in all_bytes(tmp_path / "model") for it in traces] == [True] * 6
-    assert [it in all_bytes(empty_cache) for it in traces[:5]] == [False, False, False, True, True]
+    assert [it in all_bytes(tmp_path / "model") for it in traces] == [True] * 5
+    assert [it in all_bytes(empty_cache) for it in traces] == [False, False, False, True, True]
+    traces.append(sketch_in(summary).tobytes())  # The method's memory would hold this, once no record does.
 
     if not is_at_once:
         learner.edit(forget=photo)

@@ -1,6 +1,7 @@
 """One transformer over a text's tokens and an image's patches: ViLT (Kim et al., 2021), and the ways to tune it."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -229,6 +230,7 @@ def ssf_shapes(spec: StreamSpec) -> dict[str, Any]:
     return {"ssf": {"patches": pair(width), "output_norm": pair(width)}, "blocks": {"ssf": blocks}}
 
 
+@functools.cache
 def param_shapes(spec: StreamSpec) -> dict[str, Any]:
     """Returns the shapes of the model's parameters, without computing anything."""
     one = jnp.ones((1, 1), int)

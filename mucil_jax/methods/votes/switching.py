@@ -76,21 +76,34 @@ class Poll(NamedTuple):
         return class_logits(self.log_votes)
 
 
-def switched_logits(
-    model: Any,
-    summaries: Summaries,
-    edited: Bool[np.ndarray, "#image concept"],
-    present: Bool[np.ndarray, "#image concept"],
-) -> Float[np.ndarray, "image class"]:
-    """Returns the class logits once each `edited` concept is set on where `present`, and off where not.
+class Switchboard(NamedTuple):
+    """What switching concepts does to some photos.
 
-    It works on summaries, which have no patches. So what is seen is an estimate, and may differ from `explain`'s.
+    It is made from summaries, which have no patches. So what is seen is an estimate, and may differ from `explain`'s.
+
+    Attributes:
+        poll: Their votes as they are.
+        showing: The regions that show each concept.
+        typical: The logarithms of the votes that switching each concept on adds.
     """
-    scene = Scene.of(summaries, np.float64)
-    peaks, seen = _in_sketches(Detectors(**model["detectors"]), model["mean"], summaries)
-    off = (peaks & (seen & edited & ~present)[..., None]).any(axis=1)
-    poll = Poll(Classifier.of(model).log_votes(scene), scene.attention)
-    return poll.without(off).plus(model["typical_votes"], edited & present).logits()
+
+    poll: Poll
+    showing: Showing
+    typical: Float[np.ndarray, "concept class"]
+
+    @classmethod
+    def of(cls, model: Any, summaries: Summaries) -> Self:
+        scene = Scene.of(summaries, np.float64)
+        peaks, seen = _in_sketches(Detectors(**model["detectors"]), model["mean"], summaries)
+        poll = Poll(Classifier.of(model).log_votes(scene), scene.attention)
+        return cls(poll, peaks & seen[..., None], model["typical_votes"])
+
+    def logits(
+        self, edited: Bool[np.ndarray, "image concept"], present: Bool[np.ndarray, "image concept"]
+    ) -> Float[np.ndarray, "image class"]:
+        """Returns the class logits once each `edited` concept is set on where `present`, and off where not."""
+        off = (self.showing & (edited & ~present)[..., None]).any(axis=1)
+        return self.poll.without(off).plus(self.typical, edited & present).logits()
 
 
 def with_typical_votes(state: State, known: Known) -> State:
