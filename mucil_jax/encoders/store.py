@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import inspect
 import itertools
 import math
 import operator
@@ -207,9 +208,8 @@ class FeatureStore:
     def _run(self) -> parallel.RowMap:
         network = attending if self.tokens.is_detailed else operator.attrgetter("apply")
         apply = network(self.encoder)
-        if not isinstance(
-            self.encoder, Attending
-        ):  # A plug-in's function may hold it, and JAX would keep both for ever.
+        # A plug-in's function may hold its encoder, and JAX would keep both for ever.
+        if not (isinstance(self.encoder, Attending) and inspect.isfunction(apply)):
             store = weakref.proxy(self)
             apply = lambda params, pixels: network(store.encoder)(params, pixels)  # noqa: E731
         on_cpu = 4 if self.encoder.token_shape[0] <= 128 else 2  # More is no faster there, and slows a lone image.

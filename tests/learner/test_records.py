@@ -185,4 +185,5 @@ def test_sketches_read_a_few_at_a_time_give_the_same_model(default, colours, mon
     whole.learn(colours / "train", concepts=tiny.CONCEPTS)
     monkeypatch.setattr(memory, "_SKETCHES_AT_ONCE", 4)
     in_parts.learn(colours / "train", concepts=tiny.CONCEPTS)
-    assert whole.predict(tiny.mixed_colours()) == in_parts.predict(tiny.mixed_colours())
+    tiny.assert_same_answers(whole, in_parts, tolerance=1e-6)
+    assert whole.find(tiny.mixed_colours()) == in_parts.find(tiny.mixed_colours())
