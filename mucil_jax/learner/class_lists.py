@@ -157,7 +157,7 @@ def warn_of_doubts(model: Model, draft: Draft, components: Components, lists: Co
         cause = f"The model does not see these in their class's photos: {_some(unseen)}."
         log.warning(Message(cause, Fix("Reword them, or show it some with ", Call("edit", "points"), ".")))
     if twins := [f"{concepts[first]!r} from {concepts[second]!r}" for first, second in doubts.twins]:
-        log.warning("The model cannot tell %s. Keep one of each pair, or reword them.", _some(twins))
+        log.warning("The model cannot tell %s. Reword one of each pair.", _some(twins))
 
 
 def _some(items: Sequence[str]) -> str:

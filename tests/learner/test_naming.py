@@ -1,4 +1,4 @@
-"""A lesson's two stages, and what a model keeps of its motifs' crops. test_names.py checks which phrase wins."""
+"""A lesson's two stages, and what a model keeps of its motifs' crops."""
 
 import shutil
 import threading
@@ -138,7 +138,7 @@ def test_crops_are_looked_at_once_rename_without_photos_and_go_with_their_photo(
 
 
 def test_a_model_may_have_no_concepts(default, colours, monkeypatch, tmp_path):
-    monkeypatch.setattr(naming, "_LEAST_FIT", np.inf)
+    monkeypatch.setattr(naming, "_best_fit", lambda *_: np.inf)
     learner = default()
     learner.learn(colours / "train")
     assert not any(learner.classes.values())

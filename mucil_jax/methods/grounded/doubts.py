@@ -9,7 +9,7 @@ from mucil_jax.nn.vectors import unit_length
 
 _NEARLY_SEEN = 0.8  # Lower than for choosing a phrase, so that a warning is seldom unfair.
 _HARDLY_EVER = 0.05  # Of a class's photos.
-_ALIKE = 0.97  # A cosine.
+_ALIKE = 0.94  # A cosine.
 
 
 def unseen(

@@ -4,9 +4,10 @@ What SigLIP said of the crops is kept, and their pixels are not. So motifs can b
 """
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -20,10 +21,10 @@ from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
 from mucil_jax.methods.grounded.sketches import directions
 from mucil_jax.methods.grounded.solving import Remembered
 from mucil_jax.methods.protocol import Known, State
-from mucil_jax.methods.votes.looks import looks_like
 from mucil_jax.methods.votes.motifs import Motif, Motifs
 from mucil_jax.methods.votes.regions import Scene
 from mucil_jax.methods.votes.voting import Classifier
+from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime.progress import progress
 
 Place = tuple[int, int]  # A photo's key, and a voter in it.
@@ -38,15 +39,17 @@ _CROPS_AT_ONCE = 16
 # These are cosines in SigLIP's space, where 0.01 is about one logit.
 _HEAD_START = 0.015  # For a phrase that a person has listed for the motif's class.
 _ABOVE_NEUTRAL = 0.012
-_ABOVE_OTHERS = 0.003
+_ABOVE_OTHERS = 0.005
 _ABOVE_USUAL = 0.015  # Any other phrase must suit the crops this much better than it does the model's photos.
-_LEAST_FIT = 0.10  # Below this SigLIP recognises nothing, and its ranking is noise.
+_LEAST_FIT = 0.105  # Below this SigLIP recognises little, so only a listed phrase can win.
+_BELOW_PEAK = 0.016  # How much lower a phrase's map may be on a motif's regions than elsewhere in their photos.
+_PERHAPS_WRITING = 0.09
+_SURELY_WRITING = 0.13
 
 # Shares of a motif's pixels.
 _TRACE_OF_A_COLOUR = 0.03  # Enough for a listed phrase, such as "a yellow halo".
 _MUCH_OF_A_COLOUR = 0.2
 
-_NEUTRAL = (*ANY_PART, "a blurred area")  # They say nothing, and an enlarged crop is always blurred.
 _WRITING = ("printed text", "handwriting", "a stamp with numbers", "a label with a number", "a logo", "a ruler")
 
 
@@ -158,48 +161,46 @@ class _Contest(NamedTuple):
         usual = vectors @ np.mean([pair.taught[0] for pair in memory.pairs.values()], axis=0, dtype=np.float32)
         writing = embed([f"a photo of {it}." for it in _WRITING]).astype(np.float32)
         colours = colours_named(phrases, {part for _, part in memory.clicks})
-        return cls(phrases, vectors, colours, usual, embedded(_NEUTRAL), writing)
-
-    def bar(self, images: Vectors) -> float:
-        """Returns the fit to some images that a phrase must pass in order to say anything of them."""
-        return max(_best_fit(images, self.neutral), _LEAST_FIT)
+        return cls(phrases, vectors, colours, usual, embedded(ANY_PART), writing)
 
     def is_text(self, crops: Vectors) -> bool:
-        return _best_fit(crops, self.writing) > self.bar(crops) + _ABOVE_OTHERS
+        """Tells whether some crops look like writing. If that is not sure, it must beat the neutral sentences."""
+        bar = np.clip(_best_fit(crops, self.neutral) + _ABOVE_NEUTRAL, _PERHAPS_WRITING, _SURELY_WRITING)
+        return bool(_best_fit(crops, self.writing) > bar)
+
+    def points_at(self, places: Collection[Place], sample: Photos, model: Any) -> Bool[np.ndarray, " phrase"]:
+        """Marks the phrases whose maps are about as high on some regions as anywhere in their photos."""
+        keys, voters = np.array(list(places)).T
+        scene = Scene.of(sample.sketches[np.searchsorted(sample.keys, keys)])
+        meanings = unit_length(self.vectors - self.neutral.mean(axis=0))
+        heat = directions(scene.tokens, model["mean"]) @ model["bridge"]["patch"] @ meanings.T
+        peaks = np.where(scene.areas[..., None] > 0, heat, -np.inf).max(axis=1)
+        return (peaks - heat[np.arange(len(keys)), voters]).mean(axis=0) <= _BELOW_PEAK
 
     def winner(self, motif: Motif, crops: Vectors, offered: Collection[str], listed: Collection[str]) -> str:
         """Returns the one of `offered` that clearly suits a motif, or "". Those that are `listed` get a head start."""
         is_listed = np.array([it in listed for it in self.phrases])
         each = crops @ self.vectors.T + _HEAD_START * is_listed
         fits = each.mean(axis=0)
-
-        # A crop shows more than its region, so the region's own pixels must agree, and "on grass" must be background.
         least = np.where(is_listed, _TRACE_OF_A_COLOUR, _MUCH_OF_A_COLOUR)
         has_colour = ~self.colours.any(axis=1) | (self.colours @ np.array(motif.colours) >= least)
-        is_background = "background" in looks_like(motif)
-        is_apt = [it in listed or (it in offered and (is_background or not _is_setting(it))) for it in self.phrases]
-        fits = np.where(has_colour & is_apt, fits, -1)
+        runs = has_colour & [it in offered for it in self.phrases]
 
-        best = int(fits.argmax())
-        is_rival = ~is_listed & (np.arange(len(fits)) != best)
-        if not wording.parse(self.phrases[best]).part:  # "A red head" does not speak against "red colour".
-            is_rival &= ~(self.colours & self.colours[best]).any(axis=1)
-        bar = self.bar(crops)
-        is_clear = (
-            fits[best] >= max(bar, _best_fit(crops, self.writing)) + _ABOVE_NEUTRAL
-            and fits[best] >= fits[is_rival].max(initial=-1) + _ABOVE_OTHERS
-            and (each[:, best] > bar).mean() > 0.5
-            and (is_listed[best] or fits[best] >= self.usual[best] + _ABOVE_USUAL)
-        )
-        return self.phrases[best] if is_clear else ""
+        bar = max(_best_fit(crops, self.neutral), _best_fit(crops, self.writing))
+        is_good = runs & (fits >= bar + _ABOVE_NEUTRAL) & ((each > bar).mean(axis=0) > 0.5)
+        is_good &= is_listed | (fits >= np.maximum(self.usual + _ABOVE_USUAL, _LEAST_FIT))
+        for column in sorted(np.flatnonzero(is_good), key=lambda it: -fits[it]):
+            is_rival = runs & ~(is_listed & is_listed[column])  # A person has said that all of those are true.
+            is_rival[column] = False
+            if not wording.parse(self.phrases[column]).part:  # "A red head" does not speak against "red colour".
+                is_rival &= ~(self.colours & self.colours[column]).any(axis=1)
+            if fits[column] >= fits[is_rival].max(initial=-1) + _ABOVE_OTHERS:
+                return self.phrases[column]
+        return ""
 
 
 def _best_fit(images: Vectors, sentences: Vectors) -> float:
     return float((images @ sentences.T).mean(axis=0).max())
-
-
-def _is_setting(phrase: str) -> bool:
-    return wording.is_predicate(wording.parse(phrase).phrase)
 
 
 def named(state: State, sample: Photos, known: Known, embed: Embed, has_photos: bool) -> State:
@@ -233,6 +234,8 @@ def named(state: State, sample: Photos, known: Known, embed: Embed, has_photos: 
             crops = np.array(list(seen[motif.id].values()), np.float32)
             own = {known.concepts[it] for it in np.flatnonzero(known.matrix[motif.label])}
             offered = {*written, *own, *offers[own_subjects.get(motif.label, "")]}
+            # A crop shows more than its region, so the phrase must also point at the region itself.
+            offered &= set(itertools.compress(contest.phrases, contest.points_at(seen[motif.id], sample, state.model)))
             name = contest.winner(motif, crops, offered, listed=own & written)
             is_text = contest.is_text(crops)
         renamed.append(dataclasses.replace(motif, found_name=name, is_text=is_text))
@@ -258,7 +261,7 @@ def plausible(state: State, sample: Photos, offers: Mapping[int, Sequence[str]],
         passed = set()
         for images in (np.array(it, np.float32) for it in views if it):
             fits = (images @ contest.vectors.T).mean(axis=0)
-            passed |= {contest.phrases[it] for it in np.flatnonzero(fits > contest.bar(images) + _ABOVE_OTHERS)}
+            passed |= {contest.phrases[it] for it in np.flatnonzero(fits > _best_fit(images, contest.neutral))}
         found[label] = [it for it in offered if it in passed]
     return found
 

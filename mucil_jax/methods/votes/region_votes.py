@@ -14,6 +14,7 @@ from mucil_jax.config.schema import Config
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.errors import Call, ConfigError, Fix, Message, Setting, UnsupportedError
 from mucil_jax.files.images import ImageSource
+from mucil_jax.methods.abilities import Doubts
 from mucil_jax.methods.forward import Outputs
 from mucil_jax.methods.grounded.detectors import Detectors
 from mucil_jax.methods.grounded.fitting import Training, fit_concepts
@@ -142,6 +143,14 @@ class RegionVotes(Sighted):
     def _plausible(self, state: State | None, offers: Mapping[int, Sequence[str]]) -> Mapping[int, list[str]]:
         assert state is not None
         return naming.plausible(state, _sample_in(state), offers, self._teacher.embed)
+
+    def doubts(self, state: State, listed: np.ndarray, at_hand: Mapping[str, ImageSource]) -> Doubts:
+        """Checks the concepts that are `listed`. One that names a motif of its class has been seen there."""
+        found = super().doubts(state, listed, at_hand)
+        concepts = np.array(Memory.of(state).concepts)
+        for motif in Motifs.of(state).all:
+            found.unseen[motif.label, concepts == motif.found_name] = False
+        return found
 
     def phrase_finder(self, state: State, phrases: Sequence[str]) -> PhraseFinder:
         """Returns a function from some images' tokens, and the images, to the scores and the `Sight` of new phrases."""
