@@ -83,7 +83,7 @@ def write(path: Path, title: str, answerer: Answerer, rows: Sequence[ClassMotif]
         classes=by_class,
         suspects=suspects[:_MOST_SUSPECTS_DRAWN],
         further_suspects=suspects[_MOST_SUSPECTS_DRAWN:],
-        placeless=[it for it in rows if it.kind == "whole" and it.share > 0.5],
+        whole_votes=any(it.kind == "whole" and it.share > 0 for it in rows),
         confusions=confusions[:_MOST_CONFUSIONS],
         ignored=answerer.model.state.info["ignored"],
         has_records=has_records,

@@ -31,11 +31,11 @@ def boxed(photo: Image.Image, box: Sequence[float]) -> Image.Image:
 
 
 def outlined(photo: Image.Image, box: Sequence[float], mask: Image.Image) -> Image.Image:
-    """The same, with a line around what is white in `mask`, which has the photo's size, and a veil over the rest."""
+    """The same, with a tint on what is white in `mask`, which has the photo's size, and a line around it."""
     window, size = _window(photo, box)
     picture = plain(photo, box)
     inside = mask.resize(size, Image.Resampling.NEAREST, window)
-    picture = Image.composite(picture, Image.blend(picture, Image.new("RGB", size, "grey"), 0.6), inside)
+    picture = Image.composite(Image.blend(picture, Image.new("RGB", size, _YELLOW), 0.35), picture, inside)
     picture.paste(_YELLOW, mask=ImageChops.subtract(inside.filter(ImageFilter.MaxFilter(3)), inside))
     return picture
 

@@ -276,7 +276,7 @@ def test_a_crop_shows_the_place_with_its_surroundings_in_proportion():
     mask.paste(255, (0, 0, 200, 100))
     crop = marking.outlined(picture, (0, 0, 400, 100), mask)
     assert crop.size == (144, 36)
-    assert [crop.getpixel((it, 20)) for it in (30, 72, 100)] == [(0, 0, 255), (255, 225, 77), (76, 76, 178)]
+    assert [crop.getpixel((it, 20)) for it in (30, 72, 100)] == [(89, 78, 192), (255, 225, 77), (0, 0, 255)]
 
 
 @pytest.mark.parametrize(
@@ -360,6 +360,14 @@ def test_the_page_says_when_files_or_records_are_gone(fooled, tmp_path, log):
     assert "keeps no records" in page()
     assert "<img" not in page()
     assert [(it.share, it.examples) for it in fooled.audit()] == [(it, []) for it in shares]
+
+
+def test_the_page_tints_the_region_that_voted(fooled, tmp_path):
+    fooled.audit(tmp_path / "audit.html")
+    card = (tmp_path / "audit.html").read_text(encoding="utf-8").partition(f'id="motif-{top(fooled).motif}"')[2]
+    crop = Image.open(io.BytesIO(base64.b64decode(re.search(r'base64,([^"]+)', card)[1])))
+    assert crop.getpixel((120, 20)) == pytest.approx((255, 79, 27), abs=20)  # The red sticker, with yellow on it.
+    assert crop.getpixel((15, 130)) == pytest.approx(SHADES["marked"], abs=35)
 
 
 def test_a_large_models_page_has_fewer_crops_a_motif(fooled, tmp_path, monkeypatch):
