@@ -21,11 +21,23 @@ from mucil_jax.methods.grounded.memory import key_of
 from mucil_jax.methods.votes.motifs import Example
 from mucil_jax.model.records import Record
 
+_CONTEXT = 1.25  # A cutting is this much wider than its box.
+_LEAST_SIDE = 0.25  # Of the photo's shorter side.
+
 
 def in_pixels(box: Sequence[float], view: Box) -> list[float]:
     """Converts a box from shares of what the encoder sees, which is `view`, to pixels of the photo."""
     corner = np.array(view[:2])
     return (np.tile(corner, 2) + np.array(box) * np.tile(view[2:] - corner, 2)).round(1).tolist()
+
+
+def around(photo: Image.Image, box: Sequence[float]) -> tuple[Image.Image, list[float]]:
+    """Cuts out a box with some context, as square as the photo allows. Also returns the box as shares of that."""
+    corners = np.reshape(box, (2, 2))
+    side = max(_CONTEXT * np.ptp(corners, axis=0).max(), _LEAST_SIDE * min(photo.size))
+    size = np.ceil(np.minimum(side, photo.size))
+    start = np.clip(corners.mean(axis=0) - size / 2, 0, photo.size - size).round()
+    return photo.crop((*start, *(start + size))), ((corners - start) / size).clip(0, 1).ravel().tolist()
 
 
 class Crops:

@@ -1,16 +1,20 @@
 """Turns one photo's votes into `Evidence`: a few reasons, each with its place in the photo and its like in others."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
 from mucil_jax.encoders.protocols import Box
 from mucil_jax.learner.crops import Crops, in_pixels
-from mucil_jax.learner.outputs import Evidence
-from mucil_jax.methods.votes.looks import looks_like
+from mucil_jax.learner.outputs import Crop, Evidence
+from mucil_jax.methods.votes.looks import Look, looks_like
+from mucil_jax.methods.votes.motifs import Motif
 from mucil_jax.methods.votes.reasons import Reason
+from mucil_jax.methods.votes.regions import Scene
 
 Grid = Float[np.ndarray, "row column"]
 
@@ -19,21 +23,22 @@ _LEAST_SHARE = 0.03
 _CROPS = 3
 _IN_BOX = 0.8  # Of a reason's heat.
 _MOST_CELLS = 128  # Along a side. An encoder that crops sees little of a panorama.
-_WORTH_SAYING = 1 / 3  # Of the votes.
+_WORTH_SAYING = 0.25  # Of the votes.
 _SOURCES = {
     "whole": "the subject as a whole, and not on any one part",
     "nothing": "nothing else having been found",
-    "background": "what looks like background",
+    "background": "what looks like background, or a plain surface",
     "border": "what lies at the photo's border",
     "text": "what looks like text",
 }
 
 
-def evidence(reasons: Sequence[Reason], view: Box, size: tuple[int, int], crops: Crops) -> list[Evidence]:
+def evidence(reasons: Sequence[Reason], scene: Scene, view: Box, size: tuple[int, int], crops: Crops) -> list[Evidence]:
     """Describes the largest reasons. The others are pooled as the `rest`, or if that is tiny too, join the first.
 
     Args:
         reasons: All those for one class, the largest first.
+        scene: The photo's regions.
         view: What the encoder sees of the photo, in pixels.
         size: The photo's width and height.
         crops: Finds the motifs' examples.
@@ -51,21 +56,41 @@ def evidence(reasons: Sequence[Reason], view: Box, size: tuple[int, int], crops:
     for at, (reason, heat) in enumerate(zip(reasons, heats, strict=False)):
         grid = heat.reshape(math.isqrt(len(heat)), -1) / total
         kind = reason.motif.kind if at < count else "rest"
+        box = tight_box(grid)
         is_typical = kind == "part" and reason.likeness > reason.motif.reach
         found.append(
             Evidence(
                 share=min(float(grid.sum()), 1.0),
                 motif=reason.motif.id,
                 name=None if kind == "rest" else reason.name,
-                box=[0.0, 0.0, *map(float, size)] if kind == "nothing" else in_pixels(tight_box(grid), view),
+                box=[0.0, 0.0, *map(float, size)] if kind == "nothing" else in_pixels(box, view),
                 heat=over_photo(grid, view, size).tolist(),
                 kind=kind,
                 is_typical=is_typical,
-                looks=looks_like(reason.motif) if is_typical else [],
-                examples=crops.of(reason.motif.examples)[:_CROPS] if kind in ("part", "whole") else [],
+                looks=_looks(reason, scene, is_typical) if kind == "part" else [],
+                examples=_examples(reason.motif, box, crops) if kind in ("part", "whole") else [],
             )
         )
     return sorted(found, key=lambda it: -it.share)
+
+
+def _looks(reason: Reason, scene: Scene, is_typical: bool) -> list[Look]:
+    """Returns what a part looks like. Where it is only loosely like its motif, its own regions decide."""
+    if is_typical:
+        return looks_like(reason.motif)
+    weights = reason.shares[: scene.areas.shape[1]] / reason.share
+    own = dataclasses.replace(reason.motif, area=weights @ scene.areas[0], attention=weights @ scene.attention[0])
+    return [look for look in looks_like(own) if look == "background"]
+
+
+def _examples(motif: Motif, box: Sequence[float], crops: Crops) -> list[Crop]:
+    """Chooses a few of a motif's examples, of about the size of `box`, and preferably ones whose files are there."""
+
+    def sides(box: Sequence[float]) -> np.ndarray:
+        return np.log(np.subtract(box[2:], box[:2]) + 1e-6)
+
+    examples = sorted(motif.examples, key=lambda it: np.abs(sides(it.box) - sides(box)).sum())
+    return sorted(crops.of(examples), key=lambda it: not (it.path and Path(it.path).is_file()))[:_CROPS]
 
 
 def tight_box(grid: Grid) -> list[float]:
@@ -95,15 +120,12 @@ def over_photo(grid: Grid, view: Box, size: tuple[int, int]) -> Grid:
 
 
 def caveats(found: Sequence[Evidence], has_ignored: bool) -> list[str]:
-    """Says where much of the evidence is not a known part of the subject, and whether anything was ignored."""
+    """Says where much of the evidence is not a part of the subject, and whether anything was ignored."""
     sentences = []
     for source, words in _SOURCES.items():
         share = sum(it.share for it in found if source in (it.kind, *it.looks))
         if share >= _WORTH_SAYING:
             sentences.append(f"{share:.0%} of the answer rests on {words}.")
-    loose = sum(it.share for it in found if it.kind == "part" and not it.is_typical)
-    if loose >= _WORTH_SAYING:
-        sentences.append(f"{loose:.0%} of the answer rests on regions that are only loosely like the learned ones.")
     if has_ignored:
         sentences.append("Part of this photo is like something that the model was told to ignore, and had no vote.")
     return sentences

@@ -8,24 +8,25 @@ from PIL import Image
 
 from mucil_jax.files.pixels import full_size
 from mucil_jax.learner import figures
+from mucil_jax.learner.crops import around
 from mucil_jax.learner.figures import GAP, WIDTH, Panel
 from mucil_jax.learner.outputs import Crop, Evidence, Explanation
-from mucil_jax.learner.sheet import INK, LINE, QUIET, Place, Sheet, fitted
+from mucil_jax.learner.sheet import LINE, QUIET, Place, Sheet, fitted
 
-Loader = Callable[[Crop], tuple[Image.Image, list[float]] | None]
+Cutting = tuple[Image.Image, list[float]]  # A picture, and a box in it.
+Loader = Callable[[Crop], Cutting | None]
 
 # Okabe and Ito's colours, darkened where white text needs it.
 _COLOURS = ("#0072b2", "#d55e00", "#00865f", "#b3568b")
 _PHOTO = 4.0
-_CROP = 0.92
-_CROP_STEP = _CROP + 0.05
-_TEXT_LEFT = _PHOTO + 0.25
-_LEARNED_LEFT = WIDTH - 2 * _CROP_STEP - _CROP
-_HERE_LEFT = _LEARNED_LEFT - _CROP - 0.2
+_ROWS_LEFT = _PHOTO + 0.3
+_LARGE_CROP = 1.42
+_SMALL_CROP = 0.8
+_LARGE_SHARE = 0.2  # A reason with this share gets large crops.
+_BETWEEN_CROPS = 0.05
+_BEFORE_LEARNED = 0.32
 _RIVALS_REASONS = 2
-_DIMMEST = 0.45
-_CONTEXT = 1.25  # A crop is this much wider than its box.
-_LEAST_CROP = 0.25  # Of the photo's shorter side.
+_DIMMEST = 0.62
 
 
 def draw(path: Path, found: Explanation, photo: Image.Image, load: Loader, maps: Sequence[Panel]) -> None:
@@ -36,43 +37,53 @@ def draw(path: Path, found: Explanation, photo: Image.Image, load: Loader, maps:
     sheet = Sheet(WIDTH)
     answer = found.answer
     top = figures.heading(sheet, answer)
-    if any(it.examples for it in found.evidence):
-        sheet.text("Here", _HERE_LEFT, top - 0.2, _CROP, 8.5, colour=QUIET)
-        sheet.text("In learned photos", _LEARNED_LEFT, top - 0.2, 3 * _CROP, 8.5, colour=QUIET)
-    top = _section(sheet, found.evidence, photo, load, Place(0, top, _PHOTO, 3.4))
+    top = _section(sheet, found.evidence, photo, load, Place(0, top, _PHOTO, 3.6), is_main=True)
     for caveat in found.caveats:
         top = sheet.text(caveat, 0, top, WIDTH, 9.5)
     if found.runner_up_evidence:
         sheet.rule(top := top + GAP)
         top = sheet.text(f"Runner-up: {answer.runner_up}", 0, top + GAP, WIDTH, 11, bold=True)
-        note = f"Probability {answer.runner_up_probability:.2f}. These are shares of its own votes."
+        note = f"Probability {figures.probability(answer.runner_up_probability or 0)}. The shares are of its own votes."
         top = sheet.text(note, 0, top, WIDTH, 8.5, colour=QUIET) + GAP / 2
-        room = Place(0, top, _PHOTO, 2 * _CROP + GAP)
-        top = _section(sheet, found.runner_up_evidence[:_RIVALS_REASONS], photo, load, room)
+        room = Place(0, top, _PHOTO, 2 * _SMALL_CROP + GAP)
+        top = _section(sheet, found.runner_up_evidence[:_RIVALS_REASONS], photo, load, room, is_main=False)
     if maps:
         sheet.rule(top)
         top = figures.panels(sheet, maps, 0, top + GAP)
     sheet.save(path, top - GAP)
 
 
-def _section(sheet: Sheet, reasons: Sequence[Evidence], photo: Image.Image, load: Loader, room: Place) -> float:
+def _section(
+    sheet: Sheet, reasons: Sequence[Evidence], photo: Image.Image, load: Loader, room: Place, is_main: bool
+) -> float:
     """Draws the photo in `room` with the reasons' places, and beside it a row for each. Returns where that ends."""
     place = fitted(photo.size, room)
     sheet.photo(_lit(photo, reasons), place)
     top = room.top
     tags: list[tuple[float, float]] = []
     colours = iter(_COLOURS)
+    is_captioned = not is_main
     for reason in reasons:
         colour = next(colours) if reason.kind == "part" else QUIET
         box = np.divide(reason.box, full_size(photo) * 2)
         if reason.kind == "part":
-            _mark(sheet, place.part(box), f"{reason.share:.0%}", colour, tags)
-        bottom = _words(sheet, reason, top, colour)
-        if reason.kind in ("part", "whole"):
-            _crop(sheet, photo, (box * (photo.size * 2)).tolist(), Place(_HERE_LEFT, top, _CROP, _CROP), colour)
-            _examples(sheet, reason, load, top)
-            bottom = max(bottom, top + _CROP)
-        top = bottom + GAP
+            _mark(sheet, place, box, f"{reason.share:.0%}", colour, tags)
+        if reason.kind in ("nothing", "rest"):
+            top = _words(sheet, reason, top, WIDTH, colour) + GAP
+            continue
+
+        is_large = is_main and reason.share >= _LARGE_SHARE
+        side = _LARGE_CROP if is_large else _SMALL_CROP
+        left = WIDTH - 4 * side - 2 * _BETWEEN_CROPS - _BEFORE_LEARNED
+        below_words = _words(sheet, reason, top, WIDTH if is_large else left - GAP, colour)
+        here = Place(left, below_words + 0.05 if is_large else top, side, side)
+        own = around(photo, (box * (photo.size * 2)).tolist()) if reason.kind == "part" else (photo, [0.0, 0, 1, 1])
+        top = max(below_words, _crops(sheet, own, reason, load, here, colour))
+        if not is_captioned:
+            sheet.text("In this photo", here.left, top + 0.02, side + _BEFORE_LEARNED, 8, colour=QUIET)
+            top = sheet.text("In learned photos", here.right + _BEFORE_LEARNED, top + 0.02, 3 * side, 8, colour=QUIET)
+            is_captioned = True
+        top += GAP
     return max(top, place.bottom + GAP)
 
 
@@ -84,41 +95,47 @@ def _lit(photo: Image.Image, reasons: Sequence[Evidence]) -> Image.Image:
     return Image.composite(photo, Image.new(photo.mode, photo.size), mask.resize(photo.size, Image.Resampling.BICUBIC))
 
 
-def _mark(sheet: Sheet, box: Place, text: str, colour: str, tags: list[tuple[float, float]]) -> None:
-    """Outlines a box, and tags it at the top left; or lower, if one of the earlier `tags` is there."""
-    sheet.rectangle(box, edge="white", thickness=2.6)
-    sheet.rectangle(box, edge=colour, thickness=1.6)
-    left = min(box.left + 0.02, _PHOTO - 0.3)
-    top = box.top - 0.14 if box.height < 0.6 or box.width < 0.6 else box.top + 0.03
+def _mark(sheet: Sheet, photo: Place, box: np.ndarray, text: str, colour: str, tags: list[tuple[float, float]]) -> None:
+    """Outlines a box in a photo, and tags it at the top left; or lower, if one of the earlier `tags` is there."""
+    place = photo.part(box.tolist())
+    sheet.rectangle(place, edge="white", thickness=2.6)
+    sheet.rectangle(place, edge=colour, thickness=1.8)
+    left = max(photo.left, min(place.left, photo.right - 0.42)) + 0.02
+    top = max(photo.top + 0.02, place.top - 0.15)
     while any(abs(left - across) < 0.45 and abs(top - down) < 0.17 for across, down in tags):
         top += 0.06
     tags.append((left, top))
     sheet.tag(text, left, top, colour, va="top")
 
 
-def _words(sheet: Sheet, reason: Evidence, top: float, colour: str) -> float:
-    width = (_HERE_LEFT if reason.kind in ("part", "whole") else WIDTH) - _TEXT_LEFT - GAP
-    top = sheet.text(f"{reason.share:.0%}", _TEXT_LEFT, top - 0.04, width, 15, bold=True, colour=colour)
-    top = sheet.text(reason.title, _TEXT_LEFT, top, width, 10, colour=INK)
-    return sheet.text(reason.note, _TEXT_LEFT, top, width, 8, colour=QUIET) if reason.note else top
+def _words(sheet: Sheet, reason: Evidence, top: float, right: float, colour: str) -> float:
+    """Writes a reason's share, with its title and its note beside that. Returns where they end below."""
+    sheet.text(f"{reason.share:.0%}", _ROWS_LEFT, top - 0.04, 1, 13, bold=True, colour=colour)
+    left = _ROWS_LEFT + 0.68
+    top = sheet.text(reason.title, left, top - 0.01, right - left, 11)
+    return sheet.text(reason.note, left, top, right - left, 8, colour=QUIET) if reason.note else top
 
 
-def _examples(sheet: Sheet, reason: Evidence, load: Loader, top: float) -> None:
-    loaded = list(filter(None, map(load, reason.examples)))
-    for at, (photo, box) in enumerate(loaded):
-        _crop(sheet, photo, box, Place(_LEARNED_LEFT + at * _CROP_STEP, top, _CROP, _CROP), "white")
-    if not loaded:
-        sheet.rectangle(Place(_LEARNED_LEFT, top, WIDTH - _LEARNED_LEFT, _CROP), edge=LINE)
-        sheet.text("Their files are not at hand.", _LEARNED_LEFT + GAP, top + 0.38, 2.6, 8.5, colour=QUIET)
+def _crops(sheet: Sheet, own: Cutting, reason: Evidence, load: Loader, here: Place, colour: str) -> float:
+    """Draws the photo's `own` crop, and to its right those of the learned photos. Returns where they end below."""
+    bottom = _crop(sheet, own, here, colour)
+    left = here.right + _BEFORE_LEARNED
+    learned = [around(*it) for it in map(load, reason.examples) if it]
+    for at, cutting in enumerate(learned):
+        room = here._replace(left=left + at * (here.width + _BETWEEN_CROPS))
+        bottom = max(bottom, _crop(sheet, cutting, room, "white"))
+    if learned:
+        return bottom
+    room = Place(left, here.top, WIDTH - left, max(bottom - here.top, 0.4))
+    sheet.rectangle(room, edge=LINE)
+    middle = room.top + room.height / 2
+    sheet.text("Their files are not at hand.", left + GAP, middle - 0.08, room.width, 8.5, colour=QUIET)
+    return room.bottom
 
 
-def _crop(sheet: Sheet, photo: Image.Image, box: Sequence[float], room: Place, colour: str) -> None:
-    """Draws the part of a photo around a box, as nearly square as the photo allows, and outlines the box."""
-    corners = np.reshape(box, (2, 2))
-    side = max(_CONTEXT * np.ptp(corners, axis=0).max(), _LEAST_CROP * min(photo.size))
-    size = np.ceil(np.minimum(side, photo.size))
-    start = np.clip(corners.mean(axis=0) - size / 2, 0, photo.size - size).round()
-    window = photo.crop((*start, *(start + size)))
-    place = fitted(window.size, room, align=0.5)
+def _crop(sheet: Sheet, cutting: Cutting, room: Place, colour: str) -> float:
+    window, box = cutting
+    place = fitted(window.size, room)
     sheet.photo(window, place)
-    sheet.rectangle(place.part(((corners - start) / size).clip(0, 1).ravel()), edge=colour, thickness=1)
+    sheet.rectangle(place.part(box), edge=colour, thickness=1.1)
+    return place.bottom

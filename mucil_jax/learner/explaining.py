@@ -162,7 +162,7 @@ class Explainer:
 
         def evidence_for(name: str) -> list[Evidence]:
             found = reasons(self._model.state, ballot, self._known.classes.index(name))
-            return evidence.evidence(found, seen, size, self._crops)
+            return evidence.evidence(found, ballot.scene, seen, size, self._crops)
 
         answer = explanation.answer
         own = evidence_for(answer.label)
@@ -182,11 +182,12 @@ class Explainer:
         found = findings(self._photo, self._answerer.store.encoder, concepts, self._scores, sight)
         own = np.flatnonzero(self._known.matrix[contest.winner]).tolist()
         own.sort(key=lambda it: -contest.contributions[it])
+        named = {it.name for it in explanation.evidence}
         against = self._columns([effect.concepts[0] for effect in explanation.opposing])
         return dataclasses.replace(
             explanation,
             seen=[found[column] for column in (*own, *against) if found[column].seen],
-            not_seen=[concepts[column] for column in own if not found[column].seen],
+            not_seen=[concepts[column] for column in own if not (found[column].seen or concepts[column] in named)],
         )
 
     def _columns(self, wanted: Sequence[str]) -> list[int]:

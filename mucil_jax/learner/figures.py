@@ -85,11 +85,19 @@ def _panel(sheet: Sheet, panel: Panel, place: Place) -> None:
         sheet.tag("not seen", part.left + part.width / 2, part.top + part.height / 2, "none", ha="center", va="center")
 
 
+def probability(value: float) -> str:
+    """Writes a probability, without rounding it to certainty."""
+    return "under 0.01" if value < 0.005 else "over 0.99" if value >= 0.995 else f"{value:.2f}"
+
+
 def heading(sheet: Sheet, answer: Answer) -> float:
     """Writes the class and how sure it is, at the top. Returns where that ends below."""
     top = sheet.text(answer.label, 0, 0, sheet.width, 18, bold=True)
     status = "" if answer.status == "ok" else f", {answer.status}"
-    return sheet.text(f"Probability {answer.probability:.2f}{status}", 0, top, sheet.width, 10, colour=QUIET) + GAP
+    return (
+        sheet.text(f"Probability {probability(answer.probability)}{status}", 0, top, sheet.width, 10, colour=QUIET)
+        + GAP
+    )
 
 
 def footnotes(sheet: Sheet, notes: Sequence[str], top: float) -> float:

@@ -134,7 +134,9 @@ class Evidence:
             or the `rest`, which pools the smaller reasons. If those come to under 3%, they join the largest instead.
         is_typical: Whether it is a part that is clearly like the motif. If not, the motif is merely the nearest.
         looks: Which of `background`, `border` and `text` it looks like. Those may be shortcuts.
-        examples: The motif's most typical places in the learned images.
+        examples: Up to three typical places of the motif in the learned images; first those whose files are there.
+        title: What to call it for people: its name, or else what kind of reason it is.
+        note: What else they should know of it, in a few words; or "".
     """
 
     share: float
@@ -146,21 +148,17 @@ class Evidence:
     is_typical: bool
     looks: Sequence[str]
     examples: Sequence[Crop]
+    title: str = ""
+    note: str = ""
 
-    @property
-    def title(self) -> str:
-        """What to call it: its name, or else what kind of reason it is."""
-        return self.name or _KINDS.get(self.kind, f"motif {self.motif}")
-
-    @property
-    def note(self) -> str:
-        """What else a reader should know of it, in a few words; or ""."""
+    def __post_init__(self) -> None:
         notes = [f"motif {self.motif}"] if self.name else []
         if self.looks:
             notes.append(f"looks like {' and '.join(self.looks)}")
         if self.kind == "part" and not self.is_typical:
             notes.append("a loose match")
-        return ", ".join(notes)
+        object.__setattr__(self, "title", self.name or _KINDS.get(self.kind, f"motif {self.motif}"))
+        object.__setattr__(self, "note", ", ".join(notes))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -220,7 +218,8 @@ class Explanation:
         nearest: The most similar training images, if the model keeps records.
         seen: The concepts of the first of `before` that are seen in the image, with their places; and then any that
             are seen and count against it. None if the model cannot tell what is seen.
-        not_seen: The concepts that are typical of that class, but not seen here. None likewise.
+        not_seen: The concepts that are typical of that class, but not seen here, nor the name of a reason. None
+            likewise.
         caveats: What a reader should know before trusting the rest, in sentences.
         maps: Heat maps by concept, from the same pass as the rest; None unless `with_maps` asks for them. Each is None
             for a method that has no maps.

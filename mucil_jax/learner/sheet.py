@@ -47,10 +47,10 @@ class Place(NamedTuple):
         return Place(self.left + left, self.top + top, right - left, bottom - top)
 
 
-def fitted(size: tuple[int, int], room: Place, align: float = 0) -> Place:
-    """Returns the largest place in `room` that has the proportions of `size`. An `align` of 0.5 centres it."""
+def fitted(size: tuple[int, int], room: Place) -> Place:
+    """Returns the largest place in `room` that has the proportions of `size`."""
     width, height = np.multiply(size, min(room.width / size[0], room.height / size[1]))
-    return Place(room.left + align * (room.width - width), room.top + align * (room.height - height), width, height)
+    return room._replace(width=width, height=height)
 
 
 class Sheet:

@@ -11,15 +11,17 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Form, Query, Response, UploadFile
 
 from mucil_jax.errors import InputError
+from mucil_jax.files.pixels import full_size
 from mucil_jax.learner.outputs import Answer, ConceptMap, Explanation, Score
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.server import dropped, uploads
 from mucil_jax.server.jobs import Job, Jobs
-from mucil_jax.server.library import Entry, Library, id_of, image_of, is_present, preview
+from mucil_jax.server.library import Entry, Library, as_jpeg, id_of, image_of, is_present, preview
 from mucil_jax.server.page_words import PAGE
 
 _LARGE_SIDE = 900
+_CROP_SIDE = 160
 _MOST_FOUND = 60
 
 
@@ -41,12 +43,27 @@ class Overview:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Shown:
-    """An explanation, with the photo as a data URL, its concepts' maps, and the ids of its nearest photos."""
+    """An explanation, with what is needed to show it.
+
+    Attributes:
+        explanation: As from `mucil explain`.
+        picture: The photo, as a data URL.
+        size: Its own width and height, in which boxes are measured.
+        maps: Its concepts' maps.
+        nearest: The ids of its nearest photos.
+        crops: For each motif in the evidence, those of its examples whose files are there, as data URLs.
+    """
 
     explanation: Explanation
     picture: str
+    size: tuple[int, int]
     maps: dict[str, ConceptMap | None]
     nearest: list[str | None]
+    crops: dict[int, list[str]]
+
+
+def _data_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
 def routes(library: Library, jobs: Jobs) -> APIRouter:
@@ -91,14 +108,18 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             given = uploads.images_of([image])[0] if image else image_of(*library.chosen([photo]))
             given = dataclasses.replace(given, path=None)  # An answer tells nothing of where the server keeps a file.
             found = learner.explain(given, on=on, off=off, with_maps=True)
-            picture = base64.b64encode(preview(library.shown(given), _LARGE_SIDE)).decode()
+            picture = library.shown(given).load(shortest_side=_LARGE_SIDE)
+            size = full_size(picture)
+            jpeg = as_jpeg(picture, _LARGE_SIDE)
+            reasons = () if on or off else (*found.evidence, *found.runner_up_evidence)
+            crops = {it.motif: list(map(_data_url, library.cuttings(it.examples, _CROP_SIDE))) for it in reasons}
         maps = dict.fromkeys(found.maps or ()) if on or off else dict(found.maps or {})
         found = dataclasses.replace(found, maps=None)
         ids = {it.path: id_of(it.digest) for it in learner.photos} | {
             it.path: it.id for it in library.entries().values()
         }
         nearest = [ids.get(it.path) if it.path else None for it in found.nearest]
-        return Shown(explanation=found, picture=f"data:image/jpeg;base64,{picture}", maps=maps, nearest=nearest)
+        return Shown(explanation=found, picture=_data_url(jpeg), size=size, maps=maps, nearest=nearest, crops=crops)
 
     @router.get("/photos")
     def photos() -> list[Entry]:

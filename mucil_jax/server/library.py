@@ -5,17 +5,19 @@ import dataclasses
 import io
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from PIL import Image
 
 from mucil_jax.encoders.image_settings import as_shown
-from mucil_jax.errors import InputError, NotFoundError, ResourceError
+from mucil_jax.errors import InputError, MucilError, NotFoundError, ResourceError
 from mucil_jax.files.images import EncodedImage, file_image
 from mucil_jax.files.pixels import full_size
 from mucil_jax.files.sorted_folder import safe_name
+from mucil_jax.learner.crops import around
 from mucil_jax.learner.learner import Learner
+from mucil_jax.learner.outputs import Crop
 from mucil_jax.runtime import storage
 
 _ID_LENGTH = 20
@@ -48,7 +50,11 @@ class Entry:
 
 def preview(image: EncodedImage, side: int) -> bytes:
     """Returns an upright JPEG that fits a square. It has none of the file's own bytes or tags."""
-    picture = image.load(shortest_side=side)
+    return as_jpeg(image.load(shortest_side=side), side)
+
+
+def as_jpeg(picture: Image.Image, side: int) -> bytes:
+    """Shrinks a picture, in place, to fit a square, and returns it as a JPEG."""
     picture.thumbnail((side, side), Image.Resampling.LANCZOS)
     stream = io.BytesIO()
     picture.save(stream, "JPEG", quality=85, comment="")
@@ -121,6 +127,15 @@ class Library:
     def size_of(self, entry: Entry) -> tuple[int, int]:
         """Returns an upright photo's width and height."""
         return full_size(self.shown(image_of(entry)).load(shortest_side=1))
+
+    def cuttings(self, crops: Iterable[Crop], side: int) -> Iterator[bytes]:
+        """Yields a JPEG of each of some places in learned photos, unless the file is gone."""
+        for crop in crops:
+            entry = Entry(id=id_of(crop.digest), name="", label=None, is_upload=False, path=crop.path)
+            with contextlib.suppress(MucilError):
+                photo = self.shown(image_of(entry)).load(shortest_side=4 * side)
+                box = [edge * photo.width / full_size(photo)[0] for edge in crop.box]
+                yield as_jpeg(around(photo, box)[0], side)
 
     def add(self, image: EncodedImage) -> str:
         """Keeps an uploaded photo, unless the same one is kept already, and returns its id."""

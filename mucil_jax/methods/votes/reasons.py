@@ -21,6 +21,7 @@ class Reason(NamedTuple):
         name: The motif's name, if the regions here are clearly of it.
         likeness: Their mean cosine with its centre.
         heat: The share, spread over the patches.
+        shares: The same, by voter.
     """
 
     motif: Motif
@@ -28,6 +29,7 @@ class Reason(NamedTuple):
     name: str | None
     likeness: float
     heat: Float[np.ndarray, " patch"]
+    shares: Float[np.ndarray, " voter"]
 
 
 def reasons(state: State, ballot: Ballot, label: int) -> list[Reason]:
@@ -42,5 +44,5 @@ def reasons(state: State, ballot: Ballot, label: int) -> list[Reason]:
         likeness = float(own @ cosines / own.sum())
         name = name_in_photo(motif, likeness, colours=own[:CLUSTERS] @ ballot.scene.colours[0] / own.sum())
         heat = ballot.for_class(label).heat(own[None, None])[0, 0]
-        found.append(Reason(motif, float(own.sum()), name, likeness, heat))
+        found.append(Reason(motif, float(own.sum()), name, likeness, heat, own))
     return sorted(found, key=lambda it: -it.share)

@@ -1,6 +1,7 @@
 // The screen that explains one photo, and lets its concepts be switched.
 import { dropZone } from "./dropping.js";
 import { button, el, empty, fill, heading, meter, percent, present, quiet, ring } from "./elements.js";
+import { places, reasonRow } from "./evidence.js";
 import { thumbnail } from "./grid.js";
 import { post, state } from "./model.js";
 
@@ -43,8 +44,9 @@ const ranking = (classes) =>
  * @param {Shown} shown
  * @param {(switched: [concept: string, side: string][]) => Promise<Shown>} explain
  */
-function explained({ explanation, picture, maps, nearest }, explain) {
+function explained({ explanation, picture, size, maps, nearest, crops }, explain) {
   const canSee = explanation.seen !== null;
+  const { evidence, runner_up_evidence: rivals } = explanation;
   const own = new Set(state.model.classes[explanation.answer.label]);
   const [overlay, caption, verdict] = [el("div"), el("figcaption.quiet"), el("div.verdict", { role: "status" })];
   /** @type {Map<string, string>} */
@@ -62,8 +64,17 @@ function explained({ explanation, picture, maps, nearest }, explain) {
   /** @param {string} concept */
   const stateOf = (concept) =>
     !canSee ? "typical" : maps[concept]?.seen ? "seen" : own.has(concept) ? "not seen" : "of another class";
+  /** @param {string | Evidence | null} chosen */
+  const show = (chosen) => {
+    for (const [key, it] of choices) it.setAttribute("aria-pressed", String(key === chosen));
+    if (typeof chosen === "string" || !evidence.length) return showConcept(typeof chosen === "string" ? chosen : null);
+    fill(overlay, places(chosen ? [chosen] : evidence, size));
+    const { label, runner_up: rival } = explanation.answer;
+    const side = chosen && rivals.includes(chosen) ? rival : label;
+    fill(caption, chosen ? `${chosen.title}: ${percent(chosen.share)} of the votes` : "The votes", ` for ${side}`);
+  };
   /** @param {string | null} concept */
-  const show = (concept) => {
+  const showConcept = (concept) => {
     const map = concept === null ? null : maps[concept];
     const isSeen = map?.seen;
     fill(overlay, map && shade(map));
@@ -75,26 +86,25 @@ function explained({ explanation, picture, maps, nearest }, explain) {
           ? "seen where the photo is lit"
           : "not seen in this photo";
     fill(caption, concept ? `${concept}: ${words}` : "Choose a concept to see where it is.");
-    for (const [name, it] of choices) it.setAttribute("aria-pressed", String(name === concept));
   };
-  /** @type {Map<string, HTMLButtonElement>} */
-  const choices = new Map(
-    Object.keys(maps).map((concept) => {
-      const choice = button(
-        concept,
-        () => show(choice.getAttribute("aria-pressed") === "true" ? null : concept),
-        "concept",
-      );
-      return [concept, choice];
-    }),
-  );
+  /** @type {Map<string | Evidence, HTMLButtonElement>} */
+  const choices = new Map();
+  /** @param {string | Evidence} key */
+  const choice = (key) => {
+    const press = () => show(made.getAttribute("aria-pressed") === "true" ? null : key);
+    const made = button(typeof key === "string" ? key : key.title, press, "concept");
+    choices.set(key, made);
+    return made;
+  };
+  /** @type {[concept: string, button: HTMLButtonElement][]} */
+  const allSwitches = [];
   /** @param {string} concept */
   const switches = (concept) => {
     const pair = ["on", "off"].map((side) => {
       const press = async () => {
         if (switched.get(concept) === side) switched.delete(concept);
         else switched.set(concept, side);
-        for (const it of pair) it.setAttribute("aria-pressed", String(it.value === switched.get(concept)));
+        for (const [name, it] of allSwitches) it.setAttribute("aria-pressed", String(it.value === switched.get(name)));
         const turn = ++asked;
         const after = switched.size ? (await explain([...switched])).explanation.after : null;
         if (turn === asked) showVerdict(after);
@@ -105,6 +115,7 @@ function explained({ explanation, picture, maps, nearest }, explain) {
         side,
       );
     });
+    for (const it of pair) allSwitches.push([concept, it]);
     return el("span.switch", {}, pair);
   };
   const titles = {
@@ -113,15 +124,27 @@ function explained({ explanation, picture, maps, nearest }, explain) {
     typical: "Typical of the likely classes",
     "of another class": "Of other classes, and not seen here",
   };
+  const named = new Set([...evidence, ...rivals].map((it) => it.name));
   const groups = Object.entries(titles).map(([kind, title]) => {
-    const rows = [...choices].filter(([concept]) => stateOf(concept) === kind);
+    const rows = Object.keys(maps).filter(
+      (concept) => stateOf(concept) === kind && (kind === "seen" || !named.has(concept)),
+    );
     return (
       rows.length && [
         el("h3", {}, title),
-        rows.map(([concept, choice]) => el("div.concept-row", {}, choice, switches(concept))),
+        rows.map((concept) => el("div.concept-row", {}, choice(concept), switches(concept))),
       ]
     );
   });
+  /** @type {(title: string, reasons: Evidence[]) => Child} */
+  const listed = (title, reasons) =>
+    reasons.length && [
+      el("h3", {}, title),
+      reasons.map((it) => reasonRow(it, [choice(it), it.name && switches(it.name)], crops[it.motif])),
+    ];
+  const reasons = listed(`Evidence for ${explanation.answer.label}`, evidence);
+  const rivalsReasons = listed(`For ${explanation.answer.runner_up}, as shares of its own votes`, rivals);
+  const caveats = explanation.caveats.map((it) => el("p.caveat", {}, it));
   const neighbours = explanation.nearest.map((it, at) =>
     el(
       "a.tile",
@@ -132,7 +155,8 @@ function explained({ explanation, picture, maps, nearest }, explain) {
   );
 
   showVerdict(null);
-  show([...choices.keys()].find((concept) => maps[concept]?.seen && own.has(concept)) ?? null);
+  const firstSeen = Object.keys(maps).find((concept) => maps[concept]?.seen && own.has(concept));
+  show(evidence.length ? null : (firstSeen ?? null));
   const image = el("img", { src: picture, alt: "The photo" });
   image.onload = () => photo.style.setProperty("--shape", String(image.naturalWidth / image.naturalHeight));
   const photo = el("figure", {}, el("div.frame", {}, image, overlay), caption);
@@ -145,9 +169,7 @@ function explained({ explanation, picture, maps, nearest }, explain) {
       "section.card",
       {},
       verdict,
-      groups,
-      hint,
-      explanation.caveats.map((it) => el("p.caveat", {}, it)),
+      evidence.length ? [reasons, caveats, rivalsReasons, groups, hint] : [groups, hint, caveats],
     ),
     neighbours.length && el("div", {}, el("h3", {}, "Nearest learned photos"), el("div.nearest", {}, neighbours)),
   );
@@ -163,7 +185,7 @@ export async function tryPhoto(screen, id = "") {
     else tryPhoto(screen);
   };
   const zone = dropZone("Drop a photo here", "It is explained, and not kept.", take, { many: false });
-  fill(screen, heading("Try a photo", "See its class, what the model sees in it, and where."), zone, result);
+  fill(screen, heading("Try a photo", "See its class, the evidence for that, and where it lies."), zone, result);
   if (!id && !dropped) {
     const photos = [...state.photos.values()].sort(
       (a, b) => Number(!!a.label) - Number(!!b.label) || a.id.localeCompare(b.id),

@@ -80,16 +80,32 @@ interface ConceptMap {
   seen: boolean | null;
 }
 
+interface Evidence {
+  share: number;
+  motif: number;
+  name: string | null;
+  box: [left: number, top: number, right: number, bottom: number];
+  heat: number[][];
+  kind: "part" | "whole" | "nothing" | "rest";
+  examples: unknown[];
+  title: string;
+  note: string;
+}
+
 interface Shown {
   explanation: {
-    answer: { label: string; status: "ok" | "uncertain" | "unfamiliar" };
+    answer: { label: string; runner_up: string | null; status: "ok" | "uncertain" | "unfamiliar" };
     before: Record<string, number>;
     after: Record<string, number> | null;
     nearest: { label: string }[];
     seen: unknown[] | null;
     caveats: string[];
+    evidence: Evidence[];
+    runner_up_evidence: Evidence[];
   };
   picture: string;
+  size: [width: number, height: number];
+  crops: Record<number, string[]>;
   maps: Record<string, ConceptMap | null>;
   nearest: (string | null)[];
 }
