@@ -248,7 +248,7 @@ def with_chosen(state: State, concepts: Collection[str]) -> State:
 
 
 def plausible(state: State, sample: Photos, offers: Mapping[int, Sequence[str]], embed: Embed) -> dict[int, list[str]]:
-    """Keeps the phrases on offer to each class that SigLIP itself finds in its photos or in one of its motifs."""
+    """Keeps the phrases on offer to each class that SigLIP itself finds in one of its motifs; or else in its photos."""
     memory = Memory.of(state)
     contest = _Contest.of(list(dict.fromkeys(it for own in offers.values() for it in own)), memory, embed)
     label_of = dict(zip(memory.kept.keys.tolist(), memory.kept.labels.tolist(), strict=True))
@@ -256,12 +256,13 @@ def plausible(state: State, sample: Photos, offers: Mapping[int, Sequence[str]],
     motifs = Motifs.of(state).all
     found = {}
     for label, offered in offers.items():
-        views = [list(seen[it.id].values()) for it in motifs if it.label == label]
-        views.append([pair.taught[0] for key, pair in memory.pairs.items() if label_of[key] == label])
-        passed = set()
-        for images in (np.array(it, np.float32) for it in views if it):
+        views = [list(seen[it.id].values()) for it in motifs if it.label == label and seen[it.id]]
+        photos = [pair.taught[0] for key, pair in memory.pairs.items() if label_of[key] == label]
+        passed: set[str] = set()
+        for images in (np.array(it, np.float32) for it in views or [photos] if it):
             fits = (images @ contest.vectors.T).mean(axis=0)
-            passed |= {contest.phrases[it] for it in np.flatnonzero(fits > _best_fit(images, contest.neutral))}
+            is_found = fits > _best_fit(images, contest.neutral) + _ABOVE_OTHERS
+            passed.update(itertools.compress(contest.phrases, is_found))
         found[label] = [it for it in offered if it in passed]
     return found
 
