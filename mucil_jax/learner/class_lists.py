@@ -13,6 +13,7 @@ from mucil_jax.files.photos import Photo
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.solve import examples_of
 from mucil_jax.methods.abilities import Seeing, Voting
+from mucil_jax.methods.votes.unnamed import is_unnamed
 from mucil_jax.model import events, step
 from mucil_jax.model.catalog import require_lists
 from mucil_jax.model.components import Components
@@ -142,7 +143,7 @@ def with_chosen(draft: Draft, components: Components, new: Sequence[int], offere
 
 def warn_of_doubts(model: Model, draft: Draft, components: Components, lists: ConceptLists | None) -> None:
     """Names the phrases that a lesson has given to classes, and that its model cannot see or cannot tell apart."""
-    if not lists or lists.is_flat or not isinstance(components.method, Seeing):
+    if not lists or lists.is_flat or not isinstance(components.method, Seeing) or is_unnamed(model.state):
         return
     catalog = model.catalog
     had = {} if draft.is_unnamed else draft.old_catalog.lists

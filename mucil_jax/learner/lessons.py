@@ -52,26 +52,26 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
 
     records = encode(photos, components, may_cache=draft.keeps_records)
     draft = add(draft, components, given, photos, records, left_out)
-    if draft.old and not draft.events and not draft.is_unnamed:
+    is_repeated = draft.old is not None and not draft.events
+    if is_repeated and not draft.is_unnamed:
         return Outcome(False, (), components)
 
-    happened = draft.events
     with folder.all_or_nothing():
-        if draft.old and not happened:  # The lesson is repeated, after its second stage was cut short.
-            model = dataclasses.replace(draft.whole_old(), archive=draft.old.archive)
+        if is_repeated:  # Its first stage was saved, and its second was cut short.
+            model = dataclasses.replace(draft.whole_old(), config=components.config, archive=draft.archive())
         else:
             model = _first_stage(draft, components)
-            if not is_unnamed(model.state):
-                class_lists.warn_of_doubts(model, draft, components, given.lists)
-            stopping.check_cancelled()
-            folder.commit(model, happened)
-        if is_unnamed(model.state) and (named := _second_stage(model, draft, components, given)):
-            model, more = named
             class_lists.warn_of_doubts(model, draft, components, given.lists)
             stopping.check_cancelled()
-            folder.finish(model, more)
-            happened = (*happened, *more)
-    return Outcome(True, happened, components)
+            folder.commit(model, draft.events)
+        named = _second_stage(model, draft, components) if is_unnamed(model.state) else None
+        if named is None:
+            return Outcome(not is_repeated, draft.events, components)
+        named, chosen = _with_lists(named, draft, components, given)
+        class_lists.warn_of_doubts(named, draft, components, given.lists)
+        stopping.check_cancelled()
+        folder.finish(named, chosen)
+    return Outcome(True, [*(draft.events or [events.NamingCompleted()]), *chosen], components)
 
 
 def _first_stage(draft: Draft, components: Components) -> Model:
@@ -82,10 +82,8 @@ def _first_stage(draft: Draft, components: Components) -> Model:
     return calibrate(solve(draft, components), draft, components)
 
 
-def _second_stage(
-    model: Model, draft: Draft, components: Components, given: Given
-) -> tuple[Model, Sequence[events.Event]] | None:
-    """Returns the model with its concepts and names, and what has happened; or else warns, and returns None."""
+def _second_stage(model: Model, draft: Draft, components: Components) -> Model | None:
+    """Returns the model with its concepts fitted and its motifs named; or else warns, and returns None."""
     assert isinstance(components.method, Voting)
     log.info("The classes are saved, and can be used already. Naming what they rest on.")
     try:
@@ -97,21 +95,24 @@ def _second_stage(
     if draft.old and model.state is draft.old.state:  # It was carried over, without its memory.
         model = dataclasses.replace(model, state=draft.whole_old().state, statistics=draft.whole_old().statistics)
     state = components.method.described(model.state, model.known, draft.images)
-    if is_unnamed(state):
-        return None
     described = dataclasses.replace(model, state=state, encoders=components.encoders.versions())
-    if given.lists and not given.lists.is_flat:
-        return described, ()
+    return None if is_unnamed(state) else described
 
-    # Choosing lists is an edit of that model.
+
+def _with_lists(
+    model: Model, draft: Draft, components: Components, given: Given
+) -> tuple[Model, Sequence[events.Event]]:
+    """Lets a voting method choose the concepts of classes that came without, as an edit of the model that it named."""
+    if given.lists and not given.lists.is_flat:
+        return model, ()
     taught = model.catalog.find({it.label for it in given.photos}).values()
     bare = [it for it, own in model.catalog.lists.items() if not own and it in taught]
     wanted = bare if draft.is_unnamed else list(class_lists.new_classes(draft))
-    edit = dataclasses.replace(Draft.of(described, lambda: described), images=draft.images)
+    edit = dataclasses.replace(Draft.of(model, lambda: model), images=draft.images)
     edit = class_lists.with_chosen(edit, components, wanted, given.lists.vocabulary if given.lists else ())
-    return (
-        dataclasses.replace(solve(edit, components), seconds=model.seconds) if edit.events else described
-    ), edit.events
+    if edit.events:
+        model = dataclasses.replace(solve(edit, components), seconds=model.seconds)
+    return model, edit.events
 
 
 def _identified(draft: Draft, components: Components, given: Given, skip_damaged: bool) -> list[Identified]:

@@ -207,6 +207,13 @@ class BoxesIgnored:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class NamingCompleted:
+    """A repeated lesson has fitted the concepts and named the motifs of a revision that was saved without."""
+
+    kind: Literal["naming_completed"] = "naming_completed"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SubjectChanged:
     """The model was told what its images are of; or with None, to infer that."""
 
@@ -288,6 +295,7 @@ Event = (
     | MotifNamed
     | MotifIgnored
     | BoxesIgnored
+    | NamingCompleted
     | SubjectChanged
     | RecordsSwitched
     | EncoderTried

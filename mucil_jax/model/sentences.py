@@ -61,6 +61,8 @@ def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
             return f"Ignored motif {event.motif} of {event.label!r}{name}. {_losses(event.images)}"
         case events.BoxesIgnored():
             return f"Ignored what is in the boxes on {counted(event.boxed, 'photo')}. {_losses(event.images)}"
+        case events.NamingCompleted():
+            return "Completed the concepts and the motifs' names."
         case events.SubjectChanged():
             return f"The photos are of {event.about!r}." if event.about else "The photos' subject is inferred again."
         case events.RecordsSwitched():

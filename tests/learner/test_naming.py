@@ -57,7 +57,8 @@ def test_classes_can_be_used_before_siglip_is_loaded_and_naming_completes_that_r
     assert [it.name for it in (tmp_path / "model" / "revisions").iterdir()] == ["0001"]
 
     killed = Learner(tmp_path / "killed")
-    assert killed.learn(colours / "train", concepts=tiny.CONCEPTS["red"]).revision == 1
+    repeated = killed.learn(colours / "train", concepts=tiny.CONCEPTS["red"])
+    assert (repeated.revision, repeated.events[0].kind) == (1, "naming_completed")
     assert (killed.classes, [it["summary"] for it in killed.history]) == (reader.classes, [change.summary])
     tiny.assert_same_answers(killed, reader)
     assert not killed.learn(colours / "train").events

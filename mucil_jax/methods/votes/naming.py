@@ -189,7 +189,7 @@ class _Contest(NamedTuple):
         bar = max(_best_fit(crops, self.neutral), _best_fit(crops, self.writing))
         is_good = runs & (fits >= bar + _ABOVE_NEUTRAL) & ((each > bar).mean(axis=0) > 0.5)
         is_good &= is_listed | (fits >= np.maximum(self.usual + _ABOVE_USUAL, _LEAST_FIT))
-        for column in sorted(np.flatnonzero(is_good), key=lambda it: -fits[it]):
+        for column in sorted(np.flatnonzero(is_good).tolist(), key=lambda it: -fits[it]):
             is_rival = runs & ~(is_listed & is_listed[column])  # A person has said that all of those are true.
             is_rival[column] = False
             if not wording.parse(self.phrases[column]).part:  # "A red head" does not speak against "red colour".

@@ -75,9 +75,10 @@ class RegionVotes(Sighted):
     def learn(self, state: State | None, experience: Experience) -> State:
         """Adds the experience's images to the sample, fits the votes again, and then the concepts."""
         known = experience.known
-        memory = self._with_examples(Memory.of(state), experience.train, known)
-        sample = solving.with_photos(solving.sample_in(state), experience.train, self._config.options["photos"])
-        return self._solved(state, sample, memory, known, experience.train.features.at_hand)
+        train: Examples[Any] = experience.train
+        memory = self._with_examples(Memory.of(state), train, known)
+        sample = solving.with_photos(solving.sample_in(state), train, self._config.options["photos"])
+        return self._solved(state, sample, memory, known, train.features.at_hand)
 
     def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:
         """Fits again without images, with each old class renumbered to its entry in `labels`."""
