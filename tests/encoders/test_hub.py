@@ -14,6 +14,7 @@ from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
 from mucil_jax.encoders.hub import HubModel, download_size
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
 from mucil_jax.errors import ResourceError
+from mucil_jax.model.folder import ModelFolder
 from tests import tiny
 
 NAME = "someone/model"
@@ -256,12 +257,16 @@ def test_offline_the_error_names_a_folder_that_serves(hub, encoders, monkeypatch
 
 
 @pytest.mark.parametrize("file", ["config.json", "model.safetensors", "tokenizer.json", "offline"])
-def test_a_fault_does_not_decide_the_method(hub, encoders, colours, tmp_path, monkeypatch, file):
+def test_a_fault_does_not_decide_the_method(hub, encoders, colours, tmp_path, monkeypatch, log, file):
     serve(hub, encoders / "siglip", {})
     hub.faults = {file: (503, None)}
     if file == "offline":
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    learner = Learner(tmp_path / "model", {"image_encoder.name": str(encoders / "vit")})
-    with pytest.raises(ResourceError, match=r"region_votes, needs google/siglip2.* set `method=ridge_cbm`"):
-        learner.learn(colours / "train", concepts=tiny.CONCEPTS)
+    settings = {"image_encoder.name": str(encoders / "vit")}
+    with pytest.raises(ResourceError, match="google/siglip2"):
+        Learner(tmp_path / "model", settings | {"method": "grounded_cbm"}).learn(colours / "train")
     assert not (tmp_path / "model").exists()
+    log.clear()
+    Learner(tmp_path / "model", settings).learn(colours / "train", concepts=tiny.CONCEPTS)
+    assert "google/siglip2" in log.text
+    assert ModelFolder(tmp_path / "model").current().saved.model.config.method == "region_votes"
