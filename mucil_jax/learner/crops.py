@@ -40,6 +40,11 @@ def around(photo: Image.Image, box: Sequence[float]) -> tuple[Image.Image, list[
     return photo.crop((*start, *(start + size))), ((corners - start) / size).clip(0, 1).ravel().tolist()
 
 
+def _scale(photo: Image.Image) -> np.ndarray:
+    """Returns what takes a box from the pixels of a photo's file to those of the photo as it was loaded."""
+    return np.tile(np.divide(photo.size, full_size(photo)), 2)
+
+
 class Crops:
     """Finds examples among one revision's records."""
 
@@ -73,7 +78,7 @@ class Crops:
                 image = one_read_by(self._answerer.config, crop.path).image
                 if image.digest() == crop.digest:
                     photo = image.load(shortest_side) if isinstance(image, EncodedImage) else image.load()
-                    return photo, (np.array(crop.box) * np.tile(np.divide(photo.size, full_size(photo)), 2)).tolist()
+                    return photo, (np.array(crop.box) * _scale(photo)).tolist()
         return None
 
     def mask(self, crop: Crop, photo: Image.Image) -> Image.Image:
@@ -89,7 +94,7 @@ class Crops:
         )
         side = math.isqrt(ballot.spreads.shape[2])
         patches = Image.fromarray(ballot.spreads[0, region].reshape(side, side) > 0).convert("L")
-        left, top, right, bottom = (view * np.tile(np.divide(photo.size, full_size(photo)), 2)).round().astype(int)
+        left, top, right, bottom = (np.array(view) * _scale(photo)).round().astype(int)
         mask = Image.new("L", photo.size)
         mask.paste(patches.resize((max(right - left, 1), max(bottom - top, 1)), Image.Resampling.NEAREST), (left, top))
         return mask

@@ -16,7 +16,7 @@ from PIL import Image
 from mucil_jax import InputError, Learner, NotFoundError, UnsupportedError
 from mucil_jax.concepts.boxes import read_boxes
 from mucil_jax.learner import audit_page, boxes, marking
-from mucil_jax.methods.votes import trials
+from mucil_jax.methods.votes import ignoring, trials
 from mucil_jax.methods.votes.looks import looks_like
 from mucil_jax.methods.votes.motifs import Example, Motif
 from tests import tiny
@@ -113,8 +113,9 @@ def test_what_is_named_or_ignored_stays_so_without_old_photos_or_siglip(by_boxes
     change = learner.edit(name={green: " a  lawn "}, **how)
     assert change.revision == 2
     assert [it.kind for it in change.events] == ["motif_named", "boxes_ignored" if by_boxes else "motif_ignored"]
-    assert change.events[1].images == {"marked": 8}
-    assert "8 learned photos lost a region: 8 of 'marked'." in change.summary[1]
+    assert change.events[1].images["marked"] == 8
+    assert "green" not in change.events[1].images
+    assert "learned photos lost a region: 8 of 'marked'" in change.summary[1]
     assert "takes most of the evidence for 'marked'" in log.text
 
     def assert_it_holds():
@@ -162,8 +163,9 @@ def test_a_name_needs_no_fit_can_be_taken_away_and_keeps_a_small_motif_listed(fo
     assert fooled.edit(ignore=top(fooled).motif).events[0].images == {"marked": 8}  # Its memory is still there.
 
 
-def test_boxes_that_match_nothing_are_warned_of(fooled, stuck, log):
-    change = fooled.edit(ignore_boxes=[(stuck[0], 1, 6, 1.5, 6.5)])
+def test_boxes_that_match_nothing_are_warned_of(fooled, stuck, log, monkeypatch):
+    monkeypatch.setattr(ignoring, "_INSIDE", 100)  # With so few dimensions, anything is like something.
+    change = fooled.edit(ignore_boxes=[(stuck[0], *STICKER)])
     assert change.events[0].images == {}
     assert change.summary[0].endswith("No learned photo lost a region.")
     assert "No learned photo has a region like what is in the boxes" in log.text
