@@ -46,7 +46,8 @@ def draw(path: Path, found: Explanation, photo: Image.Image, load: Loader, maps:
         note = f"Probability {figures.probability(answer.runner_up_probability or 0)}. The shares are of its own votes."
         top = sheet.text(note, 0, top, WIDTH, 8.5, colour=QUIET) + GAP / 2
         room = Place(0, top, _PHOTO, 2 * _SMALL_CROP + GAP)
-        top = _section(sheet, found.runner_up_evidence[:_RIVALS_REASONS], photo, load, room, is_main=False)
+        largest = [it for it in found.runner_up_evidence if it.kind != "rest"][:_RIVALS_REASONS]
+        top = _section(sheet, largest, photo, load, room, is_main=False)
     if maps:
         sheet.rule(top)
         top = figures.panels(sheet, maps, 0, top + GAP)

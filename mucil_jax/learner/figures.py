@@ -56,10 +56,9 @@ def panels(sheet: Sheet, shown: Sequence[Panel], left: float, top: float, column
     for first in range(0, len(shown), columns):
         row = shown[first : first + columns]
         places = [fitted(it.photo.size, Place(left + at * step, top, side, side)) for at, it in enumerate(row)]
-        below = max(place.bottom for place in places) + 0.04
         for panel, place in zip(row, places, strict=True):
             _panel(sheet, panel, place)
-            top = max(top, sheet.text(panel.caption, place.left, below, side, 8) + GAP)
+            top = max(top, sheet.text(panel.caption, place.left, place.bottom + 0.04, side, 8) + GAP)
     return top
 
 

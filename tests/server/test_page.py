@@ -152,7 +152,11 @@ def test_a_dropped_photo_is_explained_and_its_concepts_switch_its_class(visit, l
     page.dispatch_event(".drop", "drop", {"dataTransfer": dropped})
     expect(page.locator(".verdict h2")).to_have_text("green")
     expect(page.locator(".nearest small")).to_have_text(["green"] * 3)
-    press(page, "greenish")
+    expect(page.locator(".reason").first.locator(".crops img")).to_have_count(3)
+    expect(page.locator(".place").first).to_be_visible()
+    page.locator(".reason .concept").last.click()
+    expect(page.locator("figcaption")).to_contain_text("% of the votes for")
+    page.get_by_role("button", name="greenish", exact=True).first.click()
     expect(page.locator("canvas.shade")).to_be_visible()
     rival = page.locator(".verdict .rank > span").nth(2).inner_text()
     for concept in sorted(set(tiny.CONCEPTS["green"]) ^ set(tiny.CONCEPTS[rival])):

@@ -96,15 +96,13 @@ function explained({ explanation, picture, size, maps, nearest, crops }, explain
     choices.set(key, made);
     return made;
   };
-  /** @type {[concept: string, button: HTMLButtonElement][]} */
-  const allSwitches = [];
   /** @param {string} concept */
   const switches = (concept) => {
     const pair = ["on", "off"].map((side) => {
       const press = async () => {
         if (switched.get(concept) === side) switched.delete(concept);
         else switched.set(concept, side);
-        for (const [name, it] of allSwitches) it.setAttribute("aria-pressed", String(it.value === switched.get(name)));
+        for (const it of pair) it.setAttribute("aria-pressed", String(it.value === switched.get(concept)));
         const turn = ++asked;
         const after = switched.size ? (await explain([...switched])).explanation.after : null;
         if (turn === asked) showVerdict(after);
@@ -115,7 +113,6 @@ function explained({ explanation, picture, size, maps, nearest, crops }, explain
         side,
       );
     });
-    for (const it of pair) allSwitches.push([concept, it]);
     return el("span.switch", {}, pair);
   };
   const titles = {
@@ -124,11 +121,10 @@ function explained({ explanation, picture, size, maps, nearest, crops }, explain
     typical: "Typical of the likely classes",
     "of another class": "Of other classes, and not seen here",
   };
-  const named = new Set([...evidence, ...rivals].map((it) => it.name));
+  /** @type {(name: string) => Evidence | undefined} */
+  const firstNamed = (name) => [...evidence, ...rivals].find((it) => it.name === name);
   const groups = Object.entries(titles).map(([kind, title]) => {
-    const rows = Object.keys(maps).filter(
-      (concept) => stateOf(concept) === kind && (kind === "seen" || !named.has(concept)),
-    );
+    const rows = Object.keys(maps).filter((concept) => stateOf(concept) === kind && !firstNamed(concept));
     return (
       rows.length && [
         el("h3", {}, title),
@@ -140,7 +136,10 @@ function explained({ explanation, picture, size, maps, nearest, crops }, explain
   const listed = (title, reasons) =>
     reasons.length && [
       el("h3", {}, title),
-      reasons.map((it) => reasonRow(it, [choice(it), it.name && switches(it.name)], crops[it.motif])),
+      reasons.map((it) => {
+        const pair = it.name && firstNamed(it.name) === it && switches(it.name);
+        return reasonRow(it, [choice(it), pair], crops[it.motif]);
+      }),
     ];
   const reasons = listed(`Evidence for ${explanation.answer.label}`, evidence);
   const rivalsReasons = listed(`For ${explanation.answer.runner_up}, as shares of its own votes`, rivals);
