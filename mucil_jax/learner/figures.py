@@ -76,7 +76,7 @@ def _panel(sheet: Sheet, panel: Panel, place: Place) -> None:
     shown = (pixels * DARK).astype(np.uint8)
     shown[top:bottom, left:right] = with_heat(pixels[top:bottom, left:right], grid, panel.seen)
     sheet.photo(Image.fromarray(shown), place)
-    part = place.part(box)
+    part = place.part(panel.view)
     if panel.seen:
         row, column = (np.array(np.unravel_index(grid.argmax(), grid.shape)) + 0.5) / len(grid)
         sheet.ring(part.left + column * part.width, part.top + row * part.height)

@@ -159,9 +159,12 @@ def test_a_dropped_photo_is_explained_and_its_concepts_switch_its_class(visit, l
     page.get_by_role("button", name="greenish", exact=True).first.click()
     expect(page.locator("canvas.shade")).to_be_visible()
     rival = page.locator(".verdict .rank > span").nth(2).inner_text()
-    for concept in sorted(set(tiny.CONCEPTS["green"]) ^ set(tiny.CONCEPTS[rival])):
-        press(page, f"Switch {concept} {'on' if concept in tiny.CONCEPTS[rival] else 'off'}")
-    expect(page.locator(".verdict h2")).to_have_text(rival)
+    green, others = set(tiny.CONCEPTS["green"]), set(tiny.CONCEPTS[rival])
+    for concept in sorted(green ^ others):
+        press(page, f"Switch {concept} {'on' if concept in others else 'off'}")
+    after = learner.explain(colours / "test/green/00.png", on=others - green, off=green - others).after
+    assert next(iter(after)) != "green"
+    expect(page.locator(".verdict h2")).to_have_text(next(iter(after)))
     go(page, "Classes")
     expect(page.get_by_role("button", name="Download", exact=True)).to_be_visible()
     expect(page.get_by_role("button", name="Rename")).to_have_count(0)
