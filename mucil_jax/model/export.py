@@ -13,6 +13,7 @@ from mucil_jax.encoders.kinds import POOLED, Kind
 from mucil_jax.errors import Fix, InputError, ResourceError, Setting, UnsupportedError
 from mucil_jax.methods.abilities import Voting
 from mucil_jax.methods.forward import OneForward
+from mucil_jax.methods.grounded.detectors import Detectors
 from mucil_jax.model import status
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import Revision
@@ -81,7 +82,11 @@ def _add_answers(model: Model, method: OneForward, kind: Kind, attended: Any, pi
     attended = attended.astype(np.float16)
     plain = attended[..., :-1]
     tokens = detailed(attended, pixels) if kind.is_detailed else plain
-    found = method.forward(model.state.model, model.known, kind.compute(tokens), tokens)
+    weights = model.state.model
+    concepts = len(model.known.concepts)
+    if isinstance(method, Voting) and not concepts:  # ONNX cannot reshape an empty array, so one is made and cut off.
+        weights = {**weights, "detectors": Detectors.blind(1, len(weights["mean"]))._asdict()}
+    found = method.forward(weights, model.known, kind.compute(tokens), tokens)
     verdict = status.judge(model.calibration, found.class_logits, POOLED.compute(plain))
     assert found.maps is not None
     side = math.isqrt(tokens.shape[1] - 1)
@@ -92,6 +97,8 @@ def _add_answers(model: Model, method: OneForward, kind: Kind, attended: Any, pi
         "maps": found.maps.reshape(*found.maps.shape[:2], side, side),
         "seen": found.seen,
     }
+    if not concepts:
+        outputs |= {name: outputs[name][:, :0] for name in ("concept_scores", "maps", "seen")}
     if isinstance(method, Voting) and found.class_maps is not None:
         outputs["evidence"] = found.class_maps.reshape(-1, classes, side, side)
     for name, traced in outputs.items():

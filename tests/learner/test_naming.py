@@ -4,7 +4,9 @@ import shutil
 import threading
 
 import numpy as np
+import onnxruntime
 import pytest
+from PIL import Image
 
 from mucil_jax import CancelledError, Learner, MucilError
 from mucil_jax.encoders import teacher
@@ -146,6 +148,11 @@ def test_a_model_may_have_no_concepts(default, colours, monkeypatch, tmp_path):
     photo = colours / "test" / "red" / "00.png"
     assert learner.explain(photo, out=tmp_path / "why.png").answer.label == "red"
     assert learner.find(photo) == []
+    learner.export(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    pixels = np.asarray(Image.open(photo).convert("RGB"))[None]
+    probabilities, scores, seen = session.run(["probabilities", "concept_scores", "seen"], {"pixels": pixels})
+    assert (list(learner.classes)[probabilities.argmax()], scores.shape, seen.shape) == ("red", (1, 0), (1, 0))
     learner.edit(merge={"yellow": "red"})
     learner.edit(concepts={"red": ["warm"]})
     assert list(learner.predict(photo)[0].concepts) == ["warm"]
