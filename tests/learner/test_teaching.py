@@ -38,8 +38,15 @@ def spots(tmp_path):
 
 
 @pytest.fixture
-def learner(grounded, spots, tmp_path):
-    learner = grounded(**{"image_encoder.size": 32, "image_encoder.resize": "bicubic", "options.about": "a thing"})
+def method():
+    return "region_votes"
+
+
+@pytest.fixture
+def learner(default, spots, tmp_path, method):
+    learner = default(
+        method=method, **{"image_encoder.size": 32, "image_encoder.resize": "bicubic", "options.about": "a thing"}
+    )
     learner.learn(tmp_path / "photos", concepts=LISTS)
     return learner
 
@@ -116,7 +123,8 @@ def test_a_wrong_click_is_refused_and_changes_nothing(learner, spots, tmp_path, 
     assert snapshot(tmp_path / "model") == before
 
 
-def test_labels_of_single_photos_outrank_the_class_list(learner, spots, tmp_path):
+@pytest.mark.parametrize("method", ["region_votes", "grounded_cbm"])
+def test_labels_of_single_photos_outrank_the_class_list(learner, spots, tmp_path, method):
     """The list says that every red photo is warm, and no blue one. The person says that the square is."""
     photos = [
         scene(tmp_path / f"{colour}{bool(spot)}.png", colour, spot, seed=3)
@@ -127,7 +135,9 @@ def test_labels_of_single_photos_outrank_the_class_list(learner, spots, tmp_path
     def scores(concept):
         return [finding.score > 0.5 for finding in learner.find(photos, [concept])]
 
-    assert scores("warm") == [True, True, False, False]
+    assert scores("warm") != [True, False, True, False]
+    if method == "grounded_cbm":  # Only its scores lean on the class.
+        assert scores("warm") == [True, True, False, False]
     summary = learner.edit(
         photo_concepts={it: {"Warm": bool(at), "marked": bool(at)} for it, at in spots.items()}
     ).summary
