@@ -162,7 +162,8 @@ def _looks(own: _Class, rows: np.ndarray, voters: np.ndarray) -> dict[str, Any]:
     weights = own.shares[rows, voters] + 1e-12
     weights = weights / weights.sum()
     middle = weights @ middles
-    examples = zip(own.keys[rows].tolist(), voters.tolist(), boxes.round(4).tolist(), strict=True)
+    shown = _varied(scene.whole[: 3 * _EXAMPLES])
+    examples = zip(own.keys[rows[shown]].tolist(), voters[shown].tolist(), boxes[shown].round(4).tolist(), strict=True)
     return {
         "area": float(weights @ np.where(is_part, scene.areas[at], 1)),
         "attention": float(weights @ np.where(is_part, scene.attention[at], voters != NOTHING)),
@@ -170,5 +171,16 @@ def _looks(own: _Class, rows: np.ndarray, voters: np.ndarray) -> dict[str, Any]:
         "scatter": float(weights @ np.linalg.norm(middles - middle, axis=1)),
         "edge": float(weights @ np.minimum(middles, 1 - middles).min(axis=1)),
         "colours": (weights @ (scene.colours[at] * is_part[:, None])).round(4).tolist(),
-        "examples": [Example(*it) for it in itertools.islice(examples, _EXAMPLES)],
+        "examples": [Example(*it) for it in examples],
     }
+
+
+def _varied(photos: Float[np.ndarray, "image width"]) -> Int[np.ndarray, " example"]:
+    """Picks the first photo, and then each time the one least like those picked, so that no burst fills a row."""
+    picked: list[int] = []
+    distances = np.full(len(photos), np.inf)
+    while len(picked) < min(_EXAMPLES, len(photos)):
+        picked.append(int(distances.argmax()))
+        distances = np.minimum(distances, np.linalg.norm(photos - photos[picked[-1]], axis=1))
+        distances[picked] = -1
+    return np.array(picked, int)

@@ -44,7 +44,7 @@ class Motif:
         scatter: How far from that place they usually lie.
         edge: How far from the nearest edge their middles usually lie.
         colours: The share of their pixels that have each of `COLOURS`.
-        examples: Its most typical regions, from different photos.
+        examples: Some of its typical regions, from photos that are unlike each other.
         given_name: What a person has called it; "" if nobody has.
         found_name: The phrase that clearly suits its crops best; "" if none does.
         is_text: Whether its crops look like writing.

@@ -12,67 +12,93 @@ from mucil_jax.methods.votes.fitting import Training, fit, with_whole
 from mucil_jax.methods.votes.ignoring import Rules
 from mucil_jax.methods.votes.regions import REGIONS, Scene
 from mucil_jax.methods.votes.voting import Classifier, class_logits
+from mucil_jax.nn.bottleneck import unit_features
+from mucil_jax.nn.squashing import softmax
+
+Numbers = Int[np.ndarray, " image"]
 
 _FOLDS = 5
 _FOLDS_OF_MANY = 3
 _MANY = 1000
-_CLEARLY = 2.0  # Standard deviations of the gains less the losses, were it chance.
+
+_USUAL_SCALE = 2.0  # About what calibrating multiplies the logits by.
+_LEAST_GAIN = 0.15  # As a share of the probability that the right classes lack without the whole.
+_CLEARLY = 2.0  # Standard errors of that gain.
+
+_CLOSE = 0.3  # As a share of the mean squared distance between two photos of a class.
+_OFTEN = 0.25
+_COMPARED = 500  # Of each class's photos.
 
 
 def whole_helps(training: Training, rules: Rules) -> bool:
-    """Tells whether held-out photos are clearly better classified if the subject as a whole votes too.
+    """Tells whether held-out photos' classes get clearly more probability if the subject as a whole votes too.
 
     It never votes once something is ignored, since its token has seen that too.
     """
-    if len(rules.vectors):
+    images = len(training.labels)
+    folds = _folds_of_alike(training.scene.whole, training.labels, np.arange(images), _FOLDS_OF_MANY)
+    if len(rules.vectors) or not folds.any():
         return False
-    folds = _folds_of_alike(training)
-    gains = losses = 0
-    for fold in np.unique(folds)[: 1 if len(folds) > 2 * _MANY else None]:
+    parts = []
+    for fold in np.unique(folds)[: 1 if images > _MANY else None]:
         held = training.select(np.flatnonzero(folds == fold))
         rest = training.select(np.flatnonzero(folds != fold))
-        if len(rest.labels):
-            classifier = fit(rest, rules)
-            before, after = (
-                class_logits(it.log_votes(held.scene)).argmax(axis=1) == held.labels
-                for it in (classifier, with_whole(classifier, rest))
-            )
-            gains += int((after & ~before).sum())
-            losses += int((before & ~after).sum())
-    return gains - losses > _CLEARLY * (gains + losses) ** 0.5
+        classifier = fit(rest, rules)
+        logits = np.stack([class_logits(it.log_votes(held.scene)) for it in (classifier, with_whole(classifier, rest))])
+        parts.append(softmax(_USUAL_SCALE * logits)[:, np.arange(len(held.labels)), held.labels])
+    before, after = np.concatenate(parts, axis=1)
+    gains = after - before
+    return bool(gains.mean() > max(_LEAST_GAIN * (1 - before.mean()), _CLEARLY * gains.std() / len(gains) ** 0.5))
 
 
-def _folds_of_alike(training: Training) -> Int[np.ndarray, " image"]:
-    """Cuts each class into folds along the direction in which it varies most, so that a burst mostly stays in one.
+def _folds_of_alike(
+    features: Float[np.ndarray, "image width"], labels: Numbers, groups: Numbers, count: int
+) -> Numbers:
+    """Cuts each class's groups into folds along the direction in which it varies most. Look-alikes then share one."""
+    fold_of: dict[int, int] = {}
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        centred = features[rows] - features[rows].mean(axis=0)
+        axis = np.linalg.svd(centred, full_matrices=False)[2][0]
+        places = centred @ axis * np.sign(axis[np.abs(axis).argmax()])
+        for rank, row in enumerate(rows[np.argsort(places, kind="stable")]):
+            fold_of.setdefault(groups[row], rank * count // len(rows))
+    return np.array([fold_of[group] for group in groups])
 
-    Otherwise the whole photo's token would gain by knowing a scene again.
-    """
-    folds = np.zeros(len(training.labels), int)
-    for label in np.unique(training.labels):
-        rows = np.flatnonzero(training.labels == label)
-        tokens = training.scene.whole[rows]
-        places = np.linalg.svd(tokens - tokens.mean(axis=0), full_matrices=False)[0][:, 0]
-        folds[rows[np.argsort(places * np.sign(places[0]), kind="stable")]] = (
-            np.arange(len(rows)) * _FOLDS_OF_MANY // len(rows)
-        )
-    return folds
+
+def _has_unnoticed_groups(features: Float[np.ndarray, "image width"], labels: Numbers, groups: Numbers) -> bool:
+    """Tells whether many photos are close to one of another group, as those of one object in other light are."""
+    is_close = []
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)[:_COMPARED]
+        own = features[rows]
+        lengths = (own * own).sum(axis=1)
+        distances = lengths[:, None] + lengths - 2 * own @ own.T
+        nearest = np.where(groups[rows, None] == groups[rows], np.inf, distances).min(axis=1)
+        is_close.append(nearest < _CLOSE * distances.mean())
+    return bool(np.concatenate(is_close).mean() > _OFTEN)
 
 
 def held_out_logits(
-    classifier: Classifier, sample: Photos, learned: Examples[Any], groups: Int[np.ndarray, " image"]
+    classifier: Classifier, sample: Photos, learned: Examples[Any], groups: Numbers
 ) -> Float[np.ndarray, "image class"]:
     """Scores learned photos by votes that were fitted without their groups, a few groups at a time."""
     training = Training(Scene.of(sample.sketches), sample.labels, len(classifier.weights.bias))
     keys = np.array([key_of(digest) for digest in learned.features.digests], np.int64)
-    folds = folds_of(keys, learned.labels, groups, _FOLDS_OF_MANY if len(sample.keys) > _MANY else _FOLDS)
+    count = _FOLDS_OF_MANY if len(sample.keys) > _MANY else _FOLDS
+    features = unit_features(learned.features.pooled())
+    if _has_unnoticed_groups(features, learned.labels, groups):
+        folds = _folds_of_alike(features, learned.labels, groups, count)
+    else:
+        folds = folds_of(keys, learned.labels, groups, count)
     logits = np.zeros((len(learned), training.classes), np.float32)
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
-        rest = np.flatnonzero(~np.isin(sample.keys, keys[rows]))
-        if len(rest):  # Otherwise all the photos are one group, and get no score.
-            refitted = fit(training.select(rest), classifier.rules)
+        rest = training.select(np.flatnonzero(~np.isin(sample.keys, keys[rows])))
+        if len(rest.labels):  # Otherwise all the photos are one group, and get no score.
+            refitted = fit(rest, classifier.rules)
             if classifier.whole_view:
-                refitted = with_whole(refitted, training.select(rest))
+                refitted = with_whole(refitted, rest)
             parts = Photos.in_parts(learned.select(rows), REGIONS, concepts=0)
             logits[rows] = np.concatenate([class_logits(refitted.log_votes(Scene.of(it.sketches))) for it in parts])
     return logits

@@ -1,0 +1,141 @@
+"""The votes, their fit and their motifs, on made-up tokens in which each class's evidence is known."""
+
+import numpy as np
+import pytest
+
+from mucil_jax.encoders.details import DETAILS
+from mucil_jax.methods.grounded.memory import Photos
+from mucil_jax.methods.votes import fitting, ignoring, solving, trials
+from mucil_jax.methods.votes.motifs import Motifs
+from mucil_jax.methods.votes.regions import Scene, boxes_of, summarise
+from mucil_jax.methods.votes.voting import NOTHING, WHOLE, Ballot, Classifier, View, Weights, class_logits, shares_of
+from mucil_jax.nn.squashing import softmax
+
+WIDTH = 64
+SIDE = 6
+MARK = [20, 21]  # The patches that show the class.
+CORNER = [0, 1]
+THINGS = np.random.RandomState(0).randn(12, WIDTH)
+STICKER = THINGS[-1]
+NO_RULES = ignoring.Rules.none(WIDTH)
+
+
+def photos(labels, seed=0, mark=1.0, whole=0.0, stickered=False):
+    """Returns detailed tokens. A sticker also moves every other token a little, as it does in a transformer."""
+    random = np.random.RandomState(seed)
+    tokens = THINGS[random.randint(6, 10, (len(labels), 1 + SIDE**2))] + 0.3 * random.randn(len(labels), 37, WIDTH)
+    patches = tokens[:, 1:]
+    patches[:, MARK] += mark * (THINGS[labels, None] - patches[:, MARK] + 0.5 * random.randn(len(labels), 1, WIDTH))
+    tokens[:, 0] = whole * THINGS[labels] + random.randn(len(labels), WIDTH)
+    rows = np.flatnonzero(np.broadcast_to(stickered, len(labels)))
+    tokens[rows] += 0.8 * THINGS[-2]
+    patches[np.ix_(rows, CORNER)] = STICKER + 0.05 * random.randn(len(rows), 2, WIDTH)
+    return np.concatenate([tokens, np.ones((*tokens.shape[:2], DETAILS))], axis=2).astype(np.float16)
+
+
+def training(tokens, labels):
+    return fitting.Training(Scene.of(summarise(tokens)), labels, labels.max() + 1)
+
+
+def answers(classifier, tokens):
+    return class_logits(classifier.log_votes(Scene.of(summarise(tokens)))).argmax(axis=1)
+
+
+LABELS = np.arange(36) % 3
+
+
+def test_a_vote_is_the_root_of_attention_times_the_exponential_of_the_product():
+    scene = Scene.of(summarise(photos(LABELS[:1])), np.float64)
+    scene.attention[:] = [0.64, 0.36, *[0] * 14]
+    scene.tokens[0, :2] = 5 * np.eye(WIDTH)[:2]
+    kernel = np.log(3) * np.eye(WIDTH)[:, :2]
+    view = View(np.zeros(WIDTH), np.eye(WIDTH))
+    log_votes = Classifier(NO_RULES, view, Weights(kernel, np.zeros(2), np.zeros(2))).log_votes(scene)
+    expected = np.zeros((18, 2))
+    expected[[0, 1, NOTHING]] = [[3 * 4 / 7, 4 / 7], [3 / 7, 3 * 3 / 7], [0.3, 0.3]]
+    np.testing.assert_allclose(np.exp(log_votes[0]), expected, atol=1e-12)
+    np.testing.assert_allclose(softmax(class_logits(log_votes))[0], expected.sum(axis=0) / expected.sum())
+
+
+def test_the_heat_lies_where_the_class_shows_and_sums_to_one():
+    classifier = fitting.fit(training(photos(LABELS), LABELS), NO_RULES)
+    ballot = Ballot.of(classifier, photos(LABELS, seed=1))
+    heat = ballot.heat(shares_of(ballot.log_votes))
+    assert (class_logits(ballot.log_votes).argmax(axis=1) == LABELS).all()
+    np.testing.assert_allclose(heat.sum(axis=2), 1, atol=1e-5)
+    assert heat[np.arange(len(LABELS)), LABELS][:, MARK].sum(axis=1).min() > 0.8
+
+
+def test_an_even_block_of_attention_gets_its_own_box():
+    spread = np.zeros((8, 8))
+    spread[2:4, 3:8] = 0.1
+    np.testing.assert_allclose(boxes_of(spread.reshape(1, 1, -1))[0, 0], [3 / 8, 2 / 8, 1, 4 / 8], atol=1e-6)
+
+
+@pytest.mark.parametrize(("mark", "whole", "helps"), [(1, 0, False), (0, 1, True), (0, 0, False)])
+def test_the_whole_subject_votes_only_if_it_knows_more_than_the_regions(mark, whole, helps):
+    assert trials.whole_helps(training(photos(LABELS, mark=mark, whole=whole), LABELS), NO_RULES) == helps
+
+
+def test_the_whole_subject_has_a_third_of_the_votes():
+    learned = training(photos(LABELS, whole=3), LABELS)
+    log_votes = fitting.with_whole(fitting.fit(learned, NO_RULES), learned).log_votes(learned.scene)
+    votes = softmax(log_votes.reshape(len(LABELS), -1)).reshape(log_votes.shape)
+    np.testing.assert_allclose(votes[:, WHOLE].sum(axis=1), 1 / 3, atol=1e-5)
+
+
+def test_ignoring_a_sticker_also_removes_its_traces_in_the_other_regions():
+    tokens = photos(LABELS, mark=0.45, stickered=LABELS == 0)
+    learned = training(tokens, LABELS)
+    fooled = fitting.fit(learned, NO_RULES)
+    inside = np.isin(np.arange(SIDE**2), CORNER).astype(float)
+    blanked = photos(LABELS, mark=0.45)
+    boxed = [ignoring.Boxed(tokens[row], blanked[row], inside) for row in (0, 3, 6)]
+    rules = ignoring.rule_for_boxes(boxed, fooled.view.mean, learned.scene)
+
+    others = 1 + np.arange(40) % 2
+    decoys = photos(others, seed=1, mark=0.45, stickered=True)
+    without_votes = fitting.fit(learned, rules._replace(traces=NO_RULES.traces))
+    assert (answers(fooled, decoys) == others).mean() < 0.3
+    assert (answers(without_votes, decoys) == others).mean() < 0.6
+    assert (answers(fitting.fit(learned, rules), decoys) == others).mean() > 0.9
+    assert rules.match(learned.scene.tokens).any(axis=1).tolist() == (LABELS == 0).tolist()
+
+
+def test_motifs_keep_their_ids_through_a_lesson_and_a_removal_that_renumbers_the_classes():
+    labels = np.arange(40) % 4
+    sample = Photos(np.arange(40), labels.astype(np.int32), summarise(photos(labels)), np.zeros((40, 0), np.int8))
+
+    def largest(state):
+        return [
+            max((it for it in Motifs.of(state).all if it.label == own), key=lambda it: it.share) for own in range(3)
+        ]
+
+    first = solving.solve(None, sample.select(labels < 3), 3)
+    second = solving.solve(first, sample, 4)
+    rest = sample.select(labels > 0)
+    third = solving.solve(second, rest._replace(labels=rest.labels - 1), 3)
+    ids = [it.id for it in largest(first)]
+    assert [it.id for it in largest(second)] == ids
+    assert [it.id for it in largest(third)][:2] == ids[1:]
+    assert largest(third)[2].id >= Motifs.of(first).next_id
+    assert ids[0] not in [it.id for it in Motifs.of(third).all]
+    for motif in largest(third):
+        assert motif.share > 0.8
+        np.testing.assert_allclose(motif.examples[0].box, [2 / 6, 3 / 6, 4 / 6, 4 / 6], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("noise", "are_named", "expected"), [(0.2, False, True), (0.2, True, False), (3, False, False)]
+)
+def test_look_alikes_that_share_no_group_are_noticed_and_held_out_together(noise, are_named, expected):
+    random = np.random.RandomState(0)
+    objects = np.arange(60) // 3
+    features = random.randn(20, WIDTH)[objects] + noise * random.randn(60, WIDTH)
+    labels = objects % 2
+    groups = objects if are_named else np.arange(60)
+    assert trials._has_unnoticed_groups(features, labels, groups) == expected
+    if noise < 1:
+        folds = trials._folds_of_alike(features, labels, groups, 5)
+        assert len(set(folds)) == 5
+        assert np.mean([len(set(folds[objects == it])) == 1 for it in range(20)]) >= 0.7
