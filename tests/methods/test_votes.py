@@ -66,10 +66,10 @@ def test_the_heat_lies_where_the_class_shows_and_sums_to_one():
     assert heat[np.arange(len(LABELS)), LABELS][:, MARK].sum(axis=1).min() > 0.8
 
 
-def test_an_even_block_of_attention_gets_its_own_box():
+def test_an_even_block_of_attention_gets_its_own_box_without_a_stray_patch():
     spread = np.zeros((8, 8))
-    spread[2:4, 3:8] = 0.1
-    np.testing.assert_allclose(boxes_of(spread.reshape(1, 1, -1))[0, 0], [3 / 8, 2 / 8, 1, 4 / 8], atol=1e-6)
+    spread[2:4, 5:8] = spread[7, 0] = 1 / 7
+    np.testing.assert_allclose(boxes_of(spread.reshape(1, 1, -1))[0, 0], [5 / 8, 2 / 8, 1, 4 / 8], atol=1e-6)
 
 
 @pytest.mark.parametrize(("mark", "whole", "helps"), [(1, 0, False), (0, 1, True), (0, 0, False)])

@@ -22,6 +22,8 @@ from mucil_jax.nn.vectors import unit_length
 Members = Int[np.ndarray, "member 3"]  # A motif's id, a photo's key, and a voter in it.
 
 _ALIKE = 0.55  # The cosine above which a region can belong to a motif.
+_LEAST_ALIKE = 0.3
+_SLACK = 0.1
 _LEAST_SHARE = 0.05  # Of a class's votes, for a new motif. An old one stays until it has a fifth of that.
 _MOST_PARTS = 8
 _MOST_POINTS = 2000
@@ -106,7 +108,7 @@ def _motifs(
             kind=kind,
             share=float(by_motif[:, place].sum() / max(len(by_motif), 1)),
             photos=float((by_motif.argmax(axis=1) == place).sum() / max(len(by_motif), 1)),
-            reach=float(np.clip(np.quantile(likeness[rows, voters], 0.1) - 0.1, 0.3, 0.8)) if len(rows) else _ALIKE,
+            reach=_reach(likeness[rows, voters]),
             **_looks(own, rows, voters),
         )
         members = np.column_stack([np.full(len(rows), motif.id), own.keys[rows], voters])
@@ -137,19 +139,36 @@ def _centres(own: _Class, old: np.ndarray, is_named: np.ndarray) -> tuple[np.nda
 
     kept = np.flatnonzero(is_named | (masses(old) >= _LEAST_SHARE / 5))
     centres = old[kept]
-    is_near = points @ points.T > _ALIKE
+    cosines = points @ points.T
+    alike = _alike(cosines, weights, photos=heaviest // CLUSTERS)
+    is_near = cosines > alike
     while len(centres) < _MOST_PARTS + is_named.sum():
-        free = weights * ((points @ centres.T).max(axis=1, initial=-1) <= _ALIKE)
+        free = weights * ((points @ centres.T).max(axis=1, initial=-1) <= alike)
         centre = points[(is_near @ free * (free > 0)).argmax()]
         for _ in range(_ROUNDS):
-            centre = unit_length((free * (points @ centre > _ALIKE) + 1e-12) @ points)
-        if len(centres) and free @ (points @ centre > _ALIKE) < _LEAST_SHARE:
+            centre = unit_length((free * (points @ centre > alike) + 1e-12) @ points)
+        if len(centres) and free @ (points @ centre > alike) < _LEAST_SHARE:
             break
         centres = np.vstack([centres, centre])
     origins = np.append(kept, np.full(len(centres) - len(kept), len(old)))
     stays = (masses(centres) > 0) | np.append(is_named, False)[origins]
     stays[masses(centres).argmax()] = True
     return origins[stays], centres[stays].astype(np.float32)
+
+
+def _alike(cosines: Float[np.ndarray, "point point"], weights: np.ndarray, photos: np.ndarray) -> float:
+    """Returns the cosine above which regions are alike. It is lower in a varied class, lest each photo be a motif."""
+    is_match = (photos[:, None] != photos) & (weights > weights.max() / 10)
+    nearest = np.where(is_match, cosines, -1).max(axis=1)
+    return float(np.clip(np.average(nearest, weights=weights + 1e-30) - _SLACK, _LEAST_ALIKE, _ALIKE))
+
+
+def _reach(likeness: Float[np.ndarray, " member"]) -> float:
+    """Returns a cosine a little below most members' own. A few members are too near the centre that they made."""
+    if not len(likeness):
+        return _ALIKE
+    most = min(0.35 + 0.02 * len(likeness), 0.8)
+    return float(np.clip(np.quantile(likeness, 0.1) - _SLACK, _LEAST_ALIKE, most))
 
 
 def _looks(own: _Class, rows: np.ndarray, voters: np.ndarray) -> dict[str, Any]:

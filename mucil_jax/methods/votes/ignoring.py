@@ -17,6 +17,8 @@ from mucil_jax.nn.vectors import unit_length
 
 _PENALTY = 0.3
 _INSIDE = 0.3
+_SLACK = 0.1
+_REACHES = (0.3, 0.8)  # The least and the most cosine that a motif's rule may ask for.
 _TRACES = 0.02  # How many directions are removed for some boxes, as a share of all.
 
 
@@ -77,8 +79,12 @@ def rule_for_boxes(photos: Sequence[Boxed], mean: np.ndarray, learned: Scene) ->
     return _with_usual_trace(Rules(mean[None], ridge(patches, inside, _PENALTY)[None] / _INSIDE, traces), learned)
 
 
-def rule_for_motif(centre: np.ndarray, reach: float, mean: np.ndarray, learned: Scene) -> Rules:
-    """Makes the rule for the regions whose cosine with a motif's centre is above `reach`."""
+def rule_for_motif(
+    centre: np.ndarray, members: Float[np.ndarray, "member width"], mean: np.ndarray, learned: Scene
+) -> Rules:
+    """Makes the rule for the regions that are nearly as like a motif's centre as the tokens of its members are."""
+    cosines = directions(members, mean) @ centre
+    reach = np.clip(np.quantile(np.append(cosines, 1), 0.1) - _SLACK, *_REACHES)
     return _with_usual_trace(Rules(mean[None], centre[None] / reach, centre[None]), learned)
 
 

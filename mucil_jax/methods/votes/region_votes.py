@@ -172,9 +172,12 @@ class RegionVotes(Sighted):
         """Notes for the next fit that the regions which are like a motif may not vote. It must be a part."""
         motifs = Motifs.of(state)
         at = motifs.position(motif)
-        rule = ignoring.rule_for_motif(motifs.centres[at], motifs.all[at].reach, *_mean_and_scene(state))
-        state = solving.with_rule(state, rule, {"motif": motif, "name": motifs.all[at].name, "photos": 0})
         members = state.memory["members"]
+        _, keys, voters = members[members[:, 0] == motif].T
+        mean, scene = _mean_and_scene(state)
+        tokens = scene.tokens[np.searchsorted(_sample_in(state).keys, keys), voters]
+        rule = ignoring.rule_for_motif(motifs.centres[at], tokens, mean, scene)
+        state = solving.with_rule(state, rule, {"motif": motif, "name": motifs.all[at].name, "photos": 0})
         return dataclasses.replace(state, memory={**state.memory, "members": members[members[:, 0] != motif]})
 
     def ignoring_boxes(self, state: State, photos: Sequence[ignoring.Boxed]) -> State:

@@ -3,6 +3,7 @@
 A summary is a sketch with more columns, which hold those three. No picture can be drawn from it.
 """
 
+import functools
 import math
 from typing import NamedTuple, Self
 
@@ -18,6 +19,7 @@ from mucil_jax.runtime import blas
 Summaries = Float[np.ndarray, "image row width+17"]
 
 _COLUMNS = 1 + 4 + len(COLOURS)
+_BOX_REACH = 0.3  # From a region's densest part. The rest of a scattered region stays outside its box.
 _BOX_SPREADS = 3**0.5  # An even patch of attention reaches this many standard deviations from its middle.
 
 
@@ -32,11 +34,23 @@ def _spreads(averaging: np.ndarray, attention: np.ndarray) -> np.ndarray:
     return weights / np.maximum(weights.sum(axis=2, keepdims=True), 1e-30)
 
 
-def boxes_of(spread: Float[np.ndarray, "image region patch"]) -> Float[np.ndarray, "image region 4"]:
-    """Returns a box around the bulk of each spread, as shares of the sides of what the encoder sees."""
-    side = math.isqrt(spread.shape[-1])
+@functools.cache
+def _grid(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the patches' middles, and two matrices over pairs of patches: a blur, and whether they are in reach."""
     rows, columns = np.divmod(np.arange(side * side), side)
     places = ((np.column_stack([columns, rows]) + 0.5) / side).astype(np.float32)
+    distances = np.abs(places[:, None] - places).max(axis=2) / _BOX_REACH
+    return places, np.exp(-4 * distances**2), (distances < 1).astype(np.float32)
+
+
+def boxes_of(spread: Float[np.ndarray, "image region patch"]) -> Float[np.ndarray, "image region 4"]:
+    """Returns a box around the densest part of each spread, as shares of the sides of what the encoder sees."""
+    side = math.isqrt(spread.shape[-1])
+    places, blur, window = _grid(side)
+    densities = np.where(spread > 0, spread @ blur, 0)
+    densest = (densities.argmax(axis=2, keepdims=True) == np.arange(side * side)).astype(np.float32)
+    spread = spread * (densest @ window)
+    spread = spread / np.maximum(spread.sum(axis=2, keepdims=True), 1e-30)
     middles = spread @ places
     variances = np.maximum(spread @ places**2 - middles**2, 0) + 1 / (12 * side**2)  # A patch has a width too.
     reach = _BOX_SPREADS * variances**0.5
@@ -56,7 +70,7 @@ def summarise(tokens: Detailed) -> Summaries:
     return np.concatenate([sketch_by(own, averaging, sizes), columns], axis=2)
 
 
-REGIONS = Kind("regions", summarise, is_detailed=True)
+REGIONS = Kind("boxed-regions", summarise, is_detailed=True)
 
 
 def sketch_in(summaries: Summaries) -> SketchArray:
