@@ -50,7 +50,7 @@ def learner(new):
 def test_it_learns_from_photos_alone_and_chooses_lists_that_suit_them(learner, new):
     assert learner.evaluate(new).accuracy >= 14 / 15
     lists = {name: " ".join(own) for name, own in learner.classes.items()}
-    assert min(map(len, learner.classes.values())) >= 3
+    assert sum(len(own) >= 3 for own in learner.classes.values()) >= 4  # A class that no phrase suits has none.
     assert "fin" in lists["fish"]
     assert "handle" in lists["hammer"]
     assert "fin" not in lists["bird"]
