@@ -10,7 +10,7 @@ from mucil_jax.evaluation.probes import match_head
 from mucil_jax.methods.abilities import Bottleneck
 from mucil_jax.methods.protocol import Known, Method
 from mucil_jax.methods.votes.switching import Switchboard
-from mucil_jax.nn.outputs import Head, Prediction
+from mucil_jax.nn.outputs import Head, Prediction, neurons
 
 _IMAGES_AT_ONCE = 256
 
@@ -31,7 +31,8 @@ class VotesHead:
         present: Bool[np.ndarray, "#image concept"] | bool = False,
     ) -> Float[np.ndarray, "image class"]:
         """Works as `Head.logits` does. `prediction` must be for the same images."""
-        edited, present = (np.broadcast_to(it, np.shape(prediction.concept_scores)) for it in (edited, present))
+        shape = neurons(prediction).shape
+        edited, present = (np.broadcast_to(it, shape) for it in (edited, present))
         return np.concatenate([board.logits(edited[rows], present[rows]) for rows, board in self._parts])
 
 
