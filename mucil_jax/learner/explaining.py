@@ -25,6 +25,7 @@ from mucil_jax.learner.switches import Switches
 from mucil_jax.methods.abilities import HeatMaps, Locating, Seeing, Sight, Voting
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.tags import tags_of
+from mucil_jax.methods.votes import unnamed
 from mucil_jax.methods.votes.reasons import reasons
 from mucil_jax.methods.votes.voting import Ballot
 from mucil_jax.nn.bottleneck import unit_features
@@ -169,6 +170,8 @@ class Explainer:
         has_ignored = bool((ballot.is_ignored & (ballot.scene.areas > 0)).any())
         caveats = [*effects.status_caveats(answer), *evidence.caveats(own, has_ignored)]
         caveats += [f"No region shows {name!r}, so switching it off removes no vote." for name in idle]
+        if unnamed.is_unnamed(self._model.state):
+            caveats.append(unnamed.WAITING)
         return dataclasses.replace(
             explanation,
             evidence=own,

@@ -15,7 +15,9 @@ from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.outputs import Finding
 from mucil_jax.learner.reading import checked_phrase
 from mucil_jax.methods.abilities import Seeing, Sight
+from mucil_jax.methods.votes import unnamed
 from mucil_jax.runtime import limits
+from mucil_jax.runtime.progress import log
 
 _WITH_NEW_PHRASES = 16  # Photos at once, since SigLIP is slow.
 _DRAWN_CONCEPTS = 8
@@ -95,6 +97,8 @@ class Finder:
         new = [phrase for phrase, column in zip(self._phrases, columns, strict=True) if column is None]
         find_known = self._method.concept_finder(state.model, known)
         find_new = self._method.phrase_finder(state, new) if new else None
+        if unnamed.is_unnamed(state) and (known or not new):
+            log.warning(unnamed.NOTICE)
         order = np.argsort(np.argsort([column is None for column in columns], kind="stable"))
         for reading in self._answerer.read(photos, skip_damaged, at_once=_WITH_NEW_PHRASES if new else None):
             assert reading.tokens is not None

@@ -59,6 +59,7 @@ from mucil_jax.learner.steps.add import Given
 from mucil_jax.learner.steps.calibrate import calibrate
 from mucil_jax.learner.steps.solve import solve
 from mucil_jax.methods.abilities import Seeing
+from mucil_jax.methods.votes import unnamed
 from mucil_jax.model import export, sentences
 from mucil_jax.model.events import Event
 from mucil_jax.model.folder import ModelFolder, Revision
@@ -291,6 +292,8 @@ class Learner:
             if drop_records:
                 draft = edits.drop_records(draft, components)
             model = calibrate(solve(draft, components), draft, components) if draft.events else None
+            if model and draft.is_unnamed:
+                progress.log.warning(unnamed.NOTICE)
             change = self._commit(model, draft.events)
             return self._change([*draft.events, purging.purge(self._folder)]) if purge else change
 
@@ -543,7 +546,11 @@ class Learner:
         """Locks the folder, and yields a draft that changes nothing yet."""
         with self._folder.writing():
             revision = self._folder.current()
-            yield Draft.of(self._folder.with_archive(revision.saved), revision.saved.whole) if revision else Draft()
+            if revision is None:
+                yield Draft()
+            else:
+                saved = revision.saved
+                yield Draft.of(self._folder.with_archive(saved), functools.partial(self._folder.whole, saved))
 
     def _commit(self, model: Model | None, happened: Sequence[Event]) -> Change:
         """Saves the next revision, if there is a new model."""

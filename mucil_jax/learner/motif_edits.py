@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from mucil_jax.errors import Argument, Call, Fix, InputError, NotFoundError, Setting, UnsupportedError
+from mucil_jax.errors import Argument, Call, Fix, InputError, Message, NotFoundError, Setting, UnsupportedError
 from mucil_jax.files import names
 from mucil_jax.learner import boxes
 from mucil_jax.learner.boxes import Boxes
@@ -87,6 +87,18 @@ def ignore_boxes(draft: Draft, components: Components, given: Boxes | None) -> D
     return draft.noting(events.BoxesIgnored(boxed=len(photos), images=images, shares=shares))
 
 
+def warn_of_lost_names(draft: Draft, state: State) -> None:
+    """Warns of the names that a person gave and that a new fit lacks, unless the motif or its class was meant to go."""
+    if draft.old is None:
+        return
+    remaining = {it.id for it in Motifs.of(state).all} | {note["motif"] for note in state.info["ignored"]}
+    labels = _class_names(draft)
+    for motif in Motifs.of(draft.prepared or draft.old.state).all:
+        if motif.given_name and motif.id not in remaining and labels[motif.label] is not None:
+            why = "the model keeps none of its photos" if motif.kind == "part" else "another has taken its place"
+            log.warning(Message(f"Motif {motif.id} is gone with its name {motif.given_name!r}, since {why}.", _LISTED))
+
+
 def _state(draft: Draft) -> State:
     state = draft.state()
     assert state is not None
@@ -121,7 +133,7 @@ def _motif(draft: Draft, motif_id: int) -> tuple[Motif, str]:
         if any(note["motif"] == motif_id for note in state.info["ignored"]):
             cause = f"Motif {motif_id} is gone, since it is ignored already."
         elif 0 < motif_id < motifs.next_id:
-            cause = f"Motif {motif_id} is gone: since a later change, no class rests on it."
+            cause = f"Motif {motif_id} is gone: after a change or an undo, no class rests on it."
         else:
             cause = f"This model has no motif {motif_id}."
         raise NotFoundError(cause, _LISTED)

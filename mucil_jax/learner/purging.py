@@ -5,6 +5,7 @@ from mucil_jax.errors import ResourceError
 from mucil_jax.model import events
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.model import Archive
+from mucil_jax.runtime.progress import log
 
 
 def purge(folder: ModelFolder) -> events.Purged:
@@ -27,6 +28,11 @@ def purge(folder: ModelFolder) -> events.Purged:
         folder.purge()
     except (OSError, ResourceError) as error:
         raise ResourceError("The edit is saved, but the purge is not complete, so purge again. ", error) from error
+    if model.archive.dropped and model.state.info.get("ignored"):
+        log.warning(
+            "The rules for what is ignored keep averages of the photos that they were made from, dropped ones too. "
+            "Only a new model is free of that."
+        )
     return purged
 
 

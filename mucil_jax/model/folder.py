@@ -17,6 +17,7 @@ from typing import TypeVar
 
 from mucil_jax.errors import Call, Fix, InputError, MucilError, NotFoundError, ResourceError, listing
 from mucil_jax.files import folders
+from mucil_jax.methods.votes import motifs
 from mucil_jax.methods.votes.unnamed import is_unnamed
 from mucil_jax.model import events, migration, saving
 from mucil_jax.model.history import FORMAT_VERSION, UNDO_STEPS, Entry, History
@@ -92,6 +93,11 @@ class ModelFolder:
             archive = migration.with_corrections(archive, saved.model.catalog, happened)
         return dataclasses.replace(saved.model, archive=archive)
 
+    def whole(self, saved: SavedModel) -> Model:
+        """Reads all of the current revision's model, for a change that gives no undone motif's id to another."""
+        model = saved.whole()
+        return dataclasses.replace(model, state=motifs.with_ids_from(model.state, self._history().next_motif))
+
     def read(self, use: Callable[[Revision], T]) -> T:
         """Calls `use` with the current revision.
 
@@ -163,6 +169,7 @@ class ModelFolder:
         with storage.staged(self._folder(history.current, history)) as staging:
             saving.save_revision(staging, model, SharedFiles(self._shared), earlier)
             (staging / _UNCOMMITTED).touch()
+        history = dataclasses.replace(history, next_motif=max(history.next_motif, motifs.next_id_in(model.state)))
         storage.write_json(self._file, history.to_json())
 
     @contextlib.contextmanager

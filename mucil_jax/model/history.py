@@ -32,6 +32,7 @@ class History:
         redo: The undone revisions that are kept. The last is the next to go forward to.
         changes: Every change, undone ones too.
         unfinished: The revisions that are saved without the second stage of their lesson.
+        next_motif: The first id that no motif has had, even in a revision that was undone.
     """
 
     current: int | None = None
@@ -39,6 +40,7 @@ class History:
     redo: tuple[int, ...] = ()
     changes: tuple[Entry, ...] = ()
     unfinished: tuple[int, ...] = ()
+    next_motif: int = 1
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
@@ -50,7 +52,8 @@ class History:
         history = cls(current=saved["current"], undo=tuple(saved["undo"]), redo=tuple(saved["redo"]), changes=changes)
         if any(type(number) is not int or number < 0 for number in [*history.kept, *history.made]):
             raise ValueError("a revision is not a number")
-        return dataclasses.replace(history, unfinished=tuple(saved.get("unfinished", ())))
+        unfinished = tuple(saved.get("unfinished", ()))
+        return dataclasses.replace(history, unfinished=unfinished, next_motif=int(saved.get("next_motif", 1)))
 
     def to_json(self) -> dict[str, Any]:
         """Returns the contents of `model.json`."""
@@ -61,6 +64,7 @@ class History:
             "redo": self.redo,
             "history": list(map(dataclasses.asdict, self.changes)),
             **({"unfinished": self.unfinished} if self.unfinished else {}),
+            **({"next_motif": self.next_motif} if self.next_motif > 1 else {}),
         }
 
     @property

@@ -377,3 +377,73 @@ def test_a_large_models_page_has_fewer_crops_a_motif(fooled, tmp_path, monkeypat
     rows = fooled.audit(tmp_path / "audit.html")
     classes = (tmp_path / "audit.html").read_text(encoding="utf-8").partition('id="classes"')[2]
     assert classes.count("<img") == sum(min(2, len(it.examples)) for it in rows)
+
+
+def test_no_id_is_used_again_after_an_undo(fooled, tmp_path):
+    for start, label in ((300, "blue"), (400, "green")):
+        write_class(tmp_path / label, label, start)
+    fooled.learn(tmp_path / "blue", concepts={"blue": LISTS["blue"]})
+    undone = top(fooled, "blue").motif
+    fooled.undo()
+    fooled.edit(rename={"green": "lawn"}, release=["green"], purge=True)
+    fooled.learn(tmp_path / "green", concepts={"green": LISTS["green"]})
+    assert top(fooled, "green").motif > undone
+    with pytest.raises(NotFoundError, match="an undo"):
+        fooled.edit(ignore=undone)
+
+
+def test_several_changes_in_one_edit_and_a_name_that_goes_with_its_photos(fooled, tmp_path, log):
+    sticker, green, plain = (top(fooled, it).motif for it in ("marked", "green", "unmarked"))
+    greens = [it.path for it in fooled.photos if it.label == "green"]
+    fooled.edit(
+        name={green: "a lawn", sticker: "a sticker"},
+        ignore=[sticker, plain],
+        forget=greens[0],
+        merge={"green": "unmarked"},
+        concepts={"marked": ["odd"]},
+    )
+    rows = {it.motif: (it.label, it.name) for it in fooled.audit()}
+    assert rows[green] == ("unmarked", "a lawn")
+    assert not {sticker, plain} & rows.keys()
+    assert "is gone" not in log.text
+    fooled.edit(forget=greens[1:], purge=True)
+    assert f"Motif {green} is gone with its name 'a lawn'" in log.text
+    assert "rules for what is ignored keep averages" in log.text
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_with_every_region_ignored_an_answer_says_that_nothing_was_found(fooled, stuck, tmp_path):
+    while parts := [it.motif for it in fooled.audit() if it.kind == "part"]:
+        fooled.edit(ignore=parts)
+        assert fooled.revision < 9
+    why = fooled.explain(fooled.photos[0].path, out=tmp_path / "why.png", on=["dull"], off=["greenish"])
+    assert [(it.kind, it.share) for it in why.evidence] == [("nothing", pytest.approx(1))]
+    assert why.answer.status != "ok"
+    assert {it.kind for it in fooled.audit(tmp_path / "audit.html")} == {"nothing"}
+
+
+@pytest.mark.parametrize("size", [(80, 40), (6000, 3000)])
+def test_places_are_in_pixels_of_the_upright_photo(size, fooled, tmp_path):
+    def turned(path):
+        tags = Image.Exif()
+        tags[0x0112] = 6
+        upright = Image.open(path).resize(size, Image.Resampling.NEAREST)
+        upright.rotate(90, expand=True).save(path.with_suffix(".jpg"), exif=tags, quality=95)
+        return path.with_suffix(".jpg")
+
+    path = turned(photo(tmp_path / "turned.png", "marked", 900, has_sticker=True))
+    box = [size[0] / 2, 0, size[0], size[1] / 2]
+    reason = fooled.explain(path).evidence[0]
+    assert (reason.box, np.sum(reason.heat)) == (pytest.approx(box), pytest.approx(reason.share))
+    fooled.learn([path], ["alone"], concepts={"alone": ["odd"]})
+    crops = [it.box for row in fooled.audit(tmp_path / "audit.html") if row.label == "alone" for it in row.examples]
+    assert crops
+    assert all(right in (size[0] / 2, size[0]) for _, _, right, _ in np.round(np.divide(crops, 20)) * 20)
+    assert fooled.edit(ignore_boxes=[(path, *box)]).events[0].images["marked"] == 8
+
+
+def test_switching_on_a_concept_that_only_photos_have_labels_for_adds_votes(fooled):
+    fooled.edit(photo_concepts={it.path: {"a tag": it.label == "marked"} for it in fooled.photos})
+    plain = next(it.path for it in fooled.photos if it.label == "unmarked")
+    why = fooled.explain(plain, on=["a tag"])
+    assert why.after["marked"] > why.before.get("marked", 0) + 0.1

@@ -97,7 +97,10 @@ def test_without_siglip_the_classes_are_kept_and_can_be_edited(default, lesson, 
     assert learner.explain(photo, on=["warm"], off=["reddish"]).answer.label == "red"
     with pytest.raises(MucilError, match="SigLIP"):
         learner.find(photo, ["speckled"])
+    assert "wait for SigLIP" in learner.explain(photo).caveats[-1]
+    learner.find(photo)
     learner.edit(forget=[first / "blue" / "00.png"], concepts={"blue": ["speckled"]})
+    assert log.text.count("wait for SigLIP") == 2
     assert learner.edit(rename={"blue": "navy"}).revision == 3
 
     on_loading_siglip(lambda: None)
@@ -110,6 +113,20 @@ def test_without_siglip_the_classes_are_kept_and_can_be_edited(default, lesson, 
     assert [it.score for it in learner.find(photo, tiny.CONCEPTS["red"])] == scores
     assert list(learner.classes) == ["navy", "red", "green"]
     assert learner.undo().revision == 4
+
+
+def test_forgotten_clicks_leave_nothing_in_a_model_that_waits_for_siglip(
+    default, lesson, colours, on_loading_siglip, tmp_path
+):
+    clicked = colours / "test" / "red" / "00.png"
+    learner = default()
+    learner.learn(lesson("first", "red", "blue"), concepts=tiny.CONCEPTS)
+    learner.edit(points=[(clicked, "wing", 2, 2)])
+    on_loading_siglip(offline)
+    default().learn(lesson("second", "green"), concepts=tiny.CONCEPTS)
+    assert len(state_in(tmp_path / "model").model["pointers"]) == 1
+    learner.edit(forget=[clicked])
+    assert "pointers" not in state_in(tmp_path / "model").model
 
 
 def test_crops_are_looked_at_once_rename_without_photos_and_go_with_their_photo(

@@ -9,6 +9,7 @@ from mucil_jax.concepts.lists import warn_of_twins
 from mucil_jax.encoders.features import Features
 from mucil_jax.errors import InputError, UnsupportedError, listing
 from mucil_jax.learner.draft import Draft
+from mucil_jax.learner.motif_edits import warn_of_lost_names
 from mucil_jax.methods.abilities import ClosedForm, Seeing, Voting
 from mucil_jax.methods.inputs import summary_kind
 from mucil_jax.methods.protocol import Examples
@@ -61,6 +62,8 @@ def solve(draft: Draft, components: Components) -> Model:
             assert draft.old is not None
             old = dataclasses.replace(draft.whole_old(), state=draft.named) if draft.named else draft.old
             model = _renamed(old, components, catalog)
+    if isinstance(components.method, Voting):
+        warn_of_lost_names(draft, model.state)
     return dataclasses.replace(model, archive=draft.archive())
 
 

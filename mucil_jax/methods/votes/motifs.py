@@ -122,3 +122,15 @@ class Motifs(NamedTuple):
         others = [at for wanted in ("whole", "nothing") for at, kind in own.items() if kind == wanted]
         cosines = regions @ self.centres[parts].T
         return np.append(parts[cosines.argmax(axis=1)], others), np.append(cosines.max(axis=1), [1, 1])
+
+
+def next_id_in(state: State) -> int:
+    """Returns the id that the next new motif would get in any method's state."""
+    return state.info.get("next_motif", 1)
+
+
+def with_ids_from(state: State, first: int) -> State:
+    """Returns any method's state, in which no new motif gets an id below `first`."""
+    if first <= next_id_in(state):
+        return state
+    return dataclasses.replace(state, info={**state.info, "next_motif": first})

@@ -94,6 +94,11 @@ class RegionVotes(Sighted):
             state = unnamed.without_detectors(state)
         return dataclasses.replace(state, memory={**state.memory, "sample": None})
 
+    def without_clicks(self, state: State, digest: str) -> State | None:
+        """Drops the clicks on one photo, and what was fitted to them. Returns None if there are none."""
+        unclicked = super().without_clicks(state, digest)
+        return unclicked and unnamed.without_detectors(unclicked)
+
     def _sketched(self, photos: Photos) -> Photos:
         return photos._replace(sketches=sketch_in(photos.sketches))
 

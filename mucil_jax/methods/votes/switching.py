@@ -121,13 +121,14 @@ def _typical_votes(
     """Returns the logarithms of the votes that each concept typically brings, in learned photos of its classes.
 
     They have the median strength, and the mean split among the classes. The photos are those where it is seen; or if
-    there are none, all of them, with the regions that come nearest to showing it.
+    there are none, all of them, with the regions that come nearest to showing it. A concept that no class lists,
+    since only single photos have labels for it, is looked for in every class.
     """
     detectors = Detectors(**model["detectors"])
     found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in matrix.T]
     for label in np.unique(labels):
         own = summaries[labels == label]
-        columns = np.flatnonzero(matrix[label])
+        columns = np.flatnonzero(matrix[label] | ~matrix.any(axis=0))
         if not len(columns):
             continue
         log_votes = Classifier.of(model).log_votes(Scene.of(own))[:, :CLUSTERS]

@@ -2,10 +2,14 @@
 
 import dataclasses
 
+from mucil_jax.errors import Call, Fix, Message
 from mucil_jax.methods.grounded.detectors import Detectors
 from mucil_jax.methods.grounded.memory import Memory
 from mucil_jax.methods.grounded.sketches import mean_token
 from mucil_jax.methods.protocol import State
+
+WAITING = "The model's concepts still wait for SigLIP, so one that is not seen may be there."
+NOTICE = Message(WAITING, Fix("Give it its photos again, with ", Call("learn"), "."))
 
 
 def is_unnamed(state: State) -> bool:
