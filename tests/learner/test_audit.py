@@ -44,7 +44,7 @@ def write_class(folder, label, start):
 @pytest.fixture(scope="module", autouse=True)
 def _only_parts_vote():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trials, "whole_helps", lambda *_: False)
+        patch.setattr(trials, "wholes_share", lambda *_: 0)
         yield
 
 

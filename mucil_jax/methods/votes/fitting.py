@@ -8,16 +8,16 @@ from jaxtyping import Float, Int
 
 from mucil_jax.methods.votes.ignoring import Rules
 from mucil_jax.methods.votes.regions import Scene
-from mucil_jax.methods.votes.voting import NO_VOTE, Classifier, View, Weights, log_weights_of, shares_of
+from mucil_jax.methods.votes.voting import NO_VOTE, Classifier, View, Weights, Whole, log_weights_of
+from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime import stopping
 
 Tokens = Float[np.ndarray, "image token width"]
 LogWeights = Float[np.ndarray, "image token+1"]
 
 _PENALTY = 3e-4
-_FIRST_STEPS = 20
 _STEPS = 40
-# The more photos there are for each dimension, the better their spread is known, and the more it is shrunk.
+# The more photos there are for each dimension, the better the whole's spread is known, and the more it is shrunk.
 _SHRINKING = 2 / 3
 _MOST_SHRINKING = 4.0
 
@@ -34,18 +34,26 @@ class Training(NamedTuple):
 
 
 def fit(training: Training, rules: Rules) -> Classifier:
-    """Fits the votes of the regions and of the constant."""
-    scene = training.scene
-    log_weights = log_weights_of(scene, rules.match(scene.tokens)).astype(np.float32)
-    return Classifier(rules, *_fitted(scene.tokens, log_weights, _without(rules.traces), training))
+    """Fits the votes of the regions and of the constant.
+
+    Their tokens are not whitened. That would bring out what each carries of the whole photo, so that a region could
+    vote for something that lies elsewhere.
+    """
+    tokens = training.scene.tokens
+    log_weights = log_weights_of(training.scene, rules.match(tokens)).astype(np.float32)
+    weights = np.exp(log_weights[:, :-1])
+    view = View(np.tensordot(weights, tokens, 2) / np.maximum(weights.sum(), 1e-30), _without(rules.traces))
+    return Classifier(rules, view, _weights(view.features(tokens), log_weights, training))
 
 
-def with_whole(classifier: Classifier, training: Training) -> Classifier:
-    """Lets the subject as a whole vote too. It is fitted by itself, as if it were each photo's only region."""
-    tokens = training.scene.whole[:, None]
+def with_whole(classifier: Classifier, training: Training, share: float) -> Classifier:
+    """Gives the subject as a whole a share of the votes. It is fitted as if it were each photo's only region."""
+    tokens = training.scene.whole
+    mean = tokens.mean(axis=0)
+    view = View(mean, _shrinking(unit_length(tokens - mean), training))
     log_weights = np.tile(np.array([0, NO_VOTE], np.float32), (len(tokens), 1))
-    view, weights = _fitted(tokens, log_weights, np.eye(tokens.shape[2], dtype=np.float32), training)
-    return classifier._replace(whole_view=view, whole_weights=weights)
+    weights = _weights(view.features(tokens[:, None]), log_weights, training)
+    return classifier._replace(whole=Whole(*view, weights.kernel, weights.bias, np.array(share, np.float32)))
 
 
 def _without(traces: Float[np.ndarray, "trace width"]) -> Float[np.ndarray, "width width"]:
@@ -53,32 +61,18 @@ def _without(traces: Float[np.ndarray, "trace width"]) -> Float[np.ndarray, "wid
     return (np.eye(traces.shape[1]) - np.linalg.pinv(traces) @ traces).astype(np.float32)
 
 
-def _fitted(tokens: Tokens, log_weights: LogWeights, matrix: np.ndarray, training: Training) -> tuple[View, Weights]:
-    """Fits twice: to find the tokens that vote, and then on a view of them that shrinks what varies in a class."""
-    weights = np.exp(log_weights[:, :-1])
-    view = View(np.tensordot(weights, tokens, 2) / np.maximum(weights.sum(), 1e-30), matrix)
-    features = view.features(tokens)
-    first = _weights(features, log_weights, training, _FIRST_STEPS)
-    own = first.log_votes(features, log_weights)[np.arange(len(tokens)), :, training.labels]
-    view = view._replace(matrix=matrix @ _shrinking(features, shares_of(own[..., None])[:, 0, :-1], training))
-    return view, _weights(view.features(tokens), log_weights, training, _STEPS)
-
-
-def _shrinking(
-    features: Tokens, shares: Float[np.ndarray, "image token"], training: Training
-) -> Float[np.ndarray, "width width"]:
-    """Returns the matrix that partly whitens the voting tokens' spread within their classes."""
-    images, _, width = features.shape
+def _shrinking(features: Float[np.ndarray, "image width"], training: Training) -> Float[np.ndarray, "width width"]:
+    """Returns the matrix that partly whitens the features' spread within their classes."""
+    images, width = features.shape
     by_class = (training.labels == np.arange(training.classes)[:, None]).astype(np.float32)
-    means = by_class @ (shares[:, None] @ features)[:, 0] / np.maximum(by_class @ shares.sum(axis=1), 1e-30)[:, None]
-    deviations = ((features - means[training.labels, None]) * (shares[..., None] + 1e-12) ** 0.5).reshape(-1, width)
+    deviations = features - (by_class @ features / np.maximum(by_class.sum(axis=1), 1)[:, None])[training.labels]
     variances, axes = np.linalg.eigh((deviations.T @ deviations).astype(np.float64))
     strength = min(_SHRINKING * images / width, _MOST_SHRINKING)
     factors = (1 + strength * np.maximum(variances, 0) / max(variances.mean(), 1e-6)) ** -0.5
     return ((axes * factors) @ axes.T).astype(np.float32)
 
 
-def _weights(features: Tokens, log_weights: LogWeights, training: Training, steps: int) -> Weights:
+def _weights(features: Tokens, log_weights: LogWeights, training: Training) -> Weights:
     """Minimises the negative log of the right class's probability, with all classes weighed alike, and a penalty."""
     images, _, width = features.shape
     labels = training.labels
@@ -104,7 +98,7 @@ def _weights(features: Tokens, log_weights: LogWeights, training: Training, step
         return total, gradient.ravel() + _PENALTY * flat
 
     start = np.zeros((width + 2) * training.classes)
-    return unpacked(scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": steps}).x)
+    return unpacked(scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}).x)
 
 
 def _normalised(logs: Float[np.ndarray, "image vote"]) -> tuple[np.ndarray, np.ndarray]:

@@ -56,8 +56,8 @@ def solve(state: State | None, sample: Photos, classes: int) -> State:
 
     training = fitting.Training(scene, sample.labels, classes)
     classifier = fitting.fit(training, rules)
-    if trials.whole_helps(training, rules):
-        classifier = fitting.with_whole(classifier, training)
+    if share := trials.wholes_share(training, rules):
+        classifier = fitting.with_whole(classifier, training, share)
     motifs, members = grouping.group(classifier, sample, Motifs.of(state), state.memory["members"])
     model = {**state.model, **classifier.as_model()}
     return motifs.into(State(model, {**state.memory, "members": members}, info={**state.info, "fitted_on": fitted_on}))

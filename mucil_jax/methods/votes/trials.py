@@ -21,34 +21,44 @@ _FOLDS = 5
 _FOLDS_OF_MANY = 3
 _MANY = 1000
 
+_SHARES = (1 / 5, 1 / 3, 1 / 2)  # The whole's least share, the one with which it is tried, and its largest.
 _USUAL_SCALE = 2.0  # About what calibrating multiplies the logits by.
 _LEAST_GAIN = 0.15  # As a share of the probability that the right classes lack without the whole.
 _CLEARLY = 2.0  # Standard errors of that gain.
+_SURELY = 3.0  # Likewise, of the answers that the largest share mends. It leaves less for the places to explain.
 
 _CLOSE = 0.3  # As a share of the mean squared distance between two photos of a class.
 _OFTEN = 0.25
 _COMPARED = 500  # Of each class's photos.
 
 
-def whole_helps(training: Training, rules: Rules) -> bool:
-    """Tells whether held-out photos' classes get clearly more probability if the subject as a whole votes too.
+def wholes_share(training: Training, rules: Rules) -> float:
+    """Returns the share of the votes that the subject as a whole is to have, going by held-out photos.
 
-    It never votes once something is ignored, since its token has seen that too.
+    It is 0 unless their classes get clearly more probability. It is 0 too once something is ignored, since the whole
+    photo's token has seen that.
     """
     images = len(training.labels)
     folds = _folds_of_alike(training.scene.whole, training.labels, np.arange(images), _FOLDS_OF_MANY)
     if len(rules.vectors) or not folds.any():
-        return False
+        return 0.0
     parts = []
+    labels = []
     for fold in np.unique(folds)[: 1 if images > _MANY else None]:
         held = training.select(np.flatnonzero(folds == fold))
         rest = training.select(np.flatnonzero(folds != fold))
         classifier = fit(rest, rules)
-        logits = np.stack([class_logits(it.log_votes(held.scene)) for it in (classifier, with_whole(classifier, rest))])
-        parts.append(softmax(_USUAL_SCALE * logits)[:, np.arange(len(held.labels)), held.labels])
-    before, after = np.concatenate(parts, axis=1)
+        classifiers = [classifier, *(with_whole(classifier, rest, share) for share in _SHARES)]
+        parts.append(np.stack([class_logits(it.log_votes(held.scene)) for it in classifiers]))
+        labels += held.labels.tolist()
+    logits = np.concatenate(parts, axis=1)
+    before, _, after, _ = softmax(_USUAL_SCALE * logits)[:, np.arange(len(labels)), labels]
     gains = after - before
-    return bool(gains.mean() > max(_LEAST_GAIN * (1 - before.mean()), _CLEARLY * gains.std() / len(gains) ** 0.5))
+    if gains.mean() <= max(_LEAST_GAIN * (1 - before.mean()), _CLEARLY * gains.std() / len(gains) ** 0.5):
+        return 0.0
+    with_least, with_most = logits[[1, -1]].argmax(axis=2) == labels
+    changes = with_most.astype(int) - with_least
+    return _SHARES[-1] if changes.sum() > _SURELY * np.abs(changes).sum() ** 0.5 else _SHARES[0]
 
 
 def _folds_of_alike(
@@ -97,8 +107,8 @@ def held_out_logits(
         rest = training.select(np.flatnonzero(~np.isin(sample.keys, keys[rows])))
         if len(rest.labels):  # Otherwise all the photos are one group, and get no score.
             refitted = fit(rest, classifier.rules)
-            if classifier.whole_view:
-                refitted = with_whole(refitted, rest)
+            if classifier.whole:
+                refitted = with_whole(refitted, rest, float(classifier.whole.share))
             parts = Photos.in_parts(learned.select(rows), REGIONS, concepts=0)
             logits[rows] = np.concatenate([class_logits(refitted.log_votes(Scene.of(it.sketches))) for it in parts])
     return logits

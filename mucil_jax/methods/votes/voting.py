@@ -21,7 +21,6 @@ NOTHING = CLUSTERS + 1
 
 LogVotes = Float[np.ndarray, "image voter class"]
 
-WHOLES_SHARE = 1 / 3  # Of all the votes, in a model where the subject as a whole votes.
 NO_VOTE = -1e4
 _NOTHINGS_WEIGHT = 0.3  # The regions' weights add up to 1.
 
@@ -31,7 +30,7 @@ class View(NamedTuple):
 
     Attributes:
         mean: The mean of the learned tokens.
-        matrix: Shrinks the directions in which a class's photos differ, and removes the traces of what is ignored.
+        matrix: For regions, it removes the traces of what is ignored.
     """
 
     mean: Float[np.ndarray, " width"]
@@ -70,6 +69,25 @@ def log_weights_of(scene: Scene, is_ignored: Bool[np.ndarray, "image region"]) -
     return np.where(weights > 0, np.log(np.maximum(weights, 1e-30)), NO_VOTE)
 
 
+class Whole(NamedTuple):
+    """How the subject as a whole votes. Left to compete it would take every vote, so it has a fixed `share` of all.
+
+    Its `mean` and `matrix` are a `View` that shrinks the directions in which a class's photos differ.
+    """
+
+    mean: Float[np.ndarray, " width"]
+    matrix: Float[np.ndarray, "width width"]
+    kernel: Float[np.ndarray, "width class"]
+    bias: Float[np.ndarray, " class"]
+    share: Float[np.ndarray, ""]
+
+    def log_votes(self, scene: Scene, others: LogVotes) -> Float[np.ndarray, "image 1 class"]:
+        """Splits its share among the classes, given the votes of all the other voters."""
+        logits = _times(View(self.mean, self.matrix).features(scene.whole[:, None]), self.kernel) + self.bias
+        total = _log_sum(class_logits(others)) + np.log(self.share / (1 - self.share))
+        return logits + (total - _log_sum(logits[:, 0]))[:, None, None]
+
+
 class Classifier(NamedTuple):
     """All that the class depends on.
 
@@ -77,20 +95,18 @@ class Classifier(NamedTuple):
         rules: Tell the regions that are ignored.
         view: Gives the regions' features.
         weights: Give the votes of the regions and of the constant.
-        whole_view: Gives the features of the subject as a whole; None if that does not vote.
-        whole_weights: Give its votes; None likewise.
+        whole: Gives the votes of the subject as a whole; None if that does not vote.
     """
 
     rules: Rules
     view: View
     weights: Weights
-    whole_view: View | None = None
-    whole_weights: Weights | None = None
+    whole: Whole | None = None
 
     @classmethod
     def of(cls, model: dict[str, Any]) -> Self:
         """Reads it from the method's `State.model`."""
-        kinds: list[Any] = [Rules, View, Weights, View, Weights]
+        kinds: list[Any] = [Rules, View, Weights, Whole]
         return cls(*(model[name] and kind(**model[name]) for name, kind in zip(cls._fields, kinds, strict=True)))
 
     def as_model(self) -> dict[str, Any]:
@@ -100,13 +116,7 @@ class Classifier(NamedTuple):
         """Returns the logarithm of each voter's vote for each class, up to a constant for each photo."""
         log_weights = log_weights_of(scene, self.rules.match(scene.tokens))
         others = self.weights.log_votes(self.view.features(scene.tokens), log_weights)
-        whole = np.full_like(others[:, :1], NO_VOTE)
-        if self.whole_view and self.whole_weights:
-            # Left to compete, the whole would take every vote. So it gets a fixed share, to split among the classes.
-            logits = _times(self.whole_view.features(scene.whole[:, None]), self.whole_weights.kernel)
-            logits = logits + self.whole_weights.bias
-            total = _log_sum(class_logits(others)) + np.log(WHOLES_SHARE / (1 - WHOLES_SHARE))
-            whole = logits + (total - _log_sum(logits[:, 0]))[:, None, None]
+        whole = self.whole.log_votes(scene, others) if self.whole else np.full_like(others[:, :1], NO_VOTE)
         return np.concatenate([others[:, :WHOLE], whole, others[:, WHOLE:]], axis=1)
 
     def leanings(self, tokens: Detailed) -> Float[np.ndarray, "image class patch"]:
