@@ -35,6 +35,7 @@ def test_a_revision_is_small_whole_and_shared_by_a_rename(
     names = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(text)}
     learner = Learner(tmp_path / "model", names | {"method": method} | more)
     learner.learn(colours / "train", concepts=tiny.CONCEPTS, keep_records=keep_records)
+    learned = saved[-1]  # A lesson in two stages saves twice.
     first = size(tmp_path / "model")
     assert first < 1000 * most_kilobytes
 
@@ -45,7 +46,7 @@ def test_a_revision_is_small_whole_and_shared_by_a_rename(
     assert size(tmp_path / "model") - first < 2 * each
     assert set((tmp_path / "model" / "shared").glob("*.npy")) == arrays != set()
     loaded = ModelFolder(tmp_path / "model").current().saved.whole()
-    trees = [(it.state.memory, vars(it.statistics)) for it in (loaded, saved[0])]
+    trees = [(it.state.memory, vars(it.statistics)) for it in (loaded, learned)]
     jax.tree.map(lambda found, expected: np.testing.assert_allclose(found, expected, atol=1e-9, strict=True), *trees)
 
 
