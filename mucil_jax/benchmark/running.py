@@ -72,7 +72,8 @@ def run(config: Any, workdir: str | Path, mode: Literal["train", "eval"] = "trai
 def run_resolved(settings: Config, folder: Workdir, mode: Literal["train", "eval"] = "train") -> dict[str, Any]:
     """Does the work of `run`, for settings that have been checked."""
     with notices():
-        settings = folder.with_kept_settings(settings)
+        if kept := folder.kept_settings(settings):
+            settings = resolve_config(flatten(settings) | kept)
     components = hosts.together(lambda: Components.of(settings))
     folder.check_settings(settings)
     with notices(), parallel.memory_errors():

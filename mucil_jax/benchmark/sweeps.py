@@ -230,7 +230,7 @@ def run_jobs(jobs: Sequence[Job]) -> list[Job]:
             if job.is_finished():
                 log.info("%s is finished already.", title)
                 plugins.warn_if_unknown(job.settings, read_results(job.workdir / "results.json")["code"], job.workdir)
-                folder.with_kept_settings(job.settings)  # For its warning.
+                folder.kept_settings(job.settings)  # For its warning.
                 with contextlib.suppress(OSError):  # Finished runs may lie on a disk that is read-only.
                     folder.set_name(job.row)
                 continue

@@ -15,7 +15,6 @@ from mucil_jax.encoders.image_settings import settings_of
 from mucil_jax.encoders.pair import Versions
 from mucil_jax.errors import Argument, ConfigError, Fix, InputError, Message, ResourceError
 from mucil_jax.files.conversions import ImageSettings
-from mucil_jax.methods.registry import resolve_config
 from mucil_jax.model import checkpoints, migration
 from mucil_jax.model.model import Model
 from mucil_jax.model.run_folder import RunFolder
@@ -69,8 +68,8 @@ class Workdir(RunFolder):
         return flatten(record["config"]) | pinned
 
     @hosts.leading
-    def with_kept_settings(self, config: Config) -> Config:
-        """Returns the config with the values that this run keeps, because it began before their keys existed."""
+    def kept_settings(self, config: Config) -> dict[str, Any]:
+        """Returns the values that this run keeps in place of the config's, as it began before their keys existed."""
         kept = self.record()["kept_settings"] if self.record_file.is_file() and self._has_work() else {}
         wanted = flatten(config)
         changed = {key: value for key, value in kept.items() if wanted.get(key, value) != value}
@@ -78,7 +77,7 @@ class Workdir(RunFolder):
             log.warning(
                 "%s began before %s existed, and keeps it at %s. Start anew to change it.", self.path, key, value
             )
-        return resolve_config(wanted | changed) if changed else config
+        return changed
 
     @hosts.leading
     def image_settings(self, config: Config) -> ImageSettings | None:

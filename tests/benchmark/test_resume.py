@@ -192,10 +192,10 @@ def test_a_run_from_before_a_key_existed_keeps_the_value_that_it_ran_with(tmp_pa
     saved = nest({key: value for key, value in flatten(config).items() if key != "options.mask_steps"})
     (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "config": saved}))
     folder = Workdir(tmp_path)
-    assert folder.with_kept_settings(config) == config  # It has no work to go on with.
+    assert folder.kept_settings(config) == {}  # It has no work to go on with.
     (tmp_path / "results.json").touch()
     for _ in range(2):
-        kept = folder.with_kept_settings(config)
+        kept = resolve_config(flatten(config) | folder.kept_settings(config))
         assert (config.options["mask_steps"], kept.options["mask_steps"]) == (20, 0)
         folder.check_settings(kept)
         folder.claim(kept, {}, {})

@@ -78,8 +78,8 @@ def test_the_manuals_reader(name, white, monkeypatch):
 
 @pytest.mark.slow
 def test_the_static_pages_reader():
-    page_text = (ROOT / "examples" / "browser" / "index.html").read_text()
-    (functions,) = re.findall(r"(  /\*\* Counts the RGB.*)  /\*\* Draws the photo", page_text, re.DOTALL)
+    page_text = (ROOT / "examples" / "browser" / "classify.js").read_text()
+    (functions,) = re.findall(r"(const contextOf.*?async function decode.*?\n}\n)", page_text, re.DOTALL)
     program = f"""async (data) => {{
         const LONGEST_SIDE = 2048;
         const ort = {{ Tensor: function (type, values, shape) {{ return {{ values: [...values], shape }}; }} }};
