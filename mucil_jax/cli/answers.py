@@ -18,6 +18,7 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="images, or folders of them")
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
     parser.add_argument("--skip-damaged", action="store_true", help=_SKIP_HELP)
+    parser.add_argument("--probabilities", action="store_true", help="add every class's probability to the CSV")
     parser.set_defaults(command=_predict)
 
 
@@ -67,13 +68,15 @@ def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
     """Prints the model's answer for each image."""
+    if arguments.probabilities and arguments.format == "table":
+        raise InputError("Every class's probability does not fit in this table. Add --format csv, or --format json.")
     answers = open_learner(arguments, flags).predict(arguments.paths, skip_damaged=arguments.skip_damaged)
     if arguments.format == "table":
         show(printing.answers(answers))
     elif arguments.format == "json":
         write(printing.as_json(answers))
     else:
-        write_csv(printing.as_csv(answers))
+        write_csv(printing.answers_as_csv(answers, arguments.probabilities))
 
 
 def _find(arguments: argparse.Namespace, flags: Flags) -> None:

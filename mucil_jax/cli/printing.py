@@ -5,7 +5,7 @@ import csv
 import dataclasses
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mucil_jax.files.sorted_folder import UNCERTAIN, is_unnamed
@@ -141,10 +141,22 @@ def placements(results: Sequence[Placement]) -> list[str]:
 def as_csv(results: Sequence[object], columns: Sequence[str] = ()) -> str:
     """Returns CSV with a row for each result. The columns are some of its fields; by default, all of them."""
     columns = columns or list(vars(results[0]))
+    return _csv(columns, ([getattr(it, column) for column in columns] for it in results))
+
+
+def answers_as_csv(results: Sequence[Answer], with_probabilities: bool) -> str:
+    """Returns CSV with a row for each answer, and if asked a column `p(CLASS)` for each class's probability."""
+    fields = [name for name in vars(results[0]) if name != "probabilities"]
+    classes = list(results[0].probabilities) if with_probabilities else []
+    rows = ([*(getattr(it, name) for name in fields), *map(it.probabilities.get, classes)] for it in results)
+    return _csv([*fields, *(f"p({name})" for name in classes)], rows)
+
+
+def _csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(columns)
-    writer.writerows([_csv_cell(getattr(it, column)) for column in columns] for it in results)
+    writer.writerow(map(printable, columns))
+    writer.writerows(map(_csv_cell, row) for row in rows)
     return stream.getvalue()
 
 

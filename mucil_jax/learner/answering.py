@@ -160,6 +160,7 @@ class Answerer:
             class_id=self._class_ids[best],
             revision=self.revision.number,
             seen=None if seen is None else [it for it in concepts if self._column_of[it] in seen],
+            probabilities=dict(zip(known.classes, probabilities.tolist(), strict=True)),
         )
 
     def _seen(self, columns: Sequence[int], tokens: np.ndarray | None) -> set[int] | None:

@@ -31,6 +31,7 @@ class Answer:
         seen: Those of `concepts` that are seen in the image, which come first there. The others are only typical of
             the class. None if the model cannot tell.
         predicted: The label once more. In a table, that shows which rows a person has changed.
+        probabilities: Every class's probability, by name, in the model's order.
     """
 
     path: str | None
@@ -44,6 +45,7 @@ class Answer:
     revision: int
     seen: Sequence[str] | None = None
     predicted: str = ""
+    probabilities: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "predicted", self.predicted or self.label)
