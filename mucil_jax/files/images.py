@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 import numpy as np
-from PIL import Image, ImageFile, TiffImagePlugin
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from mucil_jax.errors import Fix, ImageName, InputError, MucilError, Part, Setting
 from mucil_jax.files import image_formats, jpeg_damage, pages, pixels
@@ -209,6 +209,14 @@ class EncodedImage:
             return size
         with self._named_errors(), self._stream() as stream:
             return pixels.upright_size(self._picture(stream))
+
+    def exif_tags(self) -> dict[int, Any]:
+        """Returns the main EXIF tags and the camera's; none if the file or its tags cannot be read."""
+        with contextlib.suppress(InputError), self._named_errors(), self._stream() as stream:
+            image = self._open(stream)
+            exif = Image.Image.getexif(image)  # A PNG's own method decodes it, to look for tags behind the pixels.
+            return {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+        return {}
 
     def pixel_digest(self) -> str:
         """Returns a hexadecimal SHA-256 of all its pages' pixels as they are stored, whatever the file's tags say."""
