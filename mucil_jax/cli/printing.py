@@ -10,7 +10,18 @@ from typing import Any
 
 from mucil_jax.files.sorted_folder import UNCERTAIN, is_unnamed
 from mucil_jax.files.tables import escaped
-from mucil_jax.learner.outputs import Answer, Change, Effect, Evidence, Explanation, Finding, Placement, Score, Suspect
+from mucil_jax.learner.outputs import (
+    Answer,
+    Change,
+    Effect,
+    Evidence,
+    Explanation,
+    Finding,
+    Placement,
+    Presence,
+    Score,
+    Suspect,
+)
 from mucil_jax.runtime.wording import HEADS, aligned, counted, printable
 
 _MAX_CHANGES = 30
@@ -165,7 +176,8 @@ def _csv_cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, Mapping | list | tuple):
-        value = " | ".join(value)  # Not semicolons: some spreadsheets would start a new cell after one.
+        # Not semicolons: some spreadsheets would start a new cell after one.
+        value = " | ".join(it.label if isinstance(it, Presence) else it for it in value)
     if isinstance(value, str):
         return escaped(printable(value))
     return None if value is None else round(value, 4)

@@ -17,7 +17,7 @@ from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.errors import DamagedError, InputError
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
-from mucil_jax.learner.outputs import Answer, Status
+from mucil_jax.learner.outputs import Answer, Presence, Status
 from mucil_jax.learner.reading import as_read_by, readable
 from mucil_jax.methods.abilities import Seeing
 from mucil_jax.methods.protocol import Predictor
@@ -161,6 +161,7 @@ class Answerer:
             revision=self.revision.number,
             seen=None if seen is None else [it for it in concepts if self._column_of[it] in seen],
             probabilities=dict(zip(known.classes, probabilities.tolist(), strict=True)),
+            labels=[Presence(label=known.classes[best], probability=float(probabilities[best]))],
         )
 
     def _seen(self, columns: Sequence[int], tokens: np.ndarray | None) -> set[int] | None:

@@ -15,6 +15,22 @@ _KINDS = {"whole": "the subject as a whole", "nothing": "nothing else was found"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Presence:
+    """One class that is in an image.
+
+    Attributes:
+        label: The class.
+        probability: As in `Answer.probabilities`.
+        box: Where its strongest evidence lies: left, top, right and bottom, in pixels of the upright, uncropped image.
+            None unless the method's regions vote.
+    """
+
+    label: str
+    probability: float
+    box: Sequence[float] | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Answer:
     """The prediction for one image.
 
@@ -31,7 +47,10 @@ class Answer:
         seen: Those of `concepts` that are seen in the image, which come first there. The others are only typical of
             the class. None if the model cannot tell.
         predicted: The label once more. In a table, that shows which rows a person has changed.
-        probabilities: Every class's probability, by name, in the model's order.
+        probabilities: Every class's probability, by name, in the model's order. They sum to 1, unless the model is
+            multi-label.
+        labels: Every class that is present, the likeliest first. A multi-label model may find none. Any other gives
+            `label`, and a second class if it sees strong evidence for one elsewhere in the image.
     """
 
     path: str | None
@@ -46,6 +65,7 @@ class Answer:
     seen: Sequence[str] | None = None
     predicted: str = ""
     probabilities: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
+    labels: list[Presence] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "predicted", self.predicted or self.label)

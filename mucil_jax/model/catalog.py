@@ -30,6 +30,7 @@ class Catalog:
         struck: The concepts that an edit has taken from each class, by the class's id. A lesson leaves them out.
         next_class_id: For the next new class.
         next_concept_id: For the next new concept.
+        is_multi_label: Whether a photo may show several of the classes, or none.
     """
 
     classes: Mapping[int, str] = dataclasses.field(default_factory=dict)
@@ -39,6 +40,7 @@ class Catalog:
     struck: Mapping[int, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     next_class_id: int = 0
     next_concept_id: int = 0
+    is_multi_label: bool = False
 
     @functools.cached_property
     def matrix(self) -> Bool[np.ndarray, "class concept"]:
