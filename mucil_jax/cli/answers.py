@@ -19,6 +19,7 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
     parser.add_argument("--skip-damaged", action="store_true", help=_SKIP_HELP)
     parser.add_argument("--probabilities", action="store_true", help="add every class's probability to the CSV")
+    parser.add_argument("--xmp", action="store_true", help="also write each answer as a keyword in an XMP sidecar")
     parser.set_defaults(command=_predict)
 
 
@@ -70,7 +71,9 @@ def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
     """Prints the model's answer for each image."""
     if arguments.probabilities and arguments.format == "table":
         raise InputError("Every class's probability does not fit in this table. Add --format csv, or --format json.")
-    answers = open_learner(arguments, flags).predict(arguments.paths, skip_damaged=arguments.skip_damaged)
+    answers = open_learner(arguments, flags).predict(
+        arguments.paths, skip_damaged=arguments.skip_damaged, xmp=arguments.xmp
+    )
     if arguments.format == "table":
         show(printing.answers(answers))
     elif arguments.format == "json":

@@ -218,6 +218,15 @@ class EncodedImage:
             return {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
         return {}
 
+    def xmp(self) -> bytes:
+        """Returns the XMP packet that the file holds, or nothing."""
+        with self._named_errors(), self._stream() as stream:
+            image = self._open(stream)
+            if image.format == "PNG" and "xmp" not in image.info:  # It may follow the pixels.
+                image.load()
+            packet = image.info.get("xmp") or b""
+            return (packet.encode() if isinstance(packet, str) else bytes(packet)).rstrip(b"\0")
+
     def pixel_digest(self) -> str:
         """Returns a hexadecimal SHA-256 of all its pages' pixels as they are stored, whatever the file's tags say."""
         with self._named_errors(), self._stream() as stream:

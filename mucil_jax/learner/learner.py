@@ -27,6 +27,7 @@ from mucil_jax.learner import (
     reading,
     reviewing,
     scores,
+    sidecars,
     sorting,
 )
 from mucil_jax.learner.answering import Answerer
@@ -312,6 +313,7 @@ class Learner:
         images: Pictures,
         *,
         skip_damaged: bool = False,
+        xmp: bool = False,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> list[Answer]:
@@ -320,13 +322,19 @@ class Learner:
         Args:
             images: One image or several. A folder stands for all the images in it.
             skip_damaged: Whether to go on without the images that cannot be read.
+            xmp: Whether to write each answer, as a marked keyword, to an XMP sidecar beside its file.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
         with _working(on_progress, cancel):
             photos = unlabelled(images)
+            if xmp:
+                sidecars.check(photos)
             readings = self._folder.read(self._loaded.answerer).read(photos, skip_damaged)
-            return [answer for some in readings for answer in some.answers]
+            answers = [answer for some in readings for answer in some.answers]
+            if xmp:
+                sidecars.write(answers)
+            return answers
 
     def explain(
         self,

@@ -15,7 +15,7 @@ from mucil_jax.files.pixels import full_size
 from mucil_jax.learner.outputs import Answer, ConceptMap, Explanation, Score
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import Listener
-from mucil_jax.server import dropped, uploads
+from mucil_jax.server import dropped, sidecars, uploads
 from mucil_jax.server.jobs import Job, Jobs
 from mucil_jax.server.library import Entry, Library, as_jpeg, id_of, image_of, is_present, preview
 from mucil_jax.server.page_words import PAGE
@@ -72,6 +72,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
     learner = library.learner
     turns = threading.Semaphore(os.cpu_count() or 2)  # More at once would only take more memory.
     exporting = threading.Lock()
+    router.include_router(sidecars.routes(library, turns))
 
     @router.get("/model")
     def model() -> Overview:

@@ -12,4 +12,5 @@ NAMES = (
     "camtrap-dp",
     "coco",
     "yolo",
+    "xmp",
 )

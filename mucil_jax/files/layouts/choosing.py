@@ -9,7 +9,16 @@ from typing import Any
 from mucil_jax.errors import Argument, Fix, InputError
 from mucil_jax.files import folders, names, splits
 from mucil_jax.files.images import is_image
-from mucil_jax.files.layouts import camera_traps, class_folders, coco, image_tables, selecting, unreadable, yolo
+from mucil_jax.files.layouts import (
+    camera_traps,
+    class_folders,
+    coco,
+    image_tables,
+    keywords,
+    selecting,
+    unreadable,
+    yolo,
+)
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled, NoLabelsError, NoPhotosError
 from mucil_jax.runtime import progress
 from mucil_jax.runtime.progress import log
@@ -32,10 +41,17 @@ def read(given: Given, is_training: bool, layout: str | None = None) -> list[Lab
     causes = [it for it in declined if not isinstance(it, NoPhotosError)]
     if not layout and place_of.keys() <= {"folders"} and (claims or not causes):
         unreadable.refuse(given)
+    if not (claims or causes or layout) and given.is_folder:  # Keywords never compete with another layout.
+        claims = _asked(keywords.read, given)
     if claims:
         return selecting.wanted_rows(claims, given, is_training)
     if causes or (declined and not given.is_folder):
         raise (causes or declined)[0]
+    if layout == "xmp" and given.is_folder:
+        raise InputError(
+            f"No image in {path} has a keyword, in a sidecar or in itself. {folders.describe(path)} "
+            "Have your photo manager save its metadata to the files."
+        )
     if layout not in (None, "folders") or not given.is_folder:
         fix = Fix("Check the path, or set another ", Argument("layout"), ".")
         raise InputError(f"{path} does not have the layout {layout or 'yolo'}.", fix)
@@ -65,6 +81,8 @@ def _claims(given: Given, is_training: bool, layout: str | None, declined: list[
     def ask(name: str, reader: Callable[[Given], Claim | None]) -> list[Claim]:
         return _asked(reader, given) if layout in (None, name) else []
 
+    if layout == "xmp":
+        return _asked(keywords.read, given) if given.is_folder else []
     if not given.is_folder and yolo.NAME_LIST.fullmatch(given.path.name):
         return ask("yolo", yolo.read)
     if not given.is_folder:

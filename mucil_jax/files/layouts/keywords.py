@@ -1,0 +1,68 @@
+"""The reader `xmp`, for which a photo's class is a keyword that a person has given it in a photo manager."""
+
+from collections.abc import Iterable, Sequence
+
+from mucil_jax.errors import listing
+from mucil_jax.files import names, xmp_keywords
+from mucil_jax.files.images import file_image
+from mucil_jax.files.layouts import selecting
+from mucil_jax.files.layouts.claims import Claim, Given, Labelled
+from mucil_jax.files.xmp_keywords import Keyword
+from mucil_jax.files.xmp_sidecars import Keywords, Sidecars
+from mucil_jax.runtime import stopping
+from mucil_jax.runtime.progress import log
+
+_BRANCHES = frozenset({"class", "classes", "label", "labels", "species"})
+_UNCONFIRMED = "with only a model's guess (to confirm one, add its class as a keyword)"
+
+
+def read(given: Given) -> Claim | None:
+    """Reads the keywords of all the photos in a folder. It declines if none has any. A guess is never a label."""
+    photos = given.tree.images
+    sidecars = Sidecars.beside(photos)
+    found = []
+    for photo in photos:
+        stopping.check_cancelled()
+        found.append(sidecars.keywords(photo, file_image(photo, str(photo))))
+    if not any(it.of_people or it.guessed for it in found) and not sidecars.shared:
+        return None
+    sidecars.warn_of_shared()
+    rows = [
+        # A photo that is its own source would count as labelled by its class folder.
+        Labelled(photo, labels, own.sidecar or photo.parent, left_out=_UNCONFIRMED * bool(own.guessed and not labels))
+        for photo, own, labels in zip(photos, found, classes(found, given.class_ids()), strict=True)
+    ]
+    return Claim("xmp", given.path, selecting.with_splits(rows, "", given))
+
+
+def classes(found: Sequence[Keywords], models_classes: Iterable[str]) -> list[list[str]]:
+    """Picks each photo's classes from its keywords, among which are places, people and the like.
+
+    If any photo has a keyword under a branch such as `Species`, the classes are only those, and the known ones: the
+    model's and the guessed. Otherwise they are all keywords, but for one that every photo has; and a photo that has
+    a known class gets no other.
+    """
+    every = [keyword for it in found for keyword in it.of_people]
+    filed = [xmp_keywords.label_of(it) for it in every if _is_under(it, _BRANCHES)]
+    confirmed = [xmp_keywords.label_of(it) for it in every if _is_under(it, [xmp_keywords.ROOT])]
+    guessed = [label for it in found for label in it.guessed]
+    spelling = {names.loose(name): name for name in (*guessed, *confirmed, *filed, *models_classes)}
+    labels = [{names.loose(name): name for name in map(xmp_keywords.label_of, it.of_people)} for it in found]
+
+    keyed = [set(it) for it in labels if it]
+    common = set.intersection(*keyed) if keyed else set()
+    if common in keyed:  # Some photo has nothing else.
+        common = set()
+    picked = []
+    for own in labels:
+        known = [spelling[key] for key in own if key in spelling]
+        picked.append(known if known or filed else [name for key, name in own.items() if key not in common])
+
+    used = {names.loose(name) for own in picked for name in own}
+    if others := sorted({name for own in labels for key, name in own.items() if key not in used}):
+        log.warning("Passing over the keywords %s. To make one a class, put it under 'Class'.", listing(others))
+    return picked
+
+
+def _is_under(keyword: Keyword, branches: Iterable[str]) -> bool:
+    return not {it.casefold() for it in keyword[:-1]}.isdisjoint(branches)
