@@ -1,13 +1,14 @@
 """Training with a replay strategy: the part that all gradient methods share."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
-from mucil_jax.config.schema import Config
+from mucil_jax.config.schema import Config, LossConfig, ModelConfig, Precision, ReplayConfig
 from mucil_jax.errors import ConfigError, Message, Setting
 from mucil_jax.methods.protocol import Experience, Predictor, predict_all
 from mucil_jax.methods.tags import NEW_CLASSES_ONLY
@@ -21,12 +22,26 @@ from mucil_jax.training.step import Batch, Objective
 PyTree = Any
 
 
-def concept_rows(config: Config, batch: Batch) -> Array:
+@dataclasses.dataclass(frozen=True)
+class LossSettings:
+    """The part of a config that a loss reads. Runs that differ only in the rest, such as the seed, compile once."""
+
+    model: ModelConfig
+    loss: LossConfig
+    replay: ReplayConfig
+    precision: Precision
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config.model, config.loss, config.replay, config.train.precision)
+
+
+def concept_rows(config: Config | LossSettings, batch: Batch) -> Array:
     """Marks the rows that count in a concept loss. Exemplars count only with `replay.concepts`."""
     return batch.mask if config.replay.concepts else batch.mask & ~batch.replayed
 
 
-def row_counts(config: Config, batch: Batch) -> dict[str, Array]:
+def row_counts(config: Config | LossSettings, batch: Batch) -> dict[str, Array]:
     """Counts the rows that are not padding, the exemplars among them, and those that count in a concept loss."""
     return {
         "rows": batch.mask.sum(),
@@ -35,7 +50,7 @@ def row_counts(config: Config, batch: Batch) -> dict[str, Array]:
     }
 
 
-def counts_with_active(config: Config, matrix: Array, batch: Batch) -> dict[str, Array]:
+def counts_with_active(config: Config | LossSettings, matrix: Array, batch: Batch) -> dict[str, Array]:
     """Adds to `row_counts` the number of `active` concepts, in the rows that count in a concept loss."""
     active = concept_targets(matrix, batch.rows["labels"], batch.rows.get("photo_concepts"))
     return row_counts(config, batch) | {"active": (active & concept_rows(config, batch)[:, None]).sum()}

@@ -19,7 +19,7 @@ from mucil_jax.runtime.progress import Advance, progress
 from mucil_jax.training.memory import fitting_micro_batch
 from mucil_jax.training.monitor import Monitor
 from mucil_jax.training.replay import buffer as buffers
-from mucil_jax.training.step import Objective, Scalars, Step, TrainState, make_optimizer
+from mucil_jax.training.step import Objective, Scalars, Step, TrainState, make_optimizer, shared
 
 PyTree = Any
 
@@ -116,7 +116,7 @@ def fit(params: PyTree, task: Task, config: TrainConfig, monitor: Monitor) -> Py
     best = (np.float64(-np.inf), params if task.score else None)
     first, (state, best) = monitor.restore((TrainState(params, step_function.optimizer.init(params)), best))
     state, constants, buffer = parallel.replicate((state, task.constants, task.buffer))
-    run_step = parallel.pmap(step_function, donate=(0,))
+    run_step = parallel.pmap(shared(step_function), donate=(0,))
     saved_at = time.monotonic()
     vote = hosts.Vote()
     with progress(monitor.title, total, first) as advance:

@@ -69,7 +69,7 @@ class Monitor:
         older = self._saved(f"{self._stage:03d}")
         if self._folder is not None and step not in map(_step_of, older):
             with storage.staged(self._folder / f"stage_{self._stage:03d}_step_{step:010d}") as staging:
-                save_tree(staging, jax.tree.leaves(tree))
+                save_tree(staging, jax.tree.leaves(tree), is_plain=True)
                 storage.write_json(staging / SECONDS_FILE, self.seconds())
             for path in older:
                 storage.discard(path, [SECONDS_FILE])

@@ -1,6 +1,7 @@
 """One gradient step, as a pure function. Its result depends on neither the device count nor the micro-batch size."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple, Protocol
 
@@ -45,6 +46,10 @@ class Objective(Protocol):
         """Returns these rows' share of each term; the shares of all pieces add up to it. `loss` is minimised."""
 
 
+class PureObjective:
+    """The base of an `Objective` that is a frozen dataclass of settings alone. Equal ones share a compiled step."""
+
+
 class TrainState(NamedTuple):
     """What a step changes: the parameters, and the optimiser's state."""
 
@@ -57,6 +62,7 @@ def masked_mean(values: Array, mask: Array, total: Array) -> Array:
     return jnp.where(mask, values, 0).sum() / jnp.maximum(total, 1)
 
 
+@functools.lru_cache(maxsize=64)  # Two steps are equal only if their optimiser is one object.
 def make_optimizer(config: TrainConfig, steps: int) -> optax.GradientTransformation:
     """Builds Adam with coupled L2, as `torch.optim.Adam` has it, and a cosine decay over the experience.
 
@@ -164,6 +170,14 @@ class Step:
             pieces,
         )
         return parallel.total(summed)
+
+
+def shared(step: Step) -> Step:
+    """Returns an earlier step that computes the same, if there is one, since JAX finds compiled code by the object."""
+    return _shared_step(**vars(step)) if isinstance(step.objective, PureObjective) else step
+
+
+_shared_step = functools.lru_cache(maxsize=64)(Step)
 
 
 def _own_seeds(key: Array, rows: int) -> Array:

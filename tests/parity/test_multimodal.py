@@ -9,6 +9,7 @@ import pytest
 from mucil_jax.methods.multimodal.mucil import MucilObjective
 from mucil_jax.methods.multimodal.reading import Constants, forward
 from mucil_jax.methods.registry import resolve_config
+from mucil_jax.methods.rehearsal import LossSettings
 from mucil_jax.nn.mucil import Mucil
 from mucil_jax.training.step import Batch, make_optimizer
 
@@ -115,7 +116,7 @@ def test_outputs_losses_and_gradients(width, heads, hidden, tokens, concepts, fo
     outputs, losses = reference_losses(model, images, constants, labels, form)
     losses["loss"].backward()
 
-    objective = MucilObjective(config)
+    objective = MucilObjective(LossSettings.of(config))
     batch = Batch({"inputs": images, "labels": labels}, np.ones(3, bool), np.zeros(3, bool), None)
 
     def loss(params, constants, batch):

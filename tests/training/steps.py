@@ -14,6 +14,7 @@ from mucil_jax.methods.multimodal.plus_objective import Gaussians, PlusConstants
 from mucil_jax.methods.multimodal.plus_options import Options
 from mucil_jax.methods.multimodal.reading import Constants, initial_params
 from mucil_jax.methods.registry import resolve_config
+from mucil_jax.methods.rehearsal import LossSettings
 from mucil_jax.nn.mucil import Mucil
 from mucil_jax.nn.sampling import ConceptTable
 from mucil_jax.runtime import parallel
@@ -51,7 +52,7 @@ def setup(values, tokens=3):
     outputs = Prediction(random.randn(7, 2).astype(np.float32), random.rand(7, 2).astype(np.float32))
     buffer |= stored_outputs(config.replay, None, lambda _: outputs)
     task = Task(
-        MucilObjective(config),
+        MucilObjective(LossSettings.of(config)),
         Constants.of(known),
         size=IMAGES,
         rows=lambda chosen: {"inputs": inputs[chosen], "labels": labels[chosen]},
@@ -65,7 +66,7 @@ def setup(values, tokens=3):
         gaussians = Gaussians(means=random.randn(4, 16), root=np.eye(16), is_current=np.arange(4) >= 2)
         teacher = Teacher(random.randn(16, 5), random.randn(5, 4))
         constants = PlusConstants(task.constants, ConceptTable.of(matrix), gaussians, teacher)
-        objective = PlusObjective(config, Options(**config.options), network)
+        objective = PlusObjective(LossSettings.of(config), Options(**config.options), network)
         task = dataclasses.replace(task, objective=objective, constants=constants)
     return config, task, jax.tree.map(np.asarray, initial_params(network, 0, 8, known))
 

@@ -13,8 +13,9 @@ from mucil_jax import MucilError
 from mucil_jax.methods.registry import resolve_config
 from mucil_jax.runtime import parallel
 from mucil_jax.training import memory
-from mucil_jax.training.loop import batches, plan
-from mucil_jax.training.step import Batch, make_optimizer
+from mucil_jax.training.loop import batches, fit, plan
+from mucil_jax.training.monitor import Monitor
+from mucil_jax.training.step import Batch, PureObjective, make_optimizer
 from tests.training import steps
 
 
@@ -80,6 +81,32 @@ def test_half_of_each_batch_is_exemplars(strategy, gradient, rows):
     assert (full[1]["rows"], short[1]["rows"]) == rows
     assert short[1]["old"] == (3 if strategy == "er" else 0)
     np.testing.assert_allclose(short[0], gradient, rtol=1e-5)
+
+
+def test_equal_steps_are_traced_once():
+    traced = []
+
+    @dataclasses.dataclass(frozen=True)
+    class Slope(PureObjective, Counting):
+        slope: float
+
+        def losses(self, params, constants, batch, totals):
+            traced.append(self.slope)
+            return {"loss": self.slope * params.sum()}
+
+    def trained(slope, **values):
+        config, task, _ = steps.setup({"replay.strategy": "none", "train.micro_batch_size": 99} | values)
+        task = dataclasses.replace(task, objective=Slope(slope))
+        return fit(np.zeros(1, np.float32), task, config.train, Monitor()).item()
+
+    first = trained(1.0)
+    assert trained(1.0, seed=1) == first < 0
+    assert traced == [1]
+    assert trained(-1.0) == pytest.approx(-first)
+    assert trained(1.0, **{"train.learning_rate": 0.1}) < 10 * first
+    assert traced == [1, -1, 1]
+    seeds = [steps.setup({"seed": seed})[1].objective for seed in (0, 1)]
+    assert seeds[0] == seeds[1] != steps.setup({"loss.concept_weight": 0.0})[1].objective
 
 
 def test_without_concept_replay_exemplars_add_nothing_to_the_concept_loss():

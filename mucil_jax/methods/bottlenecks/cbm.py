@@ -25,7 +25,7 @@ from mucil_jax.nn.targets import concept_targets
 from mucil_jax.training.loop import fit
 from mucil_jax.training.replay import buffer as buffers
 from mucil_jax.training.replay import derpp
-from mucil_jax.training.step import Batch, Scalars, masked_mean
+from mucil_jax.training.step import Batch, PureObjective, Scalars, masked_mean
 
 PyTree = Any
 
@@ -56,7 +56,7 @@ def _forward(model: PyTree, pooled: Array) -> tuple[Array, Array]:
 
 
 @dataclasses.dataclass(frozen=True)
-class CbmObjective:
+class CbmObjective(PureObjective):
     """A CBM's loss: `class_weight` x cross-entropy + `concept_weight` x the concept loss, and DER++'s term.
 
     The concept loss sums each concept's binary cross-entropy, scaled by its imbalance ratio.
@@ -64,7 +64,7 @@ class CbmObjective:
     Layers that are among the constants and not among the parameters stay frozen.
     """
 
-    config: Config
+    config: rehearsal.LossSettings
     class_weight: float
     concept_weight: float
 
@@ -123,12 +123,13 @@ class CbmJoint(PooledReader):
         }
         train = functools.partial(self._train, experience, state.memory, matrix)
         weight = config.loss.concept_weight
+        settings = rehearsal.LossSettings.of(config)
         if self.is_sequential:
-            model = train(model, ["concepts"], CbmObjective(config, class_weight=0.0, concept_weight=weight))
-            model = train(model, ["classifier"], CbmObjective(config, class_weight=1.0, concept_weight=0.0))
+            model = train(model, ["concepts"], CbmObjective(settings, class_weight=0.0, concept_weight=weight))
+            model = train(model, ["classifier"], CbmObjective(settings, class_weight=1.0, concept_weight=0.0))
         else:
             model = train(
-                model, ["concepts", "classifier"], CbmObjective(config, class_weight=1.0, concept_weight=weight)
+                model, ["concepts", "classifier"], CbmObjective(settings, class_weight=1.0, concept_weight=weight)
             )
         examples = rehearsal.pooled_examples(experience, state.memory)
         present = concept_targets(matrix, examples.labels, examples.photo_concepts)

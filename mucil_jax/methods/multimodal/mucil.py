@@ -22,16 +22,16 @@ from mucil_jax.nn.targets import concept_targets
 from mucil_jax.training.loop import Task, fit
 from mucil_jax.training.replay import buffer as buffers
 from mucil_jax.training.replay import derpp
-from mucil_jax.training.step import Batch, Scalars, masked_mean
+from mucil_jax.training.step import Batch, PureObjective, Scalars, masked_mean
 
 PyTree = Any
 
 
 @dataclasses.dataclass(frozen=True)
-class MucilObjective:
+class MucilObjective(PureObjective):
     """MuCIL's loss (Eq. 2): class loss + weighted concept loss + grounding, and DER++'s term where it applies."""
 
-    config: Config
+    config: rehearsal.LossSettings
 
     def totals(self, constants: Constants, batch: Batch) -> Scalars:
         """Counts the batch's rows, and its active concepts, whose share weighs the released code's loss."""
@@ -41,7 +41,7 @@ class MucilObjective:
         """Returns these rows' share of each term, of their weighted sum `loss`, and of the accuracy."""
         config = self.config
         labels = batch.rows["labels"]
-        network = Mucil(config.model, precision=config.train.precision)
+        network = Mucil(config.model, precision=config.precision)
         active = concept_targets(constants.matrix, labels, batch.rows.get("photo_concepts"))
         outputs = forward(network, params, constants, batch.rows["inputs"])
         if config.loss.concept_form == "paper":
@@ -125,7 +125,8 @@ class MucilMethod(MucilBase):
         state = state or State(self.initial_params(experience))
         predictor = functools.partial(self.predictor, known=known)
         constants = Constants.of(known)
-        return state, rehearsal.task(config, experience, MucilObjective(config), constants, state.memory, predictor)
+        objective = MucilObjective(rehearsal.LossSettings.of(config))
+        return state, rehearsal.task(config, experience, objective, constants, state.memory, predictor)
 
     def learn(self, state: State | None, experience: Experience) -> State:
         """Trains on the experience, and then refills the buffer."""

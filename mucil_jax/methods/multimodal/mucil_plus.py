@@ -64,7 +64,7 @@ class MucilPlus(MultimodalReader):
             raise ConfigError("mucil_plus has only the paper's form of the concept loss.", fix)
         super().__init__(config, Mucil(config.model, decoupled=options.decoupled, whitened=options.statistics))
         self._options = options
-        self._objective = PlusObjective(config, options, self.network)
+        self._objective = PlusObjective(rehearsal.LossSettings.of(config), options, self.network)
 
     def begin(self, state: State | None, experience: Experience) -> tuple[State, Task]:
         """Returns what the gradient loop starts from: the trainable parameters with updated statistics, and a task."""

@@ -10,7 +10,6 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, Int8
 
-from mucil_jax.config.schema import Config
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.multimodal.plus_options import Options
 from mucil_jax.methods.multimodal.reading import Constants, forward
@@ -20,7 +19,7 @@ from mucil_jax.nn.mucil import Mucil
 from mucil_jax.nn.sampling import ConceptTable, draw_concepts
 from mucil_jax.nn.targets import apply_photo_labels
 from mucil_jax.nn.vectors import cosine
-from mucil_jax.training.step import Batch, Scalars, masked_mean
+from mucil_jax.training.step import Batch, PureObjective, Scalars, masked_mean
 
 PyTree = Any
 
@@ -88,10 +87,10 @@ class DrawnRow(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class PlusObjective:
+class PlusObjective(PureObjective):
     """MuCIL's three terms, estimated from drawn concepts and patches, with the teacher's soft targets."""
 
-    config: Config
+    config: rehearsal.LossSettings
     options: Options
     network: Mucil
 
@@ -103,7 +102,7 @@ class PlusObjective:
         known = constants.known
         total_concepts = known.matrix.shape[1]
         rows = self._draw_all(params, constants, batch)
-        network = self.network.clone(precision=self.config.train.precision)
+        network = self.network.clone(precision=self.config.precision)
         outputs = forward(
             network, params | constants.frozen, known, rows.tokens, chosen=rows.concepts, weights=rows.weights
         )
