@@ -1,5 +1,6 @@
 """Settings and fixtures that all tests share."""
 
+import gc
 import importlib.metadata
 import logging
 import os
@@ -9,7 +10,10 @@ from pathlib import Path
 import pytest
 
 import mucil_jax  # noqa: F401  This turns off ONNX Runtime's telemetry before a test file loads that.
+from mucil_jax.runtime import parallel
 from tests import tiny, tiny_siglip
+
+_MOST_MEMORY_MAPS = 20_000
 
 _XLA_FLAGS = [
     # The tests' programs are tiny, so compiling them takes far longer than running them. These cut that time.
@@ -55,11 +59,17 @@ def pytest_make_collect_report():
     return _fail_if_skipped_in_ci((yield))
 
 
+def pytest_collection_finish():
+    """Spares the garbage collector the modules and the tests, and lets it come round less often."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    """Keeps the tests away from the user's token cache."""
+    """Keeps the tests away from the user's token cache. Sessions share one if `MUCIL_TEST_CACHE_DIR` names it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MUCIL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("MUCIL_CACHE_DIR", os.environ.get("MUCIL_TEST_CACHE_DIR") or str(tmp_path_factory.mktemp("cache")))
         yield
 
 
@@ -83,12 +93,13 @@ def _blank_figures(request):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _fresh_programs():
-    """Drops compiled programs after each file, because the whole suite's would pass Linux's limit on memory maps."""
+def _room_for_programs():
+    """Files share compiled programs, until there are so many that they might pass Linux's limit on memory maps."""
     import jax
 
     yield
-    jax.clear_caches()
+    if parallel.memory_maps() > _MOST_MEMORY_MAPS:
+        jax.clear_caches()
 
 
 @pytest.fixture

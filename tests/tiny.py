@@ -137,8 +137,9 @@ def learner_settings(encoders, method="ridge_cbm", **more):
         "text_encoder.name": str(encoders / "bert"),
         "method": method,
     }
-    small = {"model.width": 8, "model.heads": 2, "model.hidden": 8, "model.depth": 1, "train.epochs": 2}
-    return values | ({"options.width": 100} if method == "ridge_cbm" else small | {"train.batch_size": 8}) | more
+    small = {"model.width": 8, "model.heads": 2, "model.hidden": 8, "model.depth": 1}
+    small |= {"train.epochs": 2, "train.batch_size": 8, "train.micro_batch_size": 8}
+    return values | ({"options.width": 100} if method == "ridge_cbm" else small) | more
 
 
 def mixed_colours(count=12):

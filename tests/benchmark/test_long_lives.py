@@ -38,7 +38,9 @@ def test_a_run_and_its_evaluation_hold_one_experiences_programs(settings, tmp_pa
         return scores
 
     monkeypatch.setattr(Scorer, "write", write_and_count)
-    trained = mucil_jax.run(settings | {"num_experiences": 5, "train.epochs": 1}, tmp_path / "run")
+    trained = mucil_jax.run(
+        settings | {"method": "cbm_joint", "num_experiences": 5, "train.epochs": 1}, tmp_path / "run"
+    )
     scored = mucil_jax.run(None, tmp_path / "run", mode="eval")
     assert scored["accuracy_matrix"] == trained["accuracy_matrix"]
     assert held[4] < 1.4 * held[1]  # Twice as many, if all are kept.

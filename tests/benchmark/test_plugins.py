@@ -124,7 +124,11 @@ def test_a_plug_in_replaces_a_built_in_method_but_not_in_a_run_that_has_begun(pl
     mucil(*run, "--config.options.width=16")
     with mock.patch.object(registry.log, "warning") as warning:
         for _ in range(2):
-            mucil_jax.register_method("ridge_cbm", type("Mine", (METHODS["ridge_cbm"],), {}))
+
+            class Mine(METHODS["ridge_cbm"]):
+                pass
+
+            mucil_jax.register_method("ridge_cbm", Mine)
     assert warning.call_count == 1
     assert METHODS["ridge_cbm"].__name__ == "Mine"
     assert "the code of the method 'ridge_cbm' changed" in mucil(*run, "--config.options.width=16", status=1).err

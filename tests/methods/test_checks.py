@@ -17,6 +17,7 @@ from mucil_jax.methods.registry import _BUILT_IN
 from tests import tiny_smolvlm
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+ONE_PIECE = {"train.micro_batch_size": 64}  # Otherwise each loss is traced twice more, to see how many rows fit.
 CLAIMS = {
     "scenarios": ("class", "domain", "online"),
     "tags": Tags(settings=(), takes_bare_classes=True, restates_class=True),
@@ -218,7 +219,7 @@ def test_a_mistake_in_the_call_is_named(arguments, error, message):
 )
 def test_an_example_passes(file, name):
     mucil_jax.load_config(EXAMPLES / file)
-    assert "resuming" in check_method(name)
+    assert "resuming" in check_method(name, ONE_PIECE)
 
 
 SMALL = {
@@ -246,4 +247,4 @@ def test_a_built_in_method_passes(name, encoders, tmp_path, monkeypatch):
         config = {"image_encoder.name": tiny_smolvlm.write_smolvlm(tmp_path), "text_encoder.name": encoders / "bert"}
         config |= {"options.question": "", "options.opening": ""}
         skip = ["accuracy"]  # A random language model cannot be steered to whole words.
-    assert "settings" in check_method(name, config, skip=skip)
+    assert "settings" in check_method(name, config | ONE_PIECE, skip=skip)
