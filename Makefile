@@ -29,7 +29,7 @@ UV := $(BIN)/uv --quiet
 UV_VENV := $(UV) venv --clear --no-project --no-python-downloads
 
 .PHONY: demo install install-lint install-uv test quick test-slow lint format parity test-tfds test-package
-.PHONY: test-minimum test-other-python
+.PHONY: install-others test-minimum test-other-python
 
 demo: install
 	$(BIN)/mucil demo
@@ -40,6 +40,8 @@ install-lint: $(VENV)/.with-lint
 
 install-uv: $(BIN)/uv
 
+install-others: $(VENV)-minimum/.extra $(VENV)-other/.extra $(VENV)-tfds/.extra $(NODE_TOOLS)
+
 test quick: install
 	$(PARALLEL_PYTEST) $(QUICK)
 
@@ -49,8 +51,9 @@ test-minimum: $(VENV)-minimum/.extra
 test-other-python: $(VENV)-other/.extra
 	OPENBLAS_NUM_THREADS=1 $(<D)/bin/python $(PYTEST) $(IN_WORKERS) $(QUICK)
 
+# A file stays on one worker, because its tests share a model that is slow to learn.
 test-slow: install
-	$(PARALLEL_PYTEST) -m "slow and not (parity or tfds or package)" $(TESTS)
+	$(PARALLEL_PYTEST) --dist loadfile -m "slow and not (parity or tfds or package)" $(TESTS)
 
 lint: install-lint $(NODE_TOOLS)
 	$(BIN)/ruff check .
@@ -91,7 +94,7 @@ $(NODE_TOOLS): package.json
 	npm install --include=dev --no-audit --no-fund
 	touch $@
 
-$(BIN)/uv: | $(BASE)
+$(BIN)/uv: | $(BIN)/python
 	$(BIN)/python $(INSTALL) "uv>=0.9"
 
 # Each `name>=version` of the package and of its tests becomes `name==version`, so a bound that cannot be met fails.
