@@ -34,13 +34,16 @@ _PUBLIC = {
     ],
     "files.images": ["ArrayImage", "ImageSource", "file_image"],
     "learner.contents": ["Label"],
+    "learner.joining": ["count_by_day"],
     "learner.learner": ["Learner"],
     "learner.outputs": [
         "Answer",
+        "Burst",
         "Change",
         "ClassMotif",
         "ConceptMap",
         "Crop",
+        "DayCount",
         "Effect",
         "Evidence",
         "Explanation",
@@ -71,6 +74,7 @@ _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in name
 __all__ = [
     "Answer",
     "ArrayImage",
+    "Burst",
     "BusyError",
     "CancelledError",
     "Change",
@@ -81,6 +85,7 @@ __all__ = [
     "Crop",
     "DamagedError",
     "Dataset",
+    "DayCount",
     "Effect",
     "Evidence",
     "Experience",
@@ -118,6 +123,7 @@ __all__ = [
     "check_method",
     "class_loss",
     "code_concept_loss",
+    "count_by_day",
     "default_config",
     "file_image",
     "grad_cam",
@@ -154,13 +160,16 @@ if TYPE_CHECKING:  # What type checkers and editors see.
     )
     from mucil_jax.files.images import ArrayImage, ImageSource, file_image
     from mucil_jax.learner.contents import Label
+    from mucil_jax.learner.joining import count_by_day
     from mucil_jax.learner.learner import Learner
     from mucil_jax.learner.outputs import (
         Answer,
+        Burst,
         Change,
         ClassMotif,
         ConceptMap,
         Crop,
+        DayCount,
         Effect,
         Evidence,
         Explanation,

@@ -3,10 +3,20 @@
 import argparse
 from pathlib import Path
 
-from mucil_jax.cli import printing
-from mucil_jax.cli.common import Flags, add_model_arguments, open_learner, show, write, write_csv
+from mucil_jax.cli import bursts, printing
+from mucil_jax.cli.common import (
+    Flags,
+    add_group_arguments,
+    add_model_arguments,
+    burst_options,
+    open_learner,
+    show,
+    write,
+    write_csv,
+)
 from mucil_jax.errors import InputError
 from mucil_jax.files import layouts
+from mucil_jax.learner.outputs import Burst
 
 _SKIP_HELP = "go on without images that cannot be read"
 
@@ -20,6 +30,9 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--skip-damaged", action="store_true", help=_SKIP_HELP)
     parser.add_argument("--probabilities", action="store_true", help="add every class's probability to the CSV")
     parser.add_argument("--xmp", action="store_true", help="also write each answer as a keyword in an XMP sidecar")
+    parser.add_argument("--bursts", action="store_true", help="one answer for each burst of photos, or video")
+    add_group_arguments(parser)
+    parser.add_argument("--by-day", action="store_true", help="print only the number of such events by day and class")
     parser.set_defaults(command=_predict)
 
 
@@ -64,6 +77,12 @@ def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--layout", choices=layouts.NAMES, help="how IMAGES is read (default: as it is recognised)")
     parser.add_argument("--format", choices=("table", "json"), default="table")
     parser.add_argument("--skip-damaged", action="store_true", help=_SKIP_HELP)
+    parser.add_argument(
+        "--bursts",
+        action=argparse.BooleanOptionalAction,
+        help="leave out the other frames of learned bursts (default: those that have a capture time)",
+    )
+    add_group_arguments(parser)
     parser.set_defaults(command=_evaluate)
 
 
@@ -71,10 +90,16 @@ def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
     """Prints the model's answer for each image."""
     if arguments.probabilities and arguments.format == "table":
         raise InputError("Every class's probability does not fit in this table. Add --format csv, or --format json.")
-    answers = open_learner(arguments, flags).predict(
-        arguments.paths, skip_damaged=arguments.skip_damaged, xmp=arguments.xmp
+    arguments.bursts |= arguments.by_day
+    learner = open_learner(arguments, flags)
+    answers = learner.predict(
+        arguments.paths, skip_damaged=arguments.skip_damaged, xmp=arguments.xmp, **burst_options(arguments)
     )
-    if arguments.format == "table":
+    if arguments.by_day:
+        bursts.print_days(answers, arguments.format)
+    elif arguments.format == "table" and isinstance(answers[0], Burst):
+        show(bursts.table(answers))
+    elif arguments.format == "table":
         show(printing.answers(answers))
     elif arguments.format == "json":
         write(printing.as_json(answers))
@@ -119,7 +144,9 @@ def _explain(arguments: argparse.Namespace, flags: Flags) -> None:
 def _evaluate(arguments: argparse.Namespace, flags: Flags) -> None:
     """Prints the model's score, with the recall of every class."""
     learner = open_learner(arguments, flags)
-    score = learner.evaluate(arguments.images, layout=arguments.layout, skip_damaged=arguments.skip_damaged)
+    score = learner.evaluate(
+        arguments.images, layout=arguments.layout, skip_damaged=arguments.skip_damaged, **burst_options(arguments)
+    )
     if arguments.format == "json":
         write(printing.as_json(score))
     else:

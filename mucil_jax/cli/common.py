@@ -7,7 +7,7 @@ import stat
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mucil_jax.cli.wording import TerminalWording
 from mucil_jax.config import presets
@@ -142,6 +142,17 @@ def add_model_arguments(parser: argparse.ArgumentParser, summary: str = "a model
 def add_preset_argument(parser: argparse.ArgumentParser) -> None:
     """Adds `--preset`, which `open_learner` reads."""
     parser.add_argument("--preset", choices=presets.NAMES, help="how a new model trades time for accuracy")
+
+
+def add_group_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds `--burst-gap` and `--groups`, which `burst_options` reads."""
+    parser.add_argument("--burst-gap", type=float, metavar="SECONDS", help="the longest pause in a burst (default: 60)")
+    parser.add_argument("--groups", type=Path, metavar="FILE", help="a table of path and group, or of path and time")
+
+
+def burst_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Returns the arguments that say how photos are joined into bursts."""
+    return {name: getattr(arguments, name) for name in ("bursts", "burst_gap", "groups")}
 
 
 def load_plugin(arguments: argparse.Namespace) -> None:

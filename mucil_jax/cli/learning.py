@@ -8,8 +8,10 @@ from mucil_jax.cli import printing
 from mucil_jax.cli.common import (
     OVERRIDES_HELP,
     Flags,
+    add_group_arguments,
     add_model_arguments,
     add_preset_argument,
+    burst_options,
     open_learner,
     show,
     write_csv,
@@ -41,6 +43,12 @@ def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
         "--records", action=argparse.BooleanOptionalAction, help="keep a small record of each image (at first: yes)"
     )
     parser.add_argument("--layout", choices=layouts.NAMES, help="how IMAGES is read (default: as it is recognised)")
+    parser.add_argument(
+        "--bursts",
+        action=argparse.BooleanOptionalAction,
+        help="hold out together all that was taken without a pause (default: what looks like a burst)",
+    )
+    add_group_arguments(parser)
     parser.add_argument("--overrule", action="store_true", help="let this lesson undo earlier corrections")
     parser.add_argument(
         "--as-renamed",
@@ -133,6 +141,7 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
         layout=arguments.layout,
         overrule=arguments.overrule,
         as_renamed=arguments.as_renamed,
+        **burst_options(arguments),
     )
     show(printing.lesson(change))
 

@@ -57,7 +57,7 @@ def chains(
 
 def camera_keys(folders: Sequence[str], taken: Sequence[Capture]) -> list[tuple[str, str]]:
     """Tells cameras apart by their folder, and by their tags where one folder holds several cameras' files."""
-    cameras = collections.defaultdict(set)
+    cameras: dict[str, set[str]] = collections.defaultdict(set)
     for folder, own in zip(folders, taken, strict=True):
         cameras[folder] |= {own.camera} - {""}
     return [(folder, own.camera * (len(cameras[folder]) > 1)) for folder, own in zip(folders, taken, strict=True)]

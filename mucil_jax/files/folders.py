@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mucil_jax.errors import InputError, listing
-from mucil_jax.files.image_formats import has_image_suffix, without_raw_twins
+from mucil_jax.errors import InputError, Message, listing
+from mucil_jax.files.image_formats import FOR_VIDEOS, has_image_suffix, has_video_suffix, without_raw_twins
 from mucil_jax.files.images import is_image
 from mucil_jax.runtime import stopping
 from mucil_jax.runtime.progress import log
@@ -113,6 +113,12 @@ def describe(folder: Path) -> str:
     archives = [path.name for path in others if path.suffix.lower() in ARCHIVES]
     advice = f" Archives are not read: unpack {listing(archives, 2)}." if archives else ""
     return f"{folder if folder.parts else 'The working folder'} holds {'; '.join(parts) or 'nothing'}.{advice}"
+
+
+def warn_of_videos(paths: Iterable[Path]) -> None:
+    """Counts and names the videos among some files, for a command that reads none."""
+    if found := [path for path in paths if has_video_suffix(path.name)]:
+        log.warning(Message(f"Leaving out {counted(len(found), 'video')}: {listing(found)}.", FOR_VIDEOS))
 
 
 def warn_of_broken_links(paths: Iterable[Path]) -> None:

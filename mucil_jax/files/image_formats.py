@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from mucil_jax.errors import ImageName, InputError, Part
+from mucil_jax.errors import Call, Fix, ImageName, InputError, Part
 from mucil_jax.runtime import limits
 
 # Pillow knows more, but some of those start other programs (EPS) or are not pictures (HDF5).
@@ -25,8 +25,12 @@ OTHER_SUFFIXES = frozenset(
     | {".dcm", ".dicom", ".fits", ".czi", ".nd2", ".lif", ".oib", ".oir", ".mrxs", ".isyntax", ".dm3", ".dm4"}
 )
 SUFFIXES = DECODED_SUFFIXES | RAW_SUFFIXES | OTHER_SUFFIXES
+VIDEO_SUFFIXES = frozenset(
+    {".avi", ".mov", ".mp4", ".m4v", ".mts", ".m2ts", ".asf", ".mpg", ".mpeg", ".mkv", ".wmv", ".3gp", ".webm"}
+)
 START_BYTES = 132  # Enough for `undecoded_kind`.
 RAW = "a camera's raw file"
+FOR_VIDEOS = Fix("Only ", Call("predict", "bursts", "True"), " reads videos.")
 HEIF_START = re.compile(rb"....ftyp(he[iv][cxms]|mif1|msf1)", re.DOTALL)
 
 _UNWRITTEN = bytes(1024)  # No compressed picture ends so.
@@ -55,6 +59,11 @@ def too_large(image: ImageName) -> InputError:
 def has_image_suffix(name: str) -> bool:
     """Tells whether a file name ends as an image's does."""
     return name[name.rfind(".", 1) :].lower() in SUFFIXES
+
+
+def has_video_suffix(name: str) -> bool:
+    """Tells whether a file name ends as a video's does."""
+    return name[name.rfind(".", 1) :].lower() in VIDEO_SUFFIXES
 
 
 def without_raw_twins(paths: Iterable[Path]) -> list[Path]:

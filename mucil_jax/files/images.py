@@ -320,6 +320,8 @@ class EncodedImage:
             return self._undecoded(kind)
         if image_formats.HEIF_START.match(start) and "HEIF" not in _formats():
             return self._unreadable('HEIC files need pillow-heif. Install it: pip install "mucil-jax[heic]"')
+        if self._suffix in image_formats.VIDEO_SUFFIXES:
+            return self._unreadable("it is a video.", image_formats.FOR_VIDEOS)
         if self._suffix in image_formats.RAW_SUFFIXES:
             return self._undecoded(image_formats.RAW)
         return self._undecoded(f"a {self._suffix} file") if self._suffix in image_formats.OTHER_SUFFIXES else None

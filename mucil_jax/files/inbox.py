@@ -10,8 +10,6 @@ from mucil_jax.files import folders, image_formats
 from mucil_jax.files.image_formats import without_raw_twins
 from mucil_jax.files.images import file_image, is_image
 
-_VIDEO_SUFFIXES = frozenset({".avi", ".mov", ".mp4", ".m4v", ".mts", ".mpg", ".mpeg", ".mkv", ".wmv", ".3gp", ".webm"})
-
 
 def is_photo(file: Path) -> bool:
     """Tells whether a file is meant as an image, and is of a kind that can be decoded. It may be damaged."""
@@ -123,7 +121,7 @@ def _owned(files: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
 def _kind(file: Path) -> str:
     if not file.exists():
         return "broken link"
-    if file.suffix.lower() in _VIDEO_SUFFIXES:
+    if image_formats.has_video_suffix(file.name):
         return "video"
     if file.suffix.lower() in image_formats.RAW_SUFFIXES:
         return "raw file"

@@ -13,6 +13,7 @@ from PIL import Image
 from mucil_jax.errors import Argument, InputError
 from mucil_jax.files import folders, layouts, names
 from mucil_jax.files.boxes import Box
+from mucil_jax.files.image_formats import has_video_suffix
 from mucil_jax.files.images import EncodedImage, ImageSource, bytes_image, file_image
 from mucil_jax.files.layouts.claims import Authority, ClassIds, Given, Labelled
 from mucil_jax.files.memory_images import memory_image
@@ -57,6 +58,11 @@ class Photo:
         """The absolute path, or empty for an image from memory."""
         return os.path.abspath(self.path) if self.path else ""  # noqa: PTH100  `resolve` would follow links.
 
+    @property
+    def is_video(self) -> bool:
+        """Whether it is a file that is named as a video is."""
+        return isinstance(self.image, EncodedImage) and has_video_suffix(self.image.name)
+
 
 def one_photo(given: Picture, position: int | None = None) -> Photo:
     """Makes the photo of one image. Its errors carry its `position` among several, and name it so if it has no path."""
@@ -90,23 +96,26 @@ def listed(given: Any) -> list[Any]:
     return list(given)
 
 
-def unlabelled(given: Pictures) -> list[Photo]:
-    """Collects photos without labels. A folder stands for all the images in it, at any depth."""
+def unlabelled(given: Pictures, with_videos: bool = False) -> list[Photo]:
+    """Collects photos without labels. A folder stands for all the images in it, at any depth; and videos, if asked."""
     photos = []
     for number, item in enumerate(listed(given)):
         if isinstance(item, str | os.PathLike) and user_path(item).is_dir():
-            photos += _all_in_folder(user_path(item))
+            photos += _all_in_folder(user_path(item), with_videos)
         else:
             photos.append(one_photo(item, number))
     return photos
 
 
-def _all_in_folder(folder: Path) -> list[Photo]:
+def _all_in_folder(folder: Path, with_videos: bool) -> list[Photo]:
     tree = folders.Tree(folder)
     folders.warn_of_broken_links(tree.all_files())
-    if not tree.images:
+    videos = [path for path in tree.all_files() if has_video_suffix(path.name)]
+    if not with_videos:
+        folders.warn_of_videos(videos)
+    if not (paths := list(dict.fromkeys(tree.images + videos * with_videos))):
         raise InputError(f"There are no images in {folder}. {folders.describe(folder)} Check the path.")
-    return list(map(Photo.of_file, tree.images))
+    return list(map(Photo.of_file, paths))
 
 
 def labelled(
@@ -166,8 +175,8 @@ def _photo_of(row: Labelled) -> Photo:
 
 def _with_labels(photos: Sequence[Photo], labels: Iterable[Any], groups: Iterable[Any] | None) -> list[Photo]:
     """Gives each photo its label and group. A blank label is an error."""
-    label_names = _one_name_each(labels, len(photos), "labels")
-    group_names = _one_name_each("" if groups is None else groups, len(photos), "groups")
+    label_names = one_name_each(labels, len(photos), "labels")
+    group_names = one_name_each("" if groups is None else groups, len(photos), "groups")
     if "" in label_names:
         raise InputError(f"Image {label_names.index('')} has no label. Give it one, or leave it out.")
     return [
@@ -176,7 +185,7 @@ def _with_labels(photos: Sequence[Photo], labels: Iterable[Any], groups: Iterabl
     ]
 
 
-def _one_name_each(given: Iterable[Any], count: int, argument: str) -> list[str]:
+def one_name_each(given: Iterable[Any], count: int, argument: str) -> list[str]:
     """Turns labels or groups into `count` names. A single value stands for all, and None or NaN is blank."""
     values = [given] * count if isinstance(given, str | numbers.Number) else list(given)
     if len(values) != count:

@@ -32,6 +32,8 @@ from mucil_jax.learner import (
 )
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.boxes import Boxes
+from mucil_jax.learner.burst_groups import Grouping, Groups, table_apart
+from mucil_jax.learner.bursts import predict as predict_events
 from mucil_jax.learner.class_lists import Concepts
 from mucil_jax.learner.clicks import Points
 from mucil_jax.learner.contents import Label, Point
@@ -161,7 +163,9 @@ class Learner:
         labels: Iterable[Any] | None = None,
         *,
         concepts: Concepts | None = None,
-        groups: Iterable[Any] | None = None,
+        groups: Groups | None = None,
+        bursts: bool | None = None,
+        burst_gap: float | None = None,
         skip_damaged: bool = False,
         keep_records: bool | None = None,
         photo_concepts: PhotoConcepts | None = None,
@@ -181,6 +185,10 @@ class Learner:
             concepts: A concept file, or each class's list; old classes gain what it adds. Without it `region_votes`
                 and `grounded_cbm` choose the new classes' concepts. Given one list with no classes, they use that.
             groups: Images that share a group, such as a burst or a patient, are held out together for scores.
+                Without `labels`, it is the path of a table of path and group, or of path and time.
+            bursts: Whether the other images are grouped by capture time. By default they are, except those without
+                a time and long runs that look like a sitting. With True, a missing time is an error.
+            burst_gap: The longest pause within a burst, in seconds. By default 60.
             skip_damaged: Whether to go on without the images that cannot be read.
             keep_records: Whether the model keeps a record of each image from now on. A new model does.
                 One that has records refuses False: `edit` drops them.
@@ -196,8 +204,10 @@ class Learner:
         """
         with _working(on_progress, cancel):
             self._folder.history()  # Refuses a folder that is no model, as when it and the images are swapped.
+            groups, table = table_apart(groups, labels)
             photos = labelled(images, labels, groups, is_training=True, class_ids=self._class_ids, layout=layout)
             with self._drafting() as draft:
+                photos = Grouping(bursts, burst_gap, table).apply(photos, draft.old_records, draft.catalog)
                 lists = class_lists.read(concepts, concepts_layout, draft, photos=photos)
                 settings = self._with_subject(about)
                 if draft.old:
@@ -312,21 +322,34 @@ class Learner:
         self,
         images: Pictures,
         *,
+        bursts: bool = False,
+        burst_gap: float | None = None,
+        groups: Groups | None = None,
         skip_damaged: bool = False,
         xmp: bool = False,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> list[Answer]:
-        """Returns an answer for each image, in order.
+        """Returns an answer for each image, in order; or with `bursts`, a `Burst` for each event.
 
         Args:
             images: One image or several. A folder stands for all the images in it.
+            bursts: Whether to join frames into events, by folder and capture time, and to read videos too.
+            burst_gap: The longest pause within an event, in seconds. By default 60. It implies `bursts`.
+            groups: Each image's event, or the path of a table of path and group, or of path and time. Images that
+                get no group are joined by time. It implies `bursts`.
             skip_damaged: Whether to go on without the images that cannot be read.
             xmp: Whether to write each answer, as a marked keyword, to an XMP sidecar beside its file.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
         with _working(on_progress, cancel):
+            if bursts or burst_gap is not None or groups is not None:
+                answerer = self._folder.read(self._loaded.answerer)
+                events = predict_events(answerer, images, burst_gap, groups, skip_damaged)
+                if xmp:
+                    sidecars.write(events)
+                return list(events)
             photos = unlabelled(images)
             if xmp:
                 sidecars.check(photos)
@@ -415,7 +438,9 @@ class Learner:
         images: Pictures | None = None,
         labels: Iterable[Any] | None = None,
         *,
-        groups: Iterable[Any] | None = None,
+        groups: Groups | None = None,
+        bursts: bool | None = None,
+        burst_gap: float | None = None,
         skip_damaged: bool = False,
         layout: str | None = None,
         on_progress: Listener | None = None,
@@ -428,7 +453,9 @@ class Learner:
         Args:
             images: With `labels`, the images. Without, class folders, a table of path and label, or a tool's export.
             labels: Each image's class.
-            groups: Each image's burst or patient, as in `learn`.
+            groups: Each image's burst or patient, or a table of them, as in `learn`.
+            bursts: Whether capture times tell which images are of a learned burst, as in `learn`.
+            burst_gap: The longest pause within a burst, in seconds. By default 60.
             skip_damaged: Whether to go on without the images that cannot be read.
             layout: The name of the reader for a folder or table, as in `learn`.
             on_progress: Called with each `Progress`, which is then not printed.
@@ -437,8 +464,10 @@ class Learner:
         if images is None:
             return self._folder.read(_held_out_score)
         with _working(on_progress, cancel):
+            groups, table = table_apart(groups, labels)
+            grouping = Grouping(bursts, burst_gap, table)
             photos = labelled(images, labels, groups, is_training=False, class_ids=self._class_ids, layout=layout)
-            return self._asking(lambda answerer: scores.evaluate(answerer, photos, skip_damaged))
+            return self._asking(lambda answerer: scores.evaluate(answerer, photos, grouping, skip_damaged))
 
     def maps(self, image: Picture, concepts: Iterable[str]) -> list[ConceptMap]:
         """Returns the heat maps that `explain` draws, as numbers.

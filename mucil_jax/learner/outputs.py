@@ -72,6 +72,51 @@ class Answer:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Burst(Answer):
+    """The answer for one event: a burst of photos, a video, or several that follow each other closely.
+
+    It is the answer for its best frame. But `labels` adds the classes that other frames surely show, each with its
+    highest probability, and if frames are sure of different classes, a single-label model's event is `uncertain`.
+
+    Attributes:
+        group: Its name as it was given, or else its first file.
+        camera: The folder of its first file.
+        time: When it starts, on the camera's clock, as in `2024-05-01T06:00:00`; None if no file says so.
+        end: When it ends, likewise.
+        frames: Their paths, in order of time. A video's have their second too, as in `a.avi#t=1.5`.
+        frame_labels: Each frame's own class.
+        best_frame: The one of `frames` that shows the class best; or the most doubtful, if all are empty.
+        counted_as: The classes for which `count_by_day` counts it: its `label`, or a multi-label model's `labels`.
+    """
+
+    group: str
+    camera: str
+    time: str | None
+    end: str | None
+    frames: Sequence[str]
+    frame_labels: Sequence[str]
+    best_frame: str
+    counted_as: Sequence[str]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DayCount:
+    """The events of one class on one day.
+
+    Attributes:
+        day: As in `2024-05-01`; None for the events without a time.
+        label: The class.
+        events: How many started on that day.
+        to_check: How many of those have another status than `ok`.
+    """
+
+    day: str | None
+    label: str
+    events: int
+    to_check: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Finding:
     """What the model finds of one concept in one image.
 

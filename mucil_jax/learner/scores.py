@@ -11,6 +11,7 @@ from mucil_jax.errors import NotFoundError, listing
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.answering import Answerer
+from mucil_jax.learner.burst_groups import Grouping
 from mucil_jax.learner.corrections import source_of
 from mucil_jax.learner.outputs import Recall, Score
 from mucil_jax.methods.closed_form import ridge
@@ -68,10 +69,11 @@ def _caveats(recalls: Mapping[str, Recall]) -> list[str]:
     return []
 
 
-def evaluate(answerer: Answerer, photos: Sequence[Photo], skip_damaged: bool) -> Score:
+def evaluate(answerer: Answerer, photos: Sequence[Photo], grouping: Grouping, skip_damaged: bool) -> Score:
     """Scores the model on labelled photos."""
     catalog = answerer.model.catalog
     archive = answerer.revision.saved.archive
+    photos = grouping.apply(photos, archive.records, catalog, is_lesson=False)
     labels = list(dict.fromkeys(photo.label for photo in photos))
     class_ids = catalog.find(labels)
     if not class_ids:

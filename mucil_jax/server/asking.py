@@ -3,18 +3,26 @@
 import base64
 import dataclasses
 import os
+import re
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Form, Query, Response, UploadFile
 
-from mucil_jax.errors import InputError
+from mucil_jax.errors import InputError, listing
+from mucil_jax.files import videos
+from mucil_jax.files.image_formats import has_video_suffix
+from mucil_jax.files.images import EncodedImage
 from mucil_jax.files.pixels import full_size
-from mucil_jax.learner.outputs import Answer, ConceptMap, Explanation, Score
+from mucil_jax.learner.joining import count_by_day
+from mucil_jax.learner.learner import Learner
+from mucil_jax.learner.outputs import Answer, Burst, ConceptMap, DayCount, Explanation, Score
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import Listener
+from mucil_jax.runtime.wording import counted
 from mucil_jax.server import dropped, sidecars, uploads
 from mucil_jax.server.jobs import Job, Jobs
 from mucil_jax.server.library import Entry, Library, as_jpeg, id_of, image_of, is_present, preview
@@ -62,6 +70,18 @@ class Shown:
     crops: dict[int, list[str]]
 
 
+def _events(learner: Learner, files: Sequence[EncodedImage], gap: float | None, groups: Sequence[str]) -> list[Answer]:
+    """Answers for uploaded bursts. A reply has no place for a warning, so videos that cannot be read are refused."""
+    if (named := [it.name for it in files if has_video_suffix(it.name)]) and not videos.can_be_read():
+        raise InputError(
+            f"This server cannot read the {counted(len(named), 'video')} {listing(named)}. {videos.INSTALL}"
+        )
+    found = learner.predict(files, bursts=True, burst_gap=gap, groups=groups or None, on_progress=lambda _: None)
+    return [
+        dataclasses.replace(it, path=re.sub(r"#t=[\d.]+$", "", it.best_frame)) for it in found if isinstance(it, Burst)
+    ]
+
+
 def _data_url(jpeg: bytes) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
@@ -89,8 +109,22 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         return dataclasses.replace(empty, revision=learner.revision, score=learner.evaluate(), **known)  # type: ignore[arg-type]
 
     @router.post("/predict")
-    def predict(images: list[UploadFile]) -> list[Answer]:
-        """An answer for each image, as from `mucil predict`. `path` is the file's name. The images are not kept."""
+    def predict(
+        images: list[UploadFile],
+        bursts: Annotated[bool, Form()] = False,
+        burst_gap: Annotated[float | None, Form()] = None,
+        groups: Annotated[tuple[str, ...], Form()] = (),
+        by_day: Annotated[bool, Form()] = False,
+    ) -> list[Burst] | list[Answer] | list[DayCount]:
+        """An answer for each image, as from `mucil predict`. `path` is the file's name. The images are not kept.
+
+        With `bursts` there is one for each burst or video, and with `by_day` their numbers. A file's name may start
+        with its camera's folder. `groups` has one for each file, or none.
+        """
+        if bursts or by_day or groups or burst_gap is not None:
+            with turns:
+                found = _events(learner, uploads.images_of(images), burst_gap, groups)
+            return count_by_day(found) if by_day else found
         with turns:
             answers = learner.predict(uploads.images_of(images), on_progress=lambda _: None)
         return [dataclasses.replace(it, path=file.filename) for it, file in zip(answers, images, strict=True)]

@@ -46,7 +46,8 @@ class Lesson:
     """The class of each photo, by id; and lists of concepts, if the model is not to choose them.
 
     The labels are taken to be a person's corrections. For a folder's names or the model's guesses, set `overrule` to
-    false: earlier corrections then hold.
+    false: earlier corrections then hold. `groups` names photos' groups, by id; it, `bursts` and `burst_gap` are as in
+    `mucil learn`.
     """
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
@@ -54,6 +55,9 @@ class Lesson:
     labels: dict[str, str]
     concepts: dict[str, list[str]] | None = None
     overrule: bool = True
+    groups: dict[str, str] | None = None
+    bursts: bool | None = None
+    burst_gap: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,14 +114,19 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         entries = library.chosen(lesson.labels)
         if not entries:
             raise InputError("Give at least one photo a class.")
+        if strays := sorted((lesson.groups or {}).keys() - lesson.labels.keys()):
+            raise InputError(f"The photo {strays[0]!r} has a group but no class. Give it both.")
 
         def work(listener: Listener, cancel: threading.Event) -> Change:
             labels = list(lesson.labels.values())
             pairs = list(zip(map(_picture, entries), labels, strict=True))
             told: dict[str, Any] = {"concepts": lesson.concepts, "on_progress": listener, "cancel": cancel}
             is_relabelling = _is_relabelling(entries, labels, learner.classes if library.has_model else {})
-            if (lesson.overrule and is_relabelling) or [entry.label for entry in entries] == labels:
+            if lesson.groups or lesson.bursts or lesson.burst_gap is not None:
+                told["groups"] = [(lesson.groups or {}).get(photo) for photo in lesson.labels]
+            elif (lesson.overrule and is_relabelling) or [entry.label for entry in entries] == labels:
                 return learner.edit(relabel=pairs, **told)  # That needs no files.
+            told |= {"bursts": lesson.bursts, "burst_gap": lesson.burst_gap}
             return learner.learn([str(image_of(it).path) for it in entries], labels, overrule=lesson.overrule, **told)
 
         return start("Learning", work)

@@ -11,6 +11,7 @@ from mucil_jax.server.library import shown_name
 # What to say in place of a fix that has such a name.
 _ADVICE: dict[Name, str] = {
     Argument("skip_damaged"): "Leave those out, and try again.",
+    Argument("groups"): "Use the camera's own files, or send a group for each.",
     Argument("concepts"): "Give each new class at least one concept.",
     Argument("as_renamed"): "If that class is meant, use its present name.",
     Argument("overrule"): "To change that, select the photos under Inbox or Classes and label them there.",

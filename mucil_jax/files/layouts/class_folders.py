@@ -4,7 +4,8 @@ import re
 
 from mucil_jax.errors import Argument, Fix, InputError, Message, listing
 from mucil_jax.files import names, splits
-from mucil_jax.files.folders import Tree, composed
+from mucil_jax.files.folders import Tree, composed, warn_of_videos
+from mucil_jax.files.image_formats import has_video_suffix
 from mucil_jax.files.inbox import is_photo
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 from mucil_jax.files.layouts.split_lists import with_listed_splits
@@ -117,7 +118,9 @@ def _report(tree: Tree, found: dict[Tree, str]) -> None:
         log.warning("Leaving out %s in %s: an image must be in a class folder.", listing(loose, 3), tree.path)
     if classes and (empty := [it.name for it in tree.entries if isinstance(it, Tree) and not it.images]):
         log.warning("Leaving out %s in %s: there are no images there.", listing(empty), tree.path)
-    if passed := [path.relative_to(tree.path) for it in classes for path in it.all_files() if path not in images]:
+    passed = [path.relative_to(tree.path) for it in classes for path in it.all_files() if path not in images]
+    warn_of_videos(passed)
+    if passed := [path for path in passed if not has_video_suffix(path.name)]:
         log.info("Passing over files that are not images: %s in %s.", listing(passed, 3), tree.path)
     if own := next((it for it in classes if len(named_inside(it)) > 1), None):
         inside = listing(named_inside(own), 3)

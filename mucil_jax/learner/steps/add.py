@@ -14,7 +14,7 @@ from mucil_jax.errors import listing
 from mucil_jax.files import names
 from mucil_jax.files.images import upright_size
 from mucil_jax.files.photos import Photo
-from mucil_jax.learner import class_lists, corrections, edits, photo_answers
+from mucil_jax.learner import burst_groups, class_lists, corrections, edits, photo_answers
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.encode import Identified
 from mucil_jax.model import events
@@ -166,7 +166,7 @@ def _with_entries(
         now = dataclasses.replace(
             before,
             path=record.path or before.path,
-            group=record.group or before.group,
+            group=burst_groups.kept(record.group, before.group),
             claims=judge.noted(before, photo),
         )
         if is_relabelled:

@@ -1,0 +1,47 @@
+"""Prints events, and their numbers by class and day."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from mucil_jax.cli import printing
+from mucil_jax.cli.common import show, write, write_csv
+from mucil_jax.learner.outputs import DayCount
+from mucil_jax.runtime.wording import aligned
+
+
+def table(events: Sequence[Any]) -> list[str]:
+    """Returns a table with a row for each `Burst`, their numbers by day, and then the model's revision."""
+    rows = [["Time", "Frames", "Class", "Probability", "Status", "Best frame"]]
+    for it in events:
+        time = it.time[:19].replace("T", " ") if it.time else "-"
+        classes = " + ".join(own.label for own in it.labels) or "-"
+        rows.append([time, str(len(it.frames)), classes, f"{it.probability:.2f}", it.status, it.best_frame])
+    return [*aligned(rows), "", *_day_table(_counts(events)), f"Revision {events[0].revision}"]
+
+
+def print_days(events: Sequence[Any], format_name: str) -> None:
+    """Prints the numbers of events by class and day, as a table, as CSV or as JSON."""
+    counts = _counts(events)
+    if format_name == "table":
+        show(_day_table(counts))
+    elif format_name == "json":
+        write(printing.as_json(counts))
+    else:
+        write_csv(printing.as_csv(counts, [field.name for field in dataclasses.fields(DayCount)]))
+
+
+def _counts(events: Sequence[Any]) -> list[DayCount]:
+    from mucil_jax.learner.joining import count_by_day  # `--help` starts sooner without.
+
+    return count_by_day(events)
+
+
+def _day_table(counts: Sequence[DayCount]) -> list[str]:
+    """Returns a row for each day that has events, with a column for each class."""
+    classes = sorted({it.label for it in counts})
+    cells = {(it.day, it.label): it.events for it in counts}
+    days = dict.fromkeys(it.day for it in counts)
+    rows = [[day or "no time", *(str(cells.get((day, name), 0)) for name in classes)] for day in days]
+    totals = ["All", *(str(sum(it.events for it in counts if it.label == name)) for name in classes)]
+    return aligned([["Events by day", *classes], *rows, totals])
