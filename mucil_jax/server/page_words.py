@@ -12,6 +12,9 @@ from mucil_jax.server.library import shown_name
 _ADVICE: dict[Name, str] = {
     Argument("skip_damaged"): "Leave those out, and try again.",
     Argument("groups"): "Use the camera's own files, or send a group for each.",
+    Argument("bursts"): "Through the API, set the field bursts.",
+    Argument("burst_gap"): "Through the API, send the gap in seconds.",
+    Call("predict", "bursts", "True"): "Videos are read only through the API, with the field bursts.",
     Argument("concepts"): "Give each new class at least one concept.",
     Argument("as_renamed"): "If that class is meant, use its present name.",
     Argument("overrule"): "To change that, select the photos under Inbox or Classes and label them there.",
