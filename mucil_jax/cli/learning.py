@@ -49,6 +49,9 @@ def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
         help="hold out together all that was taken without a pause (default: what looks like a burst)",
     )
     add_group_arguments(parser)
+    parser.add_argument(
+        "--multi-label", action="store_true", help="a photo may show several classes, or none; the model remembers"
+    )
     parser.add_argument("--overrule", action="store_true", help="let this lesson undo earlier corrections")
     parser.add_argument(
         "--as-renamed",
@@ -68,7 +71,7 @@ def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
         ("rename", ("CLASS", "NAME"), "give a class another name"),
         ("merge", ("CLASS", "INTO"), "move a class's images and concepts into another"),
         ("remove", ("CLASS",), "drop a class and its images"),
-        ("relabel", ("IMAGE", "CLASS"), "move a learned image to another class"),
+        ("relabel", ("IMAGE", "CLASS"), "move a learned image to another class; if multi-label, to all in 'A | B'"),
         ("forget", ("IMAGE",), "drop a learned image"),
         ("release", ("NAME",), "free the former name of a renamed or merged class"),
         ("name", ("MOTIF", "PHRASE"), "give a motif your own words; mucil audit lists the motifs"),
@@ -139,6 +142,7 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
         about=arguments.about,
         concepts_layout=arguments.concepts_layout,
         layout=arguments.layout,
+        multi_label=arguments.multi_label,
         overrule=arguments.overrule,
         as_renamed=arguments.as_renamed,
         **burst_options(arguments),

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from mucil_jax.files import label_lists
 from mucil_jax.files.sorted_folder import UNCERTAIN, is_unnamed
 from mucil_jax.files.tables import escaped
 from mucil_jax.learner.outputs import (
@@ -69,8 +70,12 @@ def score(result: Score, max_classes: int) -> list[str]:
     if result.accuracy is None:
         return [f"There is no score: {result.basis}.", *left_out]
     images = counted(result.images, "image")
+    if result.is_multi_label:
+        headline = f"All labels right {result.accuracy:.3f} and mAP {_share(result.mean_average_precision, 3)}"
+    else:
+        headline = f"Accuracy {result.accuracy:.3f} and mean recall {result.mean_recall:.3f}"
     lines = [
-        f"Accuracy {result.accuracy:.3f} and mean recall {result.mean_recall:.3f}, on {images}.",
+        f"{headline}, on {images}.",
         f"Those are {result.basis}.",
         *result.caveats,
         *left_out,
@@ -78,10 +83,11 @@ def score(result: Score, max_classes: int) -> list[str]:
     ]
     weakest_first = sorted(result.classes.items(), key=lambda item: (item[1].recall is None, item[1].recall))
     rows = [
-        [name, "-" if tally.recall is None else f"{tally.recall:.2f}", f"{tally.correct}/{tally.images}"]
-        for name, tally in weakest_first
+        [name, _share(it.recall), f"{it.correct}/{it.images}", _share(it.precision), _share(it.average_precision)]
+        for name, it in weakest_first
     ]
-    lines += aligned([["Class", "Recall", "Right"], *rows[:max_classes]])
+    table = [["Class", "Recall", "Right", "Precision", "AP"], *rows[:max_classes]]
+    lines += aligned([row if result.is_multi_label else row[:3] for row in table])
     if len(rows) > max_classes:
         lines.append(f"And {counted(len(rows) - max_classes, 'class')} more; mucil evaluate lists all.")
     confusions = [(count, name, other) for name, tally in weakest_first for other, count in tally.mistaken_for.items()]
@@ -90,6 +96,10 @@ def score(result: Score, max_classes: int) -> list[str]:
         lines += ["", "Main confusions:"]
         lines += [f"  {count} x {name} taken for {other}" for count, name, other in confusions[:_MAX_CONFUSIONS]]
     return lines
+
+
+def _share(value: float | None, digits: int = 2) -> str:
+    return "-" if value is None else f"{value:.{digits}f}"
 
 
 def model(revision: int, classes: Mapping[str, Sequence[str]], history: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -113,7 +123,9 @@ def answers(results: Sequence[Answer]) -> list[str]:
     rows = [["Image", "Class", "Probability", "Status", "Concepts" if results[0].seen is None else "Seen here"]]
     for answer in results:
         concepts = "; ".join(list(answer.concepts if answer.seen is None else answer.seen)[:_MAX_CONCEPTS_IN_TABLE])
-        rows.append([str(answer.path), answer.label, f"{answer.probability:.2f}", answer.status, concepts])
+        classes = label_lists.joined(it.label for it in answer.labels)
+        probabilities = " | ".join(f"{it.probability:.2f}" for it in answer.labels) or "-"
+        rows.append([str(answer.path), classes, probabilities, answer.status, concepts if answer.labels else ""])
     return [*aligned(rows), f"Revision {results[0].revision}"]
 
 
@@ -186,13 +198,17 @@ def _csv_cell(value: Any) -> Any:
 def explanation(result: Explanation) -> list[str]:
     """Describes an explanation: the answer, its evidence, the concepts, any intervention, and the nearest photos."""
     answer = result.answer
-    lines = [f"Class: {answer.label} ({answer.probability:.2f})"]
-    if answer.runner_up:
+    lines = [f"{'Class' if answer.labels else 'No class. Likeliest'}: {answer.label} ({answer.probability:.2f})"]
+    others = [it.label for it in answer.labels[1:]]
+    lines += [f"Also: {it.label} ({it.probability:.2f})" for it in answer.labels[1:]]
+    if answer.runner_up and answer.runner_up not in others:
         lines.append(f"Runner-up: {answer.runner_up} ({answer.runner_up_probability:.2f})")
     lines += [f"Status: {_STATUS[answer.status]}", f"Revision: {answer.revision}", ""]
     if result.evidence:
         lines += [f"Evidence for {answer.label}:", *_evidence(result.evidence), *result.caveats, ""]
-    if result.runner_up_evidence:
+    for name in others:
+        lines += [f"Evidence for {name}:", *_evidence(result.evidence_by_label[name]), ""]
+    if result.runner_up_evidence and answer.runner_up not in others:
         lines += [f"For {answer.runner_up}, as shares of its own votes:", *_evidence(result.runner_up_evidence), ""]
     if not result.evidence or result.head != "own":
         lines.append(f"Head: {result.head} ({HEADS[result.head]}). It says {', and then '.join(result.before)}.")

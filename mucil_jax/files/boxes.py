@@ -39,17 +39,32 @@ class Box(NamedTuple):
         top, bottom = (min(max(y * down, 0.0), float(height)) for y in (self.top, self.bottom))
         return left, top, right, bottom
 
+    def is_outside(self, width: float, height: float) -> bool:
+        """Tells whether most of it lies outside a photo whose size is given in the units of its edges."""
+        across = max(min(self.right, width) - max(self.left, 0), 0)
+        down = max(min(self.bottom, height) - max(self.top, 0), 0)
+        return 2 * across * down < (self.right - self.left) * (self.bottom - self.top)
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether it encloses some part of the photo, and is in the units of its frame."""
+        width, height = self.frame or (math.inf, math.inf)
+        has_area = max(self.left, 0) < min(self.right, width) and max(self.top, 0) < min(self.bottom, height)
+        return has_area and not (self.frame == FRACTIONS and max(self.right, self.bottom) >= 2)
+
 
 def around(label: str, outline: Iterable[Any], frame: tuple[float, float] | None = FRACTIONS) -> list[Box]:
     """Returns the box around the points x1, y1, x2, y2 and so on; or none, if they enclose no part of the photo."""
+    return [box for box in drawn(label, outline, frame) if box.is_usable]
+
+
+def drawn(label: str, outline: Iterable[Any], frame: tuple[float, float] | None = FRACTIONS) -> list[Box]:
+    """Like `around`, but it also returns a box that lies outside the photo."""
     values = numbers(outline)
     if not values or len(values) % 2:
         return []
     box = Box(label, min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), frame)
-    width, height = frame or (math.inf, math.inf)
-    has_area = max(box.left, 0) < min(box.right, width) and max(box.top, 0) < min(box.bottom, height)
-    is_in_other_units = frame == FRACTIONS and max(values) >= 2
-    return [box] if has_area and not is_in_other_units else []
+    return [box] if box.left < box.right and box.top < box.bottom else []
 
 
 def corners(rectangle: Iterable[Any], is_centred: bool = False, degrees: float = 0) -> list[float]:

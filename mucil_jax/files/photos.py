@@ -3,15 +3,15 @@
 import dataclasses
 import numbers
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
-from mucil_jax.errors import Argument, InputError
-from mucil_jax.files import folders, layouts, names
+from mucil_jax.errors import Argument, InputError, listing
+from mucil_jax.files import folders, label_lists, layouts, names
 from mucil_jax.files.boxes import Box
 from mucil_jax.files.image_formats import has_video_suffix
 from mucil_jax.files.images import EncodedImage, ImageSource, bytes_image, file_image
@@ -38,6 +38,7 @@ class Photo:
             It is empty for a label that was passed as an argument.
         authority: Who stands behind its label.
         boxes: The boxes that the same file draws in it.
+        further: Its other classes, for a multi-label model.
     """
 
     image: ImageSource
@@ -47,11 +48,22 @@ class Photo:
     source: str = ""
     authority: Authority = "listed"
     boxes: tuple[Box, ...] = ()
+    further: tuple[str, ...] = ()
 
     @classmethod
     def of_file(cls, path: Path, label: str = "", group: str = "", **more: Any) -> Self:
         """Makes the photo of an image file, without reading it yet."""
         return cls(image=file_image(path, str(path)), path=str(path), label=label, group=group, **more)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """All its class names."""
+        return (self.label, *self.further) if self.label else ()
+
+    def with_classes(self, classes: Iterable[str]) -> Self:
+        """Returns the photo with just these classes, each once."""
+        label, *further = dict.fromkeys(classes) or [""]
+        return dataclasses.replace(self, label=label, further=tuple(further))
 
     @property
     def place(self) -> str:
@@ -125,6 +137,7 @@ def labelled(
     is_training: bool,
     class_ids: ClassIds = dict,
     layout: str | None = None,
+    is_multi_label: bool = False,
 ) -> list[Photo]:
     """Collects photos with their labels, and gives each class and group one spelling.
 
@@ -135,6 +148,7 @@ def labelled(
         is_training: Whether to read a data set's training folder, and not its test folder.
         class_ids: Gives the model's classes, to tell which rows of a table from `predict` have been corrected.
         layout: The reader to use, of `layouts.NAMES`. By default it is the one that recognises the folder or file.
+        is_multi_label: Whether an image may have several classes, or none. Its label may then be a list.
     """
     from mucil_jax.files.layouts import choosing  # Answering needs none of the readers, and starts sooner without.
 
@@ -146,49 +160,72 @@ def labelled(
         )
     if labels is not None:
         photos = [one_photo(item, number) for number, item in enumerate(listed(given))]
-        photos = _with_labels(photos, labels, groups)
+        photos = _with_labels(photos, labels, groups, is_multi_label)
     elif isinstance(given, str | os.PathLike) and groups is None:
-        photos = list(map(_photo_of, choosing.read(Given(user_path(given), class_ids), is_training, layout)))
+        rows = choosing.read(Given(user_path(given), class_ids, is_multi_label), is_training, layout)
+        photos = list(map(_photo_of, rows))
     else:
         raise InputError("Give labels with the images; or, alone, the path of a folder of class folders or of a table.")
     if not photos:
         raise InputError("There are no images. Give some.")
-    spelling = names.one_spelling(dict.fromkeys(photo.label for photo in photos))
+    spelling = names.one_spelling(dict.fromkeys(label for photo in photos for label in photo.classes))
+    class_of = {names.loose(label): label for label in spelling.values()}
     group_spelling = {names.group_key(photo.group): photo.group for photo in reversed(photos)}
     return [
         dataclasses.replace(
-            photo,
-            label=spelling[photo.label],
+            photo.with_classes(map(spelling.__getitem__, photo.classes)),
             group=group_spelling[names.group_key(photo.group)],
-            boxes=tuple(box._replace(label=spelling[photo.label]) for box in photo.boxes),
+            boxes=tuple(box._replace(label=class_of[names.loose(box.label)]) for box in photo.boxes),
         )
         for photo in photos
     ]
 
 
 def _photo_of(row: Labelled) -> Photo:
-    """Makes the photo of a reader's row, whose labels are spellings of one class. Each box is kept once."""
-    boxes = tuple(dict.fromkeys(box for box in row.boxes if names.loose(box.label) == names.loose(row.labels[0])))
+    """Makes the photo of a reader's row. Each class and each box is kept once."""
+    classes = {names.loose(label): label for label in reversed(row.labels)}
+    boxes = tuple(dict.fromkeys(box for box in row.boxes if names.loose(box.label) in classes))
     source = os.path.abspath(row.source)  # noqa: PTH100
-    return Photo.of_file(row.path, row.labels[0], row.group, source=source, authority=row.authority, boxes=boxes)
+    photo = Photo.of_file(row.path, group=row.group, source=source, authority=row.authority, boxes=boxes)
+    return photo.with_classes(classes[names.loose(label)] for label in row.labels)
 
 
-def _with_labels(photos: Sequence[Photo], labels: Iterable[Any], groups: Iterable[Any] | None) -> list[Photo]:
-    """Gives each photo its label and group. A blank label is an error."""
-    label_names = one_name_each(labels, len(photos), "labels")
+def _with_labels(
+    photos: Sequence[Photo], labels: Iterable[Any], groups: Iterable[Any] | None, is_multi_label: bool
+) -> list[Photo]:
+    """Gives each photo its classes and its group. A blank label is an error, and only an empty list means no class."""
+    if is_multi_label and hasattr(labels, "columns") and hasattr(labels, "to_dict"):  # A data frame of marks.
+        labels = labels.to_dict("records")
+    values = _one_each(labels, len(photos), "labels")
+    label_lists.refuse_bare_marks(values)
+    lists = list(map(label_lists.of_value, values))
     group_names = one_name_each("" if groups is None else groups, len(photos), "groups")
-    if "" in label_names:
-        raise InputError(f"Image {label_names.index('')} has no label. Give it one, or leave it out.")
+    for number, (value, own) in enumerate(zip(values, lists, strict=True)):
+        if not (own or (is_multi_label and isinstance(value, Collection) and not isinstance(value, str))):
+            fix = (
+                "Give it one, or an empty list if it shows no class."
+                if is_multi_label
+                else "Give it one, or leave it out."
+            )
+            raise InputError(f"Image {number} has no label. {fix}")
+        if len(own) > 1 and not is_multi_label:
+            raise InputError(f"Image {number} has several classes: {listing(own)}. Give it one.", label_lists.ALLOW)
     return [
-        dataclasses.replace(photo, label=label, group=group)
-        for photo, label, group in zip(photos, label_names, group_names, strict=True)
+        dataclasses.replace(photo.with_classes(label_lists.real(own) if is_multi_label else own), group=group)
+        for photo, own, group in zip(photos, lists, group_names, strict=True)
     ]
 
 
-def one_name_each(given: Iterable[Any], count: int, argument: str) -> list[str]:
-    """Turns labels or groups into `count` names. A single value stands for all, and None or NaN is blank."""
+def _one_each(given: Iterable[Any], count: int, argument: str) -> list[Any]:
+    """Turns labels or groups into `count` values. A single value stands for all."""
     values = [given] * count if isinstance(given, str | numbers.Number) else list(given)
     if len(values) != count:
         raise InputError(f"There are {count} images and {len(values)} {argument}. Give one for each image.")
+    return values
+
+
+def one_name_each(given: Iterable[Any], count: int, argument: str) -> list[str]:
+    """The same, as names. None or NaN is blank."""
+    values = _one_each(given, count, argument)
     scalars = (value.item() if hasattr(value, "item") else value for value in values)
     return ["" if names.is_missing(value) else names.spaced(str(value)) for value in scalars]

@@ -8,7 +8,7 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mucil_jax.errors import InputError, ResourceError
@@ -106,7 +106,7 @@ class SortedFolder:
         self.class_of: dict[str, str] = saved.get("classes", {})
         self._sheets: dict[str, str] = saved.get("sheets", {})  # By name, its digest.
         self._coming_sheets: dict[str, str] = saved.get("coming_sheets", {})  # Likewise, while they are written.
-        self._guesses: dict[str, str] = saved.get("guesses", {})  # By a photo's pixels, the folder that it was given.
+        self._guesses: dict[str, str] = saved.get("guesses", {})  # By a photo's pixels, its folders, between slashes.
         self._lacks_guesses = saved.get("format_version") == 1
         self._originals: dict[str, str] = saved.get("originals", {})  # By a photo's pixels, the name that it came with.
         self._contents = Contents(self.path, saved)
@@ -139,10 +139,10 @@ class SortedFolder:
         content = self._contents.of(file)
         if content is None or content.pixels not in self._guesses:
             return False
-        both = (self._guesses[content.pixels], folders.composed(self.subfolder_of(file)))
-        then, now = (self.class_of.get(it, it) for it in both)
+        places = (*self._guesses[content.pixels].split("/"), folders.composed(self.subfolder_of(file)))
         ids = class_ids or {}
-        return ids.get(then, then) == ids.get(now, now)
+        *then, now = (ids.get(name, name) for name in (self.class_of.get(it, it) for it in places))
+        return now in then
 
     def original_name(self, content: Content) -> str | None:
         """Returns the name of the file that a photo was copied from; None if it never was."""
@@ -151,6 +151,11 @@ class SortedFolder:
     def subfolder_of(self, file: Path) -> str:
         """Returns the name of the subfolder that one of this folder's files is in, at any depth."""
         return file.relative_to(self.path).parts[0]
+
+    def one_in_each_subfolder(self, files: Sequence[Path]) -> list[Path]:
+        """Keeps the first of some of this folder's files in each subfolder."""
+        first: dict[str, Path] = {}
+        return [it for it in files if first.setdefault(self.subfolder_of(it), it) == it]
 
     def class_folders(self, classes: Iterable[str]) -> dict[str, str]:
         """Gives each class a subfolder's name: the one that it has here already, if any."""
@@ -199,7 +204,7 @@ class SortedFolder:
 
         def rank(file: Path, photo: Path) -> tuple[bool, ...]:
             place = folders.composed(self.subfolder_of(file))
-            is_untouched = self._guesses.get(here[file].pixels) == place or is_unnamed(place)
+            is_untouched = place in self._guesses.get(here[file].pixels, "").split("/") or is_unnamed(place)
             return here[file] != photos[photo], not is_named_after(file, photo), is_untouched
 
         return {
@@ -213,13 +218,13 @@ class SortedFolder:
         return (name for it in itertools.count(1) if not os.path.lexists(self.path / (name := f"new-{it}")))
 
     def mark(self, folder_of: Mapping[str, str], coming: Iterable[tuple[Content, str]]) -> None:
-        """Notes each class's subfolder, and the subfolder that each photo is about to be put in."""
+        """Notes each class's subfolder, and the subfolders, between slashes, that each photo is about to be put in."""
         self.class_of |= {folder: name for name, folder in folder_of.items() if folder != name}
-        for content, subfolder in coming:
-            if is_unnamed(subfolder):
+        for content, subfolders in coming:
+            if is_unnamed(subfolders):
                 self._guesses.pop(content.pixels, None)
             else:
-                self._guesses[content.pixels] = folders.composed(subfolder)
+                self._guesses[content.pixels] = folders.composed(subfolders)
         self._write_marker()
 
     def add(self, photo: Path, content: Content, subfolder: str, link: bool, has_companions: bool) -> Path:

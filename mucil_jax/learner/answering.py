@@ -15,11 +15,12 @@ import numpy as np
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.errors import DamagedError, InputError
-from mucil_jax.files import names
+from mucil_jax.files import label_lists, names
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.outputs import Answer, Presence, Status
+from mucil_jax.learner.presence import present_in
 from mucil_jax.learner.reading import as_read_by, readable
-from mucil_jax.methods.abilities import Seeing
+from mucil_jax.methods.abilities import Seeing, Voting
 from mucil_jax.methods.protocol import Predictor
 from mucil_jax.model import status
 from mucil_jax.model.components import Components
@@ -78,7 +79,7 @@ class Answerer:
         """
         photos = as_read_by(self.config, photos)
         photos, digests = readable(self.store, photos, skip_damaged, is_hasty=True)
-        if len(self.model.known.classes) == 1:
+        if len(self.model.known.classes) == 1 and not self.model.catalog.is_multi_label:
             log.warning("The model has only one class, so every probability is 1. Only the status tells images apart.")
         done = 0
         with progress("Predicting", len(photos)) as advance:
@@ -115,11 +116,14 @@ class Answerer:
         verdict = status.judge(self.model.calibration, logits, pooled)
 
         scores = None if prediction.concept_scores is None else np.clip(np.asarray(prediction.concept_scores), 0, 1)
+        summaries = features if isinstance(self.method, Voting) else None
+        present = present_in(photos, verdict.probabilities, summaries, self.model, self.store.encoder)
         answers = [
             self._answer(
                 photo,
                 verdict.probabilities[row],
                 status.STATUSES[verdict.status[row]],
+                present[row],
                 scores=None if scores is None else scores[row],
                 tokens=None if tokens is None else tokens[row],
             )
@@ -132,6 +136,7 @@ class Answerer:
         photo: Photo,
         probabilities: np.ndarray,
         own_status: Status,
+        present: list[Presence],
         scores: np.ndarray | None,
         tokens: np.ndarray | None,
     ) -> Answer:
@@ -140,6 +145,7 @@ class Answerer:
         top = np.argsort(-probabilities, kind="stable")[:2]
         best = top[0]
         rival = top[-1]
+        is_multi_label = self.model.catalog.is_multi_label
 
         # First come the concepts that are seen, then those that the rival lacks, and then the highest.
         columns = [] if scores is None else np.flatnonzero(known.matrix[best]).tolist()
@@ -161,7 +167,8 @@ class Answerer:
             revision=self.revision.number,
             seen=None if seen is None else [it for it in concepts if self._column_of[it] in seen],
             probabilities=dict(zip(known.classes, probabilities.tolist(), strict=True)),
-            labels=[Presence(label=known.classes[best], probability=float(probabilities[best]))],
+            labels=present,
+            predicted=label_lists.joined(it.label for it in present[: None if is_multi_label else 1]),
         )
 
     def _seen(self, columns: Sequence[int], tokens: np.ndarray | None) -> set[int] | None:

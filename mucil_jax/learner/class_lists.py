@@ -46,9 +46,9 @@ def read(
         raise InputError(
             _CONCEPTS, " must be the path of a file, a dict from each class to a list of concepts, or one list."
         )
-    classes = [*draft.catalog.all_names(), *new_names, *dict.fromkeys(photo.label for photo in photos)]
-    class_of = {record.path: draft.catalog.classes[record.class_id] for record in draft.records}
-    class_of |= {photo.place: photo.label for photo in photos}
+    classes = [*draft.catalog.all_names(), *new_names, *dict.fromkeys(it for photo in photos for it in photo.classes)]
+    class_of = {record.path: draft.catalog.classes[it] for record in draft.records for it in record.class_ids[:1]}
+    class_of |= {photo.place: photo.label for photo in photos if photo.label}
     return read_concept_file(user_path(given), classes, class_of, layout=layout)
 
 

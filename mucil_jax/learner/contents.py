@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from mucil_jax.files import label_lists
 from mucil_jax.learner.outputs import LearnedPhoto
 from mucil_jax.model.folder import Revision
 from mucil_jax.model.labels import Source
@@ -48,7 +49,11 @@ def photos(revision: Revision) -> list[LearnedPhoto]:
     """Lists the learned images that have records."""
     classes = revision.saved.model.catalog.classes
     records = revision.saved.archive.records
-    return [LearnedPhoto(path=it.path or None, label=classes[it.class_id], digest=it.digest) for it in records]
+    names = ([classes[class_id] for class_id in record.class_ids] for record in records)
+    return [
+        LearnedPhoto(path=it.path or None, label=label_lists.joined(own[:1]), digest=it.digest, labels=own)
+        for it, own in zip(records, names, strict=True)
+    ]
 
 
 def labels(revision: Revision) -> list[Label]:

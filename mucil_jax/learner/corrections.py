@@ -65,7 +65,7 @@ def relabelled(record: Record, label: ClassLabel, catalog: Catalog) -> Record:
 
 def dropped(record: Record, catalog: Catalog, with_class: bool = False) -> Dropped:
     """Returns what is kept of a photo that is taken out of the model."""
-    own_names = [name for name, class_id in catalog.all_names().items() if class_id == record.class_id]
+    own_names = [name for name, class_id in catalog.all_names().items() if class_id in record.class_ids]
     labels = dict.fromkeys([*own_names, *(claim.label for claim in record.claims)])
     return Dropped(record.identities(), list(labels), with_class)
 

@@ -141,6 +141,9 @@ class Draft:
         """Whether the model has learned something that no longer holds: a class, a photo, or a photo's labels."""
         if self.old_catalog.classes.keys() - self.catalog.classes.keys() - self.merged.keys():
             return True
+        if self.catalog.is_multi_label:
+            is_regrouped = bool(self.merged) or not self.old_catalog.is_multi_label
+            return is_regrouped or any(not after or _said(after) != _said(before) for before, after in self._changes())
         learned_again = RecordIndex(enumerate(self.added))
         return any(
             (after.class_id, after.concepts) != (self.merged.get(before.class_id, before.class_id), before.concepts)
@@ -159,3 +162,8 @@ class Draft:
         if summary_kind(components.method) is None:
             return f"{components.config.method} learns from every patch of a photo, which a model does not keep"
         return None if self.is_all_recorded else "it has no records of all its images"
+
+
+def _said(record: Record) -> tuple[object, ...]:
+    """Returns all that a multi-label model learns from in a record's labels."""
+    return set(record.class_ids), record.absent, record.boxes, record.concepts

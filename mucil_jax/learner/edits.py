@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from mucil_jax.concepts.lists import ConceptLists, lists_by_class
-from mucil_jax.errors import Call, Fix, InputError
+from mucil_jax.errors import Call, Fix, InputError, UnsupportedError
 from mucil_jax.files.images import pixel_digest
 from mucil_jax.files.photos import Photo, Picture
-from mucil_jax.learner import corrections
+from mucil_jax.learner import corrections, several
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.locating import RecordFinder, is_at_hand
 from mucil_jax.learner.reading import one_read_by
@@ -16,7 +16,7 @@ from mucil_jax.model import events
 from mucil_jax.model.catalog import Catalog, checked_name
 from mucil_jax.model.components import Components
 from mucil_jax.model.labels import ClassLabel, Source
-from mucil_jax.model.records import Record
+from mucil_jax.model.records import Dropped, Record
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
@@ -50,9 +50,11 @@ def merge(draft: Draft, targets: Mapping[str, str]) -> Draft:
         if target_id == class_id:
             raise InputError(f"{name!r} and {target!r} are one class already.")
         merged = {gone: target_id if into == class_id else into for gone, into in draft.merged.items()}
-        draft = draft.amending(
-            {at: it.with_class(class_id, target_id) for at, it in _of_class(draft, class_id).items()}
-        )
+        if catalog.is_multi_label:
+            moved = {at: several.merged(it, class_id, target_id) for at, it in draft.by_position().items()}
+        else:
+            moved = {at: it.with_class(class_id, target_id) for at, it in _of_class(draft, class_id).items()}
+        draft = draft.amending(moved)
         draft = dataclasses.replace(
             draft, catalog=catalog.merged(class_id, target_id), merged=merged | {class_id: target_id}
         )
@@ -61,49 +63,74 @@ def merge(draft: Draft, targets: Mapping[str, str]) -> Draft:
 
 
 def remove(draft: Draft, components: Components, classes: Iterable[str]) -> Draft:
-    """Drops classes with their photos."""
+    """Drops classes with their photos. A photo that shows another class too stays."""
     for class_id in dict.fromkeys([draft.catalog.require(name) for name in classes]):
         own = _of_class(draft, class_id)
-        draft = _dropping(draft, components, own, with_class=True)
-        draft = draft.noting(events.ClassRemoved(name=draft.catalog.classes[class_id], images=len(own)))
-        draft = dataclasses.replace(draft, catalog=draft.catalog.without_class(class_id))
+        gone = {position: record for position, record in own.items() if len(record.classes) == 1}
+        draft = _dropping(draft, components, gone, with_class=True)
+        if draft.catalog.is_multi_label:  # The photos that stay must not bring it back.
+            own_names = [name for name, it in draft.catalog.all_names().items() if it == class_id]
+            draft = dataclasses.replace(draft, dropped=(*draft.dropped, Dropped([], own_names, with_class=True)))
+        name = draft.catalog.classes[class_id]
+        draft = draft.noting(events.ClassRemoved(name=name, images=len(gone), kept=len(own) - len(gone)))
+        draft = without_class(draft, class_id)
     return draft
 
 
+def without_class(draft: Draft, class_id: int) -> Draft:
+    """Drops a class from the catalog, and from what the records of a multi-label model say."""
+    if draft.catalog.is_multi_label:
+        draft = draft.amending({at: several.without(it, class_id) for at, it in draft.by_position().items()})
+    return dataclasses.replace(draft, catalog=draft.catalog.without_class(class_id))
+
+
 def _of_class(draft: Draft, class_id: int) -> dict[int, Record]:
-    return {position: record for position, record in draft.by_position().items() if record.class_id == class_id}
+    return {position: record for position, record in draft.by_position().items() if class_id in record.class_ids}
 
 
 def remove_emptied_classes(draft: Draft) -> Draft:
     """Drops the classes whose last photo has been forgotten or relabelled."""
     if not (draft.must_unlearn and draft.is_all_recorded):
         return draft
-    for class_id in sorted(set(draft.catalog.classes) - {record.class_id for record in draft.records}):
+    for class_id in sorted(set(draft.catalog.classes) - {it for record in draft.records for it in record.class_ids}):
         draft = draft.noting(events.ClassRemoved(name=draft.catalog.classes[class_id], images=0))
-        draft = dataclasses.replace(draft, catalog=draft.catalog.without_class(class_id))
+        draft = without_class(draft, class_id)
     return draft
 
 
 def relabel(
-    draft: Draft, components: Components, pairs: Sequence[tuple[Picture, str]], lists: ConceptLists | None
+    draft: Draft, components: Components, pairs: Sequence[tuple[Picture, Sequence[str]]], lists: ConceptLists | None
 ) -> Draft:
-    """Moves learned photos to other classes. The class may be a new one, if `lists` has concepts for it."""
+    """Moves learned photos to other classes. The class may be a new one, if `lists` has concepts for it.
+
+    In a multi-label model a photo gets all the classes that it is paired with, and lacks every other.
+    """
     if not pairs:
         return draft
     own_names = draft.old_catalog.classes.values()  # Those that this edit has just changed are still meant.
     finder = RecordFinder(draft, components)
     changed: dict[int, Record] = {}
-    for image, name in pairs:
+    wanted: dict[int, list[str]] = {}
+    for image, given in pairs:
         position = finder.position(one_read_by(components.config, image))
         record = changed.get(position, finder.records[position])
-        if not draft.catalog.find([name]) and lists and name in lists_by_class([name], {}, lists)[0]:
-            draft = dataclasses.replace(draft, catalog=draft.catalog.with_classes([checked_name(name)]))
-            draft = draft.noting(events.ClassesAdded(names=[name]))
+        given = several.split(given, draft.catalog)
+        for name in given:
+            if not draft.catalog.find([name]) and lists and name in lists_by_class([name], {}, lists)[0]:
+                draft = dataclasses.replace(draft, catalog=draft.catalog.with_classes([checked_name(name)]))
+                draft = draft.noting(events.ClassesAdded(names=[name]))
+        if draft.catalog.is_multi_label:
+            wanted.setdefault(position, []).extend(given)
+            continue
+        name = several.require_one(given)
         label = ClassLabel(class_id=draft.catalog.require(name), source=Source("correction"))
         if label.class_id != record.class_id:
             corrections.refuse_former_names(draft.catalog, [name], own_names)
             draft = draft.noting(relabelling(draft.catalog, record, label.class_id))
             changed[position] = corrections.relabelled(record, label, draft.catalog)
+    for position, given in wanted.items():
+        corrections.refuse_former_names(draft.catalog, given, own_names)
+        draft = several.relabel(draft, position, finder.records[position], given)
     return draft.amending(changed)
 
 
@@ -193,6 +220,8 @@ def drop_records(draft: Draft, components: Components) -> Draft:
     """Drops the model's records, and keeps none from now on."""
     if not draft.keeps_records:
         return draft
+    if draft.catalog.is_multi_label:
+        raise UnsupportedError("A multi-label model is fitted on its records, so it cannot drop them.")
     if isinstance(components.method, Seeing):
         log.warning("%s still keeps sketches of some photos, without their names.", components.config.method)
     return dataclasses.replace(draft, keeps_records=False).noting(events.RecordsSwitched(keeps_records=False))

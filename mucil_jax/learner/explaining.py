@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from mucil_jax.errors import Argument, Fix, InputError, MucilError, NotFoundErro
 from mucil_jax.evaluation.heads import available_heads
 from mucil_jax.files.photos import Photo
 from mucil_jax.files.pixels import full_size
-from mucil_jax.learner import effects, evidence
+from mucil_jax.learner import effects, evidence, several
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.crops import Crops
 from mucil_jax.learner.finding import check_picture_name, findings
@@ -28,9 +29,10 @@ from mucil_jax.methods.tags import tags_of
 from mucil_jax.methods.votes import unnamed
 from mucil_jax.methods.votes.reasons import reasons
 from mucil_jax.methods.votes.voting import Ballot
+from mucil_jax.model.status import PRESENT
 from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.nn.outputs import Head
-from mucil_jax.nn.squashing import softmax
+from mucil_jax.nn.squashing import sigmoid, softmax
 
 _NEIGHBOURS = 3
 _MAPS = 3
@@ -96,6 +98,8 @@ class Explainer:
         """Explains the class under the head `own`, `probe` or `match`; by default the first that the model has."""
         method = self._answerer.method
         heads = available_heads(method, self._model.state.model, self._known, self._model.calibration.probe)
+        if self._model.catalog.is_multi_label:  # The other heads choose one class.
+            heads = {}
         choices = list(heads) if self._ballot is None else ["own", *heads]
         head_name = head_name or choices[0]
         if head_name not in choices:
@@ -148,10 +152,11 @@ class Explainer:
         assert self._sight
         switches = Switches(self._answerer, self._ballot, self._sight)
         scale = self._model.calibration.scale
-        before = scale * np.asarray(self._reading.prediction.class_logits, np.float64)[0]
+        shifts = np.asarray(self._model.calibration.shifts or 0)
+        before = scale * np.asarray(self._reading.prediction.class_logits, np.float64)[0] + shifts
         return _Trial(
             before=before,
-            after=scale * switches.logits(on, off),
+            after=scale * switches.logits(on, off) + shifts,
             contributions=scale * switches.contributions(*_two_best(before)),
             idle=switches.idle(off),
         )
@@ -161,6 +166,7 @@ class Explainer:
         size = full_size(self._picture)
         seen = view_of_size(self._answerer.store.encoder, size)
 
+        @functools.cache
         def evidence_for(name: str) -> list[Evidence]:
             found = reasons(self._model.state, ballot, self._known.classes.index(name))
             return evidence.evidence(found, ballot.scene, seen, size, self._crops)
@@ -170,12 +176,19 @@ class Explainer:
         has_ignored = bool((ballot.is_ignored & (ballot.scene.areas > 0)).any())
         caveats = [*effects.status_caveats(answer), *evidence.caveats(own, has_ignored)]
         caveats += [f"No region shows {name!r}, so switching it off removes no vote." for name in idle]
+        if len(answer.labels) > 1 and not self._model.catalog.is_multi_label:
+            caveats.append(
+                f"Another region is strong evidence for {answer.labels[1].label!r}. The photo may show both."
+            )
+        if not answer.labels:
+            caveats.insert(0, f"No class is present. The reasons are those for the likeliest, {answer.label!r}.")
         if unnamed.is_unnamed(self._model.state):
             caveats.append(unnamed.WAITING)
         return dataclasses.replace(
             explanation,
             evidence=own,
             runner_up_evidence=evidence_for(answer.runner_up) if answer.runner_up else [],
+            evidence_by_label={it.label: evidence_for(it.label) for it in answer.labels},
             caveats=caveats,
         )
 
@@ -204,8 +217,11 @@ class Explainer:
         return columns
 
     def _likeliest(self, logits: np.ndarray) -> dict[str, float]:
-        probabilities = softmax(logits)
-        return {self._known.classes[i]: float(probabilities[i]) for i in np.argsort(-logits, kind="stable")[:2]}
+        """Returns the two likeliest classes; or for a multi-label model, all that are present if there are more."""
+        is_multi_label = self._model.catalog.is_multi_label
+        probabilities = sigmoid(logits) if is_multi_label else softmax(logits)
+        count = max(2, np.count_nonzero(probabilities >= PRESENT) * is_multi_label)
+        return {self._known.classes[i]: float(probabilities[i]) for i in np.argsort(-logits, kind="stable")[:count]}
 
     def _nearest(self) -> list[Neighbour]:
         records = self._answerer.revision.saved.archive.records
@@ -213,9 +229,13 @@ class Explainer:
             return []
         own = unit_features(self._reading.pooled[0].astype(np.float64))
         cosines = np.concatenate([x @ own for _, x in ridge.normalised_chunks(records.pooled())]) / (own @ own)
-        classes = self._model.catalog.classes
+        catalog = self._model.catalog
         return [
-            Neighbour(path=records[i].path or None, label=classes[records[i].class_id], similarity=float(cosines[i]))
+            Neighbour(
+                path=records[i].path or None,
+                label=several.names_of(records[i].class_ids, catalog),
+                similarity=float(cosines[i]),
+            )
             for i in np.argsort(-cosines, kind="stable")[:_NEIGHBOURS]
         ]
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from mucil_jax.encoders.image_settings import settings_of
 from mucil_jax.errors import Argument, Fix, InputError
+from mucil_jax.files import label_lists
 from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.files.photos import Picture, Pictures, labelled, listed, one_photo, unlabelled
 from mucil_jax.learner import (
@@ -27,6 +28,7 @@ from mucil_jax.learner import (
     reading,
     reviewing,
     scores,
+    several,
     sidecars,
     sorting,
 )
@@ -153,6 +155,11 @@ class Learner:
         return settings_of(model_config(self._given, model))
 
     @property
+    def is_multi_label(self) -> bool:
+        """Whether an image may show several classes, or none. It is False before the first lesson."""
+        return bool(self._folder.current()) and self._folder.read(lambda it: it.saved.model.catalog.is_multi_label)
+
+    @property
     def can_see(self) -> bool:
         """Whether the model can tell what is seen in a photo, look for any phrase, and choose its own concepts."""
         return isinstance(self._folder.read(self._loaded.answerer).method, Seeing)
@@ -172,6 +179,7 @@ class Learner:
         about: str | None = None,
         layout: str | None = None,
         concepts_layout: str | None = None,
+        multi_label: bool = False,
         overrule: bool = False,
         as_renamed: Iterable[str] = (),
         on_progress: Listener | None = None,
@@ -181,7 +189,8 @@ class Learner:
 
         Args:
             images: With `labels`, the images. Without, class folders, a table of path and label, or a tool's export.
-            labels: Each image's class.
+            labels: Each image's class. For a multi-label model, a list of classes, which may be empty; or a dict from
+                class to 0 or 1.
             concepts: A concept file, or each class's list; old classes gain what it adds. Without it `region_votes`
                 and `grounded_cbm` choose the new classes' concepts. Given one list with no classes, they use that.
             groups: Images that share a group, such as a burst or a patient, are held out together for scores.
@@ -197,6 +206,8 @@ class Learner:
             about: What the photos are of, such as "a bird", for those two methods. By default, or if "", they infer it.
             layout: The name of the reader for a folder or table. By default, the one that recognises it.
             concepts_layout: The same for the concept file.
+            multi_label: Whether an image may show several classes, or none. It needs `region_votes`, and the model
+                remembers it.
             overrule: Whether the lesson may undo earlier corrections, even by a guess. By default they hold.
             as_renamed: Former names under which new images may enter their renamed or merged classes.
             on_progress: Called with each `Progress`, which is then not printed.
@@ -205,7 +216,8 @@ class Learner:
         with _working(on_progress, cancel):
             self._folder.history()  # Refuses a folder that is no model, as when it and the images are swapped.
             groups, table = table_apart(groups, labels)
-            photos = labelled(images, labels, groups, is_training=True, class_ids=self._class_ids, layout=layout)
+            multi_label = multi_label or self.is_multi_label
+            photos = labelled(images, labels, groups, True, self._class_ids, layout, is_multi_label=multi_label)
             with self._drafting() as draft:
                 photos = Grouping(bursts, burst_gap, table).apply(photos, draft.old_records, draft.catalog)
                 lists = class_lists.read(concepts, concepts_layout, draft, photos=photos)
@@ -224,6 +236,8 @@ class Learner:
                     as_renamed=_names(as_renamed),
                 )
                 draft = edits.keep_records(edits.reword(draft, components), components, keep_records)
+                if multi_label:
+                    draft = several.allowed(draft, components)
                 outcome = lessons.learn(self._folder, draft, components, given, skip_damaged)
                 self._loaded.components = outcome.components
                 change = self._change(outcome.events)
@@ -236,7 +250,7 @@ class Learner:
         rename: Mapping[str, str] | None = None,
         merge: Mapping[str, str] | None = None,
         remove: Iterable[str] = (),
-        relabel: Mapping[Any, str] | Iterable[tuple[Picture, str]] = (),
+        relabel: Mapping[Any, str | Sequence[str]] | Iterable[tuple[Picture, str | Sequence[str]]] = (),
         forget: Pictures = (),
         release: Iterable[str] = (),
         concepts: Concepts | None = None,
@@ -259,6 +273,7 @@ class Learner:
             merge: Each class to the one that it joins, which gets the concepts of both.
             remove: Classes to drop, with their images.
             relabel: Each learned image to its right class. A file that is gone is found by the path that it had.
+                For a multi-label model, to a list of all its classes.
             forget: Learned images to drop.
             release: Former names of renamed or merged classes, which are then free for new ones.
             concepts: A concept file, or lists, to replace those of the classes that it names.
@@ -277,12 +292,14 @@ class Learner:
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
-        pairs = [(image, str(name)) for image, name in (relabel.items() if isinstance(relabel, Mapping) else relabel)]
+        given = relabel.items() if isinstance(relabel, Mapping) else relabel
+        pairs = [(image, label_lists.of_value(own)) for image, own in given]
         rename = _as_text(rename)
         self._folder.read(lambda _: None)  # There must be a model.
         with _working(on_progress, cancel), self._drafting() as draft:
             components = self._loaded.components_for(draft.old, model_config(self._with_subject(about), draft.old))
-            lists = class_lists.read(concepts, concepts_layout, draft, [*rename.values(), *(name for _, name in pairs)])
+            new_names = [*rename.values(), *(name for _, own in pairs for name in own)]
+            lists = class_lists.read(concepts, concepts_layout, draft, new_names)
             draft = edits.reword(draft, components)
             draft = edits.forget(draft, components, listed(forget))
             draft = edits.remove(draft, components, _names(remove))
@@ -466,7 +483,7 @@ class Learner:
         with _working(on_progress, cancel):
             groups, table = table_apart(groups, labels)
             grouping = Grouping(bursts, burst_gap, table)
-            photos = labelled(images, labels, groups, is_training=False, class_ids=self._class_ids, layout=layout)
+            photos = labelled(images, labels, groups, False, self._class_ids, layout, self.is_multi_label)
             return self._asking(lambda answerer: scores.evaluate(answerer, photos, grouping, skip_damaged))
 
     def maps(self, image: Picture, concepts: Iterable[str]) -> list[ConceptMap]:
@@ -511,7 +528,7 @@ class Learner:
 
     def review(self) -> list[Suspect]:
         """Lists the learned images that deserve a look, the most suspect first. It needs the records, but no image."""
-        return self._folder.read(lambda it: reviewing.review(it.saved.archive.records, it.saved.model.catalog))
+        return self._folder.read(reviewing.of_revision)
 
     def sort(
         self,

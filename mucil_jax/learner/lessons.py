@@ -14,6 +14,7 @@ from mucil_jax.learner import class_lists, corrections
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.reading import readable
 from mucil_jax.learner.steps.add import Given, add, with_new_classes
+from mucil_jax.learner.steps.add_several import refuse_stray_boxes, without_removed_classes
 from mucil_jax.learner.steps.calibrate import calibrate
 from mucil_jax.learner.steps.encode import Identified, encode
 from mucil_jax.learner.steps.solve import solve
@@ -44,9 +45,13 @@ class Outcome(NamedTuple):
 
 def learn(folder: ModelFolder, draft: Draft, components: Components, given: Given, skip_damaged: bool) -> Outcome:
     """Learns what is given, and saves it as one revision. If it raises, the folder is as it was."""
+    if draft.catalog.is_multi_label:
+        given = dataclasses.replace(given, photos=without_removed_classes(draft, given.photos, given.overrule))
     draft = with_new_classes(draft, components, given)  # A class without concepts is refused before the slow work.
     photos = _identified(draft, components, given, skip_damaged)
-    if draft.old is None:
+    if draft.catalog.is_multi_label:
+        refuse_stray_boxes(it.photo for it in photos)
+    elif draft.old is None:
         draft, components = _adapted(draft, components, photos)
     photos, left_out = corrections.without_dropped(photos, draft, given.overrule)
 
@@ -105,7 +110,7 @@ def _with_lists(
     """Lets a voting method choose the concepts of classes that came without, as an edit of the model that it named."""
     if given.lists and not given.lists.is_flat:
         return model, ()
-    taught = model.catalog.find({it.label for it in given.photos}).values()
+    taught = model.catalog.find({label for it in given.photos for label in it.classes}).values()
     bare = [it for it, own in model.catalog.lists.items() if not own and it in taught]
     wanted = bare if draft.is_unnamed else list(class_lists.new_classes(draft))
     edit = dataclasses.replace(Draft.of(model, lambda: model), images=draft.images)

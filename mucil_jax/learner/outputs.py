@@ -46,7 +46,8 @@ class Answer:
         revision: Of the model that answered.
         seen: Those of `concepts` that are seen in the image, which come first there. The others are only typical of
             the class. None if the model cannot tell.
-        predicted: The label once more. In a table, that shows which rows a person has changed.
+        predicted: The label once more. In a table, that shows which rows a person has changed. A multi-label model
+            gives all of `labels` here, between bars.
         probabilities: Every class's probability, by name, in the model's order. They sum to 1, unless the model is
             multi-label.
         labels: Every class that is present, the likeliest first. A multi-label model may find none. Any other gives
@@ -63,9 +64,9 @@ class Answer:
     class_id: int
     revision: int
     seen: Sequence[str] | None = None
+    labels: list[Presence] = dataclasses.field(default_factory=list)
     predicted: str = ""
     probabilities: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
-    labels: list[Presence] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "predicted", self.predicted or self.label)
@@ -293,6 +294,7 @@ class Explanation:
         evidence: The reasons for the answer's class, the largest first. Their shares sum to 1. Empty unless the
             method's regions vote, as those of `region_votes` do.
         runner_up_evidence: Likewise for the runner-up: shares of its own votes, however few those are.
+        evidence_by_label: Likewise for each class in `answer.labels`.
     """
 
     answer: Answer
@@ -308,6 +310,7 @@ class Explanation:
     maps: Mapping[str, ConceptMap | None] | None = None
     evidence: Sequence[Evidence] = ()
     runner_up_evidence: Sequence[Evidence] = ()
+    evidence_by_label: Mapping[str, Sequence[Evidence]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -316,18 +319,20 @@ class LearnedPhoto:
 
     Attributes:
         path: Where it was last seen; None for an image from memory.
-        label: Its class.
+        label: Its class. In a multi-label model, the first of them, or `no class`.
         digest: Of its content, as `file_image(path, name).digest()` gives it.
+        labels: All its classes.
     """
 
     path: str | None
     label: str
     digest: str
+    labels: Sequence[str] = dataclasses.field(default=(), compare=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Suspect:
-    """A learned image that deserves a look.
+    """A learned image that deserves a look. For a multi-label model, each class here is a list between bars.
 
     Attributes:
         path: Where it was last seen; None for an image from memory.
@@ -372,7 +377,7 @@ class Suspect:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Placement:
-    """Where `sort` puts one image.
+    """Where `sort` puts one image. A multi-label model gives it one for each of its classes, or one in `no class`.
 
     Attributes:
         path: As it was given.
@@ -405,12 +410,17 @@ class Recall:
         images: How many were scored.
         recall: The share that was right; None without images.
         mistaken_for: How many of the others went to each other class.
+        precision: For a multi-label model, the share that was right of the images that were given the class, if any.
+        average_precision: Likewise, the area under its curve of precision against recall; None unless
+            some of the images show it and some lack it.
     """
 
     correct: int
     images: int
     recall: float | None
     mistaken_for: Mapping[str, int]
+    precision: float | None = None
+    average_precision: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -420,12 +430,14 @@ class Score:
     Attributes:
         basis: Which images those are, or why there are none, in words.
         images: How many.
-        accuracy: The share that was right; None without images.
+        accuracy: The share that was right, in every class if the model is multi-label; None without images.
         mean_recall: The mean over the classes that had images.
         classes: Every class of the model.
         left_out: For each reason why images were not scored, how many.
         revision: Of the model.
         caveats: What a reader should know before trusting the accuracy, in sentences.
+        is_multi_label: Whether an image may show several classes.
+        mean_average_precision: If so, the mean over the classes that have an `average_precision`.
     """
 
     basis: str
@@ -436,6 +448,8 @@ class Score:
     left_out: Mapping[str, int]
     revision: int
     caveats: Sequence[str] = ()
+    is_multi_label: bool = False
+    mean_average_precision: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,20 +1,22 @@
 """`review`: finding the learned photos that deserve a look, from their records alone."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from mucil_jax.errors import NotFoundError, UnsupportedError
+from mucil_jax.learner import several
 from mucil_jax.learner.outputs import LearnedPhoto, Suspect
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.closed_form.classifier import class_boost
 from mucil_jax.model import holdout
 from mucil_jax.model.calibration import HeldOutSet, class_statistics
 from mucil_jax.model.catalog import Catalog
-from mucil_jax.model.folder import ModelFolder
+from mucil_jax.model.folder import ModelFolder, Revision
+from mucil_jax.model.model import Doubt
 from mucil_jax.model.shards import Records
 from mucil_jax.nn.vectors import unit_length
 
@@ -35,6 +37,38 @@ class _Twin(NamedTuple):
     cosine: float
 
 
+def of_revision(revision: Revision) -> list[Suspect]:
+    """Lists the photos of any model that deserve a look."""
+    model = revision.saved.model
+    records = revision.saved.archive.records
+    if model.catalog.is_multi_label:
+        return _doubted(records, model.catalog, model.calibration.doubts)
+    return review(records, model.catalog)
+
+
+def _doubted(records: Records, catalog: Catalog, doubts: Sequence[Doubt]) -> list[Suspect]:
+    """Lists a multi-label model's photos that clearly seemed to show other classes while they were held out."""
+    by_digest: dict[str, list[Doubt]] = {}
+    for doubt in doubts:
+        by_digest.setdefault(doubt.digest, []).append(doubt)
+    record_of = {record.digest: record for record in records}
+    found = []
+    for digest, own in by_digest.items():
+        record = record_of[digest]
+        suggested = several.names_of(set(record.class_ids) ^ {it.class_id for it in own}, catalog)
+        found.append(
+            Suspect(
+                path=record.path or None,
+                label=several.names_of(record.class_ids, catalog),
+                suggested=suggested,
+                digest=digest,
+                score=own[0].strength,
+                rival=suggested,
+            )
+        )
+    return found
+
+
 def review(records: Records, catalog: Catalog) -> list[Suspect]:
     """Lists probable wrong labels, the most suspect first; then near-duplicates across classes; and then outliers."""
     if not records:
@@ -49,12 +83,27 @@ def review(records: Records, catalog: Catalog) -> list[Suspect]:
     twins = dict(_twins(features, labels, holdout.reach(statistics) / 2))
 
     def photo(row: int) -> LearnedPhoto:
-        return LearnedPhoto(path=records[row].path or None, label=classes[labels[row]], digest=records[row].digest)
+        return LearnedPhoto(
+            path=records[row].path or None,
+            label=classes[labels[row]],
+            digest=records[row].digest,
+            labels=[classes[labels[row]]],
+        )
 
     def suspect(row: int, kind: _Kind, score: float, suggested: str | None) -> Suspect:
         rival = suggested if kind == "mislabelled" else None
         twin = photo(twins[row].row) if row in twins else None
-        return Suspect(**vars(photo(row)), kind=kind, score=float(score), suggested=suggested, rival=rival, twin=twin)
+        own = photo(row)
+        return Suspect(
+            path=own.path,
+            label=own.label,
+            digest=own.digest,
+            kind=kind,
+            score=float(score),
+            suggested=suggested,
+            rival=rival,
+            twin=twin,
+        )
 
     found: dict[int, Suspect] = {}
     for row in np.argsort(-leads, kind="stable")[: np.count_nonzero(leads > 0)].tolist():
@@ -72,7 +121,7 @@ def review(records: Records, catalog: Catalog) -> list[Suspect]:
 def count(folder: Path) -> int:
     """Counts the photos that a review of a model lists. It has none if it keeps no records, or has been deleted."""
     try:
-        return len(ModelFolder(folder).read(lambda it: review(it.saved.archive.records, it.saved.model.catalog)))
+        return len(ModelFolder(folder).read(of_revision))
     except (UnsupportedError, NotFoundError):
         return 0
 

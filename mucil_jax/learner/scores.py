@@ -13,9 +13,9 @@ from mucil_jax.files.photos import Photo
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.burst_groups import Grouping
 from mucil_jax.learner.corrections import source_of
-from mucil_jax.learner.outputs import Recall, Score
+from mucil_jax.learner.outputs import Answer, Recall, Score
 from mucil_jax.methods.closed_form import ridge
-from mucil_jax.model import holdout
+from mucil_jax.model import holdout, presence
 from mucil_jax.model.calibration import class_statistics
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.labels import ClassLabel
@@ -30,6 +30,8 @@ _SAME_BUT_FOR_ROUNDING = 0.9999  # The cosine of two images' features.
 
 def score_of(tally: Tally, classes: Mapping[int, str], revision: int) -> Score:
     """Turns counts by class id into accuracy and recalls by class name."""
+    if tally.by_class:
+        return _score_of_several(tally, classes, revision)
     answers = {class_id: collections.Counter[int]() for class_id in classes}
     for true, predicted, count in tally.counts:
         answers[true][predicted] = count
@@ -56,6 +58,39 @@ def score_of(tally: Tally, classes: Mapping[int, str], revision: int) -> Score:
     )
 
 
+def _score_of_several(tally: Tally, classes: Mapping[int, str], revision: int) -> Score:
+    """The same for a multi-label model."""
+    recalls = {}
+    unchecked = []
+    for class_id, found, missed, false, lacking, average_precision in tally.by_class:
+        recalls[classes[class_id]] = Recall(
+            correct=found,
+            images=found + missed,
+            recall=found / (found + missed) if found + missed else None,
+            mistaken_for={},
+            precision=found / (found + false) if found + false else None,
+            average_precision=average_precision,
+        )
+        if found + missed and not false + lacking:
+            unchecked.append(classes[class_id])
+    shares = [it.recall for it in recalls.values() if it.recall is not None]
+    areas = [it.average_precision for it in recalls.values() if it.average_precision is not None]
+    right, images = tally.all_right
+    caveat = f"No scored image is known to lack {listing(unchecked)}, so this says nothing of false alarms for that."
+    return Score(
+        basis=tally.basis,
+        images=images,
+        accuracy=right / images if images else None,
+        mean_recall=sum(shares) / len(shares) if shares else None,
+        classes=recalls,
+        left_out=dict(tally.left_out),
+        revision=revision,
+        caveats=[caveat] if unchecked else [],
+        is_multi_label=True,
+        mean_average_precision=sum(areas) / len(areas) if areas else None,
+    )
+
+
 def _caveats(recalls: Mapping[str, Recall]) -> list[str]:
     """Says why an accuracy means less than it seems to."""
     scored = [name for name, tally in recalls.items() if tally.images]
@@ -74,25 +109,26 @@ def evaluate(answerer: Answerer, photos: Sequence[Photo], grouping: Grouping, sk
     catalog = answerer.model.catalog
     archive = answerer.revision.saved.archive
     photos = grouping.apply(photos, archive.records, catalog, is_lesson=False)
-    labels = list(dict.fromkeys(photo.label for photo in photos))
+    labels = list(dict.fromkeys(label for photo in photos for label in photo.classes))
     class_ids = catalog.find(labels)
-    if not class_ids:
+    if labels and not class_ids:
         raise NotFoundError(f"The model has none of these classes: {listing(labels)}.")
     if unknown := [label for label in labels if label not in class_ids]:
-        log.warning("The model has no class %s, so those images are not scored.", listing(unknown))
+        only = "images with no other" if catalog.is_multi_label else "those images"
+        log.warning("The model has no class %s, so %s are not scored.", listing(unknown), only)
     if not archive.is_complete:
         log.warning("This model has no records of some images that it has learned. Any among these flatter it.")
 
-    of_known_class = [photo for photo in photos if photo.label in class_ids]
+    of_known_class = [photo for photo in photos if class_ids.keys() & photo.classes or not photo.classes]
     read: list[Photo] = []
     digests: list[str] = []
     pooled: list[np.ndarray] = []
-    predicted: list[int] = []
+    answers: list[Answer] = []
     for reading in answerer.read(of_known_class, skip_damaged):
         read += reading.photos
         digests += reading.digests
         pooled += list(reading.pooled)
-        predicted += [answer.class_id for answer in reading.answers]
+        answers += reading.answers
 
     features = _with_copies_as_learned(answerer, read, digests, np.array(pooled), archive.records)
     given = [
@@ -100,7 +136,9 @@ def evaluate(answerer: Answerer, photos: Sequence[Photo], grouping: Grouping, sk
             digest=digest,
             features=features_digest(own),
             group=photo.group,
-            classes=(ClassLabel(class_id=class_ids[photo.label], source=source_of(photo)),),
+            classes=tuple(
+                ClassLabel(class_id=class_ids[it], source=source_of(photo)) for it in photo.classes if it in class_ids
+            ),
         )
         for photo, digest, own in zip(read, digests, features, strict=True)
     ]
@@ -112,8 +150,28 @@ def evaluate(answerer: Answerer, photos: Sequence[Photo], grouping: Grouping, sk
     }
     rows = [row for row, reason in enumerate(reasons) if reason is None]
     basis = "the images given" if rows else "all the images were left out"
-    tally = Tally.of(basis, [given[row].class_id for row in rows], [predicted[row] for row in rows], left_out)
+    if catalog.is_multi_label:
+        probabilities = np.reshape(
+            [list(answers[row].probabilities.values()) for row in rows], (-1, len(catalog.classes))
+        )
+        tally = presence.tally_of(basis, _marks_of_copies(given, catalog)[rows], probabilities, catalog, left_out)
+    else:
+        tally = Tally.of(
+            basis, [given[row].class_id for row in rows], [answers[row].class_id for row in rows], left_out
+        )
     return score_of(tally, catalog.classes, answerer.revision.number)
+
+
+def _marks_of_copies(given: Sequence[Record], catalog: Catalog) -> presence.Marks:
+    """Marks each class as present or absent. A photo's first copy gets the classes of all its copies."""
+    marks = np.where(presence.marks_of(given, catalog) > 0, 1, -1).astype(np.int8)
+    index = RecordIndex()
+    for row, record in enumerate(given):
+        if (first := index.find(record)) is None:
+            index.add(record, row)
+        else:
+            marks[first] = np.maximum(marks[first], marks[row])
+    return marks
 
 
 def _with_copies_as_learned(
@@ -161,8 +219,7 @@ def _reasons_to_leave_out(given: Records, learned: Records, catalog: Catalog) ->
 def _has_near_duplicate(given: Records, learned: Records, catalog: Catalog) -> np.ndarray:
     if not (given and learned):
         return np.zeros(len(given), bool)
-    labels = catalog.labels(record.class_id for record in given)
+    labels, learned_labels = np.split(presence.one_label_each(given + learned, catalog), [len(given)])
     learned_pooled = learned.pooled()
-    learned_labels = catalog.labels(record.class_id for record in learned)
-    statistics = class_statistics(learned_pooled, learned_labels, len(catalog.classes))
+    statistics = class_statistics(learned_pooled, learned_labels, len(catalog.classes) + 1)
     return holdout.has_near_duplicate(given.pooled(), labels, learned_pooled, learned_labels, statistics)

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from mucil_jax.errors import InputError, listing
-from mucil_jax.files import sorted_folder
+from mucil_jax.files import label_lists, sorted_folder
 from mucil_jax.files.inbox import Inbox, name_beside
 from mucil_jax.files.photos import Photo, Pictures, listed
 from mucil_jax.files.sorted_folder import UNCERTAIN, SortedFolder
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.new_groups import Group, Namer, contact_sheet, describe
 from mucil_jax.learner.outputs import Answer, Placement
-from mucil_jax.model import discovery
+from mucil_jax.model import discovery, presence
 from mucil_jax.model.status import SURE
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.storage import user_path
@@ -33,6 +33,18 @@ class _Decision:
     answers: Sequence[Answer]
     is_trusted: Sequence[bool]
     groups: Sequence[Group]
+    is_multi_label: bool = False
+
+    def classes(self, row: int) -> list[str]:
+        """Returns the classes whose folders a photo belongs in, if it is trusted."""
+        answer = self.answers[row]
+        return [it.label for it in answer.labels] or [label_lists.NO_CLASS] if self.is_multi_label else [answer.label]
+
+    def with_further(self, row: int, first: Placement, folder_of: Mapping[str, str]) -> list[Placement]:
+        """Adds a placement for each other class of a photo that goes into its first class's folder."""
+        if not (self.is_trusted[row] and first.folder == folder_of[first.label]):
+            return [first]
+        return [Placement(path=first.path, folder=folder_of[it], label=it) for it in self.classes(row)]
 
     def placements(
         self, folder_of: Mapping[str, str], groups: Mapping[str, Group], places: Sequence[str | None]
@@ -41,8 +53,9 @@ class _Decision:
         grouped = {row: name for name, group in groups.items() for row in group.rows}
         found = []
         for row, (answer, place) in enumerate(zip(self.answers, places, strict=True)):
-            folder = place or grouped.get(row) or (folder_of[answer.label] if self.is_trusted[row] else UNCERTAIN)
-            placement = Placement(path=str(answer.path), folder=folder, label=answer.label)
+            label = self.classes(row)[0]
+            folder = place or grouped.get(row) or (folder_of[label] if self.is_trusted[row] else UNCERTAIN)
+            placement = Placement(path=str(answer.path), folder=folder, label=label)
             new = groups.get(folder) if sorted_folder.is_unnamed(folder) else None
             found.append(dataclasses.replace(placement, name=new.name, seen=new.seen) if new else placement)
         return found
@@ -59,12 +72,16 @@ def sort(
     inbox = Inbox(list(map(user_path, paths)), out)
     photos, answers, pooled = _read(answerer, list(map(Photo.of_file, inbox.photos)), skip_damaged)
     decision = _decide(answerer, photos, answers, pooled, namer)
-    classes = answerer.model.known.classes
+    is_multi_label = answerer.model.catalog.is_multi_label
+    decision = dataclasses.replace(decision, is_multi_label=is_multi_label)
+    classes = [*answerer.model.known.classes, *[label_lists.NO_CLASS] * is_multi_label]
     if folder:
         with folder.writing():
             return _fill(folder, inbox, decision, folder.class_folders(classes), link)
     places = [None] * len(photos)
-    return decision.placements(sorted_folder.class_folders(classes), _named(decision.groups, places, None), places)
+    folder_of = sorted_folder.class_folders(classes)
+    firsts = decision.placements(folder_of, _named(decision.groups, places, None), places)
+    return [it for row, first in enumerate(firsts) for it in decision.with_further(row, first, folder_of)]
 
 
 def _read(
@@ -88,12 +105,17 @@ def _decide(
         log.warning("The model has too few photos to be sure of any, or to tell new classes. Teach it more.")
         return _Decision(answers, [False] * len(photos), [])
     label_of = {name: label for label, name in enumerate(answerer.model.known.classes)}
-    sure = np.array([label_of[it.label] if it.probability >= SURE else discovery.UNSURE for it in answers])
+    is_multi_label = answerer.model.catalog.is_multi_label
+    is_sure = [
+        all(max(p, 1 - p) >= SURE for p in it.probabilities.values()) if is_multi_label else it.probability >= SURE
+        for it in answers
+    ]
+    sure = np.where(is_sure, [label_of[it.label] if it.labels else len(label_of) for it in answers], discovery.UNSURE)
     found = discovery.discover(pooled, sure, familiarity, _learned(answerer))
     # A photo that is unfamiliar alone is trusted if its neighbours are familiar.
     is_trusted = [
-        it.status == "ok" or (it.probability >= SURE and own <= 0)
-        for it, own in zip(answers, found.novelty, strict=True)
+        it.status == "ok" or (is_clear and own <= 0)
+        for it, is_clear, own in zip(answers, is_sure, found.novelty, strict=True)
     ]
     groups = []
     with progress("Describing new groups", len(found.groups)) as advance:
@@ -107,7 +129,7 @@ def _learned(answerer: Answerer) -> discovery.Learned | None:
     archive = answerer.revision.saved.archive
     if not archive.is_complete:
         return None
-    labels = answerer.model.catalog.labels(record.class_id for record in archive.records)
+    labels = presence.one_label_each(archive.records, answerer.model.catalog)
     return discovery.Learned(archive.records.pooled(), labels)
 
 
@@ -142,21 +164,29 @@ def _fill(
     placements = dict(zip(contents, decision.placements(folder_of, groups, places), strict=True))
     companions = inbox.companions()
     originals = {photo: name for photo, content in contents.items() if (name := folder.original_name(content))}
-    folder.mark(folder_of, [(contents[photo], it.folder) for photo, it in placements.items() if photo not in earlier])
+    further: dict[Path, list[Placement]] = {}
+    for row, (photo, first) in enumerate(placements.items()):
+        further[photo] = [] if photo in earlier else decision.with_further(row, first, folder_of)[1:]
+    coming = {photo: [it.folder for it in (placements[photo], *further[photo])] for photo in contents}
+    folder.mark(folder_of, [(contents[it], "/".join(own)) for it, own in coming.items() if it not in earlier])
 
     copies: dict[Path, Path] = {}
     added = {}
+    further_copies: dict[Path, list[Path]] = {}
     outcomes: dict[Path, str | None] = {}  # Why a file is left behind, or None if it is not.
     links = 0
     with progress("Sorting", len(placements)) as advance:
         for photo, content in contents.items():
             if photo not in earlier and content not in added:
-                added[content] = folder.add(photo, content, placements[photo].folder, link, bool(companions[photo]))
-            copies[photo] = earlier[photo][0] if photo in earlier else added[content]
+                added[content] = [folder.add(photo, content, it, link, bool(companions[photo])) for it in coming[photo]]
+            own = earlier[photo] if photo in earlier else added[content]
+            own = folder.one_in_each_subfolder(own) if decision.is_multi_label else own[:1]
+            copies[photo], *further_copies[photo] = own
             links += sum(folder.make_real(it, photo) for it in earlier.get(photo, ()) if not link)
             for companion in companions[photo]:
-                target = copies[photo].with_name(name_beside(companion, photo, copies[photo]))
-                outcomes[companion] = None if folder.add_companion(companion, target, link) else "differing sidecar"
+                targets = [copy.with_name(name_beside(companion, photo, copy)) for copy in own]
+                are_added = [folder.add_companion(companion, target, link) for target in targets]
+                outcomes[companion] = None if all(are_added) else "differing sidecar"
             advance()
     outcomes |= _duplicates(copies, originals)
     left = inbox.rest(outcomes) | {file: reason for file, reason in outcomes.items() if reason}
@@ -182,10 +212,17 @@ def _fill(
     if links:
         log.info("Made copies of %s.", counted(links, "link"))
     _report({photo: copy for photo, copy in copies.items() if photo not in earlier and photo not in left}, left)
-    return [
-        dataclasses.replace(it, folder=folder.subfolder_of(copies[photo]), copy=str(copies[photo]))
-        for photo, it in placements.items()
-    ]
+    found = []
+    for row, (photo, first) in enumerate(placements.items()):
+        class_in = {folder_of[it]: it for it in decision.classes(row)}
+        order = {name: at for at, name in enumerate(class_in)}
+        for copy in sorted(
+            [copies[photo], *further_copies[photo]], key=lambda it: order.get(folder.subfolder_of(it), -1)
+        ):
+            place = folder.subfolder_of(copy)
+            label = class_in.get(place, first.label)
+            found.append(dataclasses.replace(first, folder=place, label=label, predicted=label, copy=str(copy)))
+    return found
 
 
 def _duplicates(copies: Mapping[Path, Path], originals: Mapping[Path, str]) -> dict[Path, str | None]:

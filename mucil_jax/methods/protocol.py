@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 import numpy as np
@@ -80,11 +80,17 @@ class Examples(Generic[RowsT]):
         labels: Each image's class.
         photo_concepts: Labels of single photos, for each of `Known.concepts`: +1 for present, -1 for absent and 0 for
             unknown. None if no photo has any. `concept_targets` merges them with the classes' lists.
+        presence: For a multi-label model, whether each photo shows each class, likewise. `labels` then only sort the
+            photos into kinds.
+        boxes: With `presence`, each photo's boxes, if any has some: rows of a class, and left, top, right and bottom
+            as shares of what the encoder sees.
     """
 
     features: RowsT
     labels: Int[np.ndarray, " image"]
     photo_concepts: Int8[np.ndarray, "image concept"] | None = None
+    presence: Int8[np.ndarray, "image class"] | None = None
+    boxes: Sequence[Float[np.ndarray, "box 5"]] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -96,7 +102,16 @@ class Examples(Generic[RowsT]):
     def select(self, rows: np.ndarray) -> "Examples[RowsT]":
         """Returns the examples at those positions, without reading their features."""
         photo_concepts = None if self.photo_concepts is None else self.photo_concepts[rows]
-        return Examples(self.features.select(rows), self.labels[rows], photo_concepts)
+        presence = None if self.presence is None else self.presence[rows]
+        boxes = self.boxes and [self.boxes[row] for row in rows]
+        return Examples(self.features.select(rows), self.labels[rows], photo_concepts, presence, boxes)
+
+    def once_for_each_class(self) -> "Examples[RowsT]":
+        """Returns examples with one class each. A multi-label photo comes once for each class that it shows."""
+        if self.presence is None:
+            return self
+        rows, labels = np.nonzero(self.presence > 0)
+        return dataclasses.replace(self.select(rows), labels=labels.astype(np.int32), presence=None, boxes=None)
 
     def rows(self, chosen: np.ndarray) -> dict[str, Any]:
         """Reads some examples for a batch or a buffer: `inputs`, `labels`, and `photo_concepts` if there are any."""

@@ -23,7 +23,7 @@ class ImagesLearned:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ImageRelabelled:
-    """A learned image was moved to another class."""
+    """A learned image was moved to another class. In a multi-label model, `old` and `new` list classes between bars."""
 
     kind: Literal["image_relabelled"] = "image_relabelled"
     digest: str
@@ -75,6 +75,21 @@ class BoxesNoted:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class AbsencesNoted:
+    """Learned images turned out to lack a class that was unknown in them."""
+
+    kind: Literal["absences_noted"] = "absences_noted"
+    images: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SeveralLabelsAllowed:
+    """The model became multi-label."""
+
+    kind: Literal["several_labels_allowed"] = "several_labels_allowed"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassesAdded:
     """The model gained classes."""
 
@@ -84,11 +99,15 @@ class ClassesAdded:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassRemoved:
-    """A class was dropped, with its images. It has none if the last was forgotten or relabelled."""
+    """A class was dropped, with its images. It has none if the last was forgotten or relabelled.
+
+    In a multi-label model, the images that show another class too are `kept`.
+    """
 
     kind: Literal["class_removed"] = "class_removed"
     name: str
     images: int
+    kept: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -281,6 +300,8 @@ Event = (
     | ImagesMoved
     | CorrectionsConfirmed
     | BoxesNoted
+    | AbsencesNoted
+    | SeveralLabelsAllowed
     | ClassesAdded
     | ClassRemoved
     | ClassMerged

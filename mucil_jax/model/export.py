@@ -66,6 +66,7 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
         "classes": model.known.classes,
         "concepts": model.known.concepts,
         "class_concepts": [np.flatnonzero(row).tolist() for row in model.known.matrix],
+        "multi_label": model.catalog.is_multi_label,
         "statuses": status.STATUSES,
         "view": {"share": preprocessing.size / preprocessing.resize, "square": preprocessing.short_side},
         "levels": {"black": settings.black_level, "white": settings.white_level} if settings.white_level > 0 else None,
@@ -97,6 +98,8 @@ def _add_answers(model: Model, method: OneForward, kind: Kind, attended: Any, pi
         "maps": found.maps.reshape(*found.maps.shape[:2], side, side),
         "seen": found.seen,
     }
+    if model.catalog.is_multi_label:
+        outputs["present"] = verdict.probabilities >= status.PRESENT
     if not concepts:
         outputs |= {name: outputs[name][:, :0] for name in ("concept_scores", "maps", "seen")}
     if isinstance(method, Voting) and found.class_maps is not None:

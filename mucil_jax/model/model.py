@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.pair import Versions
@@ -26,11 +26,16 @@ class Tally:
         basis: Which images were scored, or why none were, in words.
         counts: Rows of [true class, predicted class, images]. They hold class ids, which outlast a renaming.
         left_out: For each reason why images were not scored, how many.
+        by_class: For a multi-label model, in place of `counts`: rows of a class's id, the images in which it was found,
+            missed, wrongly found and rightly not found, and its average precision or None.
+        all_right: Likewise, the images in which every class was right, and all that were scored.
     """
 
     basis: str
     counts: Sequence[Sequence[int]] = ()
     left_out: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    by_class: Sequence[Sequence[Any]] = ()
+    all_right: Sequence[int] = (0, 0)
 
     @classmethod
     def of(cls, basis: str, true: Iterable[int], predicted: Iterable[int], left_out: Mapping[str, int]) -> Self:
@@ -38,6 +43,14 @@ class Tally:
         pairs = collections.Counter(zip(true, predicted, strict=True))
         counts = [[int(own), int(answer), count] for (own, answer), count in sorted(pairs.items())]
         return cls(basis, counts, {reason: int(count) for reason, count in left_out.items() if count})
+
+
+class Doubt(NamedTuple):
+    """A class that a learned photo is said to show or to lack, and the held-out probability of the opposite."""
+
+    digest: str
+    class_id: int
+    strength: float
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,6 +64,8 @@ class Calibration:
         familiarity: Tells an unfamiliar image; None if too few images could be held out.
         is_trusted: Whether its probabilities may be relied on. A benchmark's are its method's own.
         probe: A benchmark's linear probe on the concept neurons, for interventions.
+        shifts: In a multi-label model, what is added to each class's scaled logit before a sigmoid; else None.
+        doubts: In a multi-label model, the labels that `review` lists.
     """
 
     tally: Tally = Tally("this is a benchmark's model, whose scores are in results.json")
@@ -59,6 +74,8 @@ class Calibration:
     familiarity: Familiarity | None = None
     is_trusted: bool = True
     probe: Head | None = None
+    shifts: Sequence[float] | None = None
+    doubts: Sequence[Doubt] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -33,6 +33,7 @@ class Record:
         size: Its upright width and height, if it has boxes, points or regions.
         group: The burst or patient that it belongs to; "" for none.
         classes: The classes that it shows. A photo that was only clicked on has none.
+        absent: In a multi-label model, the ids of the classes that it lacks. Any other class is unknown.
         boxes: Where the things of those classes are.
         points: Where parts were clicked.
         answers: Which concepts it shows, by source. No concept is in two of them.
@@ -46,6 +47,7 @@ class Record:
     size: tuple[int, int] | None = None
     group: str = ""
     classes: tuple[ClassLabel, ...] = ()
+    absent: tuple[int, ...] = ()
     boxes: tuple[BoxLabel, ...] = ()
     points: tuple[PointLabel, ...] = ()
     answers: tuple[ConceptAnswers, ...] = ()
@@ -58,7 +60,13 @@ class Record:
             name: tuple(kind(**it | {"source": Source(**it["source"])}) for it in saved[name])
             for name, kind in _LABEL_TYPES.items()
         }
-        return cls(**{**saved, **labels, "size": saved["size"] and tuple(saved["size"])})
+        size = saved["size"] and tuple(saved["size"])
+        return cls(**{**saved, **labels, "size": size, "absent": tuple(saved.get("absent", ()))})
+
+    @property
+    def class_ids(self) -> tuple[int, ...]:
+        """Its classes. Only in a multi-label model may there be several, or none."""
+        return tuple(it.class_id for it in self.classes)
 
     @property
     def class_id(self) -> int:

@@ -26,7 +26,7 @@ from mucil_jax.errors import DamagedError
 from mucil_jax.methods.closed_form.ridge import Sums
 from mucil_jax.model import checkpoints, familiarity, migration, packing
 from mucil_jax.model.familiarity import Familiarity
-from mucil_jax.model.model import Archive, Calibration, Model, Tally
+from mucil_jax.model.model import Archive, Calibration, Doubt, Model, Tally
 from mucil_jax.model.records import Dropped
 from mucil_jax.model.shards import Records
 from mucil_jax.nn.outputs import Head
@@ -55,6 +55,7 @@ def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: "Sav
             "struck": list(catalog.struck.items()),
             "next_id": {"class": catalog.next_class_id, "concept": catalog.next_concept_id},
         },
+        "is_multi_label": catalog.is_multi_label,
         "keeps_records": archive.keeps_records,
         "is_all_recorded": archive.is_complete,
         "shards": archive.records.save(shared),
@@ -64,6 +65,8 @@ def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: "Sav
             "tally": dataclasses.asdict(calibration.tally),
             "scale": calibration.scale,
             "images": calibration.images,
+            "shifts": calibration.shifts,
+            "doubts": calibration.doubts,
         },
     }
     memory, statistics = _packed(model, earlier)
@@ -159,6 +162,7 @@ class SavedModel:
                 struck={class_id: tuple(own) for class_id, own in header["names"]["struck"]},
                 next_class_id=header["names"]["next_id"]["class"],
                 next_concept_id=header["names"]["next_id"]["concept"],
+                is_multi_label=header.get("is_multi_label", False),
             )
             assessment = header["assessment"]
             detector = _load_familiarity(folder)
@@ -166,6 +170,8 @@ class SavedModel:
                 tally=Tally(**assessment["tally"]),
                 scale=float(assessment["scale"]),
                 images=int(assessment["images"]),
+                shifts=assessment.get("shifts"),
+                doubts=tuple(Doubt(*it) for it in assessment.get("doubts", ())),
                 familiarity=detector,
                 is_trusted=detector is not None,
             )

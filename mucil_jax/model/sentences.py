@@ -28,10 +28,18 @@ def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
             return f"Noted that {counted(event.images, 'image')} came with the corrected label."
         case events.BoxesNoted():
             return f"Noted the boxes in {counted(event.images, 'image')}."
+        case events.AbsencesNoted():
+            return f"Noted which of the newer classes are absent from {counted(event.images, 'image')}."
+        case events.SeveralLabelsAllowed():
+            return "A photo may show several classes, or none."
         case events.ClassesAdded():
             return f"Added {counted(len(event.names), 'class')}: {listing(event.names)}."
         case events.ClassRemoved():
             images = f"with its {counted(event.images, 'image')}" if event.images else "which has no images left"
+            if event.kept:
+                images = (
+                    f"with {counted(event.images, 'image')} of it alone, and from {event.kept:,} of other classes too"
+                )
             return f"Removed the class {event.name!r}, {images}."
         case events.ClassMerged():
             return f"Merged {event.name!r} into {event.target!r}."

@@ -8,9 +8,10 @@ from jaxtyping import Float, Int
 from mucil_jax.model.holdout import Pooled
 from mucil_jax.model.model import Calibration
 from mucil_jax.nn.bottleneck import unit_features
-from mucil_jax.nn.squashing import softmax
+from mucil_jax.nn.squashing import sigmoid, softmax
 
 SURE = 0.7  # An answer with a lower probability is called uncertain.
+PRESENT = 0.5  # In a multi-label model, a class with this probability is present.
 STATUSES: tuple[Literal["ok", "uncertain", "unfamiliar"], ...] = ("ok", "uncertain", "unfamiliar")
 
 
@@ -30,10 +31,19 @@ class Verdict(NamedTuple):
     unfamiliarity: Float[np.ndarray, " image"]
 
 
+def probabilities_of(calibration: Calibration, class_logits: np.ndarray) -> np.ndarray:
+    """Calibrates logits, along the last axis. In a multi-label model the classes do not compete."""
+    scaled = calibration.scale * class_logits.astype(np.float64)
+    return softmax(scaled) if calibration.shifts is None else sigmoid(scaled + np.array(calibration.shifts))
+
+
 def judge(calibration: Calibration, class_logits: Float[np.ndarray, "image class"], pooled: Pooled) -> Verdict:
     """Turns any method's logits into a verdict. It is exported too, so it keeps to what `runtime/tracing.py` allows."""
-    probabilities = softmax(calibration.scale * class_logits.astype(np.float64))
-    confidence = probabilities.max(axis=1)
+    probabilities = probabilities_of(calibration, class_logits)
+    if calibration.shifts is None:
+        confidence = probabilities.max(axis=1)
+    else:  # Every class must be clearly present, or clearly absent.
+        confidence = np.maximum(probabilities, 1 - probabilities).min(axis=1)
     if familiarity := calibration.familiarity:
         signals = familiarity.signals_of(unit_features(pooled.astype(np.float64)))
         unfamiliarity = signals @ familiarity.limit.factors - familiarity.limit.threshold

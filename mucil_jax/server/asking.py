@@ -43,6 +43,7 @@ class Overview:
     score: Score | None = None
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     can_see: bool = True
+    is_multi_label: bool = False
     is_read_only: bool
     uploads_folder: str
     most_request_bytes: int = limits.REQUEST_BYTES
@@ -105,7 +106,12 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         )
         if not library.has_model:
             return empty
-        known = {"classes": learner.classes, "history": learner.history, "can_see": learner.can_see}
+        known = {
+            "classes": learner.classes,
+            "history": learner.history,
+            "can_see": learner.can_see,
+            "is_multi_label": learner.is_multi_label,
+        }
         return dataclasses.replace(empty, revision=learner.revision, score=learner.evaluate(), **known)  # type: ignore[arg-type]
 
     @router.post("/predict")

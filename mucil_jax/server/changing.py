@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 from fastapi import APIRouter, Body, UploadFile
 
 from mucil_jax.errors import InputError
-from mucil_jax.files import names
+from mucil_jax.files import label_lists, names
 from mucil_jax.learner.outputs import Change
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.server import uploads
@@ -47,17 +47,18 @@ class Lesson:
 
     The labels are taken to be a person's corrections. For a folder's names or the model's guesses, set `overrule` to
     false: earlier corrections then hold. `groups` names photos' groups, by id; it, `bursts` and `burst_gap` are as in
-    `mucil learn`.
+    `mucil learn`. With `multi_label`, which the model remembers, a photo has a list of classes.
     """
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
-    labels: dict[str, str]
+    labels: dict[str, str | list[str]]
     concepts: dict[str, list[str]] | None = None
     overrule: bool = True
     groups: dict[str, str] | None = None
     bursts: bool | None = None
     burst_gap: float | None = None
+    multi_label: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,12 +122,17 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             labels = list(lesson.labels.values())
             pairs = list(zip(map(_picture, entries), labels, strict=True))
             told: dict[str, Any] = {"concepts": lesson.concepts, "on_progress": listener, "cancel": cancel}
-            is_relabelling = _is_relabelling(entries, labels, learner.classes if library.has_model else {})
+            lists = list(map(label_lists.of_value, labels))
+            is_relabelling = _is_relabelling(entries, lists, learner.classes if library.has_model else {})
+            is_same = all(
+                it.label is not None and list(it.labels) == own for it, own in zip(entries, lists, strict=True)
+            )
+            is_switch = lesson.multi_label and not learner.is_multi_label
             if lesson.groups or lesson.bursts or lesson.burst_gap is not None:
                 told["groups"] = [(lesson.groups or {}).get(photo) for photo in lesson.labels]
-            elif (lesson.overrule and is_relabelling) or [entry.label for entry in entries] == labels:
+            elif ((lesson.overrule and is_relabelling) or is_same) and not is_switch:
                 return learner.edit(relabel=pairs, **told)  # That needs no files.
-            told |= {"bursts": lesson.bursts, "burst_gap": lesson.burst_gap}
+            told |= {"bursts": lesson.bursts, "burst_gap": lesson.burst_gap, "multi_label": lesson.multi_label}
             return learner.learn([str(image_of(it).path) for it in entries], labels, overrule=lesson.overrule, **told)
 
         return start("Learning", work)
@@ -186,6 +192,7 @@ def _picture(entry: Entry) -> str:
     return entry.path
 
 
-def _is_relabelling(entries: Sequence[Entry], labels: Sequence[str], classes: Mapping[str, Any]) -> bool:
+def _is_relabelling(entries: Sequence[Entry], lists: Sequence[Sequence[str]], classes: Mapping[str, Any]) -> bool:
     """Tells whether learned photos only move between the classes that there are."""
-    return all(entry.label for entry in entries) and set(map(names.loose, labels)) <= set(map(names.loose, classes))
+    given = {names.loose(label) for own in lists for label in own}
+    return all(entry.label is not None for entry in entries) and given <= set(map(names.loose, classes))

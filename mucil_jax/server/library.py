@@ -5,7 +5,7 @@ import dataclasses
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -39,6 +39,7 @@ class Entry:
         label: Its class; None if it has been uploaded, and not learned.
         is_upload: Whether the server keeps its file.
         path: Where it is or was; None for one that was learned from memory.
+        labels: All its classes, of which `label` is the first. In a multi-label model there may be none.
     """
 
     id: str
@@ -46,6 +47,7 @@ class Entry:
     label: str | None
     is_upload: bool
     path: str | None
+    labels: Sequence[str] = ()
 
 
 def preview(image: EncodedImage, side: int) -> bytes:
@@ -105,11 +107,15 @@ class Library:
         for photo in self.learner.photos if self.has_model else ():
             # Those are two files if the same pixels were saved twice.
             if uploads := list(filter(None, (by_path.get(photo.path), found.get(id_of(photo.digest))))):
-                found |= {entry.id: dataclasses.replace(entry, label=photo.label) for entry in uploads}
+                found |= {
+                    entry.id: dataclasses.replace(entry, label=photo.label, labels=photo.labels) for entry in uploads
+                }
                 continue
             name = shown_name(photo.path or "an image from memory")
             own = id_of(photo.digest)
-            found[own] = Entry(id=own, name=name, label=photo.label, is_upload=False, path=photo.path)
+            found[own] = Entry(
+                id=own, name=name, label=photo.label, is_upload=False, path=photo.path, labels=photo.labels
+            )
         return found
 
     def chosen(self, ids: Iterable[str]) -> list[Entry]:

@@ -18,6 +18,8 @@ _ADVICE: dict[Name, str] = {
     Argument("concepts"): "Give each new class at least one concept.",
     Argument("as_renamed"): "If that class is meant, use its present name.",
     Argument("overrule"): "To change that, select the photos under Inbox or Classes and label them there.",
+    Argument("multi_label"): "To learn several classes a photo, send the lesson with multi_label.",
+    Call("learn", "multi_label", "True"): "To learn several classes a photo, send the lesson with multi_label.",
     Call("learn"): "Teach it some classes first, under Teach.",
     Call("audit"): "The audit lists the motifs as they are now.",
     Call("fetch"): "Whoever starts the server must download it first, or let the server reach the network.",

@@ -33,5 +33,5 @@ def with_boxes(rows: Sequence[Labelled], table: PhotoTable) -> list[Labelled]:
     for row, own, size in zip(rows, edges, sizes, strict=True):
         in_pixels = (size[0], size[1]) if size and are_photos_sizes else None
         for label in row.labels:
-            found[row.path] += boxes.around(label, own, boxes.FRACTIONS if are_fractions else in_pixels)
+            found[row.path] += boxes.drawn(label, own, boxes.FRACTIONS if are_fractions else in_pixels)
     return [row._replace(boxes=found[row.path]) for row in rows]

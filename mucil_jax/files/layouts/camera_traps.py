@@ -116,7 +116,7 @@ def _class_of(observation: _Record) -> str:
 def _boxes(observation: _Record) -> list[boxes.Box]:
     """Returns an observation's box, which is written as its top left corner and its size, in fractions of the photo."""
     rectangle = [observation[key] for key in ("bboxx", "bboxy", "bboxwidth", "bboxheight")]
-    return boxes.around(_class_of(observation), boxes.corners(rectangle))
+    return boxes.drawn(_class_of(observation), boxes.corners(rectangle))
 
 
 def _read_records(file: Path, heading: str) -> list[_Record] | None:

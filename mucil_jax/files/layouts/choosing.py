@@ -25,7 +25,7 @@ from mucil_jax.runtime.progress import log
 
 
 def read(given: Given, is_training: bool, layout: str | None = None) -> list[Labelled]:
-    """Returns the training photos or the test photos, each with one class. `layout` names the only reader to ask."""
+    """Returns the training photos or the test photos, with their classes. `layout` names the only reader to ask."""
     path = given.path
     if path.is_file() and is_image(path):
         raise InputError(f"{path} is one image, with no class. Give a folder with a folder of images for each class.")

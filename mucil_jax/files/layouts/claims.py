@@ -56,9 +56,13 @@ class Claim(NamedTuple):
 
 
 class Given:
-    """A folder or a file that a user has named. `tree` is the folder, or else the one that holds the file."""
+    """A folder or a file that a user has named. `tree` is the folder, or else the one that holds the file.
 
-    def __init__(self, source: Path | Tree, class_ids: ClassIds = dict) -> None:
+    If it `is_multi_label`, a photo may have several classes, or none.
+    """
+
+    def __init__(self, source: Path | Tree, class_ids: ClassIds = dict, is_multi_label: bool = False) -> None:
+        self.is_multi_label = is_multi_label
         self.path = source.path if isinstance(source, Tree) else source
         self.class_ids = class_ids
         self.is_folder = isinstance(source, Tree) or source.is_dir()

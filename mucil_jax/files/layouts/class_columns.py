@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from mucil_jax.errors import InputError, listing
-from mucil_jax.files import headings, label_studio, list_cells, marks, names, text_files
+from mucil_jax.files import headings, label_lists, label_studio, list_cells, marks, names, text_files
 from mucil_jax.files.layouts.claims import NoLabelsError
 from mucil_jax.files.photo_tables import PhotoTable
 from mucil_jax.files.tables import Row
@@ -82,6 +82,35 @@ def find_classes(table: PhotoTable) -> Classes:
         f"{table.path} has no label column: its columns are {listing([it for it in header.cells if it], 8)}. "
         "Head the column of classes label."
     )
+
+
+def find_several_classes(table: PhotoTable, known: Collection[str]) -> Classes:
+    """The same for a table whose photos may have several classes, or none. `known` are the model's classes.
+
+    A cell that looks like a list is then taken for one. A table of answers has its lists under `labels`.
+    """
+    header = [cell.casefold() for cell in table.header.cells]
+    unknown = [it for it in table.other_columns if not _is_no_class(table.header.at(it))] if header else []
+    unknown = [it for it in unknown if not headings.SPLIT.matches(header[it])]
+    is_lone_mark = len(unknown) == 1 and not headings.LABEL.matches(header[unknown[0]])
+    if "labels" in header and "label" in header:
+        classes = _named(table, header.index("labels"))
+    elif is_lone_mark and _marked_columns(table, unknown):
+        classes = _marked(table, unknown)._replace(is_guess=True)
+    else:
+        classes = find_classes(table)
+    if len(classes.columns) > 1 or (is_lone_mark and _marked_columns(table, unknown)):
+        return classes._replace(may_be_blank=True)
+    whole = set(map(names.loose, known))
+    cells = {row.at(classes.columns[0]) for row in table.body}
+    has_commas = "predicted" not in header and not any(map(list_cells.items, cells))
+
+    def split(row: Row) -> list[str]:
+        if names.loose(cell := row.at(classes.columns[0])) in whole:
+            return [names.spaced(cell)]
+        return [name for it in classes.of(row) for name in label_lists.in_cell(it, whole, has_commas)]
+
+    return classes._replace(of=split, may_be_blank=True)
 
 
 def _without_task_data(table: PhotoTable, columns: Sequence[int]) -> list[int]:

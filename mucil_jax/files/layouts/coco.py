@@ -59,11 +59,12 @@ def _boxes(label: str, annotation: dict[str, Any], image: dict[str, Any]) -> lis
     degrees = sum(boxes.numbers([attributes.get("rotation")])) if isinstance(attributes, dict) else 0
     polygons = annotation.get("segmentation")
     outline = [it for polygon in polygons for it in boxes.numbers(polygon)] if isinstance(polygons, list) else []
-    return (
-        boxes.around(label, boxes.corners(annotation.get("bbox", ()), degrees=degrees), frame)
-        or boxes.around(label, boxes.corners(annotation.get("bbox_relative", ())))
-        or boxes.around(label, outline, frame)
-    )
+    found = [
+        *boxes.drawn(label, boxes.corners(annotation.get("bbox", ()), degrees=degrees), frame),
+        *boxes.drawn(label, boxes.corners(annotation.get("bbox_relative", ()))),
+        *boxes.drawn(label, outline, frame),
+    ]
+    return sorted(found, key=lambda it: not it.is_usable)[:1]
 
 
 def _by_id(pairs: list[tuple[object, str]], file: Path) -> dict[str, str]:

@@ -4,13 +4,14 @@ import collections
 import functools
 from collections.abc import Iterator, Sequence
 
-from mucil_jax.files import names, sorted_folder
+from mucil_jax.files import label_lists, names, sorted_folder
 from mucil_jax.files.layouts.claims import ClassIds, Labelled
 from mucil_jax.files.photo_tables import PhotoTable
 
 _OWN_HEADINGS = ({"predicted"}, {"status", "probability"}, {"folder", "label", "seen"}, {"suggested", "reason"})
 _UNSURE = "that the model was unsure of and nobody corrected (to use one, correct its label or set its status to ok)"
 _MISPLACED = "whose column predicted was changed (correct the column label in its place)"
+_NOT_IN_LIST = "whose column label was changed (correct the column labels in its place)"
 
 
 def is_from_model(table: PhotoTable) -> bool:
@@ -65,6 +66,28 @@ def judged(rows: Sequence[Labelled], table: PhotoTable, class_ids: ClassIds) -> 
             yield row._replace(labels=[folder], authority="corrected")  # Someone has moved it, or named its group.
         else:
             yield row._replace(authority="guessed", left_out=_UNSURE * is_unsure)
+
+
+def judged_lists(rows: Sequence[Labelled], table: PhotoTable, class_ids: ClassIds) -> Iterator[Labelled]:
+    """The same for a multi-label model, whose guess lists the classes."""
+    id_of = {_key(name): class_id for name, class_id in class_ids().items()}
+    known = set(map(names.loose, class_ids()))
+
+    def meant(labels: Sequence[str]) -> set[int | str]:
+        return {id_of.get(_key(it), _key(it)) for it in labels}
+
+    for row, cells in zip(rows, table.body, strict=True):
+        own = {it.casefold(): cells.at(column) for column, it in enumerate(table.header.cells)}
+        guess = own.get("predicted", own.get("learned"))
+        guessed = row.labels if guess is None else label_lists.in_cell(guess, known)
+        is_unsure = own.get("status", "").casefold() in ("uncertain", "unfamiliar")
+        if meant(row.labels) != meant(guessed):
+            yield row._replace(authority="corrected")
+        elif "labels" in own and guessed and own.get("label", guessed[0]) != guessed[0]:
+            yield row._replace(authority="corrected", left_out=_NOT_IN_LIST)
+        else:
+            is_unsure |= "seen" in own and sorted_folder.is_unnamed(own.get("folder", ""))
+            yield row._replace(authority="guessed", left_out=_UNSURE.replace("its label", "its labels") * is_unsure)
 
 
 def _key(name: str) -> str:

@@ -80,7 +80,10 @@ def read(table: PhotoTable, given: Given, layout: str) -> Claim:
     """Finds each row's file, classes and group."""
     is_named = bool(_ONLY_LABELS.fullmatch(table.path.stem)) and not headings.CONCEPT.columns(table.header)
     try:
-        classes = class_columns.find_classes(table)
+        if given.is_multi_label:
+            classes = class_columns.find_several_classes(table, given.class_ids())
+        else:
+            classes = class_columns.find_classes(table)
     except NoLabelsError as error:
         raise InputError(error) if is_named and table.other_columns else error from None
     group_columns = headings.GROUP.columns(table.header) if table.header.cells else table.other_columns[1:]
@@ -98,12 +101,14 @@ def read(table: PhotoTable, given: Given, layout: str) -> Claim:
     most = max(len(row.labels) for row in rows)
     if most < 2:
         refuse_if_none_is_there(table)
-    if not most:
+    if not (most or (given.is_multi_label and not given.is_folder)):
         raise NoLabelsError(f"No row of {table.path} has a label. Give each image its class.")
     if of_boxes := box_columns.columns(table):
         rows = box_columns.with_boxes(rows, table)
     own = label_studio.OWN_COLUMNS if label_studio.is_export(table.header.cells) else ()
-    if is_from_model:
+    if is_from_model and given.is_multi_label:
+        rows = list(guesses.judged_lists(rows, table, given.class_ids))
+    elif is_from_model:
         rows = list(guesses.judged(rows, table, given.class_ids))
     elif own:
         rows = _without_disputed(rows)

@@ -1,11 +1,11 @@
-"""Turning a reader's claims into the photos to use: those of the wanted split that have one class."""
+"""Turning a reader's claims into the photos to use: those of the wanted split that are labelled."""
 
 import collections
 from collections.abc import Sequence
 from pathlib import Path
 
-from mucil_jax.errors import InputError, listing
-from mucil_jax.files import folders, names, splits
+from mucil_jax.errors import Argument, Fix, InputError, listing
+from mucil_jax.files import folders, label_lists, names, splits
 from mucil_jax.files.image_formats import without_raw_twins
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 from mucil_jax.files.layouts.class_columns import ROBOFLOW_NO_CLASS
@@ -14,6 +14,8 @@ from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
 _CLASSES_SHOWN = 30
+# In these, a photo with no class shows none. In the other tools' files, nobody has looked at it yet.
+_EXHAUSTIVE = ("table", "roboflow", "huggingface", "coco", "yolo")
 
 
 def with_splits(rows: Sequence[Labelled], split: str, given: Given) -> list[Labelled]:
@@ -51,14 +53,19 @@ def wanted_rows(claims: Sequence[Claim], given: Given, is_training: bool) -> lis
         if unnamed := [it.name for it in given.tree.images if it.absolute() not in named]:
             log.warning("Leaving out %s that no row names: %s.", counted(len(unnamed), "image"), listing(unnamed, 3))
     aside = f" Other splits have {len(every) - len(rows):,} more." * (len(every) > len(rows))
-    rows = _with_one_class(_as_roboflow_means(rows, is_training), given)
-    counts = collections.Counter({row.path: row.labels[0] for row in rows}.values())
+    may_lack_class = given.is_multi_label and claims[0].layout in _EXHAUSTIVE
+    rows = _usable(_as_roboflow_means(rows, is_training), given, may_lack_class)
+    rows = _joined(rows) if given.is_multi_label else _with_one_class(rows)
+    by_photo = {row.path: row.labels if given.is_multi_label else row.labels[:1] for row in rows}
+    counts = collections.Counter(label for labels in by_photo.values() for label in labels)
+    if bare := sum(not labels for labels in by_photo.values()):
+        aside = f" No class is in {bare:,} of them.{aside}"
     shown = ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(_CLASSES_SHOWN))
     log.info(
         "Reading %s with the layout %s: %s in %s: %s.%s",
         listing([claim.place for claim in claims], 3),
         claims[0].layout,
-        counted(counts.total(), "image"),
+        counted(len(by_photo), "image"),
         counted(len(counts), "class"),
         shown + " and more" * (len(counts) > _CLASSES_SHOWN),
         aside,
@@ -96,14 +103,18 @@ def _as_roboflow_means(rows: list[Labelled], is_training: bool) -> list[Labelled
     ]
 
 
-def _with_one_class(rows: Sequence[Labelled], given: Given) -> list[Labelled]:
-    """Leaves out and counts the photos that have no class, and refuses those that have several."""
-    if faults := [row.fault for row in rows if row.fault]:
-        raise InputError(faults[0])
+def _usable(rows: Sequence[Labelled], given: Given, may_lack_class: bool) -> list[Labelled]:
+    """Leaves out and counts the photos that cannot be used."""
+    if faulty := [row for row in rows if row.fault]:
+        may_be_lists = not (given.is_multi_label or faulty[0].labels)
+        fix = Fix("If photos may show several classes or none, use ", Argument("multi_label"), ".")
+        raise InputError(faulty[0].fault, fix if may_be_lists else "")
     kept = set(without_raw_twins(row.path for row in rows))
     by_reason = collections.defaultdict(list)
     for row in rows:
-        reason = "with no class" if not row.labels else "" if row.path in kept else "with a JPEG twin"
+        reason = (
+            "with no class" if not (row.labels or may_lack_class) else "" if row.path in kept else "with a JPEG twin"
+        )
         by_reason[row.left_out or reason].append(row)
     used = by_reason.pop("", [])
     reasons = [
@@ -114,12 +125,32 @@ def _with_one_class(rows: Sequence[Labelled], given: Given) -> list[Labelled]:
         raise InputError(f"No image of {given.path} can be used. It has {' It has '.join(reasons)}")
     for reason in reasons:
         log.warning("Leaving out %s", reason)
+    return used
+
+
+def _joined(rows: Sequence[Labelled]) -> list[Labelled]:
+    """Makes one row of all that name the same file."""
+    by_path = collections.defaultdict(list)
+    for row in rows:
+        by_path[row.path].append(row)
+    return [
+        own[0]._replace(
+            labels=label_lists.real(dict.fromkeys(label for it in own for label in it.labels)),
+            boxes=list(dict.fromkeys(box for it in own for box in it.boxes)),
+            authority="corrected" if any(it.authority == "corrected" for it in own) else own[0].authority,
+        )
+        for own in by_path.values()
+    ]
+
+
+def _with_one_class(used: Sequence[Labelled]) -> list[Labelled]:
+    """Refuses the photos that have several classes. A box outside its photo is dropped, since no class rests on it."""
     classes: dict[Path, dict[str, str]] = collections.defaultdict(dict)
     for row in used:
         classes[row.path] |= {names.loose(label): label for label in row.labels}
     if several := [*{row.path: row for row in used if len(classes[row.path]) > 1}.values()]:
         raise _several_classes(several, list(classes[several[0].path].values()))
-    return used
+    return [row._replace(boxes=[box for box in row.boxes if box.is_usable]) for row in used]
 
 
 def _several_classes(rows: Sequence[Labelled], first_classes: Sequence[str]) -> InputError:
@@ -131,5 +162,6 @@ def _several_classes(rows: Sequence[Labelled], first_classes: Sequence[str]) -> 
     return InputError(
         f"In {first.source},{line} {name.as_posix()!r} has several classes: {listing(first_classes)}."
         f"{others and f' So has {others}.'} An image has one class here: keep one, or remove the image. "
-        "If a cell holds one name, join its words with underscores."
+        "If a cell holds one name, join its words with underscores.",
+        label_lists.ALLOW,
     )

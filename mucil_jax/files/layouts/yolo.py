@@ -54,7 +54,7 @@ def read(given: Given) -> Claim | None:
                 cause = unnamed if box else "is no box"
                 raise InputError(f"Cannot read {file} as YOLO's labels: {line[:40]!r} {cause}. Export them again.")
             labels.append(names.spaced(name_of[box[1]]))
-            found += boxes.around(labels[-1], _outline(line.split()[1:], has_keypoints))
+            found += boxes.drawn(labels[-1], _outline(line.split()[1:], has_keypoints))
         listed = next(filter(None, map(split_of.get, [image.absolute(), *image.absolute().parents])), "")
         split = listed or splits.of_folders(image.relative_to(given.tree.path).parts[:-1])
         is_outside = not listed and split not in splits.HELD_OUT and is_complete

@@ -10,12 +10,13 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from mucil_jax.concepts.lists import ConceptLists
-from mucil_jax.errors import listing
-from mucil_jax.files import names
+from mucil_jax.errors import Message, listing
+from mucil_jax.files import label_lists, names
 from mucil_jax.files.images import upright_size
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner import burst_groups, class_lists, corrections, edits, photo_answers
 from mucil_jax.learner.draft import Draft
+from mucil_jax.learner.steps import add_several
 from mucil_jax.learner.steps.encode import Identified
 from mucil_jax.model import events
 from mucil_jax.model.catalog import checked_name
@@ -56,7 +57,7 @@ class _Entry(NamedTuple):
 
 def with_new_classes(draft: Draft, components: Components, given: Given) -> Draft:
     """Adds a class for each label that means none yet, or raises if there can be no concepts for one."""
-    labels = list(dict.fromkeys(photo.label for photo in given.photos))
+    labels = list(dict.fromkeys(label for photo in given.photos for label in photo.classes))
     class_ids = draft.catalog.find(labels)
     for label, class_id in class_ids.items():
         if label != draft.catalog.classes[class_id]:
@@ -88,10 +89,16 @@ def add(
     judge = corrections.Judge(draft, [*photos, *left_out], given.overrule)
     for one in left_out:
         judge.admits(one.photo, [one.digest, one.pixels])  # It notes why the photo stays out.
-    entries = _without_copies(_with_classes(draft, photos, records))
-    entries = [it for it in entries if judge.admits(it.photo, it.record.identities())]
-    draft = dataclasses.replace(draft, dropped=judge.gone, images={it.digest: it.photo.image for it in photos})
-    draft, news = _with_entries(draft, components, entries, records, judge, given.as_renamed)
+    draft = dataclasses.replace(draft, images={it.digest: it.photo.image for it in photos})
+    if draft.catalog.is_multi_label:
+        added = add_several.with_photos(draft, photos, records, judge, given.overrule, given.as_renamed)
+        draft = _with_earlier_clicks(added.draft)
+        news = [*added.news, *_updates(added.passed_over)]
+    else:
+        entries = _without_copies(_with_classes(draft, photos, records))
+        entries = [it for it in entries if judge.admits(it.photo, it.record.identities())]
+        draft = dataclasses.replace(draft, dropped=judge.gone)
+        draft, news = _with_entries(draft, components, entries, records, judge, given.as_renamed)
     judge.report()
 
     draft = _without_empty_new_classes(draft)
@@ -127,7 +134,8 @@ def _without_copies(entries: Sequence[_Entry]) -> list[_Entry]:
         own = [it for it in all_copies if it.photo.authority != "guessed"] or all_copies
         if len({it.record.class_id for it in own}) > 1:
             twins = [f"{it.photo.image.name} ({it.photo.label})" for it in own]
-            log.warning("Leaving out one image that is in several classes: %s.", listing(twins))
+            cause = f"Leaving out one image that is in several classes: {listing(twins)}."
+            log.warning(Message(cause, label_lists.ALLOW))
         else:
             kept.append(own[0])
     if len(copies) < len(entries):
@@ -238,12 +246,12 @@ def _updates(pairs: Sequence[tuple[Record, Record]]) -> list[events.Event]:
 def _without_empty_new_classes(draft: Draft) -> Draft:
     """Drops the new classes that were left without a photo, and notes the others."""
     new = class_lists.new_classes(draft)
-    taught = {record.class_id for record in draft.records} if new else set()
+    taught = {class_id for record in draft.records for class_id in record.class_ids} if new else set()
     empty = [class_id for class_id in new if class_id not in taught]
     remembered = corrections.remembered_labels(draft) if empty else set()
     for class_id in empty:
         if names.loose(new[class_id]) not in remembered:  # Otherwise the user has been told why.
             log.warning("Leaving out the class %r: it has no image to learn from.", new[class_id])
-        draft = dataclasses.replace(draft, catalog=draft.catalog.without_class(class_id))
+        draft = edits.without_class(draft, class_id)
     added = list(class_lists.new_classes(draft).values())
     return draft.noting(events.ClassesAdded(names=added)) if added else draft

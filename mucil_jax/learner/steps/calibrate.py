@@ -11,7 +11,7 @@ from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.solve import Way, examples_of, lesson_for, way_for
 from mucil_jax.methods.abilities import ClosedForm
 from mucil_jax.methods.protocol import predict_all
-from mucil_jax.model import familiarity, holdout, step
+from mucil_jax.model import familiarity, holdout, presence, step
 from mucil_jax.model.calibration import HeldOutSet, calibration_from
 from mucil_jax.model.components import Components
 from mucil_jax.model.model import Calibration, Model, Tally
@@ -60,12 +60,15 @@ def _exactly(model: Model, draft: Draft, components: Components, before: Calibra
     logits = components.method.held_out_logits(model.state, model.known, learned, images.groups)
     rows = np.flatnonzero(images.can_be_scored)
     which = "all the learned images" if draft.is_all_recorded else "the images that are at hand or recorded"
+    basis = f"{which}, each held out in turn with its near-duplicates and its group"
+    if model.catalog.is_multi_label:
+        return presence.calibration_from(images, draft.records, logits, model.catalog, basis)
     return calibration_from(
         images,
         rows,
         logits[rows],
         catalog=model.catalog,
-        basis=f"{which}, each held out in turn with its near-duplicates and its group",
+        basis=basis,
         before=None if draft.is_all_recorded else before,
     )
 
@@ -98,7 +101,7 @@ def _held_out_set(model: Model, draft: Draft) -> HeldOutSet:
     records = draft.records
     return HeldOutSet.of(
         records.pooled(),
-        model.catalog.labels(record.class_id for record in records),
+        presence.one_label_each(records, model.catalog),
         [record.group for record in records],
         model.statistics,
         old_classes=len(draft.old_catalog.classes),

@@ -7,13 +7,14 @@ import numpy as np
 
 from mucil_jax.concepts.lists import warn_of_twins
 from mucil_jax.encoders.features import Features
+from mucil_jax.encoders.protocols import view_of_size
 from mucil_jax.errors import InputError, UnsupportedError, listing
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.motif_edits import warn_of_lost_names
 from mucil_jax.methods.abilities import ClosedForm, Seeing, Voting
 from mucil_jax.methods.inputs import summary_kind
 from mucil_jax.methods.protocol import Examples
-from mucil_jax.model import step
+from mucil_jax.model import presence, step
 from mucil_jax.model.calibration import class_statistics
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.components import Components
@@ -37,7 +38,7 @@ def way_for(draft: Draft, components: Components) -> Way:
     if draft.old is None or draft.must_unlearn:
         return Way.AFRESH
     if draft.added:
-        return Way.ONWARD
+        return Way.AFRESH if draft.catalog.is_multi_label else Way.ONWARD
     has_new_lists = draft.old.catalog.lists != draft.catalog.lists
     if not isinstance(components.method, ClosedForm):
         return Way.AFRESH if has_new_lists else Way.CARRY_OVER
@@ -103,7 +104,10 @@ def _learned(draft: Draft, components: Components, catalog: Catalog, way: Way) -
         return model
     pooled = (draft.new_records if start else draft.records).pooled()
     before = start.statistics if start else None
-    statistics = class_statistics(pooled, lesson.train.labels, len(catalog.classes), before)
+    labels = lesson.train.labels
+    statistics = class_statistics(
+        pooled, labels, labels.max() + 1 if catalog.is_multi_label else len(catalog.classes), before
+    )
     return dataclasses.replace(model, statistics=statistics)
 
 
@@ -129,8 +133,26 @@ def examples_of(records: Records, draft: Draft, components: Components, catalog:
         encoders = components.encoders.frozen()
         digests = [record.digest for record in records]
         features = Features(encoders.store, encoders.kind, [draft.images[digest] for digest in digests], digests)
-    labels = catalog.labels(record.class_id for record in records)
-    return Examples(features, labels, photo_concepts_of(records, list(catalog.concepts)))
+    has_boxes = catalog.is_multi_label and any(record.boxes for record in records)
+    return Examples(
+        features,
+        presence.one_label_each(records, catalog),
+        photo_concepts_of(records, list(catalog.concepts)),
+        presence.marks_of(records, catalog) if catalog.is_multi_label else None,
+        _boxes_of(records, components, catalog) if has_boxes else None,
+    )
+
+
+def _boxes_of(records: Records, components: Components, catalog: Catalog) -> list[np.ndarray]:
+    """Returns each record's boxes, as `Examples` holds them."""
+    encoder = components.encoders.frozen().store.encoder
+    found = []
+    for record in records:
+        left, top, right, bottom = view_of_size(encoder, record.size or (1, 1))
+        edges = np.reshape([(it.left, it.top, it.right, it.bottom) for it in record.boxes], (-1, 4))
+        shares = (edges - [left, top] * 2) / ([right - left, bottom - top] * 2)
+        found.append(np.column_stack([catalog.labels(it.class_id for it in record.boxes), shares]))
+    return found
 
 
 def _regrouped(draft: Draft, components: Components, catalog: Catalog) -> Model:
@@ -140,7 +162,8 @@ def _regrouped(draft: Draft, components: Components, catalog: Catalog) -> Model:
     model = _renamed(old, components, catalog)
     labels = catalog.labels(draft.merged.get(class_id, class_id) for class_id in old.catalog.classes)
     state = components.method.regrouped(draft.prepared or old.state, labels, model.known)
-    return dataclasses.replace(model, state=state, statistics=old.statistics and old.statistics.merged(labels))
+    statistics = old.statistics if catalog.is_multi_label else old.statistics and old.statistics.merged(labels)
+    return dataclasses.replace(model, state=state, statistics=statistics)
 
 
 def _renamed(old: Model, components: Components, catalog: Catalog) -> Model:

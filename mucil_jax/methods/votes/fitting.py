@@ -6,6 +6,8 @@ import numpy as np
 import scipy  # Its optimize is slow to import, and loads on first use.
 from jaxtyping import Float, Int
 
+from mucil_jax.methods.grounded.memory import Photos
+from mucil_jax.methods.votes import presence
 from mucil_jax.methods.votes.ignoring import Rules
 from mucil_jax.methods.votes.regions import Scene
 from mucil_jax.methods.votes.voting import NO_VOTE, Classifier, View, Weights, Whole, log_weights_of
@@ -23,14 +25,23 @@ _MOST_SHRINKING = 4.0
 
 
 class Training(NamedTuple):
-    """The photos that the votes are fitted on, and how many classes there are."""
+    """The photos that the votes are fitted on, and how many classes there are.
+
+    With `marks`, a photo may show several classes, and `labels` only sort the photos into kinds.
+    """
 
     scene: Scene
     labels: Int[np.ndarray, " image"]
     classes: int
+    marks: presence.Marks | None = None
+
+    @classmethod
+    def of(cls, photos: Photos, classes: int) -> "Training":
+        return cls(Scene.of(photos.sketches), photos.labels, classes, photos.marks if photos.marks.size else None)
 
     def select(self, rows: np.ndarray) -> "Training":
-        return Training(self.scene.select(rows), self.labels[rows], self.classes)
+        marks = None if self.marks is None else self.marks[rows]
+        return Training(self.scene.select(rows), self.labels[rows], self.classes, marks)
 
 
 def fit(training: Training, rules: Rules) -> Classifier:
@@ -43,6 +54,8 @@ def fit(training: Training, rules: Rules) -> Classifier:
     log_weights = log_weights_of(training.scene, rules.match(tokens)).astype(np.float32)
     weights = np.exp(log_weights[:, :-1])
     view = View(np.tensordot(weights, tokens, 2) / np.maximum(weights.sum(), 1e-30), _without(rules.traces))
+    if training.marks is not None:
+        return Classifier(rules, view, presence.fit_weights(view.features(tokens), log_weights, training.marks))
     return Classifier(rules, view, _weights(view.features(tokens), log_weights, training))
 
 

@@ -73,7 +73,9 @@ def _seeds(sample: Photos, old: Motifs, members: Members) -> Iterator[_Seed]:
         _, keys, voters = members[(members[:, 0] == motif.id) & np.isin(members[:, 1], sample.keys)].T
         if len(keys):
             rows = np.searchsorted(sample.keys, keys)
-            yield _Seed(motif, int(np.bincount(sample.labels[rows]).argmax()), rows, voters)
+            counts = 2 * np.bincount(sample.labels[np.isin(sample.keys, keys)], minlength=motif.label + 1)
+            counts[motif.label] += 1  # In a multi-label model, all its photos may show another class too.
+            yield _Seed(motif, int(counts.argmax()), rows, voters)
 
 
 def _motifs(

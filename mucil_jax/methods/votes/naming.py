@@ -90,10 +90,9 @@ def _crops_by_motif(state: State, sample: Photos) -> dict[int, dict[Place, np.nd
     """Gives each crop to the motif that its region is clearly of now, by id. Those of other regions are left out."""
     motifs = Motifs.of(state)
     mean = Classifier.of(state.model).view.mean
-    row_of = {key: row for row, key in enumerate(sample.keys.tolist())}
     found: dict[int, dict[Place, np.ndarray]] = {it.id: {} for it in motifs.all}
     for (key, voter), crop in Impressions.of(state).crops.items():
-        if (row := row_of.get(key)) is not None:
+        for row in np.flatnonzero(sample.keys == key):  # A multi-label photo has one for each of its classes.
             region = directions(Scene.of(sample.sketches[[row]]).tokens[0, [voter]], mean)
             places, cosines = motifs.nearest(region, sample.labels[row])
             if cosines[0] > motifs.all[places[0]].reach:

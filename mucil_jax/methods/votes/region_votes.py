@@ -76,16 +76,22 @@ class RegionVotes(Sighted):
         """Adds the experience's images to the sample, fits the votes again, and then the concepts."""
         known = experience.known
         train: Examples[Any] = experience.train
-        memory = self._with_examples(Memory.of(state), train, known)
-        sample = solving.with_photos(solving.sample_in(state), train, self._config.options["photos"])
-        return self._solved(state, sample, memory, known, train.features.at_hand)
+        memory = self._with_examples(Memory.of(state), train.once_for_each_class(), known)
+        most = self._config.options["photos"]
+        if train.presence is None:
+            sample, marked = solving.with_photos(solving.sample_in(state), train, most), None
+        else:  # It is given all its photos each time.
+            sample, marked = solving.marked_photos(train, most)
+        return self._solved(state, sample, marked, memory, known, train.features.at_hand)
 
     def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:
         """Fits again without images, with each old class renumbered to its entry in `labels`."""
         memory = self._regrouped_memory(state, labels, known)
         sample = _sample_in(state)
         sample = sample._replace(labels=labels[sample.labels].astype(np.int32))
-        return self._solved(state, solving.bounded(sample, self._config.options["photos"]), memory, known, at_hand={})
+        marked = solving.marked_in(state)
+        sample = sample if marked else solving.bounded(sample, self._config.options["photos"])
+        return self._solved(state, sample, marked, memory, known, at_hand={})
 
     def restarted(self, state: State, forgotten: Collection[str]) -> State:
         """Returns a state that has learned no photo, but keeps the motifs, what is ignored, and the clicks."""
@@ -103,10 +109,16 @@ class RegionVotes(Sighted):
         return photos._replace(sketches=sketch_in(photos.sketches))
 
     def _solved(
-        self, old: State | None, sample: Photos, memory: Memory, known: Known, at_hand: Mapping[str, ImageSource]
+        self,
+        old: State | None,
+        sample: Photos,
+        marked: Photos | None,
+        memory: Memory,
+        known: Known,
+        at_hand: Mapping[str, ImageSource],
     ) -> State:
         """Fits the votes, and then the concepts. A state that was unnamed stays so until photos are at hand."""
-        state = unnamed.of(solving.solve(old, sample, len(known.classes)), memory)
+        state = unnamed.of(solving.solve(old, sample, len(known.classes), marked), memory)
         state = naming.without_stale_crops(state, sample)
         must_wait = old is not None and unnamed.is_unnamed(old) and not at_hand
         if self._asks_teacher and not must_wait:
@@ -142,7 +154,7 @@ class RegionVotes(Sighted):
         self, state: State | None, examples: Examples, known: Known, wanted: Sequence[int], offered: Sequence[str]
     ) -> tuple[list[list[str]], State]:
         """Chooses a list, perhaps an empty one, for each class in `wanted`. `state` must have learned them already."""
-        lists, state = super().choose_concepts(state, examples, known, wanted, offered)
+        lists, state = super().choose_concepts(state, examples.once_for_each_class(), known, wanted, offered)
         new = {it for own in lists for it in own}.difference(known.concepts)
         return lists, naming.with_chosen(state, new)
 
@@ -166,7 +178,8 @@ class RegionVotes(Sighted):
 
     def held_out_logits(self, state: State, known: Known, learned: Examples[Any], groups: np.ndarray) -> np.ndarray:
         """Returns the logits that each learned image would get, had no image of its group been learned."""
-        return trials.held_out_logits(Classifier.of(state.model), _sample_in(state), learned, groups)
+        sample = solving.marked_in(state) or _sample_in(state)
+        return trials.held_out_logits(Classifier.of(state.model), sample, learned, groups)
 
     def with_name(self, state: State, motif: int, name: str) -> State:
         """Gives a motif a person's own name; or with "", takes that away."""

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from mucil_jax.methods.grounded.memory import Photos
+from mucil_jax.methods.grounded.memory import Photos, key_of
 from mucil_jax.methods.protocol import Examples, State
-from mucil_jax.methods.votes import fitting, grouping, trials
+from mucil_jax.methods.votes import fitting, grouping, presence, trials
 from mucil_jax.methods.votes.ignoring import Rules
 from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.methods.votes.regions import REGIONS, Scene
+from mucil_jax.methods.votes.second_class import usual_votes
 from mucil_jax.methods.votes.voting import Classifier
 
 _LEAST_OF_A_CLASS = 32
@@ -23,6 +24,28 @@ _LEAST_OF_A_CLASS = 32
 def sample_in(state: State | None) -> Photos | None:
     """Returns the photos that the votes are fitted on, with their summaries; None before the first lesson."""
     return Photos(**state.memory["sample"]) if state and state.memory.get("sample") else None
+
+
+def marked_in(state: State) -> Photos | None:
+    """Returns the photos that a multi-label model is fitted on, with `presence.Marks`; None for any other.
+
+    Its sample, which the motifs come from, then has each of those photos once for each class that it shows.
+    """
+    return Photos(**state.memory["marked"]) if state.memory.get("marked") else None
+
+
+def marked_photos(examples: Examples[Any], most: int) -> tuple[Photos, Photos]:
+    """Returns the sample and the marked photos of a multi-label model, given all its examples."""
+    assert examples.presence is not None
+    keys = np.array([key_of(digest) for digest in examples.features.digests], np.int64)
+    # Row numbers stand in for the sketches, so that only those of the photos that are kept get read.
+    listed = bounded(Photos(keys, examples.labels, np.arange(len(keys)), examples.presence).after(None), most)
+    chosen = examples.select(listed.sketches)
+    summaries = chosen.features.read(REGIONS)
+    marks = presence.region_marks(Scene.of(summaries), listed.marks, chosen.boxes or ())
+    rows, labels = np.nonzero(listed.marks > 0)
+    sample = Photos(listed.keys[rows], labels.astype(np.int32), summaries[rows], listed.marks[rows, :0])
+    return sample, listed._replace(sketches=summaries, marks=marks)
 
 
 def with_photos(sample: Photos | None, examples: Examples[Any], most: int) -> Photos:
@@ -39,27 +62,31 @@ def bounded(photos: Photos, most: int) -> Photos:
     return photos.select(photos.first_of_each_class(np.ones(len(photos.keys), bool), count))
 
 
-def solve(state: State | None, sample: Photos, classes: int) -> State:
-    """Returns the state with its votes and motifs fitted to `sample`. What is ignored stays so."""
-    scene = Scene.of(sample.sketches)
-    width = scene.whole.shape[1]
+def solve(state: State | None, sample: Photos, classes: int, marked: Photos | None = None) -> State:
+    """Returns the state with its votes and motifs fitted to `sample`, or to `marked`. What is ignored stays so."""
+    photos = marked or sample
+    training = fitting.Training.of(photos, classes)
+    width = training.scene.whole.shape[1]
     if not (state and state.model):
         model = {"rules": Rules.none(width)._asdict()}
         memory = {**(state.memory if state else {}), "members": np.zeros((0, 3), np.int64)}
         info = {**(state.info if state else {}), "ignored": [], "fitted_on": ""}
         state = Motifs([], np.zeros((0, width), np.float32), next_id=1).into(State(model, memory, info=info))
-    state = dataclasses.replace(state, memory={**state.memory, "sample": sample._asdict()})
+    kept = {"sample": sample._asdict()} | ({"marked": marked._asdict()} if marked else {})
+    state = dataclasses.replace(state, memory={**state.memory, **kept})
     rules = Rules(**state.model["rules"])
-    fitted_on = hashlib.sha256(b"".join(it.tobytes() for it in (sample.keys, sample.labels, rules.vectors))).hexdigest()
+    parts = (photos.keys, photos.labels, photos.marks, rules.vectors)
+    fitted_on = hashlib.sha256(b"".join(it.tobytes() for it in parts)).hexdigest()
     if (fitted_on, classes) == (state.info["fitted_on"], len({it.label for it in Motifs.of(state).all})):
         return state
 
-    training = fitting.Training(scene, sample.labels, classes)
     classifier = fitting.fit(training, rules)
     if share := trials.wholes_share(training, rules):
         classifier = fitting.with_whole(classifier, training, share)
     motifs, members = grouping.group(classifier, sample, Motifs.of(state), state.memory["members"])
-    model = {**state.model, **classifier.as_model()}
+    model: dict[str, Any] = {**state.model, **classifier.as_model()}
+    if not marked:
+        model["usual_votes"] = usual_votes(classifier.log_votes(training.scene), training.labels)
     return motifs.into(State(model, {**state.memory, "members": members}, info={**state.info, "fitted_on": fitted_on}))
 
 

@@ -36,8 +36,10 @@ def wholes_share(training: Training, rules: Rules) -> float:
     """Returns the share of the votes that the subject as a whole is to have, going by held-out photos.
 
     It is 0 unless their classes get clearly more probability. It is 0 too once something is ignored, since the whole
-    photo's token has seen that.
+    photo's token has seen that; and where a photo may show several classes, each of which needs a place.
     """
+    if training.marks is not None:
+        return 0.0
     images = len(training.labels)
     folds = _folds_of_alike(training.scene.whole, training.labels, np.arange(images), _FOLDS_OF_MANY)
     if len(rules.vectors) or not folds.any():
@@ -93,7 +95,7 @@ def held_out_logits(
     classifier: Classifier, sample: Photos, learned: Examples[Any], groups: Numbers
 ) -> Float[np.ndarray, "image class"]:
     """Scores learned photos by votes that were fitted without their groups, a few groups at a time."""
-    training = Training(Scene.of(sample.sketches), sample.labels, len(classifier.weights.bias))
+    training = Training.of(sample, len(classifier.weights.bias))
     keys = np.array([key_of(digest) for digest in learned.features.digests], np.int64)
     count = _FOLDS_OF_MANY if len(sample.keys) > _MANY else _FOLDS
     features = unit_features(learned.features.pooled())
