@@ -288,3 +288,17 @@ def test_the_audit_and_the_edits_of_motifs(serve, learner, tmp_path):
     change = client.result("/api/edit", name={part["motif"]: "a tag"}, ignore=[part["motif"]], ignore_boxes=[box])
     assert [it["kind"] for it in change["events"]] == ["motif_named", "motif_ignored", "boxes_ignored"]
     assert change["revision"] == 2
+
+
+def test_a_lesson_may_give_each_photo_a_list_of_classes(serve, colours):
+    client = serve()
+    paths = [colours / "train" / name / "00.png" for name in list(tiny.CONCEPTS)[:3]]
+    labels = dict(zip([it["id"] for it in client.upload(paths).json()], [["a", "b"], ["b"], []], strict=True))
+    assert "multi_label" in client.ended(client.post("/api/learn", json={"labels": labels}))["error"]
+    client.result("/api/learn", labels=labels, multi_label=True)
+    assert client.get("/api/model").json()["is_multi_label"]
+    answers = client.upload(paths, "/api/predict").json()
+    assert [sorted(it["label"] for it in own["labels"]) for own in answers] == list(labels.values())
+    labels[list(labels)[2]] = ["a"]
+    client.result("/api/learn", labels=labels)
+    assert {it["id"]: it["labels"] for it in client.get("/api/photos").json()} == labels
