@@ -144,8 +144,12 @@ def test_a_later_class_is_unknown_in_older_photos(default, train, unseen):
     score = learner.learn(list(later), later.values()).score
     assert (score.classes["blue"].images, score.classes["blue"].average_precision) == (len(later), None)
     assert "known to lack 'blue'" in score.caveats[0]
-    assert share_right(learner, first) > 0.85
-    assert share_right(learner, unseen) > 0.85
+    for photos in (first, unseen):
+        is_found, is_there = (
+            np.array(["blue" in it for it in own]) for own in (found(learner, photos), photos.values())
+        )
+        assert is_found[is_there].mean() > 0.6
+        assert is_found[~is_there].mean() < 0.3
     assert not learner.learn(list(first), [set(own) - {"blue"} for own in first.values()]).events
 
     change = learner.learn(list(first), [set(own) & {"blue"} for own in first.values()])

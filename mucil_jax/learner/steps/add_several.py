@@ -14,7 +14,7 @@ from mucil_jax.errors import Argument, Fix, InputError, Message, listing
 from mucil_jax.files import names
 from mucil_jax.files.images import upright_size
 from mucil_jax.files.photos import Photo
-from mucil_jax.learner import corrections, several
+from mucil_jax.learner import burst_groups, corrections, several
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.encode import Identified
 from mucil_jax.model import events
@@ -100,7 +100,7 @@ def with_photos(
             continue
         before = old[position]
         now = _told(before, photo, named, catalog, overrule)
-        now = dataclasses.replace(now, path=record.path or now.path, group=record.group or now.group)
+        now = dataclasses.replace(now, path=record.path or now.path, group=burst_groups.kept(record.group, now.group))
         amended[position] = now = _with_boxes(now, photo, catalog) if now.has_view_of(record) else now
         entering += [label for label, it in given.items() if it in now.class_ids and it not in before.class_ids]
         if set(now.class_ids) != set(given.values()):
