@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy  # Its optimize is slow to import, and loads on first use.
-from jaxtyping import Float, Int8
+from jaxtyping import Bool, Float, Int8
 
 from mucil_jax.methods.votes.regions import Scene
-from mucil_jax.methods.votes.voting import NO_VOTE, Weights
+from mucil_jax.methods.votes.voting import NO_VOTE, Weights, class_logits
 from mucil_jax.nn.squashing import sigmoid
 from mucil_jax.runtime import stopping
 
@@ -20,9 +20,11 @@ Marks = Int8[np.ndarray, "image region class"]  # +1 if the class may be there, 
 Boxes = Float[np.ndarray, "box 5"]  # A class, and left, top, right and bottom as shares of what the encoder sees.
 
 _PENALTY = 1e-4
-_STIFF_PENALTY = 3e-3
+_UNSURE_PENALTY = 1e-3
+_ROUGH_PENALTY = 1e-2
 _STEPS = 60
 _ENOUGH_ABSENT = 20
+_CLEARLY_ABSENT = -0.25  # A logit of the rough fit.
 
 
 def region_marks(scene: Scene, presence: Int8[np.ndarray, "image class"], boxes: Sequence[Boxes]) -> Marks:
@@ -38,21 +40,35 @@ def region_marks(scene: Scene, presence: Int8[np.ndarray, "image class"], boxes:
 
 
 def fit_weights(features: Tokens, log_weights: LogWeights, marks: Marks) -> Weights:
-    """Fits each class to the photos that are known to show it or to lack it, by its log loss and a penalty.
-
-    A class's photos together weigh as much as those without it.
+    """Fits each class to the photos that are known to show it or to lack it.
 
     A class that came later may have next to no photos that lack it, and would then be found everywhere. Its unknown
-    photos stand in for those. Some of them show it, but since they weigh no more than its own, whatever looks like
-    those still gets odds above 1. That holds only if no photo is learned by heart, so such a class has a high penalty.
+    photos stand in for those, if a rough first fit finds that they clearly lack it. That fit's penalty is too high for
+    it to learn single photos by heart.
     """
     of_photos = marks.max(axis=1)
-    is_present = of_photos > 0
-    stands_in = (of_photos == 0) & ((of_photos < 0).sum(axis=0) < _ENOUGH_ABSENT)
-    is_absent = (of_photos < 0) | stands_in
+    is_absent = of_photos < 0
+    stands_in = (of_photos == 0) & (is_absent.sum(axis=0) < _ENOUGH_ABSENT)
+    if stands_in.any():
+        rough = _minimised(features, log_weights, marks, is_absent | stands_in, np.array([_ROUGH_PENALTY]))
+        logits = np.where(stands_in, class_logits(rough.log_votes(features, log_weights)), np.inf)
+        stands_in &= logits <= np.maximum(logits.min(axis=0), _CLEARLY_ABSENT)
+    penalties = np.where(stands_in.any(axis=0), _UNSURE_PENALTY, _PENALTY)
+    return _minimised(features, log_weights, marks, is_absent | stands_in, penalties)
+
+
+def _minimised(
+    features: Tokens,
+    log_weights: LogWeights,
+    marks: Marks,
+    is_absent: Bool[np.ndarray, "image class"],
+    penalties: Float[np.ndarray, " #class"],
+) -> Weights:
+    """Minimises each class's log loss and a penalty. Its photos together weigh as much as those without it."""
+    is_present = marks.max(axis=1) > 0
     is_elsewhere = np.pad(is_present[:, None] & (marks < 0), [(0, 0), (0, 1), (0, 0)])
     handicaps = np.where(is_elsewhere, NO_VOTE, 0).astype(np.float32)
-    penalties = np.tile(np.where(stands_in.any(axis=0), _STIFF_PENALTY, _PENALTY), features.shape[2] + 2)
+    penalties = np.broadcast_to(penalties, (features.shape[2] + 2, marks.shape[2])).ravel()
     classes = is_present.shape[1]
     tokens = features.reshape(-1, features.shape[2])
     importance = sum(it / np.maximum(it.sum(axis=0), 1) for it in (is_present, is_absent))
