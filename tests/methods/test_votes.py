@@ -66,6 +66,30 @@ def test_the_heat_lies_where_the_class_shows_and_sums_to_one():
     assert heat[np.arange(len(LABELS)), LABELS][:, MARK].sum(axis=1).min() > 0.5  # They are 2 patches of 36.
 
 
+def test_a_class_gets_a_head_start_by_how_few_distinct_photos_it_has():
+    labels = np.repeat([0, 1, 2], [12, 12, 1])
+    learned = training(photos(labels), labels)
+    learned.scene.whole[:] = np.eye(WIDTH)[[*range(12), *[12, 13, 14] * 4, 15]]
+    np.testing.assert_allclose(fitting.head_starts(learned), np.log1p(50 / np.array([12, 3, 1])), rtol=1e-3)
+
+
+def test_a_class_of_two_photos_is_not_lost_to_those_of_many(monkeypatch):
+    def in_own_light(labels, seed):
+        tokens = photos(labels, seed)
+        tokens[..., :WIDTH] += 1.2 * np.random.RandomState(seed + 2).randn(len(labels), 1, WIDTH)
+        return tokens
+
+    labels = np.repeat([0, 1, 2], [30, 30, 2])
+    learned = training(in_own_light(labels, 0), labels)
+    truth = np.arange(90) % 3
+    new = in_own_light(truth, 1)
+    is_right = answers(fitting.fit(learned, NO_RULES), new) == truth
+    monkeypatch.setattr(fitting, "head_starts", lambda training: 0)
+    was_right = answers(fitting.fit(learned, NO_RULES), new) == truth
+    assert is_right[truth == 2].mean() > was_right[truth == 2].mean() + 0.3
+    assert is_right.mean() > was_right.mean() + 0.1
+
+
 def test_an_even_block_of_attention_gets_its_own_box_without_a_stray_patch():
     spread = np.zeros((8, 8))
     spread[2:4, 5:8] = spread[7, 0] = 1 / 7
@@ -136,6 +160,9 @@ def test_look_alikes_that_share_no_group_are_noticed_and_held_out_together(noise
     groups = objects if are_named else np.arange(60)
     assert trials._has_unnoticed_groups(features, labels, groups) == expected
     if noise < 1:
-        folds = trials._folds_of_alike(features, labels, groups, 5)
+        keys = random.permutation(60)
+        folds = trials._folds_of_clusters(features, keys, labels, groups, 5)
         assert len(set(folds)) == 5
-        assert np.mean([len(set(folds[objects == it])) == 1 for it in range(20)]) >= 0.7
+        assert all(len(set(folds[objects == it])) == 1 for it in range(20))
+        backwards = trials._folds_of_clusters(features[::-1], keys[::-1], 1 - labels[::-1], groups[::-1], 5)
+        assert backwards[::-1].tolist() == folds.tolist()

@@ -23,6 +23,10 @@ _STEPS = 40
 _SHRINKING = 2 / 3
 _MOST_SHRINKING = 4.0
 
+_ENOUGH = 50  # With this many distinct photos, a class needs little head start.
+_ALIKE = 0.3  # As a share of the mean squared distance between two photos of the median class.
+_COMPARED = 300  # Of each class's photos.
+
 
 class Training(NamedTuple):
     """The photos that the votes are fitted on, and how many classes there are.
@@ -69,6 +73,20 @@ def with_whole(classifier: Classifier, training: Training, share: float) -> Clas
     return classifier._replace(whole=Whole(*view, weights.kernel, weights.bias, np.array(share, np.float32)))
 
 
+def head_starts(training: Training) -> Float[np.ndarray, " class"]:
+    """Returns what is added to each class's bias, which is the more the fewer distinct photos it has.
+
+    A fit can learn a few photos by heart, however it weighs them. A new photo is then unlike them all, and would go to
+    the class that has the most variety. Look-alikes, such as one object in other light, count about as one photo.
+    """
+    features = unit_length(training.scene.whole)
+    of_classes = [features[training.labels == label][:_COMPARED] for label in range(training.classes)]
+    distances = [2 - 2 * own @ own.T for own in of_classes]
+    reach = _ALIKE * max(np.median([it.mean() for it in distances if len(it) > 1] or [0]), 1e-3)
+    distinct = [(1 / np.exp(-((it / reach) ** 2)).sum(axis=1)).sum() for it in distances]
+    return np.array([np.log1p(_ENOUGH / it) if it else 0 for it in distinct], np.float32)
+
+
 def _without(traces: Float[np.ndarray, "trace width"]) -> Float[np.ndarray, "width width"]:
     """Returns the matrix that removes some directions."""
     return (np.eye(traces.shape[1]) - np.linalg.pinv(traces) @ traces).astype(np.float32)
@@ -111,7 +129,8 @@ def _weights(features: Tokens, log_weights: LogWeights, training: Training) -> W
         return total, gradient.ravel() + _PENALTY * flat
 
     start = np.zeros((width + 2) * training.classes)
-    return unpacked(scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}).x)
+    found = unpacked(scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}).x)
+    return found._replace(bias=found.bias + head_starts(training))
 
 
 def _normalised(logs: Float[np.ndarray, "image vote"]) -> tuple[np.ndarray, np.ndarray]:

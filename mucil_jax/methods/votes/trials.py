@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy  # Its cluster is slow to import, and loads on first use.
 from jaxtyping import Float, Int
 
 from mucil_jax.methods.grounded.memory import Photos, key_of
@@ -41,7 +42,7 @@ def wholes_share(training: Training, rules: Rules) -> float:
     if training.marks is not None:
         return 0.0
     images = len(training.labels)
-    folds = _folds_of_alike(training.scene.whole, training.labels, np.arange(images), _FOLDS_OF_MANY)
+    folds = _folds_of_alike(training.scene.whole, training.labels)
     if len(rules.vectors) or not folds.any():
         return 0.0
     parts = []
@@ -63,18 +64,32 @@ def wholes_share(training: Training, rules: Rules) -> float:
     return _SHARES[-1] if changes.sum() > _SURELY * np.abs(changes).sum() ** 0.5 else _SHARES[0]
 
 
-def _folds_of_alike(
-    features: Float[np.ndarray, "image width"], labels: Numbers, groups: Numbers, count: int
-) -> Numbers:
-    """Cuts each class's groups into folds along the direction in which it varies most. Look-alikes then share one."""
-    fold_of: dict[int, int] = {}
+def _folds_of_alike(features: Float[np.ndarray, "image width"], labels: Numbers) -> Numbers:
+    """Cuts each class into equal folds along the direction in which it varies most, so that the trial is hard."""
+    folds = np.zeros(len(labels), int)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         centred = features[rows] - features[rows].mean(axis=0)
         axis = np.linalg.svd(centred, full_matrices=False)[2][0]
         places = centred @ axis * np.sign(axis[np.abs(axis).argmax()])
-        for rank, row in enumerate(rows[np.argsort(places, kind="stable")]):
-            fold_of.setdefault(groups[row], rank * count // len(rows))
+        folds[rows[np.argsort(places, kind="stable")]] = np.arange(len(rows)) * _FOLDS_OF_MANY // len(rows)
+    return folds
+
+
+def _folds_of_clusters(
+    features: Float[np.ndarray, "image width"], keys: Numbers, labels: Numbers, groups: Numbers, count: int
+) -> Numbers:
+    """Makes each of a class's folds one cluster of its photos, so that all the photos of one object share a fold."""
+    fold_of: dict[int, int] = {}
+    by_key = np.argsort(keys, kind="stable")
+    for label in np.unique(labels):
+        rows = by_key[labels[by_key] == label]
+        first = features[rows[:_COMPARED]]
+        clusters = np.zeros(1, int)
+        if len(first) > 1:
+            clusters = scipy.cluster.hierarchy.fcluster(scipy.cluster.hierarchy.ward(first), count, "maxclust")
+        for row, nearest in zip(rows, (features[rows] @ first.T).argmax(axis=1), strict=True):
+            fold_of.setdefault(groups[row], (clusters[nearest] + keys[rows[0]] % count) % count)
     return np.array([fold_of[group] for group in groups])
 
 
@@ -100,7 +115,7 @@ def held_out_logits(
     count = _FOLDS_OF_MANY if len(sample.keys) > _MANY else _FOLDS
     features = unit_features(learned.features.pooled())
     if _has_unnoticed_groups(features, learned.labels, groups):
-        folds = _folds_of_alike(features, learned.labels, groups, count)
+        folds = _folds_of_clusters(features, keys, learned.labels, groups, count)
     else:
         folds = folds_of(keys, learned.labels, groups, count)
     logits = np.zeros((len(learned), training.classes), np.float32)
