@@ -221,7 +221,9 @@ def explanation(result: Explanation) -> list[str]:
     if result.not_seen and not result.evidence:
         lines.append(f"Typical of {top_class}, but not seen here: {'; '.join(result.not_seen)}")
     mark = " *" if result.seen is None else ", not seen here"
-    for title, effects in (("For", result.supporting), ("Against", result.opposing)):
+    unnamed = {it.title for it in result.evidence} - {it.concept for it in result.seen or ()}
+    supporting = [it for it in result.supporting if it.concepts[0] not in unnamed]  # Those are listed above.
+    for title, effects in (("For", supporting), ("Against", result.opposing)):
         if effects:
             lines += [f"{title} {top_class}:", *(_effect(effect, mark) for effect in effects)]
     if not result.evidence:

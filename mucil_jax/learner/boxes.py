@@ -13,7 +13,7 @@ from mucil_jax.concepts.boxes import read_boxes
 from mucil_jax.encoders.protocols import Box, view_in_file
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.errors import Argument, ImageName, InputError
-from mucil_jax.files.images import ArrayImage
+from mucil_jax.files.images import ArrayImage, pixel_digest
 from mucil_jax.files.photos import Photo, Picture
 from mucil_jax.files.pixels import full_size
 from mucil_jax.learner.reading import one_read_by, readable
@@ -73,7 +73,8 @@ def _boxed(photo: Photo, digest: str, edges: Edges, store: FeatureStore) -> Boxe
     scale = np.tile(np.divide(picture.size, full_size(picture)), 2)  # A huge photo is scaled down as it is read.
     painted = ArrayImage(photo.image.name, blanked(picture, edges * scale))
     tokens = store.read(store.tokens, [photo.image, painted], [digest, painted.digest()])
-    return Boxed(tokens[0], tokens[1], shares_inside(edges, view, math.isqrt(tokens.shape[1] - 1)))
+    inside = shares_inside(edges, view, math.isqrt(tokens.shape[1] - 1))
+    return Boxed(tokens[0], tokens[1], inside, identities=(digest, pixel_digest(photo.image)))
 
 
 def _fault(box: Sequence[float], size: tuple[int, int], view: Box) -> str | None:

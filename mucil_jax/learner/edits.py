@@ -7,7 +7,7 @@ from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.errors import Call, Fix, InputError, UnsupportedError
 from mucil_jax.files.images import pixel_digest
 from mucil_jax.files.photos import Photo, Picture
-from mucil_jax.learner import corrections, several
+from mucil_jax.learner import corrections, purging, several
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.locating import RecordFinder, is_at_hand
 from mucil_jax.learner.reading import one_read_by
@@ -143,7 +143,7 @@ def relabelling(catalog: Catalog, record: Record, class_id: int) -> events.Image
 
 
 def forget(draft: Draft, components: Components, images: Sequence[Picture]) -> Draft:
-    """Drops learned photos, and the clicks on photos that were only clicked on."""
+    """Drops learned photos, and the clicks and the boxes to ignore on any photos."""
     if not images:
         return draft
     finder = RecordFinder(draft, components)
@@ -152,10 +152,13 @@ def forget(draft: Draft, components: Components, images: Sequence[Picture]) -> D
         photo = one_read_by(components.config, image)
         unclicked = _forget_clicks(draft, components, photo)
         draft = unclicked or draft
+        unboxed = purging.forget_boxes(draft, photo)
+        draft = unboxed or draft
+        was_marked = unclicked or unboxed
         if finder.is_dropped(photo):
             log.info("The model has forgotten %s already.", photo.image.name)
         elif (
-            not unclicked or finder.by_content(photo) is not None or (not is_at_hand(photo) and finder.has_path(photo))
+            not was_marked or finder.by_content(photo) is not None or (not is_at_hand(photo) and finder.has_path(photo))
         ):
             positions.add(finder.position(photo))
     gone = {position: finder.records[position] for position in sorted(positions)}

@@ -15,11 +15,11 @@ from mucil_jax.methods.votes.looks import Look, looks_like
 from mucil_jax.methods.votes.motifs import Motif
 from mucil_jax.methods.votes.reasons import Reason
 from mucil_jax.methods.votes.regions import Scene
+from mucil_jax.methods.votes.sightings import LEAST_SHARE
 
 Grid = Float[np.ndarray, "row column"]
 
 _MOST_REASONS = 4
-_LEAST_SHARE = 0.03
 _CROPS = 3
 _IN_BOX = 0.8  # Of a reason's heat.
 _MOST_CELLS = 128  # Along a side. An encoder that crops sees little of a panorama.
@@ -43,10 +43,10 @@ def evidence(reasons: Sequence[Reason], scene: Scene, view: Box, size: tuple[int
         size: The photo's width and height.
         crops: Finds the motifs' examples.
     """
-    count = max(1, sum(it.share >= _LEAST_SHARE for it in reasons[:_MOST_REASONS]))
+    count = max(1, sum(it.share >= LEAST_SHARE for it in reasons[:_MOST_REASONS]))
     heats = [it.heat for it in reasons[:count]]
     rest = sum((it.heat for it in reasons[count:]), np.zeros_like(heats[0]))
-    if rest.sum() >= _LEAST_SHARE:
+    if rest.sum() >= LEAST_SHARE:
         heats.append(rest)
     else:
         heats[0] = heats[0] + rest

@@ -20,7 +20,7 @@ from mucil_jax.learner import effects, evidence, several
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.crops import Crops
 from mucil_jax.learner.finding import check_picture_name, findings
-from mucil_jax.learner.outputs import ConceptMap, Evidence, Explanation, Neighbour
+from mucil_jax.learner.outputs import ConceptMap, Effect, Evidence, Explanation, Neighbour
 from mucil_jax.learner.reading import one_read_by
 from mucil_jax.learner.switches import Switches
 from mucil_jax.methods.abilities import HeatMaps, Locating, Seeing, Sight, Voting
@@ -46,13 +46,13 @@ class _Trial(NamedTuple):
         before: The class logits without it.
         after: Those with it.
         contributions: How far each concept moves the first class of `before` ahead of the second.
-        idle: What was switched off, and is not there.
+        caveats: Which of the switches do nothing.
     """
 
     before: np.ndarray
     after: np.ndarray
     contributions: np.ndarray
-    idle: Sequence[str] = ()
+    caveats: Sequence[str] = ()
 
 
 class _Map(NamedTuple):
@@ -94,6 +94,12 @@ class Explainer:
         if isinstance(answerer.method, Voting):
             self._ballot = answerer.method.ballot(self._model.state.model, self._tokens)
 
+    @functools.cached_property
+    def _switches(self) -> Switches:
+        assert self._ballot
+        assert self._sight
+        return Switches(self._answerer, self._ballot, self._sight)
+
     def explain(self, on: Sequence[str], off: Sequence[str], head_name: str | None) -> Explanation:
         """Explains the class under the head `own`, `probe` or `match`; by default the first that the model has."""
         method = self._answerer.method
@@ -128,7 +134,9 @@ class Explainer:
             caveats=effects.caveats(self._reading.answers[0], contest, found, can_see=bool(self._sight)),
         )
         if self._ballot:
-            explanation = self._with_evidence(explanation, self._ballot, trial.idle)
+            explanation = self._with_evidence(explanation, self._ballot, trial.caveats)
+            if head_name == "own" and not explanation.supporting:
+                explanation = dataclasses.replace(explanation, supporting=self._as_effects(explanation.evidence, trial))
         return self._with_sight(explanation, contest, self._sight) if self._sight else explanation
 
     def _tried_on_head(self, head: Head, scale: float, on: Sequence[str], off: Sequence[str]) -> _Trial:
@@ -148,9 +156,7 @@ class Explainer:
         )
 
     def _tried_on_votes(self, on: Sequence[str], off: Sequence[str]) -> _Trial:
-        assert self._ballot
-        assert self._sight
-        switches = Switches(self._answerer, self._ballot, self._sight)
+        switches = self._switches
         scale = self._model.calibration.scale
         shifts = np.asarray(self._model.calibration.shifts or 0)
         before = scale * np.asarray(self._reading.prediction.class_logits, np.float64)[0] + shifts
@@ -158,8 +164,18 @@ class Explainer:
             before=before,
             after=scale * switches.logits(on, off) + shifts,
             contributions=scale * switches.contributions(*_two_best(before)),
-            idle=switches.idle(off),
+            caveats=switches.caveats(on, off),
         )
+
+    def _as_effects(self, reasons: Sequence[Evidence], trial: _Trial) -> list[Effect]:
+        """Returns the reasons that favour the class, with what switching each off costs its lead."""
+        winner, rival = _two_best(trial.before)
+        found = []
+        for title in dict.fromkeys(it.title for it in reasons if it.kind != "rest"):
+            lost = self._model.calibration.scale * (self._switches.logits([], []) - self._switches.logits([], [title]))
+            contribution = float(lost[winner] - lost[rival])
+            found.append(Effect(concepts=[title], score=1.0, contribution=contribution, only_typical=False))
+        return effects.strongest(found, 1) or [it for it in found if it.contribution > 0]
 
     def _with_evidence(self, explanation: Explanation, ballot: Ballot, idle: Sequence[str]) -> Explanation:
         """Adds the reasons for the answer and for the runner-up, and the caveats that go with them."""
@@ -169,13 +185,13 @@ class Explainer:
         @functools.cache
         def evidence_for(name: str) -> list[Evidence]:
             found = reasons(self._model.state, ballot, self._known.classes.index(name))
+            found = [it if self._may_say(it.name) else it._replace(name=None) for it in found]
             return evidence.evidence(found, ballot.scene, seen, size, self._crops)
 
         answer = explanation.answer
         own = evidence_for(answer.label)
         has_ignored = bool((ballot.is_ignored & (ballot.scene.areas > 0)).any())
-        caveats = [*effects.status_caveats(answer), *evidence.caveats(own, has_ignored)]
-        caveats += [f"No region shows {name!r}, so switching it off removes no vote." for name in idle]
+        caveats = [*effects.status_caveats(answer), *evidence.caveats(own, has_ignored), *idle]
         if len(answer.labels) > 1 and not self._model.catalog.is_multi_label:
             caveats.append(
                 f"Another region is strong evidence for {answer.labels[1].label!r}. The photo may show both."
@@ -192,18 +208,25 @@ class Explainer:
             caveats=caveats,
         )
 
+    def _may_say(self, name: str | None) -> bool:
+        """Tells whether a reason may carry a name. It may not if that is a concept which is not seen."""
+        assert self._sight
+        column = self._answerer.columns([name])[0] if name else None
+        return column is None or bool(self._sight.seen[0, column])
+
     def _with_sight(self, explanation: Explanation, contest: effects.Contest, sight: Sight) -> Explanation:
         """Adds which of the class's concepts are seen, and where; first those that count most."""
         concepts = self._known.concepts
         found = findings(self._photo, self._answerer.store.encoder, concepts, self._scores, sight)
         own = np.flatnonzero(self._known.matrix[contest.winner]).tolist()
         own.sort(key=lambda it: -contest.contributions[it])
-        named = {it.name for it in explanation.evidence}
+        names = [it.name for it in (*explanation.evidence, *explanation.runner_up_evidence) if it.name]
+        named = [column for column in self._answerer.columns(names) if column is not None]
         against = self._columns([effect.concepts[0] for effect in explanation.opposing])
         return dataclasses.replace(
             explanation,
-            seen=[found[column] for column in (*own, *against) if found[column].seen],
-            not_seen=[concepts[column] for column in own if not (found[column].seen or concepts[column] in named)],
+            seen=[found[column] for column in dict.fromkeys([*own, *named, *against]) if found[column].seen],
+            not_seen=[concepts[column] for column in own if not found[column].seen],
         )
 
     def _columns(self, wanted: Sequence[str]) -> list[int]:
@@ -247,15 +270,25 @@ class Explainer:
         return method.concept_locator(self._model.state.model, self._known, block, head)(self._tokens)
 
     def maps(self, concepts: Sequence[str]) -> list[ConceptMap]:
-        """Returns the maps of some concepts."""
-        heat = np.asarray(self._heat_maps().concepts, np.float64)[0]
+        """Returns the maps of some concepts; or of reasons, by their titles."""
+        maps = self._maps_of(concepts, self._heat_maps())
         picture = self._picture
         box = (np.array(view(self._answerer.store.encoder, picture)) / np.tile(picture.size, 2)).tolist()
-        grids = heat.reshape(len(heat), math.isqrt(heat.shape[1]), -1).round(4)
-        return [
-            ConceptMap(heat=grids[it].tolist(), box=box, seen=bool(self._sight.seen[0, it]) if self._sight else None)
-            for it in self._columns(concepts)
-        ]
+        grids = [np.asarray(it.heat, np.float64).reshape(math.isqrt(len(it.heat)), -1).round(4) for it in maps]
+        return [ConceptMap(heat=grid.tolist(), box=box, seen=it.seen) for it, grid in zip(maps, grids, strict=True)]
+
+    def _maps_of(self, wanted: Sequence[str], maps: HeatMaps) -> list[_Map]:
+        """Finds each name's map, or raises. That of a reason has a peak of 1."""
+        found = []
+        for name, column in zip(wanted, self._answerer.columns(wanted), strict=True):
+            if column is None and self._ballot:
+                heat = self._switches.heat(name)
+                found.append(_Map(name, float(heat.any()), heat / max(heat.max(), 1e-30), bool(heat.any())))
+                continue
+            column = self._columns([name])[0] if column is None else column
+            seen = bool(self._sight.seen[0, column]) if self._sight else None
+            found.append(_Map(self._known.concepts[column], self._scores[column], maps.concepts[0, column], seen))
+        return found
 
     def maps_to_show(self, found: Explanation, wanted: Sequence[str]) -> dict[str, ConceptMap | None]:
         """Returns maps by concept, each None if the method has no maps.
@@ -297,11 +330,8 @@ class Explainer:
         maps = self._heat_maps(block, head)
         if self._sight:
             default = [*(it.concept for it in found.seen or ()), *(found.not_seen or ())][: _MAPS + 1]
-            heat, seen = self._sight
-            columns = self._columns(wanted if wanted or found.evidence else default)
-            return [_Map(known.concepts[i], self._scores[i], heat[0, i], bool(seen[0, i])) for i in columns]
-        columns = self._columns(wanted or [effect.concepts[0] for effect in found.supporting[:_MAPS]])
-        panels = [_Map(known.concepts[i], self._scores[i], maps.concepts[0, i]) for i in columns]
+            return self._maps_of(wanted if wanted or found.evidence else default, maps)
+        panels = self._maps_of(wanted or [effect.concepts[0] for effect in found.supporting[:_MAPS]], maps)
         if maps.classes is not None:
             label = known.classes.index(found.answer.label)
             panels.insert(0, _Map("the class", found.answer.probability, maps.classes[0, label]))

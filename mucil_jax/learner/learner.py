@@ -288,7 +288,8 @@ class Learner:
             concepts_layout: The name of the reader for the concept file, as in `learn`.
             drop_records: Whether to drop the records of all images, and keep none from now on.
             purge: Whether to delete every trace of the images that have been forgotten or removed, now or before: all
-                other revisions, and their features in the cache. That cannot be undone.
+                other revisions, and their features in the cache. Rules for ignoring are made again without them.
+                That cannot be undone.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
@@ -317,6 +318,8 @@ class Learner:
             draft = motif_edits.name(draft, components, name)
             draft = motif_edits.ignore(draft, components, ignore)
             draft = motif_edits.ignore_boxes(draft, components, ignore_boxes)
+            if purge:
+                draft = purging.remake_rules(draft)
             if drop_records:
                 draft = edits.drop_records(draft, components)
             model = calibrate(solve(draft, components), draft, components) if draft.events else None
@@ -417,7 +420,7 @@ class Learner:
             return dataclasses.replace(found, maps=explainer.maps_to_show(found, maps)) if with_maps else found
 
         with _working(on_progress, cancel):
-            return self._asking(explained)
+            return self._asking(explained, shows_motifs=True)
 
     def find(
         self,
@@ -524,7 +527,7 @@ class Learner:
         with _working(on_progress, cancel):
             if out is not None:
                 audit_page.check_name(user_path(out))
-            return self._asking(audited)
+            return self._asking(audited, shows_motifs=True)
 
     def review(self) -> list[Suspect]:
         """Lists the learned images that deserve a look, the most suspect first. It needs the records, but no image."""
@@ -591,9 +594,9 @@ class Learner:
     def _with_subject(self, about: str | None) -> dict[str, Any]:
         return self._given if about is None else self._given | {"options.about": about}
 
-    def _asking(self, ask: Callable[[Answerer], T]) -> T:
+    def _asking(self, ask: Callable[[Answerer], T], shows_motifs: bool = False) -> T:
         """Does work that reads records as it goes. If a writer deletes them meanwhile, it is done again."""
-        return self._folder.read(lambda revision: ask(self._loaded.answerer(revision)))
+        return self._folder.read(lambda revision: ask(self._loaded.answerer(revision)), shows_motifs)
 
     @contextlib.contextmanager
     def _drafting(self) -> Iterator[Draft]:

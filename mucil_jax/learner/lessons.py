@@ -66,6 +66,7 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
             model = dataclasses.replace(draft.whole_old(), config=components.config, archive=draft.archive())
         else:
             model = _first_stage(draft, components)
+            model = model if draft.old else folder.with_unused_ids(model)
             class_lists.warn_of_doubts(model, draft, components, given.lists)
             stopping.check_cancelled()
             folder.commit(model, draft.events)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mucil_jax.errors import Argument, Call, Fix, InputError, Message, NotFoundError, Setting, UnsupportedError
 from mucil_jax.files import names
-from mucil_jax.learner import boxes
+from mucil_jax.learner import boxes, purging
 from mucil_jax.learner.boxes import Boxes
 from mucil_jax.learner.draft import Draft
 from mucil_jax.methods.abilities import Voting
@@ -95,7 +95,8 @@ def warn_of_lost_names(draft: Draft, state: State) -> None:
     labels = _class_names(draft)
     for motif in Motifs.of(draft.prepared or draft.old.state).all:
         if motif.given_name and motif.id not in remaining and labels[motif.label] is not None:
-            why = "the model keeps none of its photos" if motif.kind == "part" else "another has taken its place"
+            is_part = motif.kind == "part"
+            why = "its regions are all ignored, or their photos gone" if is_part else "another has taken its place"
             log.warning(Message(f"Motif {motif.id} is gone with its name {motif.given_name!r}, since {why}.", _LISTED))
 
 
@@ -169,4 +170,4 @@ def _with_rule(draft: Draft, state: State, ignored: str) -> tuple[Draft, dict[st
             others,
         )
     by_count = dict(sorted(images.items(), key=lambda it: -it[1]))
-    return dataclasses.replace(draft, prepared=state), by_count, shares
+    return dataclasses.replace(draft, prepared=purging.with_rule_noted(draft, state)), by_count, shares

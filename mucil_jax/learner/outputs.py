@@ -187,6 +187,11 @@ class Crop:
     digest: str
 
 
+def title_of(motif: int, kind: str) -> str:
+    """Returns what a reason without a name is called."""
+    return _KINDS.get(kind, f"motif {motif}")
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Evidence:
     """One reason for a class: the votes of those regions of an image that are most like one motif.
@@ -225,7 +230,7 @@ class Evidence:
             notes.append(f"looks like {' and '.join(self.looks)}")
         if self.kind == "part" and not self.is_typical:
             notes.append("a loose match")
-        object.__setattr__(self, "title", self.name or _KINDS.get(self.kind, f"motif {self.motif}"))
+        object.__setattr__(self, "title", self.name or title_of(self.motif, self.kind))
         object.__setattr__(self, "note", ", ".join(notes))
 
 
@@ -281,13 +286,13 @@ class Explanation:
         head: What turns concepts into a class for the rest: `own`, `probe` or `match`.
         before: The two likeliest classes under that head, with their probabilities.
         after: The same after the intervention; None without one.
-        supporting: What most favours the first of `before` over the second.
+        supporting: What most favours the first of `before` over the second. With `evidence`, those are concepts that
+            are seen; or if none of them does, the reasons themselves, each under its `title`.
         opposing: What most favours the second.
         nearest: The most similar training images, if the model keeps records.
         seen: The concepts of the first of `before` that are seen in the image, with their places; and then any that
-            are seen and count against it. None if the model cannot tell what is seen.
-        not_seen: The concepts that are typical of that class, but not seen here, nor the name of a reason. None
-            likewise.
+            name a reason, or are seen and count against it. None if the model cannot tell what is seen.
+        not_seen: The concepts that are typical of that class, but not seen here. None likewise.
         caveats: What a reader should know before trusting the rest, in sentences.
         maps: Heat maps by concept, from the same pass as the rest; None unless `with_maps` asks for them. Each is None
             for a method that has no maps.

@@ -1,11 +1,79 @@
 """`edit(purge=True)`: deleting what is left of the images that a model has dropped."""
 
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+
 from mucil_jax.encoders import cache
-from mucil_jax.errors import ResourceError
+from mucil_jax.errors import Call, Fix, Message, ResourceError
+from mucil_jax.files.images import pixel_digest
+from mucil_jax.files.photos import Photo
+from mucil_jax.learner.draft import Draft
+from mucil_jax.learner.locating import is_at_hand
+from mucil_jax.methods.protocol import State
+from mucil_jax.methods.votes import remaking
 from mucil_jax.model import events
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.model import Archive
+from mucil_jax.model.records import Dropped
 from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.wording import counted
+
+# This entry of a state's info is a hash of the dropped images that its rules for ignoring are known to be free of.
+_FREE_OF = "rules_free_of"
+_UNKNOWN = "unknown"
+_CHECK = Fix("Check what the classes rest on now with ", Call("audit"), ", and ignore it again if it is back.")
+
+
+def with_rule_noted(draft: Draft, state: State) -> State:
+    """Notes which dropped images the rules are free of, in a state that has one rule more than the draft's."""
+    assert draft.old is not None
+    dropped = _hash_of(draft.old.archive.dropped)
+    is_free = len(state.info["ignored"]) == 1 or state.info.get(_FREE_OF, "") == dropped
+    return _free_of(state, dropped if is_free else _UNKNOWN)
+
+
+def forget_boxes(draft: Draft, photo: Photo) -> Draft | None:
+    """Drops what is kept of a photo in which boxes were drawn to be ignored. Returns None if there is nothing."""
+    if not (draft.old and (boxed := remaking.boxed_identities(draft.old.state)) and is_at_hand(photo)):
+        return None
+    identities = [photo.image.digest(), pixel_digest(photo.image)]
+    if boxed.isdisjoint(identities) or not (state := draft.state()):
+        return None
+    draft = dataclasses.replace(draft, prepared=_free_of(remaking.without_boxed(state, identities), _UNKNOWN))
+    return draft.noting(events.BoxesForgotten(digest=identities[0], path=photo.path or None))
+
+
+def remake_rules(draft: Draft) -> Draft:
+    """Makes the rules for what is ignored again from the remaining images, if they may hold dropped ones."""
+    assert draft.old is not None
+    state = draft.prepared or draft.old.state
+    identities = {key for it in draft.dropped for key in it.identities}
+    is_free = state.info.get(_FREE_OF, "") == _hash_of(draft.dropped)
+    if not state.info.get("ignored") or (is_free and identities.isdisjoint(remaking.boxed_identities(state))):
+        return draft
+    leaving = {it.digest for it in draft.old_records} - {it.digest for it in draft.records}
+    state = remaking.without_boxed(draft.prepared or draft.whole_old().state, identities)
+    state, lost, weakened = remaking.remade(state, leaving)
+    for note in lost:
+        log.warning(Message(f"No remaining photo shows {_ignored_by(note)}, so it is no longer ignored.", _CHECK))
+    for note in weakened:
+        log.warning(Message(f"Without the dropped photos, {_ignored_by(note)} may be ignored less surely.", _CHECK))
+    draft = dataclasses.replace(draft, prepared=_free_of(state, _hash_of(draft.dropped)))
+    return draft.noting(events.RulesRemade(rules=len(state.info["ignored"]), lost=len(lost)))
+
+
+def _ignored_by(note: remaking.Note) -> str:
+    return f"what was boxed on {counted(note['photos'], 'photo')}" if note["photos"] else f"motif {note['motif']}"
+
+
+def _free_of(state: State, dropped: str) -> State:
+    return dataclasses.replace(state, info={**state.info, _FREE_OF: dropped})
+
+
+def _hash_of(dropped: Sequence[Dropped]) -> str:
+    identities = sorted(" ".join(it.identities) for it in dropped)
+    return hashlib.sha256("\n".join(identities).encode()).hexdigest() if dropped else ""
 
 
 def purge(folder: ModelFolder) -> events.Purged:
@@ -28,11 +96,6 @@ def purge(folder: ModelFolder) -> events.Purged:
         folder.purge()
     except (OSError, ResourceError) as error:
         raise ResourceError("The edit is saved, but the purge is not complete, so purge again. ", error) from error
-    if model.archive.dropped and model.state.info.get("ignored"):
-        log.warning(
-            "The rules for what is ignored keep averages of the photos that they were made from, dropped ones too. "
-            "Only a new model is free of that."
-        )
     return purged
 
 

@@ -1,5 +1,6 @@
 """What concepts and motifs' names do to one photo's votes, when they are switched on or off."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,18 +10,31 @@ from jaxtyping import Bool, Float
 from mucil_jax.errors import InputError, NotFoundError, suggest
 from mucil_jax.files import names
 from mucil_jax.learner.answering import Answerer
+from mucil_jax.learner.outputs import title_of
 from mucil_jax.methods.abilities import Sight
 from mucil_jax.methods.grounded.sketches import CLUSTERS
 from mucil_jax.methods.votes import switching
 from mucil_jax.methods.votes.motifs import Motifs
-from mucil_jax.methods.votes.voting import Ballot
+from mucil_jax.methods.votes.voting import Ballot, shares_of
+
+_ADDS_NOTHING = {
+    "whole": "is the subject as a whole, which has no more votes to give in this model",
+    "nothing": "is the constant vote for nothing else having been found, which every photo has already",
+}
 
 
 class _Named(NamedTuple):
-    """What a name stands for: a concept's column, if there is one, and the positions of the motifs that bear it."""
+    """What a name stands for.
+
+    Attributes:
+        column: A concept's, if there is one.
+        places: The positions of the motifs that bear it.
+        is_title: Whether it is what a reason without a name is called, such as "motif 12".
+    """
 
     column: int | None
     places: tuple[int, ...]
+    is_title: bool = False
 
 
 class Switches:
@@ -31,12 +45,17 @@ class Switches:
         self._state = answerer.model.state
         self._ballot = ballot
         self._seen = sight.seen[0]
-        self._names = [motif.name for motif in Motifs.of(self._state).all]
+        self._all = Motifs.of(self._state).all
+        self._names = [motif.name for motif in self._all]
         self._motifs: dict[str, list[int]] = {}
         for place, name in enumerate(self._names):
             if name:
                 self._motifs.setdefault(names.loose(name) or name, []).append(place)
         self._poll = switching.Poll(ballot.log_votes, ballot.scene.attention)
+        best = self._poll.logits()[0].argmax()
+        self._titles = {names.loose(title_of(it.id, "part")): place for place, it in enumerate(self._all)} | {
+            names.loose(title_of(it.id, it.kind)): place for place, it in enumerate(self._all) if it.label == best
+        }
         heat = sight.heat @ ballot.spreads[:, :CLUSTERS].swapaxes(1, 2)
         self._showing = switching.near_peak(heat, ballot.scene.areas) & sight.seen[..., None]
 
@@ -46,14 +65,7 @@ class Switches:
         removed = self._find(off)
         if both := [name for it, name in added.items() if it in removed]:
             raise InputError(f"{both[0]!r} cannot be both on and off.")
-        poll = self._without(removed)
-        for it in added:
-            votes = switching.motifs_votes(self._state, self._ballot.scene, it.places)
-            if len(votes):  # A motif is surer than a map. Several of one name share one voter.
-                poll = poll.plus(votes - np.log(len(votes)), True)
-            elif it.column is not None:
-                poll = poll.plus(self._state.model["typical_votes"][[it.column]], True)
-        return poll.logits()[0]
+        return functools.reduce(self._with, added, self._without(removed)).logits()[0]
 
     def contributions(self, winner: int, rival: int) -> Float[np.ndarray, " concept"]:
         """Returns how much of one class's lead over another goes with each concept that is seen, and 0 for the rest."""
@@ -65,25 +77,54 @@ class Switches:
             found[column] = lost[winner] - lost[rival]
         return found
 
-    def idle(self, off: Sequence[str]) -> list[str]:
-        """Returns those of some names that nothing in the photo shows, so that switching them off removes no vote."""
-        polls = [self._without([it]) for it in self._find(off)]
-        return [name for name, it in zip(off, polls, strict=True) if np.allclose(it.log_votes, self._poll.log_votes)]
+    def caveats(self, on: Sequence[str], off: Sequence[str]) -> list[str]:
+        """Says which of some switches do nothing, and why."""
+        before = self._poll.logits()
+        found = []
+        for name, it in zip(on, self._find(on), strict=True):
+            if np.array_equal(self._with(self._poll, it).logits(), before):
+                kinds = [self._all[place].kind for place in it.places if self._all[place].kind != "part"]
+                why = _ADDS_NOTHING[kinds[0]] if kinds else "is shown by no learned region that votes"
+                found.append(f"{name!r} {why}, so switching it on adds no vote.")
+        for name, it in zip(off, self._find(off), strict=True):
+            if np.array_equal(self._without([it]).logits(), before):
+                found.append(f"No region shows {name!r}, so switching it off removes no vote.")
+        return found
+
+    def heat(self, name: str) -> Float[np.ndarray, " patch"]:
+        """Returns where the votes lie that go by a motif's name or a reason's title. It raises for an unknown one."""
+        (named,) = self._find([name])
+        _, votes = switching.votes_named(self._state, self._ballot, named.places, needs_name=not named.is_title)
+        return self._ballot.heat(shares_of(self._ballot.log_votes) * votes.swapaxes(1, 2))[0].sum(axis=0)
+
+    def _with(self, poll: switching.Poll, added: _Named) -> switching.Poll:
+        votes = switching.motifs_votes(self._state, self._ballot.scene, added.places)
+        if len(votes):  # A motif is surer than a map. Several of one name share one voter.
+            return poll.plus(votes - np.log(len(votes)), True)
+        if wholes := [self._all[place].label for place in added.places if self._all[place].kind == "whole"]:
+            return poll.with_whole_for(wholes[0])
+        return poll if added.column is None else poll.plus(self._state.model["typical_votes"][[added.column]], True)
 
     def _without(self, removed: Sequence[_Named]) -> switching.Poll:
         columns = [it.column for it in removed if it.column is not None]
         regions: Bool[np.ndarray, "1 region"] = self._showing[:, columns].any(axis=1)
-        places = [place for it in removed for place in it.places]
-        clear, named = switching.votes_named(self._state, self._ballot, places)
-        return self._poll.without(regions | clear, named)
+        votes = np.zeros(self._ballot.log_votes.shape, bool)
+        for it in removed:
+            clear, own = switching.votes_named(self._state, self._ballot, it.places, needs_name=not it.is_title)
+            regions |= clear
+            votes |= own
+        return self._poll.without(regions, votes)
 
     def _places(self, name: str) -> tuple[int, ...]:
         return tuple(self._motifs.get(names.loose(name) or name, ()))
 
     def _find(self, wanted: Sequence[str]) -> list[_Named]:
         found = list(map(_Named, self._answerer.columns(wanted), map(self._places, wanted)))
-        for name, it in zip(wanted, found, strict=True):
-            if it.column is None and not it.places:
+        for at, name in enumerate(wanted):
+            if found[at].column is not None or found[at].places:
+                continue
+            if names.loose(name) not in self._titles:
                 choices = dict.fromkeys([*self._answerer.model.known.concepts, *filter(None, self._names)])
                 raise NotFoundError(f"The model has no concept {name!r}.{suggest(name, list(choices), always=True)}")
+            found[at] = _Named(None, (self._titles[names.loose(name)],), is_title=True)
         return found

@@ -51,6 +51,15 @@ class ClicksForgotten:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxesForgotten:
+    """What was kept of an image with boxes to ignore was dropped. Their rule stays, until a purge makes it again."""
+
+    kind: Literal["boxes_forgotten"] = "boxes_forgotten"
+    digest: str
+    path: str | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ImagesMoved:
     """Learned images came again with another path or group."""
 
@@ -226,6 +235,15 @@ class BoxesIgnored:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class RulesRemade:
+    """A purge made so many `rules` for ignoring again, without the dropped images. Others were `lost` with those."""
+
+    kind: Literal["rules_remade"] = "rules_remade"
+    rules: int
+    lost: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class NamingCompleted:
     """A repeated lesson has fitted the concepts and named the motifs of a revision that was saved without."""
 
@@ -293,7 +311,7 @@ class Noted:
     text: str
 
 
-ImageEvent = ImageRelabelled | ImageForgotten | ClicksForgotten
+ImageEvent = ImageRelabelled | ImageForgotten | ClicksForgotten | BoxesForgotten
 Event = (
     ImageEvent
     | ImagesLearned
@@ -316,6 +334,7 @@ Event = (
     | MotifNamed
     | MotifIgnored
     | BoxesIgnored
+    | RulesRemade
     | NamingCompleted
     | SubjectChanged
     | RecordsSwitched

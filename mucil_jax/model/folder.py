@@ -31,6 +31,7 @@ from mucil_jax.runtime.shared_files import SharedFiles
 T = TypeVar("T")
 
 # This file is in a new revision until `model.json` names it, and so marks one that a kill has left behind.
+# It is empty, unless a reader has been shown that revision's motifs meanwhile.
 _UNCOMMITTED = ".uncommitted"
 
 
@@ -98,10 +99,15 @@ class ModelFolder:
         model = saved.whole()
         return dataclasses.replace(model, state=motifs.with_ids_from(model.state, self._history().next_motif))
 
-    def read(self, use: Callable[[Revision], T]) -> T:
+    def with_unused_ids(self, model: Model) -> Model:
+        """Returns a first lesson's model, whose motifs have no id that was shown in a first lesson that failed."""
+        return dataclasses.replace(model, state=motifs.numbered_from(model.state, self._history().next_motif))
+
+    def read(self, use: Callable[[Revision], T], shows_motifs: bool = False) -> T:
         """Calls `use` with the current revision.
 
         A writer may delete that revision meanwhile, which looks like damage. Then it is called again with the new one.
+        If `use` `shows_motifs`, their ids are never given to others, even if their lesson is then taken back.
         """
         while True:
             before = self._history()
@@ -110,6 +116,12 @@ class ModelFolder:
                 if revision is None:
                     fix = Fix("Check the path, or make one with ", Call("learn"), ".")
                     raise NotFoundError(f"There is no model in {self.path}.", fix)
+                if shows_motifs and revision.number in before.unfinished:
+                    marker = self._folder(revision.number, before) / _UNCOMMITTED
+                    with contextlib.suppress(OSError), marker.open("r+b") as stream:
+                        stream.write(b"shown")
+                    if self._history() != before:
+                        continue
                 return use(revision)
             except MucilError:
                 if self._history() == before:
@@ -185,9 +197,13 @@ class ModelFolder:
                 with storage.staged(self._file) as staging:
                     staging.write_bytes(contents or json.dumps(history.to_json()).encode())
             if now.current and (now != history or now.current in now.unfinished):
+                marker = self._folder(now.current, now) / _UNCOMMITTED
+                was_shown = marker.is_file() and marker.stat().st_size > 0
+                if was_shown:
+                    storage.write_json(self._file, dataclasses.replace(history, next_motif=now.next_motif).to_json())
                 self._discard_if_uncommitted(now.current)
                 self._tidy(history)
-                if not contents:
+                if not (contents or was_shown):
                     self._unmake()
             raise
 

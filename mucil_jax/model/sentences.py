@@ -22,6 +22,8 @@ def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
             return f"Forgot {_image(event, wording)}."
         case events.ClicksForgotten():
             return f"Forgot the clicks on {_image(event, wording)}."
+        case events.BoxesForgotten():
+            return f"Forgot the boxes to ignore on {_image(event, wording)}."
         case events.ImagesMoved():
             return f"Noted a new path or group for {counted(event.images, 'image')}."
         case events.CorrectionsConfirmed():
@@ -69,6 +71,9 @@ def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
             return f"Ignored motif {event.motif} of {event.label!r}{name}. {_losses(event.images)}"
         case events.BoxesIgnored():
             return f"Ignored what is in the boxes on {counted(event.boxed, 'photo')}. {_losses(event.images)}"
+        case events.RulesRemade():
+            lost = f" Deleted {counted(event.lost, 'rule')} that only those showed." if event.lost else ""
+            return f"Made {counted(event.rules, 'rule')} for ignoring again, without the dropped images.{lost}"
         case events.NamingCompleted():
             return "Completed the concepts and the motifs' names."
         case events.SubjectChanged():

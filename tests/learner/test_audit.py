@@ -16,9 +16,10 @@ from PIL import Image
 from mucil_jax import InputError, Learner, NotFoundError, UnsupportedError
 from mucil_jax.concepts.boxes import read_boxes
 from mucil_jax.learner import audit_page, boxes, marking
-from mucil_jax.methods.votes import ignoring, trials
+from mucil_jax.methods.votes import ignoring, solving, trials
 from mucil_jax.methods.votes.looks import looks_like
 from mucil_jax.methods.votes.motifs import Example, Motif
+from mucil_jax.model.folder import ModelFolder
 from tests import tiny
 from tests.browser import chromium
 from tests.folders import snapshot
@@ -392,6 +393,66 @@ def test_no_id_is_used_again_after_an_undo(fooled, tmp_path):
         fooled.edit(ignore=undone)
 
 
+@pytest.mark.parametrize("by_boxes", [False, True])
+def test_a_purge_takes_a_photo_out_of_the_rules_which_still_hold(by_boxes, fooled, stuck, tmp_path, log):
+    def rules():
+        return ModelFolder(tmp_path / "model").current().saved.model.state.model["rules"]
+
+    marked = [it.path for it in fooled.photos if it.label == "marked"]
+    boxed = [(it, *STICKER) for it in (marked[0], *stuck[1:])]
+    fooled.edit(**{"ignore_boxes": boxed} if by_boxes else {"ignore": top(fooled).motif})
+    old = [row.tobytes() for rows in rules().values() for row in rows]
+    fooled.edit(forget=marked[0])
+    assert [it.kind for it in fooled.edit(purge=True).events] == ["rules_remade", "purged"]
+    saved = b"".join(filter(None, snapshot(tmp_path / "model").values()))
+    assert not [row for row in old if row in saved]
+    state = ModelFolder(tmp_path / "model").current().saved.whole().state
+    left = solving.sample_in(state).sketches
+    assert len(left) == 23
+    assert rules()["means"][0] == pytest.approx(left[:, 1, : rules()["means"].shape[1]].mean(axis=0), abs=0.01)
+    assert len(state.memory["boxed"]) == 2 * by_boxes
+    assert stickers_share(fooled, stuck[0]) < 0.01
+    assert [it.kind for it in fooled.edit(purge=True).events] == ["purged"]
+    assert "less surely" not in log.text
+
+    if by_boxes:  # They were never learned.
+        change = fooled.edit(forget=stuck[1:], purge=True)
+        assert [it.kind for it in change.events] == ["boxes_forgotten"] * 2 + ["rules_remade", "purged"]
+        assert "what was boxed on 3 photos may be ignored less surely" in log.text
+        assert stickers_share(fooled, stuck[0]) < 0.01
+
+
+def test_a_rule_goes_with_a_warning_once_no_photo_shows_what_it_ignores(fooled, log):
+    green = top(fooled, "green").motif
+    fooled.edit(ignore=green)
+    assert fooled.edit(remove="green", purge=True).events[1].lost == 1
+    assert f"No remaining photo shows motif {green}, so it is no longer ignored" in log.text
+
+
+def test_without_records_ignoring_scores_and_calibrates_as_with_them(fooled, stuck, tmp_path):
+    paths, labels = zip(*((it.path, it.label) for it in fooled.photos), strict=True)
+    fooled.learn(paths, labels, groups=["one lawn" if it == "green" else "" for it in labels])
+    sticker = top(fooled).motif
+    before = fooled.evaluate()
+    expected = fooled.edit(ignore=sticker).score
+    answers = fooled.predict(stuck)
+    assert expected.accuracy < before.accuracy
+    fooled.undo()
+    fooled.edit(drop_records=True)
+    found = fooled.edit(ignore=sticker).score
+    assert (found.images, found.accuracy) == (16, expected.accuracy)  # The lawn is one group, and gets no score.
+    assert [it.probability for it in fooled.predict(stuck)] == pytest.approx([it.probability for it in answers])
+    fooled.edit(purge=True)
+    assert b"one lawn" not in b"".join(filter(None, snapshot(tmp_path / "model").values()))
+
+
+def test_a_motif_whose_regions_are_ignored_does_not_lend_its_id_or_name_to_others(fooled, stuck, log):
+    sticker = top(fooled).motif
+    fooled.edit(name={sticker: "a sticker"}, ignore_boxes=[(it, *STICKER) for it in stuck])
+    assert sticker not in {it.motif for it in fooled.audit()}
+    assert "is gone with its name 'a sticker', since its regions are all ignored" in log.text
+
+
 def test_several_changes_in_one_edit_and_a_name_that_goes_with_its_photos(fooled, tmp_path, log):
     sticker, green, plain = (top(fooled, it).motif for it in ("marked", "green", "unmarked"))
     greens = [it.path for it in fooled.photos if it.label == "green"]
@@ -408,7 +469,6 @@ def test_several_changes_in_one_edit_and_a_name_that_goes_with_its_photos(fooled
     assert "is gone" not in log.text
     fooled.edit(forget=greens[1:], purge=True)
     assert f"Motif {green} is gone with its name 'a lawn'" in log.text
-    assert "rules for what is ignored keep averages" in log.text
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -7,12 +7,15 @@ import sys
 from xml.etree import ElementTree
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
 from mucil_jax import InputError, Learner, NotFoundError
 from mucil_jax.cli import printing
 from mucil_jax.learner import evidence
+from mucil_jax.methods.votes import trials
+from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.methods.votes.switching import Poll
 from mucil_jax.methods.votes.voting import NOTHING, WHOLE
 from tests import tiny
@@ -92,7 +95,8 @@ def test_before_is_the_answer_and_only_what_is_seen_counts(voting):
         seen = {it.concept for it in voting.find(photo) if it.seen}
         for head in ("own", "match"):
             found = voting.explain(photo, head=head)
-            assert {it.concepts[0] for it in (*found.supporting, *found.opposing)} <= seen
+            reasons = {it.title for it in found.evidence}
+            assert {it.concepts[0] for it in (*found.supporting, *found.opposing)} <= seen | reasons
 
 
 def test_switches_remove_and_add_votes():
@@ -130,6 +134,50 @@ def test_a_persons_name_is_switched_printed_first_and_drawn_whole(voting, red, t
         voting.explain(red, on=[LONG_NAME], off=[LONG_NAME.upper()])
     with pytest.raises(NotFoundError, match="no concept 'mottled'"):
         voting.explain(red, off=["mottled"])
+
+
+def test_a_concept_that_names_a_reason_is_seen_by_every_command(voting, red, tmp_path):
+    reason = voting.explain(red).evidence[0]
+    concept = next(it.concept for it in voting.find(red) if not it.seen)
+    voting.edit(concepts={"red": [concept]}, name={reason.motif: concept.upper()})
+    found = voting.explain(red, with_maps=True)
+    assert found.evidence[0].name == concept.upper()
+    assert [it.concept for it in found.seen][:1] == found.answer.seen == [concept]
+    assert found.not_seen == []
+    assert voting.find(red, [concept])[0].seen
+    assert np.argmax(found.maps[concept].heat) == np.argmax(found.evidence[0].heat)
+
+    voting.export(tmp_path / "model.onnx")
+    photos = np.stack([np.asarray(Image.open(red).resize((8, 8))), *tiny.mixed_colours()])
+    (seen,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["seen"], {"pixels": photos})
+    assert seen.ravel().tolist() == [it.seen for it in voting.find(photos)]
+
+    voting.edit(photo_concepts={it.path: {concept: False} for it in voting.photos})  # A person's labels outrank it.
+    found = voting.explain(red)
+    assert (found.evidence[0].name, found.not_seen) == (None, [concept])
+
+
+def test_where_no_concept_is_seen_the_reasons_themselves_support_the_class(voting, red, tmp_path):
+    voting.edit(photo_concepts={it.path: dict.fromkeys(tiny.CONCEPTS["red"], False) for it in voting.photos})
+    found = voting.explain(red, with_maps=True)
+    effect = found.supporting[0]
+    assert (found.seen, effect.concepts, effect.only_typical) == ([], [found.evidence[0].title], False)
+    assert np.argmax(found.maps[effect.concepts[0]].heat) == np.argmax(found.evidence[0].heat)
+    assert "For red:" not in printing.explanation(found)
+    after = voting.explain(red, off=effect.concepts, maps=effect.concepts, out=tmp_path / "why.png").after
+    assert effect.contribution > 0
+    assert after.get("red", 0) < found.before["red"]
+
+
+def test_switching_on_the_whole_gives_its_votes_to_its_class_and_what_adds_none_says_so(voting, red, monkeypatch):
+    motifs = {(it.label, it.kind): it.id for it in Motifs.of(voting._folder.current().saved.model.state).all}
+    whole, nothing = (motifs[list(voting.classes).index("blue"), kind] for kind in ("whole", "nothing"))
+    for share, idle in ((0, ["bare", "blue all over"]), (0.5, ["bare"])):
+        monkeypatch.setattr(trials, "wholes_share", lambda *_, share=share: share)
+        voting.edit(forget=voting.photos[0].path, name={whole: "blue all over", nothing: "bare"})
+        found = voting.explain(red, on=["bare", "blue all over"])
+        assert [it.split("'")[1] for it in found.caveats if "adds no vote" in it] == idle
+    assert found.after["blue"] > 0.4 > found.before.get("blue", 0)
 
 
 def test_it_says_when_something_was_ignored_and_nothing_else_was_found(voting, red):

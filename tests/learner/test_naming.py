@@ -86,6 +86,25 @@ def test_cancelling_the_second_stage_takes_back_the_first(default, lesson, on_lo
     assert learner.redo().revision == 2
 
 
+def test_the_ids_that_were_shown_in_a_cancelled_lesson_are_not_used_again(default, lesson, on_loading_siglip):
+    cancel = threading.Event()
+    shown = set()
+    for lost, kept in (("red", "blue"), ("red", "green")):
+        on_loading_siglip(
+            lambda: (shown.update(it.motif for it in default().audit() if it.label == "red"), cancel.set())
+        )
+        with pytest.raises(CancelledError):
+            default().learn(lesson(f"before {kept}", lost), concepts=tiny.CONCEPTS, cancel=cancel)
+        cancel.clear()
+        on_loading_siglip(lambda: None)
+        learner = default()
+        learner.learn(lesson(kept, kept), concepts=tiny.CONCEPTS)
+        assert min(it.motif for it in learner.audit() if it.label == kept) > max(shown)
+    with pytest.raises(MucilError, match="is gone"):
+        learner.edit(ignore=max(shown))
+    assert learner.edit(ignore=next(it.motif for it in learner.audit() if it.kind == "part")).events[0].images
+
+
 def test_without_siglip_the_classes_are_kept_and_can_be_edited(default, lesson, on_loading_siglip, log, tmp_path):
     first, second = lesson("first", "red", "blue"), lesson("second", "green")
     photo = first / "red" / "00.png"

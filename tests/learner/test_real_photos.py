@@ -50,7 +50,8 @@ def learner(new):
 def test_it_learns_from_photos_alone_and_chooses_lists_that_suit_them(learner, new):
     assert learner.evaluate(new).accuracy >= 14 / 15
     lists = {name: " ".join(own) for name, own in learner.classes.items()}
-    assert sum(len(own) >= 3 for own in learner.classes.values()) >= 4  # A class that no phrase suits has none.
+    # SigLIP finds no phrase that clearly suits horses, sheep and ibexes alike, and none is made up.
+    assert {name for name, own in learner.classes.items() if len(own) < 3} <= {"hoofed_animal"}
     assert "fin" in lists["fish"]
     assert "handle" in lists["hammer"]
     assert "fin" not in lists["bird"]
@@ -95,7 +96,8 @@ def test_a_new_phrase_is_found_by_what_it_says_and_not_by_its_colour(learner, ne
 def test_with_the_right_subject_a_bird_without_its_head_has_no_beak(learner, new, tmp_path):
     """While the subject is "something", the rest of the bird is enough for "a beak"."""
     learner = Learner(shutil.copytree(new.parent / "model", tmp_path / "model"))
-    learner.edit(about="a bird", concepts={"bird": ["a beak", "feathers"]})
+    learner.edit(about="a bird")
+    assert "a beak" not in learner.classes["bird"]
     photo = np.array(Image.open(new / "bird/kingfisher.jpg"))
     assert learner.find(photo, ["a beak"])[0].seen
     photo[: len(photo) // 2] = 128

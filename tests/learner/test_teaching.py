@@ -142,11 +142,7 @@ def test_labels_of_single_photos_outrank_the_class_list(learner, spots, tmp_path
         photo_concepts={it: {"Warm": bool(at), "marked": bool(at)} for it, at in spots.items()}
     ).summary
     assert "Added 1 concept that no class lists: 'marked'." in summary
-    assert scores("marked") == [True, False, True, False]
-    warm = [finding.score for finding in learner.find(photos, ["warm"])]
-    assert min(warm[::2]) > max(warm[1::2])
-    if method == "grounded_cbm":
-        assert scores("warm") == scores("marked")
+    assert scores("warm") == scores("marked") == [True, False, True, False]
     seen = [finding.seen for finding in learner.find(list(spots), ["marked"])]
     assert sum(seen[::2]) >= 6
     assert not any(seen[1::2])

@@ -3,13 +3,17 @@
 import numpy as np
 import pytest
 
+from mucil_jax.concepts.wording import COLOURS
 from mucil_jax.encoders.details import DETAILS
+from mucil_jax.methods.grounded.detectors import Detectors
 from mucil_jax.methods.grounded.memory import Photos
 from mucil_jax.methods.votes import fitting, ignoring, solving, trials
 from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.methods.votes.regions import Scene, boxes_of, summarise
+from mucil_jax.methods.votes.switching import Switchboard
 from mucil_jax.methods.votes.voting import NOTHING, WHOLE, Ballot, Classifier, View, Weights, class_logits, shares_of
 from mucil_jax.nn.squashing import softmax
+from mucil_jax.nn.vectors import unit_length
 
 WIDTH = 64
 SIDE = 6
@@ -63,7 +67,21 @@ def test_the_heat_lies_where_the_class_shows_and_sums_to_one():
     heat = ballot.heat(shares_of(ballot.log_votes))
     assert (class_logits(ballot.log_votes).argmax(axis=1) == LABELS).all()
     np.testing.assert_allclose(heat.sum(axis=2), 1, atol=1e-5)
-    assert heat[np.arange(len(LABELS)), LABELS][:, MARK].sum(axis=1).min() > 0.5  # They are 2 patches of 36.
+    own = heat[np.arange(len(LABELS)), LABELS]
+    assert (np.sort(own.argsort(axis=1)[:, -2:]) == MARK).all()
+    assert own[:, MARK].sum(axis=1).min() > 0.5  # They are 2 patches of 36.
+    assert own[:, MARK].sum(axis=1).mean() > 0.8
+
+
+def test_a_runs_switch_removes_no_vote_for_a_colour_that_the_pixels_lack():
+    summaries = summarise(photos(LABELS))
+    summaries[::2, :, -len(COLOURS) :] = 0
+    detectors = Detectors.blind(1, WIDTH)._replace(where=unit_length(THINGS[:3].sum(axis=0))[None] * 9)
+    detectors.colour[0, 0] = True
+    detectors.check_bias[0] = 0.01
+    model = fitting.fit(training(photos(LABELS), LABELS), NO_RULES).as_model()
+    model |= {"detectors": detectors._asdict(), "mean": np.zeros(WIDTH), "typical_votes": np.zeros((1, 3))}
+    assert Switchboard.of(model, summaries).showing.any(axis=(1, 2)).tolist() == [False, True] * 18
 
 
 def test_a_class_gets_a_head_start_by_how_few_distinct_photos_it_has():

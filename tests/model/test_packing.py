@@ -42,7 +42,7 @@ def test_a_revision_is_small_whole_and_shared_by_a_rename(
     arrays = set((tmp_path / "model" / "shared").glob("*.npy"))
     learner.edit(rename={"red": "crimson"})
     learner.edit(rename={"blue": "navy"})
-    each = 85_000 if method == "region_votes" else 45_000  # JSON, with any motifs, and arrays too small to share.
+    each = 50_000 if method == "region_votes" else 45_000  # JSON, and arrays too small to share.
     assert size(tmp_path / "model") - first < 2 * each
     assert set((tmp_path / "model" / "shared").glob("*.npy")) == arrays != set()
     loaded = ModelFolder(tmp_path / "model").current().saved.whole()

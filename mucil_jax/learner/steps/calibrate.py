@@ -7,9 +7,10 @@ import dataclasses
 
 import numpy as np
 
+from mucil_jax.learner import sample_scores
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.solve import Way, examples_of, lesson_for, way_for
-from mucil_jax.methods.abilities import ClosedForm
+from mucil_jax.methods.abilities import ClosedForm, Voting
 from mucil_jax.methods.protocol import predict_all
 from mucil_jax.model import familiarity, holdout, presence, step
 from mucil_jax.model.calibration import HeldOutSet, calibration_from
@@ -25,6 +26,8 @@ def calibrate(model: Model, draft: Draft, components: Components) -> Model:
     before = draft.old.calibration if draft.old and way is not Way.AFRESH else None
     if way is Way.CARRY_OVER:
         calibration = _carried_over(model, draft)
+    elif isinstance(components.method, Voting) and not (draft.records and draft.is_all_recorded):
+        calibration = _on_sample(model, draft, components, before)
     elif not draft.records:
         calibration = _without_records(model)
     elif isinstance(components.method, ClosedForm):
@@ -49,6 +52,24 @@ def _without_records(model: Model) -> Calibration:
         found = familiarity.fit(model.statistics, found.limit)
     tally = Tally("the model has changed, and has no records to score again")
     return dataclasses.replace(model.calibration, tally=tally, familiarity=found)
+
+
+def _on_sample(model: Model, draft: Draft, components: Components, before: Calibration | None) -> Calibration:
+    """Scores a voting model that lacks some records on the photos that its votes are fitted on."""
+    assert isinstance(components.method, ClosedForm)
+    log.info("Scoring each image as if it had been held out.")
+    learned, groups = sample_scores.sample_of(model.state, draft.records)
+    is_adapted_on = model.adaptation.has_trained_on(learned.features.digests) if model.adaptation else None
+    images = HeldOutSet.of(learned.features.pooled(), learned.labels, groups, None, is_adapted_on=is_adapted_on)
+    logits = components.method.held_out_logits(model.state, model.known, learned, images.groups)
+    rows = np.flatnonzero(images.can_be_scored)
+    basis = "the images that the votes are fitted on, each held out in turn with its near-duplicates and its group"
+    calibration = calibration_from(images, rows, logits[rows], catalog=model.catalog, basis=basis, before=None)
+    if draft.records:
+        found = _held_out_set(model, draft).familiarity(before.familiarity if before else None)
+    else:
+        found = _without_records(model).familiarity
+    return dataclasses.replace(calibration, familiarity=found, is_trusted=found is not None)
 
 
 def _exactly(model: Model, draft: Draft, components: Components, before: Calibration | None) -> Calibration:

@@ -9,6 +9,7 @@ from mucil_jax.concepts.lists import warn_of_twins
 from mucil_jax.encoders.features import Features
 from mucil_jax.encoders.protocols import view_of_size
 from mucil_jax.errors import InputError, UnsupportedError, listing
+from mucil_jax.learner import sample_scores
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.motif_edits import warn_of_lost_names
 from mucil_jax.methods.abilities import ClosedForm, Seeing, Voting
@@ -65,6 +66,10 @@ def solve(draft: Draft, components: Components) -> Model:
             model = _renamed(old, components, catalog)
     if isinstance(components.method, Voting):
         warn_of_lost_names(draft, model.state)
+        if not draft.keeps_records and any(record.group for record in draft.records):
+            if draft.old and model.state is draft.old.state:  # It was carried over, without its memory.
+                model = _renamed(draft.whole_old(), components, catalog)
+            model = dataclasses.replace(model, state=sample_scores.with_groups(model.state, draft.records))
     return dataclasses.replace(model, archive=draft.archive())
 
 

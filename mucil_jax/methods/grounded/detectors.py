@@ -93,6 +93,14 @@ class Detectors(NamedTuple):
         checks = (self.attention(regions) * _products(regions.patches, self.check)).sum(axis=-1) + self.check_bias
         return np.where(checks > 0, heights, np.minimum(heights, 0))
 
+    def seen_in_sketches(
+        self, regions: Regions, colours: Float[np.ndarray, "image cluster colour"]
+    ) -> Bool[np.ndarray, "image concept"]:
+        """Estimates from sketches and their clusters' colours what `sight` would see."""
+        peaks = np.where(regions.shares[:, None] > 0, self.heat(regions.patches), -1e3).max(axis=-1)
+        gain, passes = self._second_look(self.attention(regions), regions.patches, colours)
+        return passes & (gain * peaks >= 1)
+
     def scores(
         self, regions: Regions, colours: Float[np.ndarray, "image cluster colour"]
     ) -> Float[np.ndarray, "image concept"]:

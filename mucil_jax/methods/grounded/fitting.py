@@ -60,8 +60,13 @@ def fit_concepts(
     training: Training,
     matrix: Bool[np.ndarray, "class concept"],
     is_clicked: Bool[np.ndarray, " concept"],
+    leans_on_class: bool = True,
 ) -> Fit:
-    """Fits each concept that a class lists or a person has labelled. The others keep to their words."""
+    """Fits each concept that a class lists or a person has labelled. The others keep to their words.
+
+    Unless a value `leans_on_class`, the detector gives all of it, and `typical` is not to be added.
+    """
+    fitted = _FITTED if leans_on_class else _FITTED + _TYPICAL
     targets = concept_targets(matrix, training.labels, training.marks).astype(np.float32)
     weights = _weights(training.marks)
     by_class = (training.labels == np.arange(len(matrix))[:, None]).astype(np.float32)
@@ -95,10 +100,10 @@ def fit_concepts(
         readers = reading.weights @ basis.T
         text = own.values(training.regions)
         share = _TEXT * _trust_in_others(training.marks[:, columns]) ** 2
-        detectors.focus[columns] = _FITTED * readers + share[:, None] * own.focus
+        detectors.focus[columns] = fitted * readers + share[:, None] * own.focus
         detectors.whole[columns] = share[:, None] * own.whole
-        detectors.bias[columns] = _FITTED * reading.bias + share * (own.bias - text.mean(axis=0))
-        left_out[:, columns] = _FITTED * reading.left_out.T + share * (text - text.mean(axis=0))
+        detectors.bias[columns] = fitted * reading.bias + share * (own.bias - text.mean(axis=0))
+        left_out[:, columns] = fitted * reading.left_out.T + share * (text - text.mean(axis=0))
 
         for row, column in enumerate(columns):
             marks = training.marks[:, column]

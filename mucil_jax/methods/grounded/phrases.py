@@ -1,6 +1,7 @@
 """Looking for phrases that are new to a model: by its clicks, or else by showing SigLIP the photos themselves.
 
-The bridge knows only the subjects that the model has learned, so here it only helps to place what SigLIP sees.
+The bridge knows only the subjects that the model has learned, so mostly it only helps to place what SigLIP sees. But
+SigLIP takes any bird for "a beak". So in a photo of the model's own subject, the bridge looks for that one's parts.
 """
 
 from collections.abc import Sequence
@@ -13,8 +14,9 @@ from mucil_jax.encoders.details import Detailed, Details, plain
 from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.abilities import Sight
+from mucil_jax.methods.grounded import subjects
 from mucil_jax.methods.grounded.bridge import resampling
-from mucil_jax.methods.grounded.detectors import ANY_PART, colour_at, colours_named, height_of, squashed
+from mucil_jax.methods.grounded.detectors import ANY_PART, colour_at, colours_named, height_of, read_words, squashed
 from mucil_jax.methods.grounded.sketches import directions
 from mucil_jax.methods.grounded.solving import Space
 from mucil_jax.nn.squashing import softmax
@@ -45,8 +47,12 @@ class PhraseFinder:
         self._colours = colours_named(phrases, space.pointers)
         self._pointers = {column: space.pointers[part] for column, part in enumerate(parts) if part}
         self._asked = [at for at, part in enumerate(parts) if not part or wording.says_more(phrases[at], part)]
+        self._of_subject = [at for at in self._asked if not parts[at] and subjects.is_part_of(subject, phrases[at])]
+        if self._of_subject:
+            own = [phrases[column] for column in self._of_subject]
+            self._detectors = read_words(own, subject, teacher.embed, space.bridge, {})
         if self._asked:
-            words = [*ANY_PART, *(phrases[column] for column in self._asked)]
+            words = [*ANY_PART, *(phrases[column] for column in self._asked), *([subject] if self._of_subject else [])]
             vectors = teacher.embed([wording.alone(subject, it) for it in words]).astype(np.float32)
             self._meanings = unit_length(vectors[len(ANY_PART) :] - vectors[: len(ANY_PART)].mean(axis=0))
 
@@ -56,7 +62,13 @@ class PhraseFinder:
         heights = np.full((len(tokens), len(self._colours)), np.inf, np.float32)
         maps = np.zeros((*heights.shape, patches.shape[1]), np.float32)
         if self._asked:
-            heights[:, self._asked], maps[:, self._asked] = self._as_siglip_sees(tokens, patches, images)
+            own_heights, own_maps = self._as_siglip_sees(tokens, patches, images)
+            heights[:, self._asked] = own_heights[:, : len(self._asked)]
+            maps[:, self._asked] = own_maps[:, : len(self._asked)]
+            if self._of_subject and len(rows := np.flatnonzero(own_heights[:, -1] >= 1)):
+                heat = self._detectors.sight(tokens[rows], self._space.mean).heat
+                maps[np.ix_(rows, self._of_subject)] = heat
+                heights[np.ix_(rows, self._of_subject)] = height_of(heat)
         for column, pointer in self._pointers.items():
             maps[:, column] = patches @ pointer
             heights[:, column] = np.minimum(heights[:, column], height_of(maps[:, column]))

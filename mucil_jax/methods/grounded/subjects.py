@@ -86,6 +86,13 @@ def shared_subject(subjects: Collection[str]) -> str:
     return ANYTHING
 
 
+def is_part_of(subject: str, phrase: str) -> bool:
+    """Tells whether a phrase describes a part that the shipped phrases know of one narrow subject, such as "a bird"."""
+    own = set(vocabulary([subject])).difference(vocabulary([])) if subject in _FAMILY_OF else ()
+    part = wording.stems(wording.parse(phrase).part)
+    return bool(part) and any(part == wording.stems(wording.parse(it).part) for it in own)
+
+
 def vocabulary(subjects: Collection[str] | None = None) -> list[str]:
     """Returns the shipped, model-written phrases that suit any of these subjects; by default all of them."""
     shipped = json.loads((RESOURCES / "vocabulary.json").read_text(encoding="utf-8"))

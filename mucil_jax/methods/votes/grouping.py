@@ -2,6 +2,7 @@
 
 An old motif is known by the regions that were its members. It starts from those that are still there, under the class
 that most of them now have. So it follows merged and relabelled photos, and keeps nothing of forgotten ones.
+It never moves on to something else: it is gone once its regions are ignored, or no votes are like them any more.
 """
 
 import dataclasses
@@ -53,7 +54,7 @@ class _Class(NamedTuple):
 
 def group(classifier: Classifier, sample: Photos, old: Motifs, members: Members) -> tuple[Motifs, Members]:
     """Returns the motifs of a new fit, and their members."""
-    seeds = list(_seeds(sample, old, members))
+    seeds = list(_seeds(sample, old, _still_voting(members, sample, classifier)))
     new_ids = itertools.count(old.next_id)
     found: list[tuple[Motif, np.ndarray, Members]] = []
     for label in range(len(classifier.weights.bias)):
@@ -65,6 +66,15 @@ def group(classifier: Classifier, sample: Photos, old: Motifs, members: Members)
         found += sorted(motifs, key=lambda it: -it[0].share)
     all_motifs, centres, all_members = zip(*found, strict=True)
     return Motifs(all_motifs, np.array(centres, np.float32), next(new_ids)), np.concatenate(all_members)
+
+
+def _still_voting(members: Members, sample: Photos, classifier: Classifier) -> Members:
+    """Leaves out the members whose photos are gone, and those that are ignored."""
+    members = members[np.isin(members[:, 1], sample.keys)]
+    if not len(classifier.rules.vectors):
+        return members
+    is_ignored = np.pad(classifier.rules.match(Scene.of(sample.sketches).tokens), [(0, 0), (0, 2)])
+    return members[~is_ignored[np.searchsorted(sample.keys, members[:, 1]), members[:, 2]]]
 
 
 def _seeds(sample: Photos, old: Motifs, members: Members) -> Iterator[_Seed]:
@@ -139,7 +149,8 @@ def _centres(own: _Class, old: np.ndarray, is_named: np.ndarray) -> tuple[np.nda
     def masses(centres: np.ndarray) -> np.ndarray:
         return np.bincount((points @ centres.T).argmax(axis=1), weights, len(centres)) if len(centres) else np.zeros(0)
 
-    kept = np.flatnonzero(is_named | (masses(old) >= _LEAST_SHARE / 5))
+    has_its_like = weights @ (points @ old.T > _LEAST_ALIKE) >= _LEAST_SHARE / 5
+    kept = np.flatnonzero(is_named | (has_its_like & (masses(old) >= _LEAST_SHARE / 5)))
     centres = old[kept]
     cosines = points @ points.T
     alike = _alike(cosines, weights, photos=heaviest // CLUSTERS)

@@ -1,6 +1,8 @@
 """Motifs: the groups of alike regions that carry a class's votes. A reason is a motif, found in one photo."""
 
 import dataclasses
+import functools
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
@@ -48,6 +50,7 @@ class Motif:
         given_name: What a person has called it; "" if nobody has.
         found_name: The phrase that clearly suits its crops best; "" if none does.
         is_text: Whether its crops look like writing.
+        concept: The column of the concept that its name is, if that is to be seen wherever it names a reason.
     """
 
     id: int
@@ -66,6 +69,7 @@ class Motif:
     given_name: str = ""
     found_name: str = ""
     is_text: bool = False
+    concept: int | None = None
 
     @property
     def name(self) -> str | None:
@@ -95,12 +99,15 @@ class Motifs(NamedTuple):
     @classmethod
     def of(cls, state: State) -> Self:
         """Reads them from the method's state. That needs none of its memory."""
-        motifs = [Motif.from_json(it) for it in state.info["motifs"]]
+        motifs = motifs_in(state.model) or [Motif.from_json(it) for it in state.info.get("motifs", ())]
         return cls(motifs, state.model["centres"], state.info["next_motif"])
 
     def into(self, state: State) -> State:
-        info = {**state.info, "motifs": [it.as_json() for it in self.all], "next_motif": self.next_id}
-        return dataclasses.replace(state, model={**state.model, "centres": self.centres}, info=info)
+        """Puts them into the state's arrays, where `forward` finds them, and where revisions share them."""
+        text = json.dumps([it.as_json() for it in self.all], separators=(",", ":"))
+        model = {**state.model, "centres": self.centres, "motifs": np.frombuffer(text.encode(), np.uint8)}
+        info = {name: it for name, it in state.info.items() if name != "motifs"} | {"next_motif": self.next_id}
+        return dataclasses.replace(state, model=model, info=info)
 
     def position(self, motif: int) -> int:
         """Returns where the motif with this id is in `all`."""
@@ -122,6 +129,26 @@ class Motifs(NamedTuple):
         others = [at for wanted in ("whole", "nothing") for at, kind in own.items() if kind == wanted]
         cosines = regions @ self.centres[parts].T
         return np.append(parts[cosines.argmax(axis=1)], others), np.append(cosines.max(axis=1), [1, 1])
+
+
+def motifs_in(model: Mapping[str, Any]) -> Sequence[Motif]:
+    """Reads the motifs from the method's `State.model`."""
+    return _parsed(model["motifs"].tobytes()) if "motifs" in model else ()
+
+
+@functools.lru_cache(maxsize=2)
+def _parsed(text: bytes) -> Sequence[Motif]:
+    return tuple(map(Motif.from_json, json.loads(text)))
+
+
+def numbered_from(state: State, first: int) -> State:
+    """Returns any method's first state, with its motifs' ids counted from `first` in place of 1."""
+    if first == 1 or "next_motif" not in state.info:
+        return state
+    motifs = Motifs.of(state)
+    moved = [dataclasses.replace(it, id=it.id + first - 1) for it in motifs.all]
+    memory = {**state.memory, "members": state.memory["members"] + [first - 1, 0, 0]}
+    return Motifs(moved, motifs.centres, motifs.next_id + first - 1).into(dataclasses.replace(state, memory=memory))
 
 
 def next_id_in(state: State) -> int:

@@ -274,10 +274,11 @@ def name_in_photo(motif: Motif, likeness: float, colours: Float[np.ndarray, " co
         likeness: The mean cosine of the reason's regions with the motif's centre.
         colours: The share of their pixels that have each colour. A name that a person gave is not held to those.
     """
-    if likeness <= motif.reach:
-        return None
+    return motif.name if likeness > motif.reach and (colours >= least_colours(motif)).all() else None
+
+
+def least_colours(motif: Motif) -> Float[np.ndarray, " colour"]:
+    """Returns the share of a reason's pixels that must have each colour, for it to carry the motif's name."""
     if motif.given_name or not motif.found_name:
-        return motif.name
-    named_colour = colours_named([motif.found_name])[0]
-    least = np.minimum(np.array(motif.colours) / 4, _MUCH_OF_A_COLOUR)
-    return motif.found_name if (colours >= least)[named_colour].all() else None
+        return np.zeros(len(wording.COLOURS))
+    return colours_named([motif.found_name])[0] * np.minimum(np.array(motif.colours) / 4, _MUCH_OF_A_COLOUR)

@@ -4,7 +4,7 @@ Concepts name what voted, and are looked for as `grounded_cbm` does. The class d
 """
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from mucil_jax.config.schema import Config
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.errors import Call, ConfigError, Fix, Message, Setting, UnsupportedError
 from mucil_jax.files.images import ImageSource
-from mucil_jax.methods.abilities import Doubts
+from mucil_jax.methods.abilities import Doubts, Sight
 from mucil_jax.methods.forward import Outputs
 from mucil_jax.methods.grounded.detectors import Detectors
 from mucil_jax.methods.grounded.fitting import Training, fit_concepts
@@ -24,7 +24,7 @@ from mucil_jax.methods.grounded.sighted import Sighted
 from mucil_jax.methods.grounded.sketches import Regions
 from mucil_jax.methods.grounded.solving import Concepts
 from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Known, State
-from mucil_jax.methods.votes import ignoring, naming, solving, switching, trials, unnamed
+from mucil_jax.methods.votes import ignoring, naming, remaking, sightings, solving, switching, trials, unnamed
 from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.methods.votes.regions import REGIONS, Scene, sketch_in
 from mucil_jax.methods.votes.voting import Ballot, Classifier, class_logits, shares_of
@@ -64,9 +64,17 @@ class RegionVotes(Sighted):
         if tokens is None:
             return Outputs(logits, scores)
 
-        sight = detectors.sight(tokens, model["mean"])
-        evidence = Ballot.of(Classifier.of(model), tokens, features).heat(shares_of(log_votes))
-        return Outputs(logits, scores, maps=sight.heat, class_maps=evidence, seen=sight.seen)
+        ballot = Ballot.of(Classifier.of(model), tokens, features)
+        sight = sightings.with_named(detectors.sight(tokens, model["mean"]), model, ballot, range(len(detectors.bias)))
+        return Outputs(logits, scores, maps=sight.heat, class_maps=ballot.heat(shares_of(log_votes)), seen=sight.seen)
+
+    def concept_finder(self, model: PyTree, columns: Sequence[int] | None = None) -> Callable[[ImageTokens], Sight]:
+        """Returns a function from some images' tokens to the `Sight` of these concepts. A reason's name is seen too."""
+        by_maps = super().concept_finder(model, columns)
+        own = range(len(model["detectors"]["bias"])) if columns is None else columns
+        if not sightings.names_any(model, own):
+            return by_maps
+        return lambda tokens: sightings.with_named(by_maps(tokens), model, self.ballot(model, tokens), own)
 
     def ballot(self, model: PyTree, tokens: ImageTokens) -> Ballot:
         """Returns the votes of some images' regions, and where those lie."""
@@ -119,7 +127,7 @@ class RegionVotes(Sighted):
     ) -> State:
         """Fits the votes, and then the concepts. A state that was unnamed stays so until photos are at hand."""
         state = unnamed.of(solving.solve(old, sample, len(known.classes), marked), memory)
-        state = naming.without_stale_crops(state, sample)
+        state = sightings.linked(naming.without_stale_crops(state, sample))
         must_wait = old is not None and unnamed.is_unnamed(old) and not at_hand
         if self._asks_teacher and not must_wait:
             state = self.described(state, known, at_hand)
@@ -138,7 +146,7 @@ class RegionVotes(Sighted):
         state = self._with_concepts(state, self._shown(memory, known, at_hand), known)
         state = naming.with_new_crops(state, _sample_in(state), at_hand, self._teacher)
         state = naming.named(state, _sample_in(state), known, self._teacher.embed, has_photos=bool(at_hand))
-        return unnamed.marked(state, False)
+        return unnamed.marked(sightings.linked(state), False)
 
     def _with_concepts(self, state: State, memory: Memory, known: Known) -> State:
         """Fits the concepts' detectors. A class's list teaches only a concept that photos have labels for too."""
@@ -147,7 +155,8 @@ class RegionVotes(Sighted):
         no_class = np.zeros((len(photos.keys), len(known.classes)), np.float32)
         training = Training(Regions.of(photos.sketches, concepts.space.mean), photos.labels, photos.marks, no_class)
         is_clicked = np.array([bool(wording.named_part(it, concepts.space.pointers)) for it in known.concepts], bool)
-        fit = fit_concepts(concepts.words, training, known.matrix & photos.marks.any(axis=0), is_clicked)
+        matrix = known.matrix & photos.marks.any(axis=0)
+        fit = fit_concepts(concepts.words, training, matrix, is_clicked, leans_on_class=False)
         return switching.with_typical_votes(concepts.into(state, fit.detectors), known)
 
     def choose_concepts(
@@ -184,7 +193,8 @@ class RegionVotes(Sighted):
     def with_name(self, state: State, motif: int, name: str) -> State:
         """Gives a motif a person's own name; or with "", takes that away."""
         motifs = Motifs.of(state)
-        return motifs.with_motif(dataclasses.replace(motifs.all[motifs.position(motif)], given_name=name)).into(state)
+        named = dataclasses.replace(motifs.all[motifs.position(motif)], given_name=name)
+        return sightings.linked(motifs.with_motif(named).into(state))
 
     def ignoring_motif(self, state: State, motif: int) -> State:
         """Notes for the next fit that the regions which are like a motif may not vote. It must be a part."""
@@ -201,7 +211,8 @@ class RegionVotes(Sighted):
     def ignoring_boxes(self, state: State, photos: Sequence[ignoring.Boxed]) -> State:
         """Notes for the next fit that the regions which are like what lies in some boxes may not vote."""
         rule = ignoring.rule_for_boxes(photos, *_mean_and_scene(state))
-        return solving.with_rule(state, rule, {"motif": None, "name": None, "photos": len(photos)})
+        state = solving.with_rule(state, rule, {"motif": None, "name": None, "photos": len(photos)})
+        return remaking.with_boxed(state, photos)
 
 
 def _sample_in(state: State) -> Photos:

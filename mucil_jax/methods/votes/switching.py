@@ -13,11 +13,11 @@ from jaxtyping import Bool, Float, Int
 from mucil_jax.methods.grounded.detectors import Detectors
 from mucil_jax.methods.grounded.sketches import CLUSTERS, Regions, directions
 from mucil_jax.methods.protocol import Known, State
-from mucil_jax.methods.votes import solving
+from mucil_jax.methods.votes import sightings, solving
 from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.methods.votes.reasons import reasons
 from mucil_jax.methods.votes.regions import Scene, Summaries, sketch_in
-from mucil_jax.methods.votes.voting import WHOLE, Ballot, Classifier, LogVotes, class_logits
+from mucil_jax.methods.votes.voting import NO_VOTE, WHOLE, Ballot, Classifier, LogVotes, class_logits
 from mucil_jax.nn.squashing import softmax
 
 Showing = Bool[np.ndarray, "image concept region"]
@@ -37,7 +37,8 @@ def near_peak(heat: Float[np.ndarray, "image concept region"], areas: Float[np.n
 def _in_sketches(detectors: Detectors, mean: np.ndarray, summaries: Summaries) -> tuple[Showing, np.ndarray]:
     """Returns where each concept's map peaks in some photos, and whether it is seen, as far as sketches can tell."""
     regions = Regions.of(sketch_in(summaries), mean)
-    return near_peak(detectors.heat(regions.patches), regions.shares), detectors.heights(regions) >= 1
+    is_seen = detectors.seen_in_sketches(regions, Scene.of(summaries).colours)
+    return near_peak(detectors.heat(regions.patches), regions.shares), is_seen
 
 
 class Poll(NamedTuple):
@@ -72,6 +73,15 @@ class Poll(NamedTuple):
             added = highest + np.log(where @ np.exp(votes.astype(np.float64) - highest))
         return self._replace(log_votes=np.concatenate([self.log_votes, added[:, None]], axis=1))
 
+    def with_whole_for(self, label: int) -> Self:
+        """Gives one class all the votes of the subject as a whole, if that votes."""
+        log_votes = self.log_votes.copy()
+        total = np.logaddexp.reduce(log_votes[:, WHOLE], axis=1)
+        if (total > NO_VOTE / 2).all():
+            log_votes[:, WHOLE] = _REMOVED
+            log_votes[:, WHOLE, label] = total
+        return self._replace(log_votes=log_votes)
+
     def logits(self) -> Float[np.ndarray, "image class"]:
         return class_logits(self.log_votes)
 
@@ -96,7 +106,10 @@ class Switchboard(NamedTuple):
         scene = Scene.of(summaries, np.float64)
         peaks, seen = _in_sketches(Detectors(**model["detectors"]), model["mean"], summaries)
         poll = Poll(Classifier.of(model).log_votes(scene), scene.attention)
-        return cls(poll, peaks & seen[..., None], model["typical_votes"])
+        showing = peaks & seen[..., None]
+        if sightings.names_any(model, columns := range(seen.shape[1])):
+            showing |= sightings.named_shares(model, scene, poll.log_votes, columns) > 0
+        return cls(poll, showing, model["typical_votes"])
 
     def logits(
         self, edited: Bool[np.ndarray, "image concept"], present: Bool[np.ndarray, "image concept"]
@@ -147,11 +160,12 @@ def _typical_votes(
 
 
 def votes_named(
-    state: State, ballot: Ballot, places: Sequence[int]
+    state: State, ballot: Ballot, places: Sequence[int], needs_name: bool = True
 ) -> tuple[Bool[np.ndarray, "1 region"], Bool[np.ndarray, "1 voter class"]]:
     """Finds in one photo what bears the names of the motifs at these positions, as `Poll.without` takes it.
 
-    Those are the regions that are clearly of such a motif, and the votes in each reason that has its name.
+    Those are the regions that are clearly of such a motif, and the votes in each reason that has its name; or
+    without `needs_name`, in each reason of that motif.
     """
     is_clear = np.zeros((1, CLUSTERS), bool)
     votes = np.zeros(ballot.log_votes.shape, bool)
@@ -163,7 +177,7 @@ def votes_named(
         motif = motifs.all[place]
         nearest, cosines = motifs.nearest(regions, motif.label)
         is_clear |= ((nearest == place) & (cosines > motif.reach))[:CLUSTERS]
-        if any(it.name and it.motif.id == motif.id for it in reasons(state, ballot, motif.label)):
+        if not needs_name or any(it.name and it.motif.id == motif.id for it in reasons(state, ballot, motif.label)):
             votes[0, nearest == place, motif.label] = True
     return is_clear, votes
 
