@@ -15,8 +15,9 @@ from mucil_jax.cli.common import (
     write_csv,
 )
 from mucil_jax.errors import InputError
-from mucil_jax.files import layouts
+from mucil_jax.files import folders, layouts
 from mucil_jax.learner.outputs import Burst
+from mucil_jax.runtime.storage import user_path
 
 _SKIP_HELP = "go on without images that cannot be read"
 
@@ -26,7 +27,7 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = "Prints each image's class, probability, status and main concepts."
     add_model_arguments(parser)
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="images, or folders of them")
-    parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    parser.add_argument("--format", choices=("table", "csv", "json", "timelapse"), default="table")
     parser.add_argument("--skip-damaged", action="store_true", help=_SKIP_HELP)
     parser.add_argument("--probabilities", action="store_true", help="add every class's probability to the CSV")
     parser.add_argument("--xmp", action="store_true", help="also write each answer as a keyword in an XMP sidecar")
@@ -90,6 +91,8 @@ def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
     """Prints the model's answer for each image."""
     if arguments.probabilities and arguments.format == "table":
         raise InputError("Every class's probability does not fit in this table. Add --format csv, or --format json.")
+    if arguments.by_day and arguments.format == "timelapse":
+        raise InputError("Timelapse takes an answer for each file. Use --bursts in place of --by-day.")
     arguments.bursts |= arguments.by_day
     learner = open_learner(arguments, flags)
     answers = learner.predict(
@@ -97,6 +100,8 @@ def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
     )
     if arguments.by_day:
         bursts.print_days(answers, arguments.format)
+    elif arguments.format == "timelapse":
+        write(printing.as_json(learner.as_timelapse(answers, folders.common(map(user_path, arguments.paths)))))
     elif arguments.format == "table" and isinstance(answers[0], Burst):
         show(bursts.table(answers))
     elif arguments.format == "table":

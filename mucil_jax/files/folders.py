@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -38,6 +39,15 @@ def entries(folder: Path) -> list[Path]:
 def composed(name: str) -> str:
     """Joins each accent to its letter. macOS stores the two apart in file names."""
     return unicodedata.normalize("NFC", name)
+
+
+def common(paths: Iterable[Path]) -> Path:
+    """Returns the nearest folder that is or holds each of some files and folders. Links are not followed."""
+    found = [os.path.abspath(it if it.is_dir() else it.parent) for it in paths]  # noqa: PTH100
+    try:
+        return Path(os.path.commonpath(found))
+    except ValueError as error:
+        raise InputError("The photos must be below one folder, and these are on several drives.") from error
 
 
 def subfolders(folder: Path) -> list[Path]:

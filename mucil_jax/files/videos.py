@@ -70,10 +70,15 @@ def _stated_seconds(container: Any, stream: Any) -> float:
     return (container.duration or 0) / 1e6 - len(container.streams.audio)  # Sound may go on for a little longer.
 
 
+def sampled_numbers(clip: Clip) -> list[int]:
+    """Lists the frames that `sampled` reads, from 0."""
+    count = min(max(math.ceil(clip.seconds * _FRAMES_A_SECOND) + 1, _FEWEST_FRAMES), _MOST_FRAMES)
+    return sorted(set(np.linspace(0, clip.frames - 1, count).round().astype(int).tolist()))
+
+
 def sampled(video: EncodedImage, clip: Clip) -> list[EncodedImage]:
     """Returns frames that are spread evenly from first to last, as JPEGs with names such as `a.avi#t=1.5`."""
-    count = min(max(math.ceil(clip.seconds * _FRAMES_A_SECOND) + 1, _FEWEST_FRAMES), _MOST_FRAMES)
-    wanted = set(np.linspace(0, clip.frames - 1, count).round().astype(int).tolist())
+    wanted = set(sampled_numbers(clip))
     found = []
     start = None
     with _opened(video) as (container, stream):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mucil_jax.errors import InputError, ResourceError, listing
 from mucil_jax.files import folders, text_files, xmp, xmp_keywords
-from mucil_jax.files.image_formats import RAW_SUFFIXES, has_image_suffix, without_raw_twins
+from mucil_jax.files.image_formats import RAW_SUFFIXES, has_image_suffix, has_video_suffix, without_raw_twins
 from mucil_jax.files.images import EncodedImage, file_image
 from mucil_jax.files.xmp import Packet
 from mucil_jax.files.xmp_keywords import Guess, Keyword
@@ -56,6 +56,7 @@ class Sidecars:
                 self._sidecars[file.with_suffix("")] = file
             elif has_image_suffix(file.name):
                 self._pictures[_stem(file)].add(file)
+            if _is_medium(file):
                 self._pictures[file.parent, file.name.casefold()].add(file)  # a.jpg.xmp is not that of a.jpg.png.
 
     @classmethod
@@ -67,7 +68,7 @@ class Sidecars:
     def of(self, photo: Path) -> list[Path]:
         """Lists a photo's sidecars. One without the photo's suffix counts only if no other photo has that stem."""
         long = self._sidecars.get(photo)
-        short = self._sidecars.get(photo.with_suffix("")) if photo.suffix else None
+        short = self._sidecars.get(photo.with_suffix("")) if has_image_suffix(photo.name) else None
         if short and not self._is_alone(photo):
             self.shared.add(short)
             short = None
@@ -95,14 +96,13 @@ class Sidecars:
         return found
 
     def with_guesses(self, photo: Path, image: EncodedImage, guesses: Sequence[Guess]) -> dict[Path, Packet]:
-        """Returns what each of a photo's sidecars is to hold. With no guess, no sidecar is made.
+        """Returns what each of a photo's sidecars is to hold.
 
         A new one starts as a copy of the XMP in the photo, because photo managers ignore that once it has a sidecar.
         """
         return {
             file: xmp_keywords.with_guesses(self.packet(file) if self.has(file) else _copy_from(image), guesses)
             for file in self.targets(photo)
-            if guesses or self.has(file)
         }
 
     def has(self, file: Path) -> bool:
@@ -118,7 +118,7 @@ class Sidecars:
 
     def warn_of_shared(self) -> None:
         """Names the sidecars that were passed over because several photos have their stem."""
-        if shared := sorted(self.shared - {it for stem, it in self._sidecars.items() if has_image_suffix(stem.name)}):
+        if shared := sorted(self.shared - {it for stem, it in self._sidecars.items() if _is_medium(stem)}):
             log.warning(
                 "Passing over %s that could belong to several photos: %s. Name each as photo.jpg.xmp.",
                 counted(len(shared), "sidecar"),
@@ -192,6 +192,10 @@ def _write_like(old: Path, new: Path, data: bytes) -> None:
             with contextlib.suppress(OSError):  # Memory cards have no permissions.
                 shutil.copystat(old, new)
         stream.write(data)
+
+
+def _is_medium(file: Path) -> bool:
+    return has_image_suffix(file.name) or has_video_suffix(file.name)
 
 
 def _stem(file: Path) -> tuple[Path, str]:

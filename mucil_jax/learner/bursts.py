@@ -11,7 +11,7 @@ from mucil_jax.encoders.checking import require_readable
 from mucil_jax.errors import Argument, Fix, InputError, Message, MucilError, listing
 from mucil_jax.files import bursts, names, videos
 from mucil_jax.files.capture_times import Capture
-from mucil_jax.files.photos import Photo, Pictures, unlabelled
+from mucil_jax.files.photos import Photo
 from mucil_jax.learner import burst_groups, joining
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.burst_groups import Groups
@@ -51,11 +51,11 @@ _Frames = list[tuple[str, Answer]]
 
 
 def predict(
-    answerer: Answerer, images: Pictures, gap: float | None, groups: Groups | None, skip_damaged: bool
+    answerer: Answerer, photos: Sequence[Photo], gap: float | None, groups: Groups | None, skip_damaged: bool
 ) -> list[Burst]:
     """Returns an answer for each event, by folder and then by time."""
     gap = bursts.checked_gap(gap)
-    photos, taken = burst_groups.with_given(unlabelled(images, with_videos=True), groups)
+    photos, taken = burst_groups.with_given(photos, groups)
     files = list({it.photo.place or row: it for row, it in enumerate(map(_File, photos, taken))}.values())
     files = _with_clips(files, skip_damaged)
     stills = [it for it in files if not it.clip]

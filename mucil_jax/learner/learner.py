@@ -31,6 +31,7 @@ from mucil_jax.learner import (
     several,
     sidecars,
     sorting,
+    timelapse,
 )
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.boxes import Boxes
@@ -364,20 +365,33 @@ class Learner:
             cancel: Once it is set, the call raises `CancelledError`.
         """
         with _working(on_progress, cancel):
-            if bursts or burst_gap is not None or groups is not None:
-                answerer = self._folder.read(self._loaded.answerer)
-                events = predict_events(answerer, images, burst_gap, groups, skip_damaged)
-                if xmp:
-                    sidecars.write(events)
-                return list(events)
-            photos = unlabelled(images)
+            bursts = bursts or burst_gap is not None or groups is not None
+            photos = unlabelled(images, with_videos=bursts)
             if xmp:
                 sidecars.check(photos)
-            readings = self._folder.read(self._loaded.answerer).read(photos, skip_damaged)
-            answers = [answer for some in readings for answer in some.answers]
+            answerer = self._folder.read(self._loaded.answerer)
+            if bursts:
+                answers: list[Answer] = list(predict_events(answerer, photos, burst_gap, groups, skip_damaged))
+            else:
+                answers = [answer for some in answerer.read(photos, skip_damaged) for answer in some.answers]
             if xmp:
                 sidecars.write(answers)
             return answers
+
+    def as_timelapse(
+        self, answers: Iterable[Answer], root: str | os.PathLike[str] | None = None, *, images: Pictures = ()
+    ) -> dict[str, Any]:
+        """Returns answers as the recognition file that Timelapse imports, for `json.dump`.
+
+        Args:
+            answers: What `predict` has returned for some files.
+            root: The folder at which the paths start, and in which to save the file. By default, the nearest that
+                holds all the photos.
+            images: Only if the answers' paths are mere names, as those of uploads are: the images of those names.
+        """
+        with _working(None, None):
+            model = self._folder.read(lambda revision: revision.saved.model)
+            return timelapse.recognitions(model, list(answers), user_path(root) if root else None, listed(images))
 
     def explain(
         self,

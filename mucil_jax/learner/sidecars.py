@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mucil_jax.errors import Argument, InputError
-from mucil_jax.files import xmp_sidecars
+from mucil_jax.files import label_lists, xmp_sidecars
 from mucil_jax.files.photos import Photo
 from mucil_jax.files.xmp_keywords import Guess
+from mucil_jax.learner.file_answers import FileAnswer, by_file
 from mucil_jax.learner.outputs import Answer
 
 
@@ -19,9 +20,14 @@ def check(photos: Sequence[Photo]) -> None:
 
 def write(answers: Sequence[Answer]) -> None:
     """Writes each answer to its photo's sidecars. They are read anew, as someone may have edited them meanwhile."""
-    xmp_sidecars.write({Path(it.path): guesses(it) for it in answers if it.path})
+    xmp_sidecars.write({Path(path): guesses(it) for path, it in by_file(answers).items()})
 
 
-def guesses(answer: Answer) -> list[Guess]:
-    """Returns a guess for each class that is present, with the answer's status unless that is ok."""
-    return [Guess(it.label, "" if answer.status == "ok" else answer.status) for it in answer.labels]
+def guesses(own: FileAnswer) -> list[Guess]:
+    """Returns a guess for each class that is present. Its remark says what else a person should know of it."""
+    answer = own.answer
+    labels = [it.label for it in answer.labels]
+    remarks = [answer.status] if answer.status != "ok" else []
+    if labels and own.own_labels.isdisjoint(labels):
+        remarks.append("burst")  # The class is seen in another frame.
+    return [Guess(label, " ".join(remarks)) for label in labels or [label_lists.NO_CLASS]]

@@ -93,7 +93,6 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
     learner = library.learner
     turns = threading.Semaphore(os.cpu_count() or 2)  # More at once would only take more memory.
     exporting = threading.Lock()
-    router.include_router(sidecars.routes(library, turns))
 
     @router.get("/model")
     def model() -> Overview:
@@ -260,4 +259,5 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             headers = {"Content-Disposition": 'attachment; filename="model.onnx"'}
             return Response(file.read_bytes(), media_type="application/octet-stream", headers=headers)
 
+    router.include_router(sidecars.routes(library, turns, predict))
     return router

@@ -1,15 +1,18 @@
-"""The routes that exchange XMP keywords with a client. They read only what is sent, and write no file."""
+"""The routes that serve photo managers and Timelapse. They read only what is sent, and write no file."""
 
 import dataclasses
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Annotated, Any
 
-from fastapi import APIRouter, UploadFile
+from fastapi import APIRouter, Depends, UploadFile
 
 from mucil_jax.errors import InputError
 from mucil_jax.files.layouts import keywords
 from mucil_jax.files.xmp_sidecars import Sidecars
+from mucil_jax.learner.file_answers import by_file
+from mucil_jax.learner.outputs import Answer
 from mucil_jax.learner.sidecars import guesses
 from mucil_jax.server import uploads
 from mucil_jax.server.library import Library
@@ -34,24 +37,43 @@ class Keyworded:
     guesses: list[str]
 
 
-def routes(library: Library, turns: threading.Semaphore) -> APIRouter:
-    """Makes the routes. `turns` limits how many requests work at once."""
+def routes(library: Library, turns: threading.Semaphore, predict: Callable[..., Sequence[object]]) -> APIRouter:
+    """Makes the routes. `turns` limits how many requests work at once, and `predict` is the route that answers."""
     router = APIRouter()
     learner = library.learner
 
+    def answered(rows: Annotated[Sequence[object], Depends(predict)]) -> list[Answer]:
+        answers = [it for it in rows if isinstance(it, Answer)]
+        if not answers:
+            raise InputError("This gives an answer for each file. Send 'bursts' in place of 'by_day'.")
+        return answers
+
     @router.post("/xmp")
-    def xmp(images: list[UploadFile], sidecars: list[UploadFile] | None = None) -> list[Sidecar]:
-        """The sidecars that `mucil predict --xmp` would write. Send those that exist, to keep what they hold."""
+    def xmp(
+        answers: Annotated[list[Answer], Depends(answered)],
+        images: list[UploadFile],
+        sidecars: list[UploadFile] | None = None,
+    ) -> list[Sidecar]:
+        """The sidecars that `mucil predict --xmp` would write. It takes the fields of `/predict` too.
+
+        Send the `sidecars` that exist, to keep what they hold.
+        """
         with turns:
-            given = uploads.images_of(images)
             paths = _paths(images)
             sent = _sent(paths, sidecars or ())
-            answers = learner.predict(given, on_progress=lambda _: None)
+            files = by_file(answers)
             return [
                 Sidecar(photo=image.name, path=file.as_posix(), text=it.data.decode(it.encoding), encoding=it.encoding)
-                for path, image, answer in zip(paths, given, answers, strict=True)
-                for file, it in sent.with_guesses(path, image, guesses(answer)).items()
+                for path, image in zip(paths, uploads.images_of(images), strict=True)
+                for file, it in sent.with_guesses(path, image, guesses(files[image.name])).items()
             ]
+
+    @router.post("/timelapse")
+    def timelapse(answers: Annotated[list[Answer], Depends(answered)], images: list[UploadFile]) -> dict[str, Any]:
+        """The answers of `/predict` as Timelapse's recognition file. Name each image by its path below the root."""
+        with turns:
+            _paths(images)
+            return learner.as_timelapse(answers, images=uploads.images_of(images))
 
     @router.post("/keywords")
     def read(images: list[UploadFile], sidecars: list[UploadFile] | None = None) -> list[Keyworded]:
@@ -60,7 +82,7 @@ def routes(library: Library, turns: threading.Semaphore) -> APIRouter:
             given = uploads.images_of(images)
             paths = _paths(images)
             found = list(map(_sent(paths, sidecars or ()).keywords, paths, given))
-        labels = keywords.classes(found, learner.classes if library.has_model else ())
+        labels = keywords.classes(found, learner.classes if library.has_model else (), learner.is_multi_label)
         return [
             Keyworded(photo=image.name, labels=own, guesses=it.guessed)
             for image, own, it in zip(given, labels, found, strict=True)

@@ -17,5 +17,6 @@ def images_of(files: Sequence[UploadFile]) -> list[EncodedImage]:
 
 def _image(file: UploadFile) -> EncodedImage:
     name = file.filename or "photo"
+    file.file.seek(0)  # A route and its dependency may both read it.
     data = file.file.read()
     return EncodedImage(name, place=name, read=lambda: data)

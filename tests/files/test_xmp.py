@@ -344,3 +344,13 @@ def test_a_folder_without_peoples_keywords_is_refused(tmp_path):
     xmp_sidecars.write({tmp_path / "a.jpg": FOX})
     with pytest.raises(InputError, match="1 image with only a model's guess"):
         labels(tmp_path)
+
+
+def test_several_keywords_need_a_multi_label_model(tmp_path):
+    sidecars = [flat("2024", "rust", "miner"), flat("2024", "rust", "scab (mucil guess)"), flat("2024", "No class")]
+    for number, text in enumerate([*sidecars, flat("no class (mucil guess)")]):
+        make(tmp_path, {f"{number}.jpg": "", f"{number}.jpg.xmp": text})
+    with pytest.raises(InputError, match=r"0\.jpg has several keywords: 'rust', 'miner'\. Put .*multi_label"):
+        labels(tmp_path)
+    found = photos.labelled(tmp_path, None, None, True, lambda: {"rust": 0}, "xmp", is_multi_label=True)
+    assert [list(it.classes) for it in found] == [["rust", "miner"], ["rust"], []]

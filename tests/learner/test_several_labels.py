@@ -12,6 +12,8 @@ from PIL import Image
 
 from mucil_jax import InputError, Learner, UnsupportedError
 from mucil_jax.cli import printing
+from mucil_jax.files.xmp import Packet
+from mucil_jax.files.xmp_keywords import guessed
 from mucil_jax.methods.votes.presence import region_marks
 from mucil_jax.methods.votes.regions import Scene
 from mucil_jax.model import holdout, presence
@@ -281,3 +283,16 @@ def test_the_export_finds_the_same_classes(learned, unseen, tmp_path):
     assert [set(itertools.compress(learned.classes, it)) for it in present] == found(learned, unseen)
     expected = [list(it.probabilities.values()) for it in learned.predict(list(unseen))]
     np.testing.assert_allclose(probabilities, expected, atol=0.05)
+
+
+def test_every_class_reaches_the_sidecars_and_timelapse(learned, unseen, tmp_path):
+    answers = learned.predict([shutil.copy(it, tmp_path) for it in list(unseen)[: len(SETS)]], xmp=True)
+    assert {len(it.labels) for it in answers} == {0, 1, 2}
+    for answer, row in zip(answers, learned.as_timelapse(answers)["images"], strict=True):
+        sidecar = Packet((tmp_path / f"{row['file']}.xmp").read_bytes(), "it")
+        assert guessed(sidecar) == ([it.label for it in answer.labels] or ["no class"])
+        assert len(row["detections"]) == (len(answer.labels) or answer.status != "ok")
+        for detection, it in zip(row["detections"], answer.labels, strict=False):
+            left, top, width, height = np.multiply(detection["bbox"], (40, 24, 40, 24))
+            assert [left, top, left + width, top + height] == pytest.approx(it.box, abs=0.01)
+            assert detection["conf"] == detection["classifications"][0][1] == round(it.probability, 4)

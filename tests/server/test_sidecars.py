@@ -25,7 +25,19 @@ def test_sidecars_come_back_as_text_and_their_keywords_as_labels(serve, learner,
         {"photo": names[0], "labels": [], "guesses": ["red"]},
         {"photo": names[1], "labels": ["海"], "guesses": ["blue"]},
     ]
+    events = client.post("/api/xmp", files=images, data={"groups": ["visit", "visit"]}).json()
+    assert [set(guessed(Packet(it["text"].encode(), "it"))) for it in events] == [{"red", "blue"}] * 2
     for sidecar, cause in (("red/00.xmp", "cannot be parsed"), ("00.xmp", "is not the sidecar"), (".", "a name")):
         refusal = client.post("/api/xmp", files=[*images, ("sidecars", (sidecar, b"<a"))])
         assert (refusal.status_code, cause in refusal.json()["detail"]) == (400, True)
     assert snapshot(colours) == before
+
+
+def test_timelapse_gets_the_same_file_as_from_python(serve, learner, colours):
+    client = serve()
+    names = ["red/00.png", "blue/00.png"]
+    images = [("images", (it, (colours / "test" / it).read_bytes())) for it in names]
+    expected = learner.as_timelapse(learner.predict([colours / "test" / it for it in names]))
+    assert [it["file"] for it in expected["images"]] == names
+    assert client.post("/api/timelapse", files=images).json() == expected
+    assert client.post("/api/timelapse", files=images, data={"groups": ["a", "b"], "by_day": True}).status_code == 400

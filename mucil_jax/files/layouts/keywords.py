@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from mucil_jax.errors import listing
-from mucil_jax.files import names, xmp_keywords
+from mucil_jax.files import label_lists, names, xmp_keywords
 from mucil_jax.files.images import file_image
 from mucil_jax.files.layouts import selecting
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
@@ -27,26 +27,31 @@ def read(given: Given) -> Claim | None:
     if not any(it.of_people or it.guessed for it in found) and not sidecars.shared:
         return None
     sidecars.warn_of_shared()
-    rows = [
-        # A photo that is its own source would count as labelled by its class folder.
-        Labelled(photo, labels, own.sidecar or photo.parent, left_out=_UNCONFIRMED * bool(own.guessed and not labels))
-        for photo, own, labels in zip(photos, found, classes(found, given.class_ids()), strict=True)
-    ]
+    rows = []
+    for photo, own, labels in zip(photos, found, classes(found, given.class_ids(), given.is_multi_label), strict=True):
+        source = own.sidecar or photo.parent  # A photo that is its own source counts as labelled by its class folder.
+        if len(labels) > 1 and not given.is_multi_label:
+            fault = f"{photo} has several keywords: {listing(labels)}. Put its class, and only that, under 'Class'."
+            rows.append(Labelled(photo, [], source, fault=fault))
+        else:
+            rows.append(Labelled(photo, labels, source, left_out=_UNCONFIRMED * bool(own.guessed and not labels)))
     return Claim("xmp", given.path, selecting.with_splits(rows, "", given))
 
 
-def classes(found: Sequence[Keywords], models_classes: Iterable[str]) -> list[list[str]]:
+def classes(found: Sequence[Keywords], models_classes: Iterable[str], is_multi_label: bool) -> list[list[str]]:
     """Picks each photo's classes from its keywords, among which are places, people and the like.
 
     If any photo has a keyword under a branch such as `Species`, the classes are only those, and the known ones: the
-    model's and the guessed. Otherwise they are all keywords, but for one that every photo has; and a photo that has
-    a known class gets no other.
+    model's and the guessed. Otherwise they are all keywords, but for one that every photo has; and unless it
+    `is_multi_label`, a photo that has a known class gets no other.
     """
     every = [keyword for it in found for keyword in it.of_people]
     filed = [xmp_keywords.label_of(it) for it in every if _is_under(it, _BRANCHES)]
     confirmed = [xmp_keywords.label_of(it) for it in every if _is_under(it, [xmp_keywords.ROOT])]
     guessed = [label for it in found for label in it.guessed]
-    spelling = {names.loose(name): name for name in (*guessed, *confirmed, *filed, *models_classes)}
+    spelling = {
+        names.loose(name): name for name in (label_lists.NO_CLASS, *guessed, *confirmed, *filed, *models_classes)
+    }
     labels = [{names.loose(name): name for name in map(xmp_keywords.label_of, it.of_people)} for it in found]
 
     keyed = [set(it) for it in labels if it]
@@ -56,7 +61,8 @@ def classes(found: Sequence[Keywords], models_classes: Iterable[str]) -> list[li
     picked = []
     for own in labels:
         known = [spelling[key] for key in own if key in spelling]
-        picked.append(known if known or filed else [name for key, name in own.items() if key not in common])
+        new = [name for key, name in own.items() if key not in spelling and key not in common]
+        picked.append(known if filed or (known and not is_multi_label) else known + new)
 
     used = {names.loose(name) for own in picked for name in own}
     if others := sorted({name for own in labels for key, name in own.items() if key not in used}):
