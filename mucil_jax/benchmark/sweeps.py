@@ -223,6 +223,7 @@ def _folder_name(config: Config) -> str:
 def run_jobs(jobs: Sequence[Job]) -> list[Job]:
     """Runs the unfinished jobs one after another, and returns those that failed. A failure does not stop the rest."""
     failed = []
+    compiled_for = None  # The folder of a row's seeds, which share their programs.
     with notices():
         for number, job in enumerate(jobs, 1):
             title = f"Run {number}/{len(jobs)}: {job.row} on {job.settings.data.name}, seed {job.settings.seed}"
@@ -237,11 +238,13 @@ def run_jobs(jobs: Sequence[Job]) -> list[Job]:
             log.info("%s", title)
             if "-code-" in job.workdir.parent.name:
                 log.info("The code of %r has been edited, so this run is in %s.", job.settings.method, job.workdir)
+            if compiled_for not in (None, job.workdir.parent):
+                jax.clear_caches()  # This row compiles other programs, and hundreds of them would fill the memory.
+            compiled_for = job.workdir.parent
             try:
                 run_resolved(job.settings, folder)
                 folder.set_name(job.row)
             except MucilError as error:
                 log.warning(Message(f"{title} failed: ", error))
                 failed.append(job)
-            jax.clear_caches()  # The next run compiles other programs, and hundreds of them would fill the memory.
     return failed

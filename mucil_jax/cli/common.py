@@ -1,6 +1,7 @@
 """What all commands share: `--config.KEY=VALUE` flags, and errors without tracebacks."""
 
 import argparse
+import gc
 import io
 import os
 import stat
@@ -64,6 +65,8 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) ->
         if hasattr(stream, "reconfigure"):  # A name that the terminal cannot show must not end the run.
             stream.reconfigure(errors="backslashreplace")
     sys.unraisablehook = _report_unraisable
+    if arguments is None:  # The process is ours. Importing and tracing make many objects, and little garbage.
+        gc.set_threshold(20_000)
     wording = TerminalWording()
     try:
         rest, flags = split_flags(sys.argv[1:] if arguments is None else arguments)

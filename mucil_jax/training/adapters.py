@@ -24,7 +24,7 @@ from mucil_jax.nn.losses import class_loss
 from mucil_jax.nn.vectors import cosine, unit_length
 from mucil_jax.training.loop import Task, fit
 from mucil_jax.training.monitor import Monitor
-from mucil_jax.training.step import Batch, Scalars, masked_mean
+from mucil_jax.training.step import Batch, PureObjective, Scalars, masked_mean
 
 VERSION = 2  # Trained adapters are cached. Raise this when the same inputs would give others.
 BATCH_SIZE = 16
@@ -35,8 +35,8 @@ _LOGIT_SCALE = 10.0
 _SHORTEST_CROP = 0.6  # As a share of each side.
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Objective:
+@dataclasses.dataclass(frozen=True)
+class _Objective(PureObjective):
     """The cross-entropy of a cosine classifier on the image's first token, and its distance from any target.
 
     The constants are the frozen weights.

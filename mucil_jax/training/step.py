@@ -47,7 +47,7 @@ class Objective(Protocol):
 
 
 class PureObjective:
-    """The base of an `Objective` that is a frozen dataclass of settings alone. Equal ones share a compiled step."""
+    """The base of an `Objective` that is a frozen dataclass with no arrays. Equal ones share a compiled step."""
 
 
 class TrainState(NamedTuple):

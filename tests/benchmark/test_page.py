@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -88,7 +89,7 @@ def test_grounding_and_heat_maps_are_read_from_the_right_places(workdir):
     model = checkpoint.state.model
     known = checkpoint.known
     tokens = np.random.RandomState(0).randn(2, 5, tiny.WIDTH).astype(np.float16)
-    outputs = forward(method.network, model, Constants.of(known), tokens)
+    outputs = jax.device_get(jax.jit(forward, static_argnums=0)(method.network, model, Constants.of(known), tokens))
 
     def cosine(a, b):
         return a @ b / np.linalg.norm(a) / np.linalg.norm(b)

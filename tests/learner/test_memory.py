@@ -99,6 +99,9 @@ import os, sys
 from pathlib import Path
 from mucil_jax import Learner
 from mucil_jax.datasets import demo_photos
+from mucil_jax.methods.grounded import subjects
+
+subjects.vocabulary = lambda *_: ["stripes", "spots"]  # Embedding all the shipped phrases would only take longer.
 
 def print_megabytes():
     print(int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20)
@@ -117,7 +120,8 @@ for name in ("a beak", "wings"):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
-def test_the_system_gets_the_memory_of_the_real_weights_back(tmp_path, empty_cache):
+def test_the_system_gets_the_memory_of_the_real_weights_back(tmp_path, empty_cache, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")  # They slow a real encoder down.
     printed = subprocess.check_output([sys.executable, "-c", _RESIDENT_SIZES, tmp_path], text=True)
     learned, freed, dropped, _, _, dropped_again = map(int, printed.split())
     assert freed < learned - 650  # SigLIP's towers have 700 MB of weights.

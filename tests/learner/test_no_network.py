@@ -18,8 +18,8 @@ pytestmark = pytest.mark.slow
 
 MUCIL = [sys.executable, "-c", "import sys; from mucil_jax.cli.commands import main; sys.exit(main())"]
 CONCEPTS = {"bird": ["a beak", "feathers"], "fish": ["an eye", "fins"]}
-# What might keep a library quiet, and that a user would not have set.
-SWITCHES = re.compile("OFFLINE|TELEMETRY|DO_NOT_TRACK|^CI$|^ORT_|XET")
+# What might keep a library quiet or slow it down, and that a user would not have set.
+SWITCHES = re.compile("OFFLINE|TELEMETRY|DO_NOT_TRACK|^CI$|^ORT_|XET|^XLA_FLAGS$")
 
 
 @pytest.fixture

@@ -140,7 +140,7 @@ def test_the_masks_follow_the_chosen_cls_and_head(data, encoders, options, head)
     method, samples = built(data, encoders, "exemplar_masking", **options)
     taken = samples.take([0, 7, 20])
     backbone = method.backbone
-    (attention,) = np.asarray(backbone.apply(backbone.params, taken, {}, head=head).attention)
+    (attention,) = np.asarray(jax.jit(lambda it: backbone.apply(backbone.params, it, {}, head=head).attention)(taken))
     kept = method.masker({})(taken)
     for row, weights in enumerate(attention):
         scores = weights[0 if options else -10, -9:]
@@ -265,7 +265,7 @@ def test_with_no_text_model_the_backbone_is_the_image_encoder(data, encoders):
     method, samples = built(data, encoders, "ease", **{"text_encoder.name": "", "data.modality": "image"})
     encoder = load_image_encoder(method.config.image_encoder)
     expected = encoder.apply(encoder.params, encoder.preprocess(samples.images[0].load())[None])[:, 0]
-    found = method.backbone.apply(method.backbone.params, samples.take([0]), {}).features
+    found = jax.jit(method.backbone.apply)(method.backbone.params, samples.take([0]), {}).features
     np.testing.assert_allclose(found, expected, atol=1e-5)
     assert Components.of(method.config).encoders.token_shape[0] == 1 + 9
 
@@ -275,13 +275,14 @@ def test_contextual_words_are_read_by_the_text_model_at_their_own_places(data, e
     backbone = method.backbone
     taken = samples.take([0])
     expected = load_text_encoder(method.config.text_encoder).encode(["a bl one"])
-    found = backbone.apply(backbone.params, taken, {}).features
+    apply = jax.jit(backbone.apply)
+    found = apply(backbone.params, taken, {}).features
     np.testing.assert_allclose(found, 2 * expected / np.sqrt(np.mean(expected**2)), atol=1e-4)
     dropped = taken._replace(word_places=np.where(taken.word_places == 2, -1, taken.word_places))
     packed = taken._replace(
         words=np.delete(taken.words, 2, axis=1), word_places=np.delete(taken.word_places, 2, axis=1)
     )
-    with_gap, without = (backbone.apply(backbone.params, it, {}).features for it in (dropped, packed))
+    with_gap, without = (apply(backbone.params, it, {}).features for it in (dropped, packed))
     np.testing.assert_allclose(with_gap, without, atol=1e-5)
     assert np.abs(with_gap - found).max() > 0.01
 
@@ -291,7 +292,7 @@ def test_contextual_words_together_draw_the_attention_of_one_token(data, encoder
     method, samples = built(data, encoders, "ssf", **{"text_encoder.contextual": True})
     taken = samples.take([0])
     zeros = jax.tree.map(np.zeros_like, method.backbone.params)
-    attention = method.backbone.apply(zeros, taken, {}).attention
+    attention = jax.jit(method.backbone.apply)(zeros, taken, {}).attention
     words = taken.words.shape[1]
     assert (taken.word_places >= 0).sum() > 1
     np.testing.assert_allclose(attention[..., :words].sum(axis=-1), 1 / 11, atol=1e-6)

@@ -53,7 +53,7 @@ def test_rows_are_drawn_evenly_from_all_classes_and_exemplars_stay_as_they_are()
     tokens = np.array([[7.0, 7], [1, 1], [2, 2], [6, 6]])
 
     def rows(replayed):
-        return jax.vmap(lambda seed: draw(tokens, 3, replayed, seed))(jax.random.key_data(KEYS))
+        return jax.jit(jax.vmap(lambda seed: draw(tokens, 3, replayed, seed)))(jax.random.key_data(KEYS))
 
     drawn = rows(False)
     np.testing.assert_allclose(np.bincount(drawn.label) / len(KEYS), 0.25, atol=0.03)
@@ -64,7 +64,8 @@ def test_rows_are_drawn_evenly_from_all_classes_and_exemplars_stay_as_they_are()
 
     # A labelled photo stays real for half of its class's draws, and only then do its labels hold.
     own = np.array([1, 0, 0, -1], np.int8)
-    labelled = jax.vmap(lambda seed: draw(tokens, 3, False, seed, photo_concepts=own))(jax.random.key_data(KEYS))
+    draw_labelled = jax.jit(jax.vmap(lambda seed: draw(tokens, 3, False, seed, photo_concepts=own)))
+    labelled = draw_labelled(jax.random.key_data(KEYS))
     is_real = np.asarray(labelled.tokens[:, 0, 0] == 7)
     np.testing.assert_array_equal(labelled.label, drawn.label)
     np.testing.assert_array_equal(labelled.photo_concepts, is_real[:, None] * own)
@@ -119,11 +120,12 @@ def test_current_images_are_thinned_as_exemplars_are():
     params = jax.tree.map(lambda leaf: 20 * leaf, params)
     constants = task.constants._replace(gaussians=None, teacher=None)
     whole = task.rows(np.arange(4))
-    kept = 1 + task.objective.attended(params, constants, whole["inputs"], whole["labels"])
+    kept = 1 + jax.jit(task.objective.attended)(params, constants, whole["inputs"], whole["labels"])
     thin = np.take_along_axis(whole["inputs"], np.pad(kept, [(0, 0), (1, 0)])[..., None], axis=1)
+    losses = jax.jit(task.objective.losses)
 
     def loss(inputs, replayed):
         batch = Batch(whole | {"inputs": inputs}, np.ones(4, bool), np.full(4, replayed), jax.random.key_data(KEYS[:4]))
-        return task.objective.losses(params, constants, batch, task.objective.totals(constants, batch))["loss"].item()
+        return losses(params, constants, batch, task.objective.totals(constants, batch))["loss"].item()
 
     assert loss(whole["inputs"], False) == pytest.approx(loss(np.pad(thin, [(0, 0), (0, 6), (0, 0)]), True), rel=1e-5)

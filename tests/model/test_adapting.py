@@ -22,6 +22,7 @@ from mucil_jax.training import adapters
 from mucil_jax.training.monitor import Monitor
 from tests import tiny, tiny_siglip
 
+ADAPT = {"image_encoder.adapt": True, "train.micro_batch_size": adapters.BATCH_SIZE}
 CONCEPTS = {name: [f"{name} green"] for name in ("no", "little", "some", "much", "all")}
 
 
@@ -57,7 +58,7 @@ def trainings(monkeypatch, empty_cache):
 
 
 def learner(folder, encoders, **more):
-    return Learner(folder, tiny.learner_settings(encoders, **{"image_encoder.adapt": True} | more))
+    return Learner(folder, tiny.learner_settings(encoders, **ADAPT | more))
 
 
 def saved(folder):
@@ -72,7 +73,7 @@ def features(folder, greens):
 
 
 def run_settings(greens, encoders, **more):
-    own = {"method": "ridge_cbm", "num_experiences": 1, "replay.strategy": "none", "image_encoder.adapt": True}
+    own = {"method": "ridge_cbm", "num_experiences": 1, "replay.strategy": "none"} | ADAPT
     return tiny.settings(greens, encoders) | own | {"options.width": 100} | more
 
 

@@ -1,6 +1,7 @@
 """Reading a model on pooled features: its predictions and Grad-CAM maps. The bottleneck baselines share it."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -25,6 +26,18 @@ def refuse_attention_choice(block: int | None, head: int | None) -> None:
         )
 
 
+@functools.lru_cache(maxsize=32)  # The same function object finds its compiled code again.
+def _predict(forward: Callable[[PyTree, Array], tuple[Array, Array]], concepts: int) -> Callable[..., Prediction]:
+    """Returns the function that predicts the classes and the first `concepts` concepts."""
+
+    def predict(model: PyTree, pooled: Array) -> Prediction:
+        class_logits, logits = forward(model, pooled.astype(jnp.float32))
+        logits = logits[:, :concepts]
+        return Prediction(class_logits, jax.nn.sigmoid(logits), logits)
+
+    return predict
+
+
 class PooledReader(abc.ABC):
     """The parts of a method that only read its model. A subclass defines `forward`."""
 
@@ -37,13 +50,7 @@ class PooledReader(abc.ABC):
 
     def predictor(self, model: PyTree, known: Known) -> Predictor:
         """Returns a function from images' pooled features to their predictions."""
-
-        def predict(model: PyTree, pooled: Array) -> Prediction:
-            class_logits, logits = self.forward(model, pooled.astype(jnp.float32))
-            logits = logits[:, : len(known.concepts)]
-            return Prediction(class_logits, jax.nn.sigmoid(logits), logits)
-
-        return parallel.RowMap(predict, model, _ROWS_PER_DEVICE)
+        return parallel.RowMap(_predict(self.forward, len(known.concepts)), model, _ROWS_PER_DEVICE)
 
     def _grad_cam(self, model: PyTree, known: Known) -> Callable[[ImageTokens], HeatMaps]:
         """Returns a function from images' tokens to a Grad-CAM map of each concept."""
