@@ -111,12 +111,18 @@ def listed(given: Any) -> list[Any]:
 def unlabelled(given: Pictures, with_videos: bool = False) -> list[Photo]:
     """Collects photos without labels. A folder stands for all the images in it, at any depth; and videos, if asked."""
     photos = []
-    for number, item in enumerate(listed(given)):
+    items = listed(given)
+    has_more_than_sidecars = not all(map(_is_sidecar, items))
+    for number, item in enumerate(items):
         if isinstance(item, str | os.PathLike) and user_path(item).is_dir():
             photos += _all_in_folder(user_path(item), with_videos)
-        else:
+        elif not (has_more_than_sidecars and _is_sidecar(item)):  # A shell's * names those too.
             photos.append(one_photo(item, number))
     return photos
+
+
+def _is_sidecar(item: object) -> bool:
+    return isinstance(item, str | os.PathLike) and Path(item).suffix.lower() == ".xmp"
 
 
 def _all_in_folder(folder: Path, with_videos: bool) -> list[Photo]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mucil_jax.errors import Argument, InputError
+from mucil_jax.errors import InputError
 from mucil_jax.files import label_lists, xmp_sidecars
 from mucil_jax.files.photos import Photo
 from mucil_jax.files.xmp_keywords import Guess
@@ -14,7 +14,7 @@ from mucil_jax.learner.outputs import Answer
 def check(photos: Sequence[Photo]) -> None:
     """Raises, before the slow work, if a photo cannot get a sidecar."""
     if in_memory := next((it for it in photos if not it.path), None):
-        raise InputError(Argument("xmp"), f" writes beside files, and {in_memory.image.name} is in memory. Give paths.")
+        raise InputError(f"A sidecar lies beside a file, and {in_memory.image.name} is in memory. Give paths.")
     xmp_sidecars.check([Path(it.path) for it in photos])
 
 

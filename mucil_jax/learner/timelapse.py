@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mucil_jax import __version__
-from mucil_jax.errors import Argument, InputError, listing
+from mucil_jax.errors import InputError, listing
 from mucil_jax.files import folders, names, videos
 from mucil_jax.files.image_formats import has_video_suffix
 from mucil_jax.files.images import EncodedImage, file_image, upright_size
@@ -74,7 +74,7 @@ def _absolute(path: str | Path) -> Path:
 def _relative(paths: Sequence[str], root: Path | None) -> dict[str, str]:
     root = _absolute(root) if root else folders.common(map(Path, paths))
     if outside := [it for it in paths if not _absolute(it).is_relative_to(root)]:
-        raise InputError(Argument("root"), f" must hold all the photos, and {root} lacks {listing(outside, 3)}.")
+        raise InputError(f"The root folder must hold all the photos, and {root} lacks {listing(outside, 3)}.")
     log.info("The paths start at %s. Save the file there, for Timelapse to find the photos.", root)
     return {it: _absolute(it).relative_to(root).as_posix() for it in paths}
 

@@ -31,6 +31,7 @@ def test_guesses_go_out_and_only_peoples_keywords_come_back(copied, mucil, card)
     pixels = [it.read_bytes() for it in card]
     assert mucil("predict", "model", "card", "--xmp") == mucil("predict", "model", "card")
     assert list(map(guesses, card)) == [["red"], ["red"], ["blue"]]
+    assert len(copied.predict(card[0].parent.glob("*"))) == 3
     assert [it.read_bytes() for it in card] == pixels
     for command in ("learn", "evaluate"):
         assert "3 images with only a model's guess" in mucil(command, "model", "card", "--layout", "xmp", status=1)
