@@ -36,6 +36,7 @@ from mucil_jax.nn.squashing import sigmoid, softmax
 
 _NEIGHBOURS = 3
 _MAPS = 3
+_LEAST_LEFT = 1e-3  # Of a class's votes, without its largest reason.
 _MOST_MAPS_SHOWN = 24
 
 
@@ -170,12 +171,17 @@ class Explainer:
     def _as_effects(self, reasons: Sequence[Evidence], trial: _Trial) -> list[Effect]:
         """Returns the reasons that favour the class, with what switching each off costs its lead."""
         winner, rival = _two_best(trial.before)
+        if winner == rival:
+            return []
+        reasons = [it for it in reasons if it.kind != "rest"]
         found = []
-        for title in dict.fromkeys(it.title for it in reasons if it.kind != "rest"):
+        for title in dict.fromkeys(it.title for it in reasons):
             lost = self._model.calibration.scale * (self._switches.logits([], []) - self._switches.logits([], [title]))
             contribution = float(lost[winner] - lost[rival])
             found.append(Effect(concepts=[title], score=1.0, contribution=contribution, only_typical=False))
-        return effects.strongest(found, 1) or [it for it in found if it.contribution > 0]
+        # Without its reasons the class may still lead, by the constant. The largest then counts by its own votes.
+        own_votes = -self._model.calibration.scale * math.log(max(1 - reasons[0].share, _LEAST_LEFT))
+        return effects.strongest(found, 1) or [dataclasses.replace(found[0], contribution=own_votes)]
 
     def _with_evidence(self, explanation: Explanation, ballot: Ballot, idle: Sequence[str]) -> Explanation:
         """Adds the reasons for the answer and for the runner-up, and the caveats that go with them."""

@@ -92,6 +92,7 @@ def test_before_is_the_answer_and_only_what_is_seen_counts(voting):
         assert found.before == pytest.approx(
             {answer.label: answer.probability, answer.runner_up: answer.runner_up_probability}
         )
+        assert found.supporting[0].contribution > 0
         seen = {it.concept for it in voting.find(photo) if it.seen}
         for head in ("own", "match"):
             found = voting.explain(photo, head=head)
@@ -144,7 +145,7 @@ def test_a_concept_that_names_a_reason_is_seen_by_every_command(voting, red, tmp
     assert found.evidence[0].name == concept.upper()
     assert [it.concept for it in found.seen][:1] == found.answer.seen == [concept]
     assert found.not_seen == []
-    assert voting.find(red, [concept])[0].seen
+    assert [(it.seen, it.score > 0.5) for it in voting.find(red, [concept])] == [(True, True)]
     assert np.argmax(found.maps[concept].heat) == np.argmax(found.evidence[0].heat)
 
     voting.export(tmp_path / "model.onnx")

@@ -67,8 +67,8 @@ class PhraseFinder:
             maps[:, self._asked] = own_maps[:, : len(self._asked)]
             if self._of_subject and len(rows := np.flatnonzero(own_heights[:, -1] >= 1)):
                 heat = self._detectors.sight(tokens[rows], self._space.mean).heat
-                maps[np.ix_(rows, self._of_subject)] = heat
-                heights[np.ix_(rows, self._of_subject)] = height_of(heat)
+                maps[rows[:, None], self._of_subject] = heat
+                heights[rows[:, None], self._of_subject] = height_of(heat)
         for column, pointer in self._pointers.items():
             maps[:, column] = patches @ pointer
             heights[:, column] = np.minimum(heights[:, column], height_of(maps[:, column]))

@@ -61,6 +61,7 @@ class RegionVotes(Sighted):
 
         detectors = Detectors(**model["detectors"])
         scores = detectors.scores(Regions.of(sketch_in(features), model["mean"]).astype(np.float64), scene.colours)
+        scores = sightings.raised(scores, model, scene, log_votes)
         if tokens is None:
             return Outputs(logits, scores)
 

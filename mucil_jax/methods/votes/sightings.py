@@ -13,7 +13,7 @@ from jaxtyping import Float
 from mucil_jax.concepts import wording
 from mucil_jax.files import names
 from mucil_jax.methods.abilities import Sight
-from mucil_jax.methods.grounded.detectors import height_of
+from mucil_jax.methods.grounded.detectors import height_of, squashed
 from mucil_jax.methods.grounded.memory import Memory
 from mucil_jax.methods.grounded.sketches import CLUSTERS, directions
 from mucil_jax.methods.protocol import State
@@ -86,6 +86,17 @@ def with_named(sight: Sight, model: Any, ballot: Ballot, columns: Sequence[int])
     heat = of_best.heat(np.pad(shares, [(0, 0), (0, 0), (0, 2)]))
     heat = (_HEIGHT * heat / np.maximum(height_of(heat), 1e-30)[..., None]).astype(np.float32)
     return Sight(heat=np.where((is_named & ~sight.seen)[..., None], heat, sight.heat), seen=sight.seen | is_named)
+
+
+def raised(
+    scores: Float[np.ndarray, "image concept"], model: Any, scene: Scene, log_votes: LogVotes
+) -> Float[np.ndarray, "image concept"]:
+    """Gives each concept that names a reason at least the score that goes with being seen."""
+    columns = range(scores.shape[1])
+    if not names_any(model, columns):
+        return scores
+    is_named = named_shares(model, scene, log_votes, columns).sum(axis=2) > 0
+    return np.where(is_named, np.maximum(scores, squashed(np.array([_HEIGHT / 2]))), scores)
 
 
 def _best(log_votes: LogVotes) -> Float[np.ndarray, "image 1 class"]:
