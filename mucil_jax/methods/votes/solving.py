@@ -68,7 +68,7 @@ def solve(state: State | None, sample: Photos, classes: int, marked: Photos | No
     training = fitting.Training.of(photos, classes)
     width = training.scene.whole.shape[1]
     if not (state and state.model):
-        model = {"rules": Rules.none(width)._asdict()}
+        model: dict[str, Any] = {"rules": Rules.none(width)._asdict()}
         memory = {**(state.memory if state else {}), "members": np.zeros((0, 3), np.int64)}
         info = {**(state.info if state else {}), "ignored": [], "fitted_on": ""}
         state = Motifs([], np.zeros((0, width), np.float32), next_id=1).into(State(model, memory, info=info))
@@ -84,7 +84,7 @@ def solve(state: State | None, sample: Photos, classes: int, marked: Photos | No
     if share := trials.wholes_share(training, rules):
         classifier = fitting.with_whole(classifier, training, share)
     motifs, members = grouping.group(classifier, sample, Motifs.of(state), state.memory["members"])
-    model: dict[str, Any] = {**state.model, **classifier.as_model()}
+    model = {**state.model, **classifier.as_model()}
     if not marked:
         model["usual_votes"] = usual_votes(classifier.log_votes(training.scene), training.labels)
     return motifs.into(State(model, {**state.memory, "members": members}, info={**state.info, "fitted_on": fitted_on}))
