@@ -225,6 +225,7 @@ def test_an_example_passes(file, name):
 SMALL = {
     "ridge_cbm": {"options.width": 64},
     "icicle": {"options.width": 8, "options.prototypes": 2},
+    "mucil_plus": {"options.draws_per_class": 12, "options.teacher_width": 64},
 }
 
 
