@@ -54,6 +54,8 @@ _PUBLIC = {
         "Presence",
         "Recall",
         "Score",
+        "SetAside",
+        "Suggestion",
         "Suspect",
     ],
     "methods.abilities": ["HeatMaps"],
@@ -63,6 +65,7 @@ _PUBLIC = {
     "methods.protocol": ["Experience", "Known", "Method", "State"],
     "methods.registry": ["register_method"],
     "methods.tags": ["Tags"],
+    "model.miss_rate": ["Tradeoff"],
     "nn.bottleneck": ["grad_cam"],
     "nn.losses": ["class_loss", "code_concept_loss", "grounding_loss", "paper_concept_loss"],
     "nn.mucil": ["Mucil", "MucilOutputs"],
@@ -113,11 +116,14 @@ __all__ = [
     "Recall",
     "ResourceError",
     "Score",
+    "SetAside",
     "Split",
     "State",
+    "Suggestion",
     "Suspect",
     "Tags",
     "TextEncoder",
+    "Tradeoff",
     "TrainingBatch",
     "UnsupportedError",
     "check_method",
@@ -180,6 +186,8 @@ if TYPE_CHECKING:  # What type checkers and editors see.
         Presence,
         Recall,
         Score,
+        SetAside,
+        Suggestion,
         Suspect,
     )
     from mucil_jax.methods.abilities import HeatMaps
@@ -189,6 +197,7 @@ if TYPE_CHECKING:  # What type checkers and editors see.
     from mucil_jax.methods.protocol import Experience, Known, Method, State
     from mucil_jax.methods.registry import register_method
     from mucil_jax.methods.tags import Tags
+    from mucil_jax.model.miss_rate import Tradeoff
     from mucil_jax.nn.bottleneck import grad_cam
     from mucil_jax.nn.losses import class_loss, code_concept_loss, grounding_loss, paper_concept_loss
     from mucil_jax.nn.mucil import Mucil, MucilOutputs

@@ -84,6 +84,7 @@ def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
         help="leave out the other frames of learned bursts (default: those that have a capture time)",
     )
     add_group_arguments(parser)
+    parser.add_argument("--curve", type=Path, metavar="FILE.png", help="draw what is set aside against what is lost")
     parser.set_defaults(command=_evaluate)
 
 
@@ -150,9 +151,15 @@ def _evaluate(arguments: argparse.Namespace, flags: Flags) -> None:
     """Prints the model's score, with the recall of every class."""
     learner = open_learner(arguments, flags)
     score = learner.evaluate(
-        arguments.images, layout=arguments.layout, skip_damaged=arguments.skip_damaged, **burst_options(arguments)
+        arguments.images,
+        layout=arguments.layout,
+        curve=arguments.curve,
+        skip_damaged=arguments.skip_damaged,
+        **burst_options(arguments),
     )
     if arguments.format == "json":
         write(printing.as_json(score))
     else:
         show(printing.score(score, max_classes=len(score.classes)))
+        if arguments.curve:
+            show([f"Picture: {arguments.curve}"])

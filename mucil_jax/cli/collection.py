@@ -1,4 +1,4 @@
-"""The commands for looking after a growing collection of photos: `mucil review`, `sort` and `serve`."""
+"""The commands for looking after a growing collection of photos: `mucil review`, `sort`, `next` and `serve`."""
 
 import argparse
 import os
@@ -43,6 +43,17 @@ def add_sort_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_sort)
 
 
+def add_next_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines the arguments of `mucil next`."""
+    parser.description = "Picks the photos whose labels would teach the model most: varied, and not from one burst."
+    add_model_arguments(parser)
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="images, or folders of them")
+    parser.add_argument("--count", type=int, default=20, metavar="N", help="how many to pick (default: 20)")
+    parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    parser.add_argument("--skip-damaged", action="store_true", help="go on without images that cannot be read")
+    parser.set_defaults(command=_next)
+
+
 def add_serve_arguments(parser: argparse.ArgumentParser) -> None:
     """Defines the arguments of `mucil serve`."""
     parser.description = (
@@ -83,6 +94,12 @@ def _sort(arguments: argparse.Namespace, flags: Flags) -> None:
         arguments.paths, arguments.out, names=arguments.names, link=arguments.link, skip_damaged=arguments.skip_damaged
     )
     _print(placements, arguments.format, printing.placements)
+
+
+def _next(arguments: argparse.Namespace, flags: Flags) -> None:
+    """Prints the photos to label next."""
+    found = open_learner(arguments, flags).next(arguments.paths, arguments.count, skip_damaged=arguments.skip_damaged)
+    _print(found, arguments.format, printing.suggestions, ("path", "reason"))
 
 
 def _serve(arguments: argparse.Namespace, flags: Flags) -> None:

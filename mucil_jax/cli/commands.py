@@ -30,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ("info", "list a model's classes, concepts and revisions", learning.add_info_arguments),
         ("review", "list the learned photos that deserve a look", collection.add_review_arguments),
         ("sort", "sort photos into folders, and find new classes", collection.add_sort_arguments),
+        ("next", "pick the photos to label next", collection.add_next_arguments),
         ("serve", "serve a page to teach a model in, and an HTTP API", collection.add_serve_arguments),
         ("export", "write a model as one ONNX file", learning.add_export_arguments),
         ("concepts", "check or draft a concept file", concepts.add_concepts_arguments),

@@ -60,6 +60,7 @@ def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="learn new images under this former name as the class that it was renamed or merged to",
     )
+    _add_miss_rate_arguments(parser)
     parser.set_defaults(command=_learn)
 
 
@@ -93,6 +94,7 @@ def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--undo", action="store_true", help="go back one change; up to 20 times in a row")
     parser.add_argument("--redo", action="store_true", help="make the change again that was last undone")
+    _add_miss_rate_arguments(parser)
     parser.set_defaults(command=_edit)
 
 
@@ -101,6 +103,13 @@ def _add_teaching_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--photo-concepts", type=Path, metavar="FILE", help="which concepts single photos show or lack")
     parser.add_argument(
         "--about", metavar="SUBJECT", help='what the photos are of, such as "a bird" (default: inferred)'
+    )
+
+
+def _add_miss_rate_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--set-aside", metavar="CLASS", help='the class that nobody needs to see, or "" for none')
+    parser.add_argument(
+        "--miss-rate", type=float, metavar="SHARE", help="of other photos that may be set aside too (at first: 0.01)"
     )
 
 
@@ -146,6 +155,8 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
         overrule=arguments.overrule,
         as_renamed=arguments.as_renamed,
         **burst_options(arguments),
+        set_aside=arguments.set_aside,
+        miss_rate=arguments.miss_rate,
     )
     show(printing.lesson(change))
 
@@ -164,7 +175,8 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
         "points",
     )
     edits += ("name", "ignore", "ignore_boxes", "drop_records", "purge")
-    has_edits = any(getattr(arguments, it) for it in edits) or arguments.about is not None
+    has_edits = any(getattr(arguments, it) for it in edits)
+    has_edits |= any(it is not None for it in (arguments.about, arguments.set_aside, arguments.miss_rate))
     if has_edits + arguments.undo + arguments.redo != 1:
         raise InputError("Give --undo alone, or --redo alone; or any of the changes that mucil edit --help lists.")
     for flag, thing in (("rename", "class"), ("merge", "class"), ("name", "motif")):
@@ -189,6 +201,8 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
         ignore_boxes=arguments.ignore_boxes,
         about=arguments.about,
         concepts_layout=arguments.concepts_layout,
+        set_aside=arguments.set_aside,
+        miss_rate=arguments.miss_rate,
         drop_records=arguments.drop_records,
         purge=arguments.purge,
     )

@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import io
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -21,9 +22,11 @@ from mucil_jax.learner.outputs import (
     Placement,
     Presence,
     Score,
+    SetAside,
+    Suggestion,
     Suspect,
 )
-from mucil_jax.runtime.wording import HEADS, aligned, counted, printable
+from mucil_jax.runtime.wording import HEADS, aligned, counted, percent, printable
 
 _MAX_CHANGES = 30
 _MAX_CLASSES_AFTER_CHANGE = 10
@@ -68,7 +71,7 @@ def score(result: Score, max_classes: int) -> list[str]:
     """Describes a score: the accuracy, the recall of the `max_classes` weakest classes, and the main confusions."""
     left_out = [f"Not scored: {counted(count, 'image')}, {reason}." for reason, count in result.left_out.items()]
     if result.accuracy is None:
-        return [f"There is no score: {result.basis}.", *left_out]
+        return [f"There is no score: {result.basis}.", *left_out, *_set_aside(result.set_aside)]
     images = counted(result.images, "image")
     if result.is_multi_label:
         headline = f"All labels right {result.accuracy:.3f} and mAP {_share(result.mean_average_precision, 3)}"
@@ -95,7 +98,35 @@ def score(result: Score, max_classes: int) -> list[str]:
     if confusions:
         lines += ["", "Main confusions:"]
         lines += [f"  {count} x {name} taken for {other}" for count, name, other in confusions[:_MAX_CONFUSIONS]]
-    return lines
+    return lines + _set_aside(result.set_aside)
+
+
+def _set_aside(found: SetAside | None) -> list[str]:
+    """Says what is set aside and lost; or why nothing is, and what it would take."""
+    if found is None:
+        return []
+    rate = percent(found.miss_rate)
+    if found.groups is None:
+        return ["", f"Nothing is set aside: the model has changed, and has no records to promise {rate} from."]
+    groups = f"{counted(found.groups, 'held-out group')} of classes other than {found.label!r}"
+    if found.threshold is None:
+        lines = [
+            f"Nothing is set aside: there are too few photos to promise a miss rate of {rate}.",
+            f"That takes {counted(found.groups_needed, 'group')}, such as bursts, and there are {groups}.",
+            f"Teach it at least {found.groups_needed - found.groups:,} more.",
+        ]
+        if found.groups:
+            lines[-1] += f" Or choose a --miss-rate of {math.ceil(1e4 / (found.groups + 1)) / 1e4:g} or more."
+    else:
+        own, lost = ("none" if it is None else percent(it) for it in (found.share, found.lost))
+        lines = [
+            f"Set aside: familiar photos that it calls {found.label!r}, with a probability over {found.threshold:.3f}.",
+            f"Of the scored photos, that takes {own} of {found.label!r}, and loses {lost} of the others.",
+            f"Of new photos like the learned ones, it loses at most {rate} on average, going by {groups}.",
+        ]
+    if not found.are_groups_given:
+        lines.append("No groups were given, so frames of one burst count as one only if they look nearly the same.")
+    return ["", *lines]
 
 
 def _share(value: float | None, digits: int = 2) -> str:
@@ -125,7 +156,8 @@ def answers(results: Sequence[Answer]) -> list[str]:
         concepts = "; ".join(list(answer.concepts if answer.seen is None else answer.seen)[:_MAX_CONCEPTS_IN_TABLE])
         classes = label_lists.joined(it.label for it in answer.labels)
         probabilities = " | ".join(f"{it.probability:.2f}" for it in answer.labels) or "-"
-        rows.append([str(answer.path), classes, probabilities, answer.status, concepts if answer.labels else ""])
+        status = "set aside" if answer.set_aside else answer.status
+        rows.append([str(answer.path), classes, probabilities, status, concepts if answer.labels else ""])
     return [*aligned(rows), f"Revision {results[0].revision}"]
 
 
@@ -143,6 +175,12 @@ def suspects(results: Sequence[Suspect]) -> list[str]:
     """Returns a table of the photos to review."""
     rows = [[it.path or "an image from memory", it.label, it.suggested or "-", it.reason] for it in results]
     return aligned([["Image", "Class", "Suggested", "Reason"], *rows]) if rows else ["There is nothing to review."]
+
+
+def suggestions(results: Sequence[Suggestion]) -> list[str]:
+    """Returns a table of the photos to label."""
+    rows = [[it.path, it.reason] for it in results]
+    return aligned([["Image", "Reason"], *rows]) if rows else ["There is nothing new to label."]
 
 
 def placements(results: Sequence[Placement]) -> list[str]:
@@ -203,7 +241,7 @@ def explanation(result: Explanation) -> list[str]:
     lines += [f"Also: {it.label} ({it.probability:.2f})" for it in answer.labels[1:]]
     if answer.runner_up and answer.runner_up not in others:
         lines.append(f"Runner-up: {answer.runner_up} ({answer.runner_up_probability:.2f})")
-    lines += [f"Status: {_STATUS[answer.status]}", f"Revision: {answer.revision}", ""]
+    lines += [f"Status: {_STATUS[answer.status]}{', set aside' * answer.set_aside}", f"Revision: {answer.revision}", ""]
     if result.evidence:
         lines += [f"Evidence for {answer.label}:", *_evidence(result.evidence), *result.caveats, ""]
     for name in others:

@@ -5,6 +5,7 @@
 """
 
 import collections
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -129,6 +130,10 @@ class Answerer:
             )
             for row, photo in enumerate(photos)
         ]
+        if verdict.set_aside is not None:
+            answers = [
+                dataclasses.replace(it, set_aside=bool(verdict.set_aside[row])) for row, it in enumerate(answers)
+            ]
         return Reading(photos, digests, pooled, prediction, answers, tokens)
 
     def _answer(

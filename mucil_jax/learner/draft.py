@@ -12,6 +12,7 @@ from mucil_jax.methods.votes.unnamed import is_unnamed
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.components import Components
 from mucil_jax.model.events import Event
+from mucil_jax.model.miss_rate import Aside
 from mucil_jax.model.model import Archive, Model
 from mucil_jax.model.records import Dropped, Record, RecordIndex
 from mucil_jax.model.shards import Records
@@ -34,6 +35,7 @@ class Draft:
         images: The lesson's photos themselves, by digest.
         dropped: The photos that have been taken out of the model, now or before.
         keeps_records: Whether the model keeps its records.
+        aside: The class to set aside, by its id before any merge, and its miss rate.
         merged: Maps a merged class's id to its target's id.
         prepared: The method's state with what has been prepared for the next fit, such as clicks.
         named: The same state, if all that it has gained is names for motifs, which need no fit.
@@ -49,6 +51,7 @@ class Draft:
     images: Mapping[str, ImageSource] = dataclasses.field(default_factory=dict)
     dropped: tuple[Dropped, ...] = ()
     keeps_records: bool = True
+    aside: Aside | None = None
     merged: Mapping[int, int] = dataclasses.field(default_factory=dict)
     prepared: State | None = None
     named: State | None = None
@@ -64,6 +67,7 @@ class Draft:
             clicked=old.archive.clicked,
             dropped=old.archive.dropped,
             keeps_records=old.archive.keeps_records,
+            aside=old.calibration.aside,
         )
 
     def noting(self, *events: Event) -> Self:

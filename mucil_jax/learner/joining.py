@@ -84,7 +84,7 @@ def joined(frames: Sequence[Answer], empty: set[str], is_multi_label: bool) -> t
 def _doubt(frame: Answer, empty: set[str]) -> tuple[bool, bool, float]:
     """Ranks empty frames. One that is not set aside comes first, so that an event is set aside only if all are."""
     chance = sum(probability for name, probability in frame.probabilities.items() if name not in empty)
-    return False, frame.status != "ok", chance
+    return not frame.set_aside, frame.status != "ok", chance
 
 
 def count_by_day(events: Iterable[Answer]) -> list[DayCount]:

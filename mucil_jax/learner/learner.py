@@ -23,11 +23,13 @@ from mucil_jax.learner import (
     edits,
     lessons,
     motif_edits,
+    next_photos,
     photo_answers,
     purging,
     reading,
     reviewing,
     scores,
+    setting_aside,
     several,
     sidecars,
     sorting,
@@ -57,6 +59,7 @@ from mucil_jax.learner.outputs import (
     LearnedPhoto,
     Placement,
     Score,
+    Suggestion,
     Suspect,
     counting_later,
 )
@@ -183,6 +186,8 @@ class Learner:
         multi_label: bool = False,
         overrule: bool = False,
         as_renamed: Iterable[str] = (),
+        set_aside: str | None = None,
+        miss_rate: float | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Change:
@@ -211,6 +216,8 @@ class Learner:
                 remembers it.
             overrule: Whether the lesson may undo earlier corrections, even by a guess. By default they hold.
             as_renamed: Former names under which new images may enter their renamed or merged classes.
+            set_aside: The class to set aside, as in `edit`.
+            miss_rate: Its miss rate, as in `edit`.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
@@ -235,6 +242,8 @@ class Learner:
                     answers=photo_answers.read(photo_concepts, components),
                     overrule=overrule,
                     as_renamed=_names(as_renamed),
+                    set_aside=set_aside,
+                    miss_rate=miss_rate,
                 )
                 draft = edits.keep_records(edits.reword(draft, components), components, keep_records)
                 if multi_label:
@@ -262,6 +271,8 @@ class Learner:
         ignore_boxes: Boxes | None = None,
         about: str | None = None,
         concepts_layout: str | None = None,
+        set_aside: str | None = None,
+        miss_rate: float | None = None,
         drop_records: bool = False,
         purge: bool = False,
         on_progress: Listener | None = None,
@@ -287,6 +298,10 @@ class Learner:
                 in pixels of the upright photo. A few photos are enough, and they need not have been learned.
             about: What the photos are of, as in `learn`.
             concepts_layout: The name of the reader for the concept file, as in `learn`.
+            set_aside: The class whose images nobody needs to see, such as "empty"; or "" for none. Answers then say
+                which images are set aside, and `sort` puts only those into its folder.
+            miss_rate: The share of the other classes' images that may be set aside with it, on average; at first 0.01.
+                Held-out groups give the threshold, after every change. If they are too few, nothing is set aside.
             drop_records: Whether to drop the records of all images, and keep none from now on.
             purge: Whether to delete every trace of the images that have been forgotten or removed, now or before: all
                 other revisions, and their features in the cache. Rules for ignoring are made again without them.
@@ -321,6 +336,7 @@ class Learner:
             draft = motif_edits.ignore_boxes(draft, components, ignore_boxes)
             if purge:
                 draft = purging.remake_rules(draft)
+            draft = setting_aside.choose(draft, components, set_aside, miss_rate)
             if drop_records:
                 draft = edits.drop_records(draft, components)
             model = calibrate(solve(draft, components), draft, components) if draft.events else None
@@ -477,6 +493,7 @@ class Learner:
         burst_gap: float | None = None,
         skip_damaged: bool = False,
         layout: str | None = None,
+        curve: str | os.PathLike[str] | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Score:
@@ -492,16 +509,24 @@ class Learner:
             burst_gap: The longest pause within a burst, in seconds. By default 60.
             skip_damaged: Whether to go on without the images that cannot be read.
             layout: The name of the reader for a folder or table, as in `learn`.
+            curve: A PNG, SVG or PDF file in which to draw the curve of the score's `set_aside`.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
+        if curve is not None:
+            check_picture_name(user_path(curve))
+            setting_aside.require_class(self.evaluate())
         if images is None:
-            return self._folder.read(_held_out_score)
-        with _working(on_progress, cancel):
-            groups, table = table_apart(groups, labels)
-            grouping = Grouping(bursts, burst_gap, table)
-            photos = labelled(images, labels, groups, False, self._class_ids, layout, self.is_multi_label)
-            return self._asking(lambda answerer: scores.evaluate(answerer, photos, grouping, skip_damaged))
+            score = self._folder.read(_held_out_score)
+        else:
+            with _working(on_progress, cancel):
+                groups, table = table_apart(groups, labels)
+                grouping = Grouping(bursts, burst_gap, table)
+                photos = labelled(images, labels, groups, False, self._class_ids, layout, self.is_multi_label)
+                score = self._asking(lambda answerer: scores.evaluate(answerer, photos, grouping, skip_damaged))
+        if curve is not None:
+            setting_aside.draw(user_path(curve), score)
+        return score
 
     def maps(self, image: Picture, concepts: Iterable[str]) -> list[ConceptMap]:
         """Returns the heat maps that `explain` draws, as numbers.
@@ -581,6 +606,31 @@ class Learner:
             images = listed(images)
             return self._asking(lambda it: sorting.sort(it, images, folder, namer, link, skip_damaged))
 
+    def next(
+        self,
+        images: Pictures,
+        count: int = 20,
+        *,
+        skip_damaged: bool = False,
+        on_progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[Suggestion]:
+        """Picks the images whose labels would teach the model most, the most useful first.
+
+        They are those that it doubts, and that are unlike each other and the learned ones. No burst gives a second
+        frame until each has given one.
+
+        Args:
+            images: Files, or folders of them. Those that the model has learned, or was told to forget, are left out.
+            count: How many to pick, if there are so many.
+            skip_damaged: Whether to go on without the images that cannot be read.
+            on_progress: Called with each `Progress`, which is then not printed.
+            cancel: Once it is set, the call raises `CancelledError`.
+        """
+        with _working(on_progress, cancel):
+            images = listed(images)
+            return self._asking(lambda answerer: next_photos.suggest(answerer, images, count, skip_damaged))
+
     def export(self, out: str | os.PathLike[str], *, int8: bool = False, on_progress: Listener | None = None) -> None:
         """Writes the whole model as one ONNX file, which answers without this package. It needs the extra `export`.
 
@@ -644,7 +694,8 @@ def _working(on_progress: Listener | None, cancel: threading.Event | None) -> It
 
 def _held_out_score(revision: Revision) -> Score:
     model = revision.saved.model
-    return scores.score_of(model.calibration.tally, model.catalog.classes, revision.number)
+    score = scores.score_of(model.calibration.tally, model.catalog.classes, revision.number)
+    return dataclasses.replace(score, set_aside=setting_aside.held_out(model))
 
 
 def _names(given: Iterable[str]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mucil_jax.errors import Call, Fix, Message, ResourceError
 from mucil_jax.files.images import pixel_digest
-from mucil_jax.learner import class_lists, corrections
+from mucil_jax.learner import class_lists, corrections, setting_aside
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.reading import readable
 from mucil_jax.learner.steps.add import Given, add, with_new_classes
@@ -48,6 +48,7 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
     if draft.catalog.is_multi_label:
         given = dataclasses.replace(given, photos=without_removed_classes(draft, given.photos, given.overrule))
     draft = with_new_classes(draft, components, given)  # A class without concepts is refused before the slow work.
+    setting_aside.choose(draft, components, given.set_aside, given.miss_rate)  # So is a mistake in these.
     photos = _identified(draft, components, given, skip_damaged)
     if draft.catalog.is_multi_label:
         refuse_stray_boxes(it.photo for it in photos)
@@ -57,6 +58,7 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
 
     records = encode(photos, components, may_cache=draft.keeps_records)
     draft = add(draft, components, given, photos, records, left_out)
+    draft = setting_aside.choose(draft, components, given.set_aside, given.miss_rate)
     is_repeated = draft.old is not None and not draft.events
     if is_repeated and not draft.is_unnamed:
         return Outcome(False, (), components)

@@ -8,6 +8,7 @@ from typing import Literal
 from mucil_jax.errors import PYTHON, ImageName, Wording
 from mucil_jax.model import sentences
 from mucil_jax.model.events import Event
+from mucil_jax.model.miss_rate import Tradeoff
 
 Status = Literal["ok", "uncertain", "unfamiliar"]
 
@@ -52,6 +53,7 @@ class Answer:
             multi-label.
         labels: Every class that is present, the likeliest first. A multi-label model may find none. Any other gives
             `label`, and a second class if it sees strong evidence for one elsewhere in the image.
+        set_aside: Whether it is of the class that the model sets aside, surely enough for the chosen miss rate.
     """
 
     path: str | None
@@ -65,6 +67,7 @@ class Answer:
     revision: int
     seen: Sequence[str] | None = None
     labels: list[Presence] = dataclasses.field(default_factory=list)
+    set_aside: bool = False
     predicted: str = ""
     probabilities: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -381,6 +384,19 @@ class Suspect:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Suggestion:
+    """An image that is worth labelling.
+
+    Attributes:
+        path: As it was given.
+        reason: Why, in words.
+    """
+
+    path: str
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Placement:
     """Where `sort` puts one image. A multi-label model gives it one for each of its classes, or one in `no class`.
 
@@ -429,6 +445,37 @@ class Recall:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class SetAside:
+    """The class that a model sets aside, and what that does to the scored images.
+
+    Attributes:
+        label: The class.
+        miss_rate: The share of the other classes' images that may be set aside with it, on average.
+        threshold: A familiar image is set aside if the class is its likeliest, with a probability above this. None if
+            the rate cannot be promised, and then nothing is.
+        share: Of the class's own images, the share that is set aside; None if there are none.
+        lost: The same for the other classes' images.
+        groups: How many held-out groups of those the promise rests on; None if the model has changed without records.
+        groups_needed: The fewest that can promise the rate.
+        are_groups_given: Whether any learned image has a group. If not, only near-duplicates count as one.
+        is_held_out: Whether the images are the model's own held-out ones, from which the threshold was worked out.
+        curve: What each threshold would do to them, from the lowest up. For any other rate, the model would take the
+            first of its held-out points whose `miss_rate` is no higher.
+    """
+
+    label: str
+    miss_rate: float
+    threshold: float | None
+    share: float | None
+    lost: float | None
+    groups: int | None
+    groups_needed: int
+    are_groups_given: bool
+    is_held_out: bool
+    curve: Sequence[Tradeoff] = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Score:
     """Accuracy on images that the model had not learned from.
 
@@ -443,6 +490,7 @@ class Score:
         caveats: What a reader should know before trusting the accuracy, in sentences.
         is_multi_label: Whether an image may show several classes.
         mean_average_precision: If so, the mean over the classes that have an `average_precision`.
+        set_aside: What setting a class aside does to the images; None if the model sets none aside.
     """
 
     basis: str
@@ -455,6 +503,7 @@ class Score:
     caveats: Sequence[str] = ()
     is_multi_label: bool = False
     mean_average_precision: float | None = None
+    set_aside: SetAside | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

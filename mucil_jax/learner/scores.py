@@ -1,6 +1,7 @@
 """Scoring a model on labelled images, leaving out those that it has in effect seen."""
 
 import collections
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import NotFoundError, listing
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
+from mucil_jax.learner import setting_aside
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.burst_groups import Grouping
 from mucil_jax.learner.corrections import source_of
@@ -159,7 +161,8 @@ def evaluate(answerer: Answerer, photos: Sequence[Photo], grouping: Grouping, sk
         tally = Tally.of(
             basis, [given[row].class_id for row in rows], [answers[row].class_id for row in rows], left_out
         )
-    return score_of(tally, catalog.classes, answerer.revision.number)
+    aside = setting_aside.on_photos(answerer.model, [given[row] for row in rows], [answers[row] for row in rows])
+    return dataclasses.replace(score_of(tally, catalog.classes, answerer.revision.number), set_aside=aside)
 
 
 def _marks_of_copies(given: Sequence[Record], catalog: Catalog) -> presence.Marks:

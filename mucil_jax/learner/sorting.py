@@ -117,6 +117,9 @@ def _decide(
         it.status == "ok" or (is_clear and own <= 0)
         for it, is_clear, own in zip(answers, is_sure, found.novelty, strict=True)
     ]
+    if aside := answerer.model.calibration.aside:  # That class's folder gets only what the miss rate allows.
+        pairs = zip(answers, is_trusted, strict=True)
+        is_trusted = [it.set_aside if it.class_id == aside.class_id else own for it, own in pairs]
     groups = []
     with progress("Describing new groups", len(found.groups)) as advance:
         for rows in found.groups:

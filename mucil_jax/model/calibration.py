@@ -1,7 +1,7 @@
 """Calibrating a model on images that are held out of it: its score, its probabilities, and what is unfamiliar."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,9 @@ from mucil_jax.methods.closed_form.classifier import ScaleEvidence, scale_eviden
 from mucil_jax.model import familiarity, holdout
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.familiarity import Familiarity
+from mucil_jax.model.miss_rate import Aside, Curve, curve_of
 from mucil_jax.model.model import Calibration, Tally
+from mucil_jax.nn.squashing import softmax
 from mucil_jax.runtime.progress import log
 
 _ONE_GROUP = "whose class has only near-duplicates of them or their own group"
@@ -131,6 +133,27 @@ def calibration_from(
         familiarity=found,
         is_trusted=found is not None,
     )
+
+
+def curve_for(
+    aside: Aside,
+    calibration: Calibration,
+    images: HeldOutSet,
+    named_groups: Sequence[str],
+    logits_without: Callable[[Int[np.ndarray, " image"]], Float[np.ndarray, "image class"]],
+) -> Curve:
+    """Works out what each threshold would do, given a function that scores each image without its group.
+
+    A named group is not joined to others by near-duplicates, as it is for the score. One camera's empty frames would
+    chain most bursts into one, and a model that had learned no empty frame would seem to lose no animal.
+    A group that is all of its class counts too: held out, it is what a new class would be.
+    """
+    if not calibration.is_trusted:
+        return Curve()
+    groups = holdout.numbered(named_groups, otherwise=images.groups)
+    rows = ~images.is_adapted_on
+    scores = aside.scores(softmax(calibration.scale * logits_without(groups)[rows].astype(np.float64)))
+    return curve_of(scores, images.labels[rows] != aside.label, groups[rows], any(named_groups))
 
 
 def _warn_of_weak_evidence(images: HeldOutSet, catalog: Catalog) -> None:

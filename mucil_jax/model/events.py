@@ -259,6 +259,15 @@ class SubjectChanged:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class SetAsideChosen:
+    """The model was told which class to set aside, and what share of other images it may lose; or with None, none."""
+
+    kind: Literal["set_aside_chosen"] = "set_aside_chosen"
+    name: str | None = None
+    miss_rate: float | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RecordsSwitched:
     """The model began or ceased to keep records."""
 
@@ -337,6 +346,7 @@ Event = (
     | RulesRemade
     | NamingCompleted
     | SubjectChanged
+    | SetAsideChosen
     | RecordsSwitched
     | EncoderTried
     | Purged

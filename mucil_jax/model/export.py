@@ -62,12 +62,14 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
     seen = Traced(resized, np.ones((1, preprocessing.size, preprocessing.size, 3), np.float32))
     _add_answers(model, method, components.encoders.frozen().kind, attended, seen)
     settings = components.config.image_encoder
+    aside = model.calibration.aside
     metadata = {
         "classes": model.known.classes,
         "concepts": model.known.concepts,
         "class_concepts": [np.flatnonzero(row).tolist() for row in model.known.matrix],
         "multi_label": model.catalog.is_multi_label,
         "statuses": status.STATUSES,
+        "set_aside": aside and {"label": aside.label, "miss_rate": aside.miss_rate, "threshold": aside.threshold},
         "view": {"share": preprocessing.size / preprocessing.resize, "square": preprocessing.short_side},
         "levels": {"black": settings.black_level, "white": settings.white_level} if settings.white_level > 0 else None,
         "page": settings.page or None,

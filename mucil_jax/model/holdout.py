@@ -73,6 +73,14 @@ def groups(pooled: Pooled, labels: Labels, named: Sequence[str], statistics: Sum
     return found
 
 
+def numbered(named: Sequence[str], otherwise: Int[np.ndarray, " image"] | None = None) -> Int[np.ndarray, " image"]:
+    """Numbers groups by their names alone. An image without one is by itself, or in its group of `otherwise`."""
+    spare = range(len(named)) if otherwise is None else otherwise.tolist()
+    first: dict[str | int, int] = {}
+    keys = (group_key(name) if name else own for name, own in zip(named, spare, strict=True))
+    return np.array([first.setdefault(key, row) for row, key in enumerate(keys)], int)
+
+
 def has_near_duplicate(
     pooled: Pooled, labels: Labels, others: Pooled, other_labels: Labels, statistics: Sums
 ) -> Bool[np.ndarray, " image"]:

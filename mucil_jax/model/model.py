@@ -13,6 +13,7 @@ from mucil_jax.methods.protocol import Known, State
 from mucil_jax.model.adaptation import Adaptation
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.familiarity import Familiarity
+from mucil_jax.model.miss_rate import Aside
 from mucil_jax.model.records import Dropped
 from mucil_jax.model.shards import Records
 from mucil_jax.nn.outputs import Head
@@ -63,6 +64,7 @@ class Calibration:
         images: How many images the scale rests on.
         familiarity: Tells an unfamiliar image; None if too few images could be held out.
         is_trusted: Whether its probabilities may be relied on. A benchmark's are its method's own.
+        aside: The class that it sets aside, with what gives the threshold; None if there is none.
         probe: A benchmark's linear probe on the concept neurons, for interventions.
         shifts: In a multi-label model, what is added to each class's scaled logit before a sigmoid; else None.
         doubts: In a multi-label model, the labels that `review` lists.
@@ -73,6 +75,7 @@ class Calibration:
     images: int = 0
     familiarity: Familiarity | None = None
     is_trusted: bool = True
+    aside: Aside | None = None
     probe: Head | None = None
     shifts: Sequence[float] | None = None
     doubts: Sequence[Doubt] = ()

@@ -26,6 +26,7 @@ from mucil_jax.errors import DamagedError
 from mucil_jax.methods.closed_form.ridge import Sums
 from mucil_jax.model import checkpoints, familiarity, migration, packing
 from mucil_jax.model.familiarity import Familiarity
+from mucil_jax.model.miss_rate import Aside
 from mucil_jax.model.model import Archive, Calibration, Doubt, Model, Tally
 from mucil_jax.model.records import Dropped
 from mucil_jax.model.shards import Records
@@ -63,6 +64,7 @@ def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: "Sav
         "lessons": model.lessons,
         "assessment": {
             "tally": dataclasses.asdict(calibration.tally),
+            "aside": calibration.aside and dataclasses.asdict(calibration.aside),
             "scale": calibration.scale,
             "images": calibration.images,
             "shifts": calibration.shifts,
@@ -174,6 +176,7 @@ class SavedModel:
                 doubts=tuple(Doubt(*it) for it in assessment.get("doubts", ())),
                 familiarity=detector,
                 is_trusted=detector is not None,
+                aside=Aside.from_json(assessment["aside"]) if assessment.get("aside") else None,
             )
         model = dataclasses.replace(model, catalog=catalog, calibration=calibration)
         return cls(model, folder / "checkpoint", folder, header, shared)

@@ -5,7 +5,7 @@ from typing import assert_never
 
 from mucil_jax.errors import PYTHON, ImageName, Wording, listing
 from mucil_jax.model import events
-from mucil_jax.runtime.wording import counted
+from mucil_jax.runtime.wording import counted, percent
 
 _MOST_CLASSES = 5
 _MOST_RECALLED = 4  # Of the sentences about a change that is undone or redone.
@@ -78,6 +78,10 @@ def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
             return "Completed the concepts and the motifs' names."
         case events.SubjectChanged():
             return f"The photos are of {event.about!r}." if event.about else "The photos' subject is inferred again."
+        case events.SetAsideChosen():
+            if event.miss_rate is None:
+                return "No class is set aside."
+            return f"{event.name!r} is to be set aside, at a miss rate of {percent(event.miss_rate)}."
         case events.RecordsSwitched():
             return "It keeps records from now on." if event.keeps_records else "It keeps no records."
         case events.EncoderTried():

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from mucil_jax.model.holdout import Pooled
 from mucil_jax.model.model import Calibration
@@ -23,12 +23,14 @@ class Verdict(NamedTuple):
         label: The likeliest class.
         status: A position in `STATUSES`.
         unfamiliarity: Above 0 for an image that is unlike the learned ones; -1 if the model cannot tell.
+        set_aside: Whether it is set aside; None if the model sets no class aside.
     """
 
     probabilities: Float[np.ndarray, "image class"]
     label: Int[np.ndarray, " image"]
     status: Int[np.ndarray, " image"]
     unfamiliarity: Float[np.ndarray, " image"]
+    set_aside: Bool[np.ndarray, " image"] | None
 
 
 def probabilities_of(calibration: Calibration, class_logits: np.ndarray) -> np.ndarray:
@@ -51,9 +53,13 @@ def judge(calibration: Calibration, class_logits: Float[np.ndarray, "image class
         unfamiliarity = np.full_like(confidence, -1)
     is_sure = (confidence >= SURE) & calibration.is_trusted
     if_familiar = np.where(is_sure, STATUSES.index("ok"), STATUSES.index("uncertain"))
+    set_aside = None
+    if aside := calibration.aside:  # An unfamiliar image may show something new, however empty it seems.
+        set_aside = (aside.scores(probabilities) > aside.threshold) & (unfamiliarity <= 0)
     return Verdict(
         probabilities=probabilities,
         label=probabilities.argmax(axis=1),
         status=np.where(unfamiliarity > 0, STATUSES.index("unfamiliar"), if_familiar),
         unfamiliarity=unfamiliarity,
+        set_aside=set_aside,
     )

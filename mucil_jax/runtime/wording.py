@@ -38,6 +38,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}s"
 
 
+def percent(share: float) -> str:
+    """Writes a share to three figures: "0.25%", "61.5%"."""
+    return f"{100 * share:.3g}%"
+
+
 def duration(seconds: float) -> str:
     """Writes a rough duration in the largest unit that fits."""
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):

@@ -213,6 +213,13 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             headers = {"Content-Disposition": 'attachment; filename="audit.html"'}
             return Response(file.read_bytes(), media_type="text/html", headers=headers)
 
+    @router.get("/curve.png", response_class=Response)
+    def curve() -> Response:
+        """A picture of what is set aside against what is lost. `/model` has its numbers, in `score.set_aside`."""
+        with turns, tempfile.TemporaryDirectory() as folder:
+            learner.evaluate(curve=(file := Path(folder, "curve.png")))
+            return Response(file.read_bytes(), media_type="image/png")
+
     @router.post("/sort", status_code=202)
     def sort(names: Annotated[tuple[str, ...], Body(embed=True)] = ()) -> Job:
         """Starts a job that sorts the inbox, and copies nothing. It gives `mucil sort`'s rows, each with an `id`."""
@@ -225,6 +232,17 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             return [dataclasses.asdict(it) | {"id": inbox[it.path]} for it in found]
 
         return jobs.start("Sorting the inbox", work, is_change=False)
+
+    @router.post("/next", status_code=202)
+    def next_photos(count: Annotated[int, Body(embed=True, ge=1)] = 20) -> Job:
+        """Starts a job that picks from the inbox what to label. It gives `mucil next`'s rows, each with an `id`."""
+
+        def work(listener: Listener, cancel: threading.Event) -> list[dict[str, Any]]:
+            inbox = {str(it.path): it.id for it in library.entries().values() if it.label is None}
+            found = learner.next(inbox, count, skip_damaged=True, on_progress=listener, cancel=cancel) if inbox else []
+            return [dataclasses.asdict(it) | {"id": inbox[it.path]} for it in found]
+
+        return jobs.start("Choosing photos to label", work, is_change=False)
 
     @router.post("/find", status_code=202)
     def find(phrase: Annotated[str, Body(embed=True)]) -> Job:

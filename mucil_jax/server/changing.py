@@ -80,6 +80,8 @@ class Edit:
     name: dict[str, str] | None = None
     ignore: tuple[Annotated[int, Body(strict=True)] | str, ...] = ()
     ignore_boxes: tuple[Box, ...] = ()
+    set_aside: str | None = None
+    miss_rate: float | None = None
 
 
 def routes(library: Library, jobs: Jobs) -> APIRouter:
@@ -165,6 +167,8 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
                 name=edit.name,
                 ignore=edit.ignore,
                 ignore_boxes=boxes or None,
+                set_aside=edit.set_aside,
+                miss_rate=edit.miss_rate,
                 on_progress=listener,
                 cancel=cancel,
             )

@@ -25,6 +25,8 @@ _ADVICE: dict[Name, str] = {
     Call("fetch"): "Whoever starts the server must download it first, or let the server reach the network.",
     Call("edit", "concepts"): "To change a class's concepts, press Concepts under Classes.",
     Call("edit", "points"): "To reword them, press Concepts under Classes.",
+    Argument("set_aside"): "Name the class too.",
+    Call("edit", "set_aside"): "Choose such a class first.",
     Call("edit", "release"): "To give the name to another class, first press Free a former name, under Classes.",
     Setting("image_encoder.page", 1): "Whoever starts the server can choose one for a new model.",
     Setting("method", "region_votes"): "That needs a new model, with the default method.",

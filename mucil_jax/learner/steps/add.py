@@ -38,6 +38,8 @@ class Given:
         answers: Which concepts single photos show.
         overrule: Whether the lesson may undo earlier corrections.
         as_renamed: Former names under which photos may enter their renamed or merged classes.
+        set_aside: The class to set aside, or "" for none; None leaves that as it is.
+        miss_rate: Its miss rate; None likewise.
     """
 
     photos: Sequence[Photo]
@@ -45,6 +47,8 @@ class Given:
     answers: photo_answers.Answers
     overrule: bool
     as_renamed: Collection[str]
+    set_aside: str | None = None
+    miss_rate: float | None = None
 
 
 class _Entry(NamedTuple):

@@ -1,20 +1,23 @@
 """Step 4 of a lesson or an edit: scoring the model on photos that are held out of it.
 
-That gives its score, the scale of its probabilities, and the limit beyond which a photo is unfamiliar.
+That gives its score, the scale of its probabilities, the limit beyond which a photo is unfamiliar, and the threshold
+for the class that it sets aside.
 """
 
 import dataclasses
+import functools
 
 import numpy as np
 
-from mucil_jax.learner import sample_scores
+from mucil_jax.learner import sample_scores, setting_aside
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.solve import Way, examples_of, lesson_for, way_for
 from mucil_jax.methods.abilities import ClosedForm, Voting
 from mucil_jax.methods.protocol import predict_all
 from mucil_jax.model import familiarity, holdout, presence, step
-from mucil_jax.model.calibration import HeldOutSet, calibration_from
+from mucil_jax.model.calibration import HeldOutSet, calibration_from, curve_for
 from mucil_jax.model.components import Components
+from mucil_jax.model.miss_rate import Aside, Curve
 from mucil_jax.model.model import Calibration, Model, Tally
 from mucil_jax.runtime.progress import log
 from mucil_jax.training.monitor import Monitor
@@ -34,7 +37,12 @@ def calibrate(model: Model, draft: Draft, components: Components) -> Model:
         calibration = _exactly(model, draft, components, before)
     else:
         calibration = _by_trial(model, draft, components, way, before)
-    return dataclasses.replace(model, calibration=calibration)
+    aside = setting_aside.of_draft(draft, has_same_answers=way is Way.CARRY_OVER)
+    if aside and aside.curve is None and draft.is_all_recorded:
+        whole = draft.whole_old() if way is Way.CARRY_OVER else model  # One that is carried over lacks its memory.
+        tried = dataclasses.replace(model, state=whole.state, statistics=whole.statistics, calibration=calibration)
+        aside = dataclasses.replace(aside, curve=_curve(tried, draft, components, aside))
+    return dataclasses.replace(model, calibration=dataclasses.replace(calibration, aside=aside))
 
 
 def _carried_over(model: Model, draft: Draft) -> Calibration:
@@ -92,6 +100,17 @@ def _exactly(model: Model, draft: Draft, components: Components, before: Calibra
         basis=basis,
         before=None if draft.is_all_recorded else before,
     )
+
+
+def _curve(model: Model, draft: Draft, components: Components, aside: Aside) -> Curve:
+    """Works out what each threshold for the class that is set aside would do to held-out photos."""
+    method = components.method
+    assert isinstance(method, ClosedForm)
+    log.info("Working out the threshold for setting aside.")
+    learned = examples_of(draft.records, draft, components, model.catalog)
+    logits_without = functools.partial(method.held_out_logits, model.state, model.known, learned)
+    names = [record.group for record in draft.records]
+    return curve_for(aside, model.calibration, _held_out_set(model, draft), names, logits_without)
 
 
 def _by_trial(model: Model, draft: Draft, components: Components, way: Way, before: Calibration | None) -> Calibration:
