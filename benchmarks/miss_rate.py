@@ -47,11 +47,11 @@ def trial(frames: Examples, species: np.ndarray, events: np.ndarray, is_learned:
     empty = names.tolist().index(EMPTY)
     pooled = learned.features.pooled()
     statistics = calibration.class_statistics(pooled, labels, len(names))
-    logits_without = functools.partial(trials.held_out_logits, classifier, sample, learned)
+    logits_without = functools.partial(trials.held_out_logits, classifier, sample, learned, seeks_groups=False)
     for has_groups in (True, False):
         groups = [str(it) if has_groups else "" for it in events[is_learned]]
         images = calibration.HeldOutSet.of(pooled, labels, groups, statistics)
-        held_out = logits_without(images.groups)
+        held_out = trials.held_out_logits(classifier, sample, learned, images.groups)
         rows = np.flatnonzero(images.can_be_scored)
         catalog = Catalog().with_classes(names.tolist())
         found = calibration.calibration_from(images, rows, held_out[rows], catalog=catalog, basis="", before=None)
@@ -69,7 +69,7 @@ def trial(frames: Examples, species: np.ndarray, events: np.ndarray, is_learned:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkout", type=Path)
-    parser.add_argument("--splits", type=int, default=10, help="random ones, beside the earlier frames")
+    parser.add_argument("--splits", type=int, default=6, help="random ones, beside the earlier frames")
     given = parser.parse_args()
     files, species = np.array(sorted(csv.reader((given.checkout / "image_labels.csv").read_text().splitlines()))).T
     events = events_of(species)

@@ -175,6 +175,9 @@ class Voting(Seeing, Protocol):
     def ballot(self, model: Any, tokens: ImageTokens) -> Ballot:
         """Returns the votes of some images' regions, and where those lie."""
 
+    def logits_for_new_groups(self, state: State, learned: Examples[Any], groups: np.ndarray) -> np.ndarray:
+        """Returns each learned image's logits without its group. Unlike for a score, no look-alikes are left out."""
+
     def with_name(self, state: State, motif: int, name: str) -> State:
         """Gives a motif a person's own name; or with "", takes that away."""
 

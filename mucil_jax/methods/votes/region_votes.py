@@ -191,6 +191,12 @@ class RegionVotes(Sighted):
         sample = solving.marked_in(state) or _sample_in(state)
         return trials.held_out_logits(Classifier.of(state.model), sample, learned, groups)
 
+    def logits_for_new_groups(self, state: State, learned: Examples[Any], groups: np.ndarray) -> np.ndarray:
+        """The same, with the groups dealt out by chance alone, so that each is held out as a new one would come."""
+        return trials.held_out_logits(
+            Classifier.of(state.model), _sample_in(state), learned, groups, seeks_groups=False
+        )
+
     def with_name(self, state: State, motif: int, name: str) -> State:
         """Gives a motif a person's own name; or with "", takes that away."""
         motifs = Motifs.of(state)

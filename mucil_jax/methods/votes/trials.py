@@ -107,14 +107,17 @@ def _has_unnoticed_groups(features: Float[np.ndarray, "image width"], labels: Nu
 
 
 def held_out_logits(
-    classifier: Classifier, sample: Photos, learned: Examples[Any], groups: Numbers
+    classifier: Classifier, sample: Photos, learned: Examples[Any], groups: Numbers, seeks_groups: bool = True
 ) -> Float[np.ndarray, "image class"]:
-    """Scores learned photos by votes that were fitted without their groups, a few groups at a time."""
+    """Scores learned photos by votes that were fitted without their groups, a few groups at a time.
+
+    If it `seeks_groups`, photos that look alike may be held out together too.
+    """
     training = Training.of(sample, len(classifier.weights.bias))
     keys = np.array([key_of(digest) for digest in learned.features.digests], np.int64)
     count = _FOLDS_OF_MANY if len(sample.keys) > _MANY else _FOLDS
     features = unit_features(learned.features.pooled())
-    if _has_unnoticed_groups(features, learned.labels, groups):
+    if seeks_groups and _has_unnoticed_groups(features, learned.labels, groups):
         folds = _folds_of_clusters(features, keys, learned.labels, groups, count)
     else:
         folds = folds_of(keys, learned.labels, groups, count)
