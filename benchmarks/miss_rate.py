@@ -47,7 +47,6 @@ def trial(frames: Examples, species: np.ndarray, events: np.ndarray, is_learned:
     empty = names.tolist().index(EMPTY)
     pooled = learned.features.pooled()
     statistics = calibration.class_statistics(pooled, labels, len(names))
-    logits_without = functools.partial(trials.held_out_logits, classifier, sample, learned, seeks_groups=False)
     for has_groups in (True, False):
         groups = [str(it) if has_groups else "" for it in events[is_learned]]
         images = calibration.HeldOutSet.of(pooled, labels, groups, statistics)
@@ -55,6 +54,9 @@ def trial(frames: Examples, species: np.ndarray, events: np.ndarray, is_learned:
         rows = np.flatnonzero(images.can_be_scored)
         catalog = Catalog().with_classes(names.tolist())
         found = calibration.calibration_from(images, rows, held_out[rows], catalog=catalog, basis="", before=None)
+        logits_without = functools.partial(
+            trials.held_out_logits, classifier, sample, learned, seeks_groups=not has_groups
+        )
         aside = Aside(class_id=empty, miss_rate=1, label=empty)
         curve = calibration.curve_for(aside, found, images, groups, logits_without)
         verdict = status.judge(found, logits, others.pooled())

@@ -139,7 +139,7 @@ def test_every_named_setting_exists():
 
 def test_every_named_argument_and_call_is_a_flag_or_a_command():
     wording = TerminalWording()
-    commands = ("learn", "edit", "sort", "caption", "run", "sweep")
+    commands = ("next", "learn", "edit", "sort", "caption", "run", "sweep")
     flags = set().union(*map(flags_of, commands))
     assert Argument("skip_damaged") in named(Argument)
     assert {wording.argument(it) for it in named(Argument, skipping=ONLY_IN_PYTHON)} <= flags

@@ -25,6 +25,8 @@ _ADVICE: dict[Name, str] = {
     Call("fetch"): "Whoever starts the server must download it first, or let the server reach the network.",
     Call("edit", "concepts"): "To change a class's concepts, press Concepts under Classes.",
     Call("edit", "points"): "To reword them, press Concepts under Classes.",
+    Argument("count"): "Ask for one photo or more.",
+    Argument("miss_rate"): "Give the rate as a share, such as 0.01.",
     Argument("set_aside"): "Name the class too.",
     Call("edit", "set_aside"): "Choose such a class first.",
     Call("edit", "release"): "To give the name to another class, first press Free a former name, under Classes.",

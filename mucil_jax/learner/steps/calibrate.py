@@ -108,11 +108,11 @@ def _curve(model: Model, draft: Draft, components: Components, aside: Aside) -> 
     assert isinstance(method, ClosedForm)
     log.info("Working out the threshold for setting aside.")
     learned = examples_of(draft.records, draft, components, model.catalog)
-    if isinstance(method, Voting):
+    names = [record.group for record in draft.records]
+    if isinstance(method, Voting) and all(names):  # Otherwise look-alikes may be of one burst, and must stay together.
         logits_without = functools.partial(method.logits_for_new_groups, model.state, learned)
     else:
         logits_without = functools.partial(method.held_out_logits, model.state, model.known, learned)
-    names = [record.group for record in draft.records]
     return curve_for(aside, model.calibration, _held_out_set(model, draft), names, logits_without)
 
 
