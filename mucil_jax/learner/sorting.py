@@ -17,7 +17,7 @@ from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.new_groups import Group, Namer, contact_sheet, describe
 from mucil_jax.learner.outputs import Answer, Placement
 from mucil_jax.model import discovery, presence
-from mucil_jax.model.status import SURE
+from mucil_jax.model.status import are_sure
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import counted, printable
@@ -105,11 +105,7 @@ def _decide(
         log.warning("The model has too few photos to be sure of any, or to tell new classes. Teach it more.")
         return _Decision(answers, [False] * len(photos), [])
     label_of = {name: label for label, name in enumerate(answerer.model.known.classes)}
-    is_multi_label = answerer.model.catalog.is_multi_label
-    is_sure = [
-        all(max(p, 1 - p) >= SURE for p in it.probabilities.values()) if is_multi_label else it.probability >= SURE
-        for it in answers
-    ]
+    is_sure = are_sure(answerer.model.calibration, np.array([list(it.probabilities.values()) for it in answers]))
     sure = np.where(is_sure, [label_of[it.label] if it.labels else len(label_of) for it in answers], discovery.UNSURE)
     found = discovery.discover(pooled, sure, familiarity, _learned(answerer))
     # A photo that is unfamiliar alone is trusted if its neighbours are familiar.

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from mucil_jax.errors import listing
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.closed_form.classifier import ScaleEvidence, scale_evidence
-from mucil_jax.model import familiarity, holdout
+from mucil_jax.model import familiarity, holdout, status
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.familiarity import Familiarity
 from mucil_jax.model.miss_rate import Aside, Curve, curve_of
@@ -126,11 +126,13 @@ def calibration_from(
     if before:
         evidence = evidence.plus(ScaleEvidence.of(before.scale, before.images))
     found = images.familiarity(before.familiarity if before else None)
+    scale = evidence.scale(default=1.0)
     return Calibration(
         tally=tally,
-        scale=evidence.scale(default=1.0),
+        scale=scale,
         images=evidence.images,
         familiarity=found,
+        sure_from=status.sure_from(softmax(scale * logits.astype(np.float64)), true),
         is_trusted=found is not None,
     )
 

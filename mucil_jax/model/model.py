@@ -63,6 +63,7 @@ class Calibration:
         scale: Class logits times this give calibrated probabilities.
         images: How many images the scale rests on.
         familiarity: Tells an unfamiliar image; None if too few images could be held out.
+        sure_from: The probability from which an answer of each class is `ok`; None if it is the least for all.
         is_trusted: Whether its probabilities may be relied on. A benchmark's are its method's own.
         aside: The class that it sets aside, with what gives the threshold; None if there is none.
         probe: A benchmark's linear probe on the concept neurons, for interventions.
@@ -74,6 +75,7 @@ class Calibration:
     scale: float = 1.0
     images: int = 0
     familiarity: Familiarity | None = None
+    sure_from: Sequence[float] | None = None
     is_trusted: bool = True
     aside: Aside | None = None
     probe: Head | None = None

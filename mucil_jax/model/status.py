@@ -11,6 +11,7 @@ from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.nn.squashing import sigmoid, softmax
 
 SURE = 0.7  # An answer with a lower probability is called uncertain.
+_RIGHT = 0.9  # The share of a class's held-out `ok` answers that must be right.
 PRESENT = 0.5  # In a multi-label model, a class with this probability is present.
 STATUSES: tuple[Literal["ok", "uncertain", "unfamiliar"], ...] = ("ok", "uncertain", "unfamiliar")
 
@@ -39,19 +40,36 @@ def probabilities_of(calibration: Calibration, class_logits: np.ndarray) -> np.n
     return softmax(scaled) if calibration.shifts is None else sigmoid(scaled + np.array(calibration.shifts))
 
 
+def sure_from(probabilities: Float[np.ndarray, "image class"], labels: Int[np.ndarray, " image"]) -> list[float]:
+    """Returns for each class the least probability, from `SURE` up, at which nine of ten held-out answers are right.
+
+    One scale cannot calibrate every class: a model may be too sure of `empty`, and too modest about the animals.
+    """
+    levels = np.arange(round(100 * SURE), 100) / 100
+    found = [SURE] * probabilities.shape[1]
+    for label in np.unique(labels):
+        is_given = probabilities[:, label, None] >= levels
+        is_reliable = is_given[labels == label].sum(axis=0) >= _RIGHT * is_given.sum(axis=0)
+        found[label] = float(min(levels[is_reliable], default=levels[-1]))
+    return found
+
+
+def are_sure(calibration: Calibration, probabilities: Float[np.ndarray, "image class"]) -> Bool[np.ndarray, " image"]:
+    """Tells whether each answer is likely enough. With several labels, every class must be clearly there or not."""
+    if calibration.shifts is None:
+        return (probabilities - np.array(calibration.sure_from or [SURE])).max(axis=1) >= 0
+    return np.maximum(probabilities, 1 - probabilities).min(axis=1) >= SURE
+
+
 def judge(calibration: Calibration, class_logits: Float[np.ndarray, "image class"], pooled: Pooled) -> Verdict:
     """Turns any method's logits into a verdict. It is exported too, so it keeps to what `runtime/tracing.py` allows."""
     probabilities = probabilities_of(calibration, class_logits)
-    if calibration.shifts is None:
-        confidence = probabilities.max(axis=1)
-    else:  # Every class must be clearly present, or clearly absent.
-        confidence = np.maximum(probabilities, 1 - probabilities).min(axis=1)
     if familiarity := calibration.familiarity:
         signals = familiarity.signals_of(unit_features(pooled.astype(np.float64)))
         unfamiliarity = signals @ familiarity.limit.factors - familiarity.limit.threshold
     else:
-        unfamiliarity = np.full_like(confidence, -1)
-    is_sure = (confidence >= SURE) & calibration.is_trusted
+        unfamiliarity = np.full_like(probabilities[:, 0], -1)
+    is_sure = are_sure(calibration, probabilities) & calibration.is_trusted
     if_familiar = np.where(is_sure, STATUSES.index("ok"), STATUSES.index("uncertain"))
     set_aside = None
     if aside := calibration.aside:  # An unfamiliar image may show something new, however empty it seems.

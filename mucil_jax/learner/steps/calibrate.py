@@ -59,7 +59,7 @@ def _without_records(model: Model) -> Calibration:
     if found and model.statistics:
         found = familiarity.fit(model.statistics, found.limit)
     tally = Tally("the model has changed, and has no records to score again")
-    return dataclasses.replace(model.calibration, tally=tally, familiarity=found)
+    return dataclasses.replace(model.calibration, tally=tally, familiarity=found, sure_from=None)
 
 
 def _on_sample(model: Model, draft: Draft, components: Components, before: Calibration | None) -> Calibration:
