@@ -30,7 +30,7 @@ _DIMMEST = 0.62
 
 
 def draw(path: Path, found: Explanation, photo: Image.Image, load: Loader, maps: Sequence[Panel]) -> None:
-    """Saves the evidence for the class, then that for the runner-up, and then any `maps`. Call it in `drawing.style()`.
+    """Saves the evidence for the classes present and the runner-up, then any `maps`. Call it in `drawing.style()`.
 
     `load` gives a crop's photo with the box in its pixels, or None if the file is gone.
     """
@@ -40,13 +40,16 @@ def draw(path: Path, found: Explanation, photo: Image.Image, load: Loader, maps:
     top = _section(sheet, found.evidence, photo, load, Place(0, top, _PHOTO, 3.6), is_main=True)
     for caveat in found.caveats:
         top = sheet.text(caveat, 0, top, WIDTH, 9.5)
-    if found.runner_up_evidence:
+    others = [(f"Also: {it.label}", it.probability, found.evidence_by_label[it.label]) for it in answer.labels[1:]]
+    if found.runner_up_evidence and answer.runner_up not in found.evidence_by_label:
+        others.append((f"Runner-up: {answer.runner_up}", answer.runner_up_probability or 0, found.runner_up_evidence))
+    for title, probability, reasons in others:
         sheet.rule(top := top + GAP)
-        top = sheet.text(f"Runner-up: {answer.runner_up}", 0, top + GAP, WIDTH, 11, bold=True)
-        note = f"Probability {figures.probability(answer.runner_up_probability or 0)}. The shares are of its own votes."
+        top = sheet.text(title, 0, top + GAP, WIDTH, 11, bold=True)
+        note = f"Probability {figures.probability(probability)}. The shares are of its own votes."
         top = sheet.text(note, 0, top, WIDTH, 8.5, colour=QUIET) + GAP / 2
         room = Place(0, top, _PHOTO, 2 * _SMALL_CROP + GAP)
-        largest = [it for it in found.runner_up_evidence if it.kind != "rest"][:_RIVALS_REASONS]
+        largest = [it for it in reasons if it.kind != "rest"][:_RIVALS_REASONS]
         top = _section(sheet, largest, photo, load, room, is_main=False)
     if maps:
         sheet.rule(top)

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import itertools
 import os
 import re
 import tempfile
@@ -151,8 +152,13 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             picture = library.shown(given).load(shortest_side=_LARGE_SIDE)
             size = full_size(picture)
             jpeg = as_jpeg(picture, _LARGE_SIDE)
-            reasons = () if on or off else (*found.evidence, *found.runner_up_evidence)
-            crops = {it.motif: list(map(_data_url, library.cuttings(it.examples, _CROP_SIDE))) for it in reasons}
+            reasons = (
+                ()
+                if on or off
+                else itertools.chain(found.evidence, found.runner_up_evidence, *found.evidence_by_label.values())
+            )
+            examples = {it.motif: it.examples for it in reasons}
+            crops = {it: list(map(_data_url, library.cuttings(own, _CROP_SIDE))) for it, own in examples.items()}
         maps = dict.fromkeys(found.maps or ()) if on or off else dict(found.maps or {})
         found = dataclasses.replace(found, maps=None)
         ids = {it.path: id_of(it.digest) for it in learner.photos} | {

@@ -216,6 +216,14 @@ def test_a_removed_class_leaves_the_photos_that_show_another(copy, train, root):
     assert share_right(copy, train) > 0.9
 
 
+def test_ignoring_a_class_s_motifs_refits_a_multi_label_model(copy, train):
+    blue = [it.motif for it in copy.audit() if it.label == "blue" and it.kind == "part"]
+    before = copy.evaluate()
+    after = copy.edit(ignore=blue).score
+    assert after.is_multi_label
+    assert after.classes["blue"].average_precision < before.classes["blue"].average_precision
+
+
 def test_a_table_of_answers_can_be_corrected_and_learned(copy, unseen, tmp_path):
     photos = list(unseen)[:5]
     rows = list(csv.DictReader(io.StringIO(printing.answers_as_csv(copy.predict(photos), False))))
