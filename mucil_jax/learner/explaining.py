@@ -177,7 +177,7 @@ class Explainer:
         found = []
         for title in dict.fromkeys(it.title for it in reasons):
             lost = self._model.calibration.scale * (self._switches.logits([], []) - self._switches.logits([], [title]))
-            contribution = float(lost[winner] - lost[rival])
+            contribution = self._switches.lead(lost, winner, rival)
             found.append(Effect(concepts=[title], score=1.0, contribution=contribution, only_typical=False))
         # Without its reasons the class may still lead, by the constant. The largest then counts by its own votes.
         own_votes = -self._model.calibration.scale * math.log(max(1 - reasons[0].share, _LEAST_LEFT))

@@ -67,6 +67,10 @@ class Switches:
             raise InputError(f"{both[0]!r} cannot be both on and off.")
         return functools.reduce(self._with, added, self._without(removed)).logits()[0]
 
+    def lead(self, logits: Float[np.ndarray, " class"], winner: int, rival: int) -> float:
+        """Returns one class's lead over another. In a multi-label model it has no rival but its own absence."""
+        return float(logits[winner] - (0 if self._answerer.model.catalog.is_multi_label else logits[rival]))
+
     def contributions(self, winner: int, rival: int) -> Float[np.ndarray, " concept"]:
         """Returns how much of one class's lead over another goes with each concept that is seen, and 0 for the rest."""
         concepts = self._answerer.model.known.concepts
@@ -74,7 +78,7 @@ class Switches:
         found = np.zeros(len(concepts))
         for column in np.flatnonzero(self._seen).tolist():
             lost = before - self._without([_Named(column, self._places(concepts[column]))]).logits()[0]
-            found[column] = lost[winner] - lost[rival]
+            found[column] = self.lead(lost, winner, rival)
         return found
 
     def caveats(self, on: Sequence[str], off: Sequence[str]) -> list[str]:
