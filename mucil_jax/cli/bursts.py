@@ -6,6 +6,7 @@ from typing import Any
 
 from mucil_jax.cli import printing
 from mucil_jax.cli.common import show, write, write_csv
+from mucil_jax.files import label_lists
 from mucil_jax.learner.outputs import DayCount
 from mucil_jax.runtime.wording import aligned
 
@@ -15,8 +16,9 @@ def table(events: Sequence[Any]) -> list[str]:
     rows = [["Time", "Frames", "Class", "Probability", "Status", "Best frame"]]
     for it in events:
         time = it.time[:19].replace("T", " ") if it.time else "-"
-        classes = " + ".join(own.label for own in it.labels) or "-"
-        rows.append([time, str(len(it.frames)), classes, f"{it.probability:.2f}", it.status, it.best_frame])
+        classes = label_lists.joined(own.label for own in it.labels)
+        probabilities = " | ".join(f"{own.probability:.2f}" for own in it.labels) or "-"
+        rows.append([time, str(len(it.frames)), classes, probabilities, it.status, it.best_frame])
     return [*aligned(rows), "", *_day_table(_counts(events)), f"Revision {events[0].revision}"]
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from mucil_jax.encoders.checking import require_readable
 from mucil_jax.errors import Argument, Fix, InputError, Message, MucilError, listing
-from mucil_jax.files import bursts, names, videos
+from mucil_jax.files import bursts, label_lists, names, videos
 from mucil_jax.files.capture_times import Capture
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner import burst_groups, joining
@@ -197,6 +197,7 @@ def _event(answerer: Answerer, files: Sequence[_File], answers: Sequence[_Frames
     is_multi_label = model.catalog.is_multi_label
     best, answer = joining.joined([it for _, it in frames], empty, is_multi_label)
     class_ids = {name: class_id for class_id, name in model.catalog.classes.items()}
+    present = [it.label for it in answer.labels] if is_multi_label else [answer.label]
     start = files[0].capture.time
     end = max(filter(None, (it.end for it in files)), default=None)
     return Burst(
@@ -206,7 +207,7 @@ def _event(answerer: Answerer, files: Sequence[_File], answers: Sequence[_Frames
         time=start.isoformat() if start else None,
         end=end.isoformat() if end else None,
         frames=[name for name, _ in frames],
-        frame_labels=[it.label for _, it in frames],
+        frame_labels=[it.predicted for _, it in frames],
         best_frame=frames[best][0],
-        counted_as=[it.label for it in answer.labels] if is_multi_label else [answer.label],
+        counted_as=present or [label_lists.joined([])],
     )

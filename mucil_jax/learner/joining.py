@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 
 from mucil_jax.errors import Argument, InputError
-from mucil_jax.files import names
+from mucil_jax.files import label_lists, names
 from mucil_jax.learner.outputs import Answer, Burst, DayCount, Presence
 
 # A frame votes with its probabilities to this power, so that one clear view outweighs a few poor ones.
@@ -67,13 +67,22 @@ def joined(frames: Sequence[Answer], empty: set[str], is_multi_label: bool) -> t
     ranked = sorted(seen, key=lambda name: (-highest[name], name))
     labels = [Presence(label=name, probability=highest[name], box=boxes.get(name)) for name in ranked]
     if is_multi_label:
+        rival = max((name for name in highest if name != label), key=highest.__getitem__, default=None)
         return row, dataclasses.replace(
-            best, label=label, predicted=label, probability=highest[label], probabilities=highest, labels=labels
+            best,
+            label=label,
+            probability=highest[label],
+            runner_up=rival,
+            runner_up_probability=highest[rival] if rival else None,
+            predicted=label_lists.joined(ranked),
+            probabilities=highest,
+            labels=labels,
         )
     is_disputed = best.status == "ok" and any(it.status == "ok" and it.label != label for it in voters)
     return row, dataclasses.replace(
         best,
         status="uncertain" if is_disputed else best.status,
+        set_aside=all(it.set_aside for it in frames),
         labels=[
             Presence(label=label, probability=best.probability, box=boxes.get(label)),
             *(it for it in labels if it.label != label),

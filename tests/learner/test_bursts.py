@@ -64,6 +64,7 @@ def test_two_species_are_both_listed():
     assert joined([hare, FOX, EMPTY]) == (1, "fox", 0.9, "uncertain", ["fox", "hare"])
     assert joined([hare, FOX, hare]) == (0, "hare", 0.8, "uncertain", ["hare", "fox"])
     assert joined([hare, FOX, EMPTY], is_multi_label=True) == (1, "fox", 0.9, "ok", ["fox", "hare"])
+    assert joining.joined([hare, FOX], set(), is_multi_label=True)[1].predicted == "fox | hare"
 
 
 def test_an_event_is_unfamiliar_if_no_familiar_frame_shows_its_animal():

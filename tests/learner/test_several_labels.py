@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mucil_jax import InputError, Learner, UnsupportedError
+from mucil_jax import InputError, Learner, UnsupportedError, count_by_day
 from mucil_jax.cli import printing
 from mucil_jax.files.xmp import Packet
 from mucil_jax.files.xmp_keywords import guessed
@@ -304,3 +304,10 @@ def test_every_class_reaches_the_sidecars_and_timelapse(learned, unseen, tmp_pat
             left, top, width, height = np.multiply(detection["bbox"], (40, 24, 40, 24))
             assert [left, top, left + width, top + height] == pytest.approx(it.box, abs=0.01)
             assert detection["conf"] == detection["classifications"][0][1] == round(it.probability, 4)
+
+
+def test_an_event_has_the_classes_of_all_its_frames(learned, train):
+    blank, red, green = list(train)[:3]
+    events = learned.predict([blank, red, green, list(train)[7]], groups=["a", "a", "a", "b"])
+    assert [{it.label for it in event.labels} for event in events] == [{"red", "green"}, set()]
+    assert [it.label for it in count_by_day(events)] == ["green", "no class", "red"]
