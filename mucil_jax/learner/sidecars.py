@@ -27,7 +27,7 @@ def guesses(own: FileAnswer) -> list[Guess]:
     """Returns a guess for each class that is present. Its remark says what else a person should know of it."""
     answer = own.answer
     labels = [it.label for it in answer.labels]
-    remarks = [answer.status] if answer.status != "ok" else []
+    remarks: list[str] = ["set aside"] if answer.set_aside else [answer.status] if answer.status != "ok" else []
     if labels and own.own_labels.isdisjoint(labels):
         remarks.append("burst")  # The class is seen in another frame.
     return [Guess(label, " ".join(remarks)) for label in labels or [label_lists.NO_CLASS]]

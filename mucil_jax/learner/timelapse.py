@@ -41,14 +41,15 @@ def recognitions(
         log.warning("Timelapse reads only JPEGs and videos, so it will pass over %s: %s.", count, listing(others, 3))
 
     classes = list(dict.fromkeys(name for it in answers for name in it.probabilities))
-    empty = joining.empty_classes(classes)
+    aside = model.catalog.classes[model.calibration.aside.class_id] if model.calibration.aside else ""
+    empty = joining.empty_classes(classes) | {aside}.intersection(classes)
     # Timelapse refuses a file in which a class is named as a category of detections is.
     named = [it for it in classes if it not in empty and it not in _CATEGORIES.values()]
     keys = {name: str(key) for key, name in enumerate(named, 1)}
     rows = []
     for name, own in files.items():
         image = given[name] if given else file_image(Path(name), name)
-        found = _found(own.answer, empty, model)
+        found = _found(own.answer, empty, aside)
         detections = [_detection(it, own.answer, empty, keys, model.catalog.is_multi_label) for it in found]
         rows.append({"file": relative[name], **_placed(detections, found, own, image, model)})
     thresholds = dict.fromkeys(("typical_detection_threshold", "conservative_detection_threshold"), _LEAST_CONFIDENCE)
@@ -79,11 +80,11 @@ def _relative(paths: Sequence[str], root: Path | None) -> dict[str, str]:
     return {it: _absolute(it).relative_to(root).as_posix() for it in paths}
 
 
-def _found(answer: Answer, empty: set[str], model: Model) -> list[Presence]:
+def _found(answer: Answer, empty: set[str], aside: str) -> list[Presence]:
     """Lists what is to be detected. A photo that seems empty, but not surely so, gets its next likeliest class."""
     if found := [it for it in answer.labels if it.label not in empty]:
         return found
-    is_sure = answer.status == "ok"
+    is_sure = answer.set_aside if answer.label == aside else answer.status == "ok"
     others = _ranked(answer, empty)
     return [] if is_sure or not others else [Presence(label=others[0], probability=answer.probabilities[others[0]])]
 

@@ -187,3 +187,13 @@ def test_next_takes_one_frame_of_each_burst_first(learner, trap, tmp_path):
     found = learner.next(tmp_path / "card", 4)
     assert sorted(it.path[-7] for it in found[:3]) == ["0", "1", "2"]
     assert "its burst" in found[3].reason
+
+
+def test_sidecars_and_timelapse_hide_only_what_is_set_aside(learner, trap, tmp_path):
+    learner.edit(rename={"empty": "grass"})
+    answers = learner.predict(shutil.copytree(trap / "test", tmp_path / "card"), xmp=True)
+    expected = [it.set_aside for it in answers]
+    assert 0 < sum(expected) < sum(it.label == "grass" for it in answers)
+    assert [not it["detections"] for it in learner.as_timelapse(answers)["images"]] == expected
+    sidecars = [(tmp_path / f"{it.path}.xmp").read_bytes() for it in answers]
+    assert [b"grass (mucil guess: set aside)" in it for it in sidecars] == expected
