@@ -98,7 +98,7 @@ def draw(path: Path, found: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("fields", type=Path)
-    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=6)
     parser.add_argument("--validate", action="store_true")
     parser.add_argument("--out", type=Path)
     given = parser.parse_args()
