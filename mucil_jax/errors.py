@@ -2,6 +2,8 @@
 
 A message names the cause and the fix. It is a row of parts: plain text, which is the same for every reader, and names
 such as a `Setting`, which a Python caller, a terminal and the page each know in another form. A `Wording` writes those.
+
+To wrap an error, pass it as a part.
 """
 
 import dataclasses

@@ -1,4 +1,9 @@
-"""Tiny random checkpoints in Hugging Face's format, and a toy data set, so that whole runs take seconds."""
+"""Tiny random checkpoints in Hugging Face's format, and a toy data set, so that whole runs take seconds.
+
+Most of a test's time goes on tracing and compiling. So keep to these sizes, whose programs all files share, and call a
+network through `jax.jit`. A test that patches traced code must clear the cache that holds it. Tests do not wait for the
+disk, and render a report's figures only in files that set `RENDERS_FIGURES`.
+"""
 
 import json
 import string

@@ -2,6 +2,9 @@
 
 The rules follow how English uses its eleven basic colour words. Their borders are soft, so a pixel may be half orange
 and half brown. A grey photo has only black, white and grey.
+
+The borders are set from the words' ordinary use, and are tested on 20 shades of the xkcd colour survey. Only the limit
+between a tint and a colour was chosen on birds.
 """
 
 import numpy as np

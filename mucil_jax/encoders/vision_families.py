@@ -1,4 +1,7 @@
-"""Loading ViT, DINOv2, FLAVA, CLIP, SigLIP, SmolVLM and timm checkpoints into the vision transformer."""
+"""Loading ViT, DINOv2, FLAVA, CLIP, SigLIP, SmolVLM and timm checkpoints into the vision transformer.
+
+SigLIP has no CLS token, so its image embedding takes that place, and each patch goes through its pooling head alone.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

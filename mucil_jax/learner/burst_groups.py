@@ -32,6 +32,7 @@ Groups = str | os.PathLike[str] | Iterable[Any]
 _MOMENT = r"\d{4}-\d\d-\d\dT[\d:.]{8,15}"
 _NAME = re.compile(rf"burst ({_MOMENT})/({_MOMENT}) of camera ([0-9a-f]{{8}})")
 # A run of photos is a sitting, and no burst, if two of these hold: it is long, it is slow, it is nearly all of a class.
+# So is a run that has most of the photos, and nearly all of several classes.
 _LONG = 20  # Photos.
 _SLOW = 5.0  # Seconds between two.
 _NEARLY_ALL = 0.8

@@ -24,7 +24,8 @@ from mucil_jax.nn.vectors import unit_length
 
 UNSURE = -1
 
-# docs/collections.md says how these were chosen.
+# These were chosen on training photos of CUB, CIFAR-100 and five small sets from other fields, with and without some
+# classes left out. They would rather split a class over several groups, since merging is easier than splitting.
 _STRANGENESS_UNIT = 2.0  # About the spread over photos of known classes.
 _APARTNESS_UNIT = 0.125  # Likewise.
 _NEAREST = 3

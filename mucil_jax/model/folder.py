@@ -2,7 +2,7 @@
 
 A change writes a whole new revision, and then replaces `model.json` by one rename. Until then the old model stands.
 Undoing and redoing only replace that file. What revisions have in common is kept once, in `shared/`.
-A revision that is still unnamed has a folder of its own, so that finishing it is one rename of `model.json` too.
+A revision that is still unnamed is in `NNNN-unnamed/`, so that finishing it is one rename of `model.json` too.
 Nothing is deleted before a change has been accepted, and then only revisions that are known to be this model's.
 """
 

@@ -1,6 +1,7 @@
 """Several processes working on one run. With one process, everything here simply calls through.
 
 All hosts run the same code and must make these calls in the same order. Host 0 leads: it alone needs the workdir.
+Whatever touches the workdir is `leading`.
 Values pass between the job's own processes as pickles, and are never stored so.
 """
 

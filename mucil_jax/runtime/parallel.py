@@ -1,4 +1,8 @@
-"""Spreading work over devices. This is the only module that calls `jax.pmap`."""
+"""Spreading work over devices. This is the only module that calls `jax.pmap`.
+
+JAX never drops a function that `pmap` has compiled. So such a function takes weights as arguments, and holds no
+encoder.
+"""
 
 import contextlib
 import dataclasses

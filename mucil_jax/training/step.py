@@ -1,4 +1,8 @@
-"""One gradient step, as a pure function. Its result depends on neither the device count nor the micro-batch size."""
+"""One gradient step, as a pure function. Its result depends on neither the device count nor the micro-batch size.
+
+So counts are summed before any split, each row has its own random key, and A-GEM projects after summing. To test that,
+compare gradients across devices, because Adam magnifies rounding noise.
+"""
 
 import dataclasses
 import functools
@@ -47,7 +51,10 @@ class Objective(Protocol):
 
 
 class PureObjective:
-    """The base of an `Objective` that is a frozen dataclass with no arrays. Equal ones share a compiled step."""
+    """The base of an `Objective` that is a frozen dataclass with no arrays. Equal ones share a compiled step.
+
+    So all that its loss reads must be a field.
+    """
 
 
 class TrainState(NamedTuple):

@@ -2,6 +2,8 @@
 
 That gives its score, the scale of its probabilities, the limit beyond which a photo is unfamiliar, and the threshold
 for the class that it sets aside.
+
+A lesson writes only its new records, but this step reads every record's pooled features.
 """
 
 import dataclasses

@@ -1,4 +1,7 @@
-"""GMM (Cao et al., 2024) on SmolVLM: a language model names the class, and only its connector to the image trains."""
+"""GMM (Cao et al., 2024) on SmolVLM: a language model names the class, and only its connector to the image trains.
+
+It trains for one epoch, and is given the opening of its answer, which the original generates.
+"""
 
 import dataclasses
 import functools

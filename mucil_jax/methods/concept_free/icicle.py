@@ -1,4 +1,9 @@
-"""ICICLE (Rymarczyk et al., 2023) on frozen patch tokens: part prototypes for each class, and no exemplars."""
+"""ICICLE (Rymarczyk et al., 2023) on frozen patch tokens: part prototypes for each class, and no exemplars.
+
+Unlike the original, it has no augmentation, its prototypes start from their own class's patches, and old logits are
+raised on training images, where the authors use test images. Its penalty on drift is 100 times the authors', with which
+most old classes are lost here.
+"""
 
 import dataclasses
 import functools

@@ -1,4 +1,7 @@
-"""Choosing concepts for classes that have no list: phrases that are seen in a class's photos, and tell it apart."""
+"""Choosing concepts for classes that have no list: phrases that are seen in a class's photos, and tell it apart.
+
+A class is not given a colour that its photos lack while other phrases are on offer.
+"""
 
 import collections
 from collections.abc import Mapping, Sequence

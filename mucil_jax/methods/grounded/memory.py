@@ -24,7 +24,7 @@ from mucil_jax.runtime.progress import progress
 _KEPT_IN_ALL = 512  # With few classes, each keeps more than `options.sketches`, up to this many between them.
 _LABELLED_FACTOR = 8  # A class keeps this many times as many photos that have labels of their own.
 _PAIRED_PER_CLASS = 2
-_PAIRED_IN_ALL = 32
+_PAIRED_IN_ALL = 32  # On training photos of CUB, a bridge from these does as well as one from 200.
 _PAIRED_AT_ONCE = 16
 _SKETCHES_AT_ONCE = 4096
 

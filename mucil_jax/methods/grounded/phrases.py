@@ -2,6 +2,11 @@
 
 The bridge knows only the subjects that the model has learned, so mostly it only helps to place what SigLIP sees. But
 SigLIP takes any bird for "a beak". So in a photo of the model's own subject, the bridge looks for that one's parts.
+
+Any other phrase is seen when SigLIP sees it, in its best patches and the whole photo together. Its place comes from
+SigLIP's map, smoothed over patches that are alike, with the bridge's map and the encoder's attention. A clicked part is
+seen and placed by the clicks' map. If the phrase says more of that part than a colour, SigLIP must see it too. A colour
+must also be in enough of the pixels at the peak.
 """
 
 from collections.abc import Sequence
@@ -25,7 +30,8 @@ from mucil_jax.nn.vectors import unit_length
 Maps = Float[np.ndarray, "image phrase patch"]
 Heights = Float[np.ndarray, "image phrase"]  # 1 is just enough to be seen.
 
-# docs/grounded.md says how these were chosen.
+# These were chosen with DINOv2-small at 224 pixels. On the demo's 43 training photos, with 32 model-labelled phrases,
+# `_SEEN` sees 90% of those that are there and 2.6% of the others.
 _SEEN = 0.13  # The sum of a unit phrase's products with the best patches and with the whole photo.
 _LIKENESS = 20.0  # The higher, the more alike two patches must be to share their heat.
 _PULL_OF_ATTENTION = 0.25

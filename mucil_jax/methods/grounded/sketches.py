@@ -14,7 +14,7 @@ from mucil_jax.encoders.kinds import Kind, pool
 from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime import blas
 
-CLUSTERS = 16
+CLUSTERS = 16  # On training photos of CUB, these do as well as all the patches.
 
 SketchArray = Float[np.ndarray, "image row width+1"]
 

@@ -1,4 +1,8 @@
-"""Loads a pretrained single-stream model: ViLT; or a ViT, alone or with a text model, as ViLT began."""
+"""Loads a pretrained single-stream model: ViLT; or a ViT, alone or with a text model, as ViLT began.
+
+With `text_encoder.contextual`, the text model's outputs enter the ViT as tokens. Much of the text is lost there, so
+their mean is also added to what the classifier reads.
+"""
 
 import dataclasses
 from typing import Any

@@ -1,4 +1,8 @@
-"""MuCIL with three changes: decoupled concepts, sampled concepts and patches, and replay from class statistics."""
+"""MuCIL with three changes: decoupled concepts, sampled concepts and patches, and replay from class statistics.
+
+Sampling needs decoupled concepts, or the drawn concepts would reveal the class to each other. Where exemplars are
+thinned, new images are thinned alike, or the model could tell them from exemplars.
+"""
 
 import dataclasses
 import functools

@@ -1,6 +1,10 @@
 """Switching concepts on and off. Off removes the votes of the regions that show one; on adds a typical such vote.
 
 The regions that show a concept are those where its map is highest, in a photo where it is seen.
+
+Switching on the subject as a whole gives all of its votes to that motif's class.
+
+A benchmark run estimates the regions that show a concept from sketches, so it can differ from `explain`.
 """
 
 import dataclasses
