@@ -83,7 +83,7 @@ def of_draft(draft: Draft, has_same_answers: bool) -> Aside | None:
 def held_out(model: Model) -> SetAside | None:
     """Reports what the model's threshold does to its held-out photos; None if it sets no class aside."""
     aside = model.calibration.aside
-    return aside and _report(aside, model.catalog.classes, aside.curve, is_held_out=True)
+    return _report(aside, model.catalog.classes, aside.curve, is_held_out=True) if aside else None
 
 
 def on_photos(model: Model, given: Sequence[Record], answers: Sequence[Answer]) -> SetAside | None:
@@ -124,10 +124,10 @@ def _report(aside: Aside, classes: Mapping[int, str], curve: miss_rate.Curve | N
     return SetAside(
         label=classes[aside.class_id],
         miss_rate=aside.miss_rate,
-        threshold=chosen and chosen.threshold,
+        threshold=chosen.threshold if chosen else None,
         share=chosen.set_aside if chosen else 0.0,
         lost=chosen.lost if chosen else 0.0,
-        groups=aside.curve and aside.curve.groups,
+        groups=aside.curve.groups if aside.curve else None,
         groups_needed=miss_rate.groups_needed(aside.miss_rate),
         are_groups_given=bool(aside.curve and aside.curve.are_groups_given),
         is_held_out=is_held_out,
