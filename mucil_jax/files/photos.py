@@ -166,7 +166,7 @@ def labelled(
         )
     if labels is not None:
         photos = [one_photo(item, number) for number, item in enumerate(listed(given))]
-        photos = _with_labels(photos, labels, groups, is_multi_label)
+        photos = _with_labels(photos, labels, groups, class_ids() if is_multi_label else None)
     elif isinstance(given, str | os.PathLike) and groups is None:
         rows = choosing.read(Given(user_path(given), class_ids, is_multi_label), is_training, layout)
         photos = list(map(_photo_of, rows))
@@ -197,14 +197,18 @@ def _photo_of(row: Labelled) -> Photo:
 
 
 def _with_labels(
-    photos: Sequence[Photo], labels: Iterable[Any], groups: Iterable[Any] | None, is_multi_label: bool
+    photos: Sequence[Photo], labels: Iterable[Any], groups: Iterable[Any] | None, known: Collection[str] | None
 ) -> list[Photo]:
-    """Gives each photo its classes and its group. A blank label is an error, and only an empty list means no class."""
+    """Gives each photo its classes and its group. A blank label is an error, and an empty list means no class.
+
+    `known` are the classes of a multi-label model, and None for any other.
+    """
+    is_multi_label = known is not None
     if is_multi_label and hasattr(labels, "columns") and hasattr(labels, "to_dict"):  # A data frame of marks.
         labels = labels.to_dict("records")
     values = _one_each(labels, len(photos), "labels")
-    label_lists.refuse_bare_marks(values)
-    lists = list(map(label_lists.of_value, values))
+    label_lists.refuse_bare_marks(values, Argument("labels"))
+    lists = [label_lists.of_value(it, known) for it in values]
     group_names = one_name_each("" if groups is None else groups, len(photos), "groups")
     for number, (value, own) in enumerate(zip(values, lists, strict=True)):
         if not (own or (is_multi_label and isinstance(value, Collection) and not isinstance(value, str))):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.errors import Call, Fix, InputError, UnsupportedError
+from mucil_jax.files import label_lists
 from mucil_jax.files.images import pixel_digest
 from mucil_jax.files.photos import Photo, Picture
 from mucil_jax.learner import corrections, purging, several
@@ -25,6 +26,8 @@ def rename(draft: Draft, new_names: Mapping[str, str]) -> Draft:
     """Gives classes new names."""
     catalog = draft.catalog
     by_id = {catalog.require(old): new for old, new in new_names.items()}
+    if catalog.is_multi_label and len(label_lists.real(by_id.values())) < len(by_id):
+        raise InputError(f"{label_lists.NO_CLASS!r} stands for a photo that shows none. Choose another name.")
     changed = {class_id: new for class_id, new in by_id.items() if catalog.classes[class_id] != new}
     draft = draft.noting(*(events.ClassRenamed(old=catalog.classes[it], new=new) for it, new in changed.items()))
     return dataclasses.replace(draft, catalog=catalog.renamed(changed))

@@ -91,7 +91,9 @@ def probability(value: float) -> str:
 
 def heading(sheet: Sheet, answer: Answer) -> float:
     """Writes the class and how sure it is, at the top. Returns where that ends below."""
-    top = sheet.text(answer.label, 0, 0, sheet.width, 18, bold=True)
+    top = sheet.text(
+        answer.label if answer.labels else f"No class. Likeliest: {answer.label}", 0, 0, sheet.width, 18, bold=True
+    )
     status = "" if answer.status == "ok" else f", {answer.status}"
     return (
         sheet.text(f"Probability {probability(answer.probability)}{status}", 0, top, sheet.width, 10, colour=QUIET)

@@ -37,9 +37,15 @@ def allowed(draft: Draft, components: Components) -> Draft:
         )
     if draft.catalog.is_multi_label:
         return draft
-    classes = draft.catalog.classes
-    draft = draft.amending({at: with_classes(it, it.class_ids, classes) for at, it in draft.by_position().items()})
-    draft = dataclasses.replace(draft, catalog=dataclasses.replace(draft.catalog, is_multi_label=True))
+    catalog = dataclasses.replace(draft.catalog, is_multi_label=True)
+    for class_id, name in draft.catalog.classes.items():
+        if not label_lists.real([name]):  # The folder "no class" was a class until now.
+            catalog = catalog.without_class(class_id)
+    records = {
+        at: with_classes(it, catalog.classes.keys() & it.class_ids, catalog.classes)
+        for at, it in draft.by_position().items()
+    }
+    draft = dataclasses.replace(draft.amending(records), catalog=catalog)
     return draft.noting(events.SeveralLabelsAllowed())
 
 

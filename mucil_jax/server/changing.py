@@ -124,8 +124,10 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             labels = list(lesson.labels.values())
             pairs = list(zip(map(_picture, entries), labels, strict=True))
             told: dict[str, Any] = {"concepts": lesson.concepts, "on_progress": listener, "cancel": cancel}
-            lists = list(map(label_lists.of_value, labels))
-            is_relabelling = _is_relabelling(entries, lists, learner.classes if library.has_model else {})
+            classes = learner.classes if library.has_model else {}
+            lists = [label_lists.of_value(it, classes if learner.is_multi_label else None) for it in labels]
+            lists = list(map(label_lists.real, lists)) if learner.is_multi_label else lists
+            is_relabelling = _is_relabelling(entries, lists, classes)
             is_same = all(
                 it.label is not None and list(it.labels) == own for it, own in zip(entries, lists, strict=True)
             )

@@ -43,6 +43,25 @@ def test_tables(paths, tmp_path, text):
         labelled(tmp_path / "labels.csv", None, None, True)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('path,labels\na.png,"[1, 0, 1]"\nb.png,"[0, 1, 0]"\n', "rows of 0 and 1"),
+        ("path,rust,miner,phoma\na.png,1,1,0\nb.png,0,1,?\n", r"line 3, '\?' under 'phoma' is neither yes nor no"),
+    ],
+)
+def test_marks_that_cannot_be_read_are_refused(paths, tmp_path, text, cause):
+    (tmp_path / "labels.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        classes(tmp_path / "labels.csv")
+
+
+def test_a_later_table_need_not_show_each_class_alone(paths, tmp_path):
+    (tmp_path / "labels.csv").write_text("path,labels\na.png,rust miner\nb.png,miner+rust\nc.png,leaf spot\n")
+    photos = labelled(tmp_path, None, None, True, lambda: {"rust": 0, "miner": 1}, is_multi_label=True)
+    assert [it.classes for it in photos] == [("rust", "miner"), ("miner", "rust"), ("leaf spot",)]
+
+
 def test_one_column_of_marks_is_one_class(paths, tmp_path):
     (tmp_path / "labels.csv").write_text("path,rust\na.png,1\nb.png,0\nc.png,0\n")
     assert classes(tmp_path / "labels.csv") == [("rust",), (), ()]
@@ -63,6 +82,7 @@ def test_yolo_keeps_every_class_and_box(paths, tmp_path):
 
 def test_a_programs_lists(paths):
     assert classes(paths, [["leaf rust", "miner"], "miner", []]) == EXPECTED
+    assert classes(paths, ["leaf rust | miner", "miner", "no class"]) == EXPECTED
     assert classes(paths, [{"miner", "leaf rust"}, np.array(["miner"]), ()]) == EXPECTED
     assert classes(paths, [{"leaf rust": a, "miner": b} for a, b in [(1, 1), (0, 1), (0, 0)]]) == EXPECTED
     with pytest.raises(InputError, match="rows of 0 and 1"):

@@ -161,17 +161,20 @@ def test_a_later_class_is_unknown_in_older_photos(default, train, unseen):
 
 def test_a_single_label_model_becomes_multi_label_from_two_class_folders(default, train, tmp_path, capsys):
     for path, own in list(train.items())[:14]:
-        for name in own:
+        for name in own or ["no class"]:
             (tmp_path / "folders" / name).mkdir(parents=True, exist_ok=True)
             shutil.copy(path, tmp_path / "folders" / name)
     learner = default(**{"options.about": "a colour"})
     learner.learn(tmp_path / "folders")
-    assert len(learner.photos) == 6
+    assert len(learner.photos) == 8
     assert "`multi_label`" in capsys.readouterr().err
     with pytest.raises(InputError, match="multi_label"):
         learner.edit(relabel={learner.photos[0].path: ["red", "blue"]})
     learner.learn(tmp_path / "folders", multi_label=True)
-    assert sorted(len(it.labels) for it in learner.photos) == [1] * 6 + [2] * 6
+    assert sorted(len(it.labels) for it in learner.photos) == [0] * 2 + [1] * 6 + [2] * 6
+    assert set(learner.classes) == set(COLOURS)
+    with pytest.raises(InputError, match="stands for a photo that shows none"):
+        learner.edit(rename={"red": "No class"})
     learner.undo()
     assert not learner.is_multi_label
 

@@ -98,19 +98,40 @@ def find_several_classes(table: PhotoTable, known: Collection[str]) -> Classes:
     elif is_lone_mark and _marked_columns(table, unknown):
         classes = _marked(table, unknown)._replace(is_guess=True)
     else:
-        classes = find_classes(table)
+        try:
+            classes = find_classes(table)
+        except NoLabelsError as error:
+            raise _not_all_marks(table, unknown) or error from None
     if len(classes.columns) > 1 or (is_lone_mark and _marked_columns(table, unknown)):
         return classes._replace(may_be_blank=True)
     whole = set(map(names.loose, known))
     cells = {row.at(classes.columns[0]) for row in table.body}
+    label_lists.refuse_bare_marks([list_cells.bracketed(it) for it in cells if it], str(table.path))
+    is_plural = headings.normalised(table.header.at(classes.columns[0])) in _PLURALS
     has_commas = "predicted" not in header and not any(map(list_cells.items, cells))
 
     def split(row: Row) -> list[str]:
         if names.loose(cell := row.at(classes.columns[0])) in whole:
             return [names.spaced(cell)]
+        if is_plural and whole.issuperset(map(names.loose, cell.split())):
+            return cell.split()
         return [name for it in classes.of(row) for name in label_lists.in_cell(it, whole, has_commas)]
 
     return classes._replace(of=split, may_be_blank=True)
+
+
+def _not_all_marks(table: PhotoTable, columns: Sequence[int]) -> NoLabelsError | None:
+    """Returns the error for a table in which only some of the columns that might be classes hold marks."""
+    marked = _marked_columns(table, columns)
+    others = [it for it in columns if it not in marked]
+    cells = ((row, it) for it in others for row in table.body if marks.meaning(row.at(it)) is None)
+    if not (marked and (first := next(cells, None))):
+        return None
+    row, column = first
+    return NoLabelsError(
+        f"{table.where(row)} {row.at(column)[:30]!r} under {table.header.at(column)!r} is neither yes nor no. Write 1 "
+        f"or 0 under each class, and remove any of {listing([table.header.at(it) for it in others])} that is no class."
+    )
 
 
 def _without_task_data(table: PhotoTable, columns: Sequence[int]) -> list[int]:

@@ -1,5 +1,5 @@
 // Grids of photos, in which many can be selected by mouse or keyboard and then labelled at once.
-import { button, classField, counted, el, fill, form, present, quiet } from "./elements.js";
+import { ask, button, classField, counted, el, fill, form, present, quiet } from "./elements.js";
 import { apiAddress, canChange, label, state } from "./model.js";
 
 const PAGE = 60;
@@ -65,7 +65,13 @@ export class Selection {
    * @param {Record<string, (ids: string[]) => unknown>} actions
    */
   constructor(actions) {
-    const labelAll = () => label([...this.#ids].map((id) => [id, this.#name.value.trim()]));
+    const labelAll = async () => {
+      const name = this.#name.value.trim();
+      const several = [...this.#ids].filter((id) => (state.photos.get(id)?.labels.length ?? 0) > 1).length;
+      const title = `Replace all the classes of ${counted(several, "photo")} with ${name}?`;
+      if (several && !(await ask(title, "Replace", quiet("To give several, write | between them.")))) return;
+      await label([...this.#ids].map((id) => [id, name]));
+    };
     const others = Object.entries(actions).map(([text, act]) => button(text, () => act([...this.#ids])));
     const clear = button("Clear", () => this.#set([...this.#ids], false));
     this.bar = el("div.selection", { hidden: true }, this.#count, form("Label", labelAll, this.#name), others, clear);

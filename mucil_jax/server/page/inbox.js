@@ -11,17 +11,18 @@ import {
   form,
   grouped,
   heading,
-  present,
   quiet,
 } from "./elements.js";
 import { Selection, whereUploadsGo } from "./grid.js";
 import { canChange, deleteUploads, label, photosOf, run } from "./model.js";
 
 /**
- * Each photo's placement by the last sort.
- * @type {Map<string, Placement>}
+ * Each photo's placements by the last sort. A multi-label model gives one for each class that it finds.
+ * @type {Map<string, Placement[]>}
  */
-const sorted = new Map();
+let sorted = new Map();
+/** @param {string} id */
+const classesOf = (id) => (sorted.get(id) ?? []).map((it) => it.label).sort();
 /** @param {string} folder */
 const isNew = (folder) => /^new-\d+$/.test(folder);
 let names = "";
@@ -34,8 +35,7 @@ async function sort() {
       .filter(Boolean),
   });
   if (!placements) return;
-  sorted.clear();
-  for (const placement of placements) sorted.set(placement.id, placement);
+  sorted = grouped(placements, ({ id }) => id);
   if (location.hash === "#inbox") dispatchEvent(new Event("hashchange"));
 }
 
@@ -45,25 +45,26 @@ async function sort() {
  * @returns {{title: string, note?: string, action?: Child, caption?: (photo: Entry) => Child}}
  */
 function describe(photos) {
-  const first = sorted.get(photos[0].id);
+  const first = sorted.get(photos[0].id)?.[0];
   if (!first) return { title: "Not sorted yet" };
-  /** @type {(name: string, isByHand: boolean) => unknown} */
-  const labelAll = (name, isByHand) =>
+  /** @type {(classes: string[], isByHand: boolean) => unknown} */
+  const labelAll = (classes, isByHand) =>
     label(
-      photos.map(({ id }) => [id, name]),
+      photos.flatMap(({ id }) => classes.map((name) => /** @type {[string, string]} */ ([id, name]))),
       { isByHand },
     );
   if (first.folder === "uncertain") {
     const note = "The model is not sure of these. Select some, and label them.";
-    return { title: "Uncertain", note, caption: ({ id }) => el("small", {}, `${present(sorted.get(id)).label}?`) };
+    return { title: "Uncertain", note, caption: ({ id }) => el("small", {}, `${classesOf(id).join(" | ")}?`) };
   }
+  const classes = classesOf(first.id);
   if (!isNew(first.folder))
-    return { title: first.label, action: button("Accept all", () => labelAll(first.label, false)) };
+    return { title: classes.join(" | "), action: button("Accept all", () => labelAll(classes, false)) };
   const name = classField("Name this group", { required: true, value: first.name ?? "" });
   return {
     title: `New group ${first.folder.slice(4)}`,
     note: `These are alike, and of no known class.${first.seen.length ? ` Seen in them: ${first.seen.join("; ")}.` : ""}`,
-    action: form("Learn this class", () => labelAll(name.value.trim(), true), name),
+    action: form("Learn this class", () => labelAll([name.value.trim()], true), name),
   };
 }
 
@@ -95,7 +96,7 @@ export function inbox(screen) {
   const selection = new Selection({ Delete: deleteUploads });
   /** @param {string} folder */
   const rank = (folder) => (!folder ? 0 : isNew(folder) ? 1 : folder === "uncertain" ? 2 : 3);
-  const groups = [...grouped(photos, ({ id }) => sorted.get(id)?.folder ?? "")];
+  const groups = [...grouped(photos, ({ id }) => (sorted.get(id) ?? []).map((it) => it.folder).sort().join("/"))];
   groups.sort(([a], [b]) => rank(a) - rank(b) || a.localeCompare(b, undefined, { numeric: true }));
   const candidates = field("Names to suggest, with commas", { value: names, className: "wide" });
   candidates.oninput = () => {

@@ -1,5 +1,5 @@
 // Talking to the server, and what the page knows of the model.
-import { ask, counted, el, lines, link, notice, present, progressBar, quiet } from "./elements.js";
+import { ask, counted, el, grouped, lines, link, notice, present, progressBar, quiet } from "./elements.js";
 
 export const state = {
   /** It is null until the first `refresh`, and no screen is drawn before that. */
@@ -32,7 +32,8 @@ export function apiAddress(path) {
 
 export const classNames = () => Object.keys(state.model.classes);
 /** @param {string | null} label */
-export const photosOf = (label) => [...state.photos.values()].filter((photo) => photo.label === label);
+export const photosOf = (label) =>
+  [...state.photos.values()].filter((photo) => (label === null ? photo.label === null : photo.labels.includes(label)));
 export const canChange = () => !state.model.is_read_only;
 
 /**
@@ -128,7 +129,7 @@ async function announce(job) {
 
 /**
  * Gives photos their classes, from pairs of id and class. A model that cannot choose concepts asks for them.
- * Only labels that were given by hand replace earlier corrections.
+ * Only labels that were given by hand replace earlier corrections. In a multi-label model an id may come several times.
  * @param {[id: string, name: string][]} pairs
  */
 export async function label(pairs, { isByHand = true } = {}) {
@@ -141,7 +142,11 @@ export async function label(pairs, { isByHand = true } = {}) {
       return false;
     concepts = Object.fromEntries(boxes.map(({ name, box }) => [name, lines(box.value)]));
   }
-  return change("learn", { labels: Object.fromEntries(pairs), concepts, overrule: isByHand });
+  const byPhoto = [...grouped(pairs, ([id]) => id)].map(([id, own]) => {
+    const names = [...new Set(own.map(([, name]) => name))];
+    return [id, names.length > 1 ? names : names[0]];
+  });
+  return change("learn", { labels: Object.fromEntries(byPhoto), concepts, overrule: isByHand });
 }
 
 /**

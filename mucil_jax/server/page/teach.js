@@ -43,7 +43,7 @@ export function teach(screen) {
     return fill(screen, empty("This server is read-only", "You can still ", link("try", "try a photo"), "."));
   // A photo waits until it has been given a class, here or on another screen.
   /** @type {(id: string, name: string, before: Batch["before"]) => boolean} */
-  const isWaiting = (id, name, before) => state.photos.get(id)?.label === before[id] && before[id] !== name;
+  const isWaiting = (id, name, before) => state.photos.get(id)?.label === before[id] && !state.photos.get(id)?.labels.includes(name);
   const batches = remembered
     .get("batches")
     .map(({ name, ids, before }) => ({ name, before, ids: ids.filter((id) => isWaiting(id, name, before)) }))
@@ -72,8 +72,12 @@ export function teach(screen) {
     if (!named.length) return notice("error", "Give at least one of these a class name first.");
     /** @type {[id: string, name: string][]} */
     const pairs = named.flatMap(({ name, ids }) => ids.map((id) => [id, name]));
+    if (state.model.is_multi_label) {
+      // A photo gains its batches' classes, and keeps those that it has.
+      for (const [id] of [...pairs]) for (const name of present(state.photos.get(id)).labels) pairs.push([id, name]);
+    }
     const disputed = [...grouped(pairs, ([id]) => id)].filter(([, own]) => own.some(([, name]) => name !== own[0][1]));
-    const ids = new Set(disputed.map(([id]) => id));
+    const ids = new Set(state.model.is_multi_label ? [] : disputed.map(([id]) => id));
     const names = quiet(
       [...ids]
         .slice(0, SHOWN)

@@ -9,6 +9,7 @@ interface Overview {
   score: Score | null;
   history: { revision: number; summary: string[]; undone: boolean }[];
   can_see: boolean;
+  is_multi_label: boolean;
   is_read_only: boolean;
   uploads_folder: string;
   most_request_bytes: number;
@@ -26,6 +27,7 @@ interface Entry {
   id: string;
   name: string;
   label: string | null;
+  labels: string[];
   is_upload: boolean;
 }
 
