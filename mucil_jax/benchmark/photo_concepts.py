@@ -1,4 +1,7 @@
-"""Matching a file of labels for single photos to a data set's images."""
+"""Matching a file of labels for single photos to a data set's images.
+
+A concept that no class lists is known from the start, and labels for a listed one count only once it is known.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

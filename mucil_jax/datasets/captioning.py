@@ -1,4 +1,7 @@
-"""Captioning a folder of images with a vision model, into a table that grows row by row."""
+"""Captioning a folder of images with a vision model, into a table that grows row by row.
+
+To serve SmolVLM on a CPU with `transformers serve`, turn off `do_image_splitting` in its `preprocessor_config.json`.
+"""
 
 import base64
 import codecs

@@ -1,4 +1,7 @@
-"""ImageNet-100: the first 100 synsets of ILSVRC-2012 in sorted order, n01440764 (tench) to n01855672 (goose)."""
+"""ImageNet-100: the first 100 synsets of ILSVRC-2012 in sorted order, n01440764 (tench) to n01855672 (goose).
+
+In a concept file, a class also matches its wnid, its WordNet names and its CLIP name.
+"""
 
 import csv
 import dataclasses

@@ -1,4 +1,7 @@
-"""The heads that a trained model offers for interventions."""
+"""The heads that a trained model offers for interventions.
+
+On and off are 1 and 0 for `match`, `ridge_cbm` and `grounded_cbm`, and otherwise the neuron's 95th and 5th percentiles.
+"""
 
 from typing import Any
 

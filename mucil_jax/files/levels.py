@@ -1,4 +1,7 @@
-"""Choosing the values that stand for black and white in images of more than 8 bits."""
+"""Choosing the values that stand for black and white in images of more than 8 bits.
+
+A model that has no level yet judges each image alone.
+"""
 
 import dataclasses
 import math

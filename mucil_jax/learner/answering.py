@@ -2,6 +2,8 @@
 
 `Answerer._reading` has the steps: encode, run the method's `forward`, judge how sure that is, and name the result.
 `model/export.py` writes the first three into a file.
+
+Answers use the precision that the model learned in, because a rougher first pass changes too many of them.
 """
 
 import collections

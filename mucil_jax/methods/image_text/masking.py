@@ -1,4 +1,12 @@
-"""Which patches and words of an exemplar to keep (Lee et al., 2024). docs/image-and-text.md has the equations."""
+"""Which patches and words of an exemplar to keep (Lee et al., 2024).
+
+Let A[i, j] be the attention from token i to token j, when the model reads a whole sample.
+
+1. Patch i scores A[CLS, i]. Those at or above the sample's mean score are kept.
+2. Word j scores the mean of A[i, j] over the discarded patches i. Those at or above the mean are kept, with [CLS] and
+   [SEP].
+3. The kept tokens are stored with their positions.
+"""
 
 import dataclasses
 from typing import NamedTuple
