@@ -2,6 +2,8 @@
 
 Its concept scores are the ridge classifier's class scores times the class-concept matrix. So they say what is typical
 of the likely classes, and nothing more about the photo.
+
+The class follows from those scores through the matrix's pseudo-inverse, so it predicts as the ridge classifier does.
 """
 
 import collections

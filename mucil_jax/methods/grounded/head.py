@@ -2,6 +2,8 @@
 
 A concept counts for the classes that list it, and against the others. So a concept that only the winner lists can never
 count against the winner.
+
+It is a softmax regression, fitted on leave-one-out scores.
 """
 
 import numpy as np

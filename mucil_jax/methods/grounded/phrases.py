@@ -7,6 +7,8 @@ Any other phrase is seen when SigLIP sees it, in its best patches and the whole 
 SigLIP's map, smoothed over patches that are alike, with the bridge's map and the encoder's attention. A clicked part is
 seen and placed by the clicks' map. If the phrase says more of that part than a colour, SigLIP must see it too. A colour
 must also be in enough of the pixels at the peak.
+
+A `Learner` remembers what SigLIP saw of 512 photos, for the next phrase.
 """
 
 from collections.abc import Sequence
