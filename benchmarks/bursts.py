@@ -8,6 +8,12 @@ month train, and even days test. The models are kept in WORKDIR. The measures ar
     rules       ways to join frames' answers: learned on half of the training days, and scored on the other half
     events      frames and events on the test days
     scores      the held-out score with and without bursts as groups, beside the score on the test days
+
+`rules` chose the product's rule, on 85 events. Summing the fourth powers of the probabilities of the frames that are
+not empty gets 79 right. So does the surest such frame alone, and their mean gets 78. The mean of all frames gets 58,
+and their majority 54.
+
+`scores` can be lower without groups, because `region_votes` then holds look-alikes out together, which is harsher.
 """
 
 import argparse

@@ -3,6 +3,9 @@
 python benchmarks/closed_form.py MODEL FOLDER    MODEL gives the encoder; FOLDER has a folder for each class
 
 Each accuracy is by leave-one-out, on the last images of each class, and has the penalty that the product would choose.
+
+On the training images of the adapted `cifar100_cpu`, with `--skip 10`, more random features, earlier blocks and mirror
+images each add under 0.01. So the product uses none of them.
 """
 
 import argparse

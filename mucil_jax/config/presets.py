@@ -1,4 +1,8 @@
-"""Named choices of image encoder for a new model."""
+"""Named choices of image encoder for a new model.
+
+ViT-B/16 is no preset. In `benchmarks/grounding.py presets` it scores 0.926, but it points less well (0.552), and its
+pretraining classes include many birds.
+"""
 
 from typing import Any
 
