@@ -42,6 +42,8 @@ NOT_SERVED = (*ONLY_IN_PYTHON, "benchmark/", "datasets/", "runtime/chat.py")
 # What no route passes or needs, so that the page can do without advice about it.
 NOT_IN_THE_PAGE = {
     *map(Argument, ("out", "layout", "concepts_layout", "points", "photo_concepts", "name", "ignore_boxes")),
+    *map(Argument, ("boxes", "second_look")),
+    Call("predict"),
     Call("Learner.classes"),
     Call("edit", "drop_records", "True"),
 }
@@ -234,6 +236,7 @@ def example(kind):
         "events": [events.ImageForgotten(digest="1a2b3c4d", path=None)],
     }
     by_type = {"Mapping": {"a": 2}, "Sequence": ["a", "b"], "str": "a", "int": 2, "bool": True, "float": 0.5}
+    by_type["Literal"] = "on"
     for field in dataclasses.fields(kind)[1:]:
         values.setdefault(field.name, next(value for name, value in by_type.items() if name in str(field.type)))
     return kind(**{field.name: values[field.name] for field in dataclasses.fields(kind)[1:]})

@@ -7,8 +7,10 @@ from mucil_jax.cli import bursts, printing
 from mucil_jax.cli.common import (
     Flags,
     add_group_arguments,
+    add_look_arguments,
     add_model_arguments,
     burst_options,
+    looking,
     open_learner,
     show,
     write,
@@ -34,6 +36,7 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bursts", action="store_true", help="one answer for each burst of photos, or video")
     add_group_arguments(parser)
     parser.add_argument("--by-day", action="store_true", help="print only the number of such events by day and class")
+    add_look_arguments(parser)
     parser.set_defaults(command=_predict)
 
 
@@ -49,6 +52,7 @@ def add_explain_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--block", type=int, help="draw only this block's attention, from 0")
     parser.add_argument("--attention-head", type=int, help="draw only this head's attention, from 0")
     parser.add_argument("--format", choices=("table", "json"), default="table")
+    add_look_arguments(parser)
     parser.set_defaults(command=_explain)
 
 
@@ -85,6 +89,7 @@ def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_group_arguments(parser)
     parser.add_argument("--curve", type=Path, metavar="FILE.png", help="draw what is set aside against what is lost")
+    add_look_arguments(parser)
     parser.set_defaults(command=_evaluate)
 
 
@@ -97,7 +102,11 @@ def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
     arguments.bursts |= arguments.by_day
     learner = open_learner(arguments, flags)
     answers = learner.predict(
-        arguments.paths, skip_damaged=arguments.skip_damaged, xmp=arguments.xmp, **burst_options(arguments)
+        arguments.paths,
+        skip_damaged=arguments.skip_damaged,
+        xmp=arguments.xmp,
+        **burst_options(arguments),
+        **looking(arguments),
     )
     if arguments.by_day:
         bursts.print_days(answers, arguments.format)
@@ -138,6 +147,7 @@ def _explain(arguments: argparse.Namespace, flags: Flags) -> None:
         maps=arguments.map,
         block=arguments.block,
         attention_head=arguments.attention_head,
+        **looking(arguments),
     )
     if arguments.format == "json":
         write(printing.as_json(explanation))
@@ -155,6 +165,7 @@ def _evaluate(arguments: argparse.Namespace, flags: Flags) -> None:
         layout=arguments.layout,
         curve=arguments.curve,
         skip_damaged=arguments.skip_damaged,
+        **looking(arguments),
         **burst_options(arguments),
     )
     if arguments.format == "json":

@@ -10,8 +10,10 @@ from mucil_jax.cli import printing
 from mucil_jax.cli.common import (
     OVERRIDES_HELP,
     Flags,
+    add_look_arguments,
     add_model_arguments,
     add_preset_argument,
+    looking,
     open_learner,
     show,
     write,
@@ -40,6 +42,7 @@ def add_sort_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--link", action="store_true", help="make symbolic links in place of copies")
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
     parser.add_argument("--skip-damaged", action="store_true", help="go on without images that cannot be read")
+    add_look_arguments(parser)
     parser.set_defaults(command=_sort)
 
 
@@ -91,7 +94,12 @@ def _review(arguments: argparse.Namespace, flags: Flags) -> None:
 def _sort(arguments: argparse.Namespace, flags: Flags) -> None:
     """Sorts the photos, and prints where they went."""
     placements = open_learner(arguments, flags).sort(
-        arguments.paths, arguments.out, names=arguments.names, link=arguments.link, skip_damaged=arguments.skip_damaged
+        arguments.paths,
+        arguments.out,
+        names=arguments.names,
+        link=arguments.link,
+        skip_damaged=arguments.skip_damaged,
+        **looking(arguments),
     )
     _print(placements, arguments.format, printing.placements)
 

@@ -28,6 +28,7 @@ Flags = dict[str, FlagText]
 _PREFIX = "--config."
 
 API_KEY = "MUCIL_API_KEY"
+BOXES_HELP = "a table of path, left, top, right, bottom; or MegaDetector's JSON"
 OVERRIDES_HELP = "Any config key can be set with --config.KEY=VALUE, for example --config.train.epochs=1."
 
 
@@ -140,6 +141,19 @@ def add_model_arguments(parser: argparse.ArgumentParser, summary: str = "a model
     """Adds MODEL and `--plugin`, which `open_learner` reads."""
     parser.add_argument("model", type=Path, metavar="MODEL", help=summary)
     add_plugin_argument(parser)
+
+
+def add_look_arguments(parser: argparse.ArgumentParser) -> None:
+    """Defines `--boxes` and `--second-look`, for a command that answers for photos."""
+    parser.add_argument("--boxes", type=Path, metavar="FILE", help=f"where to take a second look: {BOXES_HELP}")
+    parser.add_argument(
+        "--second-look", choices=("on", "off"), help="look at large photos again, from closer (default: as learned)"
+    )
+
+
+def looking(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Returns those two flags as a `Learner` takes them."""
+    return {"boxes": arguments.boxes, "second_look": arguments.second_look}
 
 
 def add_preset_argument(parser: argparse.ArgumentParser) -> None:

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from mucil_jax.cli import printing
 from mucil_jax.cli.common import (
+    BOXES_HELP,
     OVERRIDES_HELP,
     Flags,
     add_group_arguments,
     add_model_arguments,
     add_preset_argument,
     burst_options,
+    looking,
     open_learner,
     show,
     write_csv,
@@ -61,6 +63,7 @@ def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
         help="learn new images under this former name as the class that it was renamed or merged to",
     )
     _add_miss_rate_arguments(parser)
+    parser.add_argument("--boxes", type=Path, metavar="FILE", help=f"where the subjects are: {BOXES_HELP}")
     parser.set_defaults(command=_learn)
 
 
@@ -99,6 +102,11 @@ def add_edit_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_teaching_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--second-look",
+        choices=("auto", "on", "off"),
+        help="look at large photos again, from closer (at first: auto, which goes by held-out photos)",
+    )
     parser.add_argument("--concepts-layout", choices=LAYOUTS, help="how --concepts is read (default: as recognised)")
     parser.add_argument("--photo-concepts", type=Path, metavar="FILE", help="which concepts single photos show or lack")
     parser.add_argument(
@@ -157,6 +165,7 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
         **burst_options(arguments),
         set_aside=arguments.set_aside,
         miss_rate=arguments.miss_rate,
+        **looking(arguments),
     )
     show(printing.lesson(change))
 
@@ -174,7 +183,7 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
         "photo_concepts",
         "points",
     )
-    edits += ("name", "ignore", "ignore_boxes", "drop_records", "purge")
+    edits += ("name", "ignore", "ignore_boxes", "drop_records", "purge", "second_look")
     has_edits = any(getattr(arguments, it) for it in edits)
     has_edits |= any(it is not None for it in (arguments.about, arguments.set_aside, arguments.miss_rate))
     if has_edits + arguments.undo + arguments.redo != 1:
@@ -205,6 +214,7 @@ def _edit(arguments: argparse.Namespace, flags: Flags) -> None:
         miss_rate=arguments.miss_rate,
         drop_records=arguments.drop_records,
         purge=arguments.purge,
+        second_look=arguments.second_look,
     )
     show(printing.change(change))
 

@@ -241,7 +241,8 @@ def explanation(result: Explanation) -> list[str]:
     lines += [f"Also: {it.label} ({it.probability:.2f})" for it in answer.labels[1:]]
     if answer.runner_up and answer.runner_up not in others:
         lines.append(f"Runner-up: {answer.runner_up} ({answer.runner_up_probability:.2f})")
-    lines += [f"Status: {_STATUS[answer.status]}{', set aside' * answer.set_aside}", f"Revision: {answer.revision}", ""]
+    lines += [f"Status: {_STATUS[answer.status]}{', set aside' * answer.set_aside}", f"Revision: {answer.revision}"]
+    lines += [*(f"Second look: at {', '.join(map(str, it))}" for it in result.second_look), ""]
     if result.evidence:
         lines += [f"Evidence for {answer.label}:", *_evidence(result.evidence), *result.caveats, ""]
     for name in others:

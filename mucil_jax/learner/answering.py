@@ -1,12 +1,13 @@
 """A revision's answers for images, a few at a time. Every command gets them here, so that all agree on a photo.
 
-`Answerer._reading` has the steps: encode, run the method's `forward`, judge how sure that is, and name the result.
-`model/export.py` writes the first three into a file.
+`Answerer._reading` has the steps: encode, run the method's `forward`, perhaps take a second look, judge how sure that
+is, and name the result. `model/export.py` writes them into a file, but for the second look and the names.
 
 Answers use the precision that the model learned in, because a rougher first pass changes too many of them.
 """
 
 import collections
+import copy
 import dataclasses
 import functools
 import itertools
@@ -20,6 +21,8 @@ from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.errors import DamagedError, InputError
 from mucil_jax.files import label_lists, names
 from mucil_jax.files.photos import Photo
+from mucil_jax.learner import second_look
+from mucil_jax.learner.given_boxes import AnyBoxes, Edges, GivenBoxes
 from mucil_jax.learner.outputs import Answer, Presence, Status
 from mucil_jax.learner.presence import present_in
 from mucil_jax.learner.reading import as_read_by, readable
@@ -37,7 +40,11 @@ _CONCEPTS_SHOWN = 5
 
 
 class Reading(NamedTuple):
-    """What the model makes of a few photos. `tokens` are there if they were needed or asked for."""
+    """What the model makes of a few photos.
+
+    `tokens` are those of the whole photos, if they were needed or asked for. `looks` has each photo's second look, if
+    it had one.
+    """
 
     photos: Sequence[Photo]
     digests: Sequence[str]
@@ -45,6 +52,7 @@ class Reading(NamedTuple):
     prediction: Prediction
     answers: list[Answer]
     tokens: np.ndarray | None
+    looks: Sequence[second_look.Looks | None]
 
 
 class Answerer:
@@ -58,6 +66,26 @@ class Answerer:
         self.encoders = components.encoders.frozen()
         self._class_ids = list(self.model.catalog.classes)
         self._column_of = {concept: column for column, concept in enumerate(self.model.known.concepts)}
+        self._plan = second_look.Plan(revision, is_on=self.model.second_look.is_on)
+
+    def looking(self, choice: str | None, boxes: AnyBoxes | None = None) -> "Answerer":
+        """Returns an answerer for one call, whose second look is `on` or `off`, and which looks at some boxes."""
+        second_look.check(self.method, self.config.method, choice, boxes, choices=("on", "off"))
+        given = None if boxes is None else GivenBoxes(boxes, self.config)
+        is_on = choice == "on" if choice else self._plan.is_on
+        return self._with_plan(second_look.Plan(self.revision, is_on, given))
+
+    def without_boxes(self) -> "Answerer":
+        """Returns the same answerer for images that the call's boxes cannot name, such as a video's frames."""
+        return self._with_plan(dataclasses.replace(self._plan, given=None))
+
+    def _with_plan(self, plan: second_look.Plan) -> "Answerer":
+        if plan == self._plan:
+            return self
+        _ = self.store, self._predictor  # The copy shares them.
+        answerer = copy.copy(self)
+        answerer._plan = plan
+        return answerer
 
     @functools.cached_property
     def store(self) -> FeatureStore:
@@ -81,7 +109,9 @@ class Answerer:
             at_once: The most photos in a reading. A caller that is slow on each keeps the progress moving with fewer.
         """
         photos = as_read_by(self.config, photos)
-        photos, digests = readable(self.store, photos, skip_damaged, is_hasty=True)
+        given = self._plan.given
+        photos, digests = readable(self.store, photos, skip_damaged, is_hasty=not given)
+        boxes = dict(zip(map(id, photos), given.of(photos, digests), strict=True)) if given else {}
         if len(self.model.known.classes) == 1 and not self.model.catalog.is_multi_label:
             log.warning("The model has only one class, so every probability is 1. Only the status tells images apart.")
         done = 0
@@ -89,7 +119,8 @@ class Answerer:
             while done < len(photos):
                 rows = slice(done, done + (at_once or _IMAGES_AT_ONCE))
                 try:
-                    reading = self._reading(photos[rows], digests[rows], with_tokens)
+                    own_boxes = [boxes.get(id(it)) for it in photos[rows]]
+                    reading = self._reading(photos[rows], digests[rows], own_boxes, with_tokens)
                 except InputError:  # A file looked whole, and is damaged in its middle.
                     before = len(photos)
                     photos, digests = readable(self.store, photos, skip_damaged)
@@ -101,7 +132,13 @@ class Answerer:
                 yield reading
 
     @blas.one_thread()
-    def _reading(self, photos: Sequence[Photo], digests: Sequence[str], with_tokens: bool) -> Reading:
+    def _reading(
+        self,
+        photos: Sequence[Photo],
+        digests: Sequence[str],
+        boxes: Sequence[Sequence[Edges] | None],
+        with_tokens: bool,
+    ) -> Reading:
         """Answers for a few photos."""
         images = [photo.image for photo in photos]
         if self.encoders.kind == POOLED and not with_tokens and not isinstance(self.method, Seeing):
@@ -111,7 +148,13 @@ class Answerer:
             tokens, features = self.store.read_with_tokens(self.encoders.kind, images, digests)
             pooled = self.store.computed(POOLED, tokens)
 
-        prediction = self._predictor(features)
+        prediction = first = self._predictor(features)
+        windows = [
+            self._plan.windows(*it, self.store.encoder) for it in zip(photos, digests, boxes, features, strict=True)
+        ]
+        features, looks = second_look.look(self.store, images, features, windows, with_tokens)
+        if any(looks):  # The concepts are still those of the whole photo, as `find` gives them.
+            prediction = prediction._replace(class_logits=self._predictor(features).class_logits)
         logits = np.asarray(prediction.class_logits)
         if not np.isfinite(logits).all():
             raise DamagedError("This model predicts NaN or infinite values. Undo its last change, or learn a new one.")
@@ -132,11 +175,11 @@ class Answerer:
             )
             for row, photo in enumerate(photos)
         ]
-        if verdict.set_aside is not None:
-            answers = [
-                dataclasses.replace(it, set_aside=bool(verdict.set_aside[row])) for row, it in enumerate(answers)
-            ]
-        return Reading(photos, digests, pooled, prediction, answers, tokens)
+        if (set_aside := verdict.set_aside) is not None:
+            if any(looks):  # The miss rate was promised for the first look, so the second can only bring a photo back.
+                set_aside &= status.judge(self.model.calibration, np.asarray(first.class_logits), pooled).set_aside
+            answers = [dataclasses.replace(it, set_aside=bool(set_aside[row])) for row, it in enumerate(answers)]
+        return Reading(photos, digests, pooled, prediction, answers, tokens, looks)
 
     def _answer(
         self,

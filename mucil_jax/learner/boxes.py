@@ -32,7 +32,9 @@ _RING = 0.25  # The width of the ring around a box, as a share of the box's shor
 
 def encoded(given: Boxes, components: Components) -> list[Boxed]:
     """Reads the `ignore_boxes` argument, and returns each of its photos as the method takes it."""
-    rows = _rows(given)
+    rows = checked_rows(given, Argument("ignore_boxes"))
+    if len(rows) > limits.BOXES_TO_IGNORE:
+        raise InputError(f"That is more than the limit of {limits.BOXES_TO_IGNORE:,} boxes. A few are enough.")
     store = components.encoders.frozen().store
     photos = [one_read_by(components.config, row[0]) for row in rows]
     photos, digests = readable(store, photos, skip_damaged=False, may_skip=False)
@@ -48,16 +50,15 @@ def encoded(given: Boxes, components: Components) -> list[Boxed]:
     return found
 
 
-def _rows(given: Boxes) -> list[Sequence]:
+def checked_rows(given: Boxes, argument: Argument) -> list[Sequence]:
+    """Returns the rows of a table or a list, each an image and four numbers. Errors name the `argument`."""
     rows = read_boxes(user_path(given)) if isinstance(given, str | os.PathLike) else given
     listed = [tuple(row) if isinstance(row, Sequence) else () for row in rows] if isinstance(rows, Iterable) else []
     if not listed or any(len(row) != 5 for row in listed):
         raise InputError(
-            Argument("ignore_boxes"),
+            argument,
             " must be a file, or a list of (image, left, top, right, bottom) with at least one entry.",
         )
-    if len(listed) > limits.BOXES_TO_IGNORE:
-        raise InputError(f"That is more than the limit of {limits.BOXES_TO_IGNORE:,} boxes. A few are enough.")
     if odd := [it for row in listed for it in row[1:] if not (isinstance(it, numbers.Real) and math.isfinite(it))]:
         raise InputError(f"A box's edges must be numbers, not {odd[0]!r}.")
     return list(listed)
@@ -67,14 +68,19 @@ def _boxed(photo: Photo, digest: str, edges: Edges, store: FeatureStore) -> Boxe
     picture = photo.image.load()
     view = view_in_file(store.encoder, picture)
     for box in edges.tolist():
-        if fault := _fault(box, full_size(picture), view):
-            shown = ", ".join(f"{edge:g}" for edge in box)
-            raise InputError(f"The box ({shown}) in ", ImageName(photo.image.name), f" {fault}")
+        check(box, photo, full_size(picture), view)
     scale = np.tile(np.divide(picture.size, full_size(picture)), 2)  # A huge photo is scaled down as it is read.
     painted = ArrayImage(photo.image.name, blanked(picture, edges * scale))
     tokens = store.read(store.tokens, [photo.image, painted], [digest, painted.digest()])
     inside = shares_inside(edges, view, math.isqrt(tokens.shape[1] - 1))
     return Boxed(tokens[0], tokens[1], inside, identities=(digest, pixel_digest(photo.image)))
+
+
+def check(box: Sequence[float], photo: Photo, size: tuple[int, int], view: Box) -> None:
+    """Raises unless a box has an area, lies within its photo, and reaches into `view`."""
+    if fault := _fault(box, size, view):
+        shown = ", ".join(f"{edge:g}" for edge in box)
+        raise InputError(f"The box ({shown}) in ", ImageName(photo.image.name), f" {fault}")
 
 
 def _fault(box: Sequence[float], size: tuple[int, int], view: Box) -> str | None:

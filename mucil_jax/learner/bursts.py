@@ -62,7 +62,8 @@ def predict(
     burst_groups.require_times([it.photo for it in stills], [it.capture for it in stills])
     _warn_of_doubtful_times(stills)
 
-    frames = dict(_video_frames(answerer, files, skip_damaged)) | dict(_photo_frames(answerer, files, skip_damaged))
+    frames = dict(_video_frames(answerer.without_boxes(), files, skip_damaged))
+    frames |= dict(_photo_frames(answerer, files, skip_damaged))
     if not frames:
         raise InputError("None of the images and videos can be read.")
     rows = sorted(frames)

@@ -12,6 +12,7 @@ from mucil_jax.methods.votes.unnamed import is_unnamed
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.components import Components
 from mucil_jax.model.events import Event
+from mucil_jax.model.looking import SecondLook
 from mucil_jax.model.miss_rate import Aside
 from mucil_jax.model.model import Archive, Model
 from mucil_jax.model.records import Dropped, Record, RecordIndex
@@ -36,6 +37,7 @@ class Draft:
         dropped: The photos that have been taken out of the model, now or before.
         keeps_records: Whether the model keeps its records.
         aside: The class to set aside, by its id before any merge, and its miss rate.
+        second_look: Whether it looks at large photos again.
         merged: Maps a merged class's id to its target's id.
         prepared: The method's state with what has been prepared for the next fit, such as clicks.
         named: The same state, if all that it has gained is names for motifs, which need no fit.
@@ -52,6 +54,7 @@ class Draft:
     dropped: tuple[Dropped, ...] = ()
     keeps_records: bool = True
     aside: Aside | None = None
+    second_look: SecondLook = dataclasses.field(default_factory=SecondLook)
     merged: Mapping[int, int] = dataclasses.field(default_factory=dict)
     prepared: State | None = None
     named: State | None = None
@@ -68,6 +71,7 @@ class Draft:
             dropped=old.archive.dropped,
             keeps_records=old.archive.keeps_records,
             aside=old.calibration.aside,
+            second_look=old.second_look,
         )
 
     def noting(self, *events: Event) -> Self:

@@ -23,6 +23,7 @@ _MOST_REASONS = 4
 _CROPS = 3
 _IN_BOX = 0.8  # Of a reason's heat.
 _MOST_CELLS = 128  # Along a side. An encoder that crops sees little of a panorama.
+_CELLS_OF_LOOKS = 64  # Along the longer side of a photo that had a second look.
 _WORTH_SAYING = 0.25  # Of the votes.
 _SOURCES = {
     "whole": "the subject as a whole, and not on any one part",
@@ -33,13 +34,15 @@ _SOURCES = {
 }
 
 
-def evidence(reasons: Sequence[Reason], scene: Scene, view: Box, size: tuple[int, int], crops: Crops) -> list[Evidence]:
+def evidence(
+    reasons: Sequence[Reason], scene: Scene, views: Sequence[Box], size: tuple[int, int], crops: Crops
+) -> list[Evidence]:
     """Describes the largest reasons. The others are pooled as the `rest`, or if that is tiny too, join the first.
 
     Args:
         reasons: All those for one class, the largest first.
         scene: The photo's regions.
-        view: What the encoder sees of the photo, in pixels.
+        views: What the encoder sees of the photo in each look, in pixels.
         size: The photo's width and height.
         crops: Finds the motifs' examples.
     """
@@ -52,9 +55,11 @@ def evidence(reasons: Sequence[Reason], scene: Scene, view: Box, size: tuple[int
         heats[0] = heats[0] + rest
 
     found = []
+    view = views[0] if len(views) == 1 else (0, 0, *size)
     total = np.sum(heats, dtype=np.float64)
     for at, (reason, heat) in enumerate(zip(reasons, heats, strict=False)):
-        grid = heat.reshape(math.isqrt(len(heat)), -1) / total
+        grids = heat.reshape(len(views), math.isqrt(len(heat) // len(views)), -1) / total
+        grid = grids[0] if len(views) == 1 else _in_one_grid(grids, views, size)
         kind = reason.motif.kind if at < count else "rest"
         box = tight_box(grid)
         is_typical = kind == "part" and reason.likeness > reason.motif.reach
@@ -106,17 +111,24 @@ def tight_box(grid: Grid) -> list[float]:
     return np.divide(best, [columns, rows, columns, rows]).tolist()
 
 
-def over_photo(grid: Grid, view: Box, size: tuple[int, int]) -> Grid:
-    """Moves heat from a grid over `view` to one over the whole photo, with cells of about the same size."""
+def _in_one_grid(grids: Float[np.ndarray, "look row column"], views: Sequence[Box], size: tuple[int, int]) -> Grid:
+    """Adds up the heat of several looks in a fine grid over the whole photo."""
+    columns, rows = (math.ceil(_CELLS_OF_LOOKS * side / max(size)) for side in size)
+    return np.sum([over_photo(*it, size, (rows, columns)) for it in zip(grids, views, strict=True)], axis=0)
 
-    def overlaps(cells: int, start: float, end: float, length: int) -> Float[np.ndarray, "new old"]:
+
+def over_photo(grid: Grid, view: Box, size: tuple[int, int], shape: tuple[int, int] = (0, 0)) -> Grid:
+    """Moves heat from a grid over `view` to one over the whole photo. By default its cells are about as large."""
+
+    def overlaps(cells: int, start: float, end: float, length: int, count: int) -> Float[np.ndarray, "new old"]:
         old = np.linspace(start, end, cells + 1)
-        new = np.linspace(0, length, min(round(cells * length / (end - start)), _MOST_CELLS) + 1)
+        new = np.linspace(0, length, (count or min(round(cells * length / (end - start)), _MOST_CELLS)) + 1)
         new[[0, -1]] = -np.inf, np.inf
         return np.diff(np.clip((new[:, None] - old[:-1]) / np.diff(old), 0, 1), axis=0)
 
     left, top, right, bottom = view
-    return overlaps(len(grid), top, bottom, size[1]) @ grid @ overlaps(grid.shape[1], left, right, size[0]).T
+    down = overlaps(len(grid), top, bottom, size[1], shape[0])
+    return down @ grid @ overlaps(grid.shape[1], left, right, size[0], shape[1]).T
 
 
 def caveats(found: Sequence[Evidence], has_ignored: bool) -> list[str]:

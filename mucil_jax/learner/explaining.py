@@ -26,9 +26,9 @@ from mucil_jax.learner.switches import Switches
 from mucil_jax.methods.abilities import HeatMaps, Locating, Seeing, Sight, Voting
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.tags import tags_of
-from mucil_jax.methods.votes import unnamed
+from mucil_jax.methods.votes import closer, unnamed
 from mucil_jax.methods.votes.reasons import reasons
-from mucil_jax.methods.votes.voting import Ballot
+from mucil_jax.methods.votes.voting import Ballot, Classifier
 from mucil_jax.model.status import PRESENT
 from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.nn.outputs import Head
@@ -92,14 +92,24 @@ class Explainer:
         if isinstance(answerer.method, Seeing):
             self._sight = answerer.method.concept_finder(self._model.state.model)(self._tokens)
         self._ballot: Ballot | None = None
-        if isinstance(answerer.method, Voting):
+        (self._looks,) = self._reading.looks
+        if self._looks:
+            tokens = np.concatenate([self._tokens, self._looks.tokens])
+            self._ballot = closer.ballot(Classifier.of(self._model.state.model), tokens, self._looks.views)
+        elif isinstance(answerer.method, Voting):
             self._ballot = answerer.method.ballot(self._model.state.model, self._tokens)
 
     @functools.cached_property
     def _switches(self) -> Switches:
         assert self._ballot
         assert self._sight
-        return Switches(self._answerer, self._ballot, self._sight)
+        sight = self._sight
+        if self._looks:  # A concept's map covers the patches of every look, as the ballot does.
+            assert isinstance(self._answerer.method, Seeing)
+            assert self._looks.tokens is not None
+            heat = self._answerer.method.concept_finder(self._model.state.model)(self._looks.tokens).heat
+            sight = sight._replace(heat=np.concatenate([*sight.heat, *heat], axis=1)[None])
+        return Switches(self._answerer, self._ballot, sight)
 
     def explain(self, on: Sequence[str], off: Sequence[str], head_name: str | None) -> Explanation:
         """Explains the class under the head `own`, `probe` or `match`; by default the first that the model has."""
@@ -186,7 +196,7 @@ class Explainer:
     def _with_evidence(self, explanation: Explanation, ballot: Ballot, idle: Sequence[str]) -> Explanation:
         """Adds the reasons for the answer and for the runner-up, and the caveats that go with them."""
         size = full_size(self._picture)
-        seen = view_of_size(self._answerer.store.encoder, size)
+        seen = self._looks.views.tolist() if self._looks else [view_of_size(self._answerer.store.encoder, size)]
 
         @functools.cache
         def evidence_for(name: str) -> list[Evidence]:
@@ -212,6 +222,7 @@ class Explainer:
             runner_up_evidence=evidence_for(answer.runner_up) if answer.runner_up else [],
             evidence_by_label={it.label: evidence_for(it.label) for it in answer.labels},
             caveats=caveats,
+            second_look=[list(it) for it in self._looks.windows] if self._looks else [],
         )
 
     def _may_say(self, name: str | None) -> bool:

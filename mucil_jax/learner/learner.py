@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from mucil_jax.encoders.image_settings import settings_of
 from mucil_jax.errors import Argument, Fix, InputError
@@ -22,6 +22,7 @@ from mucil_jax.learner import (
     contents,
     edits,
     lessons,
+    look_trial,
     motif_edits,
     next_photos,
     photo_answers,
@@ -46,6 +47,7 @@ from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.explaining import Explainer
 from mucil_jax.learner.finding import Finder, check_picture_name
 from mucil_jax.learner.first_method import first_config
+from mucil_jax.learner.given_boxes import AnyBoxes, GivenBoxes
 from mucil_jax.learner.loaded import Loaded
 from mucil_jax.learner.motif_edits import MotifId
 from mucil_jax.learner.new_groups import Candidates, Namer
@@ -72,6 +74,7 @@ from mucil_jax.methods.votes import unnamed
 from mucil_jax.model import export, sentences
 from mucil_jax.model.events import Event
 from mucil_jax.model.folder import ModelFolder, Revision
+from mucil_jax.model.looking import Choice
 from mucil_jax.model.model import Model
 from mucil_jax.model.settings import given_settings, model_config
 from mucil_jax.runtime import parallel, progress, stopping
@@ -164,6 +167,11 @@ class Learner:
         return bool(self._folder.current()) and self._folder.read(lambda it: it.saved.model.catalog.is_multi_label)
 
     @property
+    def takes_second_look(self) -> bool:
+        """Whether the model looks at large photos again, from closer, unless a call says otherwise."""
+        return self._folder.read(lambda revision: revision.saved.model.second_look.is_on)
+
+    @property
     def can_see(self) -> bool:
         """Whether the model can tell what is seen in a photo, look for any phrase, and choose its own concepts."""
         return isinstance(self._folder.read(self._loaded.answerer).method, Seeing)
@@ -188,6 +196,8 @@ class Learner:
         as_renamed: Iterable[str] = (),
         set_aside: str | None = None,
         miss_rate: float | None = None,
+        boxes: AnyBoxes | None = None,
+        second_look: Choice | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Change:
@@ -218,6 +228,10 @@ class Learner:
             as_renamed: Former names under which new images may enter their renamed or merged classes.
             set_aside: The class to set aside, as in `edit`.
             miss_rate: Its miss rate, as in `edit`.
+            boxes: Where the images' subjects are, as in `predict`. They go into the records, and the lesson says what
+                a second look at them gains.
+            second_look: Whether the model takes one at large photos from now on: `on`, `off`, or as at first `auto`,
+                which turns it on if held-out photos show a clear gain.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
@@ -236,6 +250,7 @@ class Learner:
                     config = first_config(settings, keep_records is not False, lists)
                 config = reading.with_white_level(config, photos, draft.old)
                 components = self._loaded.components_for(draft.old, config)
+                draft = look_trial.with_choice(draft, components, second_look, boxes)
                 given = Given(
                     photos=reading.as_read_by(config, photos),
                     lists=lists,
@@ -244,6 +259,7 @@ class Learner:
                     as_renamed=_names(as_renamed),
                     set_aside=set_aside,
                     miss_rate=miss_rate,
+                    boxes=None if boxes is None else GivenBoxes(boxes, config),
                 )
                 draft = edits.keep_records(edits.reword(draft, components), components, keep_records)
                 if multi_label:
@@ -275,6 +291,7 @@ class Learner:
         miss_rate: float | None = None,
         drop_records: bool = False,
         purge: bool = False,
+        second_look: Choice | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Change:
@@ -306,6 +323,7 @@ class Learner:
             purge: Whether to delete every trace of the images that have been forgotten or removed, now or before: all
                 other revisions, and their features in the cache. Rules for ignoring are made again without them.
                 That cannot be undone.
+            second_look: `auto`, `on` or `off`, as in `learn`.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
@@ -334,6 +352,7 @@ class Learner:
             draft = motif_edits.name(draft, components, name)
             draft = motif_edits.ignore(draft, components, ignore)
             draft = motif_edits.ignore_boxes(draft, components, ignore_boxes)
+            draft = look_trial.with_choice(draft, components, second_look)
             if purge:
                 draft = purging.remake_rules(draft)
             draft = setting_aside.choose(draft, components, set_aside, miss_rate)
@@ -364,6 +383,8 @@ class Learner:
         groups: Groups | None = None,
         skip_damaged: bool = False,
         xmp: bool = False,
+        boxes: AnyBoxes | None = None,
+        second_look: Literal["on", "off"] | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> list[Answer]:
@@ -377,6 +398,9 @@ class Learner:
                 get no group are joined by time. It implies `bursts`.
             skip_damaged: Whether to go on without the images that cannot be read.
             xmp: Whether to write each answer, as a marked keyword, to an XMP sidecar beside its file.
+            boxes: Where to take a second look: a table of path, left, top, right and bottom; MegaDetector's file or
+                its bytes; or rows of (image, left, top, right, bottom), in pixels of the upright photo.
+            second_look: Whether large photos without boxes get one: `on` or `off`. By default, as the model has it.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
@@ -385,7 +409,7 @@ class Learner:
             photos = unlabelled(images, with_videos=bursts)
             if xmp:
                 sidecars.check(photos)
-            answerer = self._folder.read(self._loaded.answerer)
+            answerer = self._folder.read(self._loaded.answerer).looking(second_look, boxes)
             if bursts:
                 answers: list[Answer] = list(predict_events(answerer, photos, burst_gap, groups, skip_damaged))
             else:
@@ -421,6 +445,8 @@ class Learner:
         with_maps: bool = False,
         block: int | None = None,
         attention_head: int | None = None,
+        boxes: AnyBoxes | None = None,
+        second_look: Literal["on", "off"] | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Explanation:
@@ -436,6 +462,8 @@ class Learner:
             with_maps: Whether the explanation also holds heat maps, as numbers. The image is still encoded once.
             block: Draws this block's attention alone, for a method that has attention.
             attention_head: Draws this head's attention alone, likewise.
+            boxes: Where to take a second look, as in `predict`.
+            second_look: `on` or `off`, as in `predict`.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
@@ -443,7 +471,7 @@ class Learner:
         on, off, maps = map(_names, (on, off, maps))
 
         def explained(answerer: Answerer) -> Explanation:
-            explainer = Explainer(answerer, photo)
+            explainer = Explainer(answerer.looking(second_look, boxes), photo)
             found = explainer.explain(on, off, head)
             if out is not None:
                 explainer.draw(user_path(out), found, maps, block, attention_head)
@@ -477,7 +505,8 @@ class Learner:
         with _working(on_progress, cancel):
             if out is not None:
                 check_picture_name(user_path(out))
-            finder = Finder(self._folder.read(self._loaded.answerer), [] if concepts is None else _names(concepts))
+            answerer = self._folder.read(self._loaded.answerer).looking("off")
+            finder = Finder(answerer, [] if concepts is None else _names(concepts))
             found = finder.find(unlabelled(images), skip_damaged)
             if out is not None and found:
                 finder.draw(user_path(out))
@@ -494,6 +523,8 @@ class Learner:
         skip_damaged: bool = False,
         layout: str | None = None,
         curve: str | os.PathLike[str] | None = None,
+        boxes: AnyBoxes | None = None,
+        second_look: Literal["on", "off"] | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Score:
@@ -510,6 +541,8 @@ class Learner:
             skip_damaged: Whether to go on without the images that cannot be read.
             layout: The name of the reader for a folder or table, as in `learn`.
             curve: A PNG, SVG or PDF file in which to draw the curve of the score's `set_aside`.
+            boxes: Where to take a second look, as in `predict`.
+            second_look: `on` or `off`, as in `predict`.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
@@ -517,13 +550,17 @@ class Learner:
             check_picture_name(user_path(curve))
             setting_aside.require_class(self.evaluate())
         if images is None:
+            if boxes is not None or second_look:
+                raise InputError("The held-out score is of the first look alone. Give images to score a second one on.")
             score = self._folder.read(_held_out_score)
         else:
             with _working(on_progress, cancel):
                 groups, table = table_apart(groups, labels)
                 grouping = Grouping(bursts, burst_gap, table)
                 photos = labelled(images, labels, groups, False, self._class_ids, layout, self.is_multi_label)
-                score = self._asking(lambda answerer: scores.evaluate(answerer, photos, grouping, skip_damaged))
+                score = self._asking(
+                    lambda it: scores.evaluate(it.looking(second_look, boxes), photos, grouping, skip_damaged)
+                )
         if curve is not None:
             setting_aside.draw(user_path(curve), score)
         return score
@@ -536,7 +573,8 @@ class Learner:
             concepts: Some of the model's concepts. There is a map for each, in order.
         """
         with _working(None, None):
-            return Explainer(self._folder.read(self._loaded.answerer), one_photo(image)).maps(_names(concepts))
+            answerer = self._folder.read(self._loaded.answerer).looking("off")
+            return Explainer(answerer, one_photo(image)).maps(_names(concepts))
 
     def audit(
         self,
@@ -580,6 +618,8 @@ class Learner:
         names: Candidates | None = None,
         link: bool = False,
         skip_damaged: bool = False,
+        boxes: AnyBoxes | None = None,
+        second_look: Literal["on", "off"] | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> list[Placement]:
@@ -592,6 +632,8 @@ class Learner:
             names: Candidates for the new groups' names, or a file with one on each line. That needs SigLIP.
             link: Whether to make symbolic links in place of copies.
             skip_damaged: Whether to go on without the images that cannot be read.
+            boxes: Where to take a second look, as in `predict`.
+            second_look: `on` or `off`, as in `predict`.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
@@ -604,7 +646,9 @@ class Learner:
                     f"{folder} is the model's own folder.", Fix("Name another one as ", Argument("out"), ".")
                 )
             images = listed(images)
-            return self._asking(lambda it: sorting.sort(it, images, folder, namer, link, skip_damaged))
+            return self._asking(
+                lambda it: sorting.sort(it.looking(second_look, boxes), images, folder, namer, link, skip_damaged)
+            )
 
     def next(
         self,

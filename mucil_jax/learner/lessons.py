@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mucil_jax.errors import Call, Fix, Message, ResourceError
 from mucil_jax.files.images import pixel_digest
-from mucil_jax.learner import class_lists, corrections, setting_aside
+from mucil_jax.learner import class_lists, corrections, look_trial, setting_aside
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.reading import readable
 from mucil_jax.learner.steps.add import Given, add, with_new_classes
@@ -50,6 +50,7 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
     draft = with_new_classes(draft, components, given)  # A class without concepts is refused before the slow work.
     setting_aside.choose(draft, components, given.set_aside, given.miss_rate)  # So is a mistake in these.
     photos = _identified(draft, components, given, skip_damaged)
+    boxes = look_trial.checked_boxes(draft, photos, given.boxes)
     if draft.catalog.is_multi_label:
         refuse_stray_boxes(it.photo for it in photos)
     elif draft.old is None:
@@ -59,6 +60,8 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
     records = encode(photos, components, may_cache=draft.keeps_records)
     draft = add(draft, components, given, photos, records, left_out)
     draft = setting_aside.choose(draft, components, given.set_aside, given.miss_rate)
+    if given.boxes:
+        draft = look_trial.with_boxes(draft, boxes, given.boxes.source)
     is_repeated = draft.old is not None and not draft.events
     if is_repeated and not draft.is_unnamed:
         return Outcome(False, (), components)
@@ -67,7 +70,8 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
         if is_repeated:  # Its first stage was saved, and its second was cut short.
             model = dataclasses.replace(draft.whole_old(), config=components.config, archive=draft.archive())
         else:
-            model = _first_stage(draft, components)
+            model, tried = look_trial.tried(_first_stage(draft, components), draft, components)
+            draft = draft.noting(*tried)
             model = model if draft.old else folder.with_unused_ids(model)
             class_lists.warn_of_doubts(model, draft, components, given.lists)
             stopping.check_cancelled()

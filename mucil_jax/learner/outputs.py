@@ -302,6 +302,7 @@ class Explanation:
         evidence: The reasons for the answer's class, the largest first. Their shares sum to 1. Empty unless the
             method's regions vote, as those of `region_votes` do.
         runner_up_evidence: Likewise for the runner-up: shares of its own votes, however few those are.
+        second_look: The parts of the image that were looked at again from closer, as boxes. Their regions vote too.
         evidence_by_label: Likewise for each class in `answer.labels`.
     """
 
@@ -318,6 +319,7 @@ class Explanation:
     maps: Mapping[str, ConceptMap | None] | None = None
     evidence: Sequence[Evidence] = ()
     runner_up_evidence: Sequence[Evidence] = ()
+    second_look: Sequence[Sequence[int]] = ()
     evidence_by_label: Mapping[str, Sequence[Evidence]] = dataclasses.field(default_factory=dict)
 
 

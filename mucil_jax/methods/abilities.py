@@ -3,7 +3,7 @@
 Facts about a method, which need no code, are in `tags.py`.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -14,7 +14,7 @@ from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.protocol import Examples, ImageTokens, Known, State
 from mucil_jax.methods.votes.ignoring import Boxed
-from mucil_jax.methods.votes.voting import Ballot
+from mucil_jax.methods.votes.voting import Ballot, Classifier
 from mucil_jax.nn.outputs import Head
 
 
@@ -177,6 +177,11 @@ class Voting(Seeing, Protocol):
 
     def logits_for_new_groups(self, state: State, learned: Examples[Any], groups: np.ndarray) -> np.ndarray:
         """Returns each learned image's logits without its group. Unlike for a score, no look-alikes are left out."""
+
+    def held_out_classifiers(
+        self, state: State, learned: Examples[Any], groups: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Classifier]]:
+        """Yields the rows of a few groups of the learned images at a time, with the votes as fitted without them."""
 
     def with_name(self, state: State, motif: int, name: str) -> State:
         """Gives a motif a person's own name; or with "", takes that away."""

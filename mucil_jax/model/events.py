@@ -287,6 +287,36 @@ class EncoderTried:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class SecondLookSet:
+    """The second look was forced `on` or `off`, or left to the trials, which is `auto`."""
+
+    kind: Literal["second_look_set"] = "second_look_set"
+    choice: Literal["auto", "on", "off"]
+    is_on: bool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SecondLookTried:
+    """The second look was tried on held-out images. The counts are of this lesson and the earlier ones together."""
+
+    kind: Literal["second_look_tried"] = "second_look_tried"
+    is_on: bool
+    images: int
+    right_without: int
+    right_with: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BoxesTried:
+    """A second look at their boxes was tried on held-out images of this lesson."""
+
+    kind: Literal["boxes_tried"] = "boxes_tried"
+    images: int
+    right_without: int
+    right_with: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Purged:
     """The other revisions were deleted, and the cached features of dropped images."""
 
@@ -349,6 +379,9 @@ Event = (
     | SetAsideChosen
     | RecordsSwitched
     | EncoderTried
+    | SecondLookSet
+    | SecondLookTried
+    | BoxesTried
     | Purged
     | Undone
     | Redone

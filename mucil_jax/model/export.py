@@ -10,7 +10,7 @@ import numpy as np
 from mucil_jax.encoders import quick
 from mucil_jax.encoders.details import detailed
 from mucil_jax.encoders.kinds import POOLED, Kind
-from mucil_jax.errors import Fix, InputError, ResourceError, Setting, UnsupportedError
+from mucil_jax.errors import Argument, Call, Fix, InputError, Message, ResourceError, Setting, UnsupportedError
 from mucil_jax.methods.abilities import Voting
 from mucil_jax.methods.forward import OneForward
 from mucil_jax.methods.grounded.detectors import Detectors
@@ -53,6 +53,10 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
     if int8 and (error := quick.int8_error(encoder)) > quick.MOST_ERROR:
         log.warning("In 8 bits this encoder's features are off by %.0f%%, so many answers may change.", 100 * error)
 
+    if model.second_look.is_on:
+        cause = "The file takes no second look at large photos, and this model does. It answers as "
+        log.warning(Message(cause, Call("predict"), " does with ", Argument("second_look"), " off."))
+
     graph = Graph()
     pixels = graph.input("pixels", np.uint8, ["batch", "height", "width", 3])
     preprocessing = network.preprocessing
@@ -75,6 +79,7 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
         "page": settings.page or None,
         "method": model.config.method,
         "revision": revision.number,
+        "lacks_second_look": model.second_look.is_on,
         "format_version": 1,
     }
     return graph.to_bytes({key: json.dumps(value) for key, value in metadata.items()})

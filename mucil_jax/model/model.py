@@ -13,6 +13,7 @@ from mucil_jax.methods.protocol import Known, State
 from mucil_jax.model.adaptation import Adaptation
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.familiarity import Familiarity
+from mucil_jax.model.looking import SecondLook
 from mucil_jax.model.miss_rate import Aside
 from mucil_jax.model.records import Dropped
 from mucil_jax.model.shards import Records
@@ -121,6 +122,7 @@ class Model:
         seconds: The time that the last lesson took.
         calibration: What held-out images showed.
         archive: What it keeps of its images.
+        second_look: Whether it looks at large photos again, from closer.
     """
 
     config: Config
@@ -136,3 +138,4 @@ class Model:
     seconds: float
     calibration: Calibration = Calibration()
     archive: Archive = dataclasses.field(default_factory=Archive)
+    second_look: SecondLook = dataclasses.field(default_factory=SecondLook)

@@ -26,6 +26,7 @@ from mucil_jax.errors import DamagedError
 from mucil_jax.methods.closed_form.ridge import Sums
 from mucil_jax.model import checkpoints, familiarity, migration, packing
 from mucil_jax.model.familiarity import Familiarity
+from mucil_jax.model.looking import SecondLook
 from mucil_jax.model.miss_rate import Aside
 from mucil_jax.model.model import Archive, Calibration, Doubt, Model, Tally
 from mucil_jax.model.records import Dropped
@@ -62,6 +63,7 @@ def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: "Sav
         "shards": archive.records.save(shared),
         "clicked": archive.clicked.save(shared),
         "lessons": model.lessons,
+        "second_look": dataclasses.asdict(model.second_look),
         "assessment": {
             "tally": dataclasses.asdict(calibration.tally),
             "aside": calibration.aside and dataclasses.asdict(calibration.aside),
@@ -180,7 +182,8 @@ class SavedModel:
                 is_trusted=detector is not None,
                 aside=Aside.from_json(assessment["aside"]) if assessment.get("aside") else None,
             )
-        model = dataclasses.replace(model, catalog=catalog, calibration=calibration)
+            second_look = SecondLook(**header.get("second_look", {}))
+        model = dataclasses.replace(model, catalog=catalog, calibration=calibration, second_look=second_look)
         return cls(model, folder / "checkpoint", folder, header, shared)
 
     @classmethod

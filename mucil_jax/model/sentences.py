@@ -86,6 +86,15 @@ def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
             return "It keeps records from now on." if event.keeps_records else "It keeps no records."
         case events.EncoderTried():
             return _of_trial(event)
+        case events.SecondLookSet():
+            why = "as held-out photos decide" if event.choice == "auto" else "by your choice"
+            return f"The second look at large photos is {'on' if event.is_on else 'off'}, {why}."
+        case events.SecondLookTried():
+            return f"The second look at large photos is {_of_second_look(event)}."
+        case events.BoxesTried():
+            return (
+                f"Tried a second look at the boxes: {_right_answers(event, 'them')}. New photos would need boxes too."
+            )
         case events.Purged():
             others = counted(event.revisions, "other revision")
             return f"Purged {others}, and the cache of dropped images. This cannot be undone."
@@ -109,6 +118,19 @@ def _losses(images: Mapping[str, int]) -> str:
     if len(classes) > _MOST_CLASSES:
         classes[_MOST_CLASSES:] = [f"and some of {counted(len(classes) - _MOST_CLASSES, 'other class')}"]
     return f"{counted(sum(images.values()), 'learned photo')} lost a region: {', '.join(classes)}."
+
+
+def _of_second_look(trial: events.SecondLookTried) -> str:
+    if not trial.images:
+        return "off: there are too few photos or classes to try it on"
+    if not trial.is_on:
+        return f"off, for lack of a clear gain: {_right_answers(trial, 'it')}"
+    return f"on: {_right_answers(trial, 'it')}. The model's own score is without it"
+
+
+def _right_answers(trial: events.SecondLookTried | events.BoxesTried, tried: str) -> str:
+    images = counted(trial.images, "held-out photo")
+    return f"of {images}, {trial.right_with:,} right with {tried} and {trial.right_without:,} without"
 
 
 def _recalled(changes: Sequence[events.Event], wording: Wording) -> str:

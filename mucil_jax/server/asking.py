@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Form, Query, Response, UploadFile
 
@@ -25,9 +25,12 @@ from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.runtime.wording import counted
 from mucil_jax.server import dropped, sidecars, uploads
+from mucil_jax.server.changing import Box, rows_of
 from mucil_jax.server.jobs import Job, Jobs
 from mucil_jax.server.library import Entry, Library, as_jpeg, id_of, image_of, is_present, preview
 from mucil_jax.server.page_words import PAGE
+
+Look = Literal["on", "off"] | None
 
 _LARGE_SIDE = 900
 _CROP_SIDE = 160
@@ -44,6 +47,7 @@ class Overview:
     score: Score | None = None
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     can_see: bool = True
+    takes_second_look: bool = False
     is_multi_label: bool = False
     is_read_only: bool
     uploads_folder: str
@@ -72,13 +76,17 @@ class Shown:
     crops: dict[int, list[str]]
 
 
-def _events(learner: Learner, files: Sequence[EncodedImage], gap: float | None, groups: Sequence[str]) -> list[Answer]:
+def _events(
+    learner: Learner, files: Sequence[EncodedImage], gap: float | None, groups: Sequence[str], looking: dict[str, Any]
+) -> list[Answer]:
     """Answers for uploaded bursts. A reply has no place for a warning, so videos that cannot be read are refused."""
     if (named := [it.name for it in files if has_video_suffix(it.name)]) and not videos.can_be_read():
         raise InputError(
             f"This server cannot read the {counted(len(named), 'video')} {listing(named)}. {videos.INSTALL}"
         )
-    found = learner.predict(files, bursts=True, burst_gap=gap, groups=groups or None, on_progress=lambda _: None)
+    found = learner.predict(
+        files, bursts=True, burst_gap=gap, groups=groups or None, on_progress=lambda _: None, **looking
+    )
     return [
         dataclasses.replace(it, path=re.sub(r"#t=[\d.]+$", "", it.best_frame)) for it in found if isinstance(it, Burst)
     ]
@@ -110,6 +118,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             "classes": learner.classes,
             "history": learner.history,
             "can_see": learner.can_see,
+            "takes_second_look": learner.takes_second_look,
             "is_multi_label": learner.is_multi_label,
         }
         return dataclasses.replace(empty, revision=learner.revision, score=learner.evaluate(), **known)  # type: ignore[arg-type]
@@ -121,18 +130,22 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         burst_gap: Annotated[float | None, Form()] = None,
         groups: Annotated[tuple[str, ...], Form()] = (),
         by_day: Annotated[bool, Form()] = False,
+        boxes: UploadFile | None = None,
+        second_look: Annotated[Look, Form()] = None,
     ) -> list[Burst] | list[Answer] | list[DayCount]:
         """An answer for each image, as from `mucil predict`. `path` is the file's name. The images are not kept.
 
         With `bursts` there is one for each burst or video, and with `by_day` their numbers. A file's name may start
-        with its camera's folder. `groups` has one for each file, or none.
+        with its camera's folder. `groups` has one for each file, or none. `boxes` is a JSON file, whose paths are the
+        files' names: MegaDetector's, or a list of objects with path, left, top, right and bottom.
         """
+        looking: dict[str, Any] = {"boxes": boxes.file.read() if boxes else None, "second_look": second_look}
         if bursts or by_day or groups or burst_gap is not None:
             with turns:
-                found = _events(learner, uploads.images_of(images), burst_gap, groups)
+                found = _events(learner, uploads.images_of(images), burst_gap, groups, looking)
             return count_by_day(found) if by_day else found
         with turns:
-            answers = learner.predict(uploads.images_of(images), on_progress=lambda _: None)
+            answers = learner.predict(uploads.images_of(images), on_progress=lambda _: None, **looking)
         return [dataclasses.replace(it, path=file.filename) for it, file in zip(answers, images, strict=True)]
 
     @router.post("/explain")
@@ -141,14 +154,20 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         photo: Annotated[str, Form()] = "",
         on: Annotated[tuple[str, ...], Form()] = (),
         off: Annotated[tuple[str, ...], Form()] = (),
+        boxes: UploadFile | None = None,
+        second_look: Annotated[Look, Form()] = None,
     ) -> Shown:
-        """Explains an `image`, which is not kept, or the `photo` with an id. `on` and `off` set concepts by hand."""
+        """Explains an `image`, which is not kept, or the `photo` with an id. `on` and `off` set concepts by hand.
+
+        `boxes` and `second_look` are as for `/predict`.
+        """
         if not (image or photo):
             raise InputError("Send a file in the field 'image', or an id in the field 'photo'.")
         with turns:
             given = uploads.images_of([image])[0] if image else image_of(*library.chosen([photo]))
             given = dataclasses.replace(given, path=None)  # An answer tells nothing of where the server keeps a file.
-            found = learner.explain(given, on=on, off=off, with_maps=True)
+            marked = boxes.file.read() if boxes else None
+            found = learner.explain(given, on=on, off=off, with_maps=True, boxes=marked, second_look=second_look)
             picture = library.shown(given).load(shortest_side=_LARGE_SIDE)
             size = full_size(picture)
             jpeg = as_jpeg(picture, _LARGE_SIDE)
@@ -227,14 +246,27 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             return Response(file.read_bytes(), media_type="image/png")
 
     @router.post("/sort", status_code=202)
-    def sort(names: Annotated[tuple[str, ...], Body(embed=True)] = ()) -> Job:
+    def sort(
+        names: Annotated[tuple[str, ...], Body(embed=True)] = (),
+        boxes: Annotated[tuple[Box, ...], Body()] = (),
+        second_look: Annotated[Look, Body()] = None,
+    ) -> Job:
         """Starts a job that sorts the inbox, and copies nothing. It gives `mucil sort`'s rows, each with an `id`."""
+        rows = rows_of(boxes, library)
 
         def work(listener: Listener, cancel: threading.Event) -> list[dict[str, Any]]:
             inbox = {str(it.path): it.id for it in library.entries().values() if it.label is None}
             if not inbox:
                 return []
-            found = learner.sort(inbox, names=names or None, skip_damaged=True, on_progress=listener, cancel=cancel)
+            found = learner.sort(
+                inbox,
+                names=names or None,
+                skip_damaged=True,
+                boxes=rows,
+                second_look=second_look,
+                on_progress=listener,
+                cancel=cancel,
+            )
             return [dataclasses.asdict(it) | {"id": inbox[it.path]} for it in found]
 
         return jobs.start("Sorting the inbox", work, is_change=False)
@@ -277,10 +309,12 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
 
     @router.get("/export", response_class=Response)
     def export(int8: bool = False) -> Response:
-        """The model as one ONNX file."""
+        """The model as one ONNX file. It takes no second look: if the model does, a header says so."""
         with exporting, tempfile.TemporaryDirectory() as folder:
             learner.export(file := Path(folder, "model.onnx"), int8=int8)
             headers = {"Content-Disposition": 'attachment; filename="model.onnx"'}
+            if learner.takes_second_look:
+                headers["Mucil-Lacks-Second-Look"] = "true"
             return Response(file.read_bytes(), media_type="application/octet-stream", headers=headers)
 
     router.include_router(sidecars.routes(library, turns, predict))

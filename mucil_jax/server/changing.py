@@ -4,7 +4,7 @@ import dataclasses
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter, Body, UploadFile
 
@@ -46,8 +46,8 @@ class Lesson:
     """The class of each photo, by id; and lists of concepts, if the model is not to choose them.
 
     The labels are taken to be a person's corrections. For a folder's names or the model's guesses, set `overrule` to
-    false: earlier corrections then hold. `groups` names photos' groups, by id; it, `bursts` and `burst_gap` are as in
-    `mucil learn`. With `multi_label`, which the model remembers, a photo has a list of classes.
+    false: earlier corrections then hold. `groups` names photos' groups, by id; it, `bursts`, `burst_gap`, `boxes` and
+    `second_look` are as in `mucil learn`. With `multi_label`, which the model remembers, a photo has a list of classes.
     """
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
@@ -58,6 +58,8 @@ class Lesson:
     groups: dict[str, str] | None = None
     bursts: bool | None = None
     burst_gap: float | None = None
+    boxes: tuple[Box, ...] = ()
+    second_look: Literal["auto", "on", "off"] | None = None
     multi_label: bool = False
 
 
@@ -82,6 +84,7 @@ class Edit:
     ignore_boxes: tuple[Box, ...] = ()
     set_aside: str | None = None
     miss_rate: float | None = None
+    second_look: Literal["auto", "on", "off"] | None = None
 
 
 def routes(library: Library, jobs: Jobs) -> APIRouter:
@@ -119,11 +122,13 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             raise InputError("Give at least one photo a class.")
         if strays := sorted((lesson.groups or {}).keys() - lesson.labels.keys()):
             raise InputError(f"The photo {strays[0]!r} has a group but no class. Give it both.")
+        boxes = rows_of(lesson.boxes, library)
 
         def work(listener: Listener, cancel: threading.Event) -> Change:
             labels = list(lesson.labels.values())
             pairs = list(zip(map(_picture, entries), labels, strict=True))
             told: dict[str, Any] = {"concepts": lesson.concepts, "on_progress": listener, "cancel": cancel}
+            told["second_look"] = lesson.second_look
             classes = learner.classes if library.has_model else {}
             lists = [label_lists.of_value(it, classes if learner.is_multi_label else None) for it in labels]
             lists = list(map(label_lists.real, lists)) if learner.is_multi_label else lists
@@ -134,9 +139,10 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             is_switch = lesson.multi_label and not learner.is_multi_label
             if lesson.groups or lesson.bursts or lesson.burst_gap is not None:
                 told["groups"] = [(lesson.groups or {}).get(photo) for photo in lesson.labels]
-            elif ((lesson.overrule and is_relabelling) or is_same) and not is_switch:
+            elif ((lesson.overrule and is_relabelling) or is_same) and not (is_switch or boxes):
                 return learner.edit(relabel=pairs, **told)  # That needs no files.
             told |= {"bursts": lesson.bursts, "burst_gap": lesson.burst_gap, "multi_label": lesson.multi_label}
+            told["boxes"] = boxes
             return learner.learn([str(image_of(it).path) for it in entries], labels, overrule=lesson.overrule, **told)
 
         return start("Learning", work)
@@ -146,17 +152,13 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         """Starts a job that corrects the model, as one revision."""
         forgotten = library.chosen(edit.forget)
         clicked = library.chosen(point.photo for point in edit.points)
-        boxed = library.chosen(box.photo for box in edit.ignore_boxes)
+        boxes = rows_of(edit.ignore_boxes, library)
 
         def work(listener: Listener, cancel: threading.Event) -> Change:
             sizes = map(library.size_of, clicked)
             points = [
                 (_picture(entry), point.part, point.x * width, point.y * height)
                 for point, entry, (width, height) in zip(edit.points, clicked, sizes, strict=True)
-            ]
-            boxes = [
-                (_picture(entry), box.left, box.top, box.right, box.bottom)
-                for box, entry in zip(edit.ignore_boxes, boxed, strict=True)
             ]
             return learner.edit(
                 rename=edit.rename,
@@ -168,7 +170,8 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
                 points=points or None,
                 name=edit.name,
                 ignore=edit.ignore,
-                ignore_boxes=boxes or None,
+                ignore_boxes=boxes,
+                second_look=edit.second_look,
                 set_aside=edit.set_aside,
                 miss_rate=edit.miss_rate,
                 on_progress=listener,
@@ -188,6 +191,12 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
         return start("Redoing", lambda _listener, _cancel: learner.redo())
 
     return router
+
+
+def rows_of(boxes: Sequence[Box], library: Library) -> list[tuple[str, float, float, float, float]] | None:
+    """Returns boxes as a `Learner` takes them; None if there are none."""
+    pairs = zip(library.chosen(box.photo for box in boxes), boxes, strict=True)
+    return [(_picture(entry), box.left, box.top, box.right, box.bottom) for entry, box in pairs] or None
 
 
 def _picture(entry: Entry) -> str:

@@ -16,6 +16,7 @@ from mucil_jax.files.images import upright_size
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner import burst_groups, class_lists, corrections, edits, photo_answers
 from mucil_jax.learner.draft import Draft
+from mucil_jax.learner.given_boxes import GivenBoxes
 from mucil_jax.learner.steps import add_several
 from mucil_jax.learner.steps.encode import Identified
 from mucil_jax.model import events
@@ -40,6 +41,7 @@ class Given:
         as_renamed: Former names under which photos may enter their renamed or merged classes.
         set_aside: The class to set aside, or "" for none; None leaves that as it is.
         miss_rate: Its miss rate; None likewise.
+        boxes: Where the photos' subjects are, apart from the boxes that come with their labels.
     """
 
     photos: Sequence[Photo]
@@ -49,6 +51,7 @@ class Given:
     as_renamed: Collection[str]
     set_aside: str | None = None
     miss_rate: float | None = None
+    boxes: GivenBoxes | None = None
 
 
 class _Entry(NamedTuple):

@@ -76,7 +76,7 @@ def _on_sample(model: Model, draft: Draft, components: Components, before: Calib
     basis = "the images that the votes are fitted on, each held out in turn with its near-duplicates and its group"
     calibration = calibration_from(images, rows, logits[rows], catalog=model.catalog, basis=basis, before=None)
     if draft.records:
-        found = _held_out_set(model, draft).familiarity(before.familiarity if before else None)
+        found = held_out_set(model, draft).familiarity(before.familiarity if before else None)
     else:
         found = _without_records(model).familiarity
     return dataclasses.replace(calibration, familiarity=found, is_trusted=found is not None)
@@ -86,7 +86,7 @@ def _exactly(model: Model, draft: Draft, components: Components, before: Calibra
     """Scores every photo as if its group had been held out, which a closed form gives without learning again."""
     assert isinstance(components.method, ClosedForm)
     log.info("Scoring each image as if it had been held out.")
-    images = _held_out_set(model, draft)
+    images = held_out_set(model, draft)
     learned = examples_of(draft.records, draft, components, model.catalog)
     logits = components.method.held_out_logits(model.state, model.known, learned, images.groups)
     rows = np.flatnonzero(images.can_be_scored)
@@ -115,13 +115,13 @@ def _curve(model: Model, draft: Draft, components: Components, aside: Aside) -> 
         logits_without = functools.partial(method.logits_for_new_groups, model.state, learned)
     else:
         logits_without = functools.partial(method.held_out_logits, model.state, model.known, learned)
-    return curve_for(aside, model.calibration, _held_out_set(model, draft), names, logits_without)
+    return curve_for(aside, model.calibration, held_out_set(model, draft), names, logits_without)
 
 
 def _by_trial(model: Model, draft: Draft, components: Components, way: Way, before: Calibration | None) -> Calibration:
     """Learns the lesson once more without some of its photos, only to score on them."""
     lesson = lesson_for(draft, components, model.catalog, way)
-    images = _held_out_set(model, draft)
+    images = held_out_set(model, draft)
     first = len(images.labels) - len(lesson.train)
     is_held = holdout.choose(images.groups, images.labels, first)
     is_held &= ~np.isin(images.groups, images.groups[~images.can_be_scored])
@@ -142,7 +142,8 @@ def _by_trial(model: Model, draft: Draft, components: Components, way: Way, befo
     )
 
 
-def _held_out_set(model: Model, draft: Draft) -> HeldOutSet:
+def held_out_set(model: Model, draft: Draft) -> HeldOutSet:
+    """Returns the draft's records, grouped as they are held out."""
     records = draft.records
     return HeldOutSet.of(
         records.pooled(),

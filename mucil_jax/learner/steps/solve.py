@@ -70,7 +70,7 @@ def solve(draft: Draft, components: Components) -> Model:
             if draft.old and model.state is draft.old.state:  # It was carried over, without its memory.
                 model = _renamed(draft.whole_old(), components, catalog)
             model = dataclasses.replace(model, state=sample_scores.with_groups(model.state, draft.records))
-    return dataclasses.replace(model, archive=draft.archive())
+    return dataclasses.replace(model, archive=draft.archive(), second_look=draft.second_look)
 
 
 def _check_catalog(catalog: Catalog, components: Components) -> None:

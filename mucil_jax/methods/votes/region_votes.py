@@ -4,7 +4,7 @@ Concepts name what voted, and are looked for as `grounded_cbm` does. The class d
 """
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -196,6 +196,13 @@ class RegionVotes(Sighted):
         return trials.held_out_logits(
             Classifier.of(state.model), _sample_in(state), learned, groups, seeks_groups=False
         )
+
+    def held_out_classifiers(
+        self, state: State, learned: Examples[Any], groups: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Classifier]]:
+        """Yields the rows of a few groups of the learned images at a time, with the votes as fitted without them."""
+        sample = solving.marked_in(state) or _sample_in(state)
+        return trials.held_out_classifiers(Classifier.of(state.model), sample, learned, groups)
 
     def with_name(self, state: State, motif: int, name: str) -> State:
         """Gives a motif a person's own name; or with "", takes that away."""

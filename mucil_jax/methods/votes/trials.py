@@ -1,5 +1,6 @@
 """Scoring the votes on photos that are held out of the fit, and deciding by that whether the whole subject votes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -109,10 +110,21 @@ def _has_unnoticed_groups(features: Float[np.ndarray, "image width"], labels: Nu
 def held_out_logits(
     classifier: Classifier, sample: Photos, learned: Examples[Any], groups: Numbers, seeks_groups: bool = True
 ) -> Float[np.ndarray, "image class"]:
-    """Scores learned photos by votes that were fitted without their groups, a few groups at a time.
+    """Scores learned photos by votes that were fitted without their groups.
 
     If it `seeks_groups`, photos that look alike may be held out together too.
     """
+    logits = np.zeros((len(learned), len(classifier.weights.bias)), np.float32)
+    for rows, refitted in held_out_classifiers(classifier, sample, learned, groups, seeks_groups):
+        parts = Photos.in_parts(learned.select(rows), REGIONS, concepts=0)
+        logits[rows] = np.concatenate([class_logits(refitted.log_votes(Scene.of(it.sketches))) for it in parts])
+    return logits
+
+
+def held_out_classifiers(
+    classifier: Classifier, sample: Photos, learned: Examples[Any], groups: Numbers, seeks_groups: bool = True
+) -> Iterator[tuple[Numbers, Classifier]]:
+    """Yields the rows of a few groups of the learned photos at a time, with the votes as fitted without them."""
     training = Training.of(sample, len(classifier.weights.bias))
     keys = np.array([key_of(digest) for digest in learned.features.digests], np.int64)
     count = _FOLDS_OF_MANY if len(sample.keys) > _MANY else _FOLDS
@@ -121,7 +133,6 @@ def held_out_logits(
         folds = _folds_of_clusters(features, keys, learned.labels, groups, count)
     else:
         folds = folds_of(keys, learned.labels, groups, count)
-    logits = np.zeros((len(learned), training.classes), np.float32)
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
         rest = training.select(np.flatnonzero(~np.isin(sample.keys, keys[rows])))
@@ -129,6 +140,4 @@ def held_out_logits(
             refitted = fit(rest, classifier.rules)
             if classifier.whole:
                 refitted = with_whole(refitted, rest, float(classifier.whole.share))
-            parts = Photos.in_parts(learned.select(rows), REGIONS, concepts=0)
-            logits[rows] = np.concatenate([class_logits(refitted.log_votes(Scene.of(it.sketches))) for it in parts])
-    return logits
+            yield rows, refitted

@@ -1,0 +1,64 @@
+"""Measures what the second look gains on large photos, and what it costs.
+
+    python benchmarks/second_look.py SET WORKDIR
+
+SET holds `train.csv` and `test.csv`, with path, label and perhaps group; and perhaps `boxes.csv`, with path, left, top,
+right and bottom for the test photos. The model and each way's answers are kept in WORKDIR, so a repeated run goes on.
+"""
+
+import argparse
+import csv
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+
+from mucil_jax import Learner
+
+
+def answered(learner: Learner, paths: list[Path], file: Path, **way: object) -> dict:
+    """Returns each photo's class, and the seconds that a photo takes on the clock and on all cores together."""
+    if not file.exists():
+        learner.predict(paths[:2], second_look="off")  # The encoder loads.
+        start = np.array([time.perf_counter(), time.process_time()])
+        labels = [it.label for it in learner.predict(paths, **way)]
+        clock, cores = (np.array([time.perf_counter(), time.process_time()]) - start) / len(paths)
+        file.write_text(json.dumps({"labels": labels, "clock": clock, "cores": cores}))
+    return json.loads(file.read_text())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("set", type=Path)
+    parser.add_argument("workdir", type=Path)
+    arguments = parser.parse_args()
+    data, workdir = arguments.set, arguments.workdir
+
+    learner = Learner(workdir / "model")
+    if not (workdir / "model").exists():
+        learner.learn(data / "train.csv")
+    print(*(line for it in learner.history for line in it["summary"] if "second look" in line), sep="\n")
+
+    with (data / "test.csv").open(newline="") as stream:
+        rows = list(csv.DictReader(stream))
+    paths = [data / row["path"] for row in rows]
+    truth = np.array([row["label"] for row in rows])
+    ways: dict[str, dict] = {"off": {"second_look": "off"}, "on": {"second_look": "on"}}
+    if (data / "boxes.csv").exists():
+        ways["boxes"] = {"boxes": data / "boxes.csv"}
+    right = {}
+    for name, way in ways.items():
+        found = answered(learner, paths, workdir / f"{name}.json", **way)
+        right[name] = is_right = found["labels"] == truth
+        recall = np.mean([is_right[truth == it].mean() for it in np.unique(truth)])
+        print(
+            f"{name}: accuracy {is_right.mean():.3f} and mean recall {recall:.3f} on {len(truth)} photos; "
+            f"mended {(is_right & ~right['off']).sum()}, spoiled {(right['off'] & ~is_right).sum()}; "
+            f"{1000 * found['clock']:.0f} ms a photo, and {1000 * found['cores']:.0f} ms of CPU",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""The argument `boxes`: reading it, finding each photo's boxes in it, and checking them against the photo."""
+
+import collections
+import functools
+import os
+from collections.abc import Mapping, Sequence, Sized
+from pathlib import Path
+
+from mucil_jax.concepts.boxes import read_boxes
+from mucil_jax.config.schema import Config
+from mucil_jax.errors import Argument, InputError, listing
+from mucil_jax.files import detections, folders, text_files
+from mucil_jax.files.boxes import Box
+from mucil_jax.files.detections import Marked
+from mucil_jax.files.images import upright_size
+from mucil_jax.files.photos import Photo
+from mucil_jax.learner import boxes
+from mucil_jax.learner.reading import one_read_by, source_of_argument
+from mucil_jax.model.labels import Source
+from mucil_jax.runtime import limits
+from mucil_jax.runtime.progress import in_threads, log
+from mucil_jax.runtime.storage import user_path
+from mucil_jax.runtime.wording import counted
+
+# A table, MegaDetector's file, the contents of a JSON file, or rows of (image, left, top, right, bottom).
+AnyBoxes = boxes.Boxes | bytes
+Edges = tuple[float, float, float, float]
+Parts = tuple[str, ...]
+
+
+class GivenBoxes:
+    """The boxes that a person has given, for some of the photos of a call and perhaps for others.
+
+    A path starts at the file's folder, or at the working one. If no file is there, it may be the end of a photo's path,
+    as in MegaDetector's file, whose paths start wherever it was run. A photo without a path goes by its name.
+    """
+
+    def __init__(self, given: AnyBoxes, config: Config) -> None:
+        self.source = Source("program") if isinstance(given, bytes) else source_of_argument(given)
+        self._name = "the boxes"
+        self._by_digest: dict[str, list[Box]] = collections.defaultdict(list)
+        self._by_file: dict[str, list[Box]] = collections.defaultdict(list)
+        self._by_ending: dict[Parts, list[Box]] = collections.defaultdict(list)
+        starts: list[Path] = []
+        if isinstance(given, bytes):  # They may come from anyone, so their paths are never looked up on the disk.
+            marked = detections.read(given, "the boxes' file")
+        elif isinstance(given, str | os.PathLike):
+            file = user_path(given)
+            self._name = str(file)
+            starts = [file.parent, Path()]
+            marked = _in_file(file)
+        else:
+            starts = [Path()]
+            marked = []
+            is_empty = isinstance(given, Sized) and not len(given)
+            for image, left, top, right, bottom in [] if is_empty else boxes.checked_rows(given, Argument("boxes")):
+                box = Box("", left, top, right, bottom, frame=None)
+                if isinstance(image, str | os.PathLike):
+                    marked.append(Marked(str(user_path(image)), (box,)))
+                else:
+                    self._by_digest[one_read_by(config, image).image.digest()].append(box)
+        for path, own in marked:
+            places = (start / spelling for start in starts for spelling in (path, path.replace("\\", "/")))
+            if found := next(filter(os.path.isfile, places), None):
+                self._by_file[os.path.realpath(found)] += own
+            else:
+                self._by_ending[_parts(path)] += own
+
+    def of(self, photos: Sequence[Photo], digests: Sequence[str]) -> list[list[Edges] | None]:
+        """Returns each photo's boxes in its pixels; None if it is not named. It raises if a box does not fit."""
+        found: list[list[Box] | None] = []
+        owners: dict[Parts, tuple[str, Photo]] = {}
+        for photo, digest in zip(photos, digests, strict=True):
+            own = self._by_file.get(os.path.realpath(photo.path)) if photo.path else None
+            own = self._by_digest.get(digest, own)
+            if own is None and (ending := self._ending(photo)):
+                its_digest, owner = owners.setdefault(ending, (digest, photo))
+                if its_digest != digest:
+                    both = listing([owner.image.name, photo.image.name])
+                    raise InputError(f"In {self._name}, {'/'.join(ending)!r} could be {both}. Give its folder too.")
+                own = self._by_ending[ending]
+            found.append(own)
+        named = sum(it is not None for it in found)
+        if photos and self._by_ending and not (named or self._by_file):
+            example = "/".join(next(iter(self._by_ending)))[:200]
+            raise InputError(
+                f"None of the paths in {self._name}, such as {example!r}, is that of a photo here, such as "
+                f"{photos[0].image.name!r}. Give paths that start at a folder above the photos."
+            )
+        if named < len(photos):
+            log.info("There is no entry in %s for %s.", self._name, counted(len(photos) - named, "photo"))
+        return in_threads("Checking boxes", lambda it: _in_pixels(*it), list(zip(photos, found, strict=True)))
+
+    @functools.cached_property
+    def _by_name(self) -> Mapping[str, list[Parts]]:
+        found = collections.defaultdict(list)
+        for ending in filter(None, self._by_ending):
+            found[ending[-1]].append(ending)
+        return found
+
+    def _ending(self, photo: Photo) -> Parts | None:
+        """Returns the longest path that a photo's own ends in; or for an upload, the one that ends in its name."""
+        own = _parts(photo.place or photo.image.name)
+        found = next((own[at:] for at in range(len(own)) if own[at:] in self._by_ending), None)
+        if found or photo.path or not own:
+            return found
+        longer = [it for it in self._by_name.get(own[-1], ()) if it[-len(own) :] == own]
+        if len(longer) > 1:
+            shown = listing(["/".join(it) for it in longer], 3)
+            raise InputError(f"In {self._name}, {photo.image.name!r} could be {shown}. Name it with its folder.")
+        return longer[0] if longer else None
+
+
+def _in_file(file: Path) -> list[Marked]:
+    if detections.is_megadetectors(file):
+        return detections.read(text_files.read_bytes(file, limits.TEXT_TABLE_BYTES), str(file))
+    return [
+        Marked(str(it.path.relative_to(file.parent) if _is_lost(it.path, file) else it.path), (Box("", *it[1:], None),))
+        for it in read_boxes(file)
+    ]
+
+
+def _is_lost(path: Path, table: Path) -> bool:
+    """Tells whether a table's photo is not where its path would lead from the table's folder."""
+    return not os.path.isfile(path) and path.is_relative_to(table.parent)  # noqa: PTH113  It never raises.
+
+
+def _parts(path: str) -> Parts:
+    return tuple(it for it in folders.composed(path).replace("\\", "/").split("/") if it not in ("", "."))
+
+
+def _in_pixels(photo: Photo, own: Sequence[Box] | None) -> list[Edges] | None:
+    if not own:
+        return None if own is None else []
+    size = upright_size(photo.image)
+    for box in own:
+        if box.frame is None:
+            boxes.check(box[1:5], photo, size, view=(0, 0, *size))
+    return [box.in_pixels(*size) for box in own]
