@@ -56,14 +56,13 @@ def of_value(value: Any, known: Collection[str] | None = None) -> list[str]:
     return _tidied(value if isinstance(value, list | tuple) else [value])
 
 
-def refuse_bare_marks(values: Collection[Any], place: Argument | str) -> None:
+def refuse_bare_marks(values: Collection[Any], place: str) -> None:
     """Raises for rows of 0 and 1 with no headings, which would otherwise be read as two classes of those names."""
     rows = [list(it) for it in values if isinstance(it, list | tuple) or np.ndim(it) == 1]
     are_marks = len(rows) == len(values) and all(it in _MARKS for row in rows for it in row)
     if are_marks and len(set(map(len, rows))) == 1 and any(len(set(row)) < len(row) for row in rows):
         raise InputError(
-            place,
-            " holds rows of 0 and 1, which name no classes. "
+            f"{place} holds rows of 0 and 1, which name no classes. "
             "Give each image a list of names, or put each class's marks under its name.",
         )
 

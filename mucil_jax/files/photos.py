@@ -207,7 +207,7 @@ def _with_labels(
     if is_multi_label and hasattr(labels, "columns") and hasattr(labels, "to_dict"):  # A data frame of marks.
         labels = labels.to_dict("records")
     values = _one_each(labels, len(photos), "labels")
-    label_lists.refuse_bare_marks(values, Argument("labels"))
+    label_lists.refuse_bare_marks(values, "The list of labels")
     lists = [label_lists.of_value(it, known) for it in values]
     group_names = one_name_each("" if groups is None else groups, len(photos), "groups")
     for number, (value, own) in enumerate(zip(values, lists, strict=True)):
