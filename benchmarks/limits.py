@@ -5,6 +5,9 @@ python benchmarks/limits.py photos      images of very many pixels, alone and ma
 python benchmarks/limits.py growth      `learn` and `predict` with ten times the photos, classes or concepts
 
 Each is run in a process of its own, whose start counts.
+
+On 2 cores of an AMD EPYC with AVX-512, a file is refused within 3.7 s and 0.3 GB, or 9 s for an xlsx file of a million
+cells.
 """
 
 import argparse
