@@ -3,6 +3,9 @@
 It is conformal risk control (Angelopoulos et al., 2022), with a group as the unit, since a burst's frames are lost
 together. If the n held-out groups lose a mean share m of their wanted photos, a new group that is drawn like them is
 expected to lose at most (n m + 1) / (n + 1). So even with no loss at all, a rate r takes 1 / r - 1 groups.
+
+Where every photo has a group, near-duplicates do not join the groups. Otherwise look-alikes share a fold: without that,
+a rate of 5% lost 6.8% in `benchmarks/miss_rate.py`.
 """
 
 import dataclasses
