@@ -13,7 +13,8 @@ month train, and even days test. The models are kept in WORKDIR. The measures ar
 not empty gets 79 right. So does the surest such frame alone, and their mean gets 78. The mean of all frames gets 58,
 and their majority 54.
 
-`scores` can be lower without groups, because `region_votes` then holds look-alikes out together, which is harsher.
+`scores` can be lower without groups, because `region_votes` then holds look-alikes out together, which is harsher. The
+ninth class has one burst, so it scores 7 of 7 without groups, and gets no score with them.
 """
 
 import argparse

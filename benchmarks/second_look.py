@@ -4,6 +4,11 @@
 
 SET holds `train.csv` and `test.csv`, with path, label and perhaps group; and perhaps `boxes.csv`, with path, left, top,
 right and bottom for the test photos. The model and each way's answers are kept in WORKDIR, so a repeated run goes on.
+
+Aquarium has 220 training and 205 test photos of 7 classes. A photo's class is the rarest in it, and its box is the
+largest that people drew of that class. Runs of eight shot numbers, with all frames of their videos, go to training and
+test in turn. The leaves are 200 training and 200 test photos of the segmentation set, split at random, and labelled by
+their main disease. They are seen in two halves.
 """
 
 import argparse

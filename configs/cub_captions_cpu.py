@@ -1,8 +1,11 @@
-"""Twenty look-alike CUB species with their captions, for a CPU. docs/results.md has its scores and times.
+"""Twenty look-alike CUB species with their captions, for a CPU.
 
     python -m mucil_jax.main --config=configs/cub_captions_cpu.py --config.data.path=/data/cub
 
 The captions go in `text/` beside `CUB_200_2011`. The model is DINOv2-small with MiniLM's word embeddings.
+
+The model cannot read, so only the patches matter. On 2 cores of an AMD EPYC, `exemplar_masking` reaches an FAA of 0.494
+± 0.054 over three seeds, against 0.325 ± 0.012 for `ssf`. On one seed, `ease` reaches 0.817 and `mrdc` 0.800.
 """
 
 from ml_collections import ConfigDict

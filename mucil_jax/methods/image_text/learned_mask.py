@@ -1,4 +1,8 @@
-"""CIM's mask (Luo et al., 2023): a class activation map through a learned activation, and what it is learned by."""
+"""CIM's mask (Luo et al., 2023): a class activation map through a learned activation, and what it is learned by.
+
+Exemplar masking's supplement does not say how CIM was ported from a ResNet. Here it learns one activation for its
+Grad-CAM map after each experience, and `options.mask_steps=0` leaves the map plain.
+"""
 
 from collections.abc import Callable
 from typing import Any
