@@ -61,11 +61,17 @@ def _near_pairs(
 
 
 def groups(pooled: Pooled, labels: Labels, named: Sequence[str], statistics: Sums) -> Int[np.ndarray, " image"]:
-    """Numbers the groups: images share one if near-duplicates or a group's name link them, however indirectly."""
-    first: dict[str, int] = {}
-    found = np.array([first.setdefault(group_key(name), row) if name else row for row, name in enumerate(named)])
+    """Numbers the groups: images share one if near-duplicates or a group's name link them, however indirectly.
+
+    A named group of several classes is not joined to another named one. Otherwise a camera's empty frames, which are
+    all alike, would chain every burst into one group, and leave no animal to be scored.
+    """
+    found = numbered(named)
+    is_named = np.array([bool(name) for name in named], bool)
+    is_mixed = np.isin(found, found[labels != labels[found]])
     for rows, columns in _near_pairs(pooled, labels, pooled, labels, reach(statistics)):
-        differs = found[rows] != found[columns]
+        stay_apart = is_named[rows] & is_named[columns] & (is_mixed[rows] | is_mixed[columns])
+        differs = (found[rows] != found[columns]) & ~stay_apart
         if differs.any():
             ends = found[rows[differs]], found[columns[differs]]
             links = scipy.sparse.coo_array((np.ones(differs.sum(), bool), ends), shape=(len(found),) * 2)
