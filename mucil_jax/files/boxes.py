@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 FRACTIONS = (1.0, 1.0)
+_OVERHANG = 0.05  # Of a side. Annotation tools let a box at the border jut out a little.
 _MOST_STRETCH = 1.02  # Rounding changes a photo's shape this much when it is scaled down.
 
 
@@ -40,7 +41,9 @@ class Box(NamedTuple):
         return left, top, right, bottom
 
     def is_outside(self, width: float, height: float) -> bool:
-        """Tells whether most of it lies outside a photo whose size is given in the units of its edges."""
+        """Tells whether it reaches far outside a photo, or lies mostly there. The size is in the units of its edges."""
+        if max(-self.left / width, -self.top / height, self.right / width - 1, self.bottom / height - 1) > _OVERHANG:
+            return True
         across = max(min(self.right, width) - max(self.left, 0), 0)
         down = max(min(self.bottom, height) - max(self.top, 0), 0)
         return 2 * across * down < (self.right - self.left) * (self.bottom - self.top)
@@ -53,13 +56,8 @@ class Box(NamedTuple):
         return has_area and not (self.frame == FRACTIONS and max(self.right, self.bottom) >= 2)
 
 
-def around(label: str, outline: Iterable[Any], frame: tuple[float, float] | None = FRACTIONS) -> list[Box]:
-    """Returns the box around the points x1, y1, x2, y2 and so on; or none, if they enclose no part of the photo."""
-    return [box for box in drawn(label, outline, frame) if box.is_usable]
-
-
 def drawn(label: str, outline: Iterable[Any], frame: tuple[float, float] | None = FRACTIONS) -> list[Box]:
-    """Like `around`, but it also returns a box that lies outside the photo."""
+    """Returns the box around the points x1, y1, x2, y2 and so on; or none, if they enclose nothing."""
     values = numbers(outline)
     if not values or len(values) % 2:
         return []
@@ -68,7 +66,7 @@ def drawn(label: str, outline: Iterable[Any], frame: tuple[float, float] | None 
 
 
 def corners(rectangle: Iterable[Any], is_centred: bool = False, degrees: float = 0) -> list[float]:
-    """Turns x, y, width and height into an outline for `around`. Anything else gives an empty one.
+    """Turns x, y, width and height into an outline for `drawn`. Anything else gives an empty one.
 
     Args:
         rectangle: The four numbers.

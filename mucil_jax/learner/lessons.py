@@ -13,8 +13,8 @@ from mucil_jax.files.images import pixel_digest
 from mucil_jax.learner import class_lists, corrections, look_trial, setting_aside
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.reading import readable
-from mucil_jax.learner.steps.add import Given, add, with_new_classes
-from mucil_jax.learner.steps.add_several import refuse_stray_boxes, without_removed_classes
+from mucil_jax.learner.steps.add import Given, add, refuse_stray_boxes, with_new_classes
+from mucil_jax.learner.steps.add_several import without_removed_classes
 from mucil_jax.learner.steps.calibrate import calibrate
 from mucil_jax.learner.steps.encode import Identified, encode
 from mucil_jax.learner.steps.solve import solve
@@ -51,9 +51,8 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
     setting_aside.choose(draft, components, given.set_aside, given.miss_rate)  # So is a mistake in these.
     photos = _identified(draft, components, given, skip_damaged)
     boxes = look_trial.checked_boxes(draft, photos, given.boxes)
-    if draft.catalog.is_multi_label:
-        refuse_stray_boxes(it.photo for it in photos)
-    elif draft.old is None:
+    refuse_stray_boxes(it.photo for it in photos)
+    if draft.old is None and not draft.catalog.is_multi_label:
         draft, components = _adapted(draft, components, photos)
     photos, left_out = corrections.without_dropped(photos, draft, given.overrule)
 

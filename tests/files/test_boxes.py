@@ -59,13 +59,27 @@ def test_coco_boxes_follow_a_photo_that_was_scaled_but_not_one_of_another_shape(
         ("0 0.1 0.1 0.3 0.2 0.2 0.4", "", [BOX]),
         ("0 0.2 0.1 0.3 0.2 0.2 0.4 0.1 0.3", "", [BOX]),
         ("0 0.2 0.25 0.2 0.3 0.9 0.9 0.8 0.8", "kpt_shape: [2, 2]", [BOX]),
-        ("0 0.2 0.25 0.2 0.3 0.9 0.9 2 0.8 0.8 2", "", []),
-        ("0 40.0 25 40 30\n0 0.5 0.5 0 0\n0 0.5 0.5 0.1.1 0.1", "", []),
+        ("0 0.5 0.5 0 0\n0 0.5 0.5 0.1.1 0.1", "", []),
     ],
 )
 def test_yolo(tmp_path, lines, more, expected):
     make(tmp_path, "images/a.png", labels__a_txt=lines, data_yaml=f"names: [gull]\n{more}")
     assert boxes_in(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "is_outside"),
+    [
+        ("0 0.9 0.5 0.22 0.2", False),
+        ("0 0.8 0.5 0.6 0.2", True),
+        ("0 1.01 0.5 0.02 0.2", True),
+        ("0 40.0 25 40 30", True),
+    ],
+)
+def test_a_box_may_jut_out_only_a_little(tmp_path, line, is_outside):
+    make(tmp_path, "images/a.png", labels__a_txt=line, data_yaml="names: [gull]")
+    (photo,) = photos.labelled(tmp_path, None, None, True)
+    assert [box.is_outside(1, 1) for box in photo.boxes] == [is_outside]
 
 
 def test_camtrap_dp(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mucil_jax import InputError
 from mucil_jax.learner import lessons
 from mucil_jax.methods.grounded import memory
 from mucil_jax.model.folder import ModelFolder
@@ -111,6 +112,12 @@ def test_boxes_are_kept_in_pixels_and_follow_their_photo(new, tmp_path):
         (name, (at, 1, at + 2, 4)) for at, name in enumerate(["rose", "blue", "blue", "blue"])
     ]
     assert {it.source.path for it in boxes} == {str(folder / "_annotations.coco.json")}
+
+    coco["annotations"][3]["bbox"][0] = width + 1
+    (folder / "_annotations.coco.json").write_text(json.dumps(coco))
+    with pytest.raises(InputError, match=r"a box around 'blue' lies outside .*3\.png"):
+        learner.learn(folder)
+    assert of_kind(new(), "box") == boxes
 
 
 @pytest.fixture

@@ -302,3 +302,9 @@ def test_a_lesson_may_give_each_photo_a_list_of_classes(serve, colours):
     labels[list(labels)[2]] = ["a"]
     client.result("/api/learn", labels=labels)
     assert {it["id"]: it["labels"] for it in client.get("/api/photos").json()} == labels
+    client.result(
+        "/api/learn", labels=dict(zip(labels, ["no class", "b | a", "a"], strict=True))
+    )  # As `review` writes.
+    assert {it["id"]: it["labels"] for it in client.get("/api/photos").json()} == dict(
+        zip(labels, [[], ["b", "a"], ["a"]], strict=True)
+    )

@@ -14,6 +14,7 @@ from mucil_jax.learner import lessons
 from mucil_jax.server import inviting
 from tests import tiny
 from tests.browser import chromium
+from tests.learner.test_several_labels import write_photos
 from tests.server.conftest import NEWER_METHODS
 
 pytestmark = pytest.mark.slow
@@ -215,6 +216,30 @@ def test_an_inbox_is_sorted_and_a_new_group_becomes_a_class(visit, learner, colo
     press(page, "Label")
     told(page, "Learned 3 images of 1 class.")
     expect(page.locator("main")).to_contain_text("The inbox is empty")
+
+
+def test_no_screen_loses_one_of_a_photos_several_classes(visit, encoders, tmp_path):
+    settings = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "siglip")}
+    learner = Learner(tmp_path / "model", settings | {"options.about": "a colour"})
+    train = write_photos(tmp_path / "train", 6, seed=0)
+    learner.learn(list(train), [list(it) for it in train.values()], multi_label=True)
+    both = list(write_photos(tmp_path / "new", 1, seed=1))[4]
+
+    def classes():
+        return next(set(it.labels) for it in learner.photos if "uploads" in it.path)
+
+    page = visit("inbox")
+    page.locator("input[type=file]:not([webkitdirectory])").set_input_files(both)
+    expect(page.get_by_role("listbox", name="green | red")).to_be_visible()
+    press(page, "Accept all")
+    told(page, "Learned 1 image of 2 classes.")
+
+    go(page, "Teach")
+    page.locator("input[type=file]:not([webkitdirectory])").set_input_files(both)
+    page.get_by_label("Class name").fill("blue")
+    press(page, "Learn")
+    told(page, "Relabelled")
+    assert classes() == {"red", "green", "blue"}
 
 
 def test_a_folder_that_is_dropped_again_keeps_corrections_and_a_former_name_can_be_freed(visit, learner, colours):

@@ -143,14 +143,14 @@ def _joined(rows: Sequence[Labelled]) -> list[Labelled]:
     ]
 
 
-def _with_one_class(used: Sequence[Labelled]) -> list[Labelled]:
-    """Refuses the photos that have several classes. A box outside its photo is dropped, since no class rests on it."""
+def _with_one_class(used: list[Labelled]) -> list[Labelled]:
+    """Refuses the photos that have several classes."""
     classes: dict[Path, dict[str, str]] = collections.defaultdict(dict)
     for row in used:
         classes[row.path] |= {names.loose(label): label for label in row.labels}
     if several := [*{row.path: row for row in used if len(classes[row.path]) > 1}.values()]:
         raise _several_classes(several, list(classes[several[0].path].values()))
-    return [row._replace(boxes=[box for box in row.boxes if box.is_usable]) for row in used]
+    return used
 
 
 def _several_classes(rows: Sequence[Labelled], first_classes: Sequence[str]) -> InputError:

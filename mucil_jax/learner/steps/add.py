@@ -6,11 +6,11 @@ Where a lesson lists none, a method whose classes need them chooses them here, w
 
 import collections
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from mucil_jax.concepts.lists import ConceptLists
-from mucil_jax.errors import Message, listing
+from mucil_jax.errors import InputError, Message, listing
 from mucil_jax.files import label_lists, names
 from mucil_jax.files.images import upright_size
 from mucil_jax.files.photos import Photo
@@ -60,6 +60,19 @@ class _Entry(NamedTuple):
     row: int
     photo: Photo
     record: Record
+
+
+def refuse_stray_boxes(photos: Iterable[Photo]) -> None:
+    """Raises if an annotation's box lies outside its photo. One that only juts out a little will be cut to fit."""
+    for photo in photos:
+        for box in photo.boxes:
+            width, height = box.frame or upright_size(photo.image)
+            if box.is_outside(width, height):
+                raise InputError(
+                    f"In {photo.source}, a box around {box.label!r} lies outside {photo.image.name}: it reaches from "
+                    f"{box.left:g}, {box.top:g} to {box.right:g}, {box.bottom:g}, and the photo ends at "
+                    f"{width:g}, {height:g}. Correct it, or remove it."
+                )
 
 
 def with_new_classes(draft: Draft, components: Components, given: Given) -> Draft:

@@ -10,7 +10,7 @@ import dataclasses
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from mucil_jax.errors import Argument, Fix, InputError, Message, listing
+from mucil_jax.errors import Argument, Fix, Message, listing
 from mucil_jax.files import names
 from mucil_jax.files.images import upright_size
 from mucil_jax.files.photos import Photo
@@ -42,18 +42,6 @@ class Added(NamedTuple):
     draft: Draft
     news: list[events.Event]
     passed_over: list[tuple[Record, Record]]
-
-
-def refuse_stray_boxes(photos: Iterable[Photo]) -> None:
-    """Raises if a box lies mostly outside its photo. One that only juts out will be cut to fit."""
-    for photo in photos:
-        for box in photo.boxes:
-            if box.is_outside(*(box.frame or upright_size(photo.image))):
-                raise InputError(
-                    f"In {photo.source}, a box around {box.label!r} lies outside {photo.image.name}: it reaches from "
-                    f"{box.left:g}, {box.top:g} to {box.right:g}, {box.bottom:g}, and the photo ends at "
-                    "{:g}, {:g}. Correct it, or remove it.".format(*(box.frame or upright_size(photo.image)))
-                )
 
 
 def without_removed_classes(draft: Draft, photos: Sequence[Photo], overrule: bool) -> list[Photo]:

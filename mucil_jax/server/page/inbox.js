@@ -1,18 +1,6 @@
 // The screen on which uploaded photos are sorted, accepted, and made into new classes.
 import { dropZone, upload } from "./dropping.js";
-import {
-  button,
-  classField,
-  counted,
-  el,
-  empty,
-  field,
-  fill,
-  form,
-  grouped,
-  heading,
-  quiet,
-} from "./elements.js";
+import { button, classField, counted, el, empty, field, fill, form, grouped, heading, quiet } from "./elements.js";
 import { Selection, whereUploadsGo } from "./grid.js";
 import { canChange, deleteUploads, label, photosOf, run } from "./model.js";
 
@@ -96,7 +84,14 @@ export function inbox(screen) {
   const selection = new Selection({ Delete: deleteUploads });
   /** @param {string} folder */
   const rank = (folder) => (!folder ? 0 : isNew(folder) ? 1 : folder === "uncertain" ? 2 : 3);
-  const groups = [...grouped(photos, ({ id }) => (sorted.get(id) ?? []).map((it) => it.folder).sort().join("/"))];
+  const groups = [
+    ...grouped(photos, ({ id }) =>
+      (sorted.get(id) ?? [])
+        .map((it) => it.folder)
+        .sort()
+        .join("/"),
+    ),
+  ];
   groups.sort(([a], [b]) => rank(a) - rank(b) || a.localeCompare(b, undefined, { numeric: true }));
   const candidates = field("Names to suggest, with commas", { value: names, className: "wide" });
   candidates.oninput = () => {

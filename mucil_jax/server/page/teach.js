@@ -43,7 +43,8 @@ export function teach(screen) {
     return fill(screen, empty("This server is read-only", "You can still ", link("try", "try a photo"), "."));
   // A photo waits until it has been given a class, here or on another screen.
   /** @type {(id: string, name: string, before: Batch["before"]) => boolean} */
-  const isWaiting = (id, name, before) => state.photos.get(id)?.label === before[id] && !state.photos.get(id)?.labels.includes(name);
+  const isWaiting = (id, name, before) =>
+    state.photos.get(id)?.label === before[id] && !state.photos.get(id)?.labels.includes(name);
   const batches = remembered
     .get("batches")
     .map(({ name, ids, before }) => ({ name, before, ids: ids.filter((id) => isWaiting(id, name, before)) }))
