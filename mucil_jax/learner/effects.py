@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float
 from mucil_jax.errors import listing
 from mucil_jax.learner.outputs import Answer, Effect
 from mucil_jax.methods.protocol import Known
+from mucil_jax.model.status import SURE
 
 _SHOWN = 5
 _NEGLIGIBLE = 0.005
@@ -88,8 +89,11 @@ def strongest(effects: Sequence[Effect], sign: int) -> list[Effect]:
     return sorted(own, key=lambda effect: -sign * effect.contribution)[:_SHOWN]
 
 
-def status_caveats(answer: Answer) -> list[str]:
-    """Says so if the answer is uncertain or unfamiliar."""
+def status_caveats(answer: Answer, is_multi_label: bool = False) -> list[str]:
+    """Says so if the answer is uncertain or unfamiliar. With several labels, the doubt may be about any class."""
+    doubted = [f"{name!r} ({it:.2f})" for name, it in answer.probabilities.items() if 1 - SURE < it < SURE]
+    if is_multi_label and doubted and answer.status == "uncertain":
+        return [f"The model is not sure of {', '.join(doubted)}."]
     return [_STATUS[answer.status]] if answer.status in _STATUS else []
 
 

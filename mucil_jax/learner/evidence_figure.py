@@ -12,6 +12,7 @@ from mucil_jax.learner.crops import around
 from mucil_jax.learner.figures import GAP, WIDTH, Panel
 from mucil_jax.learner.outputs import Crop, Evidence, Explanation
 from mucil_jax.learner.sheet import LINE, QUIET, Place, Sheet, fitted
+from mucil_jax.runtime.wording import counted
 
 Cutting = tuple[Image.Image, list[float]]  # A picture, and a box in it.
 Loader = Callable[[Crop], Cutting | None]
@@ -38,7 +39,8 @@ def draw(path: Path, found: Explanation, photo: Image.Image, load: Loader, maps:
     answer = found.answer
     top = figures.heading(sheet, answer)
     top = _section(sheet, found.evidence, photo, load, Place(0, top, _PHOTO, 3.6), is_main=True)
-    for caveat in found.caveats:
+    looks = [f"A second look was taken at {counted(len(found.second_look), 'window')}."] if found.second_look else []
+    for caveat in [*found.caveats, *looks]:
         top = sheet.text(caveat, 0, top, WIDTH, 9.5)
     others = [(f"Also: {it.label}", it.probability, found.evidence_by_label[it.label]) for it in answer.labels[1:]]
     if found.runner_up_evidence and answer.runner_up not in found.evidence_by_label:

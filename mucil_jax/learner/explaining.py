@@ -207,8 +207,9 @@ class Explainer:
         answer = explanation.answer
         own = evidence_for(answer.label)
         has_ignored = bool((ballot.is_ignored & (ballot.scene.areas > 0)).any())
-        caveats = [*effects.status_caveats(answer), *evidence.caveats(own, has_ignored), *idle]
-        if len(answer.labels) > 1 and not self._model.catalog.is_multi_label:
+        is_multi_label = self._model.catalog.is_multi_label
+        caveats = [*effects.status_caveats(answer, is_multi_label), *evidence.caveats(own, has_ignored), *idle]
+        if len(answer.labels) > 1 and not is_multi_label:
             caveats.append(
                 f"Another region is strong evidence for {answer.labels[1].label!r}. The photo may show both."
             )

@@ -1,6 +1,7 @@
 """Multi-label models: several classes in one photo, or none."""
 
 import csv
+import dataclasses
 import io
 import itertools
 import json
@@ -14,6 +15,7 @@ from mucil_jax import InputError, Learner, UnsupportedError, count_by_day
 from mucil_jax.cli import printing
 from mucil_jax.files.xmp import Packet
 from mucil_jax.files.xmp_keywords import guessed
+from mucil_jax.learner import effects
 from mucil_jax.methods.votes.presence import region_marks
 from mucil_jax.methods.votes.regions import Scene
 from mucil_jax.model import holdout, presence
@@ -109,6 +111,8 @@ def test_each_class_has_its_own_reasons(learned, unseen):
     assert not neither.evidence_by_label
     assert neither.caveats[0].startswith("No class is present")
     assert {it.label for it in learned.audit()} == set(COLOURS)
+    doubtful = dataclasses.replace(both.answer, status="uncertain", probabilities={"red": 0.9, "blue": 0.4})
+    assert effects.status_caveats(doubtful, is_multi_label=True) == ["The model is not sure of 'blue' (0.40)."]
 
 
 def test_scores_count_each_class(learned, unseen, monkeypatch):
@@ -279,6 +283,8 @@ def test_what_cannot_be_multi_label_says_so(new, default, copy, train, root, muc
     assert not (tmp_path / "ridge").exists()
     with pytest.raises(InputError, match=r"Image 0 has several classes.*`multi_label`"):
         default("single").learn(list(train)[4:5], [["red", "green"]])
+    with pytest.raises(InputError, match="None of these images has a class"):
+        default("bare").learn(list(train)[:1], [[]], multi_label=True)
     assert "--multi-label" in mucil("learn", "single", root / "labels.csv", status=1)
     with pytest.raises(UnsupportedError, match="cannot drop them"):
         copy.edit(drop_records=True)

@@ -78,6 +78,8 @@ def refuse_stray_boxes(photos: Iterable[Photo]) -> None:
 def with_new_classes(draft: Draft, components: Components, given: Given) -> Draft:
     """Adds a class for each label that means none yet, or raises if there can be no concepts for one."""
     labels = list(dict.fromkeys(label for photo in given.photos for label in photo.classes))
+    if not (labels or draft.catalog.classes):
+        raise InputError("None of these images has a class. Give a first lesson some that have one.")
     class_ids = draft.catalog.find(labels)
     for label, class_id in class_ids.items():
         if label != draft.catalog.classes[class_id]:
