@@ -294,7 +294,7 @@ def test_a_lesson_may_give_each_photo_a_list_of_classes(serve, colours):
     client = serve()
     paths = [colours / "train" / name / "00.png" for name in list(tiny.CONCEPTS)[:3]]
     labels = dict(zip([it["id"] for it in client.upload(paths).json()], [["a", "b"], ["b"], []], strict=True))
-    assert "multi_label" in client.ended(client.post("/api/learn", json={"labels": labels}))["error"]
+    assert "multi-label" in client.ended(client.post("/api/learn", json={"labels": labels}))["error"]
     client.result("/api/learn", labels=labels, multi_label=True)
     assert client.get("/api/model").json()["is_multi_label"]
     answers = client.upload(paths, "/api/predict").json()
