@@ -18,7 +18,8 @@ def table(events: Sequence[Any]) -> list[str]:
         time = it.time[:19].replace("T", " ") if it.time else "-"
         classes = label_lists.joined(own.label for own in it.labels)
         probabilities = " | ".join(f"{own.probability:.2f}" for own in it.labels) or "-"
-        rows.append([time, str(len(it.frames)), classes, probabilities, it.status, it.best_frame])
+        status = "set aside" if it.set_aside else it.status
+        rows.append([time, str(len(it.frames)), classes, probabilities, status, it.best_frame])
     return [*aligned(rows), "", *_day_table(_counts(events)), f"Revision {events[0].revision}"]
 
 
@@ -40,10 +41,13 @@ def _counts(events: Sequence[Any]) -> list[DayCount]:
 
 
 def _day_table(counts: Sequence[DayCount]) -> list[str]:
-    """Returns a row for each day that has events, with a column for each class."""
+    """Returns a row for each day that has events, with a column for each class, and how many of all are in doubt."""
     classes = sorted({it.label for it in counts})
-    cells = {(it.day, it.label): it.events for it in counts}
-    days = dict.fromkeys(it.day for it in counts)
-    rows = [[day or "no time", *(str(cells.get((day, name), 0)) for name in classes)] for day in days]
-    totals = ["All", *(str(sum(it.events for it in counts if it.label == name)) for name in classes)]
-    return aligned([["Events by day", *classes], *rows, totals])
+    days: dict[str, list[DayCount]] = {}
+    for it in counts:
+        days.setdefault(it.day or "no time", []).append(it)
+    rows = [["Events by day", *classes, "Of which to check"]]
+    for day, own in (days | {"All": list(counts)}).items():
+        events = [sum(it.events for it in own if it.label == name) for name in classes]
+        rows.append([day, *map(str, events), str(sum(it.to_check for it in own))])
+    return aligned(rows)

@@ -118,14 +118,14 @@ def _set_aside(found: SetAside | None) -> list[str]:
         if found.groups:
             lines[-1] += f" Or choose a --miss-rate of {math.ceil(1e4 / (found.groups + 1)) / 1e4:g} or more."
     else:
-        own, lost = ("none" if it is None else percent(it) for it in (found.share, found.lost))
+        own, lost = ("an unknown share" if it is None else percent(it) for it in (found.share, found.lost))
         lines = [
             f"Set aside: familiar photos that it calls {found.label!r}, with a probability over {found.threshold:.3f}.",
             f"Of the scored photos, that takes {own} of {found.label!r}, and loses {lost} of the others.",
             f"Of new photos like the learned ones, it loses at most {rate} on average, going by {groups}.",
         ]
     if not found.are_groups_given:
-        lines.append("No groups were given, so frames of one burst count as one only if they look nearly the same.")
+        lines.append("Some photos have no group or time, so a burst of those counts as one only if they look alike.")
     return ["", *lines]
 
 

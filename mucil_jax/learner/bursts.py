@@ -182,11 +182,9 @@ def _members(files: Sequence[_File], gap: float) -> list[list[int]]:
 
 
 def _empty_classes(answerer: Answerer) -> set[str]:
-    """Returns the classes that mean that nothing is there: the one that is set aside, or else by their names."""
+    """Returns the classes that mean that nothing is there, and says so if there are none."""
     model = answerer.model
-    if aside := model.calibration.aside:
-        return {model.catalog.classes[aside.class_id]}
-    empty = joining.empty_classes(model.catalog.classes.values())
+    empty = joining.empty_classes(model.catalog.classes.values(), model.aside_class)
     if not (empty or model.catalog.is_multi_label):
         log.info("The model has no class such as 'empty' or 'blank', so all the frames of an event count alike.")
     return empty

@@ -165,6 +165,11 @@ class Draft:
         """Whether a learned photo is put into another group."""
         return any(after and after.group != before.group for before, after in self._changes())
 
+    @property
+    def confirms_guesses(self) -> bool:
+        """Whether a person now stands behind a label that was a model's guess."""
+        return any(after and before.is_guess and not after.is_guess for before, after in self._changes())
+
     def refit_obstacle(self, components: Components) -> str | None:
         """Says why the model cannot be fitted again without its photos; None if it can."""
         if summary_kind(components.method) is None:

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from mucil_jax.errors import Argument, InputError
 from mucil_jax.files import label_lists, names
@@ -33,9 +33,13 @@ _EMPTY = (
 )
 
 
-def empty_classes(classes: Iterable[str]) -> set[str]:
-    """Returns the classes whose names mean that nothing is there."""
-    return {name for name in classes if names.loose(name) in map(names.loose, _EMPTY)}
+def empty_classes(classes: Collection[str], aside: str) -> set[str]:
+    """Returns the classes whose names mean that nothing is there, or else the one that is set aside.
+
+    Beside `empty`, a class that is set aside is something like cattle, which empty frames must not outweigh.
+    """
+    named = {name for name in classes if names.loose(name) in map(names.loose, _EMPTY)}
+    return named or {aside}.intersection(classes)
 
 
 def joined(frames: Sequence[Answer], empty: set[str], is_multi_label: bool) -> tuple[int, Answer]:
@@ -109,13 +113,13 @@ def count_by_day(events: Iterable[Answer]) -> list[DayCount]:
         >>> count_by_day([])
         []
     """
-    statuses = collections.defaultdict(list)
+    doubts = collections.defaultdict(list)
     for event in events:
         if not isinstance(event, Burst):
             raise InputError("Only events can be counted by day. Predict with ", Argument("bursts"), ".")
         for label in event.counted_as:
-            statuses[event.time and event.time[:10], label].append(event.status)
+            doubts[event.time and event.time[:10], label].append(event.status != "ok" and not event.set_aside)
     return [
-        DayCount(day=day, label=label, events=len(own), to_check=len(own) - own.count("ok"))
-        for (day, label), own in sorted(statuses.items(), key=lambda it: (it[0][0] is None, it[0][0] or "", it[0][1]))
+        DayCount(day=day, label=label, events=len(own), to_check=sum(own))
+        for (day, label), own in sorted(doubts.items(), key=lambda it: (it[0][0] is None, it[0][0] or "", it[0][1]))
     ]

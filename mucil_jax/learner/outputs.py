@@ -111,7 +111,7 @@ class DayCount:
         day: As in `2024-05-01`; None for the events without a time.
         label: The class.
         events: How many started on that day.
-        to_check: How many of those have another status than `ok`.
+        to_check: How many of those are neither `ok` nor set aside.
     """
 
     day: str | None
@@ -459,7 +459,7 @@ class SetAside:
         lost: The same for the other classes' images.
         groups: How many held-out groups of those the promise rests on; None if the model has changed without records.
         groups_needed: The fewest that can promise the rate.
-        are_groups_given: Whether any learned image has a group. If not, only near-duplicates count as one.
+        are_groups_given: Whether every learned image has a group. Of the others, only near-duplicates count as one.
         is_held_out: Whether the images are the model's own held-out ones, from which the threshold was worked out.
         curve: What each threshold would do to them, from the lowest up. For any other rate, the model would take the
             first of its held-out points whose `miss_rate` is no higher.

@@ -62,10 +62,8 @@ def check(method: Method, name: str, second_look: str | None, boxes: AnyBoxes | 
 
 
 def empty_labels(model: Model) -> list[int]:
-    """Returns the classes that mean that nothing is there: the one that is set aside, or else by their names."""
-    if aside := model.calibration.aside:
-        return [aside.label]
-    empty = joining.empty_classes(model.known.classes)
+    """Returns the classes that mean that nothing is there."""
+    empty = joining.empty_classes(model.known.classes, model.aside_class)
     return [label for label, name in enumerate(model.known.classes) if name in empty]
 
 

@@ -69,15 +69,15 @@ def _following_merges(draft: Draft) -> Aside | None:
     return dataclasses.replace(draft.aside, class_id=class_id) if class_id in draft.catalog.classes else None
 
 
-def of_draft(draft: Draft, has_same_answers: bool) -> Aside | None:
-    """Returns what the new model is to set aside. It keeps its curve only if the model answers as it did."""
+def of_draft(draft: Draft, keeps_curve: bool) -> Aside | None:
+    """Returns what the new model is to set aside. Its curve is stale unless the answers and labels are as before."""
     aside = _following_merges(draft)
     if aside is None:
         if draft.aside:
             log.warning("The class that was set aside is gone, so nothing is set aside now.")
         return None
     label = list(draft.catalog.classes).index(aside.class_id)
-    return dataclasses.replace(aside, label=label, curve=aside.curve if has_same_answers else None)
+    return dataclasses.replace(aside, label=label, curve=aside.curve if keeps_curve else None)
 
 
 def held_out(model: Model) -> SetAside | None:
@@ -95,7 +95,7 @@ def on_photos(model: Model, given: Sequence[Record], answers: Sequence[Answer]) 
     scores = np.where(may_go, [it.probability for it in answers], 0.0)
     is_wanted = np.array([it.class_id != aside.class_id for it in given], bool)
     groups = [it.group for it in given]
-    curve = miss_rate.curve_of(scores, is_wanted, holdout.numbered(groups), any(groups))
+    curve = miss_rate.curve_of(scores, is_wanted, holdout.numbered(groups), all(groups))
     is_aside = np.array([it.set_aside for it in answers], bool)
     own, lost = (float(is_aside[rows].mean()) if rows.any() else None for rows in (~is_wanted, is_wanted))
     return dataclasses.replace(_report(aside, model.catalog.classes, curve, is_held_out=False), share=own, lost=lost)

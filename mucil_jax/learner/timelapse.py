@@ -41,15 +41,14 @@ def recognitions(
         log.warning("Timelapse reads only JPEGs and videos, so it will pass over %s: %s.", count, listing(others, 3))
 
     classes = list(dict.fromkeys(name for it in answers for name in it.probabilities))
-    aside = model.catalog.classes[model.calibration.aside.class_id] if model.calibration.aside else ""
-    empty = joining.empty_classes(classes) | {aside}.intersection(classes)
+    empty = joining.empty_classes(classes, model.aside_class)
     # Timelapse refuses a file in which a class is named as a category of detections is.
     named = [it for it in classes if it not in empty and it not in _CATEGORIES.values()]
     keys = {name: str(key) for key, name in enumerate(named, 1)}
     rows = []
     for name, own in files.items():
         image = given[name] if given else file_image(Path(name), name)
-        found = _found(own.answer, empty, aside)
+        found = _found(own.answer, empty, model.aside_class)
         detections = [_detection(it, own.answer, empty, keys, model.catalog.is_multi_label) for it in found]
         rows.append({"file": relative[name], **_placed(detections, found, own, image, model)})
     thresholds = dict.fromkeys(("typical_detection_threshold", "conservative_detection_threshold"), _LEAST_CONFIDENCE)

@@ -143,19 +143,22 @@ def curve_for(
     images: HeldOutSet,
     named_groups: Sequence[str],
     logits_without: Callable[[Int[np.ndarray, " image"]], Float[np.ndarray, "image class"]],
+    guessed: Sequence[int] = (),
 ) -> Curve:
     """Works out what each threshold would do, given a function that scores each image without its group.
 
     A named group is not joined to others by near-duplicates, as it is for the score. One camera's empty frames would
     chain most bursts into one, and a model that had learned no empty frame would seem to lose no animal.
     A group that is all of its class counts too: held out, it is what a new class would be.
+    The `guessed` rows, which only a model has labelled, do not count: the animals that it missed are not among them.
     """
     if not calibration.is_trusted:
         return Curve()
     groups = holdout.numbered(named_groups, otherwise=images.groups)
     rows = ~images.is_adapted_on
+    rows[list(guessed)] = False
     scores = aside.scores(softmax(calibration.scale * logits_without(groups)[rows].astype(np.float64)))
-    return curve_of(scores, images.labels[rows] != aside.label, groups[rows], any(named_groups))
+    return curve_of(scores, images.labels[rows] != aside.label, groups[rows], all(named_groups))
 
 
 def _warn_of_weak_evidence(images: HeldOutSet, catalog: Catalog) -> None:

@@ -45,7 +45,7 @@ class Curve:
     Attributes:
         points: From the lowest threshold up. The last loses nothing.
         groups: How many groups have images of the other classes.
-        are_groups_given: Whether their owner has grouped any of them. If not, only near-duplicates share a group.
+        are_groups_given: Whether their owner has grouped them all. Of the others, only near-duplicates share a group.
     """
 
     points: Sequence[Tradeoff] = ()

@@ -139,3 +139,8 @@ class Model:
     calibration: Calibration = Calibration()
     archive: Archive = dataclasses.field(default_factory=Archive)
     second_look: SecondLook = dataclasses.field(default_factory=SecondLook)
+
+    @property
+    def aside_class(self) -> str:
+        """The name of the class that is set aside; "" for none."""
+        return self.catalog.classes[self.calibration.aside.class_id] if self.calibration.aside else ""

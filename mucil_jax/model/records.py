@@ -75,6 +75,11 @@ class Record:
         return only.class_id
 
     @property
+    def is_guess(self) -> bool:
+        """Whether its class is a model's answer, of which no other source has said anything since."""
+        return any(it.source.kind == "guess" for it in self.classes) and len(self.claims) < 2
+
+    @property
     def concepts(self) -> dict[str, bool]:
         """Whether it shows each concept that it has an answer for."""
         return {concept: is_shown for own in self.answers for concept, is_shown in own.shown.items()}

@@ -319,6 +319,7 @@ def test_keywords_that_exiftool_has_set_are_labels_and_guesses_are_not(tmp_path,
         ([flat("2024", "fox"), flat("2024", "deer")], [], ["fox", "deer"]),
         ([flat("pier", "Red fox"), flat("deer")], ["red_fox"], ["red_fox", "deer"]),
         ([flat("pier", "fox", "fox (mucil guess)"), flat("deer")], [], ["fox", "deer"]),
+        ([flat("Survey", "fox"), flat("Survey", "fox (mucil guess)"), flat("hare")], [], ["fox", None, "hare"]),
         ([nested("mucil guesses|a\uff0fb"), flat("c|d")], [], ["a/b", "c|d"]),
     ],
 )

@@ -112,7 +112,7 @@ def test_the_command_gives_events_and_counts_them(trap, season, mucil):
     assert events[0]["frame_labels"] == ["Empty", "red", "Empty"]
     lines = [it.split() for it in mucil("predict", "model", "season", "--bursts").splitlines()]
     assert lines[1][:4] == ["2024-05-01", "23:59:58", "3", "red"]
-    assert lines[-4:-1] == [["2024-05-01", "0", "2"], ["2024-05-02", "1", "0"], ["All", "1", "2"]]
+    assert [it[:3] for it in lines[-4:-1]] == [["2024-05-01", "0", "2"], ["2024-05-02", "1", "0"], ["All", "1", "2"]]
     days = csv.DictReader(io.StringIO(mucil("predict", "model", "season", "--by-day", "--format", "csv")))
     assert [(it["day"], it["label"], it["events"]) for it in days] == [
         ("2024-05-01", "red", "2"),
@@ -125,12 +125,13 @@ def test_the_command_gives_events_and_counts_them(trap, season, mucil):
         count_by_day(trap.predict(season))
 
 
-def test_a_corrected_table_of_events_teaches_their_best_frames(trap, season, mucil, tmp_path):
+def test_a_corrected_table_of_events_teaches_their_best_frames(trap, season, colours, mucil, tmp_path):
+    clip(season / "north/9.avi", colours)
     rows = list(csv.DictReader(io.StringIO(mucil("predict", "model", "season/north", "--bursts", "--format", "csv"))))
     with (tmp_path / "events.csv").open("w", newline="") as stream:
         writer = csv.DictWriter(stream, rows[0])
         writer.writeheader()
-        writer.writerow(rows[0] | {"label": "yellow"})
+        writer.writerows(rows[at] | {"label": "yellow"} for at in (0, -1))  # The video's row is left out.
     mucil("learn", "model", "events.csv")
     assert (trap.photos[-1].path, trap.photos[-1].label) == (str(season / "north" / "1.jpg"), "yellow")
 

@@ -1,6 +1,7 @@
 """Setting a class aside at a chosen miss rate, and choosing what to label next. The classes overlap."""
 
 import csv
+import dataclasses
 import io
 import json
 import shutil
@@ -10,7 +11,9 @@ import onnxruntime
 import pytest
 from PIL import ExifTags, Image, PngImagePlugin
 
-from mucil_jax import InputError, Learner, NotFoundError, UnsupportedError
+from mucil_jax import InputError, Learner, NotFoundError, UnsupportedError, count_by_day
+from mucil_jax.cli import bursts, printing
+from mucil_jax.files.photos import labelled
 from tests import tiny
 from tests.folders import snapshot
 
@@ -74,6 +77,31 @@ def test_an_event_is_set_aside_only_if_all_its_frames_are(learner, trap):
     assert {it.group: it.set_aside for it in events} == {"a": True, "b": False}
 
 
+def test_the_events_that_are_set_aside_are_marked_and_need_no_check(learner, trap):
+    photo = next(it.path for it in learner.predict(trap / "test") if it.set_aside)
+    (event,) = learner.predict([photo], groups=["a"])
+    event = dataclasses.replace(event, status="uncertain")
+    assert "set aside" in bursts.table([event])[1]
+    assert count_by_day([event])[0].to_check == 0
+    assert bursts.table([event, dataclasses.replace(event, set_aside=False)])[-2].split() == ["All", "2", "1"]
+
+
+def test_empty_frames_do_not_outweigh_an_animal_that_is_set_aside(learner, trap):
+    learner.edit(set_aside="fox")
+    frames = {it.label: it.path for it in learner.predict(trap / "test")}
+    events = learner.predict([frames["empty"], frames["fox"]], groups=["a", "a"])
+    assert [it.label for it in events] == ["fox"]
+    assert "fox" in learner.as_timelapse(events)["classification_categories"].values()
+
+
+def test_the_models_own_guesses_do_not_count_for_the_promise(learner, trap, tmp_path):
+    foxes = [it.path for it in learner.sort(trap / "test/fox", tmp_path / "sorted") if it.folder == "fox"]
+    guessed = learner.learn(tmp_path / "sorted/fox").score
+    assert len(learner.photos) > 60
+    assert (guessed.set_aside.groups, guessed.set_aside.are_groups_given) == (20, False)
+    assert learner.learn(foxes, ["fox"] * len(foxes)).score.set_aside.groups > 20
+
+
 def test_an_unfamiliar_photo_is_never_set_aside(learner):
     learner.edit(miss_rate=0.9)
     answers = learner.predict(list(np.random.RandomState(0).randint(0, 256, (40, 8, 8, 3), np.uint8)))
@@ -120,6 +148,11 @@ def test_without_records_the_promise_lasts_until_the_answers_change(learner, tra
     assert not any(it.set_aside for it in learner.predict(trap / "test"))
     with pytest.raises(UnsupportedError, match="no records"):
         learner.edit(set_aside="fox")
+
+
+def test_photos_without_an_animal_do_not_show_that_none_is_lost(learner, trap):
+    score = learner.evaluate(sorted(trap.glob("test/empty/*")), ["empty"] * 12)
+    assert "loses an unknown share" in " ".join(printing.score(score, 3))
 
 
 def test_the_curve_is_given_as_numbers_and_drawn(learner, mucil, tmp_path):
@@ -173,6 +206,15 @@ def test_next_asks_for_doubted_photos_and_never_for_learned_ones(learner, trap, 
     assert "--count must be" in mucil("next", "model", trap / "test", "--count=0", status=1)
     with pytest.raises(InputError, match="Only files"):
         learner.next(tiny.mixed_colours(2))
+
+
+@pytest.mark.parametrize("is_multi_label", [False, True])
+def test_a_row_of_next_that_is_left_blank_teaches_nothing(trap, tmp_path, log, is_multi_label):
+    first, second = sorted(trap.glob("test/fox/*"))[:2]
+    (tmp_path / "a.csv").write_text(f"path,reason,label\n{first},adds variety,fox\n{second},adds variety,\n")
+    found = labelled(tmp_path / "a.csv", None, None, True, dict, None, is_multi_label=is_multi_label)
+    assert [it.path for it in found] == [str(first)]
+    assert "Passing over the columns" not in log.text
 
 
 def test_next_takes_one_frame_of_each_burst_first(learner, trap, tmp_path):

@@ -15,6 +15,7 @@ from mucil_jax.files.tables import Row
 from mucil_jax.files.text_files import first_bytes
 from mucil_jax.runtime.progress import log
 
+_NEXT_COLUMNS = ("path", "reason")  # What `mucil next` prints, for a person to add labels to.
 _MAKERS_NAME = re.compile(r"(?i)label|annot|^(observations|project-|_classes|metadata\.(csv|jsonl|parquet))")
 _ONLY_LABELS = re.compile(r"(train|test|val|valid)?[_-]?(labels?|annotations?)", re.IGNORECASE)
 _LINE = re.compile(rb"(?im)\.(?:jpe?g|png|tiff?|bmp|webp|heic)(?: +[^\s,;]+|[\t,;][^\s,;]+(?: [^\s,;]+){0,2})\r?$")
@@ -92,9 +93,12 @@ def read(table: PhotoTable, given: Given, layout: str) -> Claim:
     class_headings = frozenset(table.header.at(column).casefold() for column in classes.columns)
     if is_from_model and class_headings & {"class_id", "folder", "name"}:
         raise NoLabelsError(f"{table.path} has lost its column label. Put it back.")
+    is_from_next = not is_from_model and set(_NEXT_COLUMNS) <= set(table.header.cells)
     rows = []
     for row, found in zip(table.body, located(table, classes.of), strict=True):
-        if not (found.labels or classes.may_be_blank or is_from_model or found.split == splits.TEST):
+        if is_from_next and not any(map(row.at, classes.columns)):
+            found = found._replace(left_out="with no label yet")
+        elif not (found.labels or classes.may_be_blank or is_from_model or found.split == splits.TEST):
             found = found._replace(fault=f"{table.where(row)} there is no label. Add it.")
         group = "" if group_column is None else names.spaced(row.at(group_column))
         rows.append(found._replace(group=group))
@@ -105,12 +109,12 @@ def read(table: PhotoTable, given: Given, layout: str) -> Claim:
         raise NoLabelsError(f"No row of {table.path} has a label. Give each image its class.")
     if of_boxes := box_columns.columns(table):
         rows = box_columns.with_boxes(rows, table)
-    own = label_studio.OWN_COLUMNS if label_studio.is_export(table.header.cells) else ()
+    own = label_studio.OWN_COLUMNS if label_studio.is_export(table.header.cells) else _NEXT_COLUMNS * is_from_next
     if is_from_model and given.is_multi_label:
         rows = list(guesses.judged_lists(rows, table, given.class_ids))
     elif is_from_model:
         rows = list(guesses.judged(rows, table, given.class_ids))
-    elif own:
+    elif own and not is_from_next:
         rows = _without_disputed(rows)
     used = {table.path_column, *classes.columns, group_column, *of_boxes, *headings.SPLIT.columns(table.header)}
     unused = [it for column, it in enumerate(table.header.cells) if it and it not in own and column not in used]

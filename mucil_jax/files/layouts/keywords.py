@@ -43,7 +43,7 @@ def classes(found: Sequence[Keywords], models_classes: Iterable[str], is_multi_l
 
     If any photo has a keyword under a branch such as `Species`, the classes are only those, and the known ones: the
     model's and the guessed. Otherwise they are all keywords, but for one that every photo has; and unless it
-    `is_multi_label`, a photo that has a known class gets no other.
+    `is_multi_label`, one that any photo has beside a known class.
     """
     every = [keyword for it in found for keyword in it.of_people]
     filed = [xmp_keywords.label_of(it) for it in every if _is_under(it, _BRANCHES)]
@@ -58,11 +58,13 @@ def classes(found: Sequence[Keywords], models_classes: Iterable[str], is_multi_l
     common = set.intersection(*keyed) if keyed else set()
     if common in keyed:  # Some photo has nothing else.
         common = set()
+    if not is_multi_label:  # Or a survey's name would be the class of each photo that has not been labelled yet.
+        common.update(*(own for own in keyed if not own.isdisjoint(spelling)))
     picked = []
     for own in labels:
         known = [spelling[key] for key in own if key in spelling]
         new = [name for key, name in own.items() if key not in spelling and key not in common]
-        picked.append(known if filed or (known and not is_multi_label) else known + new)
+        picked.append(known if filed else known + new)
 
     used = {names.loose(name) for own in picked for name in own}
     if others := sorted({name for own in labels for key, name in own.items() if key not in used}):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mucil_jax.errors import Argument, Fix, InputError, listing
 from mucil_jax.files import folders, label_lists, names, splits
-from mucil_jax.files.image_formats import without_raw_twins
+from mucil_jax.files.image_formats import has_video_suffix, without_raw_twins
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 from mucil_jax.files.layouts.class_columns import ROBOFLOW_NO_CLASS
 from mucil_jax.files.layouts.class_folders import unnumbered
@@ -115,7 +115,7 @@ def _usable(rows: Sequence[Labelled], given: Given, may_lack_class: bool) -> lis
         reason = (
             "with no class" if not (row.labels or may_lack_class) else "" if row.path in kept else "with a JPEG twin"
         )
-        by_reason[row.left_out or reason].append(row)
+        by_reason[row.left_out or "from a video" * has_video_suffix(row.path.name) or reason].append(row)
     used = by_reason.pop("", [])
     reasons = [
         f"{counted(len(own), 'image')} {reason}: {listing([it.path.name for it in own], 3)}."

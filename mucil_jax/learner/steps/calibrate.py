@@ -22,6 +22,7 @@ from mucil_jax.model.components import Components
 from mucil_jax.model.miss_rate import Aside, Curve
 from mucil_jax.model.model import Calibration, Model, Tally
 from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.wording import counted
 from mucil_jax.training.monitor import Monitor
 
 
@@ -39,7 +40,7 @@ def calibrate(model: Model, draft: Draft, components: Components) -> Model:
         calibration = _exactly(model, draft, components, before)
     else:
         calibration = _by_trial(model, draft, components, way, before)
-    aside = setting_aside.of_draft(draft, has_same_answers=way is Way.CARRY_OVER)
+    aside = setting_aside.of_draft(draft, keeps_curve=way is Way.CARRY_OVER and not draft.confirms_guesses)
     if aside and aside.curve is None and draft.is_all_recorded:
         whole = draft.whole_old() if way is Way.CARRY_OVER else model  # One that is carried over lacks its memory.
         tried = dataclasses.replace(model, state=whole.state, statistics=whole.statistics, calibration=calibration)
@@ -115,7 +116,13 @@ def _curve(model: Model, draft: Draft, components: Components, aside: Aside) -> 
         logits_without = functools.partial(method.logits_for_new_groups, model.state, learned)
     else:
         logits_without = functools.partial(method.held_out_logits, model.state, model.known, learned)
-    return curve_for(aside, model.calibration, held_out_set(model, draft), names, logits_without)
+    if guessed := [row for row, record in enumerate(draft.records) if record.is_guess]:
+        log.warning(
+            "The miss rate does not count %s whose label is a model's unchanged guess. To count those that you have "
+            "checked, learn them from your own table or class folders.",
+            counted(len(guessed), "image"),
+        )
+    return curve_for(aside, model.calibration, held_out_set(model, draft), names, logits_without, guessed)
 
 
 def _by_trial(model: Model, draft: Draft, components: Components, way: Way, before: Calibration | None) -> Calibration:
