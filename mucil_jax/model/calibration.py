@@ -100,6 +100,7 @@ def calibration_from(
     catalog: Catalog,
     basis: str,
     before: Calibration | None,
+    by_class: bool = False,
 ) -> Calibration:
     """Scores a model and calibrates it.
 
@@ -110,6 +111,7 @@ def calibration_from(
         catalog: The model's classes.
         basis: Says in words which images those are.
         before: An earlier calibration on other images, to be averaged in.
+        by_class: Whether each class gets its own probability for `ok`. That has been tried only with votes.
     """
     _warn_of_weak_evidence(images, catalog)
     class_ids = np.array(list(catalog.classes))
@@ -132,7 +134,7 @@ def calibration_from(
         scale=scale,
         images=evidence.images,
         familiarity=found,
-        sure_from=status.sure_from(softmax(scale * logits.astype(np.float64)), true),
+        sure_from=status.sure_from(softmax(scale * logits.astype(np.float64)), true) if by_class else None,
         is_trusted=found is not None,
     )
 

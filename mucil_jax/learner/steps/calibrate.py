@@ -62,7 +62,7 @@ def _without_records(model: Model) -> Calibration:
     if found and model.statistics:
         found = familiarity.fit(model.statistics, found.limit)
     tally = Tally("the model has changed, and has no records to score again")
-    return dataclasses.replace(model.calibration, tally=tally, familiarity=found, sure_from=None)
+    return dataclasses.replace(model.calibration, tally=tally, familiarity=found)
 
 
 def _on_sample(model: Model, draft: Draft, components: Components, before: Calibration | None) -> Calibration:
@@ -75,7 +75,9 @@ def _on_sample(model: Model, draft: Draft, components: Components, before: Calib
     logits = components.method.held_out_logits(model.state, model.known, learned, images.groups)
     rows = np.flatnonzero(images.can_be_scored)
     basis = "the images that the votes are fitted on, each held out in turn with its near-duplicates and its group"
-    calibration = calibration_from(images, rows, logits[rows], catalog=model.catalog, basis=basis, before=None)
+    calibration = calibration_from(
+        images, rows, logits[rows], catalog=model.catalog, basis=basis, before=None, by_class=True
+    )
     if draft.records:
         found = held_out_set(model, draft).familiarity(before.familiarity if before else None)
     else:
@@ -102,6 +104,7 @@ def _exactly(model: Model, draft: Draft, components: Components, before: Calibra
         catalog=model.catalog,
         basis=basis,
         before=None if draft.is_all_recorded else before,
+        by_class=isinstance(components.method, Voting),
     )
 
 
