@@ -127,6 +127,11 @@ concept_lists = st.dictionaries(
 ).filter(lambda lists: len(set(map(names.loose, lists))) == len(lists))
 
 
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("concepts")
+
+
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(
     concept_lists,
@@ -134,8 +139,8 @@ concept_lists = st.dictionaries(
     st.sampled_from(",;\t"),
     st.sampled_from(["utf-8", "utf-16"]),
 )
-def test_what_is_written_is_read_back(tmp_path_factory, lists, layout, separator, encoding):
-    path = tmp_path_factory.getbasetemp() / f"written.{layout if layout in ('json', 'yaml') else 'txt'}"
+def test_what_is_written_is_read_back(scratch, lists, layout, separator, encoding):
+    path = scratch / f"written.{layout if layout in ('json', 'yaml') else 'txt'}"
     if layout in LAYOUTS:
         write(path, table(layout, lists), separator, encoding)
     else:
@@ -149,8 +154,8 @@ def test_what_is_written_is_read_back(tmp_path_factory, lists, layout, separator
     st.sampled_from([".json", ".yaml", ".csv", ".txt"]),
     st.none() | st.sampled_from(list(READERS)),
 )
-def test_any_bytes_give_tidy_lists_or_a_message_that_names_the_file(tmp_path_factory, data, suffix, layout):
-    path = tmp_path_factory.getbasetemp() / f"any{suffix}"
+def test_any_bytes_give_tidy_lists_or_a_message_that_names_the_file(scratch, data, suffix, layout):
+    path = scratch / f"any{suffix}"
     path.write_bytes(data)
     try:
         outcome = [

@@ -67,6 +67,12 @@ def test_yolo(tmp_path, lines, more, expected):
     assert boxes_in(tmp_path) == expected
 
 
+def test_another_programs_yaml_does_not_stop_yolo_from_being_read(tmp_path):
+    others = {"job_yaml": "a: 1\n---\nb: 2", "notes_yml": "\t{"}
+    make(tmp_path, "images/a.png", labels__a_txt="0 0.2 0.25 0.2 0.3", data_yaml="names: [gull]", **others)
+    assert boxes_in(tmp_path) == [BOX]
+
+
 @pytest.mark.parametrize(
     ("line", "is_outside"),
     [

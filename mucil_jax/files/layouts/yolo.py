@@ -123,8 +123,10 @@ def _settings(start: Path, given: Given) -> _Settings:
 def _read_list(file: Path) -> dict[str, Any]:
     """Reads a data.yaml, or a name on each line. In the result, `names` maps numbers to names."""
     text = text_files.read_text(file)
+    is_yaml = file.suffix.lower() in (".yaml", ".yml")
+    if is_yaml and not re.search(r"\bnames\b", text):  # It is some other program's, and need not even be valid.
+        return {}
     try:
-        is_yaml = file.suffix.lower() in (".yaml", ".yml")
         found = yaml.load(text, yaml.BaseLoader) if is_yaml else {"names": text.strip().splitlines()}
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{file} is not valid YAML: {error}") from error
