@@ -149,8 +149,8 @@ def curve_for(
 ) -> Curve:
     """Works out what each threshold would do, given a function that scores each image without its group.
 
-    A named group is not joined to others by near-duplicates, as it is for the score. One camera's empty frames would
-    chain most bursts into one, and a model that had learned no empty frame would seem to lose no animal.
+    Near-duplicates never join a named group to another here. One camera's empty bursts would be held out all at once,
+    and a model that had learned no empty frame would seem to lose no animal.
     A group that is all of its class counts too: held out, it is what a new class would be.
     The `guessed` rows, which only a model has labelled, do not count: the animals that it missed are not among them.
     """

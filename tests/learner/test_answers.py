@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mucil_jax import MucilError, Recall
+from mucil_jax import Learner, MucilError, Recall
 from mucil_jax.learner.scores import score_of
 from mucil_jax.methods.closed_form import ridge
-from mucil_jax.model import holdout
+from mucil_jax.model import holdout, status
 from mucil_jax.model.model import Tally
 from tests import tiny
 
@@ -35,6 +35,14 @@ def test_bursts_do_not_flatter_the_score(new, monkeypatch, by):
     )
     assert score.images == 160
     assert score.accuracy < 0.7
+
+
+def test_a_lesson_keeps_the_probability_that_each_class_needs_for_ok(tmp_path, encoders, colours, monkeypatch):
+    monkeypatch.setattr(status, "sure_from", lambda probabilities, _: [2.0] + [0.7] * (probabilities.shape[1] - 1))
+    settings = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "siglip")}
+    Learner(tmp_path / "model", settings).learn(colours / "train", concepts=tiny.CONCEPTS, about="a colour")
+    opened = Learner(tmp_path / "model")
+    assert {it.label for it in opened.predict(colours / "train") if it.status == "ok"} == set(list(opened.classes)[1:])
 
 
 @pytest.mark.parametrize("width", [8, 60])

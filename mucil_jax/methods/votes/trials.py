@@ -43,7 +43,7 @@ def wholes_share(training: Training, rules: Rules) -> float:
     if training.marks is not None:
         return 0.0
     images = len(training.labels)
-    folds = _folds_of_alike(training.scene.whole, training.labels)
+    folds = _folds_along_axis(training.scene.whole, training.labels)
     if len(rules.vectors) or not folds.any():
         return 0.0
     parts = []
@@ -65,7 +65,7 @@ def wholes_share(training: Training, rules: Rules) -> float:
     return _SHARES[-1] if changes.sum() > _SURELY * np.abs(changes).sum() ** 0.5 else _SHARES[0]
 
 
-def _folds_of_alike(features: Float[np.ndarray, "image width"], labels: Numbers) -> Numbers:
+def _folds_along_axis(features: Float[np.ndarray, "image width"], labels: Numbers) -> Numbers:
     """Cuts each class into equal folds along the direction in which it varies most, so that the trial is hard."""
     folds = np.zeros(len(labels), int)
     for label in np.unique(labels):
