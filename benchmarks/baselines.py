@@ -3,6 +3,8 @@
     mucil sweep benchmarks/baselines.py --config.data.path=DATA
 
 docs/results.md has the scores, and says what was tried.
+
+SigLIP and SmolVLM lose much on smaller images.
 """
 
 from typing import Any

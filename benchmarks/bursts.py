@@ -15,6 +15,16 @@ and their majority 54.
 
 `scores` can be lower without groups, because `region_votes` then holds look-alikes out together, which is harsher. The
 ninth class has one burst, so it scores 7 of 7 without groups, and gets no score with them.
+
+Over the eight classes with several bursts, the held-out mean recall is 0.84 with bursts as groups and 0.72 without; the
+test days give 0.80.
+
+Events are inferred with the gap of 60 seconds. The model learns up to 40 frames of each of nine classes. An event is
+right if its class is an animal, person or vehicle that one of its frames is labelled with, or is `empty` when all are.
+Events with an unlearned class are left out.
+
+In `events`, resampling the events gives a gain over frames of 3 to 13 points (95% interval). One wrong frame spoils an
+empty event; 8 of those 9 are right.
 """
 
 import argparse

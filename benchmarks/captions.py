@@ -3,7 +3,13 @@
     mucil sweep benchmarks/captions.py --config.data.path=DATA
     mucil report runs/sweeps --metrics avg,faa,exemplars,image_only,text_only
 
-docs/results.md has the scores, and says what was tried on held-out training images.
+docs/results.md has the scores.
+
+There are 240 training and 349 test images. Every method with exemplars has the bytes of three samples a class. The text
+matters: on all species at once, `ssf` reaches 0.480 from text, 0.572 from images and 0.613 from both.
+
+`exemplar_masking` and `ssf` were tried with 3 budgets, one other threshold, and 3 pairs of learning rate and
+`train.tuning_scale`, on held-out training images; with the paper's pair, `ssf` is at chance.
 """
 
 from typing import Any

@@ -8,6 +8,10 @@ python benchmarks/collection.py unknown DATA CONCEPTS       the ten classes' tes
 python benchmarks/collection.py unfamiliar DATA CONCEPTS    false alarms, on test photos and on unlearned training ones
 
 Without CONCEPTS, `region_votes` and `grounded_cbm` choose their own, and any other method gets the classes' names.
+
+In docs/results.md, the first row under "Sorting in other fields" is `known --method grounded_cbm --seeds 1`, the others
+`each --seeds 1`, and for the birds `sort --left-out 4`. The figure for 10 to 13 photos a class is from training photos,
+by a script that is not shipped.
 """
 
 import argparse

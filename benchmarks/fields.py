@@ -9,6 +9,12 @@ is learned only once. The measures are:
     covering    how often covering the stated evidence changes the answer, beside two controls
     sticker     whether the audit shows a planted shortcut, and whether three boxes remove it
     names       whether the top reason's name is true, for sets with `concepts.json` and `labels` in `truth.json`
+
+The trap's earlier frames train, and the tiles are split by tile. Each defect is seen on ten tiles at most, in several
+lights. The few held-out tiles hardly show how often a small one is missed, so calibration mends only part of it.
+
+`covering` fills the 26 hottest of 16 by 16 cells with the photo's mean colour, on 100 test photos a set. The sticker is
+numbered, and three cells wide.
 """
 
 import argparse

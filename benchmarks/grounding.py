@@ -9,6 +9,18 @@ python benchmarks/grounding.py presets CUB   each preset's accuracy, pointing an
 python benchmarks/grounding.py small CUB --scenery FOLDER    the birds shrunk and pasted on those pictures
 
 `colours` and `phrases` take `--method`. `colours` takes `--uncropped FOLDER`, of photos with CUB's file names.
+
+`order` gives the same labels both ways. In `small`, each bird is a fifth of a picture of blurred scenery, and accuracy
+on held-out training photos is 0.886. `presets` learns five training photos a species, and points on a sixth.
+docs/results.md has the other figures.
+
+In `colours`, `region_votes` learns two photos a species, and its 133 colour concepts are pooled:
+
+                                                          581 test photos   273 uncropped, of 23 species
+    Seen where people ticked it, and where they did not   0.658, 0.163      0.543, 0.114
+    The same, without the check of pixels                 0.691, 0.358      0.607, 0.277
+    AUC on listed attributes                              0.737             0.705
+    A score above 0.5 agrees with `seen`                  0.939             0.942
 """
 
 import argparse

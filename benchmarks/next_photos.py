@@ -6,6 +6,9 @@ FIELDS is as for fields.py. Both start from the same few photos of each class, a
 are scored on `test`; or with --validate, which is for choosing settings, on a quarter of `train`. The fit and the
 choice are the package's own. To be quick it takes a fixed scale for the probabilities, calls no photo unfamiliar, and
 decides once, on the whole pool, whether the subject as a whole votes.
+
+The start is two photos of each class, or one for birds. The picture has the means over the seeds, with their standard
+errors. The strategy was chosen on training photos.
 """
 
 import argparse

@@ -3,6 +3,12 @@
 python benchmarks/own_images.py lessons DATA CONCEPTS     two lessons against one, and catching unknown classes
 python benchmarks/own_images.py bursts DATA CONCEPTS      the held-out score when the images come in camera bursts
 python benchmarks/own_images.py scale DATA CONCEPTS       the commands' time and memory for 1,000 and 10,000 images
+
+On CUB, after the first of the `lessons`, 93.0% of the known species' photos are `ok`, 2.1% `uncertain` and 4.8%
+`unfamiliar`, with accuracies of 0.987, 0.710 and 0.729. docs/results.md has the other figures.
+
+`bursts` learns three photos a species, each as three shifted shots. Holding out single shots scores 1.000,
+near-duplicates together 0.774, and the true groups 0.767; the test accuracy is 0.874.
 """
 
 import argparse

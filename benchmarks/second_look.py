@@ -9,6 +9,12 @@ Aquarium has 220 training and 205 test photos of 7 classes. A photo's class is t
 largest that people drew of that class. Runs of eight shot numbers, with all frames of their videos, go to training and
 test in turn. The leaves are 200 training and 200 test photos of the segmentation set, split at random, and labelled by
 their main disease. They are seen in two halves.
+
+Aquarium (Roboflow, CC BY 4.0) has photos of 1024 pixels, and the leaves (Esgario et al., 2020) are 2048 by 1024. On 12
+photos enlarged to 12 megapixels, one takes 235 ms without the second look and 362 ms with it.
+
+The votes are fitted on whole photos only. On the Aquarium set's training photos, fitting on boxes too raised mean
+recall from 0.90 to 0.91 where boxes were given, and lowered it from 0.83 to 0.79 where they were not.
 """
 
 import argparse

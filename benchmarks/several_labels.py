@@ -5,6 +5,13 @@ python benchmarks/several_labels.py MEASURE DATA WORKDIR
 leaves    DATA has `train/<class>/`, `test/<class>/`, and a `truth.json` with each file's `labels`
 boxes     DATA is in YOLO's layout; it also says how often an answer's box is on a thing of its class
 second    DATA is as for `leaves`, with or without `labels`: how often a single-label model gives a second class
+
+Settings were chosen by cross-validation on the training photos.
+
+Of Aquarium's 63 test photos, `evaluate` scores 45, and leaves out 18 as too close to learned ones. The boxes are judged
+in all 63, where 77 classes are rightly found. The middle of the answer's box lies on such an animal for 64% of them,
+the photo's middle for 38%, and a random point for 13%. In cross-validation, learning from the boxes raises that share
+from 51% to 66%.
 """
 
 import argparse

@@ -6,6 +6,8 @@
 
 On 2 CPU cores the first takes nearly 3 hours, and reaches an FAA of 0.906. The second reuses its adapters and features.
 On a GPU or TPU, add `--config.image_encoder.precision=float32`: 8 bits run on the CPU alone.
+
+To fit that time, it reads 192 pixels in 8 bits, and adapts for 192 steps.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,8 @@
 
     python -m mucil_jax.main --config=configs/cifar_domains_cpu.py
 
-It reads the images of `cifar100_cpu`, and so shares that config's cache. docs/results.md has its scores.
+It reads the images of `cifar100_cpu`, and so shares that config's cache.
+`ridge_cbm` reaches an FAA of 0.760, and `cbm_joint` 0.632.
 """
 
 from pathlib import Path

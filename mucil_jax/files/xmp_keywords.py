@@ -2,6 +2,10 @@
 
 A guess is `mucil guesses|fox (mucil guess)`. Its last part has the mark too, since that is all that is left of it once
 a photo manager has flattened the hierarchy. So a keyword without the mark is always a person's.
+
+A guess goes into `dc:subject`. It also joins `lr:hierarchicalSubject`, `digiKam:TagsList` and their like where they are
+in use, and starts the first of these unless that would hide a person's flat keywords. `mucil:Guesses` has the classes'
+exact names.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""The second look in a lesson: noting its boxes and its owner's choice, and trying it on held-out photos."""
+"""The second look in a lesson: noting its boxes and its owner's choice, and trying it on held-out photos.
+
+Under `auto` it is on if all the trials together show more right answers and a clear gain in probability. A lesson also
+reports what a look at its boxes gains, whether they came apart or with COCO's or YOLO's labels. It does not decide by
+that, since new photos may have none.
+"""
 
 import dataclasses
 import typing
