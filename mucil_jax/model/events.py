@@ -60,6 +60,38 @@ class BoxesForgotten:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelKept:
+    """A person has looked at a learned image, and found its label right."""
+
+    kind: Literal["label_kept"] = "label_kept"
+    digest: str
+    path: str | None
+    label: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelsConflict:
+    """Models that were combined gave one image two labels. It has the one that was `kept`."""
+
+    kind: Literal["labels_conflict"] = "labels_conflict"
+    digest: str
+    path: str | None
+    kept: str
+    other: str
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelsCombined:
+    """The model was made of others. Of its `images`, so many were `shared` by several of them."""
+
+    kind: Literal["models_combined"] = "models_combined"
+    names: Sequence[str]
+    images: int
+    shared: int
+    classes: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ImagesMoved:
     """Learned images came again with another path or group."""
 
@@ -350,10 +382,11 @@ class Noted:
     text: str
 
 
-ImageEvent = ImageRelabelled | ImageForgotten | ClicksForgotten | BoxesForgotten
+ImageEvent = ImageRelabelled | ImageForgotten | ClicksForgotten | BoxesForgotten | LabelKept | LabelsConflict
 Event = (
     ImageEvent
     | ImagesLearned
+    | ModelsCombined
     | ImagesMoved
     | CorrectionsConfirmed
     | BoxesNoted

@@ -2,6 +2,8 @@
 
 import dataclasses
 import datetime
+import functools
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -14,12 +16,13 @@ UNDO_STEPS = 20
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Entry:
-    """One change: the revision that it made, when, what it did, and whether it is undone."""
+    """One change: the revision that it made, when, what it did, whether it is undone, and its held-out accuracy."""
 
     revision: int
     time: str | None = None
     events: tuple[Event, ...] = ()
     undone: bool = False
+    accuracy: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,6 +80,19 @@ class History:
         """Every revision that a change has made."""
         return [change.revision for change in self.changes]
 
+    @property
+    def standing(self) -> list[int]:
+        """The revisions whose changes have led to the current one."""
+        return [change.revision for change in self.changes if not change.undone]
+
+    @functools.cached_property
+    def stamp(self) -> str:
+        """A short text that differs after any change, undo or redo, and after a lesson's second stage.
+
+        A revision's number says less: an undo brings it back, and a lesson that is cancelled gives its own up again.
+        """
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+
     def events_of(self, number: int) -> tuple[Event, ...]:
         """Returns what the change that made a revision did."""
         return next((change.events for change in self.changes if change.revision == number), ())
@@ -88,6 +104,13 @@ class History:
         undo = () if self.current is None else (*self.undo, self.current)[-UNDO_STEPS:]
         moved = dataclasses.replace(self, current=number, undo=undo, redo=(), changes=(*self.changes, change))
         return moved if is_finished else dataclasses.replace(moved, unfinished=(*self.unfinished, number))
+
+    def scored(self, accuracy: float | None) -> Self:
+        """Notes the held-out accuracy of the current revision."""
+        changes = (
+            dataclasses.replace(it, accuracy=accuracy) if it.revision == self.current else it for it in self.changes
+        )
+        return dataclasses.replace(self, changes=tuple(changes))
 
     def after_finishing(self, happened: Sequence[Event]) -> Self:
         """Notes that the current revision is finished, and what else has happened in it."""

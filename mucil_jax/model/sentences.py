@@ -24,6 +24,15 @@ def of_event(event: events.Event, wording: Wording = PYTHON) -> str:
             return f"Forgot the clicks on {_image(event, wording)}."
         case events.BoxesForgotten():
             return f"Forgot the boxes to ignore on {_image(event, wording)}."
+        case events.LabelKept():
+            return f"Kept {_image(event, wording)} as {event.label!r}."
+        case events.LabelsConflict():
+            until = f"it is {event.kept!r} until you review it, and not {event.other!r}"
+            return f"The models disagree on {_image(event, wording)}: {until}."
+        case events.ModelsCombined():
+            size = f"{counted(event.images, 'image')} of {counted(event.classes, 'class')}"
+            shared = f" {counted(event.shared, 'image')} that several had will count once." if event.shared else ""
+            return f"Combined {listing(event.names)}: {size}.{shared}"
         case events.ImagesMoved():
             return f"Noted a new path or group for {counted(event.images, 'image')}."
         case events.CorrectionsConfirmed():
