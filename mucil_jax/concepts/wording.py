@@ -129,6 +129,12 @@ def part_name(name: str) -> str:
     return " ".join(word for word in _words(name.replace("_", " ")) if word not in ("left", "right")) or name
 
 
+def is_filler(phrase: str) -> bool:
+    """Tells whether a phrase has only words that name no thing, as "the colour" does."""
+    words = set(_words(phrase))
+    return bool(words) and words <= _FILLER | _PREPOSITIONS
+
+
 def named_part(concept: str, parts: Iterable[str]) -> str | None:
     """Returns the one of `parts` that a concept names: best the thing that it describes, and then the longest."""
     described = stems(parse(concept).part)

@@ -1,4 +1,6 @@
-"""`audit`: the motifs that each class rests on."""
+"""`audit`: the motifs that each class rests on, and what the model has been told to ignore."""
+
+import dataclasses
 
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.crops import Crops
@@ -6,8 +8,30 @@ from mucil_jax.learner.motif_edits import voting
 from mucil_jax.learner.outputs import ClassMotif
 from mucil_jax.methods.votes.looks import looks_like
 from mucil_jax.methods.votes.motifs import Motifs
+from mucil_jax.model.folder import Revision
 
 _LEAST_SHARE = 0.01
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ignored:
+    """One thing that may not vote: a motif, or what was boxed in some images.
+
+    Attributes:
+        motif: The id that the motif had; None for boxes.
+        name: The name that it had, if any.
+        images: How many images the boxes were drawn in; 0 for a motif.
+    """
+
+    motif: int | None
+    name: str | None
+    images: int
+
+
+def ignored(revision: Revision) -> list[Ignored]:
+    """Lists what is ignored, the oldest first. A method without motifs ignores nothing."""
+    notes = revision.saved.model.state.info.get("ignored", ())
+    return [Ignored(motif=it["motif"], name=it["name"], images=it["photos"]) for it in notes]
 
 
 def audit(answerer: Answerer) -> list[ClassMotif]:

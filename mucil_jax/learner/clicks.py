@@ -23,6 +23,7 @@ from mucil_jax.errors import (
     InputError,
     Setting,
     UnsupportedError,
+    listing,
     suggest,
 )
 from mucil_jax.files.images import pixel_digest, upright_size
@@ -49,6 +50,35 @@ class _Clicked(NamedTuple):
     points: list[PointLabel]
 
 
+class Part(NamedTuple):
+    """A part that can be clicked on: the `name` that it is kept under, and the `concepts` whose maps it replaces."""
+
+    name: str
+    concepts: list[str]
+
+
+def part_in(phrase: str) -> str:
+    """Returns the part to offer for clicks on a phrase: "beak" for "a long beak", and all of "spots on the back"."""
+    parsed = wording.parse(phrase)
+    return parsed.part if parsed.part and parsed.phrase.endswith(parsed.part) else parsed.phrase
+
+
+def checked_part(given: str, concepts: Iterable[str], clicked: Iterable[str]) -> Part:
+    """Says what clicks on a part would change, given the parts that are `clicked` already.
+
+    It raises for a word that only describes, such as "colour" or "purple". Clicks on that would replace the maps of
+    concepts about quite different parts.
+    """
+    name = wording.part_name(checked_phrase(given))
+    parts = {name, *clicked}
+    served = [concept for concept in concepts if wording.named_part(concept, parts) == name]
+    others = [it for it in served if wording.part_name(it) != name and wording.parse(it).part != name]
+    if wording.is_filler(name) or (others and name in wording.COLOURS):
+        harm = f" Clicks on it would move {listing(others, 3)} to one place." if len(others) > 1 else ""
+        raise InputError(f"{name!r} is not a part.{harm} Name the thing that you click on, such as 'wing'.")
+    return Part(name, served)
+
+
 def note(draft: Draft, components: Components, given: Points) -> Draft:
     """Notes clicks for the next fit. They replace earlier ones on the same part of the same photo."""
     method = components.method
@@ -60,8 +90,12 @@ def note(draft: Draft, components: Components, given: Points) -> Draft:
     learned = draft.by_position()
     index = RecordIndex(learned.items())
     unlearned = {record.digest: record for record in draft.clicked}
+    photos = _read(given, components)
+    counts = collections.Counter(part for it in photos for part in dict.fromkeys(point.part for point in it.points))
+    all_parts = {point.part for it in (*learned.values(), *unlearned.values()) for point in it.points} | set(counts)
+    parts = [checked_part(name, draft.catalog.concepts, all_parts) for name in counts]
     clicks = []
-    for clicked in _read(given, components):
+    for clicked in photos:
         record, own = _encoded(clicked, components)
         position = index.find(record)
         earlier = next((it for it in unlearned.values() if it.has_view_of(record)), None)
@@ -75,7 +109,8 @@ def note(draft: Draft, components: Components, given: Points) -> Draft:
         clicks += [click._replace(digest=kept.digest) for click in own]
     state = draft.state()
     assert state is not None
-    draft = draft.noting(*_parts_learned(clicks, draft))
+    _warn_of_slips(parts, draft.catalog.concepts)
+    draft = draft.noting(*(events.PartLearned(part=name, images=counts[name], concepts=own) for name, own in parts))
     return dataclasses.replace(
         draft, clicked=Records.of(list(unlearned.values())), prepared=method.with_clicks(state, clicks)
     )
@@ -129,14 +164,9 @@ def _encoded(clicked: _Clicked, components: Components) -> tuple[Record, list[Cl
     return record, [Click(clicked.digest, tokens[0], part, places) for part, places in by_part.items()]
 
 
-def _parts_learned(clicks: Sequence[Click], draft: Draft) -> list[events.PartLearned]:
-    """Tells which concepts each clicked part serves, and warns of a part that may be mistyped."""
-    photos = collections.Counter(click.part for click in clicks)
-    served = collections.defaultdict(list)
-    for concept in draft.catalog.concepts:
-        served[wording.named_part(concept, list(photos))].append(concept)
-    words = {word for concept in draft.catalog.concepts for word in concept.split()}
-    for part in photos:
-        if part not in served and (hint := suggest(part, words)):
-            log.warning("No concept names %r, so it is a part of its own.%s", part, hint)
-    return [events.PartLearned(part=part, images=count, concepts=served[part]) for part, count in photos.items()]
+def _warn_of_slips(parts: Iterable[Part], concepts: Iterable[str]) -> None:
+    """Warns of each part that no concept names, if it is spelled nearly as a word of theirs."""
+    words = {word for concept in concepts for word in concept.split()}
+    for part in parts:
+        if not part.concepts and (hint := suggest(part.name, words)):
+            log.warning("No concept names %r, so it is a part of its own.%s", part.name, hint)

@@ -12,16 +12,16 @@ _CONTEXT = 1.6  # A picture's side, over its box's longer one.
 _YELLOW = "#ffe14d"
 
 
-def plain(photo: Image.Image, box: Sequence[float]) -> Image.Image:
+def plain(photo: Image.Image, box: Sequence[float], side: int = SIDE) -> Image.Image:
     """Cuts out a box with its surroundings, as squarely as the photo allows."""
-    window, size = _window(photo, box)
+    window, size = _window(photo, box, side)
     return photo.resize(size, Image.Resampling.BICUBIC, window, reducing_gap=2)
 
 
-def boxed(photo: Image.Image, box: Sequence[float]) -> Image.Image:
+def boxed(photo: Image.Image, box: Sequence[float], side: int = SIDE) -> Image.Image:
     """The same, with the box drawn in."""
-    window, size = _window(photo, box)
-    picture = plain(photo, box)
+    window, size = _window(photo, box, side)
+    picture = plain(photo, box, side)
     corners = (np.reshape(box, (2, 2)) - window[:2]) * size / np.subtract(window[2:], window[:2])
     left, top, right, bottom = np.clip(corners, 1, np.subtract(size, 2)).round().ravel()
     draw = ImageDraw.Draw(picture)
@@ -32,7 +32,7 @@ def boxed(photo: Image.Image, box: Sequence[float]) -> Image.Image:
 
 def outlined(photo: Image.Image, box: Sequence[float], mask: Image.Image) -> Image.Image:
     """The same, with a tint on what is white in `mask`, which has the photo's size, and a line around it."""
-    window, size = _window(photo, box)
+    window, size = _window(photo, box, SIDE)
     picture = plain(photo, box)
     inside = mask.resize(size, Image.Resampling.NEAREST, window)
     picture = Image.composite(Image.blend(picture, Image.new("RGB", size, _YELLOW), 0.35), picture, inside)
@@ -40,11 +40,13 @@ def outlined(photo: Image.Image, box: Sequence[float], mask: Image.Image) -> Ima
     return picture
 
 
-def _window(photo: Image.Image, box: Sequence[float]) -> tuple[tuple[float, float, float, float], tuple[int, int]]:
+def _window(
+    photo: Image.Image, box: Sequence[float], side: int
+) -> tuple[tuple[float, float, float, float], tuple[int, int]]:
     """Returns the part of the photo that the picture shows, and the picture's size."""
     corners = np.reshape(box, (2, 2))
     sides = np.minimum(max(_CONTEXT * np.ptp(corners, axis=0).max(), min(photo.size) / 4), photo.size)
     left, top = np.clip(corners.mean(axis=0) - sides / 2, 0, photo.size - sides).tolist()
     right, bottom = np.minimum(np.add([left, top], sides), photo.size).tolist()
-    width, height = np.maximum(sides * SIDE / sides.max(), 1).round().astype(int).tolist()
+    width, height = np.maximum(sides * side / sides.max(), 1).round().astype(int).tolist()
     return (left, top, right, bottom), (width, height)

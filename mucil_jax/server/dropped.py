@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from mucil_jax.errors import InputError, listing
-from mucil_jax.files import folders, splits
+from mucil_jax.files import folders, names, splits
 from mucil_jax.files.image_formats import has_image_suffix, without_raw_twins
 from mucil_jax.files.layouts import class_folders, unreadable, yolo
 from mucil_jax.files.layouts.claims import Given
@@ -15,14 +15,22 @@ from mucil_jax.runtime.wording import counted
 
 _DEEPEST = 50
 _MOST_WARNINGS = 3
+_LEVELS = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class Offer:
-    """The class to offer for each path that has one; and why other photos have none."""
+    """How a dropped folder was read.
+
+    Attributes:
+        classes: The class to offer for each path that has one.
+        warnings: Why other photos have none.
+        others: Other ways to read it, each like `classes`. Each takes the folders at one depth for the classes.
+    """
 
     classes: dict[str, str]
     warnings: list[str]
+    others: list[dict[str, str]] = dataclasses.field(default_factory=list)
 
 
 class _Listed(folders.Tree):
@@ -54,18 +62,18 @@ def offer(paths: Sequence[str], starts: Mapping[str, str], known: Iterable[str])
     tree = _Listed(Path(), (it.split("/") for it in paths if not any(map(folders.is_hidden, it.split("/")))))
     given = Given(tree, lambda: dict.fromkeys(known, 0))
     is_sorted = any(Path(it).name == MARKER for it in paths)  # Any table there is only about the sorting.
-    if not is_sorted and (files := _label_files(given, starts)):
-        warning = (
-            f"These photos have no class yet, because their classes may be in {listing(files, 3)}, which the page "
-            "cannot use. Learn the folder with mucil learn; or, if the folders' names are the classes, drop those "
-            "folders alone."
-        )
-        return Offer({}, [warning])
     found = class_folders.find(tree, given)
     rows = class_folders.labelled(found)
     # Whoever drops one folder means to use it, as whoever names it in a command does.
     chosen = splits.of_folder(tree.holders[0].name) if len(tree.holders) == 1 else ""
     held_out = {row.path for row in rows if row.split in splits.HELD_OUT and row.split != chosen}
+    readings = _by_depth([it for it in tree.images if it not in held_out], is_sorted)
+    if not is_sorted and (files := _label_files(given, starts)):
+        warning = (
+            f"These photos have no class yet, because their classes may be in {listing(files, 3)}, which the page "
+            "cannot use. Learn the folder with mucil learn, unless the folders' names are the classes."
+        )
+        return Offer({}, [warning], readings)
     named = splits.class_names(list({row.labels[0] for row in rows}))
     offered = {name for name in named if not (is_sorted and is_unnamed(name))}
     classes = {row.path: row.labels[0] for row in rows if row.labels[0] in offered and row.path not in held_out}
@@ -75,7 +83,24 @@ def offer(paths: Sequence[str], starts: Mapping[str, str], known: Iterable[str])
     for folder in found:
         if folder.name in offered and len(inside := class_folders.named_inside(folder)) > 1:
             warnings.append(f"Offering {folder.name!r} as one class, with its folders {listing(inside, 3)}.")
-    return Offer({path.as_posix(): name for path, name in classes.items()}, warnings[:_MOST_WARNINGS])
+    first = {path.as_posix(): name for path, name in classes.items()}
+    return Offer(first, warnings[:_MOST_WARNINGS], [it for it in readings if it != first])
+
+
+def _by_depth(photos: Sequence[Path], is_sorted: bool) -> list[dict[str, str]]:
+    """Reads photos with the outermost folders as classes, then with the next, and last with each photo's own."""
+    readings: list[dict[str, str]] = []
+    for depth in (*range(_LEVELS), _DEEPEST):
+        # A photo that lies higher up stays in its own folder's class.
+        folder_of = {it: it.parts[min(depth, len(it.parts) - 2)] for it in photos if len(it.parts) > 1}
+        reading = {
+            path.as_posix(): names.spaced(folder) or folder
+            for path, folder in folder_of.items()
+            if not (is_sorted and is_unnamed(folder))
+        }
+        if reading and reading not in readings:
+            readings.append(reading)
+    return readings
 
 
 def _label_files(given: Given, starts: Mapping[str, str]) -> list[str]:

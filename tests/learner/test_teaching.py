@@ -6,6 +6,7 @@ from PIL import Image
 
 from mucil_jax import MucilError
 from mucil_jax.encoders import teacher
+from mucil_jax.learner import clicks
 from mucil_jax.model import checkpoints, migration
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.runtime.arrays import load_tree
@@ -94,6 +95,28 @@ def test_a_part_that_may_be_mistyped_is_learned_with_a_warning(learner, spots, l
     learner.edit(points=[(next(iter(spots)), "wnig", 24, 16)])
     assert [point[1] for point in learner.points] == ["wnig"]
     assert "No concept names 'wnig', so it is a part of its own. Did you mean 'wing'" in log.text
+
+
+@pytest.mark.parametrize("word", ["colour", "the Color", "white"])
+def test_a_word_that_only_describes_is_no_part_and_replaces_no_map(learner, spots, tmp_path, word):
+    before = snapshot(tmp_path / "model")
+    with pytest.raises(MucilError, match="is not a part"):
+        learner.edit(points=[(next(iter(spots)), word, 24, 16)])
+    assert snapshot(tmp_path / "model") == before
+
+
+def test_clicks_are_said_to_serve_only_the_concepts_that_no_closer_part_has(learner, spots):
+    photo = next(iter(spots))
+    assert learner.edit(points=[(photo, "white wing", 24, 16)]).events[0].concepts == ["a white wing"]
+    assert learner.edit(points=[(photo, "wing", 24, 16)]).events[0].concepts == ["long wings"]
+
+
+@pytest.mark.parametrize(
+    ("phrase", "part"),
+    [("a long beak", "beak"), ("purple colour", "purple colour"), ("spots on the back", "spots on the back")],
+)
+def test_the_part_on_offer_is_the_thing_that_a_phrase_ends_in_or_else_all_of_it(phrase, part):
+    assert clicks.part_in(phrase) == part
 
 
 def test_the_printed_clicks_are_a_table_that_teaches_them_again(learner, spots, mucil, tmp_path):

@@ -68,8 +68,25 @@ def test_notes_sidecars_and_concept_files_change_nothing():
         "drop/traits.csv": "class,concept\nNorth,cold\n",
         "drop/concepts.xlsx": "",
     }
-    expected = dropped.Offer(dict(zip(STATIONS, ["North", "South"], strict=True)), [])
-    assert dropped.offer([*STATIONS, *starts], starts, ()) == expected
+    found = dropped.offer([*STATIONS, *starts], starts, ())
+    assert (found.classes, found.warnings) == (dict(zip(STATIONS, ["North", "South"], strict=True)), [])
+
+
+@pytest.mark.parametrize(
+    ("paths", "first", "others"),
+    [
+        (["Bobolink/2023/a.jpg", "Bobolink/2024/b.jpg"], ["Bobolink"] * 2, [["2023", "2024"]]),
+        (["Bobolink/male/a.jpg", "Bobolink/female/b.jpg"], ["male", "female"], [["Bobolink"] * 2]),
+        (["N/gull/a.jpg", "N/tern/a.jpg", "S/gull/a.jpg"], ["N", "N", "S"], [["gull", "tern", "gull"]]),
+        (["gull/a.jpg", "tern/a.jpg", "a.jpg"], ["gull", "tern", None], []),
+        (["gull/train/a.jpg", "gull/test/a.jpg", "tern/a.jpg"], ["gull", None, "tern"], [["train", None, "tern"]]),
+        ([*STATIONS, "drop/sheet.xlsx"], [None] * 3, [["drop", "drop", None], ["North", "South", None]]),
+    ],
+)
+def test_the_folders_at_any_other_depth_are_on_offer_too_but_never_photos_for_testing(paths, first, others):
+    found = dropped.offer(paths, {}, ())
+    assert list(map(found.classes.get, paths)) == first
+    assert [list(map(reading.get, paths)) for reading in found.others] == others
 
 
 def test_the_route_knows_the_models_classes_and_refuses_other_paths(serve, learner):
