@@ -1,74 +1,92 @@
-// Shows the screen that the address names, and shows it again when the model changes.
-import { classes } from "./classes.js";
-import { button, byId, counted, el, empty, fill, link, notice, percent, present } from "./elements.js";
-import { find } from "./find.js";
-import { inbox } from "./inbox.js";
-import { canChange, classNames, events, refresh, state } from "./model.js";
-import { review } from "./review.js";
-import { teach } from "./teach.js";
-import { tryPhoto } from "./try.js";
+// Draws the frame, and the screen that the address names. A screen that has been visited stays in the page, hidden.
+import { audit } from "./audit/screen.js";
+import { classes } from "./classes/screen.js";
+import { Refusal } from "./core/api.js";
+import { byId, h, onRedraw, patch, redraw } from "./core/dom.js";
+import { watch } from "./core/jobs.js";
+import { addressOf, arrive, leave, route } from "./core/router.js";
+import { hasModel, store } from "./core/store.js";
+import { sentence } from "./core/words.js";
+import { find } from "./find/screen.js";
+import { inbox } from "./inbox/screen.js";
+import { empty } from "./parts/controls.js";
+import { header } from "./parts/header.js";
+import { jobBars } from "./parts/jobbar.js";
+import { notice, shownNotices } from "./parts/notices.js";
+import { review } from "./review/screen.js";
+import { teach } from "./teach/screen.js";
+import { tryPhoto } from "./try/screen.js";
 
-/** @type {Map<string, (screen: HTMLElement, detail: string) => unknown>} */
-const SCREENS = new Map(Object.entries({ teach, try: tryPhoto, inbox, review, find, classes }));
-const main = byId("screen");
-/** @param {Error} error */
-const failure = (error) =>
+const SCREENS = { teach, try: tryPhoto, inbox, review, audit, find, classes };
+const NAMES = /** @type {(keyof typeof SCREENS)[]} */ (Object.keys(SCREENS));
+const NEED_NO_MODEL = ["teach", "inbox"];
+
+/** @type {Map<string, {element: HTMLElement, screen: PageScreen, loadedFor: unknown[]}>} */
+const mounted = new Map();
+let shownAddress = "";
+
+/** @param {keyof typeof SCREENS} name */
+function mount(name) {
+  const element = Object.assign(document.createElement("div"), {
+    id: `screen-${name}`,
+    className: "screen",
+    tabIndex: -1,
+  });
+  const own = { element, screen: SCREENS[name](), loadedFor: [] };
+  if (!mounted.size) byId("screens").replaceChildren();
+  byId("screens").append(element);
+  mounted.set(name, own);
+  return own;
+}
+
+const untaught = () =>
   empty(
-    "That did not work",
-    error.message,
-    " ",
-    button("Try again", () => location.reload()),
+    "teach",
+    "The model has not learned anything yet",
+    "Start with two or more classes, and ten or so photos of each.",
+    h("a.button.primary", { href: addressOf("teach") }, "Teach it a few classes"),
   );
 
-/** @param {string} name */
-function drawFrame(name) {
-  const { revision, score } = state.model;
-  const facts = revision === null ? ["a new model"] : [counted(classNames().length, "class"), `revision ${revision}`];
-  if (score?.accuracy != null && classNames().length > 1) facts.splice(1, 0, `${percent(score.accuracy)} right`);
-  document.title = `${state.model.name} · mucil`;
-  fill(byId("name"), state.model.name);
-  fill(byId("facts"), [...facts, ...(canChange() ? [] : ["read-only"])].join(" · "));
-  fill(
-    byId("classes-list"),
-    classNames().map((value) => el("option", { value })),
-  );
-  fill(
-    byId("footer"),
-    "Photos go only to the machine that serves this page. ",
-    el("a", { href: "docs" }, "The HTTP API"),
-  );
-  for (const tab of document.querySelectorAll("nav a")) {
-    tab.setAttribute("aria-current", tab.getAttribute("href") === `#${name}` ? "page" : "false");
-  }
+/** @param {Child} bar */
+function drawDock(bar) {
+  const notices = h("div.notices", { "aria-live": "polite" }, shownNotices(), jobBars());
+  patch(byId("dock"), [notices, bar && h("section.bar", { "aria-label": "Actions" }, bar)]);
 }
 
-async function draw() {
-  if (!state.model) return;
-  const hasModel = state.model.revision !== null;
-  if (!SCREENS.has(location.hash.slice(1).split("/")[0])) history.replaceState(null, "", hasModel ? "#try" : "#teach");
-  const [name, detail = ""] = location.hash.slice(1).split("/");
-  drawFrame(name);
-  // A new element each time, so that a slow screen which is still loading draws into one that is gone.
-  const screen = el("div");
-  const hadFocus = main.contains(document.activeElement);
-  fill(main, screen);
-  try {
-    if (hasModel || name === "teach") await present(SCREENS.get(name))(screen, decodeURIComponent(detail));
-    else
-      fill(screen, empty("The model has not learned anything yet", link("teach", "Teach it a few classes"), " first."));
-  } catch (error) {
-    fill(screen, failure(/** @type {Error} */ (error)));
+function draw() {
+  if (!store.model) return drawDock(null);
+  const name = NAMES.find((it) => it === route().screen) ?? (hasModel() ? "try" : "teach");
+  if (name !== route().screen) history.replaceState(null, "", addressOf(name));
+  const { detail } = route();
+  const own = mounted.get(name) ?? mount(name);
+  const hasMoved = location.hash !== shownAddress;
+  if (hasMoved) leave(shownAddress);
+  for (const { element } of mounted.values()) element.hidden = element !== own.element;
+
+  const isReady = hasModel() || NEED_NO_MODEL.includes(name);
+  const shownFor = [store.model, store.photos];
+  if (isReady && (hasMoved || shownFor.some((it, at) => it !== own.loadedFor[at]))) {
+    own.loadedFor = shownFor;
+    Promise.resolve(own.screen.load?.(detail)).finally(redraw);
   }
-  /** @type {HTMLElement | null} */
-  const firstPhoto = screen.querySelector("[role=option]");
-  if (hadFocus) (firstPhoto ?? main).focus({ preventScroll: true });
+  document.title = `${sentence(name)} · ${store.model.name} · mucil`;
+  patch(byId("top"), header(NAMES, name));
+  patch(own.element, isReady ? own.screen.view(detail) : untaught());
+  drawDock(isReady && own.screen.bar?.(detail));
+  if (hasMoved && shownAddress) arrive(location.hash, own.element);
+  shownAddress = location.hash;
 }
 
-events.addEventListener("change", draw);
-addEventListener("hashchange", draw);
-addEventListener("unhandledrejection", ({ reason }) => notice("error", reason.message ?? String(reason)));
-// The command line may have changed the model meanwhile.
-addEventListener("focus", () => state.model && refresh());
-// A photo that misses the drop zone would otherwise replace the page.
+onRedraw(draw);
+addEventListener("hashchange", redraw);
+addEventListener("unhandledrejection", (event) => {
+  if (event.reason instanceof Refusal) event.preventDefault();
+  notice("error", event.reason?.message ?? String(event.reason));
+});
+// A photo that misses a drop zone would otherwise replace the page.
 for (const kind of ["dragover", "drop"]) addEventListener(kind, (event) => event.preventDefault());
-refresh().catch((error) => fill(main, failure(error)));
+document.addEventListener("visibilitychange", watch);
+new ResizeObserver(([{ target }]) =>
+  requestAnimationFrame(() => document.documentElement.style.setProperty("--dock", `${target.clientHeight}px`)),
+).observe(byId("dock"));
+watch();

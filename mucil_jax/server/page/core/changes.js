@@ -1,0 +1,100 @@
+// Changing the model. Each request names the revision that the page shows, so a stale view changes nothing.
+import { quiet } from "../parts/controls.js";
+import { ask, askText } from "../parts/dialog.js";
+import { notice } from "../parts/notices.js";
+import { Refusal, request } from "./api.js";
+import { catchUp, follow } from "./jobs.js";
+import { classNames, store } from "./store.js";
+import { counted, lines, number, spoken } from "./words.js";
+
+/** @type {Set<string>} */
+const underWay = new Set();
+
+/**
+ * Sends a request that holds only for the model as it is shown. Gives null, and says why, if it is refused.
+ * @param {string} path
+ * @param {object} body
+ */
+async function sendIfCurrent(path, body) {
+  const headers = { "If-Match": `"${store.model.revision ?? 0}"`, "Mucil-Stamp": store.model.stamp };
+  try {
+    return await request(path, { body, headers });
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    if (error.status) await catchUp({ isExplained: error.status === 412 });
+    const stale = "Nothing was changed, because the model had changed since you looked. The view is now up to date.";
+    if (error.status === 412) notice("warning", [stale, ...(error.fields.since ?? [])]);
+    else notice("error", error.message);
+    return null;
+  }
+}
+
+/**
+ * Changes the model, and tells the user how that went. Gives the change once the store shows it; or null if there was
+ * none. A request that is already under way is not sent again.
+ * @param {"learn" | "edit" | "undo" | "redo"} path
+ * @param {object} body
+ * @returns {Promise<Change | null>}
+ */
+export async function change(path, body) {
+  const key = JSON.stringify([path, body]);
+  if (underWay.has(key)) return null;
+  underWay.add(key);
+  try {
+    const response = await sendIfCurrent(path, body);
+    return response && ((await follow(await response.json()))?.result ?? null);
+  } finally {
+    underWay.delete(key);
+  }
+}
+
+/**
+ * Gives photos their classes. A model that cannot choose the concepts of a new class asks for them.
+ * @param {[id: string, classes: string[]][]} pairs Only a multi-label model takes other than one class for a photo.
+ * @param {{isByHand?: boolean, waiting?: string[], isMultiLabel?: boolean}} options Only labels that were given by hand
+ * replace corrections. `waiting` names the folders that the photos are from. `isMultiLabel` makes the model so.
+ */
+export async function learn(pairs, { isByHand = true, waiting, isMultiLabel = false } = {}) {
+  const added = [...new Set(pairs.flatMap(([, names]) => names))].filter((name) => !classNames().includes(name));
+  const concepts = [];
+  for (const name of store.model.can_see ? [] : added) {
+    const note = "Write one on each line, as something that can be seen: a forked tail.";
+    const text = await askText(`Describe ${spoken(name)}`, "Go on", { label: "Concepts", note, rows: 5 });
+    if (text === null) return null;
+    concepts.push([name, lines(text)]);
+  }
+  return change("learn", {
+    labels: Object.fromEntries(pairs.map(([id, names]) => [id, names.length === 1 ? names[0] : names])),
+    concepts: concepts.length ? Object.fromEntries(concepts) : null,
+    overrule: isByHand,
+    multi_label: isMultiLabel,
+    waiting,
+  });
+}
+
+/**
+ * Makes the model forget some learned photos, if that is confirmed.
+ * @param {string[]} ids
+ */
+export async function forget(ids) {
+  const note = quiet("The model is fitted again without them. Their files stay, and uploads go back to the inbox.");
+  return (await ask(`Forget ${counted(ids.length, "photo")}?`, "Forget", note)) && change("edit", { forget: ids });
+}
+
+/**
+ * Deletes the files of some uploads, if that is confirmed.
+ * @param {string[]} ids
+ */
+export async function deleteUploads(ids) {
+  const unlearned = ids.filter((id) => store.photos.get(id)?.label === null).length;
+  const notes = [
+    quiet("The server's copies are deleted for good. Undo does not bring them back."),
+    unlearned && quiet(`Not learned yet: ${number(unlearned)}.`),
+    unlearned < ids.length && quiet("What the model has learned from them stays."),
+  ];
+  const count = counted(ids.length, "uploaded photo");
+  if (!(await ask(`Delete ${count}?`, "Delete", notes, { isDangerous: true }))) return;
+  if (!(await sendIfCurrent("photos/delete", { ids, unlearned }))) return;
+  await catchUp();
+  notice("done", `Deleted ${count}.`);
+}

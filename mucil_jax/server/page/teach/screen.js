@@ -1,0 +1,4 @@
+import { heading } from "../parts/controls.js";
+
+/** @returns {PageScreen} */
+export const teach = () => ({ view: () => heading("Teach") });
