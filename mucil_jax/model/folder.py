@@ -228,7 +228,11 @@ class ModelFolder:
 
     def _move(self, history: History) -> None:
         assert history.current is not None
-        self._open(history.current, history).saved.require_sound()
+        in_use: Sequence[str] = ()  # Damage to a shard that both revisions have is no reason to stay at this one.
+        with contextlib.suppress(MucilError):
+            before = self._history()
+            in_use = saving.shared_names(self._folder(before.current or 0, before))
+        self._open(history.current, history).saved.require_sound(set(in_use))
         with self._write_errors():
             storage.write_json(self._file, history.to_json())
 
@@ -238,7 +242,7 @@ class ModelFolder:
         for number in history.kept[1:]:
             with contextlib.suppress(MucilError):
                 saved = self._open(number, history).saved
-                list(saved.archive.records)
+                _ = saved.archive.records.index
                 yield saved
 
     def purge(self) -> None:

@@ -27,7 +27,8 @@ from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.labels import Claim, ClassLabel, Source, SourceKind
 from mucil_jax.model.model import Archive
 from mucil_jax.model.records import Dropped, Record
-from mucil_jax.model.shards import Column, Records
+from mucil_jax.model.shard import Column
+from mucil_jax.model.shards import Records
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.arrays import load_tree
 from mucil_jax.runtime.shared_files import SharedFiles

@@ -1,6 +1,6 @@
 """What a model keeps of one photo: what tells it from others, its group, and its labels. There are no pixels.
 
-A record's features lie beside it in a shard: see `shards.py`.
+A record's features lie beside it in a shard: see `shard.py`.
 """
 
 import dataclasses
@@ -38,6 +38,7 @@ class Record:
         points: Where parts were clicked.
         answers: Which concepts it shows, by source. No concept is in two of them.
         claims: What each source has said of its class.
+        disputes: The classes that other models gave it, by name, where combining found a conflict.
     """
 
     digest: str
@@ -52,6 +53,7 @@ class Record:
     points: tuple[PointLabel, ...] = ()
     answers: tuple[ConceptAnswers, ...] = ()
     claims: tuple[Claim, ...] = ()
+    disputes: tuple[tuple[str, ...], ...] = ()
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
@@ -61,7 +63,8 @@ class Record:
             for name, kind in _LABEL_TYPES.items()
         }
         size = saved["size"] and tuple(saved["size"])
-        return cls(**{**saved, **labels, "size": size, "absent": tuple(saved.get("absent", ()))})
+        disputes = tuple(map(tuple, saved.get("disputes", ())))
+        return cls(**{**saved, **labels, "size": size, "absent": tuple(saved.get("absent", ())), "disputes": disputes})
 
     @property
     def class_ids(self) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ A benchmark keeps `familiarity/`, `statistics/` and `probe.npz` among an experie
 import dataclasses
 import functools
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -241,8 +242,10 @@ class SavedModel:
         state = dataclasses.replace(self.model.state, memory=memory)
         return dataclasses.replace(self.model, state=state, statistics=sums, archive=self.archive)
 
-    def require_sound(self) -> None:
-        """Raises `DamagedError` if any of its files is missing or damaged."""
+    def require_sound(self, in_use: Collection[str] = ()) -> None:
+        """Raises `DamagedError` if any of its files is missing or damaged, apart from the shards' that are `in_use`."""
         self.packed()
         for shard in (self.archive.records + self.archive.clicked).shards:
-            shard.require_sound()
+            for file in shard.files:
+                if file.path.name not in in_use:
+                    file.contents()

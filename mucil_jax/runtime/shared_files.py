@@ -6,13 +6,14 @@ import io
 import re
 from collections.abc import Collection
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
 from mucil_jax.errors import DamagedError
 from mucil_jax.runtime import storage
 
-_NAME = re.compile(r"[0-9a-f]{32}\.(npy|json)")
+_NAME = re.compile(r"[0-9a-f]{32}\.(npy|json|index)")
 
 
 def _stem(contents: bytes) -> str:
@@ -31,7 +32,19 @@ class SharedFile:
             if _stem(contents := self.path.read_bytes()) == self.path.stem:
                 self._is_checked = True
                 return contents
-        raise DamagedError(f"{self.path} is missing or damaged. Restore the model from a copy.")
+        raise self._damage()
+
+    def _damage(self) -> DamagedError:
+        return DamagedError(f"{self.path} is missing or damaged. Restore the model from a copy.")
+
+    def checked_rows(self, rows: np.ndarray, checksums: np.ndarray) -> np.ndarray:
+        """Copies some rows of a NumPy file, given their checksums. The rest of the file is not read."""
+        # NumPy's parser of the header raises all of these.
+        with contextlib.suppress(FileNotFoundError, ValueError, EOFError, LookupError, SyntaxError, TokenError):
+            values = np.asarray(np.load(self.path, mmap_mode="r")[rows])
+            if list(map(storage.checksum, values)) == checksums.tolist():
+                return values
+        raise self._damage()
 
     def mapped(self) -> np.ndarray:
         """Maps a NumPy file into memory, until the array is dropped. The first call checks the whole file."""
@@ -67,7 +80,9 @@ class SharedFiles:
         return self.put(contents.getvalue(), ".npy")
 
     def keep(self, file: SharedFile) -> str:
-        """Notes that one of this folder's files is still needed, without reading it. Returns its name."""
+        """Notes that a file is still needed, and returns its name. Only one from another folder is read, and copied."""
+        if file.path.parent != self.folder:
+            return self.put(file.contents(), file.path.suffix)
         self.used.add(file.path.name)
         return file.path.name
 

@@ -65,7 +65,7 @@ def test_only_the_shard_that_is_touched_is_written(tmp_path):
         reopened(changed, tmp_path)
         new = set(tmp_path.iterdir()) - before
         before.update(new)
-        return sorted(len(np.load(it)) if it.suffix == ".npy" else 0 for it in new)
+        return sorted(len(np.load(it)) if it.suffix == ".npy" else 0 for it in new if it.suffix != ".index")
 
     assert written(records.amended({position: records[position]})) == []
     assert written(records + numbered(2000, 2002)) == [0, 2, 2]
@@ -76,7 +76,7 @@ def test_only_the_shard_that_is_touched_is_written(tmp_path):
 def test_features_are_mapped_only_while_they_are_read(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "MOST_IN_A_SHARD", 1)
     records = reopened(numbered(0, 30), tmp_path)
-    assert isinstance(records.shards[0].columns["pooled"].mapped(), np.memmap)
+    assert isinstance(records.shards[0].stored.columns["pooled"].mapped(), np.memmap)
     open_files = len(os.listdir("/dev/fd"))  # noqa: PTH208
     pooled = records.pooled()
     assert (len(pooled), len(os.listdir("/dev/fd"))) == (30, open_files)  # noqa: PTH208

@@ -56,9 +56,14 @@ def with_photos(sample: Photos | None, examples: Examples[Any], most: int) -> Ph
     return sample
 
 
+def places_for_a_class(most: int, classes: int) -> int:
+    """Returns how many photos of each class a sample of about `most` may have."""
+    return max(_LEAST_OF_A_CLASS, most // max(classes, 1))
+
+
 def bounded(photos: Photos, most: int) -> Photos:
     """Keeps the first photos of each class."""
-    count = max(_LEAST_OF_A_CLASS, most // len(np.unique(photos.labels)))
+    count = places_for_a_class(most, len(np.unique(photos.labels)))
     return photos.select(photos.first_of_each_class(np.ones(len(photos.keys), bool), count))
 
 
