@@ -6,6 +6,8 @@ expected to lose at most (n m + 1) / (n + 1). So even with no loss at all, a rat
 
 Where every photo has a group, near-duplicates do not join the groups. Otherwise look-alikes share a fold: without that,
 a rate of 5% lost 6.8% in `benchmarks/miss_rate.py`.
+
+A model takes the lowest threshold that keeps that bound within its rate, and counts m by photo if that is higher.
 """
 
 import dataclasses

@@ -1,6 +1,8 @@
 """The votes of a photo that is also seen from closer: where to look, and one set of regions from all the looks.
 
 The looks' regions are grouped again into as many as one look has. So they vote as any regions do, by the same weights.
+
+Each look has the same attention in all.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Fitting the votes, afresh from the kept photos' summaries. docs/votes.md says how the constants were chosen."""
+"""Fitting the votes, afresh from the kept photos' summaries. `__init__.py` says how the constants were chosen.
+
+Of a class with too many photos, those with the smallest hashes are kept. After a merge, the other classes are not
+filled up again.
+"""
 
 from typing import NamedTuple
 

@@ -1,6 +1,10 @@
 """Rules that tell the regions which may not vote, such as a ruler or a date stamp.
 
 A rule stays as it is through every lesson, and holds no pixels. Only a purge makes it again: see `remaking.py`.
+
+A rule is a few averaged vectors: a ridge regression to "inside a box", or the cosine with a motif's centre. Its traces
+are the directions in which the shortcut moves the other tokens. They come from encoding the boxed photos again with the
+boxes painted over, and from the learned photos that have it against those that do not.
 """
 
 from collections.abc import Sequence

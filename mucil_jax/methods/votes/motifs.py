@@ -1,4 +1,7 @@
-"""Motifs: the groups of alike regions that carry a class's votes. A reason is a motif, found in one photo."""
+"""Motifs: the groups of alike regions that carry a class's votes. A reason is a motif, found in one photo.
+
+After a change, an old motif starts again from those of its regions that are left.
+"""
 
 import dataclasses
 import functools

@@ -1,6 +1,9 @@
 """Naming motifs. SigLIP looks at a few crops of each, and phrases compete for them. A name is true, or absent.
 
 What SigLIP said of the crops is kept, and their pixels are not. So motifs can be named again without the photos.
+
+The winner must beat every rival and some neutral sentences, its map must peak on the motif, and any colour that it
+names must be in the pixels.
 """
 
 import dataclasses

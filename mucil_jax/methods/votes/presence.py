@@ -1,6 +1,9 @@
 """Fitting the votes where a photo may show several classes, or none. docs/votes.md describes it.
 
 The classes do not compete. The sum of a class's votes is the odds that it is present, so its shares stay exact.
+
+Each class has its own log loss, in which the photos with it weigh as much as those without. Calibration fits one scale,
+and a shift for each class.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,9 @@
 """Making the rules for what is ignored again, so that they hold nothing of photos that have been dropped.
 
 An old rule only says which of the remaining regions are ignored. The new one is fitted to those regions.
+
+That is a logistic regression, on learned and boxed photos. So a model keeps each boxed photo's regions, and the
+directions in which its boxes moved them.
 """
 
 import dataclasses

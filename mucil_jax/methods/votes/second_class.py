@@ -2,6 +2,9 @@
 
 The probabilities cannot tell: they are shares, and are split as evenly by two faint signs as by two clear ones. So a
 class's strongest vote is compared with those that it gets in the learned photos.
+
+A second class is named if a region votes mostly for it, and both classes' strongest votes are at least 70% of the way
+from what is usual in other classes' photos to what is usual in their own, in logarithms.
 """
 
 import numpy as np
