@@ -21,7 +21,7 @@ from mucil_jax.files import bursts, names
 from mucil_jax.files.capture_times import Capture
 from mucil_jax.files.photos import Photo, one_name_each
 from mucil_jax.model.catalog import Catalog
-from mucil_jax.model.records import Record
+from mucil_jax.model.shards import Records
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import counted
@@ -97,9 +97,7 @@ class Grouping:
     gap: float | None
     table: Groups | None
 
-    def apply(
-        self, photos: Sequence[Photo], learned: Iterable[Record], catalog: Catalog, is_lesson: bool = True
-    ) -> list[Photo]:
+    def apply(self, photos: Sequence[Photo], learned: Records, catalog: Catalog, is_lesson: bool = True) -> list[Photo]:
         """Gives a burst to each photo that has a time and no group. It may be that of some `learned` photos."""
         gap = bursts.checked_gap(self.gap)
         if self.bursts is False and self.gap is not None:
@@ -113,12 +111,11 @@ class Grouping:
         if self.bursts is False or not any(starts):
             return photos
 
-        learned = list(learned)
-        known = [found for name in sorted({it.group for it in learned}) if (found := _NAME.fullmatch(name))]
+        known = [found for name in sorted(learned.words("groups")) if (found := _NAME.fullmatch(name))]
         sizes = collections.Counter(names.loose(it.label) for it in photos)
-        given = {it.place for it in photos if it.place}
-        others = (it for record in learned if record.path not in given for it in record.classes)
-        sizes.update(names.loose(catalog.classes[it.class_id]) for it in others)
+        given = learned.select(sorted(set().union(*learned.at_paths(it.place for it in photos).values())))
+        for class_id, count in (learned.class_counts() - given.class_counts()).items():
+            sizes[names.loose(catalog.classes[class_id])] += count
         cameras = [hashlib.sha256(it.camera.encode()).hexdigest()[:8] for it in taken] + [it[3] for it in known]
         ends = starts + [datetime.datetime.fromisoformat(it[2]) for it in known]
         starts += [datetime.datetime.fromisoformat(it[1]) for it in known]

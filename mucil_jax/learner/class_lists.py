@@ -1,6 +1,8 @@
 """The classes' lists of concepts in a lesson or an edit: reading, extending, choosing and replacing them."""
 
+import collections
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -47,9 +49,24 @@ def read(
             _CONCEPTS, " must be the path of a file, a dict from each class to a list of concepts, or one list."
         )
     classes = [*draft.catalog.all_names(), *new_names, *dict.fromkeys(it for photo in photos for it in photo.classes)]
-    class_of = {record.path: draft.catalog.classes[it] for record in draft.records for it in record.class_ids[:1]}
-    class_of |= {photo.place: photo.label for photo in photos if photo.label}
-    return read_concept_file(user_path(given), classes, class_of, layout=layout)
+    return read_concept_file(user_path(given), classes, _ClassesByPath(draft, photos), layout=layout)
+
+
+class _ClassesByPath(collections.UserDict[str, str]):
+    """Each photo's class. It parses every record, so it waits until a file with a row for each photo asks."""
+
+    def __init__(self, draft: Draft, photos: Sequence[Photo]) -> None:
+        self._draft = draft
+        self._photos = photos
+
+    def __bool__(self) -> bool:
+        return bool(self._draft.records or self._photos)
+
+    @functools.cached_property
+    def data(self) -> dict[str, str]:  # type: ignore[override]
+        classes = self._draft.catalog.classes
+        learned = {record.path: classes[it] for record in self._draft.records for it in record.class_ids[:1]}
+        return learned | {photo.place: photo.label for photo in self._photos if photo.label}
 
 
 def new_classes(draft: Draft) -> dict[int, str]:

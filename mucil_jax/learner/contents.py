@@ -5,6 +5,8 @@ import functools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from mucil_jax.files import label_lists
 from mucil_jax.learner.outputs import LearnedPhoto
 from mucil_jax.model.folder import Revision
@@ -81,4 +83,5 @@ def points(revision: Revision) -> list[Point]:
     """Lists the clicks on images that have a path."""
     archive = revision.saved.archive
     records = archive.records + archive.clicked
-    return [Point(record.path, it.part, it.x, it.y) for record in records if record.path for it in record.points]
+    clicked = records.select(np.flatnonzero(records.index.has_points))
+    return [Point(record.path, it.part, it.x, it.y) for record in clicked if record.path for it in record.points]

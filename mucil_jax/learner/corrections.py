@@ -60,7 +60,8 @@ def relabelled(record: Record, label: ClassLabel, catalog: Catalog) -> Record:
     """Moves a record to another class, and remembers the label that this replaces."""
     replaced = Claim(label=catalog.classes[record.class_id], source=Source("unknown"), is_replaced=True)
     moved = record.with_class(record.class_id, label.class_id, label.source)
-    return dataclasses.replace(moved, claims=tuple(dict.fromkeys([*record.claims, replaced])))
+    claims = tuple(dict.fromkeys([*record.claims, replaced]))
+    return dataclasses.replace(moved, claims=claims, disputes=(), is_kept=False)
 
 
 def dropped(record: Record, catalog: Catalog, with_class: bool = False) -> Dropped:
@@ -82,7 +83,7 @@ def without_dropped(
 
 def remembered_labels(draft: Draft) -> set[str]:
     """Returns the labels, in their loose form, that corrections may keep from becoming classes."""
-    labels = {claim.label for it in draft.old_records for claim in it.claims}
+    labels = draft.old_records.words("claimed")
     return set(map(names.loose, labels.union(*(it.labels for it in draft.dropped))))
 
 
@@ -113,7 +114,7 @@ def _is_renamed(old: Claim, new: Claim) -> bool:
 
 def _old_names_of_folders(draft: Draft, photos: Sequence[Identified]) -> dict[str, set[str]]:
     """Returns, for each label, the names that its class folder had when learned photos came from it."""
-    known = {key: record for record in draft.old_records for key in record.identities()}
+    known = draft.old_records.known(key for it in photos for key in (it.digest, it.pixels))
     found: dict[str, set[str]] = collections.defaultdict(set)
     for photo, digest, pixels in photos:
         if record := known.get(digest) or known.get(pixels):

@@ -1,7 +1,6 @@
 """A motif's examples in the learned photos. A model keeps only their places, so the pixels come from the files."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,9 +16,7 @@ from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.outputs import Crop
 from mucil_jax.learner.reading import one_read_by
 from mucil_jax.methods.abilities import Voting
-from mucil_jax.methods.grounded.memory import key_of
 from mucil_jax.methods.votes.motifs import Example
-from mucil_jax.model.records import Record
 
 _CONTEXT = 1.25  # A cutting is this much wider than its box.
 _LEAST_SIDE = 0.25  # Of the photo's shorter side.
@@ -51,13 +48,10 @@ class Crops:
     def __init__(self, answerer: Answerer) -> None:
         self._answerer = answerer
 
-    @functools.cached_property
-    def _records(self) -> dict[int, Record]:
-        return {key_of(record.digest): record for record in self._answerer.revision.saved.archive.records}
-
     def of(self, examples: Sequence[Example]) -> list[Crop]:
         """Returns the path and the box of each example whose photo has a record."""
         encoder = self._answerer.store.encoder
+        by_key = self._answerer.revision.saved.archive.records.with_keys([it.key for it in examples])
         return [
             Crop(
                 path=record.path or None,
@@ -65,7 +59,7 @@ class Crops:
                 digest=record.digest,
             )
             for it in examples
-            if (record := self._records.get(it.key)) and record.size
+            if (record := by_key.get(it.key)) and record.size
         ]
 
     def photo(self, crop: Crop, shortest_side: int = 0) -> tuple[Image.Image, list[float]] | None:

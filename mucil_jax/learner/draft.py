@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Self
+
+import numpy as np
 
 from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.inputs import summary_kind
@@ -15,8 +17,8 @@ from mucil_jax.model.events import Event
 from mucil_jax.model.looking import SecondLook
 from mucil_jax.model.miss_rate import Aside
 from mucil_jax.model.model import Archive, Model
-from mucil_jax.model.records import Dropped, Record, RecordIndex
-from mucil_jax.model.shards import Records
+from mucil_jax.model.records import Dropped, Record
+from mucil_jax.model.shards import Positions, Records
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -108,15 +110,42 @@ class Draft:
         """Whether something has been prepared that only a fit puts to work."""
         return self.prepared is not None and self.prepared is not self.named
 
-    def by_position(self) -> dict[int, Record]:
-        """Returns the records that stay, as they are to be."""
-        everything = dict(enumerate(self.old_records + self.added)) | dict(self.amended)
-        return {position: record for position, record in everything.items() if record}
+    @functools.cached_property
+    def at_positions(self) -> Records:
+        """The record at each position, as it is to be. One that is dropped is still there."""
+        return (self.old_records + self.added).amended({at: it for at, it in self.amended.items() if it})
+
+    def staying(self, positions: Iterable[int]) -> list[int]:
+        """Leaves out the positions of the records that are dropped."""
+        return [position for position in positions if self.amended.get(position, True)]
+
+    def by_position(self, positions: Positions | None = None) -> dict[int, Record]:
+        """Returns the records that stay, as they are to be. Without some `positions`, it parses every shard."""
+        wanted = range(len(self.at_positions)) if positions is None else np.asarray(positions, int).tolist()
+        return self.at_positions.by_position(self.staying(wanted))
+
+    def of_class(self, class_id: int) -> dict[int, Record]:
+        """Returns the same for those that show a class."""
+        return self.by_position(self.at_positions.of_class(class_id))
+
+    def with_identities(self, identities: Iterable[str]) -> dict[int, Record]:
+        """Returns the same for those that have any of some `Record.identities`."""
+        return self.by_position(sorted(set().union(*self.at_positions.index.with_identities(identities).values())))
+
+    def at_paths(self, paths: Iterable[str]) -> dict[int, Record]:
+        """Returns the same for those that were last seen at any of some paths."""
+        return self.by_position(sorted(set().union(*self.at_positions.at_paths(paths).values())))
 
     @functools.cached_property
     def records(self) -> Records:
         """The records afterwards: the old ones that stay, and then the new ones."""
-        return (self.old_records + self.added).amended(self.amended)
+        return self.at_positions.amended({at: None for at, it in self.amended.items() if not it})
+
+    @property
+    def leaving(self) -> set[str]:
+        """The digests of the old records that are dropped, and not learned again."""
+        digests = {before.digest for before, after in self._changes if not after}
+        return digests.difference(self.new_records.digests())
 
     @property
     def new_records(self) -> Records:
@@ -139,10 +168,11 @@ class Draft:
         """Whether every photo that the model has learned has a record."""
         return self.old is None or self.old.archive.is_complete
 
+    @functools.cached_property
     def _changes(self) -> list[tuple[Record, Record | None]]:
-        """Pairs each old record that is amended with what becomes of it."""
-        old = self.old_records
-        return [(old[position], record) for position, record in self.amended.items() if position < len(old)]
+        """Each old record that is amended, with what becomes of it."""
+        old = self.old_records.by_position([at for at in self.amended if at < len(self.old_records)])
+        return [(record, self.amended[position]) for position, record in old.items()]
 
     @functools.cached_property
     def must_unlearn(self) -> bool:
@@ -151,24 +181,24 @@ class Draft:
             return True
         if self.catalog.is_multi_label:
             is_regrouped = bool(self.merged) or not self.old_catalog.is_multi_label
-            return is_regrouped or any(not after or _said(after) != _said(before) for before, after in self._changes())
-        learned_again = RecordIndex(enumerate(self.added))
+            return is_regrouped or any(not after or _said(after) != _said(before) for before, after in self._changes)
+        learned_again = self.added.find(key for old, now in self._changes if not now for key in old.identities())
         return any(
             (after.class_id, after.concepts) != (self.merged.get(before.class_id, before.class_id), before.concepts)
             if after
-            else learned_again.find(before) is None
-            for before, after in self._changes()
+            else learned_again.keys().isdisjoint(before.identities())
+            for before, after in self._changes
         )
 
     @property
     def has_new_groups(self) -> bool:
         """Whether a learned photo is put into another group."""
-        return any(after and after.group != before.group for before, after in self._changes())
+        return any(after and after.group != before.group for before, after in self._changes)
 
     @property
     def confirms_guesses(self) -> bool:
         """Whether a person now stands behind a label that was a model's guess."""
-        return any(after and before.is_guess and not after.is_guess for before, after in self._changes())
+        return any(after and before.is_guess and not after.is_guess for before, after in self._changes)
 
     def refit_obstacle(self, components: Components) -> str | None:
         """Says why the model cannot be fitted again without its photos; None if it can."""

@@ -56,7 +56,7 @@ def merge(draft: Draft, targets: Mapping[str, str]) -> Draft:
         if catalog.is_multi_label:
             moved = {at: several.merged(it, class_id, target_id) for at, it in draft.by_position().items()}
         else:
-            moved = {at: it.with_class(class_id, target_id) for at, it in _of_class(draft, class_id).items()}
+            moved = {at: it.with_class(class_id, target_id) for at, it in draft.of_class(class_id).items()}
         draft = draft.amending(moved)
         draft = dataclasses.replace(
             draft, catalog=catalog.merged(class_id, target_id), merged=merged | {class_id: target_id}
@@ -68,7 +68,7 @@ def merge(draft: Draft, targets: Mapping[str, str]) -> Draft:
 def remove(draft: Draft, components: Components, classes: Iterable[str]) -> Draft:
     """Drops classes with their photos. A photo that shows another class too stays."""
     for class_id in dict.fromkeys([draft.catalog.require(name) for name in classes]):
-        own = _of_class(draft, class_id)
+        own = draft.of_class(class_id)
         gone = {position: record for position, record in own.items() if len(record.classes) == 1}
         draft = _dropping(draft, components, gone, with_class=True)
         if draft.catalog.is_multi_label:  # The photos that stay must not bring it back.
@@ -87,15 +87,11 @@ def without_class(draft: Draft, class_id: int) -> Draft:
     return dataclasses.replace(draft, catalog=draft.catalog.without_class(class_id))
 
 
-def _of_class(draft: Draft, class_id: int) -> dict[int, Record]:
-    return {position: record for position, record in draft.by_position().items() if class_id in record.class_ids}
-
-
 def remove_emptied_classes(draft: Draft) -> Draft:
     """Drops the classes whose last photo has been forgotten or relabelled."""
     if not (draft.must_unlearn and draft.is_all_recorded):
         return draft
-    for class_id in sorted(set(draft.catalog.classes) - {it for record in draft.records for it in record.class_ids}):
+    for class_id in sorted(draft.catalog.classes.keys() - draft.records.class_counts().keys()):
         draft = draft.noting(events.ClassRemoved(name=draft.catalog.classes[class_id], images=0))
         draft = without_class(draft, class_id)
     return draft
@@ -164,7 +160,7 @@ def forget(draft: Draft, components: Components, images: Sequence[Picture]) -> D
             not was_marked or finder.by_content(photo) is not None or (not is_at_hand(photo) and finder.has_path(photo))
         ):
             positions.add(finder.position(photo))
-    gone = {position: finder.records[position] for position in sorted(positions)}
+    gone = finder.records.by_position(sorted(positions))
     forgotten = (events.ImageForgotten(digest=it.digest, path=it.path or None) for it in gone.values())
     return _dropping(draft, components, gone).noting(*forgotten)
 

@@ -30,4 +30,4 @@ def keep(draft: Draft, components: Components, images: Sequence[Picture]) -> Dra
 def _kept(record: Record) -> Record:
     """Returns a record whose classes a person stands behind, even if they were a model's guess."""
     classes = tuple(dataclasses.replace(it, source=several.BY_HAND) for it in record.classes)
-    return dataclasses.replace(record, classes=classes, is_kept=True)
+    return dataclasses.replace(record, classes=classes, disputes=(), is_kept=True)

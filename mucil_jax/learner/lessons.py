@@ -131,7 +131,7 @@ def _identified(draft: Draft, components: Components, given: Given, skip_damaged
     photos, digests = readable(components.encoders.frozen().store, given.photos, skip_damaged)
     if not draft.keeps_records:
         return list(map(Identified, photos, digests))
-    pixels = {record.digest: record.pixels for record in draft.old_records}
+    pixels = {digest: record.pixels for digest, record in draft.old_records.known(digests).items()}
     new = {digest: photo.image for photo, digest in zip(photos, digests, strict=True) if digest not in pixels}
     pixels.update(zip(new, in_threads("Comparing images", pixel_digest, list(new.values())), strict=True))
     return [Identified(photo, digest, pixels[digest]) for photo, digest in zip(photos, digests, strict=True)]

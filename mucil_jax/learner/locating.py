@@ -1,6 +1,5 @@
 """Finding the record of a photo that a person names: by its content, or by its path if the file is gone."""
 
-import collections
 from pathlib import Path
 
 from mucil_jax.encoders.cache import features_digest
@@ -10,7 +9,6 @@ from mucil_jax.files.images import pixel_digest
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.draft import Draft
 from mucil_jax.model.components import Components
-from mucil_jax.model.records import Record, RecordIndex
 
 
 def is_at_hand(photo: Photo) -> bool:
@@ -22,27 +20,29 @@ class RecordFinder:
     """Finds photos among the learned records of a draft.
 
     Attributes:
-        records: Those records, by position.
+        records: The record at each position.
     """
 
     def __init__(self, draft: Draft, components: Components) -> None:
-        self.records = draft.by_position()
+        self.records = draft.at_positions
+        self._draft = draft
         self._obstacle = draft.refit_obstacle(components)
         self._encoders = components.encoders.frozen()
-        self._index = RecordIndex(self.records.items())
         self._dropped = {key for it in draft.dropped for key in it.identities}
-        self._by_digest = {record.digest: position for position, record in self.records.items()}
-        self._by_path: dict[str, list[int]] = collections.defaultdict(list)
-        for position, record in self.records.items():
-            self._by_path[record.path].append(position)
+
+    def _with(self, identity: str) -> int | None:
+        return max(self._draft.staying(self.records.index.with_identities([identity]).get(identity, ())), default=None)
+
+    def _at_path(self, photo: Photo) -> list[int]:
+        return self._draft.staying(self.records.at_paths([photo.place]).get(photo.place, ())) if photo.path else []
 
     def position(self, photo: Photo) -> int:
         """Returns the position of a photo that is to be unlearned, or raises."""
         if self._obstacle:
             raise UnsupportedError(f"This model cannot unlearn an image: {self._obstacle}. Learn a new model instead.")
-        at_its_path = self._by_path.get(photo.place, []) if photo.path else []
         if (position := self.by_content(photo)) is not None:
             return position
+        at_its_path = self._at_path(photo)
         if at_its_path and is_at_hand(photo):
             raise InputError(
                 ImageName(photo.path), " is not the image that was learned there. Move it away to mean the old one."
@@ -52,7 +52,8 @@ class RecordFinder:
                 "The model has learned several images from ", ImageName(photo.place), ". Give a copy of the one meant."
             )
         if not at_its_path:
-            namesakes = [path for path in self._by_path if path and Path(path).name == Path(photo.path).name]
+            paths = (it.path for it in self._draft.records if it.path) if photo.path else ()
+            namesakes = list(dict.fromkeys(it for it in paths if Path(it).name == Path(photo.path).name))
             hint = f" It has {listing(namesakes, 3)}." if namesakes else ""
             name = ImageName(photo.path) if photo.path else "that image"
             raise NotFoundError("The model has not learned ", name, f".{hint}")
@@ -63,19 +64,19 @@ class RecordFinder:
         if not (self._dropped and is_at_hand(photo)):
             return False
         digest = photo.image.digest()
-        return digest not in self._by_digest and not self._dropped.isdisjoint([digest, pixel_digest(photo.image)])
+        return self._with(digest) is None and not self._dropped.isdisjoint([digest, pixel_digest(photo.image)])
 
     def by_content(self, photo: Photo) -> int | None:
         """Returns the position of the record of this photo, or of a copy that was saved in another way."""
         if not is_at_hand(photo):
             return None
         digest = photo.image.digest()
-        if digest in self._by_digest:
-            return self._by_digest[digest]
+        if (position := self._with(digest)) is not None:
+            return position
         (pooled,) = self._encoders.store.read(POOLED, [photo.image], [digest])
-        record = Record(digest=digest, pixels=pixel_digest(photo.image), features=features_digest(pooled))
-        return self._index.find(record)
+        found = map(self._with, [features_digest(pooled), pixel_digest(photo.image)])
+        return next((it for it in found if it is not None), None)
 
     def has_path(self, photo: Photo) -> bool:
         """Tells whether a learned photo was last seen at this one's path."""
-        return bool(photo.path) and photo.place in self._by_path
+        return bool(self._at_path(photo))

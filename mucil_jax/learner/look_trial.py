@@ -65,7 +65,7 @@ def checked_boxes(draft: Draft, photos: Sequence[Identified], given: GivenBoxes 
 def with_boxes(draft: Draft, boxes: dict[str, list[Edges]], source: Source) -> Draft:
     """Gives the records of some photos, by digest, boxes around their class, in place of those that they had."""
     changes: dict[int, Record | None] = {}
-    for position, record in draft.by_position().items() if boxes else ():
+    for position, record in draft.with_identities(boxes).items():
         own = boxes.get(record.digest, [])
         if own and own != [(it.left, it.top, it.right, it.bottom) for it in record.boxes]:
             labels = (

@@ -65,8 +65,10 @@ def note_listed(draft: Draft, components: Components, lists: ConceptLists | None
         log.info("%s learns from those class lists, and not from the single photos.", components.config.method)
         return draft
     # The file serves every lesson, so it may well label photos of later ones.
-    learned = {record.path for record in (draft.new_records if draft.refit_obstacle(components) else draft.records)}
-    found = [(photo, own) for file, own in lists.by_photo.items() if (photo := Photo.of_file(file)).place in learned]
+    listed = [(Photo.of_file(file), own) for file, own in lists.by_photo.items()]
+    records = draft.new_records if draft.refit_obstacle(components) else draft.records
+    learned = records.at_paths(photo.place for photo, _ in listed)
+    found = [(photo, own) for photo, own in listed if photo.place in learned]
     return note(draft, Answers(found, source_of_argument(lists.source)), is_correction)
 
 
@@ -78,14 +80,13 @@ def note(draft: Draft, answers: Answers, is_correction: bool) -> Draft:
     if not answers.by_photo:
         return draft
     source = dataclasses.replace(answers.source, kind="correction") if is_correction else answers.source
-    records = draft.by_position()
     catalog = draft.catalog
     spelling = {names.loose(concept): concept for concept in catalog.concepts}
     changed: dict[int, Record] = {}
     held = 0
-    for position, own in _matched(answers, records):
+    for position, as_learned, own in _matched(answers, draft):
         spelt = {it: it if it in catalog.concepts else spelling.setdefault(names.loose(it), it) for it in own}
-        record = changed.get(position, records[position])
+        record = changed.get(position, as_learned)
         before = record.concepts
         differing = {spelt[concept]: it for concept, it in own.items() if before.get(spelt[concept]) != it}
         fixed = set() if is_correction else _corrected(record)
@@ -108,19 +109,22 @@ def _corrected(record: Record) -> set[str]:
     return {concept for own in record.answers if own.source.kind == "correction" for concept in own.shown}
 
 
-def _matched(answers: Answers, records: Mapping[int, Record]) -> list[tuple[int, Mapping[str, bool]]]:
-    """Finds the position of each photo's record: by its content, or by its path if the file is gone."""
+def _matched(answers: Answers, draft: Draft) -> list[tuple[int, Record, Mapping[str, bool]]]:
+    """Finds each photo's record and its position: by its content, or by its path if the file is gone."""
+    photos = [photo for photo, _ in answers.by_photo]
+    digests = ["" if it.path and not user_path(it.path).is_file() else it.image.digest() for it in photos]
+    gone = [photo.place for photo, digest in zip(photos, digests, strict=True) if not digest]
+    records = draft.with_identities(digests) | draft.at_paths(gone)
     by_digest = {record.digest: position for position, record in records.items()}
     by_path = {record.path: position for position, record in records.items()}
     found = []
     unlearned = []
-    for photo, own in answers.by_photo:
-        is_gone = photo.path and not user_path(photo.path).is_file()
-        position = by_path.get(photo.place) if is_gone else by_digest.get(photo.image.digest())
+    for (photo, own), digest in zip(answers.by_photo, digests, strict=True):
+        position = by_digest.get(digest) if digest else by_path.get(photo.place)
         if position is None:
             unlearned.append(photo.image.name)
         else:
-            found.append((position, own))
+            found.append((position, records[position], own))
     if not found:
         raise NotFoundError(_ARGUMENT, f" names no photo that the model has a record of: {listing(unlearned, 3)}.")
     if unlearned:

@@ -4,6 +4,8 @@ import dataclasses
 import hashlib
 from collections.abc import Sequence
 
+import numpy as np
+
 from mucil_jax.encoders import cache
 from mucil_jax.errors import Call, Fix, Message, ResourceError
 from mucil_jax.files.images import pixel_digest
@@ -16,6 +18,7 @@ from mucil_jax.model import events
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.model import Archive
 from mucil_jax.model.records import Dropped
+from mucil_jax.model.shards import Records
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
@@ -52,9 +55,8 @@ def remake_rules(draft: Draft) -> Draft:
     is_free = state.info.get(_FREE_OF, "") == _hash_of(draft.dropped)
     if not state.info.get("ignored") or (is_free and identities.isdisjoint(remaking.boxed_identities(state))):
         return draft
-    leaving = {it.digest for it in draft.old_records} - {it.digest for it in draft.records}
     state = remaking.without_boxed(draft.prepared or draft.whole_old().state, identities)
-    state, lost, weakened = remaking.remade(state, leaving)
+    state, lost, weakened = remaking.remade(state, draft.leaving)
     for note in lost:
         log.warning(Message(f"No remaining photo shows {_ignored_by(note)}, so it is no longer ignored.", _CHECK))
     for note in weakened:
@@ -83,14 +85,14 @@ def purge(folder: ModelFolder) -> events.Purged:
     """
     current = folder.read(lambda revision: revision.saved)
     model = folder.with_archive(current)
-    identities = _identities(model.archive)
+    identities = _not_in(model.archive.records, model.archive)
     others = 0
     for saved in folder.other_revisions():
-        identities |= _identities(saved.archive)
+        identities |= _not_in(model.archive.records, saved.archive)
         others += 1
     purged = events.Purged(revisions=others)
     try:
-        cache.evict(identities - {key for record in model.archive.records for key in record.identities()})
+        cache.evict(identities.difference(model.archive.records.find(identities)))
         if not current.has_corrections:  # They are known only from the history's paths, which are about to go.
             folder.commit(model, [purged])
         folder.purge()
@@ -99,6 +101,10 @@ def purge(folder: ModelFolder) -> events.Purged:
     return purged
 
 
-def _identities(archive: Archive) -> set[str]:
-    learned = {key for record in archive.records for key in record.identities()}
+def _not_in(current: Records, archive: Archive) -> set[str]:
+    """Returns the identities of a revision's dropped images, and of its records that the current one lacks."""
+    shared = {file.path for shard in current.shards for file in shard.files[:1]}
+    own = Records(it for it in archive.records.shards if not (it.files and it.files[0].path in shared))
+    gone = own.select(np.flatnonzero(current.index.rows_of(own.index.keys) < 0))
+    learned = {key for record in gone for key in record.identities()}
     return learned.union(*(it.identities for it in archive.dropped))

@@ -5,9 +5,8 @@ be switched at any time. `look_trial.py` finds out whether it helps.
 """
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from mucil_jax.files.photos import Photo
 from mucil_jax.learner import joining
 from mucil_jax.learner.given_boxes import AnyBoxes, Edges, GivenBoxes
 from mucil_jax.methods.abilities import Voting
+from mucil_jax.methods.grounded.memory import key_of
 from mucil_jax.methods.protocol import Method
 from mucil_jax.methods.votes import closer
 from mucil_jax.methods.votes.regions import REGIONS, Summaries
@@ -130,9 +130,10 @@ class Plan:
     is_on: bool
     given: GivenBoxes | None = None
 
-    @functools.cached_property
-    def _recorded(self) -> Mapping[str, list[Edges]]:
-        return {it.digest: recorded_boxes(it) for it in self.revision.saved.archive.records if it.boxes}
+    def _recorded(self, digest: str) -> list[Edges]:
+        records = self.revision.saved.archive.records
+        (row,) = records.index.rows_of([key_of(digest)])
+        return recorded_boxes(records[row]) if row >= 0 and records.index.has_boxes[row] else []
 
     def windows(
         self, photo: Photo, digest: str, boxes: Sequence[Edges] | None, summary: np.ndarray, encoder: ImageEncoder
@@ -142,7 +143,7 @@ class Plan:
             return cuts.around(boxes, upright_size(photo.image)) if boxes else []
         if not (self.is_on and cuts.is_large(size := upright_size(photo.image))):
             return []
-        if digest in self._recorded:
-            return cuts.around(self._recorded[digest], size)
+        if recorded := self._recorded(digest):
+            return cuts.around(recorded, size)
         model = self.revision.saved.model
         return own_windows(size, summary, Classifier.of(model.state.model), empty_labels(model), encoder)

@@ -61,6 +61,8 @@ def with_classes(record: Record, present: Iterable[int], known: Iterable[int], s
         classes=tuple(classes.values()),
         absent=tuple(sorted(set(known) - classes.keys())),
         boxes=tuple(box for box in record.boxes if box.class_id in classes),
+        disputes=record.disputes if classes.keys() == before.keys() else (),
+        is_kept=record.is_kept and classes.keys() == before.keys(),
     )
 
 

@@ -11,6 +11,7 @@ import dataclasses
 import itertools
 import json
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -53,13 +54,13 @@ class ModelFolder:
         self._shared = self.path / "shared"
         self._run = RunFolder(self.path)
         self._opened: tuple[object, Revision] | None = None
+        self._last_history: tuple[bytes, History] | None = None
+        self._writer: int | None = None
 
     def _history(self) -> History:
-        """Reads `model.json`."""
+        """Reads `model.json`. While its bytes are the same, so is the object."""
         if self._file.is_file() or self._revisions.exists():
-            saved = storage.read_versioned(self._file, FORMAT_VERSION)
-            with storage.damage_errors(self._file):
-                return History.from_json(saved)
+            return self._saved_history()
         if self._run.record_file.exists():
             self._run.require_finished()
             return History(current=0)
@@ -69,6 +70,26 @@ class ModelFolder:
                 "The model comes before the images."
             )
         return History()
+
+    def _saved_history(self) -> History:
+        contents = self._contents()
+        if (last := self._last_history) and last[0] == contents:
+            return last[1]
+        saved = storage.read_versioned(self._file, FORMAT_VERSION)
+        with storage.damage_errors(self._file):
+            history = History.from_json(saved)
+        if contents and contents == self._contents():  # Otherwise a writer came in between.
+            self._last_history = contents, history
+        return history
+
+    def _contents(self) -> bytes | None:
+        with contextlib.suppress(OSError):  # Parsing it names the cause.
+            return self._file.read_bytes()
+        return None
+
+    def timeline(self) -> History:
+        """Returns all that `model.json` says."""
+        return self._history()
 
     def history(self) -> Sequence[Entry]:
         """Returns every change, undone ones too."""
@@ -141,10 +162,17 @@ class ModelFolder:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Locks other writers out. Whatever changes the folder must be called inside it."""
+        """Locks other writers out. Whatever changes the folder must be called inside it. It may be nested."""
+        if self._writer == threading.get_ident():
+            yield
+            return
         self._history()
         with storage.locked(self.path, "command", "use another model", is_private=True):
-            yield
+            self._writer = threading.get_ident()
+            try:
+                yield
+            finally:
+                self._writer = None
             self._tidy(self._history())  # Also when nothing changed, in case the last writer was killed before this.
 
     def commit(self, model: Model, happened: Sequence[events.Event]) -> None:
@@ -182,7 +210,7 @@ class ModelFolder:
             saving.save_revision(staging, model, SharedFiles(self._shared), earlier)
             (staging / _UNCOMMITTED).touch()
         history = dataclasses.replace(history, next_motif=max(history.next_motif, motifs.next_id_in(model.state)))
-        storage.write_json(self._file, history.to_json())
+        storage.write_json(self._file, history.scored(model.calibration.tally.accuracy).to_json())
 
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -228,21 +256,26 @@ class ModelFolder:
 
     def _move(self, history: History) -> None:
         assert history.current is not None
-        in_use: Sequence[str] = ()  # Damage to a shard that both revisions have is no reason to stay at this one.
-        with contextlib.suppress(MucilError):
-            before = self._history()
-            in_use = saving.shared_names(self._folder(before.current or 0, before))
-        self._open(history.current, history).saved.require_sound(set(in_use))
+        # Damage to a shard that both revisions have is no reason to stay at this one.
+        self._open(history.current, history).saved.require_sound(self._files_in_use())
         with self._write_errors():
             storage.write_json(self._file, history.to_json())
+
+    def _files_in_use(self) -> set[str]:
+        """Names the current revision's shared files; or none, if it is damaged."""
+        history = self._history()
+        with contextlib.suppress(MucilError):
+            return set(saving.shared_names(self._folder(history.current or 0, history)))
+        return set()
 
     def other_revisions(self) -> Iterator[SavedModel]:
         """Opens the revisions that are kept for undoing and redoing, as far as their records can be read."""
         history = self._history()
+        in_use = self._files_in_use()
         for number in history.kept[1:]:
             with contextlib.suppress(MucilError):
                 saved = self._open(number, history).saved
-                _ = saved.archive.records.index
+                saved.require_records(in_use)
                 yield saved
 
     def purge(self) -> None:

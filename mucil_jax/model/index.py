@@ -16,7 +16,7 @@ from mucil_jax.model.records import Record
 Flags = Bool[np.ndarray, " record"]
 Numbers = Int[np.ndarray, " record"]
 
-_FLAGS = ("is_corrected", "is_guess", "has_answers", "has_boxes", "has_points", "is_disputed")
+_FLAGS = ("is_corrected", "is_guess", "has_answers", "has_boxes", "has_points", "is_disputed", "is_kept")
 _ROW = np.dtype([("digest", "S64"), ("identities", "<i8", 3), ("path", "<i8"), ("group", "<i8"), ("flags", "u1")])
 _NO_CLASS = -1
 _KEY_DIGITS = 15
@@ -41,6 +41,7 @@ def _row(record: Record) -> tuple[object, ...]:
         record.boxes,
         record.points,
         record.disputes,
+        record.is_kept,
     )
     return (
         record.digest,
@@ -98,6 +99,18 @@ class Index:
             keys = np.where(digits > 0, 16 * keys + (digits & 15) + 9 * (digits >> 6), keys)
         return keys
 
+    @functools.cached_property
+    def by_key(self) -> Numbers:
+        """The rows in the order of their keys."""
+        return np.argsort(self.keys)
+
+    def rows_of(self, keys: Sequence[int] | np.ndarray) -> Numbers:
+        """Returns the row that has each of some keys; -1 if none has."""
+        if not len(self.rows):
+            return np.full(len(keys), -1)
+        rows = self.by_key[np.minimum(np.searchsorted(self.keys, keys, sorter=self.by_key), len(self.rows) - 1)]
+        return np.where(self.keys[rows] == keys, rows, -1)
+
     @property
     def class_ids(self) -> Numbers:
         """Each record's first class; -1 if it has none."""
@@ -136,6 +149,10 @@ class Index:
     def is_disputed(self) -> Flags:
         return self._flag("is_disputed")
 
+    @property
+    def is_kept(self) -> Flags:
+        return self._flag("is_kept")
+
     def with_identities(self, identities: Iterable[str]) -> dict[str, list[int]]:
         """Returns the rows that have each of some digests, of a file, of pixels or of features; if any has it."""
         return _rows_with(self.rows["identities"], identities)
@@ -148,13 +165,13 @@ class Index:
 def _rows_with(numbers: Int[np.ndarray, "record column"], texts: Iterable[str]) -> dict[str, list[int]]:
     wanted = {number_of(text): text for text in texts if text} if len(numbers) else {}
     found: dict[str, list[int]] = {}
-    is_wanted = is_among(numbers, wanted)
+    is_wanted = _is_among(numbers, wanted)
     for row, number in zip(np.nonzero(is_wanted)[0].tolist(), numbers[is_wanted].tolist(), strict=True):
         found.setdefault(wanted[number], []).append(row)
     return found
 
 
-def is_among(numbers: np.ndarray, wanted: Collection[int]) -> np.ndarray:
+def _is_among(numbers: np.ndarray, wanted: Collection[int]) -> np.ndarray:
     """Does what `np.isin` does, without sorting the `numbers`, which may be millions."""
     ordered = np.sort(np.fromiter(wanted, np.int64, len(wanted)))
     if not len(ordered):

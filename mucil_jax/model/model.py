@@ -46,6 +46,14 @@ class Tally:
         counts = [[int(own), int(answer), count] for (own, answer), count in sorted(pairs.items())]
         return cls(basis, counts, {reason: int(count) for reason, count in left_out.items() if count})
 
+    @property
+    def accuracy(self) -> float | None:
+        """The share of the scored images that were answered rightly; None if there are none."""
+        right, images = self.all_right
+        right += sum(count for true, predicted, count in self.counts if true == predicted)
+        images += sum(count for _, _, count in self.counts)
+        return right / images if images else None
+
 
 class Doubt(NamedTuple):
     """A class that a learned photo is said to show or to lack, and the held-out probability of the opposite."""

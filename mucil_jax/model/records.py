@@ -39,6 +39,7 @@ class Record:
         answers: Which concepts it shows, by source. No concept is in two of them.
         claims: What each source has said of its class.
         disputes: The classes that other models gave it, by name, where combining found a conflict.
+        is_kept: Whether a person has looked at its classes and found them right, so that `review` leaves it out.
     """
 
     digest: str
@@ -54,6 +55,7 @@ class Record:
     answers: tuple[ConceptAnswers, ...] = ()
     claims: tuple[Claim, ...] = ()
     disputes: tuple[tuple[str, ...], ...] = ()
+    is_kept: bool = False
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:

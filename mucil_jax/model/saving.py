@@ -242,6 +242,12 @@ class SavedModel:
         state = dataclasses.replace(self.model.state, memory=memory)
         return dataclasses.replace(self.model, state=state, statistics=sums, archive=self.archive)
 
+    def require_records(self, in_use: Collection[str]) -> None:
+        """Raises `DamagedError` if its records cannot be read, apart from the shards that are `in_use`."""
+        for shard in self.archive.records.shards:
+            if any(it.path.name not in in_use for it in shard.files):
+                _ = shard.index, shard.records()
+
     def require_sound(self, in_use: Collection[str] = ()) -> None:
         """Raises `DamagedError` if any of its files is missing or damaged, apart from the shards' that are `in_use`."""
         self.packed()

@@ -123,6 +123,11 @@ class Records(Sequence[Record]):
         found = self.find(identities)
         return dict(zip(found, self.take(list(found.values())), strict=True))
 
+    def with_keys(self, keys: Sequence[int]) -> dict[int, Record]:
+        """Returns the record whose digest has each of some `key_of`, if one has."""
+        rows = self.index.rows_of(keys)
+        return dict(zip(itertools.compress(keys, rows >= 0), self.take(rows[rows >= 0]), strict=True))
+
     def at_paths(self, paths: Iterable[str]) -> dict[str, list[int]]:
         """Returns the positions of the records that were last seen at each of some paths, if any was."""
         return self.index.with_paths(paths)

@@ -7,7 +7,7 @@ import pytest
 import mucil_jax
 from mucil_jax import ConfigError, DamagedError, InputError, Learner, NotFoundError
 from mucil_jax.model import history, saving
-from mucil_jax.model.shards import Shard
+from mucil_jax.model.shard import Shard
 from mucil_jax.runtime.shared_files import SharedFiles
 from tests import tiny
 from tests.folders import snapshot

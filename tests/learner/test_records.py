@@ -45,6 +45,8 @@ def test_a_rename_and_an_answer_read_no_record(new, default, colours, tmp_path, 
     read = set()
     contents = SharedFile.contents
     monkeypatch.setattr(SharedFile, "contents", lambda file: (read.add(file.path.name), contents(file))[1])
+    rows = SharedFile.checked_rows
+    monkeypatch.setattr(SharedFile, "checked_rows", lambda file, *it: (read.add(file.path.name), rows(file, *it))[1])
     opened().edit(rename={"red": "crimson"})
     assert opened().predict(colours / "test" / "red" / "00.png")[0].label == "crimson"
     records = files_of(shards_of(tmp_path / "model", 2))

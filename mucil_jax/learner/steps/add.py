@@ -174,8 +174,8 @@ def _with_entries(
     as_renamed: Collection[str],
 ) -> tuple[Draft, list[events.Event]]:
     """Adds the records of new photos, and brings those of known ones up to date. Also returns what that changed."""
-    old = draft.old_records
-    index = RecordIndex(enumerate(old))
+    old = draft.with_identities(key for it in entries for key in it.record.identities())
+    index = RecordIndex(old.items())
     obstacle = draft.refit_obstacle(components)
     fresh: list[_Entry] = []
     relabelled: list[_Entry] = []
@@ -205,7 +205,8 @@ def _with_entries(
             now = corrections.relabelled(now, record.classes[0], draft.catalog)
         if now.class_id == record.class_id and now.has_view_of(record):
             now = _with_boxes(now, photo)
-        amended[position] = now
+        if now != before:
+            amended[position] = now
         if not is_relabelled:
             passed_over.append((before, now))
         elif obstacle:  # It can only be learned again, under its new label.
@@ -244,11 +245,10 @@ def _with_earlier_clicks(draft: Draft) -> Draft:
     clicked = {record.digest: (position, record) for position, record in enumerate(draft.clicked)}
     moved: dict[int, Record | None] = {}
     joined = {}
-    for row, record in enumerate(draft.added):
-        if record.digest in clicked:
-            position, earlier = clicked[record.digest]
-            moved[position] = None
-            joined[row] = record.with_points(earlier.points, earlier.size)
+    for digest, row in draft.added.find(clicked).items() if clicked else ():
+        position, earlier = clicked[digest]
+        moved[position] = None
+        joined[row] = draft.added[row].with_points(earlier.points, earlier.size)
     return dataclasses.replace(draft, added=draft.added.amended(joined), clicked=draft.clicked.amended(moved))
 
 
@@ -268,7 +268,7 @@ def _updates(pairs: Sequence[tuple[Record, Record]]) -> list[events.Event]:
 def _without_empty_new_classes(draft: Draft) -> Draft:
     """Drops the new classes that were left without a photo, and notes the others."""
     new = class_lists.new_classes(draft)
-    taught = {class_id for record in draft.records for class_id in record.class_ids} if new else set()
+    taught = draft.records.class_counts() if new else ()
     empty = [class_id for class_id in new if class_id not in taught]
     remembered = corrections.remembered_labels(draft) if empty else set()
     for class_id in empty:

@@ -69,7 +69,7 @@ def with_photos(
     catalog = draft.catalog
     entries = [it for it in _joined(photos, records) if judge.admits(it.photo, it.record.identities())]
     named = set(catalog.find({label for it in entries for label in it.photo.classes}).values())
-    old = draft.by_position()
+    old = draft.with_identities(key for it in entries for key in it.record.identities())
     index = RecordIndex(old.items())
     to_learn: dict[int, Record | None] = dict.fromkeys(range(len(records)))
     amended = {}

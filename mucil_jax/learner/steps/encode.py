@@ -14,7 +14,8 @@ from mucil_jax.methods.abilities import Voting
 from mucil_jax.methods.inputs import summary_kind
 from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record
-from mucil_jax.model.shards import Column, Records
+from mucil_jax.model.shard import Column
+from mucil_jax.model.shards import Records
 from mucil_jax.runtime.progress import in_threads
 
 
