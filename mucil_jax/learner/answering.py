@@ -1,6 +1,6 @@
 """A revision's answers for images, a few at a time. Every command gets them here, so that all agree on a photo.
 
-`Answerer._reading` has the steps: encode, run the method's `forward`, perhaps take a second look, judge how sure that
+`Answerer.work` has the steps: encode, run the method's `forward`, perhaps take a second look, judge how sure that
 is, and name the result. `model/export.py` writes them into a file, but for the second look and the names.
 
 Answers use the precision that the model learned in, because a rougher first pass changes too many of them.
@@ -11,52 +11,42 @@ import copy
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.encoders.store import FeatureStore
-from mucil_jax.errors import DamagedError, InputError
+from mucil_jax.errors import DamagedError, InputError, MucilError
 from mucil_jax.files import label_lists, names
 from mucil_jax.files.photos import Photo
-from mucil_jax.learner import second_look
+from mucil_jax.learner import batches, second_look
+from mucil_jax.learner.batches import Batch, Encoded, Glance, Reading, Worked
 from mucil_jax.learner.given_boxes import AnyBoxes, Edges, GivenBoxes
+from mucil_jax.learner.memo import Memo
 from mucil_jax.learner.outputs import Answer, Presence, Status
 from mucil_jax.learner.presence import present_in
-from mucil_jax.learner.reading import as_read_by, readable
+from mucil_jax.learner.reading import NONE_READABLE, as_read_by, readable
 from mucil_jax.methods.abilities import Seeing, Voting
 from mucil_jax.methods.protocol import Predictor
-from mucil_jax.model import status
+from mucil_jax.model import identity, status
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import Revision
 from mucil_jax.nn.outputs import Prediction
 from mucil_jax.runtime import blas
-from mucil_jax.runtime.progress import log, progress
+from mucil_jax.runtime.progress import Progress, listening, log, progress
 
-_IMAGES_AT_ONCE = 128
 _CONCEPTS_SHOWN = 5
 
 
-class Reading(NamedTuple):
-    """What the model makes of a few photos.
+class Answerer:
+    """Answers for one revision. It keeps the encoder and the predictor between calls.
 
-    `tokens` are those of the whole photos, if they were needed or asked for. `looks` has each photo's second look, if
-    it had one.
+    Attributes:
+        memo: Where `survey.py` keeps what it has found for later calls; None to keep nothing.
     """
 
-    photos: Sequence[Photo]
-    digests: Sequence[str]
-    pooled: np.ndarray
-    prediction: Prediction
-    answers: list[Answer]
-    tokens: np.ndarray | None
-    looks: Sequence[second_look.Looks | None]
-
-
-class Answerer:
-    """Answers for one revision. It keeps the encoder and the predictor between calls."""
+    memo: Memo | None = None
 
     def __init__(self, revision: Revision, components: Components) -> None:
         self.revision = revision
@@ -87,6 +77,15 @@ class Answerer:
         answerer._plan = plan
         return answerer
 
+    def fingerprints(self) -> dict[str, str]:
+        """Identifies what the answers rest on: the `model`, and the arguments `second_look` and `boxes`."""
+        given = self._plan.given
+        return {
+            "model": identity.of_answers(self.revision),
+            "second_look": "on" if self._plan.is_on else "off",
+            "boxes": given.fingerprint if given else "",
+        }
+
     @functools.cached_property
     def store(self) -> FeatureStore:
         """Encodes photos for answers."""
@@ -109,58 +108,120 @@ class Answerer:
             at_once: The most photos in a reading. A caller that is slow on each keeps the progress moving with fewer.
         """
         photos = as_read_by(self.config, photos)
-        given = self._plan.given
-        photos, digests = readable(self.store, photos, skip_damaged, is_hasty=not given)
-        boxes = dict(zip(map(id, photos), given.of(photos, digests), strict=True)) if given else {}
+        photos, digests = readable(self.store, photos, skip_damaged, is_hasty=not self._plan.given)
+        boxes = self.start(photos, digests)
+        size = at_once or batches.IMAGES_AT_ONCE
+        parts = (slice(start, start + size) for start in range(0, len(photos), size))
+        to_do = (Batch(photos[it], boxes[it], "tokens" if with_tokens else "answers", digests[it]) for it in parts)
+        answered = 0
+        with progress("Predicting", len(photos)) as advance:
+            for worked in self.worked(to_do):
+                if worked.errors and not skip_damaged:  # A file looked whole, and is damaged in its middle.
+                    readable(self.store, photos, skip_damaged)  # This names all such files.
+                worked.report(skip_damaged)
+                advance(len(worked.rows) + len(worked.errors))
+                answered += len(worked.rows)
+                if worked.reading:
+                    yield worked.reading
+        if photos and not answered:
+            raise InputError(NONE_READABLE)
+
+    def start(self, photos: Sequence[Photo], digests: Sequence[str] = ()) -> list[list[Edges] | None]:
+        """Does what comes before a call's first batch. Returns each photo's given boxes, which it has checked."""
         if len(self.model.known.classes) == 1 and not self.model.catalog.is_multi_label:
             log.warning("The model has only one class, so every probability is 1. Only the status tells images apart.")
-        done = 0
-        with progress("Predicting", len(photos)) as advance:
-            while done < len(photos):
-                rows = slice(done, done + (at_once or _IMAGES_AT_ONCE))
-                try:
-                    own_boxes = [boxes.get(id(it)) for it in photos[rows]]
-                    reading = self._reading(photos[rows], digests[rows], own_boxes, with_tokens)
-                except InputError:  # A file looked whole, and is damaged in its middle.
-                    before = len(photos)
-                    photos, digests = readable(self.store, photos, skip_damaged)
-                    if len(photos) == before:
-                        raise
-                    continue
-                done += len(reading.photos)
-                advance(len(reading.photos))
-                yield reading
+        return self._plan.given.of(photos, digests) if self._plan.given else [None] * len(photos)
 
-    @blas.one_thread()
-    def _reading(
-        self,
-        photos: Sequence[Photo],
-        digests: Sequence[str],
-        boxes: Sequence[Sequence[Edges] | None],
-        with_tokens: bool,
-    ) -> Reading:
-        """Answers for a few photos."""
-        images = [photo.image for photo in photos]
-        if self.encoders.kind == POOLED and not with_tokens and not isinstance(self.method, Seeing):
-            tokens = None
-            pooled = features = self.store.read(POOLED, images, digests)
-        else:
-            tokens, features = self.store.read_with_tokens(self.encoders.kind, images, digests)
-            pooled = self.store.computed(POOLED, tokens)
+    def worked(self, to_do: Iterable[Batch]) -> Iterator[Worked]:
+        """Yields what comes of each batch, in order, as it is asked for. All the work of answering passes here."""
+        return map(self.work, to_do)
 
+    def work(self, batch: Batch) -> Worked:
+        """Checks, encodes and answers a few photos. It prints nothing, and one that cannot be read is no error."""
+        reports: list[Progress] = []
+        photos = as_read_by(self.config, batch.photos)
+        known = batch.known or [None] * len(photos)
+        found: list[str | MucilError] = [*batch.digests] or [it.digest if it else "" for it in known]
+
+        def check(rows: Sequence[int], is_hasty: bool) -> list[int]:
+            """Finds the digests or errors of some of the photos, and returns the rows of all the sound ones."""
+            outcomes = self.store.digests_or_errors([photos[it].image for it in rows], is_hasty) if rows else []
+            for row, outcome in zip(rows, outcomes, strict=True):
+                found[row] = outcome
+            return [row for row, it in enumerate(found) if isinstance(it, str)]
+
+        def done(rows: Sequence[int]) -> Worked:
+            errors = {row: it for row, it in enumerate(found) if isinstance(it, MucilError)}
+            worked = Worked(rows, errors, [it for it in dict.fromkeys(reports) if it.notice])
+            if not rows:
+                return worked
+            own = Batch(
+                photos=[photos[it] for it in rows],
+                boxes=[batch.boxes[it] for it in rows],
+                wanted=batch.wanted,
+                digests=[str(found[it]) for it in rows],
+                known=[known[it] for it in rows],
+            )
+            if batch.wanted == "verdict":
+                return worked._replace(glance=self._glance(own))
+            return worked._replace(reading=self._reading(own))
+
+        with listening(reports.append), blas.one_thread():
+            rows = check([row for row, it in enumerate(found) if not it], is_hasty=True)
+            try:
+                return done(rows)
+            except InputError:  # A file looked whole, and is damaged in its middle.
+                sound = check(rows, is_hasty=False)
+                if sound == rows:
+                    raise
+                return done(sound)
+
+    def _encoded(self, batch: Batch) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
+        """Returns the photos' tokens if they are needed, their pooled features, and the method's."""
+        images = [photo.image for photo in batch.photos]
+        if self.encoders.kind == POOLED and batch.wanted != "tokens" and not isinstance(self.method, Seeing):
+            pooled = self.store.read(POOLED, images, batch.digests)
+            return None, pooled, pooled
+        tokens, features = self.store.read_with_tokens(self.encoders.kind, images, batch.digests)
+        return tokens, self.store.computed(POOLED, tokens), features
+
+    def _judged(
+        self, batch: Batch, pooled: np.ndarray, features: np.ndarray
+    ) -> tuple[status.Verdict, Prediction, np.ndarray, list[second_look.Looks | None]]:
+        """Returns the verdict, the prediction, the features with those of any second looks, and the looks."""
         prediction = first = self._predictor(features)
-        windows = [
-            self._plan.windows(*it, self.store.encoder) for it in zip(photos, digests, boxes, features, strict=True)
-        ]
-        features, looks = second_look.look(self.store, images, features, windows, with_tokens)
+        each = zip(batch.photos, batch.digests, batch.boxes, features, strict=True)
+        windows = [self._plan.windows(*it, self.store.encoder) for it in each]
+        images = [photo.image for photo in batch.photos]
+        features, looks = second_look.look(self.store, images, features, windows, batch.wanted == "tokens")
         if any(looks):  # The concepts are still those of the whole photo, as `find` gives them.
             prediction = prediction._replace(class_logits=self._predictor(features).class_logits)
         logits = np.asarray(prediction.class_logits)
         if not np.isfinite(logits).all():
             raise DamagedError("This model predicts NaN or infinite values. Undo its last change, or learn a new one.")
-
         verdict = status.judge(self.model.calibration, logits, pooled)
+        if verdict.set_aside is not None and any(looks):
+            # The miss rate was promised for the first look, so the second can only bring a photo back.
+            at_first = status.judge(self.model.calibration, np.asarray(first.class_logits), pooled)
+            verdict = verdict._replace(set_aside=verdict.set_aside & at_first.set_aside)
+        return verdict, prediction, features, looks
 
+    def _glance(self, batch: Batch) -> Glance:
+        """Judges a few photos that can be read, and encodes only those that are not `known`."""
+        encoded = {row: it for row, it in enumerate(batch.known) if it}
+        if new := [row for row in range(len(batch.photos)) if row not in encoded]:
+            digests = [batch.digests[it] for it in new]
+            _, *columns = self._encoded(batch._replace(photos=[batch.photos[it] for it in new], digests=digests))
+            encoded.update(zip(new, map(Encoded, digests, *columns), strict=True))
+        each = [encoded[row] for row in range(len(batch.photos))]
+        pooled = np.stack([it.pooled for it in each])
+        return Glance(each, self._judged(batch, pooled, np.stack([it.features for it in each]))[0])
+
+    def _reading(self, batch: Batch) -> Reading:
+        """Answers for a few photos that can be read."""
+        photos = batch.photos
+        tokens, pooled, features = self._encoded(batch)
+        verdict, prediction, features, looks = self._judged(batch, pooled, features)
         scores = None if prediction.concept_scores is None else np.clip(np.asarray(prediction.concept_scores), 0, 1)
         summaries = features if isinstance(self.method, Voting) else None
         present = present_in(photos, verdict.probabilities, summaries, self.model, self.store.encoder)
@@ -176,10 +237,8 @@ class Answerer:
             for row, photo in enumerate(photos)
         ]
         if (set_aside := verdict.set_aside) is not None:
-            if any(looks):  # The miss rate was promised for the first look, so the second can only bring a photo back.
-                set_aside &= status.judge(self.model.calibration, np.asarray(first.class_logits), pooled).set_aside
             answers = [dataclasses.replace(it, set_aside=bool(set_aside[row])) for row, it in enumerate(answers)]
-        return Reading(photos, digests, pooled, prediction, answers, tokens, looks)
+        return Reading(photos, batch.digests, pooled, prediction, answers, tokens, looks)
 
     def _answer(
         self,

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import hashlib
 import os
 from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
@@ -15,7 +16,7 @@ from mucil_jax.files.detections import Marked
 from mucil_jax.files.images import upright_size
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner import boxes
-from mucil_jax.learner.reading import one_read_by, source_of_argument
+from mucil_jax.learner.reading import as_read_by, one_read_by, source_of_argument
 from mucil_jax.model.labels import Source
 from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import in_threads, log
@@ -37,6 +38,7 @@ class GivenBoxes:
 
     def __init__(self, given: AnyBoxes, config: Config) -> None:
         self.source = Source("program") if isinstance(given, bytes) else source_of_argument(given)
+        self._config = config
         self._name = "the boxes"
         self._by_digest: dict[str, list[Box]] = collections.defaultdict(list)
         self._by_file: dict[str, list[Box]] = collections.defaultdict(list)
@@ -59,6 +61,7 @@ class GivenBoxes:
                     marked.append(Marked(str(user_path(image)), (box,)))
                 else:
                     self._by_digest[one_read_by(config, image).image.digest()].append(box)
+        self._as_given = [*marked, *self._by_digest.items()]
         for path, own in marked:
             places = (start / spelling for start in starts for spelling in (path, path.replace("\\", "/")))
             if found := next(filter(os.path.isfile, places), None):
@@ -66,17 +69,37 @@ class GivenBoxes:
             else:
                 self._by_ending[_parts(path)] += own
 
-    def of(self, photos: Sequence[Photo], digests: Sequence[str]) -> list[list[Edges] | None]:
-        """Returns each photo's boxes in its pixels; None if it is not named. It raises if a box does not fit."""
+    @property
+    def fingerprint(self) -> str:
+        """Identifies the boxes and their photos' file names, whichever folder those are reached from."""
+        digest = hashlib.sha256()
+        for name, own in self._as_given:
+            edges = [(*map(float, it[1:5]), it.frame) for it in own]
+            digest.update(ascii([_parts(name)[-1:], edges]).encode())
+        return digest.hexdigest()
+
+    def of(self, photos: Sequence[Photo], digests: Sequence[str] = ()) -> list[list[Edges] | None]:
+        """Returns each photo's boxes in its pixels; None if it is not named. It raises if a box does not fit.
+
+        Without `digests` the photos have not been checked. They are then read only as far as needed, and one that
+        cannot be read is left to fail when it is answered.
+        """
+
+        def digest_at(row: int) -> str:
+            try:
+                return digests[row] if digests else photos[row].image.digest()
+            except InputError:
+                return ""
+
         found: list[list[Box] | None] = []
-        owners: dict[Parts, tuple[str, Photo]] = {}
-        for photo, digest in zip(photos, digests, strict=True):
+        owners: dict[Parts, int] = {}
+        for row, photo in enumerate(photos):
             own = self._by_file.get(os.path.realpath(photo.path)) if photo.path else None
-            own = self._by_digest.get(digest, own)
+            own = self._by_digest.get(digest_at(row), own) if self._by_digest else own
             if own is None and (ending := self._ending(photo)):
-                its_digest, owner = owners.setdefault(ending, (digest, photo))
-                if its_digest != digest:
-                    both = listing([owner.image.name, photo.image.name])
+                owner = owners.setdefault(ending, row)
+                if owner != row and len({digest_at(owner), digest_at(row)} - {""}) > 1:
+                    both = listing([photos[owner].image.name, photo.image.name])
                     raise InputError(f"In {self._name}, {'/'.join(ending)!r} could be {both}. Give its folder too.")
                 own = self._by_ending[ending]
             found.append(own)
@@ -89,7 +112,19 @@ class GivenBoxes:
             )
         if named < len(photos):
             log.info("There is no entry in %s for %s.", self._name, counted(len(photos) - named, "photo"))
-        return in_threads("Checking boxes", lambda it: _in_pixels(*it), list(zip(photos, found, strict=True)))
+        return in_threads("Checking boxes", lambda row: self._in_pixels(photos[row], found[row]), range(len(photos)))
+
+    def _in_pixels(self, photo: Photo, own: Sequence[Box] | None) -> list[Edges] | None:
+        if not own:
+            return None if own is None else []
+        try:
+            size = upright_size(as_read_by(self._config, [photo])[0].image)
+        except InputError:  # It is named when it is answered.
+            return None
+        for box in own:
+            if box.frame is None:
+                boxes.check(box[1:5], photo, size, view=(0, 0, *size))
+        return [box.in_pixels(*size) for box in own]
 
     @functools.cached_property
     def _by_name(self) -> Mapping[str, list[Parts]]:
@@ -127,13 +162,3 @@ def _is_lost(path: Path, table: Path) -> bool:
 
 def _parts(path: str) -> Parts:
     return tuple(it for it in folders.composed(path).replace("\\", "/").split("/") if it not in ("", "."))
-
-
-def _in_pixels(photo: Photo, own: Sequence[Box] | None) -> list[Edges] | None:
-    if not own:
-        return None if own is None else []
-    size = upright_size(photo.image)
-    for box in own:
-        if box.frame is None:
-            boxes.check(box[1:5], photo, size, view=(0, 0, *size))
-    return [box.in_pixels(*size) for box in own]

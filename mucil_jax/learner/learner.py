@@ -13,7 +13,8 @@ from mucil_jax.encoders.image_settings import settings_of
 from mucil_jax.errors import Argument, Fix, InputError
 from mucil_jax.files import label_lists
 from mucil_jax.files.conversions import ImageSettings
-from mucil_jax.files.photos import Picture, Pictures, labelled, listed, one_photo, unlabelled
+from mucil_jax.files.listing import unlabelled
+from mucil_jax.files.photos import Picture, Pictures, labelled, listed, one_photo
 from mucil_jax.learner import (
     audit_page,
     auditing,
@@ -21,6 +22,7 @@ from mucil_jax.learner import (
     clicks,
     contents,
     edits,
+    keeping,
     lessons,
     look_trial,
     motif_edits,
@@ -49,6 +51,7 @@ from mucil_jax.learner.finding import Finder, check_picture_name
 from mucil_jax.learner.first_method import first_config
 from mucil_jax.learner.given_boxes import AnyBoxes, GivenBoxes
 from mucil_jax.learner.loaded import Loaded
+from mucil_jax.learner.memo import Memo
 from mucil_jax.learner.motif_edits import MotifId
 from mucil_jax.learner.new_groups import Candidates, Namer
 from mucil_jax.learner.outputs import (
@@ -74,6 +77,7 @@ from mucil_jax.methods.votes import unnamed
 from mucil_jax.model import export, sentences
 from mucil_jax.model.events import Event
 from mucil_jax.model.folder import ModelFolder, Revision
+from mucil_jax.model.history import History
 from mucil_jax.model.looking import Choice
 from mucil_jax.model.model import Model
 from mucil_jax.model.settings import given_settings, model_config
@@ -120,6 +124,7 @@ class Learner:
         self._folder = ModelFolder(folder)
         self._given = given_settings(config or {})
         self._loaded = Loaded(self._given)
+        self._memo = Memo()
         weakref.finalize(self, self._loaded.free_all).atexit = False
 
     @property
@@ -141,6 +146,11 @@ class Learner:
         ]
 
     @property
+    def timeline(self) -> History:
+        """The numbers of the `current` revision and of those to `undo` and `redo`, and a `stamp` that changes alter."""
+        return self._folder._history()
+
+    @property
     def photos(self) -> list[LearnedPhoto]:
         """The images that the model has records of."""
         return self._folder.read(contents.photos)
@@ -154,6 +164,11 @@ class Learner:
     def points(self) -> list[Point]:
         """The clicks on image files, as (path, part, x, y). Another model takes them with `edit(points=...)`."""
         return self._folder.read(contents.points)
+
+    @property
+    def ignored(self) -> list[auditing.Ignored]:
+        """The motifs and the boxed things that may not vote, the oldest first."""
+        return self._folder.read(auditing.ignored)
 
     @property
     def image_settings(self) -> ImageSettings:
@@ -278,6 +293,7 @@ class Learner:
         remove: Iterable[str] = (),
         relabel: Mapping[Any, str | Sequence[str]] | Iterable[tuple[Picture, str | Sequence[str]]] = (),
         forget: Pictures = (),
+        keep: Pictures = (),
         release: Iterable[str] = (),
         concepts: Concepts | None = None,
         photo_concepts: PhotoConcepts | None = None,
@@ -304,6 +320,7 @@ class Learner:
             relabel: Each learned image to its right class. A file that is gone is found by the path that it had.
                 For a multi-label model, to a list of all its classes.
             forget: Learned images to drop.
+            keep: Learned images whose labels are right. `review` leaves them out until they are relabelled.
             release: Former names of renamed or merged classes, which are then free for new ones.
             concepts: A concept file, or lists, to replace those of the classes that it names.
             photo_concepts: Which concepts single learned photos show, as in `learn`.
@@ -343,6 +360,7 @@ class Learner:
             draft = edits.release(draft, _names(release))
             draft = edits.relabel(draft, components, pairs, lists)
             draft = edits.remove_emptied_classes(draft)
+            draft = keeping.keep(draft, components, listed(keep))
             if lists:
                 draft = class_lists.replace(draft, lists)
                 draft = photo_answers.note_listed(draft, components, lists, is_correction=True)
@@ -354,6 +372,7 @@ class Learner:
             draft = motif_edits.ignore_boxes(draft, components, ignore_boxes)
             draft = look_trial.with_choice(draft, components, second_look)
             if purge:
+                self._memo.clear()
                 draft = purging.remake_rules(draft)
             draft = setting_aside.choose(draft, components, set_aside, miss_rate)
             if drop_records:
@@ -373,6 +392,10 @@ class Learner:
         """Makes the change again that was last undone. It can be repeated, until there is a new change."""
         with self._folder.writing():
             return self._change([self._folder.redo()])
+
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        """Keeps other writers out during a `with` block, so that this thread can look at the model, then change it."""
+        return self._folder.writing()
 
     def predict(
         self,
@@ -704,7 +727,13 @@ class Learner:
 
     def _asking(self, ask: Callable[[Answerer], T], shows_motifs: bool = False) -> T:
         """Does work that reads records as it goes. If a writer deletes them meanwhile, it is done again."""
-        return self._folder.read(lambda revision: ask(self._loaded.answerer(revision)), shows_motifs)
+
+        def asked(revision: Revision) -> T:
+            answerer = self._loaded.answerer(revision)
+            answerer.memo = self._memo
+            return ask(answerer)
+
+        return self._folder.read(asked, shows_motifs)
 
     @contextlib.contextmanager
     def _drafting(self) -> Iterator[Draft]:

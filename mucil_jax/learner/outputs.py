@@ -353,7 +353,7 @@ class Suspect:
         learned: Its class once more. In a table, that shows which rows a person has changed.
         kind: The main reason. One that is `mislabelled` can have a `twin` too.
         score: How suspect it is among those of its kind; higher is more so.
-        rival: If it is `mislabelled`, the class that the other images would give it.
+        rival: If it is `mislabelled`, the class that the other images would give it. In a `conflict`, the other label.
         twin: A learned image of another class that is nearly the same.
     """
 
@@ -363,7 +363,7 @@ class Suspect:
     reason: str = ""
     digest: str
     learned: str = ""
-    kind: Literal["mislabelled", "duplicate", "outlier"] = "mislabelled"
+    kind: Literal["mislabelled", "duplicate", "outlier", "conflict"] = "mislabelled"
     score: float = 0.0
     rival: str | None = None
     twin: LearnedPhoto | None = None
@@ -377,6 +377,8 @@ class Suspect:
         reasons = []
         if self.kind == "mislabelled":
             reasons.append(f"perhaps mislabelled: without it, the other photos would call it {self.rival!r}")
+        if self.kind == "conflict":
+            reasons.append(f"a conflict: another of the combined models labelled it {self.rival!r}")
         if self.kind == "outlier":
             reasons.append(f"an outlier: it is unlike the other photos of {self.label!r}")
         if self.twin:

@@ -18,6 +18,10 @@ from mucil_jax.runtime import limits
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import user_path
 
+NONE_READABLE = "None of the images can be read."
+
+_SKIP = Fix("To go on without them, use ", Argument("skip_damaged"), ".")
+
 
 def as_read_by(config: Config, photos: Sequence[Photo]) -> list[Photo]:
     """Returns the photos as a model with this config reads them: at its page, and with its white level."""
@@ -48,20 +52,19 @@ def readable(
     that looks whole is taken on trust, and the caller must be ready for it to fail.
     """
     found = store.digests_or_errors([photo.image for photo in photos], is_hasty)
-    if not skip_damaged:
-        advice = Fix("To go on without them, use ", Argument("skip_damaged"), ".")
-        return list(photos), require_readable(found, advice if may_skip and len(photos) > 1 else None)
-    sound = []
-    digests = []
-    for photo, outcome in zip(photos, found, strict=True):
-        if isinstance(outcome, MucilError):
-            log.warning(Message(outcome, " Skipping it."))
-        else:
-            sound.append(photo)
-            digests.append(outcome)
+    report_damaged([it for it in found if isinstance(it, MucilError)], skip_damaged, may_skip and len(photos) > 1)
+    sound = [(photo, it) for photo, it in zip(photos, found, strict=True) if isinstance(it, str)]
     if photos and not sound:
-        raise InputError("None of the images can be read.")
-    return sound, digests
+        raise InputError(NONE_READABLE)
+    return [photo for photo, _ in sound], [digest for _, digest in sound]
+
+
+def report_damaged(errors: Sequence[MucilError], skip_damaged: bool, may_skip: bool = True) -> None:
+    """Names the files that cannot be read: in warnings if `skip_damaged`, and else in one error."""
+    if not skip_damaged:
+        require_readable(errors, _SKIP if may_skip else None)
+    for error in errors:
+        log.warning(Message(error, " Skipping it."))
 
 
 def checked_phrase(phrase: object) -> str:

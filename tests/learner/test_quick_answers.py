@@ -13,7 +13,7 @@ from mucil_jax import InputError, Learner
 from mucil_jax.encoders import quick
 from mucil_jax.files.images import bytes_image
 from mucil_jax.files.pixels import full_size
-from mucil_jax.learner import answering
+from mucil_jax.learner import batches
 from mucil_jax.runtime import graphs, parallel
 from tests import tiny
 
@@ -114,7 +114,7 @@ def test_a_damaged_graph_is_written_again(copied, tmp_path, empty_cache, victim)
 
 
 def test_a_file_that_is_damaged_in_its_middle_is_named_or_skipped(copied, colours, tmp_path, monkeypatch, log):
-    monkeypatch.setattr(answering, "_IMAGES_AT_ONCE", 2)
+    monkeypatch.setattr(batches, "IMAGES_AT_ONCE", 2)
     sound = sorted(colours.glob("test/*/00.png"))
     data = sound[0].read_bytes()
     (tmp_path / "bad.png").write_bytes(data[:45] + bytes(len(data) - 57) + data[-12:])
