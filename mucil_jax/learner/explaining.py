@@ -24,13 +24,12 @@ from mucil_jax.learner.outputs import ConceptMap, Effect, Evidence, Explanation,
 from mucil_jax.learner.reading import one_read_by
 from mucil_jax.learner.switches import Switches
 from mucil_jax.methods.abilities import HeatMaps, Locating, Seeing, Sight, Voting
-from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.tags import tags_of
 from mucil_jax.methods.votes import closer, unnamed
 from mucil_jax.methods.votes.reasons import reasons
 from mucil_jax.methods.votes.voting import Ballot, Classifier
+from mucil_jax.model import neighbours
 from mucil_jax.model.status import PRESENT
-from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.nn.outputs import Head
 from mucil_jax.nn.squashing import sigmoid, softmax
 
@@ -266,18 +265,18 @@ class Explainer:
 
     def _nearest(self) -> list[Neighbour]:
         records = self._answerer.revision.saved.archive.records
-        if not records:
-            return []
-        own = unit_features(self._reading.pooled[0].astype(np.float64))
-        cosines = np.concatenate([x @ own for _, x in ridge.normalised_chunks(records.pooled())]) / (own @ own)
+        own = neighbours.points_of(self._reading.pooled)
+        (rows,), (distances,) = neighbours.nearest(
+            own, neighbours.points_of(neighbours.pooled_of(records)), _NEIGHBOURS
+        )
         catalog = self._model.catalog
         return [
             Neighbour(
                 path=records[i].path or None,
                 label=several.names_of(records[i].class_ids, catalog),
-                similarity=float(cosines[i]),
+                similarity=min(1 - distance, 1.0),
             )
-            for i in np.argsort(-cosines, kind="stable")[:_NEIGHBOURS]
+            for i, distance in zip(rows.tolist(), distances.tolist(), strict=True)
         ]
 
     def _heat_maps(self, block: int | None = None, head: int | None = None) -> HeatMaps:

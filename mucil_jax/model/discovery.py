@@ -6,19 +6,22 @@ group is judged by the novelty of all its photos.
 
 Photos of known classes are like each other too, if they share a burst, a day or a camera. So the novelty that such
 things explain is measured, in the learned photos and in the new ones, and a group must have more than that.
+
+The features are read a part at a time, and among many photos the nearest are found through an index.
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from mucil_jax.methods.closed_form import ridge
+from mucil_jax.model import neighbours
 from mucil_jax.model.familiarity import Familiarity
 from mucil_jax.model.holdout import Labels, Pooled
+from mucil_jax.model.neighbours import Found
+from mucil_jax.model.rows import AnyRows, converted, gathered, held, parts, selected
 from mucil_jax.nn.bottleneck import unit_features
 from mucil_jax.nn.vectors import unit_length
 
@@ -47,15 +50,15 @@ _USUAL_STRANGENESS = -3.0  # About the median of known classes, when nothing has
 _FOREIGN = 12.0  # No change of camera or light is taken to explain more strangeness.
 _ENOUGH_OF_A_CLASS = 500
 _MOST_GROUPED = 8000  # Ward's method needs memory for every pair.
-_ROWS_AT_ONCE = 512
-
-Points = Float[np.ndarray, "image features"]
+_LOOKED_UP = 64  # How many of a photo's neighbours the index is asked for.
+_THINNING = 4
+_LEAST_DISTANCE = 1e-6
 
 
 class Learned(NamedTuple):
     """The features and classes of all the photos that the model has learned."""
 
-    pooled: Pooled
+    pooled: AnyRows
     labels: Labels
 
 
@@ -71,7 +74,7 @@ class Discovery(NamedTuple):
     novelty: Float[np.ndarray, " image"]
 
 
-def discover(pooled: Pooled, sure: Labels, familiarity: Familiarity, learned: Learned | None) -> Discovery:
+def discover(pooled: AnyRows, sure: Labels, familiarity: Familiarity, learned: Learned | None) -> Discovery:
     """Groups the novel photos by Ward's method.
 
     Args:
@@ -80,18 +83,20 @@ def discover(pooled: Pooled, sure: Labels, familiarity: Familiarity, learned: Le
         familiarity: The model's.
         learned: Without it, the photos' strangeness is all there is to go by.
     """
-    strangeness = familiarity.strangeness(pooled) - familiarity.limit.threshold
-    points = _directions(pooled, familiarity)
+    strangeness = gathered(pooled, familiarity.strangeness) - familiarity.limit.threshold
+    points = held(_directions(pooled, familiarity))
     sure = np.where(strangeness < _FOREIGN, sure, UNSURE)
     shift = _in_most_classes(strangeness - _USUAL_STRANGENESS, sure, len(familiarity.means))
-    clumping, spread = _clumping_and_spread(learned or Learned(pooled[sure != UNSURE], sure[sure != UNSURE]))
+    known = np.flatnonzero(sure != UNSURE)
+    clumping, spread = _clumping_and_spread(learned or Learned(selected(pooled, known), sure[known]))
     drift = _DRIFT_PER_CLUMPING * math.sqrt(np.clip(clumping - _USUAL_CLUMPING, 0, 1))
     if learned:
-        apartness = _apartness(points, _directions(learned.pooled, familiarity), learned.labels)
+        apartness, nearest = _apartness(points, _directions(learned.pooled, familiarity), learned.labels)
         drift = max(drift, _in_most_classes(apartness, sure, len(familiarity.means)))
         own = strangeness / _STRANGENESS_UNIT + apartness / _APARTNESS_UNIT
         unexplained = own - shift / _STRANGENESS_UNIT - _DRIFTS_ALLOWED * drift / _APARTNESS_UNIT
     else:
+        nearest = neighbours.nearest(points, points, 1 + _NEIGHBOURS)
         own = strangeness + _STRANGENESS_UNIT / 4
         unexplained = own - shift - drift / _APARTNESS_UNIT
 
@@ -100,11 +105,12 @@ def discover(pooled: Pooled, sure: Labels, familiarity: Familiarity, learned: Le
         sameness = max(1 - _spread(pooled[members]) / spread, 0)
         return unexplained[members].mean() > _NEW + 1 / np.sqrt(len(members)) + _ONE_SCENE * drift * sameness
 
-    to_known = (points @ unit_length(familiarity.means).T).max(axis=1)
-    groups = list(filter(is_new, _candidates(unexplained, points, to_known)))
+    means = unit_length(familiarity.means)
+    to_known = gathered(points, lambda part: (part @ means.T).max(axis=1))
+    groups = list(filter(is_new, _candidates(unexplained, points, nearest, to_known)))
     if groups:
         groups = _with_joiners(groups, points, np.where(unexplained > _SURELY_KNOWN, to_known, np.inf))
-    return Discovery(sorted(groups, key=lambda it: (-len(it), it.min())), _with_neighbours(own, points))
+    return Discovery(sorted(groups, key=lambda it: (-len(it), it.min())), _with_neighbours(own, nearest))
 
 
 def _in_most_classes(values: np.ndarray, sure: Labels, classes: int) -> float:
@@ -125,11 +131,12 @@ def _clumping_and_spread(learned: Learned) -> tuple[float, float]:
     """
     clumping = []
     spreads = []
-    for label in np.flatnonzero(np.bincount(learned.labels) > 1):
-        rows = np.flatnonzero(learned.labels == label)
+    for rows in neighbours.by_label(learned.labels):
+        if len(rows) < 2:
+            continue
         pooled = learned.pooled[np.random.RandomState(0).permutation(rows)[:_ENOUGH_OF_A_CLASS]]
         points = unit_length(unit_features(pooled.astype(np.float32)))
-        distances = np.sort(np.concatenate(list(_distances(points, points))), axis=1)[:, 1:]
+        distances = np.sort(np.maximum(1 - points @ points.T, _LEAST_DISTANCE), axis=1)[:, 1:]
         near = distances[:, max(round(_NEAR_SHARE * len(points)), 1) - 1]
         clumping += np.log(np.median(distances, axis=1) / near).tolist()
         spreads.append(_spread(pooled))
@@ -141,78 +148,112 @@ def _spread(pooled: Pooled) -> float:
     return max(float(unit_features(pooled.astype(np.float32)).var(axis=0, ddof=1).sum()), 1e-9)
 
 
-def _candidates(own: np.ndarray, points: Points, to_known: np.ndarray) -> list[np.ndarray]:
+def _candidates(own: np.ndarray, points: AnyRows, nearest: Found, to_known: np.ndarray) -> list[np.ndarray]:
     """Returns the rows of each cluster of novel photos, given each photo's own novelty."""
-    novelty = _with_neighbours(own, points)
+    novelty = _with_neighbours(own, nearest)
     rows = np.flatnonzero((novelty > _WORTH_GROUPING) & (own > _SURELY_KNOWN))
     rows = np.sort(rows[np.argsort(-novelty[rows], kind="stable")[:_MOST_GROUPED]])
     if len(rows) < _FEWEST:
         return []
-    numbers = scipy.cluster.hierarchy.fcluster(scipy.cluster.hierarchy.ward(points[rows]), _CUT, "distance")
-    clusters = (_without_strays(rows[numbers == number], points, to_known) for number in np.unique(numbers))
+    novel = points[rows]
+    numbers = scipy.cluster.hierarchy.fcluster(scipy.cluster.hierarchy.ward(novel), _CUT, "distance")
+    clusters = (rows[it][_fit_in(novel[it], to_known[rows[it]])] for it in neighbours.by_label(numbers))
     return [members for members in clusters if len(members) >= _FEWEST]
 
 
-def _without_strays(members: np.ndarray, points: Points, to_known: np.ndarray) -> np.ndarray:
-    """Drops the members that are more like a known class's mean than like the mean of the rest of their group."""
-    others = unit_length(points[members].sum(axis=0) - points[members])
-    return members[(points[members] * others).sum(axis=1) > to_known[members]]
+def _fit_in(members: Float[np.ndarray, "member features"], to_known: np.ndarray) -> np.ndarray:
+    """Tells which members are more like the mean of the rest of their group than like any known class's mean."""
+    others = unit_length(members.sum(axis=0) - members)
+    return (members * others).sum(axis=1) > to_known
 
 
-def _with_joiners(groups: list[np.ndarray], points: Points, to_known: np.ndarray) -> list[np.ndarray]:
+def _with_joiners(groups: list[np.ndarray], points: AnyRows, to_known: np.ndarray) -> list[np.ndarray]:
     """Adds the photos that are more like a group than like any known class, unless they are far from both."""
-    cosines = points @ unit_length(np.stack([points[members].sum(axis=0) for members in groups])).T
-    may_join = cosines.max(axis=1) > to_known
+    centres = unit_length(np.stack([points[members].sum(axis=0) for members in groups]))
+    likeliest = np.zeros(len(points), int)
+    cosines = np.zeros(len(points), np.float32)  # With that group; for a member, with its own.
+    for rows, part in parts(points):
+        to_each = part @ centres.T
+        likeliest[rows] = to_each.argmax(axis=1)
+        cosines[rows] = to_each.max(axis=1)
+    may_join = cosines > to_known
     may_join[np.concatenate(groups)] = False
     joined = []
-    for number, (members, own) in enumerate(zip(groups, cosines.T, strict=True)):
-        joins = may_join & (cosines.argmax(axis=1) == number) & (own > _LEAST_TYPICAL * np.median(own[members]))
+    for number, (members, centre) in enumerate(zip(groups, centres, strict=True)):
+        cosines[members] = points[members] @ centre
+        joins = may_join & (likeliest == number) & (cosines > _LEAST_TYPICAL * np.median(cosines[members]))
         rows = np.union1d(members, np.flatnonzero(joins))
-        joined.append(rows[np.argsort(-own[rows], kind="stable")])
+        joined.append(rows[np.argsort(-cosines[rows], kind="stable")])
     return joined
 
 
-def _directions(pooled: Pooled, familiarity: Familiarity) -> Points:
-    """Returns unit vectors in which what varies within the known classes, such as pose, counts less."""
-    parts = [(x - familiarity.centre) @ familiarity.whitening for _, x in ridge.normalised_chunks(pooled)]
-    return unit_length(np.concatenate(parts)).astype(np.float32)
+def _directions(pooled: AnyRows, familiarity: Familiarity) -> AnyRows:
+    """Stands for unit vectors in which what varies within the known classes, such as pose, counts less."""
+    centre = familiarity.centre.astype(np.float32)
+    whitening = familiarity.whitening.astype(np.float32)
+    return converted(pooled, lambda it: unit_length((unit_features(it.astype(np.float32)) - centre) @ whitening))
 
 
-def _distances(points: Points, others: Points) -> Iterator[Float[np.ndarray, "row other"]]:
-    """Yields 1 less the cosines, for some of `points` at a time."""
-    for start in range(0, len(points), _ROWS_AT_ONCE):
-        yield np.maximum(1 - points[start : start + _ROWS_AT_ONCE] @ others.T, 1e-6)
-
-
-def _mean_of_least(values: np.ndarray, count: int) -> float:
-    return float(np.partition(values, count - 1)[:count].mean() if count < len(values) else values.mean())
-
-
-def _apartness(points: Points, learned: Points, labels: Labels) -> Float[np.ndarray, " image"]:
+def _apartness(points: AnyRows, learned: AnyRows, labels: Labels) -> tuple[Float[np.ndarray, " image"], Found]:
     """Returns the log of how much farther each photo is from its nearest learned photos than from its nearest new ones.
 
     Where the new photos near a class outnumber its learned ones, more of them are taken, or they would be nearer for
-    that reason alone.
+    that reason alone. Each photo's nearest new ones, with itself, are found on the way and returned too.
     """
-    found = [
-        (_mean_of_least(row, _NEAREST), labels[row.argmin()]) for part in _distances(points, learned) for row in part
-    ]
-    to_learned, classes = map(np.array, zip(*found, strict=True))
+    found = neighbours.nearest(points, learned, _NEAREST)
+    to_learned = found.distances.clip(_LEAST_DISTANCE, 2).mean(axis=1)
+    classes = labels[found.rows[:, 0]]
     crowding = np.maximum(np.bincount(classes)[classes] / np.bincount(labels)[classes], 1)
-    apartness = np.zeros(len(points))
-    for at, row in enumerate(row for part in _distances(points, points) for row in part):
-        if len(others := row[row > max(_SAME_SCENE * to_learned[at], 2e-6)]):
-            apartness[at] = np.log(to_learned[at] / _mean_of_least(others, round(_NEAREST * crowding[at])))
-    return np.maximum(apartness, -_APARTNESS_UNIT)  # Having few others like it does not make a photo familiar.
+    floors = np.maximum(_SAME_SCENE * to_learned, 2 * _LEAST_DISTANCE)
+    search = _to_new_exactly if neighbours.is_exact(len(points), len(points)) else _to_new_by_index
+    to_new, nearest = search(points, floors, np.rint(_NEAREST * crowding).astype(int))
+    apartness = np.nan_to_num(np.log(to_learned / to_new))
+    return np.maximum(apartness, -_APARTNESS_UNIT), nearest  # Having few others like it does not make a photo familiar.
 
 
-def _with_neighbours(values: np.ndarray, points: Points) -> np.ndarray:
+def _to_new_exactly(points: AnyRows, floors: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, Found]:
+    """Returns each photo's mean distance to its `counts` nearest beyond its floor, or NaN; and its nearest of all."""
+    points = gathered(points)
+    means = np.full(len(points), np.nan)
+    nearest = Found.nothing(len(points), min(1 + _NEIGHBOURS, len(points)))
+    for rows, distances in neighbours.all_distances(points, points):
+        nearest.improve(rows, neighbours.least(distances, 1 + _NEIGHBOURS))
+        for at, own in enumerate(distances, rows.start):
+            if count := min(counts[at], len(others := own[own > floors[at]])):
+                means[at] = np.partition(others, count - 1)[:count].mean()
+    return means, nearest
+
+
+def _to_new_by_index(points: AnyRows, floors: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, Found]:
+    """Estimates what `_to_new_exactly` returns, in a time that does not grow with the `counts`.
+
+    A photo may need thousands of neighbours, or have thousands below its floor. It is then looked up again in a
+    random quarter of the photos, where a quarter as many neighbours reach as far; and so on until they are enough.
+    """
+    means = np.full(len(points), np.nan)
+    nearest = Found.nothing(len(points), 1 + _NEIGHBOURS)
+    order = np.random.RandomState(0).permutation(len(points))
+    for level in range(1 + math.ceil(math.log(max(len(points) / _LOOKED_UP, 1), _THINNING))):
+        step = _THINNING**level
+        sample = np.sort(order[: math.ceil(len(points) / step)])
+        is_last = len(sample) <= _LOOKED_UP
+        wanted = np.rint((counts + 1) / step - 1).clip(1)  # The n-th nearest of the sample is about n steps out.
+        asking = np.flatnonzero(np.isnan(means) & ((wanted < _LOOKED_UP) | is_last | (level == 0)))
+        if not len(asking):
+            continue
+        for part, found in neighbours.Index.of(selected(points, sample)).searches(selected(points, asking), _LOOKED_UP):
+            rows = asking[part]
+            if not level:
+                nearest.improve(rows, found)
+            is_beyond = (found.distances > floors[rows, None]) & np.isfinite(found.distances)
+            is_taken = is_beyond & (is_beyond.cumsum(axis=1) <= wanted[rows, None])
+            taken = is_taken.sum(axis=1)
+            is_done = taken >= (1 if is_last else wanted[rows])
+            means[rows[is_done]] = found.distances.sum(axis=1, where=is_taken)[is_done] / taken[is_done]
+    return means, nearest
+
+
+def _with_neighbours(values: np.ndarray, nearest: Found) -> np.ndarray:
     """Averages each photo's novelty with its nearest neighbours', each weighted by how alike the two are."""
-    values = values.clip(max=_MOST_NOVEL)
-    count = min(1 + _NEIGHBOURS, len(points))
-    parts = []
-    for distances in _distances(points, points):
-        nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
-        weights = (1 - np.take_along_axis(distances, nearest, axis=1)).clip(1e-6) ** 2
-        parts.append((weights * values[nearest]).sum(axis=1) / weights.sum(axis=1))
-    return np.concatenate(parts)
+    weights = (1 - nearest.distances.clip(_LEAST_DISTANCE)).clip(1e-6) ** 2
+    return (weights * values.clip(max=_MOST_NOVEL)[nearest.rows]).sum(axis=1) / weights.sum(axis=1)

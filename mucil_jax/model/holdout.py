@@ -1,6 +1,6 @@
 """Which images must stay on one side of a split: near-duplicates, and those that their owner has grouped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import scipy
@@ -8,7 +8,8 @@ from jaxtyping import Bool, Float, Int
 
 from mucil_jax.files.names import group_key
 from mucil_jax.methods.closed_form.ridge import Sums
-from mucil_jax.nn.bottleneck import unit_features
+from mucil_jax.model import neighbours
+from mucil_jax.model.rows import AnyRows, selected
 
 Pooled = Float[np.ndarray, "image 2 width"]
 Labels = Int[np.ndarray, " image"]
@@ -17,7 +18,6 @@ Labels = Int[np.ndarray, " image"]
 NEAR = 0.2
 
 _HELD_OUT_SHARE = 0.2
-_ROWS_AT_ONCE = 1024
 
 
 def _spread(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -46,21 +46,7 @@ def is_one_scene_a_class(statistics: Sums) -> bool:
     return _usual_spread(statistics) < NEAR * _spread(statistics.by_class.sum(axis=0), statistics.counts.sum())
 
 
-def _near_pairs(
-    pooled: Pooled, labels: Labels, others: Pooled, other_labels: Labels, within: float
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields rows of `pooled` and of `others` that are of one class and within reach, some pairs at a time."""
-    for label in np.intersect1d(labels, other_labels):
-        rows = np.flatnonzero(labels == label)
-        columns = np.flatnonzero(other_labels == label)
-        y = unit_features(others[columns].astype(np.float32))
-        for part in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)):
-            x = unit_features(pooled[part].astype(np.float32))
-            first, second = np.nonzero((x * x).sum(axis=1)[:, None] + (y * y).sum(axis=1) - 2 * x @ y.T <= within)
-            yield part[first], columns[second]
-
-
-def groups(pooled: Pooled, labels: Labels, named: Sequence[str], statistics: Sums) -> Int[np.ndarray, " image"]:
+def groups(pooled: AnyRows, labels: Labels, named: Sequence[str], statistics: Sums) -> Int[np.ndarray, " image"]:
     """Numbers the groups: images share one if near-duplicates or a group's name link them, however indirectly.
 
     A named group of several classes is not joined to another named one. Otherwise a camera's empty frames, which are
@@ -69,14 +55,30 @@ def groups(pooled: Pooled, labels: Labels, named: Sequence[str], statistics: Sum
     found = numbered(named)
     is_named = np.array([bool(name) for name in named], bool)
     is_mixed = np.isin(found, found[labels != labels[found]])
-    for rows, columns in _near_pairs(pooled, labels, pooled, labels, reach(statistics)):
-        stay_apart = is_named[rows] & is_named[columns] & (is_mixed[rows] | is_mixed[columns])
-        differs = (found[rows] != found[columns]) & ~stay_apart
-        if differs.any():
-            ends = found[rows[differs]], found[columns[differs]]
-            links = scipy.sparse.coo_array((np.ones(differs.sum(), bool), ends), shape=(len(found),) * 2)
-            found = scipy.sparse.csgraph.connected_components(links, directed=False)[1][found]
-    return found
+    points = neighbours.points_of(pooled)
+    within = reach(statistics) / 4
+    links: list[np.ndarray] = []
+    waiting = 0
+    for members in neighbours.by_label(labels):
+        for first, second in neighbours.pairs(selected(points, members), within):
+            rows = members[first]
+            columns = members[second]
+            stay_apart = is_named[rows] & is_named[columns] & (is_mixed[rows] | is_mixed[columns])
+            differs = (found[rows] != found[columns]) & ~stay_apart
+            links.append(np.stack([found[rows[differs]], found[columns[differs]]]))
+            waiting += links[-1].shape[1]
+            if waiting >= len(found):  # Joining takes time for every image, however few the links.
+                found = _joined(found, links)
+                links = []
+                waiting = 0
+    return _joined(found, links) if waiting else found
+
+
+def _joined(groups: np.ndarray, links: Sequence[Int[np.ndarray, "2 link"]]) -> np.ndarray:
+    """Gives one number to the groups that are linked."""
+    first, second = np.hstack(links)
+    graph = scipy.sparse.coo_array((np.ones(len(first), bool), (first, second)), shape=(len(groups),) * 2)
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1][groups]
 
 
 def numbered(named: Sequence[str], otherwise: Int[np.ndarray, " image"] | None = None) -> Int[np.ndarray, " image"]:
@@ -88,12 +90,17 @@ def numbered(named: Sequence[str], otherwise: Int[np.ndarray, " image"] | None =
 
 
 def has_near_duplicate(
-    pooled: Pooled, labels: Labels, others: Pooled, other_labels: Labels, statistics: Sums
+    pooled: AnyRows, labels: Labels, others: AnyRows, other_labels: Labels, statistics: Sums
 ) -> Bool[np.ndarray, " image"]:
     """Tells for each image whether one of `others`, of its own class, is nearly the same."""
     found = np.zeros(len(pooled), bool)
-    for rows, _ in _near_pairs(pooled, labels, others, other_labels, reach(statistics)):
-        found[rows] = True
+    within = reach(statistics) / 4
+    columns_of = {other_labels[columns[0]]: columns for columns in neighbours.by_label(other_labels)}
+    for rows in neighbours.by_label(labels):
+        if (columns := columns_of.get(labels[rows[0]])) is not None:
+            own = neighbours.points_of(selected(pooled, rows))
+            nearest = neighbours.nearest(own, neighbours.points_of(selected(others, columns)), 1)
+            found[rows] = nearest.distances[:, 0] <= within
     return found
 
 
@@ -105,11 +112,12 @@ def choose(groups: Int[np.ndarray, " image"], labels: Labels, first: int) -> Boo
     counts = np.bincount(labels[first:], minlength=labels.max() + 1)
     held = np.zeros(len(groups), bool)
     taken = np.zeros_like(counts)
+    members = {groups[rows[0]]: rows for rows in neighbours.by_label(groups)}
     for group in np.random.RandomState(0).permutation(np.setdiff1d(groups, groups[:first])):
-        rows = groups == group
+        rows = members[group]
         own = np.bincount(labels[rows], minlength=len(counts))
         is_wanted = (taken < _HELD_OUT_SHARE * counts)[own > 0].all()
         if is_wanted and (2 * (taken + own) <= counts)[own > 0].all():
-            held |= rows
+            held[rows] = True
             taken += own
     return held

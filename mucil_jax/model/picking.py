@@ -4,7 +4,7 @@ An image's worth is the model's doubt about it, times how far it is from the nea
 Time and memory grow in step with the candidates, since no two of them are compared until one is picked.
 
 On training photos of five fields, doubt alone and several ways of adding variety were within 0.015 of each other in
-mean recall. Picking 100 of 100,000 random points against 10,000 learned ones takes 8 seconds and 200 MB on 2 cores.
+mean recall.
 """
 
 from collections.abc import Iterator
@@ -13,8 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from mucil_jax.model import neighbours
 from mucil_jax.model.holdout import NEAR, Labels, Pooled
+from mucil_jax.model.rows import AnyRows, converted, gathered, parts
 from mucil_jax.nn.bottleneck import unit_features
+from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime import stopping
 
 Points = Float[np.ndarray, "image width"]
@@ -24,7 +27,7 @@ UNFAMILIAR_DOUBT = 0.5  # At the least. A model can be sure of an image whose cl
 _WIDTH = 256
 _LEAST_DOUBT = 0.01  # So that the picks vary even where the model is sure of everything.
 _REACH = 0.5  # How far an image stands in for others, as a share of the mean squared distance between two.
-_PAIRS_AT_ONCE = 2**22
+_LOOKED_UP = 8
 
 
 class Pick(NamedTuple):
@@ -61,22 +64,27 @@ def doubts(
     return np.maximum(1 - leads, np.where(is_unfamiliar, UNFAMILIAR_DOUBT, _LEAST_DOUBT))
 
 
-def nearest_distances(points: Points, others: Points) -> Float[np.ndarray, " image"]:
+def nearest_distances(points: Points, others: AnyRows) -> Float[np.ndarray, " image"]:
     """Returns each point's squared distance to the nearest of some others, or infinity if there are none."""
+    lengths = _lengths(points)
+    if not neighbours.is_exact(len(points), len(others)):
+        # The index ranks by cosine. The points are all about as long, so the nearest is among its first few.
+        rows, distances = neighbours.nearest(converted(points, unit_length), converted(others, unit_length), _LOOKED_UP)
+        own = lengths[:, None]
+        theirs = gathered(others, _lengths)[rows]
+        return np.maximum((own + theirs - 2 * np.sqrt(own * theirs) * (1 - distances)).min(axis=1), 0)
     found = np.full(len(points), np.inf, np.float32)
-    lengths = _lengths(others)
-    step = max(1, _PAIRS_AT_ONCE // max(len(others), 1))
-    for start in range(0, len(points) if len(others) else 0, step):
-        stopping.check_cancelled()
-        part = points[start : start + step]
-        found[start : start + step] = (lengths - 2 * part @ others.T).min(axis=1) + _lengths(part)
-    return np.maximum(found, 0)
+    for _, part in parts(others) if len(others) else ():
+        rest = _lengths(part) - 2
+        for rows, distances in neighbours.all_distances(points, part):  # Each is 1 less a product.
+            found[rows] = np.minimum(found[rows], (rest + 2 * distances).min(axis=1))
+    return np.maximum(found + lengths, 0)
 
 
 def picks(
     points: Points,
     doubt: Float[np.ndarray, " image"],
-    learned: Points,
+    learned: AnyRows,
     labels: Labels,
     bursts: Int[np.ndarray, " image"],
     is_burst_learned: Bool[np.ndarray, " image"],
@@ -96,8 +104,10 @@ def picks(
     if not len(points):
         return
     lengths = _lengths(points)
-    spread = max(_spread(points, learned), 1e-6)
-    within = [_spread(learned[labels == label]) for label in np.flatnonzero(np.bincount(labels) > 1)]
+    by_class = _sums(learned, labels, points.shape[1])
+    of_all = by_class.sum(axis=0) + _sums(points, np.zeros(len(points), int), points.shape[1])[0]
+    spread = max(_spread(of_all), 1e-6)
+    within = [_spread(sums) for sums in by_class if sums[0] > 1]
     near = NEAR * float(np.median(within) if within else spread / 2) + 1e-5
     nearest = nearest_distances(points, learned)
     turns = is_burst_learned.astype(float)
@@ -112,12 +122,20 @@ def picks(
         turns[row] = np.inf
 
 
-def _spread(*parts: Points) -> float:
-    """Returns the mean squared distance between two of all these points."""
-    count = sum(map(len, parts))
-    total = np.sum([it.sum(axis=0, dtype=np.float64) for it in parts], axis=0)
-    squares = sum(_lengths(it).sum(dtype=np.float64) for it in parts)
-    return float(2 * (squares - total @ total / count) / max(count - 1, 1))
+def _sums(points: AnyRows, labels: Labels, width: int) -> Float[np.ndarray, "label sum"]:
+    """Returns for each label how many points have it, the sum of their squared lengths, and then their own sum."""
+    sums = np.zeros((labels.max(initial=0) + 1, 2 + width))
+    for rows, part in parts(points) if len(points) else ():
+        for members in neighbours.by_label(labels[rows]):
+            own = part[members].astype(np.float64)
+            sums[labels[rows][members[0]]] += np.r_[len(own), _lengths(own).sum(), own.sum(axis=0)]
+    return sums
+
+
+def _spread(sums: Float[np.ndarray, " sum"]) -> float:
+    """Returns the mean squared distance between two of the points that have these `_sums`."""
+    count, squares = sums[:2]
+    return float(2 * (squares - sums[2:] @ sums[2:] / count) / max(count - 1, 1))
 
 
 def _lengths(points: Points) -> Float[np.ndarray, " image"]:

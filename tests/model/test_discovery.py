@@ -5,6 +5,8 @@ import pytest
 
 from mucil_jax.model import calibration, discovery
 
+pytestmark = pytest.mark.usefixtures("either_search")
+
 WIDTH = 48
 KNOWN = range(5)
 UNKNOWN = 5
@@ -48,3 +50,9 @@ def test_bursts_of_one_known_class_make_no_group_if_the_learned_photos_came_in_b
 @pytest.mark.parametrize("classes", [1, 2, 5])
 def test_an_inbox_of_nothing_but_an_unknown_class_is_not_taken_for_another_camera(classes):
     assert groups(take(2, range(classes), 20, 1), take(3, [UNKNOWN], 12, 1)) == [[UNKNOWN] * 12]
+
+
+def test_an_inbox_far_larger_than_the_model_gives_only_its_unknown_class():
+    learned = take(2, KNOWN, 10, 1)
+    found = groups(learned, take(3, KNOWN, 300, 1), take(4, [UNKNOWN], 200, 1))
+    assert [label for group in found for label in group] == [UNKNOWN] * 200

@@ -47,3 +47,12 @@ def test_points_keep_the_ratios_of_their_distances():
     near, far = picking.nearest_distances(points[1:], points[:1])
     assert points.shape == (3, 256)
     assert near / far == pytest.approx(0.005, rel=0.3)
+
+
+@pytest.mark.usefixtures("either_search")
+def test_the_distance_to_the_learned_is_that_to_the_nearest_of_them():
+    place = picking.Placer()
+    points, learned = np.split(place(np.random.RandomState(0).randn(400, 2, 200)), [100])
+    points[:50] = learned[-50:] + points[:50] / 4
+    expected = ((points[:, None] - learned) ** 2).sum(axis=2).min(axis=1)
+    assert picking.nearest_distances(points, learned) == pytest.approx(expected, rel=0.04)

@@ -1,0 +1,60 @@
+"""The nearest-neighbour searches, exact and through the index, against comparing all pairs here."""
+
+import numpy as np
+import pytest
+import scipy
+
+from mucil_jax.model import neighbours, rows
+from mucil_jax.nn.vectors import unit_length
+
+pytestmark = pytest.mark.usefixtures("either_search")
+
+
+def bursts(sizes, seed=0, width=32):
+    """Returns points in tight bursts of some sizes, and each one's burst."""
+    random = np.random.RandomState(seed)
+    burst_of = random.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    points = random.randn(len(sizes), width)[burst_of] + 0.02 * random.randn(len(burst_of), width)
+    return unit_length(points).astype(np.float32), burst_of
+
+
+def test_the_nearest_come_first_and_the_same_each_time():
+    points, _ = bursts([1] * 600)
+    queries, _ = bursts([1] * 129, seed=1)  # The last part has one query.
+    found = neighbours.nearest(queries, rows.selected(points, np.arange(600)), 5)
+    distances = 1 - queries @ points.T
+    assert found.distances == pytest.approx(np.sort(distances)[:, :5], abs=0.02)
+    assert found.distances == pytest.approx(np.take_along_axis(distances, found.rows, axis=1), abs=0.006)
+    assert (found.rows[:, 0] == distances.argmin(axis=1)).mean() > 0.95
+    assert np.array_equal(found.rows, neighbours.nearest(queries, points, 5).rows)
+
+
+@pytest.mark.parametrize(("queries", "points"), [(0, 4), (4, 0), (1, 1), (1, 2), (3, 2)])
+def test_no_more_are_found_than_there_are(queries, points):
+    corners = np.eye(4, dtype=np.float32)
+    found = neighbours.nearest(corners[:queries], corners[:points], 3)
+    assert found.rows.shape == (queries, min(points, 3))
+    assert np.isfinite(found.distances).all()
+    assert all(sorted(own) == list(range(points)) for own in found.rows.tolist())
+
+
+def test_a_long_burst_does_not_hide_its_frames_in_another_class():
+    points, burst_of = bursts([300, 150, *[1] * 100])
+    labels = np.where(burst_of == 0, np.arange(len(points)) % 2, 2 + burst_of % 3)
+    labels[np.flatnonzero(burst_of == 1)[0]] = 5
+    found = neighbours.nearest_of_another_class(points, labels, within=0.01)
+    has_twin = np.isfinite(found.distances[:, 0])
+    assert np.array_equal(has_twin, burst_of < 2)
+    twins = found.rows[has_twin, 0]
+    assert (labels[twins] != labels[has_twin]).all()
+    assert found.distances[has_twin, 0] == pytest.approx(1 - (points[twins] * points[has_twin]).sum(axis=1), abs=1e-6)
+
+
+def test_pairs_chain_long_bursts_that_are_near_each_other_and_nothing_else():
+    points, burst_of = bursts([150, 150, 150, *[2] * 50])
+    points[burst_of == 1] = unit_length(points[burst_of == 0] + 0.2 * points[burst_of == 1])
+    first, second = np.hstack(list(neighbours.pairs(points, within=0.05)))
+    graph = scipy.sparse.coo_array((np.ones(len(first)), (first, second)), shape=(len(points),) * 2)
+    found = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    expected = np.maximum(burst_of, 1)
+    assert np.array_equal(found[:, None] == found, expected[:, None] == expected)
