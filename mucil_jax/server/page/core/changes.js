@@ -5,7 +5,7 @@ import { notice } from "../parts/notices.js";
 import { Refusal, request } from "./api.js";
 import { catchUp, follow } from "./jobs.js";
 import { classNames, store } from "./store.js";
-import { counted, lines, number, spoken } from "./words.js";
+import { counted, lines, number, spoken, spokenText } from "./words.js";
 
 /** @type {Set<string>} */
 const underWay = new Set();
@@ -23,7 +23,7 @@ async function sendIfCurrent(path, body) {
     if (!(error instanceof Refusal)) throw error;
     if (error.status) await catchUp({ isExplained: error.status === 412 });
     const stale = "Nothing was changed, because the model had changed since you looked. The view is now up to date.";
-    if (error.status === 412) notice("warning", [stale, ...(error.fields.since ?? [])]);
+    if (error.status === 412) notice("warning", [stale, ...(error.fields.since ?? []).map(spokenText)]);
     else notice("error", error.message);
     return null;
   }

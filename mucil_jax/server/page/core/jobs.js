@@ -4,7 +4,7 @@ import { isAsking } from "../parts/dialog.js";
 import { notice } from "../parts/notices.js";
 import { request } from "./api.js";
 import { isChanging, refresh, store } from "./store.js";
-import { counted } from "./words.js";
+import { counted, spokenText } from "./words.js";
 
 const IDLE_MILLISECONDS = 1500;
 const BUSY_MILLISECONDS = 250;
@@ -52,7 +52,7 @@ async function tell(ended, isExplained) {
   else if (ended.is_change) {
     const { summary = ended.summary, to_review: count = 0 } = job?.result ?? {};
     const review = count > 0 && link("review", `Review ${counted(count, "photo")}`);
-    notice("done", summary.length ? summary : "Nothing has changed.", review);
+    notice("done", summary.length ? summary.map(spokenText) : "Nothing has changed.", review);
   }
   if (ended.warnings.length) notice("warning", ended.warnings);
 }

@@ -21,6 +21,12 @@ export const spoken = (name) => name.replaceAll("_", " ").trim() || name;
  */
 export const spokenList = (names) => names.map(spoken).join(" + ") || "no class";
 
+/**
+ * One of the server's sentences, without the underscores of the classes that it quotes. Files' names keep theirs.
+ * @param {string} text
+ */
+export const spokenText = (text) => text.replace(/'[^'./\\\s]*_[^'./\\]*'/g, spoken);
+
 /** @param {string} text */
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

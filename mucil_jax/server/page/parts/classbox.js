@@ -23,6 +23,7 @@ export const knownClass = (text) => classNames().find((name) => folded(name) ===
  * @property {string} [text] What it holds at first.
  * @property {boolean} [isFree] Whether a new name is what is expected, and so needs no choosing.
  * @property {boolean} [opensUp] For a field at the foot of the window.
+ * @property {boolean} [submitsAtOnce] Whether the Enter that chooses a class also submits the form.
  * @property {(name: string) => unknown} [onchoose] Gets a name that was chosen from the list.
  * @property {(name: string) => unknown} [oninput] Gets `name` whenever it changes.
  * @property {() => unknown} [onleave] Called on Escape, once the list is closed.
@@ -53,11 +54,15 @@ export class ClassBox {
     this.#close();
   }
 
-  /** Moves the focus to the field, and opens its list if `offers`. */
-  focus(offers = false) {
-    /** @type {HTMLInputElement | null} */ (document.getElementById(this.#id))?.select();
+  focus() {
     document.getElementById(this.#id)?.focus();
-    this.#isOpen = offers;
+  }
+
+  /** Opens the list at its first offer, for when a class is needed and none has been chosen. */
+  offer() {
+    this.focus();
+    this.#isOpen = true;
+    this.#active = this.text.trim() ? 0 : -1;
   }
 
   /** The classes that hold every typed word, those that start with the text first; and then the text as a new one. */
@@ -107,8 +112,10 @@ export class ClassBox {
       requestAnimationFrame(() =>
         document.getElementById(`${this.#id}-${this.#active}`)?.scrollIntoView({ block: "nearest" }),
       );
-    } else if (event.key === "Enter" && offer) this.#choose(offer);
-    else if (event.key === "Enter") return this.#close();
+    } else if (event.key === "Enter" && offer) {
+      this.#choose(offer);
+      if (this.#options.submitsAtOnce) return;
+    } else if (event.key === "Enter") return this.#close();
     else if (event.key === "Escape" && this.#isOpen) this.#close();
     else if (event.key === "Escape" && this.#options.onleave) this.#options.onleave();
     else return;

@@ -3,7 +3,7 @@ import { change } from "../core/changes.js";
 import { byId, h } from "../core/dom.js";
 import { addressOf } from "../core/router.js";
 import { canChange, classNames, hasModel, isChanging, store } from "../core/store.js";
-import { counted, number, percent, sentence } from "../core/words.js";
+import { counted, number, percent, sentence, spokenText } from "../core/words.js";
 import { button, quiet } from "./controls.js";
 import { ask } from "./dialog.js";
 import { icon } from "./icons.js";
@@ -25,7 +25,7 @@ function brand() {
 /** @param {"undo" | "redo"} way */
 function stepButton(way) {
   const word = sentence(way);
-  const summary = store.model[way]?.summary;
+  const summary = store.model[way]?.summary.map(spokenText);
   const label = summary ? `${word}: ${summary[0] ?? "the last change"}` : `Nothing to ${way}`;
   const press = async () => {
     if (!summary || isChanging()) return;

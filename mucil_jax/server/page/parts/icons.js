@@ -26,6 +26,7 @@ const STROKES = {
   burst: "M8 8h13v12H8zM4 16V4h13",
   spark: "M12 3l2.2 6.8L21 12l-6.8 2.2L12 21l-2.2-6.8L3 12l6.8-2.2z",
   edit: "M4 20l1-5L16 4l4 4L9 19zM13.5 6.5l4 4",
+  slider: "M3 8h9M18 8h3M15 5a3 3 0 100 6 3 3 0 000-6M3 17h3M12 17h9M9 14a3 3 0 100 6 3 3 0 000-6",
 };
 
 /** @typedef {keyof typeof STROKES} IconName */
