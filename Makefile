@@ -22,14 +22,14 @@ PYTEST := -m pytest $(PYTEST_FLAGS)
 IN_WORKERS := --numprocesses $(WORKERS) --dist worksteal
 # Each worker has a core, so more BLAS threads would only compete for it.
 PARALLEL_PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python $(PYTEST) $(IN_WORKERS)
-QUICK := -m "not (slow or parity or tfds or package)" $(TESTS)
+QUICK := -m "not (slow or parity or tfds or package or ray)" $(TESTS)
 
 # The tests' other environments are made by uv, which is many times quicker than pip and shares files between them.
 UV := $(BIN)/uv --quiet
 UV_VENV := $(UV) venv --clear --no-project --no-python-downloads
 
 .PHONY: demo install install-lint install-uv test quick test-slow lint format parity test-tfds test-package
-.PHONY: install-others test-minimum test-other-python
+.PHONY: install-others test-minimum test-other-python test-ray
 
 demo: install
 	$(BIN)/mucil demo
@@ -40,7 +40,7 @@ install-lint: $(VENV)/.with-lint
 
 install-uv: $(BIN)/uv
 
-install-others: $(VENV)-minimum/.extra $(VENV)-other/.extra $(VENV)-tfds/.extra $(NODE_TOOLS)
+install-others: $(VENV)-minimum/.extra $(VENV)-other/.extra $(VENV)-tfds/.extra $(VENV)-ray/.extra $(NODE_TOOLS)
 
 test quick: install
 	$(PARALLEL_PYTEST) $(QUICK)
@@ -53,7 +53,7 @@ test-other-python: $(VENV)-other/.extra
 
 # A file stays on one worker, because its tests share a model that is slow to learn.
 test-slow: install
-	$(PARALLEL_PYTEST) --dist loadfile -m "slow and not (parity or tfds or package)" $(TESTS)
+	$(PARALLEL_PYTEST) --dist loadfile -m "slow and not (parity or tfds or package or ray)" $(TESTS)
 
 lint: install-lint $(NODE_TOOLS)
 	$(BIN)/ruff check .
@@ -74,6 +74,9 @@ parity: $(VENV)-parity/.extra
 
 test-tfds: $(VENV)-tfds/.extra
 	$(VENV)-tfds/bin/python $(PYTEST) -m tfds
+
+test-ray: $(VENV)-ray/.extra
+	$(VENV)-ray/bin/python $(PYTEST) -m ray
 
 test-package: install
 	$(BIN)/python $(PYTEST) -m package
@@ -111,10 +114,10 @@ $(VENV)-other/.extra: pyproject.toml | $(BIN)/uv
 	$(UV) pip install --python $(@D) --editable ".[test]"
 	touch $@
 
-# TensorFlow and PyTorch each get an environment of their own, so that the other tests show that nothing needs them.
-$(VENV)-tfds/.extra: pyproject.toml | $(BIN)/uv
+# TensorFlow, Ray and PyTorch each get an environment of their own, so that the other tests show that nothing needs them.
+$(VENV)-tfds/.extra $(VENV)-ray/.extra: $(VENV)-%/.extra: pyproject.toml | $(BIN)/uv
 	$(UV_VENV) --python $(BIN)/python $(@D)
-	$(UV) pip install --python $(@D) --editable ".[test,tfds]"
+	$(UV) pip install --python $(@D) --editable ".[test,$*]"
 	touch $@
 
 # This one borrows the main environment's packages, and its pip, whose settings may offer a CPU build of PyTorch.
