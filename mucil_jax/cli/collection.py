@@ -1,27 +1,21 @@
-"""The commands for looking after a growing collection of photos: `mucil review`, `sort`, `next` and `serve`."""
+"""The commands for looking after a growing collection of photos: `mucil review`, `sort` and `next`."""
 
 import argparse
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from mucil_jax.cli import printing
 from mucil_jax.cli.common import (
-    OVERRIDES_HELP,
     Flags,
     add_look_arguments,
     add_model_arguments,
-    add_preset_argument,
     looking,
     open_learner,
     show,
     write,
     write_csv,
 )
-from mucil_jax.runtime.storage import user_path
-
-TOKEN = "MUCIL_TOKEN"
 
 
 def add_review_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,24 +51,6 @@ def add_next_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_next)
 
 
-def add_serve_arguments(parser: argparse.ArgumentParser) -> None:
-    """Defines the arguments of `mucil serve`."""
-    parser.description = (
-        "Serves a page to teach a model in, and its HTTP API. On Linux and on loopback, your own account is let in. "
-        f"Otherwise a token is needed, which is made up and printed. If you set one in {TOKEN}, everyone needs it."
-    )
-    parser.epilog = OVERRIDES_HELP
-    add_model_arguments(parser, "its folder, which may be a new one")
-    add_preset_argument(parser)
-    parser.add_argument("--host", default="127.0.0.1", metavar="H", help="the address to listen on (default: loopback)")
-    parser.add_argument("--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes a free one")
-    parser.add_argument("--read-only", action="store_true", help="answer, but change nothing and keep no upload")
-    parser.add_argument("--uploads", type=Path, metavar="DIR", help="where uploads are kept (default: MODEL-uploads)")
-    parser.add_argument("--open", action="store_true", help="open the page in a browser")
-    parser.add_argument("--demo", action="store_true", help="start a new model on the package's photos, and open it")
-    parser.set_defaults(command=_serve)
-
-
 def _print(
     rows: Sequence[Any], form: str, as_table: Callable[[Sequence[Any]], list[str]], columns: Sequence[str] = ()
 ) -> None:
@@ -108,18 +84,3 @@ def _next(arguments: argparse.Namespace, flags: Flags) -> None:
     """Prints the photos to label next."""
     found = open_learner(arguments, flags).next(arguments.paths, arguments.count, skip_damaged=arguments.skip_damaged)
     _print(found, arguments.format, printing.suggestions, ("path", "reason"))
-
-
-def _serve(arguments: argparse.Namespace, flags: Flags) -> None:
-    """Serves the model until the process is stopped."""
-    from mucil_jax.server import running
-    from mucil_jax.server.library import Library
-
-    model = user_path(arguments.model).resolve()
-    uploads = user_path(arguments.uploads).absolute() if arguments.uploads else Path(f"{model}-uploads")
-    library = Library(open_learner(arguments, flags), model.name, uploads, arguments.read_only)
-    with running.listening(arguments.host, arguments.port) as listener:
-        if arguments.demo:
-            running.start_demo(library)
-        token = os.environ.get(TOKEN, "").strip()
-        running.serve(library, listener, token, opens_browser=arguments.open or arguments.demo)

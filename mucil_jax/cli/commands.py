@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from mucil_jax import __version__
-from mucil_jax.cli import answers, auditing, benchmark, captions, collection, concepts, learning, sweeps
+from mucil_jax.cli import answers, auditing, benchmark, captions, collection, concepts, learning, serving, sweeps
 from mucil_jax.cli.common import execute
 
 
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ("review", "list the learned photos that deserve a look", collection.add_review_arguments),
         ("sort", "sort photos into folders, and find new classes", collection.add_sort_arguments),
         ("next", "pick the photos to label next", collection.add_next_arguments),
-        ("serve", "serve a page to teach a model in, and an HTTP API", collection.add_serve_arguments),
+        ("serve", "serve a page to teach a model in, and an HTTP API", serving.add_arguments),
         ("export", "write a model as one ONNX file", learning.add_export_arguments),
         ("concepts", "check or draft a concept file", concepts.add_concepts_arguments),
         ("caption", "write a text for each image with a vision model", captions.add_caption_arguments),

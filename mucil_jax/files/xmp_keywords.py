@@ -93,6 +93,17 @@ def with_guesses(packet: Packet, guesses: Sequence[Guess]) -> Packet:
     return packet.changed(_EXACT_NAMES, packet.values(_EXACT_NAMES), [_as_xml_allows(it.label) for it in guesses])
 
 
+def with_labels(packet: Packet, labels: Sequence[str]) -> Packet:
+    """Adds classes as a person's keywords, in place of any guesses. They too join each field that is in use."""
+    packet = with_guesses(packet, ())
+    had = {names.loose(label_of(it)) for it in of_people(packet)}
+    labels = [_as_xml_allows(it) for it in labels if names.loose(it) not in had]
+    for field, sign in _SEPARATORS.items():
+        if packet.values(field):
+            packet = packet.changed(field, (), [it for it in labels if sign not in it])
+    return packet.changed(_FLAT, (), labels)
+
+
 def as_copy(packet: Packet) -> Packet:
     """Notes in a photo's own packet, which is to start its sidecar, which keywords have only been copied."""
     return packet.changed(_COPIED, packet.values(_COPIED), _as_texts(of_people(packet)))

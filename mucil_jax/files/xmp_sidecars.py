@@ -101,7 +101,7 @@ class Sidecars:
         A new one starts as a copy of the XMP in the photo, because photo managers ignore that once it has a sidecar.
         """
         return {
-            file: xmp_keywords.with_guesses(self.packet(file) if self.has(file) else _copy_from(image), guesses)
+            file: xmp_keywords.with_guesses(self.packet(file) if self.has(file) else copy_from(image), guesses)
             for file in self.targets(photo)
         }
 
@@ -221,7 +221,8 @@ def _inside(image: EncodedImage) -> Packet:
         return Packet(xmp.BLANK, image.place)
 
 
-def _copy_from(image: EncodedImage) -> Packet:
+def copy_from(image: EncodedImage) -> Packet:
+    """Returns what a photo's new sidecar starts as."""
     packet = _inside(image)
     for namespace in _NOT_COPIED:
         packet = packet.without(namespace)

@@ -20,6 +20,7 @@ from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.labels import Claim, ClassLabel, Source
 from mucil_jax.model.records import Dropped, Record
 from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import counted
 
 
@@ -89,7 +90,7 @@ def remembered_labels(draft: Draft) -> set[str]:
 
 def _has_left(old: Claim) -> bool:
     """Tells whether an image has been taken out of a class folder that is still there."""
-    path = Path(old.source.path)
+    path = user_path(old.source.path)
     return old.source.kind == "folder" and not old.is_replaced and path.parent.is_dir() and not path.exists()
 
 
@@ -109,7 +110,9 @@ def _is_renamed(old: Claim, new: Claim) -> bool:
     if not (old.source.kind == new.source.kind == "folder" and len(before) == len(after)):
         return False
     changed = [depth for depth, (one, other) in enumerate(zip(before, after, strict=True)) if one != other]
-    return len(changed) == 1 and changed[0] < len(before) - 1 and not Path(*before[: changed[0] + 1]).exists()
+    if len(changed) != 1 or changed[0] == len(before) - 1:
+        return False
+    return not user_path(old.source.path).parents[len(before) - changed[0] - 2].exists()
 
 
 def _old_names_of_folders(draft: Draft, photos: Sequence[Identified]) -> dict[str, set[str]]:

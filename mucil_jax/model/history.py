@@ -91,7 +91,8 @@ class History:
 
         A revision's number says less: an undo brings it back, and a lesson that is cancelled gives its own up again.
         """
-        return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+        changes = [(it.revision, it.time, it.undone, it.events) for it in self.changes]
+        return hashlib.sha256(ascii((self.kept, self.unfinished, changes)).encode()).hexdigest()[:16]
 
     def events_of(self, number: int) -> tuple[Event, ...]:
         """Returns what the change that made a revision did."""

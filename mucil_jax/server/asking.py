@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import itertools
-import os
 import re
 import tempfile
 import threading
@@ -11,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body, Form, Query, Response, UploadFile
+from fastapi import APIRouter, Body, Form, Response, UploadFile
 
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import videos
@@ -20,39 +19,21 @@ from mucil_jax.files.images import EncodedImage
 from mucil_jax.files.pixels import full_size
 from mucil_jax.learner.joining import count_by_day
 from mucil_jax.learner.learner import Learner
-from mucil_jax.learner.outputs import Answer, Burst, ConceptMap, DayCount, Explanation, Score
-from mucil_jax.runtime import limits
+from mucil_jax.learner.outputs import Answer, Burst, ConceptMap, DayCount, Explanation
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.runtime.wording import counted
-from mucil_jax.server import dropped, sidecars, uploads
-from mucil_jax.server.changing import Box, rows_of
-from mucil_jax.server.jobs import Job, Jobs
-from mucil_jax.server.library import Entry, Library, as_jpeg, id_of, image_of, is_present, preview
+from mucil_jax.server import downloads, dropped, sidecars, uploads
+from mucil_jax.server.jobs import Job, Jobs, Work
+from mucil_jax.server.library import Library, image_of, is_present
 from mucil_jax.server.page_words import PAGE
+from mucil_jax.server.photo_files import id_of
+from mucil_jax.server.previews import as_jpeg
 
 Look = Literal["on", "off"] | None
 
 _LARGE_SIDE = 900
 _CROP_SIDE = 160
 _MOST_FOUND = 60
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Overview:
-    """The model as it is now. Before the first lesson it has no `revision`. `running` lists the jobs."""
-
-    name: str
-    revision: int | None = None
-    classes: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    score: Score | None = None
-    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    can_see: bool = True
-    takes_second_look: bool = False
-    is_multi_label: bool = False
-    is_read_only: bool
-    uploads_folder: str
-    most_request_bytes: int = limits.REQUEST_BYTES
-    running: list[Job]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -96,32 +77,11 @@ def _data_url(jpeg: bytes) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
-def routes(library: Library, jobs: Jobs) -> APIRouter:
-    """Makes the routes."""
+def routes(library: Library, jobs: Jobs, turns: threading.Semaphore) -> APIRouter:
+    """Makes the routes. `turns` limits how many requests work at once."""
     router = APIRouter()
     learner = library.learner
-    turns = threading.Semaphore(os.cpu_count() or 2)  # More at once would only take more memory.
     exporting = threading.Lock()
-
-    @router.get("/model")
-    def model() -> Overview:
-        """The classes with their concepts, the held-out score, the history, and the jobs that are running."""
-        empty = Overview(
-            name=library.name,
-            is_read_only=library.is_read_only,
-            uploads_folder=str(library.uploads),
-            running=jobs.running(),
-        )
-        if not library.has_model:
-            return empty
-        known = {
-            "classes": learner.classes,
-            "history": learner.history,
-            "can_see": learner.can_see,
-            "takes_second_look": learner.takes_second_look,
-            "is_multi_label": learner.is_multi_label,
-        }
-        return dataclasses.replace(empty, revision=learner.revision, score=learner.evaluate(), **known)  # type: ignore[arg-type]
 
     @router.post("/predict")
     def predict(
@@ -180,23 +140,9 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             crops = {it: list(map(_data_url, library.cuttings(own, _CROP_SIDE))) for it, own in examples.items()}
         maps = dict.fromkeys(found.maps or ()) if on or off else dict(found.maps or {})
         found = dataclasses.replace(found, maps=None)
-        ids = {it.path: id_of(it.digest) for it in learner.photos} | {
-            it.path: it.id for it in library.entries().values()
-        }
+        ids = library.ids_by_path()
         nearest = [ids.get(it.path) if it.path else None for it in found.nearest]
         return Shown(explanation=found, picture=_data_url(jpeg), size=size, maps=maps, nearest=nearest, crops=crops)
-
-    @router.get("/photos")
-    def photos() -> list[Entry]:
-        """The learned photos, and the uploaded ones. Those without a `label` are the inbox."""
-        return list(library.entries().values())
-
-    @router.get("/photos/{photo}", response_class=Response)
-    def picture(photo: str, side: Annotated[int, Query(ge=16, le=2000)] = 320) -> Response:
-        """A JPEG of a photo, which fits a square of `side` pixels."""
-        with turns:
-            jpeg = preview(library.shown(image_of(*library.chosen([photo]))), side)
-        return Response(jpeg, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=600"})
 
     @router.post("/layout")
     def layout(
@@ -211,14 +157,17 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
 
     @router.get("/review")
     def review() -> list[dict[str, Any]]:
-        """The rows of `mucil review`, each with its photo's `id`, and a `short_reason` that has no folders in it."""
+        """The rows of `mucil review`, each with its photo's `id` and `paths`, and a `short_reason` without folders."""
         with turns:
             found = learner.review()
-        ids = {entry.path: entry.id for entry in library.entries().values() if entry.is_upload}
-        return [
-            dataclasses.asdict(it) | {"id": ids.get(it.path, id_of(it.digest)), "short_reason": it.worded(PAGE)}
-            for it in found
-        ]
+        ids = library.ids_by_path()
+        entries = library.entries()
+        rows = []
+        for it in found:
+            own = id_of(it.digest) if id_of(it.digest) in entries else ids.get(it.path, id_of(it.digest))
+            paths = entries[own].paths if own in entries else ()
+            rows.append(dataclasses.asdict(it) | {"id": own, "paths": paths, "short_reason": it.worded(PAGE)})
+        return rows
 
     @router.get("/audit")
     def audit() -> list[dict[str, Any]]:
@@ -245,47 +194,7 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
             learner.evaluate(curve=(file := Path(folder, "curve.png")))
             return Response(file.read_bytes(), media_type="image/png")
 
-    @router.post("/sort", status_code=202)
-    def sort(
-        names: Annotated[tuple[str, ...], Body(embed=True)] = (),
-        boxes: Annotated[tuple[Box, ...], Body()] = (),
-        second_look: Annotated[Look, Body()] = None,
-    ) -> Job:
-        """Starts a job that sorts the inbox, and copies nothing. It gives `mucil sort`'s rows, each with an `id`."""
-        rows = rows_of(boxes, library)
-
-        def work(listener: Listener, cancel: threading.Event) -> list[dict[str, Any]]:
-            inbox = {str(it.path): it.id for it in library.entries().values() if it.label is None}
-            if not inbox:
-                return []
-            found = learner.sort(
-                inbox,
-                names=names or None,
-                skip_damaged=True,
-                boxes=rows,
-                second_look=second_look,
-                on_progress=listener,
-                cancel=cancel,
-            )
-            return [dataclasses.asdict(it) | {"id": inbox[it.path]} for it in found]
-
-        return jobs.start("Sorting the inbox", work, is_change=False)
-
-    @router.post("/next", status_code=202)
-    def next_photos(count: Annotated[int, Body(embed=True, ge=1)] = 20) -> Job:
-        """Starts a job that picks from the inbox what to label. It gives `mucil next`'s rows, each with an `id`."""
-
-        def work(listener: Listener, cancel: threading.Event) -> list[dict[str, Any]]:
-            inbox = {str(it.path): it.id for it in library.entries().values() if it.label is None}
-            found = learner.next(inbox, count, skip_damaged=True, on_progress=listener, cancel=cancel) if inbox else []
-            return [dataclasses.asdict(it) | {"id": inbox[it.path]} for it in found]
-
-        return jobs.start("Choosing photos to label", work, is_change=False)
-
-    @router.post("/find", status_code=202)
-    def find(phrase: Annotated[str, Body(embed=True)]) -> Job:
-        """Starts a job that looks for a phrase in all the photos. It gives the best, with `x` and `y` from 0 to 1."""
-
+    def plan_find(phrase: str) -> Work:
         def work(listener: Listener, cancel: threading.Event) -> list[dict[str, Any]]:
             entries = {str(it.path): it for it in library.entries().values() if is_present(it)}
             found = learner.find(entries, [phrase], skip_damaged=True, on_progress=listener, cancel=cancel)
@@ -295,24 +204,21 @@ def routes(library: Library, jobs: Jobs) -> APIRouter:
                 rows.append({"id": entry.id, "score": it.score, "seen": it.seen, "x": it.x / width, "y": it.y / height})
             return rows
 
-        return jobs.start("Looking for the phrase", work, is_change=False)
+        return work
 
-    @router.get("/jobs/{job}")
-    def watch(job: str) -> Job:
-        """A job's progress, and its result once it has one."""
-        return jobs.get(job)
+    jobs.define("find", "Looking for the phrase", plan_find)
 
-    @router.delete("/jobs/{job}")
-    def cancel(job: str) -> Job:
-        """Asks a job to stop. A change that is cancelled leaves the model as it was."""
-        return jobs.get(job, cancel=True)
+    @router.post("/find", status_code=202)
+    def find(phrase: Annotated[str, Body(embed=True)]) -> Job:
+        """Starts a job that looks for a phrase in all the photos. It gives the best, with `x` and `y` from 0 to 1."""
+        return jobs.start("find", phrase)
 
     @router.get("/export", response_class=Response)
     def export(int8: bool = False) -> Response:
         """The model as one ONNX file. It takes no second look: if the model does, a header says so."""
         with exporting, tempfile.TemporaryDirectory() as folder:
             learner.export(file := Path(folder, "model.onnx"), int8=int8)
-            headers = {"Content-Disposition": 'attachment; filename="model.onnx"'}
+            headers = downloads.attachment(library.name, "-int8.onnx" if int8 else ".onnx")
             if learner.takes_second_look:
                 headers["Mucil-Lacks-Second-Look"] = "true"
             return Response(file.read_bytes(), media_type="application/octet-stream", headers=headers)

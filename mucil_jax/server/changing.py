@@ -1,21 +1,24 @@
-"""The routes that change the model or the uploads. A read-only server refuses them all."""
+"""The routes that change the model, each by a job. A read-only server refuses them all."""
 
+import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from fastapi import APIRouter, Body, UploadFile
+import pydantic
+from fastapi import APIRouter, Body, Depends
 
-from mucil_jax.errors import InputError
+from mucil_jax.errors import InputError, ResourceError
 from mucil_jax.files import label_lists, names
 from mucil_jax.learner.outputs import Change
 from mucil_jax.runtime.progress import Listener
-from mucil_jax.server import uploads
-from mucil_jax.server.jobs import Job, Jobs
+from mucil_jax.server.jobs import Job, Jobs, Work
 from mucil_jax.server.library import Entry, Library, image_of, is_present
-from mucil_jax.server.page_words import change_fields, error_fields
+from mucil_jax.server.page_words import change_fields
+from mucil_jax.server.revisions import Seen
+from mucil_jax.server.waiting import Waiting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Lesson:
     The labels are taken to be a person's corrections. For a folder's names or the model's guesses, set `overrule` to
     false: earlier corrections then hold. `groups` names photos' groups, by id; it, `bursts`, `burst_gap`, `boxes` and
     `second_look` are as in `mucil learn`. With `multi_label`, which the model remembers, a photo has a list of classes.
+    `waiting` lists the waiting folders that the photos are from, which lose them once they are learned.
     """
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
@@ -61,11 +65,12 @@ class Lesson:
     boxes: tuple[Box, ...] = ()
     second_look: Literal["auto", "on", "off"] | None = None
     multi_label: bool = False
+    waiting: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Edit:
-    """Corrections, as `mucil edit` takes them. `forget` lists photos by id, and `release` former names.
+    """Corrections, as `mucil edit` takes them. `forget` and `keep` list photos by id, and `release` former names.
 
     `name` and `ignore` take the ids of motifs, which the audit lists.
     """
@@ -76,6 +81,7 @@ class Edit:
     merge: dict[str, str] | None = None
     remove: tuple[str, ...] = ()
     forget: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
     release: tuple[str, ...] = ()
     concepts: dict[str, list[str]] | None = None
     points: tuple[Point, ...] = ()
@@ -87,110 +93,135 @@ class Edit:
     second_look: Literal["auto", "on", "off"] | None = None
 
 
-def routes(library: Library, jobs: Jobs) -> APIRouter:
+_LESSON = pydantic.TypeAdapter(Lesson)
+_EDIT = pydantic.TypeAdapter(Edit)
+_Changing = Callable[[Listener, threading.Event], Change]
+
+
+def routes(library: Library, jobs: Jobs, waiting: Waiting) -> APIRouter:
     """Makes the routes."""
     router = APIRouter()
     learner = library.learner
 
-    def start(title: str, change: Callable[[Listener, threading.Event], Change]) -> Job:
-        return jobs.start(title, lambda listener, cancel: change_fields(change(listener, cancel)), is_change=True)
+    def define(kind: str, title: str, plan: Callable[[Any], _Changing]) -> None:
+        def in_fields(request: Any) -> Work:
+            change = plan(request)
+            return lambda listener, cancel: change_fields(change(listener, cancel))
 
-    @router.post("/photos")
-    def upload(images: list[UploadFile]) -> list[dict[str, Any]]:
-        """Keeps photos in the inbox. Each gets an `id`, or else an `error` and its `error_fields`."""
-        rows = []
-        for file, image in zip(images, uploads.images_of(images), strict=True):
-            row: dict[str, Any] = {"name": file.filename, "id": None, "error": None, "error_fields": None}
-            try:
-                row["id"] = library.add(image)
-            except InputError as error:
-                row["error_fields"] = error_fields(error)
-                row["error"] = row["error_fields"]["text"]
-            rows.append(row)
-        return rows
+        jobs.define(kind, title, in_fields, is_change=True)
 
-    @router.post("/photos/delete", status_code=204)
-    def delete(ids: Annotated[list[str], Body(embed=True)]) -> None:
-        """Deletes uploaded photos from the disk. What the model has learned from them stays."""
-        library.delete(ids)
+    define("learn", "Learning", lambda it: _plan_lesson(library, waiting, _LESSON.validate_python(it)))
+    define("edit", "Changing the model", lambda it: _plan_edit(library, _EDIT.validate_python(it)))
+    define("undo", "Undoing", lambda _: lambda _listener, _cancel: learner.undo())
+    define("redo", "Redoing", lambda _: lambda _listener, _cancel: learner.redo())
+
+    def start(kind: str, seen: Seen, request: Lesson | Edit | None = None) -> Job:
+        return jobs.start(kind, request and dataclasses.asdict(request), lambda: seen.require_current(library))
 
     @router.post("/learn", status_code=202)
-    def learn(lesson: Lesson) -> Job:
+    def learn(lesson: Lesson, seen: Annotated[Seen, Depends()]) -> Job:
         """Starts a job that gives photos their classes: it learns those of the inbox, and relabels learned ones."""
-        entries = library.chosen(lesson.labels)
-        if not entries:
-            raise InputError("Give at least one photo a class.")
-        if strays := sorted((lesson.groups or {}).keys() - lesson.labels.keys()):
-            raise InputError(f"The photo {strays[0]!r} has a group but no class. Give it both.")
-        boxes = rows_of(lesson.boxes, library)
-
-        def work(listener: Listener, cancel: threading.Event) -> Change:
-            labels = list(lesson.labels.values())
-            pairs = list(zip(map(_picture, entries), labels, strict=True))
-            told: dict[str, Any] = {"concepts": lesson.concepts, "on_progress": listener, "cancel": cancel}
-            told["second_look"] = lesson.second_look
-            classes = learner.classes if library.has_model else {}
-            lists = [label_lists.of_value(it, classes if learner.is_multi_label else None) for it in labels]
-            lists = list(map(label_lists.real, lists)) if learner.is_multi_label else lists
-            is_relabelling = _is_relabelling(entries, lists, classes)
-            is_same = all(
-                it.label is not None and list(it.labels) == own for it, own in zip(entries, lists, strict=True)
-            )
-            is_switch = lesson.multi_label and not learner.is_multi_label
-            if lesson.groups or lesson.bursts or lesson.burst_gap is not None:
-                told["groups"] = [(lesson.groups or {}).get(photo) for photo in lesson.labels]
-            elif ((lesson.overrule and is_relabelling) or is_same) and not (is_switch or boxes):
-                return learner.edit(relabel=pairs, **told)  # That needs no files.
-            told |= {"bursts": lesson.bursts, "burst_gap": lesson.burst_gap, "multi_label": lesson.multi_label}
-            told["boxes"] = boxes
-            return learner.learn([str(image_of(it).path) for it in entries], labels, overrule=lesson.overrule, **told)
-
-        return start("Learning", work)
+        return start("learn", seen, lesson)
 
     @router.post("/edit", status_code=202)
-    def edit(edit: Edit) -> Job:
+    def edit(edit: Edit, seen: Annotated[Seen, Depends()]) -> Job:
         """Starts a job that corrects the model, as one revision."""
-        forgotten = library.chosen(edit.forget)
-        clicked = library.chosen(point.photo for point in edit.points)
-        boxes = rows_of(edit.ignore_boxes, library)
-
-        def work(listener: Listener, cancel: threading.Event) -> Change:
-            sizes = map(library.size_of, clicked)
-            points = [
-                (_picture(entry), point.part, point.x * width, point.y * height)
-                for point, entry, (width, height) in zip(edit.points, clicked, sizes, strict=True)
-            ]
-            return learner.edit(
-                rename=edit.rename,
-                merge=edit.merge,
-                remove=edit.remove,
-                forget=list(map(_picture, forgotten)),
-                release=edit.release,
-                concepts=edit.concepts,
-                points=points or None,
-                name=edit.name,
-                ignore=edit.ignore,
-                ignore_boxes=boxes,
-                second_look=edit.second_look,
-                set_aside=edit.set_aside,
-                miss_rate=edit.miss_rate,
-                on_progress=listener,
-                cancel=cancel,
-            )
-
-        return start("Changing the model", work)
+        return start("edit", seen, edit)
 
     @router.post("/undo", status_code=202)
-    def undo() -> Job:
+    def undo(seen: Annotated[Seen, Depends()]) -> Job:
         """Starts a job that goes back to the revision before the last change. It can be repeated."""
-        return start("Undoing", lambda _listener, _cancel: learner.undo())
+        return start("undo", seen)
 
     @router.post("/redo", status_code=202)
-    def redo() -> Job:
+    def redo(seen: Annotated[Seen, Depends()]) -> Job:
         """Starts a job that makes the change again that was last undone. It can be repeated."""
-        return start("Redoing", lambda _listener, _cancel: learner.redo())
+        return start("redo", seen)
 
     return router
+
+
+def _plan_lesson(library: Library, waiting: Waiting, lesson: Lesson) -> _Changing:
+    entries = library.chosen(lesson.labels)
+    if not entries:
+        raise InputError("Give at least one photo a class.")
+    if strays := sorted((lesson.groups or {}).keys() - lesson.labels.keys()):
+        raise InputError(f"The photo {strays[0]!r} has a group but no class. Give it both.")
+    for folder in lesson.waiting:
+        waiting.require_announced(folder)
+    boxes = rows_of(lesson.boxes, library)
+
+    def work(listener: Listener, cancel: threading.Event) -> Change:
+        told: dict[str, Any] = {"concepts": lesson.concepts, "on_progress": listener, "cancel": cancel}
+        told["second_look"] = lesson.second_look
+        labels = list(lesson.labels.values())
+        pairs = list(zip(map(_picture, entries), labels, strict=True))
+        if _needs_no_files(library, lesson, entries):
+            change = library.learner.edit(relabel=pairs, **told)
+        else:
+            if lesson.groups or lesson.bursts or lesson.burst_gap is not None:
+                told["groups"] = [(lesson.groups or {}).get(photo) for photo in lesson.labels]
+            told |= {"bursts": lesson.bursts, "burst_gap": lesson.burst_gap, "multi_label": lesson.multi_label}
+            paths = [str(image_of(it).path) for it in entries]
+            change = library.learner.learn(paths, labels, overrule=lesson.overrule, boxes=boxes, **told)
+        with contextlib.suppress(ResourceError):  # The lesson is saved, whatever the disk of the uploads says.
+            library.note_twins(entries)
+            waiting.drop_learned(lesson.waiting, lesson.labels)
+        return change
+
+    return work
+
+
+def _needs_no_files(library: Library, lesson: Lesson, entries: Sequence[Entry]) -> bool:
+    """Tells whether a lesson is an edit: learned photos only move between the classes that there are, or stay."""
+    learner = library.learner
+    is_switch = lesson.multi_label and not learner.is_multi_label
+    if lesson.groups or lesson.bursts or lesson.burst_gap is not None or lesson.boxes or is_switch:
+        return False
+    if any(entry.label is None for entry in entries):
+        return False
+    classes = learner.classes
+    is_multi_label = learner.is_multi_label
+    lists = [label_lists.of_value(it, classes if is_multi_label else None) for it in lesson.labels.values()]
+    lists = list(map(label_lists.real, lists)) if is_multi_label else lists
+    if all(list(it.labels) == own for it, own in zip(entries, lists, strict=True)):
+        timeline = learner.timeline  # Repeating a lesson is what completes one that was cut short.
+        return not (timeline.current in timeline.unfinished and all(map(is_present, entries)))
+    return lesson.overrule and {names.loose(it) for own in lists for it in own} <= set(map(names.loose, classes))
+
+
+def _plan_edit(library: Library, edit: Edit) -> _Changing:
+    forgotten = library.chosen(edit.forget)
+    kept = library.chosen(edit.keep)
+    clicked = library.chosen(point.photo for point in edit.points)
+    boxes = rows_of(edit.ignore_boxes, library)
+
+    def work(listener: Listener, cancel: threading.Event) -> Change:
+        sizes = map(library.size_of, clicked)
+        points = [
+            (_picture(entry), point.part, point.x * width, point.y * height)
+            for point, entry, (width, height) in zip(edit.points, clicked, sizes, strict=True)
+        ]
+        return library.learner.edit(
+            rename=edit.rename,
+            merge=edit.merge,
+            remove=edit.remove,
+            forget=list(map(_picture, forgotten)),
+            keep=list(map(_picture, kept)),
+            release=edit.release,
+            concepts=edit.concepts,
+            points=points or None,
+            name=edit.name,
+            ignore=edit.ignore,
+            ignore_boxes=boxes,
+            second_look=edit.second_look,
+            set_aside=edit.set_aside,
+            miss_rate=edit.miss_rate,
+            on_progress=listener,
+            cancel=cancel,
+        )
+
+    return work
 
 
 def rows_of(boxes: Sequence[Box], library: Library) -> list[tuple[str, float, float, float, float]] | None:
@@ -205,9 +236,3 @@ def _picture(entry: Entry) -> str:
     if Path(entry.path).is_file() and not is_present(entry):
         raise InputError(f"{entry.path} now holds another photo. Move that file away to change the one that was there.")
     return entry.path
-
-
-def _is_relabelling(entries: Sequence[Entry], lists: Sequence[Sequence[str]], classes: Mapping[str, Any]) -> bool:
-    """Tells whether learned photos only move between the classes that there are."""
-    given = {names.loose(label) for own in lists for label in own}
-    return all(entry.label is not None for entry in entries) and given <= set(map(names.loose, classes))

@@ -6,7 +6,7 @@ from typing import Any
 from mucil_jax.errors import Argument, Call, Fix, ImageName, MucilError, Name, Setting, Wording
 from mucil_jax.learner.outputs import Change
 from mucil_jax.model import sentences
-from mucil_jax.server.library import shown_name
+from mucil_jax.server.upload_folder import shown_name
 
 # What to say in place of a fix that has such a name.
 _ADVICE: dict[Name, str] = {
@@ -40,6 +40,20 @@ _SERVERS_OWN = {
     Argument("workdir"): "the model's folder",
 }
 
+# What the library calls its steps, and what they mean to someone who has never heard of an encoder.
+_STEPS = {
+    "Checking images": "Checking the photos",
+    "Comparing images": "Looking for copies",
+    "Measuring images": "Measuring the photos",
+    "Encoding images": "Looking at the photos",
+    "Predicting": "Looking at the photos",
+    "Encoding the boxes": "Looking at the boxes",
+    "Embedding phrases": "Reading the concepts",
+    "Showing photos to SigLIP": "Finding words for what is in the photos",
+    "Showing motifs to SigLIP": "Naming what each class rests on",
+    "Scoring each image as if it had been held out.": "Working out the score",
+}
+
 
 class _PageWording(Wording):
     """Names the page's own buttons, and shows a photo by its file's name."""
@@ -67,6 +81,11 @@ class _PageWording(Wording):
 
 
 PAGE = _PageWording()
+
+
+def plain_step(text: str) -> str:
+    """Says what a job is doing, in ordinary words."""
+    return _STEPS.get(text, text.replace("SigLIP", "the model that finds words"))
 
 
 def error_fields(error: MucilError) -> dict[str, Any]:

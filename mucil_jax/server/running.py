@@ -72,6 +72,8 @@ def serve(library: Library, listener: socket.socket, given_token: str, opens_bro
             print("Add ?token= and the value of MUCIL_TOKEN to the address, once. Write any # in it as %23.")
         print(f"Serving {library.name} at {inviting.with_token(address, token) if is_shown else address}")
         print(f"Uploaded photos are kept in {library.uploads}")
+        if library.inbox:
+            print(f"The photos in {library.inbox.path} are in the inbox. That folder is only read.")
         if knows_owner:  # The token is then seldom needed, and so stays out of logs.
             guests = f": {inviting.with_token(address, token)}" if sys.stdout.isatty() else "."
             print(f"Only your account is let in. Anyone else needs the token{guests}")
@@ -87,6 +89,7 @@ def serve(library: Library, listener: socket.socket, given_token: str, opens_bro
 
 def _warm_up(library: Library) -> None:
     """Loads what the first requests would have to wait for."""
+    library.store.rows("jobs")  # It raises if the file is damaged.
     if library.has_model:
         with contextlib.suppress(MucilError):  # A request will tell of it.
             library.learner.predict(Image.new("RGB", (64, 64)))

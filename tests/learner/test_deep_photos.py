@@ -13,7 +13,8 @@ from PIL import Image
 from mucil_jax import Learner
 from mucil_jax.errors import ConfigError, InputError
 from mucil_jax.files.images import file_image
-from mucil_jax.server.library import Library, preview
+from mucil_jax.server.library import Library
+from mucil_jax.server.previews import preview
 
 CONCEPTS = {"dim": ["dark"], "bright": ["light"]}
 LABELS = ["dim"] * 3 + ["bright"] * 3

@@ -64,15 +64,20 @@ def serve(tmp_path, encoders, monkeypatch):
     names = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "siglip")}
     with contextlib.ExitStack() as stack:
 
-        def start(token="", is_read_only=False, settings=names, host="127.0.0.1"):
-            library = Library(Learner(tmp_path / "model", settings), "model", tmp_path / "uploads", is_read_only)
+        def start(token="", is_read_only=False, settings=names, host="127.0.0.1", inbox=None):
+            library = Library(Learner(tmp_path / "model", settings), "model", tmp_path / "uploads", is_read_only, inbox)
             listener = stack.enter_context(running.listening(host, 0))
             server = uvicorn.Server(uvicorn.Config(make_app(library, token, GUEST_TOKEN), log_level="warning"))
             thread = threading.Thread(target=server.run, args=([listener],))
             client = Client(inviting.address_of(listener).rstrip("/"))
             thread.start()
-            stack.callback(thread.join)
-            stack.callback(setattr, server, "should_exit", True)
+
+            def stop():
+                server.should_exit = True
+                thread.join()
+
+            client.stop = stop  # For a restart, call this and then `serve` again.
+            stack.callback(stop)
             return stack.enter_context(client)
 
         yield start

@@ -65,7 +65,7 @@ def test_a_new_folder_learns_from_uploads_and_works_on_when_they_are_deleted(ser
 
     (tmp_path / "uploads" / "notes.txt").write_text("mine")
     assert client.post("/api/photos/delete", json={"ids": list(labels)}).status_code == 204
-    assert [it.name for it in (tmp_path / "uploads").iterdir()] == ["notes.txt"]
+    assert [it.name for it in (tmp_path / "uploads").glob("[!.]*")] == ["notes.txt"]
     assert "is gone" in client.get(f"/api/photos/{first}").json()["detail"]
     assert client.result("/api/learn", labels={first: "red"})["summary"][0].startswith("Relabelled")
     assert client.get("/api/review").json()[0]["id"] == first
@@ -144,7 +144,7 @@ def test_only_the_models_own_photos_are_served_or_deleted(serve, colours, tmp_pa
     for path in ("/api/photos/..%2Fmodel%2Fmodel.json", "/page/..%2Fapp.py", f"/api/photos/{kept['name']}"):
         assert client.get(path).status_code == 404
     client.post("/api/photos", files={"images": ("../../<a>.html", (colours / "test/red/01.png").read_bytes())})
-    assert [it.name[20:] for it in (tmp_path / "uploads").iterdir()] == ["-_a_.html"]
+    assert [it.name[20:] for it in (tmp_path / "uploads").glob("[!.]*")] == ["-_a_.html"]
 
 
 def test_the_pages_files_have_their_types_whatever_the_system_says(serve, monkeypatch):
@@ -177,16 +177,16 @@ def test_photos_that_were_learned_on_windows_are_shown_by_their_names(serve, lea
 def test_an_upload_gets_a_name_that_windows_allows(colours, tmp_path, given, kept):
     library = Library(Learner(tmp_path / "model"), "model", tmp_path / "uploads")
     own = library.add(file_image(colours / "test/red/00.png", given))
-    assert [it.name for it in library.uploads.iterdir()] == [f"{own}-{kept}"]
+    assert [it.name for it in library.uploads.glob("[!.]*")] == [f"{own}-{kept}"]
 
 
 def test_the_page_needs_nothing_newer_than_safari_15_4():
     page = Path(mucil_jax.__file__).parent / "server" / "page"
-    styles = (page / "style.css").read_text()
-    old = {"var", "min", "max", "calc", "minmax", "repeat", "is", "not"}
+    styles = "".join(path.read_text() for path in page.rglob("*.css"))
+    old = {"var", "min", "max", "calc", "minmax", "repeat", "is", "not", "inset", "url"}
     assert set(re.findall(r"([a-z-]+)\(", styles)) <= old
-    assert set(re.findall(r"@[a-z-]+|&", styles)) == {"@media"}
-    scripts = "".join(path.read_text() for path in page.glob("*.js"))
+    assert set(re.findall(r"@[a-z-]+|&", styles)) <= {"@media", "@keyframes", "@import"}
+    scripts = "".join(path.read_text() for path in page.rglob("*.js"))
     assert re.findall(rf"\.(?:{'|'.join(NEWER_METHODS)})\(|\baria[A-Z]\w+|\(\?<[=!]", scripts) == []
 
 
@@ -252,7 +252,7 @@ def test_the_command_serves_and_a_kill_in_a_lesson_leaves_the_model_whole(learne
             server.kill()
     with pytest.raises(requests.ConnectionError):
         client.get("/healthz")
-    assert len(list((tmp_path / "model-uploads").iterdir())) == 15
+    assert len(list((tmp_path / "model-uploads").glob("[!.]*"))) == 15
     learner.learn(colours / "test")
     assert len(learner.photos) == 45
 

@@ -1,0 +1,101 @@
+"""The folder of uploaded photos. Each is kept once, as `ID-NAME`, and the store has the paths that it came under."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from mucil_jax.errors import ResourceError
+from mucil_jax.files.images import EncodedImage
+from mucil_jax.files.sorted_folder import safe_name
+from mucil_jax.runtime import storage
+from mucil_jax.server.photo_files import ID_LENGTH, PhotoFile, file_name, holds, relative, signature_of, taken_of
+from mucil_jax.server.store import Store
+
+_UPLOAD = re.compile(rf"([0-9a-f]{{{ID_LENGTH}}})-(.*)", re.DOTALL)
+
+
+def shown_name(path: str) -> str:
+    """Returns the name by which a person knows a photo: its file's, without the id that an upload's starts with."""
+    name = file_name(path)
+    return upload[2] if (upload := _UPLOAD.fullmatch(name)) else name
+
+
+class UploadFolder:
+    """The uploads. The folder is listed once, and again only when something else than this object has changed it."""
+
+    def __init__(self, path: Path, store: Store) -> None:
+        self._path = path
+        self._store = store
+        self._files: dict[str, PhotoFile] = {}
+        self._listed_at: str | None = None
+
+    def version(self) -> str:
+        """Returns a text that differs after any upload or deletion."""
+        changed = self._path.stat().st_mtime_ns if self._path.is_dir() else 0
+        return f"{changed}.{self._store.version('uploads')}"
+
+    def files(self) -> Mapping[str, PhotoFile]:
+        """Returns the uploads by id."""
+        with self._store.lock:
+            if (version := self.version()) != self._listed_at:
+                with contextlib.ExitStack() as stack:
+                    found = stack.enter_context(os.scandir(self._path)) if self._path.is_dir() else ()
+                    self._files = self._described(it.name for it in found if it.is_file(follow_symlinks=False))
+                self._listed_at = version
+            return self._files
+
+    def add(self, images: Sequence[tuple[str, EncodedImage]]) -> None:
+        """Keeps images, each given with its id. An image's name is its owner's path for it."""
+        with self._store.lock:
+            files = self.files()
+            kept = self._store.rows("uploads")
+            names = {own: file_name(files[own].path) for own, _ in images if own in files}
+            rows: dict[str, dict[str, object]] = {}
+            paths = {own: list(kept[own]["paths"]) if own in kept and own in files else [] for own, _ in images}
+            try:
+                for own, image in images:
+                    path = self._path / names.setdefault(own, f"{own}-{safe_name(file_name(image.name))}")
+                    if own not in rows and not (own in files and holds(str(path), own, files[own].signature)):
+                        self._write(path, image)
+                    paths[own] = list(dict.fromkeys([*paths[own], relative(image.name)]))
+                    rows[own] = {"paths": paths[own], "signature": signature_of(path), "taken": taken_of(image)}
+            finally:  # If the disk is full, those that did arrive are not left without their paths.
+                self._store.write(uploads=rows)
+                self._files = {**files, **self._described(names[own] for own in rows)}
+                self._listed_at = self.version()
+
+    def delete(self, ids: Iterable[str]) -> None:
+        """Deletes some uploads, and what is known of them."""
+        with self._store.lock:
+            files = dict(self.files())
+            gone = [files.pop(own) for own in ids if own in files]
+            for file in gone:
+                Path(file.path).unlink(missing_ok=True)
+            self._store.write(uploads=dict.fromkeys(it.id for it in gone))
+            self._files = files
+            self._listed_at = self.version()
+
+    def _write(self, path: Path, image: EncodedImage) -> None:
+        try:
+            self._store.make_folder()
+            with storage.staged(path) as staging:
+                staging.write_bytes(image.read())
+        except OSError as error:
+            cause = f"Cannot keep {image.name} in {self._path}: {error.strerror}."
+            raise ResourceError(f"{cause} Make room there.") from error
+
+    def _described(self, names: Iterable[str]) -> dict[str, PhotoFile]:
+        kept = self._store.rows("uploads")
+        found = {}
+        for upload in filter(None, map(_UPLOAD.fullmatch, names)):
+            row = kept.get(upload[1], {})
+            found[upload[1]] = PhotoFile(
+                id=upload[1],
+                path=f"{self._path}{os.sep}{upload[0]}",
+                own_paths=row.get("paths", [upload[2]]),
+                signature=row.get("signature", ""),
+                taken=row.get("taken"),
+            )
+        return found
