@@ -272,11 +272,11 @@ class Explainer:
         catalog = self._model.catalog
         return [
             Neighbour(
-                path=records[i].path or None,
-                label=several.names_of(records[i].class_ids, catalog),
+                path=record.path or None,
+                label=several.names_of(record.class_ids, catalog),
                 similarity=min(1 - distance, 1.0),
             )
-            for i, distance in zip(rows.tolist(), distances.tolist(), strict=True)
+            for record, distance in zip(records.take(rows), distances.tolist(), strict=True)
         ]
 
     def _heat_maps(self, block: int | None = None, head: int | None = None) -> HeatMaps:
@@ -356,12 +356,12 @@ class Explainer:
 
     def _pictures(self, nearest: Sequence[Neighbour]) -> list[tuple[Image.Image, str]]:
         """Returns the photo and a caption for each neighbour whose file is still where it was."""
-        digests = {record.digest for record in self._answerer.revision.saved.archive.records}
+        records = self._answerer.revision.saved.archive.records
         pictures = []
         for neighbour in nearest:
             if neighbour.path and Path(neighbour.path).is_file():
                 image = one_read_by(self._answerer.config, neighbour.path).image
                 with contextlib.suppress(MucilError):
-                    if image.digest() in digests:
+                    if records.find([image.digest()]):
                         pictures.append((image.load(), f"{neighbour.label} ({neighbour.similarity:.2f})"))
         return pictures

@@ -16,7 +16,7 @@ from mucil_jax.files.sorted_folder import UNCERTAIN, SortedFolder
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.new_groups import Group, Namer, contact_sheet, describe
 from mucil_jax.learner.outputs import Answer, Placement
-from mucil_jax.model import discovery, presence
+from mucil_jax.model import discovery, neighbours, presence
 from mucil_jax.model.status import are_sure
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.storage import user_path
@@ -129,7 +129,7 @@ def _learned(answerer: Answerer) -> discovery.Learned | None:
     if not archive.is_complete:
         return None
     labels = presence.one_label_each(archive.records, answerer.model.catalog)
-    return discovery.Learned(archive.records.pooled(), labels)
+    return discovery.Learned(neighbours.pooled_of(archive.records), labels)
 
 
 def _named(groups: Sequence[Group], places: Sequence[str | None], folder: SortedFolder | None) -> dict[str, Group]:

@@ -9,7 +9,9 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import os
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
@@ -29,6 +31,7 @@ from mucil_jax.learner.outputs import Answer, Presence
 from mucil_jax.learner.reading import NONE_READABLE
 from mucil_jax.model import identity, status
 from mucil_jax.model.folder import Revision
+from mucil_jax.model.rows import Rows
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.wording import counted
@@ -54,7 +57,7 @@ class Survey:
 
     photos: PhotoList
     digests: np.ndarray
-    pooled: np.ndarray
+    pooled: Rows
     probabilities: np.ndarray
     labels: np.ndarray
     status: np.ndarray
@@ -157,7 +160,10 @@ def of(
             raise InputError(NONE_READABLE)
         rows_left = np.flatnonzero(is_sound)
         arrays = {name: _mapped(file, layout[name], rows_left) for name, file in files.items()}
-    return Survey(photos if is_sound.all() else photos.at(rows_left), **arrays, revision=answerer.revision)
+        pooled = _mapped_for_each_read(files["pooled"], arrays.pop("pooled"))
+    return Survey(
+        photos if is_sound.all() else photos.at(rows_left), **arrays, pooled=pooled, revision=answerer.revision
+    )
 
 
 def _parts(rows: Sequence[int] | np.ndarray) -> Iterator[list[int]]:
@@ -242,3 +248,13 @@ def _mapped(file: IO[bytes], kind: np.dtype, rows: np.ndarray) -> np.ndarray:
         _write_at(file, new * kind.itemsize, data)
     file.flush()
     return np.memmap(file, kind.base, "r", shape=(len(rows), *kind.shape))
+
+
+def _mapped_for_each_read(file: IO[bytes], mapped: np.ndarray) -> Rows:
+    """Stands for a mapped file. The pages of a lasting map would all come to count as the process's memory."""
+    kept = os.fdopen(os.dup(file.fileno()), "rb")
+    kind = mapped.dtype
+    shape = mapped.shape
+    found = Rows(len(mapped), lambda rows: np.asarray(np.memmap(kept, kind, "r", shape=shape)[rows]))
+    weakref.finalize(found, kept.close)
+    return found
