@@ -44,3 +44,19 @@ def choose(page, paths):
 def overflow(page):
     """By how many pixels the page is wider than its window."""
     return page.evaluate("document.documentElement.scrollWidth - document.documentElement.clientWidth")
+
+
+def doze(page):
+    """Stops a page from following the server, as when its window is out of sight, so that its view goes stale."""
+    page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
+    page.evaluate("import('./page/core/store.js').then((it) => it.refresh())")  # Waits for a read that is under way.
+
+
+def group(page, title):
+    """Opens one of the inbox's groups."""
+    page.get_by_role("navigation", name="Groups").get_by_role("link", name=title).click()
+    expect(screen(page).locator(".panel h2").first).to_contain_text(title)
+
+
+def selected(page):
+    return page.get_by_role("region", name="Actions").get_by_role("status")
