@@ -14,7 +14,7 @@ _AS_AN_OLDER_IPHONE = f"for (const it of {_OWNERS}) for (const name of {list(NEW
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
 def browser(request):
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=10_000)
     with getattr(browsers, request.param)() as launched:
         yield launched
         launched.close()
@@ -45,7 +45,7 @@ def visit(browser, site):
         contexts.append(context := browser.new_context(viewport={"width": width, "height": height}))
         context.add_init_script(_AS_AN_OLDER_IPHONE)
         page = context.new_page()
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda it: it.accept() if it.type == "beforeunload" else faults.append(it))
         page.on("request", lambda it: it.url.startswith((address, "blob:", "data:")) or faults.append(it.url))
         page.goto(f"{address}/#{screen}")

@@ -1,6 +1,7 @@
 // The dialog from which the inbox's results are downloaded.
 import { apiAddress } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { canChange } from "../core/store.js";
 import { quiet } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
 import { icon } from "../parts/icons.js";
@@ -12,7 +13,8 @@ const RESULTS = [
 ];
 
 export function offerResults() {
-  const links = RESULTS.map(([path, title, note]) =>
+  // A read-only server gives out no files, since those may say where they were taken.
+  const links = RESULTS.slice(0, canChange() ? undefined : 1).map(([path, title, note]) =>
     h(
       "a.button.result",
       { href: apiAddress(path), download: "" },

@@ -51,8 +51,9 @@ function top(count) {
     "Inbox",
     lead,
     count && canChange() && choosers(add),
-    folder && button("Look for new files", scan),
-    store.photos.size && button("Download", offerResults, { icon: "download" }),
+    folder && canChange() && button("Look for new files", scan),
+    (count || [...store.photos.values()].some(({ source }) => source !== "model")) &&
+      button("Download", offerResults, { icon: "download" }),
     count && hasModel() && button(revision === null ? "Sort" : "Sort again", sort, sortOptions),
   );
 }

@@ -56,6 +56,7 @@ interface Entry {
   paths: string[];
   label: string | null;
   labels: string[];
+  source: "upload" | "folder" | "model";
   is_upload: boolean;
   is_waiting: boolean;
 }
