@@ -11,6 +11,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from mucil_jax.concepts import wording
 from mucil_jax.concepts.points import read_points
 from mucil_jax.encoders.cache import features_digest
@@ -50,7 +52,8 @@ class _Clicked(NamedTuple):
     points: list[PointLabel]
 
 
-class Part(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Part:
     """A part that can be clicked on: the `name` that it is kept under, and the `concepts` whose maps it replaces."""
 
     name: str
@@ -87,20 +90,20 @@ def note(draft: Draft, components: Components, given: Points) -> Draft:
             f"{components.config.method} cannot learn from clicks.",
             Fix("Learn a new model with ", Setting("method", "region_votes"), "."),
         )
-    learned = draft.by_position()
-    index = RecordIndex(learned.items())
+    pointed = draft.by_position(np.flatnonzero(draft.at_positions.index.has_points))
     unlearned = {record.digest: record for record in draft.clicked}
     photos = _read(given, components)
     counts = collections.Counter(part for it in photos for part in dict.fromkeys(point.part for point in it.points))
-    all_parts = {point.part for it in (*learned.values(), *unlearned.values()) for point in it.points} | set(counts)
+    all_parts = {point.part for it in (*pointed.values(), *unlearned.values()) for point in it.points} | set(counts)
     parts = [checked_part(name, draft.catalog.concepts, all_parts) for name in counts]
     clicks = []
     for clicked in photos:
         record, own = _encoded(clicked, components)
-        position = index.find(record)
+        learned = draft.with_identities(record.identities())
+        position = RecordIndex(learned.items()).find(record)
         earlier = next((it for it in unlearned.values() if it.has_view_of(record)), None)
         if earlier is None and position is not None and learned[position].has_view_of(record):
-            kept = learned[position] = learned[position].with_points(record.points, record.size)
+            kept = learned[position].with_points(record.points, record.size)
             draft = draft.amending({position: kept})
         else:
             kept = earlier or record
@@ -110,7 +113,8 @@ def note(draft: Draft, components: Components, given: Points) -> Draft:
     state = draft.state()
     assert state is not None
     _warn_of_slips(parts, draft.catalog.concepts)
-    draft = draft.noting(*(events.PartLearned(part=name, images=counts[name], concepts=own) for name, own in parts))
+    for part in parts:
+        draft = draft.noting(events.PartLearned(part=part.name, images=counts[part.name], concepts=part.concepts))
     return dataclasses.replace(
         draft, clicked=Records.of(list(unlearned.values())), prepared=method.with_clicks(state, clicks)
     )

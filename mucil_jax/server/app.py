@@ -16,7 +16,7 @@ from fastapi.staticfiles import StaticFiles
 
 from mucil_jax import __version__, errors
 from mucil_jax.files import image_formats
-from mucil_jax.server import asking, changing, photos, results, sorting, waiting, watching
+from mucil_jax.server import asking, auditing, changing, finding, photos, results, sorting, waiting, watching
 from mucil_jax.server.guard import Guard
 from mucil_jax.server.idling import IdleWatch
 from mucil_jax.server.inbox import Inbox
@@ -126,6 +126,8 @@ def _api(library: Library, jobs: Jobs) -> APIRouter:
     changes = APIRouter()
     api.include_router(watching.routes(library, jobs, folders, inbox))
     api.include_router(asking.routes(library, jobs, turns))
+    api.include_router(auditing.routes(library, turns))
+    api.include_router(finding.routes(library, jobs))
     api.include_router(photos.routes(library, jobs, folders, turns, changes))
     api.include_router(waiting.routes(folders, changes))
     api.include_router(sorting.routes(library, jobs, inbox, changes))

@@ -20,11 +20,10 @@ from mucil_jax.files.pixels import full_size
 from mucil_jax.learner.joining import count_by_day
 from mucil_jax.learner.learner import Learner
 from mucil_jax.learner.outputs import Answer, Burst, ConceptMap, DayCount, Explanation
-from mucil_jax.runtime.progress import Listener
 from mucil_jax.runtime.wording import counted
 from mucil_jax.server import downloads, dropped, sidecars, uploads
-from mucil_jax.server.jobs import Job, Jobs, Work
-from mucil_jax.server.library import Library, image_of, is_present
+from mucil_jax.server.jobs import Jobs
+from mucil_jax.server.library import Library, image_of
 from mucil_jax.server.page_words import PAGE
 from mucil_jax.server.photo_files import id_of
 from mucil_jax.server.previews import as_jpeg
@@ -33,7 +32,6 @@ Look = Literal["on", "off"] | None
 
 _LARGE_SIDE = 900
 _CROP_SIDE = 160
-_MOST_FOUND = 60
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -169,49 +167,12 @@ def routes(library: Library, jobs: Jobs, turns: threading.Semaphore) -> APIRoute
             rows.append(dataclasses.asdict(it) | {"id": own, "paths": paths, "short_reason": it.worded(PAGE)})
         return rows
 
-    @router.get("/audit")
-    def audit() -> list[dict[str, Any]]:
-        """The rows of `mucil audit`. Each example also has its photo's `id`."""
-        with turns:
-            rows = list(map(dataclasses.asdict, learner.audit()))
-        ids = {entry.path: entry.id for entry in library.entries().values() if entry.is_upload}
-        for example in (it for row in rows for it in row["examples"]):
-            example["id"] = ids.get(example["path"], id_of(example["digest"]))
-        return rows
-
-    @router.get("/audit.html", response_class=Response)
-    def audit_page() -> Response:
-        """The audit as one HTML file, to download."""
-        with turns, tempfile.TemporaryDirectory() as folder:
-            learner.audit(file := Path(folder, "audit.html"), on_progress=lambda _: None)
-            headers = {"Content-Disposition": 'attachment; filename="audit.html"'}
-            return Response(file.read_bytes(), media_type="text/html", headers=headers)
-
     @router.get("/curve.png", response_class=Response)
     def curve() -> Response:
         """A picture of what is set aside against what is lost. `/model` has its numbers, in `score.set_aside`."""
         with turns, tempfile.TemporaryDirectory() as folder:
             learner.evaluate(curve=(file := Path(folder, "curve.png")))
             return Response(file.read_bytes(), media_type="image/png")
-
-    def plan_find(phrase: str) -> Work:
-        def work(listener: Listener, cancel: threading.Event) -> list[dict[str, Any]]:
-            entries = {str(it.path): it for it in library.entries().values() if is_present(it)}
-            found = learner.find(entries, [phrase], skip_damaged=True, on_progress=listener, cancel=cancel)
-            rows = []
-            for it in sorted(found, key=lambda it: (not it.seen, -it.score))[:_MOST_FOUND]:
-                width, height = library.size_of(entry := entries[str(it.path)])
-                rows.append({"id": entry.id, "score": it.score, "seen": it.seen, "x": it.x / width, "y": it.y / height})
-            return rows
-
-        return work
-
-    jobs.define("find", "Looking for the phrase", plan_find)
-
-    @router.post("/find", status_code=202)
-    def find(phrase: Annotated[str, Body(embed=True)]) -> Job:
-        """Starts a job that looks for a phrase in all the photos. It gives the best, with `x` and `y` from 0 to 1."""
-        return jobs.start("find", phrase)
 
     @router.get("/export", response_class=Response)
     def export(int8: bool = False) -> Response:

@@ -15,7 +15,7 @@ interface Overview {
   stamp: string;
   classes: Record<string, string[]>;
   score: Score | null;
-  history: { revision: number; summary: string[]; undone: boolean; accuracy: number | null }[];
+  history: { revision: number; summary: string[]; undone: boolean; accuracy: number | null; events: Happening[] }[];
   undo: { revision: number; summary: string[] } | null;
   redo: Overview["undo"];
   can_see: boolean;

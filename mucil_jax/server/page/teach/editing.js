@@ -1,0 +1,45 @@
+// Changing the waiting folders. Requests take turns, so a lesson never starts before a typed name is saved.
+import { request } from "../core/api.js";
+import { refresh, store } from "../core/store.js";
+
+/** @type {Promise<boolean>} */
+let pending = Promise.resolve(true);
+
+/** Waits for the changes that are under way, and gives whether they all worked. */
+export const saved = () => pending;
+
+/**
+ * @param {Waiting} folder
+ * @param {{classes?: Record<string, string>, drop?: string[], layout?: string} | null} body With null, the folder goes.
+ */
+export function amend(folder, body) {
+  const before = pending;
+  const own = before.then(async () => {
+    await request(`waiting/${folder.id}`, body ? { method: "PATCH", body } : { method: "DELETE" }).finally(refresh);
+  });
+  const outcome = own.then(
+    () => before,
+    () => false,
+  );
+  pending = outcome;
+  outcome.then(() => {
+    if (pending === outcome) pending = Promise.resolve(true);
+  });
+  return own;
+}
+
+/**
+ * Takes files off a folder. Those that have arrived go to the inbox.
+ * @type {(folder: Waiting, files: WaitingFile[]) => Promise<void>}
+ */
+export const takeOff = (folder, files) =>
+  amend(folder, files.length === folder.files.length ? null : { drop: files.map((it) => it.path) });
+
+/**
+ * The ids of those files that are uploads, and not learned.
+ * @param {WaitingFile[]} files
+ */
+export const deletable = (files) =>
+  [...new Set(files.flatMap(({ photo }) => photo ?? []))].filter(
+    (id) => store.photos.get(id)?.is_upload && store.photos.get(id)?.label === null,
+  );
