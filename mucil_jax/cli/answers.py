@@ -1,9 +1,11 @@
 """The commands that ask a model about images: `mucil predict`, `explain`, `find` and `evaluate`."""
 
 import argparse
+import contextlib
+import sys
 from pathlib import Path
 
-from mucil_jax.cli import bursts, printing
+from mucil_jax.cli import bursts, printing, streams
 from mucil_jax.cli.common import (
     Flags,
     add_group_arguments,
@@ -19,6 +21,8 @@ from mucil_jax.cli.common import (
 from mucil_jax.errors import InputError
 from mucil_jax.files import folders, layouts
 from mucil_jax.learner.outputs import Burst
+from mucil_jax.learner.rows import suffix_of
+from mucil_jax.runtime.progress import without_tasks
 from mucil_jax.runtime.storage import user_path
 
 _SKIP_HELP = "go on without images that cannot be read"
@@ -29,7 +33,10 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = "Prints each image's class, probability, status and main concepts."
     add_model_arguments(parser)
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="images, or folders of them")
-    parser.add_argument("--format", choices=("table", "csv", "json", "timelapse"), default="table")
+    parser.add_argument("--format", choices=("table", "csv", "json", "timelapse"), help="default: table")
+    parser.add_argument(
+        "--out", metavar="FILE", help="write a .csv, .jsonl or .parquet file as it goes; repeat to go on after a stop"
+    )
     parser.add_argument("--skip-damaged", action="store_true", help=_SKIP_HELP)
     parser.add_argument("--probabilities", action="store_true", help="add every class's probability to the CSV")
     parser.add_argument("--xmp", action="store_true", help="also write each answer as a keyword in an XMP sidecar")
@@ -94,32 +101,50 @@ def add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
-    """Prints the model's answer for each image."""
-    if arguments.probabilities and arguments.format == "table":
-        raise InputError("Every class's probability does not fit in this table. Add --format csv, or --format json.")
-    if arguments.by_day and arguments.format == "timelapse":
-        raise InputError("Timelapse takes an answer for each file. Use --bursts in place of --by-day.")
+    """Prints the model's answer for each image, or writes them to `--out`."""
+    form = _checked_format(arguments)
     arguments.bursts |= arguments.by_day
     learner = open_learner(arguments, flags)
-    answers = learner.predict(
-        arguments.paths,
-        skip_damaged=arguments.skip_damaged,
-        xmp=arguments.xmp,
+    options = {
+        "skip_damaged": arguments.skip_damaged,
+        "xmp": arguments.xmp,
         **burst_options(arguments),
         **looking(arguments),
-    )
-    if arguments.by_day:
-        bursts.print_days(answers, arguments.format)
-    elif arguments.format == "timelapse":
-        write(printing.as_json(learner.as_timelapse(answers, folders.common(map(user_path, arguments.paths)))))
-    elif arguments.format == "table" and isinstance(answers[0], Burst):
-        show(bursts.table(answers))
-    elif arguments.format == "table":
-        show(printing.answers(answers))
-    elif arguments.format == "json":
-        write(printing.as_json(answers))
+    }
+    if arguments.out is not None:
+        written = learner.predict(arguments.paths, out=arguments.out, probabilities=arguments.probabilities, **options)
+        show(printing.written(written, arguments.out))
+    elif arguments.by_day:
+        days = bursts.Days()
+        learner.predict(arguments.paths, out=days, **options)
+        days.print(form)
+    elif form in ("csv", "json"):
+        stream = streams.Stream(form, arguments.probabilities)
+        with without_tasks() if sys.stdout.isatty() else contextlib.nullcontext():  # A bar would draw over the rows.
+            learner.predict(arguments.paths, out=stream, **options)
+        stream.end()
+    elif form == "timelapse":
+        root = folders.common(map(user_path, arguments.paths))
+        write(printing.as_json(learner.as_timelapse(learner.predict(arguments.paths, **options), root)))
     else:
-        write_csv(printing.answers_as_csv(answers, arguments.probabilities))
+        answers = streams.Brief()
+        learner.predict(arguments.paths, out=answers, **options)
+        show(bursts.table(answers) if isinstance(answers[0], Burst) else printing.answers(answers))
+
+
+def _checked_format(arguments: argparse.Namespace) -> str:
+    """Returns the format in which `predict` prints, or raises if its flags are at odds."""
+    form = arguments.format or "table"
+    if arguments.out is not None:
+        named = suffix_of(arguments.out).removeprefix(".").removesuffix("l")
+        if arguments.by_day or arguments.format not in (None, named):
+            flag = "--by-day" if arguments.by_day else f"--format {form}"
+            raise InputError(f"--out has a row for each answer, in the form that its name gives. Leave out {flag}.")
+    elif arguments.probabilities and form == "table":
+        raise InputError("Every class's probability does not fit in this table. Add --format csv, or --format json.")
+    if arguments.by_day and form == "timelapse":
+        raise InputError("Timelapse takes an answer for each file. Use --bursts in place of --by-day.")
+    return form
 
 
 def _find(arguments: argparse.Namespace, flags: Flags) -> None:

@@ -1,5 +1,6 @@
 """Prints events, and their numbers by class and day."""
 
+import collections
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -23,15 +24,33 @@ def table(events: Sequence[Any]) -> list[str]:
     return [*aligned(rows), "", *_day_table(_counts(events)), f"Revision {events[0].revision}"]
 
 
-def print_days(events: Sequence[Any], format_name: str) -> None:
-    """Prints the numbers of events by class and day, as a table, as CSV or as JSON."""
-    counts = _counts(events)
-    if format_name == "table":
-        show(_day_table(counts))
-    elif format_name == "json":
-        write(printing.as_json(counts))
-    else:
-        write_csv(printing.as_csv(counts, [field.name for field in dataclasses.fields(DayCount)]))
+class Days:
+    """Counts events by day and class as they come."""
+
+    waits_for_all = True
+
+    def __init__(self) -> None:
+        self._events = collections.Counter[tuple[str | None, str]]()
+        self._to_check = collections.Counter[tuple[str | None, str]]()
+
+    def start(self, is_ascii: bool) -> None:
+        pass
+
+    def add(self, events: Sequence[Any]) -> None:
+        for it in _counts(events):
+            self._events[it.day, it.label] += it.events
+            self._to_check[it.day, it.label] += it.to_check
+
+    def print(self, format_name: str) -> None:
+        """Prints the numbers as a table, as CSV or as JSON."""
+        keys = sorted(self._events, key=lambda it: (it[0] is None, it[0] or "", it[1]))
+        counts = [DayCount(day=it[0], label=it[1], events=self._events[it], to_check=self._to_check[it]) for it in keys]
+        if format_name == "table":
+            show(_day_table(counts))
+        elif format_name == "json":
+            write(printing.as_json(counts))
+        else:
+            write_csv(printing.as_csv(counts, [field.name for field in dataclasses.fields(DayCount)]))
 
 
 def _counts(events: Sequence[Any]) -> list[DayCount]:

@@ -118,9 +118,10 @@ def write(text: str) -> None:
     sys.stdout.write(text)
 
 
-def write_csv(text: str) -> None:
+def write_csv(text: str, is_rest_ascii: bool = True) -> None:
     """Writes CSV on standard output. Excel reads more than ASCII rightly only if the file has a byte order mark."""
-    write("\N{BYTE ORDER MARK}" + text if not text.isascii() and _is_output_a_new_file() else text)
+    is_ascii = is_rest_ascii and text.isascii()
+    write("\N{BYTE ORDER MARK}" + text if not is_ascii and _is_output_a_new_file() else text)
 
 
 def _is_output_a_new_file() -> bool:

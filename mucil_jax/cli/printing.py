@@ -1,17 +1,14 @@
 """Formats what a `Learner` returns as lines for a terminal, as CSV or as JSON."""
 
 import collections
-import csv
 import dataclasses
-import io
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mucil_jax.files import label_lists
 from mucil_jax.files.sorted_folder import UNCERTAIN, is_unnamed
-from mucil_jax.files.tables import escaped
 from mucil_jax.learner.outputs import (
     Answer,
     Change,
@@ -20,13 +17,14 @@ from mucil_jax.learner.outputs import (
     Explanation,
     Finding,
     Placement,
-    Presence,
     Score,
     SetAside,
     Suggestion,
     Suspect,
+    Written,
 )
-from mucil_jax.runtime.wording import HEADS, aligned, counted, percent, printable
+from mucil_jax.learner.rows import csv_text
+from mucil_jax.runtime.wording import HEADS, aligned, counted, percent
 
 _MAX_CHANGES = 30
 _MAX_CLASSES_AFTER_CHANGE = 10
@@ -161,6 +159,14 @@ def answers(results: Sequence[Answer]) -> list[str]:
     return [*aligned(rows), f"Revision {results[0].revision}"]
 
 
+def written(result: Written, out: str) -> list[str]:
+    """Says what `predict` has written to a file."""
+    lines = [f"{out} has {counted(result.rows, 'row')}: {result.new:,} new."]
+    if result.damaged:
+        lines.append(f"{counted(result.damaged, 'file')} could not be read: see the status damaged, and the error.")
+    return lines
+
+
 def findings(results: Sequence[Finding]) -> list[str]:
     """Returns a table of findings by concept, with the best photos first."""
     position = {concept: number for number, concept in enumerate(dict.fromkeys(it.concept for it in results))}
@@ -202,35 +208,7 @@ def placements(results: Sequence[Placement]) -> list[str]:
 def as_csv(results: Sequence[object], columns: Sequence[str] = ()) -> str:
     """Returns CSV with a row for each result. The columns are some of its fields; by default, all of them."""
     columns = columns or list(vars(results[0]))
-    return _csv(columns, ([getattr(it, column) for column in columns] for it in results))
-
-
-def answers_as_csv(results: Sequence[Answer], with_probabilities: bool) -> str:
-    """Returns CSV with a row for each answer, and if asked a column `p(CLASS)` for each class's probability."""
-    fields = [name for name in vars(results[0]) if name != "probabilities"]
-    classes = list(results[0].probabilities) if with_probabilities else []
-    rows = ([*(getattr(it, name) for name in fields), *map(it.probabilities.get, classes)] for it in results)
-    return _csv([*fields, *(f"p({name})" for name in classes)], rows)
-
-
-def _csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    stream = io.StringIO()
-    writer = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(printable, columns))
-    writer.writerows(map(_csv_cell, row) for row in rows)
-    return stream.getvalue()
-
-
-def _csv_cell(value: Any) -> Any:
-    """Rounds a number, joins a list or a mapping's keys, and escapes text that a spreadsheet would run as a formula."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, Mapping | list | tuple):
-        # Not semicolons: some spreadsheets would start a new cell after one.
-        value = " | ".join(it.label if isinstance(it, Presence) else it for it in value)
-    if isinstance(value, str):
-        return escaped(printable(value))
-    return None if value is None else round(value, 4)
+    return csv_text([columns, *([getattr(it, column) for column in columns] for it in results)])
 
 
 def explanation(result: Explanation) -> list[str]:

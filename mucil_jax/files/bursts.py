@@ -5,6 +5,7 @@ import datetime
 import math
 import numbers
 import os
+import sys
 from collections.abc import Hashable, Sequence
 
 from mucil_jax.errors import Argument, InputError
@@ -27,7 +28,7 @@ def checked_gap(gap: float | None) -> float:
 
 def captures(photos: Sequence[Photo]) -> list[Capture]:
     """Reads when each photo was taken."""
-    return in_threads("Reading capture times", capture_times.of_image, [photo.image for photo in photos])
+    return in_threads("Reading capture times", lambda photo: capture_times.of_image(photo.image), photos)
 
 
 def chains(
@@ -66,9 +67,10 @@ def camera_keys(folders: Sequence[str], taken: Sequence[Capture]) -> list[tuple[
 def by_time(photos: Sequence[Photo], gap: float = GAP) -> list[str]:
     """Names each photo's burst after its first frame, by folder and capture time. A photo without a time gets ""."""
     taken = captures(photos)
-    keys = camera_keys([os.path.dirname(photo.place) for photo in photos], taken)  # noqa: PTH120
+    keys = camera_keys([sys.intern(os.path.dirname(photo.place)) for photo in photos], taken)  # noqa: PTH120
     found = [""] * len(photos)
     for chain in chains(keys, [it.time for it in taken], gap):
+        name = photos[chain[0]].place or photos[chain[0]].image.name
         for row in chain:
-            found[row] = photos[chain[0]].place or photos[chain[0]].image.name
+            found[row] = name
     return found

@@ -5,6 +5,7 @@ digiKam and darktable name a sidecar `photo.jpg.xmp`. Lightroom names it `photo.
 
 import collections
 import contextlib
+import functools
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from mucil_jax.files.image_formats import RAW_SUFFIXES, has_image_suffix, has_vi
 from mucil_jax.files.images import EncodedImage, file_image
 from mucil_jax.files.xmp import Packet
 from mucil_jax.files.xmp_keywords import Guess, Keyword
-from mucil_jax.runtime import stopping, storage
+from mucil_jax.runtime import storage
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.wording import counted
 
@@ -28,6 +29,8 @@ _NOT_COPIED = (
     "http://ns.adobe.com/xmp/note/",  # It points to more XMP inside the photo.
 )
 _REPAIR = "Repair it, or move it away."
+_FOLDERS_KEPT = 64
+_PHOTOS_AT_ONCE = 256
 
 
 class Keywords(NamedTuple):
@@ -116,14 +119,13 @@ class Sidecars:
         except InputError as error:
             raise InputError(error, f" {_REPAIR}") from error
 
+    def passed_over(self) -> set[Path]:
+        """Returns the sidecars that were passed over because several photos have their stem."""
+        return self.shared - {it for stem, it in self._sidecars.items() if _is_medium(stem)}
+
     def warn_of_shared(self) -> None:
-        """Names the sidecars that were passed over because several photos have their stem."""
-        if shared := sorted(self.shared - {it for stem, it in self._sidecars.items() if _is_medium(stem)}):
-            log.warning(
-                "Passing over %s that could belong to several photos: %s. Name each as photo.jpg.xmp.",
-                counted(len(shared), "sidecar"),
-                listing(shared, 3),
-            )
+        """Names those."""
+        _warn_of_shared(self.passed_over())
 
     def _raws(self, photo: Path) -> list[Path]:
         return sorted(it for it in self._pictures[_stem(photo)] if it.suffix.lower() in RAW_SUFFIXES)
@@ -133,43 +135,94 @@ class Sidecars:
         return len(without_raw_twins(self._pictures[_stem(photo)] | {photo})) == 1
 
 
-def check(photos: Sequence[Path]) -> None:
-    """Raises if a sidecar of one of the photos cannot be parsed or written. It changes nothing."""
-    sidecars = Sidecars.beside(photos)
-    faults: dict[Path, InputError] = {}
-    for file in dict.fromkeys(it for photo in photos for it in sidecars.targets(photo)):
-        stopping.check_cancelled()
-        try:
-            if sidecars.has(file):
-                sidecars.packet(file)
-        except InputError as error:
-            faults[file] = error
-            continue
-        real = file.resolve()
-        if locked := [it for it in (real, real.parent) if os.path.lexists(it) and not os.access(it, os.W_OK)]:
-            raise ResourceError(f"Cannot write the sidecar {file}: {locked[0]} is read-only. Change its permissions.")
-    if faults:
-        first, *rest = faults
-        others = f" The same goes for {listing(rest)}." if rest else ""
-        raise InputError(faults[first], f"{others} No sidecar has been changed.")
+class Writer:
+    """Writes guesses to sidecars, for some photos at a time. It lists each folder only once."""
+
+    def __init__(self) -> None:
+        self._names_in = functools.lru_cache(_FOLDERS_KEPT)(_names_by_stem)
+        self._counts = collections.Counter[str]()
+        self._shared: set[Path] = set()
+
+    def _around(self, photos: Iterable[Path]) -> Sidecars:
+        """Finds the files that bear on some photos' sidecars, with the sidecars that were made since the listing."""
+        files = set()
+        for photo in photos:
+            by_stem = self._names_in(photo.parent)
+            alike = by_stem.get(photo.stem.casefold(), ())
+            names = {photo.name, photo.stem, f"{photo.stem}.xmp", *alike}
+            names |= {it for name in (photo.name, *alike) for it in (f"{name}.xmp", *by_stem.get(name.casefold(), ()))}
+            files |= {photo.parent / name for name in names}
+        return Sidecars(sorted(filter(os.path.lexists, files)), _read_file)
+
+    def check(self, photos: Sequence[str]) -> None:
+        """Raises if a sidecar of one of the photos cannot be parsed or written. It changes nothing."""
+        faults: dict[Path, InputError] = {}
+        with progress("Checking sidecars", len(photos)) as advance:
+            for start in range(0, len(photos), _PHOTOS_AT_ONCE):
+                some = list(map(Path, photos[start : start + _PHOTOS_AT_ONCE]))
+                sidecars = self._around(some)
+                for file in dict.fromkeys(it for photo in some for it in sidecars.targets(photo)):
+                    try:
+                        if sidecars.has(file):
+                            sidecars.packet(file)
+                    except InputError as error:
+                        faults[file] = error
+                    else:
+                        _require_writable(file)
+                advance(len(some))
+        if faults:
+            first, *rest = faults
+            others = f" The same goes for {listing(rest)}." if rest else ""
+            raise InputError(faults[first], f"{others} No sidecar has been changed.")
+
+    def write(self, guesses: Mapping[Path, Sequence[Guess]]) -> None:
+        """Writes some photos' guesses. All are staged first, so that an error leaves all as they were."""
+        sidecars = self._around(guesses)
+        with _write_errors(), contextlib.ExitStack() as staging, progress("Writing sidecars", len(guesses)) as advance:
+            for photo, own in guesses.items():
+                for file, packet in sidecars.with_guesses(photo, file_image(photo, str(photo)), own).items():
+                    state = (
+                        "new" if not sidecars.has(file) else "same" if packet.data == _read_file(file) else "changed"
+                    )
+                    self._counts[state] += 1
+                    if state != "same":
+                        real = file.resolve()  # A link stays one.
+                        _write_like(real, staging.enter_context(storage.staged(real)), packet.data)
+                advance(1)
+        self._shared |= sidecars.passed_over()
+
+    def report(self) -> None:
+        """Says what has been written."""
+        _warn_of_shared(self._shared)
+        counts = self._counts
+        log.info("Sidecars: %d new, %d changed and %d up to date.", counts["new"], counts["changed"], counts["same"])
 
 
-def write(guesses: Mapping[Path, Sequence[Guess]]) -> None:
-    """Writes each photo's guesses to its sidecars. All are staged first, so that an error leaves all as they were."""
-    sidecars = Sidecars.beside(guesses)
-    counts = collections.Counter[str]()
-    with _write_errors(), contextlib.ExitStack() as staging, progress("Writing sidecars", len(guesses)) as advance:
-        for photo, own in guesses.items():
-            stopping.check_cancelled()
-            for file, packet in sidecars.with_guesses(photo, file_image(photo, str(photo)), own).items():
-                state = "new" if not sidecars.has(file) else "changed" if packet.data != _read_file(file) else "same"
-                counts[state] += 1
-                if state != "same":
-                    real = file.resolve()  # A link stays one.
-                    _write_like(real, staging.enter_context(storage.staged(real)), packet.data)
-            advance(1)
-    sidecars.warn_of_shared()
-    log.info("Sidecars: %d new, %d changed and %d up to date.", counts["new"], counts["changed"], counts["same"])
+def _names_by_stem(folder: Path) -> dict[str, tuple[str, ...]]:
+    found: dict[str, tuple[str, ...]] = {}
+    try:
+        names = os.listdir(folder)  # noqa: PTH208  There may be a million.
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error
+    for name in names:
+        stem = os.path.splitext(name)[0].casefold()  # noqa: PTH122
+        found[stem] = (*found.get(stem, ()), name)
+    return found
+
+
+def _require_writable(file: Path) -> None:
+    real = file.resolve()
+    if locked := [it for it in (real, real.parent) if os.path.lexists(it) and not os.access(it, os.W_OK)]:
+        raise ResourceError(f"Cannot write the sidecar {file}: {locked[0]} is read-only. Change its permissions.")
+
+
+def _warn_of_shared(shared: Iterable[Path]) -> None:
+    if files := sorted(shared):
+        log.warning(
+            "Passing over %s that could belong to several photos: %s. Name each as photo.jpg.xmp.",
+            counted(len(files), "sidecar"),
+            listing(files, 3),
+        )
 
 
 @contextlib.contextmanager

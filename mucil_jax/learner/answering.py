@@ -65,10 +65,6 @@ class Answerer:
         is_on = choice == "on" if choice else self._plan.is_on
         return self._with_plan(second_look.Plan(self.revision, is_on, given))
 
-    def without_boxes(self) -> "Answerer":
-        """Returns the same answerer for images that the call's boxes cannot name, such as a video's frames."""
-        return self._with_plan(dataclasses.replace(self._plan, given=None))
-
     def _with_plan(self, plan: second_look.Plan) -> "Answerer":
         if plan == self._plan:
             return self

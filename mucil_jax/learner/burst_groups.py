@@ -45,7 +45,13 @@ def table_apart(groups: Groups | None, labels: object) -> tuple[Any, Groups | No
 
 
 def with_given(photos: Sequence[Photo], groups: Groups | None) -> tuple[list[Photo], list[Capture]]:
-    """Returns the photos with the groups that are given, and when each was taken. A table's time wins over a tag."""
+    """Returns the photos with the groups that are given, and when each was taken."""
+    given, taken = groups_and_times(photos, groups)
+    return [dataclasses.replace(it, group=name or it.group) for it, name in zip(photos, given, strict=True)], taken
+
+
+def groups_and_times(photos: Sequence[Photo], groups: Groups | None) -> tuple[list[str], list[Capture]]:
+    """Returns each photo's given group or "", and when it was taken. A table's time wins over a tag."""
     taken = bursts.captures(photos)
     given = [""] * len(photos)
     if isinstance(groups, str | os.PathLike):
@@ -56,12 +62,16 @@ def with_given(photos: Sequence[Photo], groups: Groups | None) -> tuple[list[Pho
         taken = [Capture(it.time, own.camera) if it.time else own for it, own in zip(entries, taken, strict=True)]
     elif groups is not None:
         given = one_name_each(groups, len(photos), "groups")
-    return [dataclasses.replace(it, group=name or it.group) for it, name in zip(photos, given, strict=True)], taken
+    return given, taken
 
 
 def require_times(photos: Sequence[Photo], taken: Sequence[Capture]) -> None:
     """Raises if a photo has neither a group nor a time. One that is damaged is left to be found so when it is read."""
-    lacking = [photo for photo, own in zip(photos, taken, strict=True) if not (photo.group or own.time)]
+    refuse_without_times([photo for photo, own in zip(photos, taken, strict=True) if not (photo.group or own.time)])
+
+
+def refuse_without_times(lacking: Sequence[Photo]) -> None:
+    """The same, given only the photos that have neither."""
     if any(map(_is_sound, lacking)):
         raise InputError(
             f"Cannot join frames into bursts: the capture time (EXIF DateTimeOriginal) is missing or zeroed in "

@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 from mucil_jax.encoders.image_settings import settings_of
 from mucil_jax.errors import Argument, Fix, InputError
@@ -28,20 +28,19 @@ from mucil_jax.learner import (
     motif_edits,
     next_photos,
     photo_answers,
+    predicting,
     purging,
     reading,
     reviewing,
     scores,
     setting_aside,
     several,
-    sidecars,
     sorting,
     timelapse,
 )
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.boxes import Boxes
 from mucil_jax.learner.burst_groups import Grouping, Groups, table_apart
-from mucil_jax.learner.bursts import predict as predict_events
 from mucil_jax.learner.class_lists import Concepts
 from mucil_jax.learner.clicks import Points
 from mucil_jax.learner.contents import Label, Point
@@ -66,6 +65,7 @@ from mucil_jax.learner.outputs import (
     Score,
     Suggestion,
     Suspect,
+    Written,
     counting_later,
 )
 from mucil_jax.learner.photo_answers import PhotoConcepts
@@ -148,7 +148,7 @@ class Learner:
     @property
     def timeline(self) -> History:
         """The numbers of the `current` revision and of those to `undo` and `redo`, and a `stamp` that changes alter."""
-        return self._folder._history()
+        return self._folder.timeline()
 
     @property
     def photos(self) -> list[LearnedPhoto]:
@@ -397,10 +397,18 @@ class Learner:
         """Keeps other writers out during a `with` block, so that this thread can look at the model, then change it."""
         return self._folder.writing()
 
-    def predict(
+    @overload
+    def predict(self, images: Pictures, *, out: None = None, **options: Any) -> list[Answer]: ...
+
+    @overload
+    def predict(self, images: Pictures, *, out: predicting.Out, **options: Any) -> Written: ...
+
+    def predict(  # type: ignore[misc]
         self,
         images: Pictures,
         *,
+        out: predicting.Out | None = None,
+        probabilities: bool = False,
         bursts: bool = False,
         burst_gap: float | None = None,
         groups: Groups | None = None,
@@ -410,11 +418,16 @@ class Learner:
         second_look: Literal["on", "off"] | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
-    ) -> list[Answer]:
+    ) -> list[Answer] | Written:
         """Returns an answer for each image, in order; or with `bursts`, a `Burst` for each event.
+
+        With `out` it keeps no answer in memory, and returns only their numbers, as `Written`.
 
         Args:
             images: One image or several. A folder stands for all the images in it.
+            out: A .csv, .jsonl or .parquet file, which is written as the answers come. The same call goes on from where
+                it was stopped. Or a `learner.predicting.Receiver`, which is handed a few answers at a time.
+            probabilities: Whether a .csv file gets a column for each class's probability.
             bursts: Whether to join frames into events, by folder and capture time, and to read videos too.
             burst_gap: The longest pause within an event, in seconds. By default 60. It implies `bursts`.
             groups: Each image's event, or the path of a table of path and group, or of path and time. Images that
@@ -429,17 +442,14 @@ class Learner:
         """
         with _working(on_progress, cancel):
             bursts = bursts or burst_gap is not None or groups is not None
+            if isinstance(groups, Iterator):
+                groups = list(groups)
             photos = unlabelled(images, with_videos=bursts)
-            if xmp:
-                sidecars.check(photos)
             answerer = self._folder.read(self._loaded.answerer).looking(second_look, boxes)
-            if bursts:
-                answers: list[Answer] = list(predict_events(answerer, photos, burst_gap, groups, skip_damaged))
-            else:
-                answers = [answer for some in answerer.read(photos, skip_damaged) for answer in some.answers]
-            if xmp:
-                sidecars.write(answers)
-            return answers
+            call = predicting.Call(answerer, photos, bursts, burst_gap, groups, skip_damaged, xmp)
+            if out is None:
+                return call.as_list()
+            return call.write(out, probabilities) if isinstance(out, str | os.PathLike) else call.hand_to(out)
 
     def as_timelapse(
         self, answers: Iterable[Answer], root: str | os.PathLike[str] | None = None, *, images: Pictures = ()

@@ -104,6 +104,21 @@ class Burst(Answer):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Written:
+    """What `predict` has written to its `out`.
+
+    Attributes:
+        rows: How many are there now, with those of earlier runs.
+        new: How many of those this call has written.
+        damaged: How many of those that are there stand for a file that could not be read.
+    """
+
+    rows: int
+    new: int
+    damaged: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class DayCount:
     """The events of one class on one day.
 

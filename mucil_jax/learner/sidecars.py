@@ -5,22 +5,26 @@ from pathlib import Path
 
 from mucil_jax.errors import InputError
 from mucil_jax.files import label_lists, xmp_sidecars
-from mucil_jax.files.photos import Photo
+from mucil_jax.files.listing import PhotoList
 from mucil_jax.files.xmp_keywords import Guess
 from mucil_jax.learner.file_answers import FileAnswer, by_file
 from mucil_jax.learner.outputs import Answer
 
 
-def check(photos: Sequence[Photo]) -> None:
-    """Raises, before the slow work, if a photo cannot get a sidecar."""
-    if in_memory := next((it for it in photos if not it.path), None):
-        raise InputError(f"A sidecar lies beside a file, and {in_memory.image.name} is in memory. Give paths.")
-    xmp_sidecars.check([Path(it.path) for it in photos])
+def writer_for(photos: PhotoList) -> xmp_sidecars.Writer:
+    """Returns what writes some photos' sidecars. It raises, before the slow work, if a photo cannot get one."""
+    paths = photos.paths
+    if not all(paths):
+        name = photos[paths.index("")].image.name
+        raise InputError(f"A sidecar lies beside a file, and {name} is in memory. Give paths.")
+    writer = xmp_sidecars.Writer()
+    writer.check(paths)
+    return writer
 
 
-def write(answers: Sequence[Answer]) -> None:
+def write(writer: xmp_sidecars.Writer, answers: Sequence[Answer]) -> None:
     """Writes each answer to its photo's sidecars. They are read anew, as someone may have edited them meanwhile."""
-    xmp_sidecars.write({Path(path): guesses(it) for path, it in by_file(answers).items()})
+    writer.write({Path(path): guesses(it) for path, it in by_file(answers).items()})
 
 
 def guesses(own: FileAnswer) -> list[Guess]:

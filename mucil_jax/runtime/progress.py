@@ -47,6 +47,7 @@ class Progress:
 Listener = Callable[[Progress], object]
 
 _listener = contextvars.ContextVar[Listener | None]("listener", default=None)
+_shows_tasks = contextvars.ContextVar("shows_tasks", default=True)
 
 
 class _Log(logging.LoggerAdapter):
@@ -74,6 +75,16 @@ def listening(listener: Listener | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextlib.contextmanager
+def without_tasks() -> Iterator[None]:
+    """Shows this thread's notices, but not its progress. It is for small steps within a task that is being shown."""
+    token = _shows_tasks.set(False)
+    try:
+        yield
+    finally:
+        _shows_tasks.reset(token)
 
 
 class _Printer(logging.Handler):
@@ -167,6 +178,9 @@ def in_threads(task: str, work: Callable[[Item], Result], items: Sequence[Item])
 @contextlib.contextmanager
 def _display(task: str, total: int, done: int) -> Iterator[Callable[[int, str], object]]:
     """Yields a function that shows how much is done, with a note."""
+    if not _shows_tasks.get():
+        yield lambda done, note: None
+        return
     if listener := _listener.get():
         listener(Progress(message=task, done=done, total=total))
         yield lambda done, _: listener(Progress(message=task, done=done, total=total))

@@ -33,6 +33,12 @@ HISTORY = """
 needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs exiftool")
 
 
+def write_sidecars(guesses):
+    writer = xmp_sidecars.Writer()
+    writer.write(guesses)
+    writer.report()
+
+
 def document(body="", attributes=""):
     return (
         '<?xpacket begin="" id="W5M0MpCehiHzreSzNTczkc9d"?>\n<x:xmpmeta xmlns:x="adobe:ns:meta/">\n'
@@ -144,7 +150,7 @@ def test_exiftool_reads_the_guesses_beside_all_that_was_there(tmp_path):
     make(tmp_path, {"attribute.jpg.xmp": FORMS["attribute"], "digikam.jpg.xmp": document(digikam)})
     before = tags(tmp_path)
     guesses = dict.fromkeys(tmp_path.glob("*.jpg"), FOX) | {tmp_path / "new.jpg": list(map(Guess, AWKWARD))}
-    xmp_sidecars.write(guesses)
+    write_sidecars(guesses)
     after = tags(tmp_path)
 
     assert before["plain.jpg.xmp"].keys() >= {"History", "Rating", "Plot", "Site", "Note"}
@@ -219,7 +225,7 @@ def test_which_sidecars_are_written(tmp_path, log, there, written):
     make(tmp_path, {name: flat("pier") * name.lower().endswith("xmp") for name in there.split()})
     before = {it: it.read_bytes() for it in tmp_path.iterdir()}
     for label in ("deer", "fox"):
-        xmp_sidecars.write({it: [Guess(label)] for it in before if it.suffix.lower() in (".jpg", ".png")})
+        write_sidecars({it: [Guess(label)] for it in before if it.suffix.lower() in (".jpg", ".png")})
     changed = [it for it in tmp_path.iterdir() if it.read_bytes() != before.get(it)]
     assert {it.name: guessed(Packet(it.read_bytes(), it)) for it in changed} == {it: ["fox"] for it in written.split()}
     assert ("could belong to several photos" in log.text) == (there == "a.jpg a.png a.xmp")
@@ -231,12 +237,12 @@ def test_permissions_and_links_are_kept_and_an_unchanged_sidecar_is_not_touched(
     (tmp_path / "a.jpg.xmp").symlink_to(real)
     real.chmod(0o640)
     os.utime(real, (0, 0))
-    xmp_sidecars.write({tmp_path / "a.jpg": FOX})
+    write_sidecars({tmp_path / "a.jpg": FOX})
     after = real.stat()
     assert (tmp_path / "a.jpg.xmp").is_symlink()
     assert (stat.S_IMODE(after.st_mode), b"fox" in real.read_bytes()) == (0o640, True)
     assert after.st_mtime > 0  # Photo managers notice a change by this.
-    xmp_sidecars.write({tmp_path / "a.jpg": FOX})
+    write_sidecars({tmp_path / "a.jpg": FOX})
     assert real.stat().st_ino == after.st_ino
 
 
@@ -256,7 +262,11 @@ def test_a_sidecar_that_cannot_be_parsed_changes_nothing(tmp_path, data, cause):
     (tmp_path / "c.jpg.xmp").write_bytes(data)
     before = snapshot(tmp_path)
     given = dict.fromkeys(sorted(tmp_path.glob("*.jpg")), FOX)
-    for call in (lambda: xmp_sidecars.check(list(given)), lambda: xmp_sidecars.write(given), lambda: labels(tmp_path)):
+    for call in (
+        lambda: xmp_sidecars.Writer().check(list(map(str, given))),
+        lambda: write_sidecars(given),
+        lambda: labels(tmp_path),
+    ):
         with pytest.raises(InputError, match=rf"c\.jpg\.xmp cannot be parsed as XMP: .*({cause})"):
             call()
     assert snapshot(tmp_path) == before
@@ -275,17 +285,17 @@ def test_a_full_disk_or_a_read_only_sidecar_changes_nothing(tmp_path, monkeypatc
 
     monkeypatch.setattr(xmp_sidecars, "_write_like", until_full)
     with pytest.raises(ResourceError, match="No space left"):
-        xmp_sidecars.write(given)
+        write_sidecars(given)
     monkeypatch.setattr(os, "access", lambda path, _: path.suffix != ".xmp")  # Root may write anything.
     with pytest.raises(ResourceError, match=r"b\.jpg\.xmp is read-only"):
-        xmp_sidecars.check(list(given))
+        xmp_sidecars.Writer().check(list(map(str, given)))
     assert snapshot(tmp_path) == before
 
 
 def test_a_new_sidecar_does_not_hide_what_is_in_the_photo(tmp_path):
     make(tmp_path, {"a.jpg": RICH})
     sidecar = tmp_path / "a.jpg.xmp"
-    xmp_sidecars.write({tmp_path / "a.jpg": FOX})
+    write_sidecars({tmp_path / "a.jpg": FOX})
     assert 'xmp:Rating="4"' in sidecar.read_text("utf-8")
     assert "darktable:history" not in sidecar.read_text("utf-8")
     assert of_people(Packet(sidecar.read_bytes(), "it")) == [("pier",)]
@@ -299,7 +309,7 @@ def test_a_new_sidecar_does_not_hide_what_is_in_the_photo(tmp_path):
 def test_keywords_that_exiftool_has_set_are_labels_and_guesses_are_not(tmp_path, log):
     inside = [f"in.{suffix}" for suffix in ("jpg", "png", "tif", "webp")]
     make(tmp_path, dict.fromkeys([*inside, "confirmed.jpg", "flattened.jpg", "guessed.jpg"], ""))
-    xmp_sidecars.write(dict.fromkeys(tmp_path.glob("*.jpg"), FOX))
+    write_sidecars(dict.fromkeys(tmp_path.glob("*.jpg"), FOX))
     exiftool(
         *("-XMP:Subject=gull, grey", *(tmp_path / it for it in inside), "-execute"),
         *("-XMP:Subject+=fox", tmp_path / "confirmed.jpg.xmp", "-execute"),
@@ -342,7 +352,7 @@ def test_a_folder_without_peoples_keywords_is_refused(tmp_path):
     make(tmp_path, {"a.jpg": ""})
     with pytest.raises(InputError, match=r"No image in .* has a keyword"):
         labels(tmp_path)
-    xmp_sidecars.write({tmp_path / "a.jpg": FOX})
+    write_sidecars({tmp_path / "a.jpg": FOX})
     with pytest.raises(InputError, match="1 image with only a model's guess"):
         labels(tmp_path)
 

@@ -233,7 +233,8 @@ def test_ignoring_a_class_s_motifs_refits_a_multi_label_model(copy, train):
 
 def test_a_table_of_answers_can_be_corrected_and_learned(copy, unseen, tmp_path):
     photos = list(unseen)[:5]
-    rows = list(csv.DictReader(io.StringIO(printing.answers_as_csv(copy.predict(photos), False))))
+    copy.predict(photos, out=tmp_path / "answers.csv")
+    rows = list(csv.DictReader(io.StringIO((tmp_path / "answers.csv").read_text())))
     assert (rows[0]["labels"], set(rows[4]["labels"].split(" | "))) == ("", {"red", "green"})
     rows[1]["labels"] = "red | blue"
     with (tmp_path / "answers.csv").open("w") as stream:

@@ -1,0 +1,81 @@
+"""A folder in which files are put whole. An object store can stand in for it, since nothing is renamed or extended."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from mucil_jax.errors import Argument, InputError, Message
+from mucil_jax.runtime import storage
+
+
+class Shelf:
+    """A folder on a disk. Its methods raise `OSError`.
+
+    Attributes:
+        folder: Where it is; None for a stand-in that is on no disk. Rows can be appended only to a file on a disk.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder: Path | None = folder
+        self._folder = folder
+
+    def inner(self, name: str) -> "Shelf":
+        """Returns a folder inside this one, which need not exist yet."""
+        return Shelf(self._folder / name)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other runs out, and clears what a killed one has left half written."""
+        with storage.locked(self._folder, "run", Message("name another file as ", Argument("out")), is_private=True):
+            storage.remove_staging(self._folder)
+            yield
+
+    def names(self) -> list[str]:
+        """Lists its files."""
+        return [it.name for it in self._folder.iterdir()]
+
+    def size(self, name: str) -> int:
+        """Returns a file's bytes, or 0 if it is not there."""
+        file = self._folder / name
+        return file.stat().st_size if file.exists() else 0
+
+    def open(self, name: str) -> BinaryIO:
+        """Opens a file for reading, at any offset."""
+        return (self._folder / name).open("rb")
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """Yields an unused path on a disk, for a file that is then `put` here or in the folder above."""
+        file = self._folder / storage.staging_name()
+        try:
+            yield file
+        finally:
+            storage.remove(file)
+
+    def put(self, name: str, contents: bytes | Path) -> None:
+        """Makes or replaces a file, whole or not at all. A file from `scratch` may be used up."""
+        target = self._folder / name
+        if isinstance(contents, bytes):
+            with storage.staged(target) as staging:
+                staging.write_bytes(contents)
+            return
+        with contextlib.suppress(OSError):  # There may be no old file, and some disks have no permissions.
+            shutil.copymode(target, contents)
+        with contents.open("r+b") as stream:
+            os.fsync(stream.fileno())
+        contents.replace(target)
+
+    def delete(self, name: str) -> None:
+        """Deletes a file, if it is there."""
+        (self._folder / name).unlink(missing_ok=True)
+
+
+def shelf_of(out: str | os.PathLike[str]) -> tuple[Shelf, str]:
+    """Returns the folder of an output file, and its name there. A link stands for the file that it leads to."""
+    file = Path(os.path.realpath(storage.user_path(out)))
+    if os.path.lexists(file) and not file.is_file():
+        raise InputError(f"{out} is there already, and is no file. Name a file as ", Argument("out"), ".")
+    return Shelf(file.parent), file.name
