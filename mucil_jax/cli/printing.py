@@ -21,7 +21,11 @@ from mucil_jax.learner.outputs import (
     SetAside,
     Suggestion,
     Suspect,
+<<<<<<< ours
     Written,
+=======
+    to_review_if_quick,
+>>>>>>> theirs
 )
 from mucil_jax.learner.rows import csv_text
 from mucil_jax.runtime.wording import HEADS, aligned, counted, percent
@@ -30,7 +34,6 @@ _MAX_CHANGES = 30
 _MAX_CLASSES_AFTER_CHANGE = 10
 _MAX_CONFUSIONS = 5
 _MAX_CONCEPTS_IN_TABLE = 3
-_MAX_IMAGES_TO_REVIEW = 5000  # A review compares all pairs.
 POINT_COLUMNS = ("path", "part", "x", "y")
 REVIEW_COLUMNS = ("path", "label", "suggested", "reason", "digest", "learned")
 _STATUS = {
@@ -58,10 +61,10 @@ def change(result: Change) -> list[str]:
 def lesson(result: Change) -> list[str]:
     """Describes what a lesson changed, and says how many photos deserve a look if they are quickly counted."""
     lines = change(result)
-    if result.summary and result.score.images > _MAX_IMAGES_TO_REVIEW:
-        lines += ["", "If the model keeps records, mucil review lists the photos to look at again."]
-    elif result.to_review:
-        lines += ["", f"To look at again: {counted(result.to_review, 'photo')}. mucil review lists them."]
+    if (count := to_review_if_quick(result)) is None:
+        lines += ["", "mucil review lists the photos to look at again."]
+    elif count:
+        lines += ["", f"To look at again: {counted(count, 'photo')}. mucil review lists them."]
     return lines
 
 

@@ -533,7 +533,7 @@ class Change:
         revision: The model's revision afterwards.
         summary: The changes, in sentences for people; empty if nothing changed.
         score: The model's held-out score afterwards.
-        to_review: After a lesson, how many images `review` lists. That compares all pairs, so they are counted only
+        to_review: After a lesson, how many images `review` lists. That reads every record, so they are counted only
             when this is first read, in the model as it then is.
         events: The same changes for programs: one for each sentence, with a `kind` and its own fields.
     """
@@ -548,12 +548,17 @@ class Change:
         object.__setattr__(self, "summary", [sentences.of_event(it) for it in self.events] or list(self.summary))
 
 
-def counting_later(change: Change, count: Callable[[], int]) -> Change:
+def counting_later(change: Change, count: Callable[..., int | None]) -> Change:
     """Returns a copy of a change that gets its `to_review` from `count`, when that is first read."""
     change = copy.copy(change)
     del vars(change)["to_review"]
     vars(change)["_count"] = count
     return change
+
+
+def to_review_if_quick(change: Change) -> int | None:
+    """Returns a change's `to_review`, or None if the model is so large that counting would hold up a lesson."""
+    return change.to_review if "to_review" in vars(change) else vars(change)["_count"](only_if_quick=True)
 
 
 class _CountOnFirstRead:

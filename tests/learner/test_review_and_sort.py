@@ -58,7 +58,7 @@ def test_a_lesson_is_reviewed_only_when_its_count_is_read(copied, tmp_path, monk
     unread = pickle.loads(pickle.dumps(change))
     assert (unread, repr(unread)) == (change, repr(change))
     with monkeypatch.context() as patch:
-        patch.setattr(printing, "_MAX_IMAGES_TO_REVIEW", 10)
+        patch.setattr(reviewing, "_MOST_COUNTED_UNASKED", 10)
         assert printing.lesson(change)[-1].endswith("mucil review lists the photos to look at again.")
     assert reviews == []
 
