@@ -21,11 +21,8 @@ from mucil_jax.learner.outputs import (
     SetAside,
     Suggestion,
     Suspect,
-<<<<<<< ours
     Written,
-=======
     to_review_if_quick,
->>>>>>> theirs
 )
 from mucil_jax.learner.rows import csv_text
 from mucil_jax.runtime.wording import HEADS, aligned, counted, percent
