@@ -383,6 +383,29 @@ class Learner:
             change = self._commit(model, draft.events)
             return self._change([*draft.events, purging.purge(self._folder)]) if purge else change
 
+    def combine(
+        self,
+        models: Iterable[str | os.PathLike[str]],
+        *,
+        on_progress: Listener | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Change:
+        """Makes this model, which must be new, from others that were taught apart. It needs none of their photos.
+
+        Classes are matched by name, and a photo that several have counts once. `review` lists those whose labels
+        conflict. Concepts, clicks, named motifs and what is ignored come along.
+
+        Args:
+            models: The folders of two or more, the most trusted first. They must have records, the same method and
+                the same encoders. They stay as they are.
+            on_progress: Called with each `Progress`, which is then not printed.
+            cancel: Once it is set, the call raises `CancelledError`, and no model is made.
+        """
+        from mucil_jax.learner.combining.joining import combine  # Answering starts sooner without it.
+
+        with _working(on_progress, cancel):
+            return self._change(combine(self._folder, models, self._given))
+
     def undo(self) -> Change:
         """Goes back to the revision before the last change. It can be repeated, for up to 20 changes."""
         with self._folder.writing():
