@@ -30,6 +30,10 @@ class Namespace:
         self._enter = ["nsenter", f"--target={holder}", "--net", "--mount", *user, f"--wd={folder}"]
         self._folder = folder
 
+    def popen(self, *command, **options):
+        """Starts a program whose connections do not count."""
+        return subprocess.Popen([*self._enter, *map(str, command)], **options)
+
     def unwatched(self, *command):
         """Runs a program whose connections do not count, and returns what it prints."""
         return subprocess.check_output([*self._enter, *command], text=True, timeout=120)

@@ -11,6 +11,7 @@ from mucil_jax.cli.common import (
     add_group_arguments,
     add_look_arguments,
     add_model_arguments,
+    add_ray_argument,
     burst_options,
     looking,
     open_learner,
@@ -44,6 +45,7 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     add_group_arguments(parser)
     parser.add_argument("--by-day", action="store_true", help="print only the number of such events by day and class")
     add_look_arguments(parser)
+    add_ray_argument(parser)
     parser.set_defaults(command=_predict)
 
 
@@ -108,6 +110,7 @@ def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
     options = {
         "skip_damaged": arguments.skip_damaged,
         "xmp": arguments.xmp,
+        "ray": arguments.ray,
         **burst_options(arguments),
         **looking(arguments),
     }

@@ -10,6 +10,7 @@ from mucil_jax.cli.common import (
     Flags,
     add_look_arguments,
     add_model_arguments,
+    add_ray_argument,
     looking,
     open_learner,
     show,
@@ -37,6 +38,7 @@ def add_sort_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
     parser.add_argument("--skip-damaged", action="store_true", help="go on without images that cannot be read")
     add_look_arguments(parser)
+    add_ray_argument(parser)
     parser.set_defaults(command=_sort)
 
 
@@ -74,6 +76,7 @@ def _sort(arguments: argparse.Namespace, flags: Flags) -> None:
         arguments.out,
         names=arguments.names,
         link=arguments.link,
+        ray=arguments.ray,
         skip_damaged=arguments.skip_damaged,
         **looking(arguments),
     )

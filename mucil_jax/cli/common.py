@@ -14,6 +14,7 @@ from mucil_jax.cli.wording import TerminalWording
 from mucil_jax.config import presets
 from mucil_jax.config.resolving import FlagText, check_names, keys
 from mucil_jax.errors import ConfigError, InputError, Message, MucilError
+from mucil_jax.runtime import stores
 from mucil_jax.runtime.progress import worded_by
 from mucil_jax.runtime.stopping import Stopped
 from mucil_jax.runtime.storage import user_path
@@ -140,6 +141,8 @@ def add_plugin_argument(parser: argparse.ArgumentParser) -> None:
 
 def add_model_arguments(parser: argparse.ArgumentParser, summary: str = "a model's folder, or a run's workdir") -> None:
     """Adds MODEL and `--plugin`, which `open_learner` reads."""
+    # For all the command's paths. `Path` would turn s3://bucket into the folder s3:/bucket.
+    parser.register("type", Path, lambda text: stores.StorePath(text) if stores.is_address(text) else Path(text))
     parser.add_argument("model", type=Path, metavar="MODEL", help=summary)
     add_plugin_argument(parser)
 
@@ -155,6 +158,11 @@ def add_look_arguments(parser: argparse.ArgumentParser) -> None:
 def looking(arguments: argparse.Namespace) -> dict[str, Any]:
     """Returns those two flags as a `Learner` takes them."""
     return {"boxes": arguments.boxes, "second_look": arguments.second_look}
+
+
+def add_ray_argument(parser: argparse.ArgumentParser) -> None:
+    """Adds `--ray`."""
+    parser.add_argument("--ray", metavar="ADDRESS", help="encode on a Ray cluster: local, auto or HOST:PORT")
 
 
 def add_preset_argument(parser: argparse.ArgumentParser) -> None:

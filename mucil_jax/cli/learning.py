@@ -12,6 +12,7 @@ from mucil_jax.cli.common import (
     add_group_arguments,
     add_model_arguments,
     add_preset_argument,
+    add_ray_argument,
     burst_options,
     looking,
     open_learner,
@@ -40,6 +41,7 @@ def add_learn_arguments(parser: argparse.ArgumentParser) -> None:
     _add_teaching_arguments(parser)
     parser.add_argument("--method", metavar="NAME", help="for a new model (default: region_votes)")
     add_preset_argument(parser)
+    add_ray_argument(parser)
     parser.add_argument("--skip-damaged", action="store_true", help="go on without images that cannot be read")
     parser.add_argument(
         "--records", action=argparse.BooleanOptionalAction, help="keep a small record of each image (at first: yes)"
@@ -156,6 +158,7 @@ def _learn(arguments: argparse.Namespace, flags: Flags) -> None:
         concepts=arguments.concepts,
         skip_damaged=arguments.skip_damaged,
         keep_records=arguments.records,
+        ray=arguments.ray,
         photo_concepts=arguments.photo_concepts,
         about=arguments.about,
         concepts_layout=arguments.concepts_layout,

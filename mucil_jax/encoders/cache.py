@@ -89,7 +89,8 @@ class FeatureCache:
     def __init__(self, fingerprint: str) -> None:
         key = hashlib.sha256(f"{fingerprint} {_PRECISION}".encode()).hexdigest()
         self.folder = storage.cache_dir() / "tokens" / key[:32]
-        self._places: dict[tuple[str, str], tuple[Path, int]] = {}  # (kind, digest) to (file, row)
+        # By digest, each shard that has the image, as its files by kind, and the image's row there.
+        self._places: dict[str, tuple[tuple[dict[str, Path], int], ...]] = {}
         self._shards: set[Path] = set()
         self._checked: set[tuple[str, str]] = set()
         self._indexing = threading.RLock()
@@ -113,14 +114,24 @@ class FeatureCache:
         files = {shard / f"{POOLED.name}.npy", *shard.glob("[!.]*.npy")}
         if any(len(np.load(path, mmap_mode="r")) != len(digests) for path in files):
             raise ValueError("its files differ in length")
-        for path in files:
-            kind = path.stem
-            for row, digest in enumerate(digests):
-                self._places.setdefault((kind, digest), (path, row))
+        by_kind = {path.stem: path for path in files}
+        for row, digest in enumerate(digests):
+            self._places[digest] = (*self._places.get(digest, ()), (by_kind, row))
+
+    def _place(self, kind: Kind, digest: str) -> tuple[Path, int] | None:
+        for files, row in self._places.get(digest, ()):
+            if kind.name in files:
+                return files[kind.name], row
+        return None
 
     def _forget(self, shards: set[Path]) -> None:
         with self._indexing:
-            self._places = {key: place for key, place in self._places.items() if place[0].parent not in shards}
+            gone = {shard / f"{POOLED.name}.npy" for shard in shards}
+            self._places = {
+                digest: kept
+                for digest, places in self._places.items()
+                if (kept := tuple(it for it in places if it[0][POOLED.name] not in gone))
+            }
 
     def _drop(self, shard: Path, cause: object) -> None:
         if shard.exists():  # Otherwise it was evicted.
@@ -130,12 +141,12 @@ class FeatureCache:
             storage.discard(shard, ["digests.txt", "checks.json", *(path.name for path in shard.glob("*.npy"))])
 
     def has(self, kind: Kind, digest: str) -> bool:
-        return (kind.name, digest) in self._places
+        return self._place(kind, digest) is not None
 
     def read(self, kind: Kind, digest: str) -> np.ndarray | None:
         """Returns an image's features; or None if they are missing or damaged. A row is checked at its first read."""
         key = (kind.name, digest)
-        place = self._places.get(key)
+        place = self._place(kind, digest)
         if place is None:
             return None
         path, row = place

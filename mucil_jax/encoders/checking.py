@@ -1,13 +1,16 @@
 """Finding the images that cannot be read, before any slow work starts."""
 
 import collections
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 
-from mucil_jax.errors import Fix, InputError, Message, MucilError, Part, Setting, joined, listing
+from mucil_jax.errors import Fix, InputError, Message, MucilError, Part, ResourceError, Setting, joined, listing
+from mucil_jax.files import spreading
 from mucil_jax.files.images import EncodedImage, ImageSource
 from mucil_jax.files.memory_images import HeldImage
-from mucil_jax.runtime.progress import in_threads, log
+from mucil_jax.runtime import cluster
+from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
 _ERRORS_SHOWN = 5
@@ -19,10 +22,14 @@ def cache_key(image: ImageSource, digest: str) -> str:
     return f"{digest}-{hashlib.sha256(repr(steps).encode()).hexdigest()[:16]}" if steps else digest
 
 
+def _never(key: str) -> bool:
+    return False
+
+
 def digests_or_errors(
     images: Sequence[ImageSource],
     is_known: Callable[[str], bool],
-    will_be_read: Callable[[str], bool] = lambda _: False,
+    will_be_read: Callable[[str], bool] = _never,
 ) -> list[str | MucilError]:
     """Returns each image's digest, or why it cannot be read.
 
@@ -32,20 +39,27 @@ def digests_or_errors(
         will_be_read: Tells likewise whether the caller is going to read it, and is ready for that to fail. It is then
             not test-read if it looks whole.
     """
-
-    def check(image: ImageSource) -> str | MucilError:
-        try:
-            digest = image.digest()
-            key = cache_key(image, digest)
-            if not (is_known(key) or (will_be_read(key) and isinstance(image, EncodedImage) and image.looks_whole())):
-                image.check()
-        except MucilError as error:
-            return error
-        return digest
-
-    found = in_threads("Checking images", check, images)
+    if cluster.is_on():  # Those two ask this machine's cache.
+        is_known = will_be_read = _never
+    found = spreading.each("Checking images", functools.partial(_digest_or_error, is_known, will_be_read), images)
+    spreading.require_damaged((it, own) for it, own in zip(images, found, strict=True) if not isinstance(own, str))
     _tell_of_guesses([image for image, outcome in zip(images, found, strict=True) if isinstance(outcome, str)])
     return found
+
+
+def _digest_or_error(
+    is_known: Callable[[str], bool], will_be_read: Callable[[str], bool], image: ImageSource
+) -> str | MucilError:
+    try:
+        digest = image.digest()
+        key = cache_key(image, digest)
+        if not (is_known(key) or (will_be_read(key) and isinstance(image, EncodedImage) and image.looks_whole())):
+            image.check()
+    except ResourceError:  # Its store is out of reach, which says nothing of the image.
+        raise
+    except MucilError as error:
+        return error
+    return digest
 
 
 def _tell_of_guesses(images: Sequence[ImageSource]) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from mucil_jax.config.schema import Config
 from mucil_jax.errors import Fix, InputError, Message, Setting
+from mucil_jax.files import spreading
 from mucil_jax.files.conversions import ImageSettings
 from mucil_jax.files.images import EncodedImage, ImageSource
 from mucil_jax.files.levels import Span, shared_levels
 from mucil_jax.files.memory_images import HeldImage
-from mucil_jax.runtime.progress import in_threads, log
+from mucil_jax.runtime import cluster
+from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
 
@@ -46,7 +48,9 @@ def with_shared_levels(settings: ImageSettings, images: Sequence[ImageSource]) -
     """Chooses black and white from all those images that have more than 8 bits, unless they have been chosen."""
     if settings.white_level:
         return settings
-    spans = _spans([with_settings(image, settings) for image in images if _may_be_deep(image)])
+    # Even the first bytes of every file would be too many for a cluster's driver.
+    measured = [with_settings(image, settings) for image in images if cluster.is_on() or _may_be_deep(image)]
+    spans = [it for it in spreading.each("Measuring images", _span, measured) if it] if measured else []
     if not spans:
         return settings
     levels = shared_levels(spans)
@@ -68,13 +72,8 @@ def _may_be_deep(image: ImageSource) -> bool:
     return isinstance(image, HeldImage) and image.decoded.is_deep
 
 
-def _spans(images: Sequence[ImageSource]) -> list[Span]:
-    """Measures the images of more than 8 bits. Those that cannot be read are named later, with all the others."""
-
-    def span(image: ImageSource) -> Span | None:
-        with contextlib.suppress(InputError):
-            return image.span() if isinstance(image, EncodedImage | HeldImage) else None
-        return None
-
-    found = in_threads("Measuring images", span, images) if images else []
-    return [it for it in found if it]
+def _span(image: ImageSource) -> Span | None:
+    """Measures an image of more than 8 bits. One that cannot be read is named later, with all the others."""
+    with contextlib.suppress(InputError):
+        return image.span() if isinstance(image, EncodedImage | HeldImage) and _may_be_deep(image) else None
+    return None

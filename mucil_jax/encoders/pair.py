@@ -1,7 +1,9 @@
 """A model's frozen image and text encoders: loading them, and checking that they are the ones it was trained with."""
 
+import copy
 import dataclasses
 import functools
+import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -14,13 +16,19 @@ from mucil_jax.encoders.features import Features
 from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
 from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder
 from mucil_jax.encoders.quick import AnswerStore, QuickEncoder, QuickStore
-from mucil_jax.encoders.registry import is_plug_in, load_image_encoder, load_text_encoder
+from mucil_jax.encoders.registry import (
+    is_plug_in,
+    load_image_encoder,
+    load_text_encoder,
+    plug_in_of,
+    register_image_encoder,
+)
 from mucil_jax.encoders.slots import Slot, Version
-from mucil_jax.encoders.store import FeatureStore, cache_keys
+from mucil_jax.encoders.store import FeatureStore, Twin, cache_keys
 from mucil_jax.encoders.tuned import TunedEncoder, tuned_fingerprint
 from mucil_jax.encoders.weights import Params
 from mucil_jax.files.images import ImageSource
-from mucil_jax.runtime import graphs, parallel
+from mucil_jax.runtime import cluster, graphs, parallel
 from mucil_jax.runtime.deferred import jax
 
 Versions = Mapping[str, Version]  # By role: "image" or "text".
@@ -62,6 +70,13 @@ class FrozenEncoders:
         self._anchors: dict[str, np.ndarray] = {}
         self._store: FeatureStore | None = None
         self._quick: QuickEncoder | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets a cluster's worker have a copy. It loads the weights itself, and refuses others than these."""
+        revision = self._image.version["revision"] if self._image.version else self.image.revision
+        own = dataclasses.replace(self._config.image_encoder, revision=revision)
+        config = dataclasses.replace(self._config, image_encoder=own)
+        return _copy, (type(self), plug_in_of(own), config, self.kind, self.versions(), self.tuned)
 
     @staticmethod
     def _load_text(config: TextEncoderConfig) -> TextEncoder:
@@ -132,7 +147,14 @@ class FrozenEncoders:
             self._store = QuickStore(self._graph(), self.kind.is_detailed)
         elif self._store is None:
             self._store = FeatureStore(self.tuned_image(), self._config.train.micro_batch_size, self.kind.is_detailed)
+        if cluster.is_on() and self._store.twin is None:
+            self._store.twin = Twin(functools.partial(getattr, copy.copy(self), "store"), self.suits_gpus)
         return self._store
+
+    @property
+    def suits_gpus(self) -> bool:
+        """Whether a cluster's worker, which has the packages that are here, would encode on its GPU."""
+        return not self._is_int8 and importlib.util.find_spec("jax_plugins") is not None
 
     def store_for_answers(self) -> FeatureStore:
         """Returns what encodes photos for all of a saved model's answers: ONNX Runtime on a CPU, or else `store`."""
@@ -201,6 +223,12 @@ class FrozenEncoders:
             Download(image, f"the image encoder {image.name}", lambda: self.image),
             Download(text, f"the text encoder {text.name}", lambda: self.text.encode(["a test"])),
         ]
+
+
+def _copy(kind: type[FrozenEncoders], plug_in: Any, config: Config, *arguments: Any) -> FrozenEncoders:
+    if plug_in and not is_plug_in(config.image_encoder):
+        register_image_encoder(config.image_encoder.name, plug_in)
+    return kind(config, *arguments)
 
 
 def _with_weights(image: Slot[ImageEncoder], tuned: Params | None) -> ImageEncoder:

@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -27,7 +26,7 @@ from mucil_jax.encoders.tuned import TunedEncoder
 from mucil_jax.errors import DamagedError, ResourceError
 from mucil_jax.files import folders
 from mucil_jax.files.images import ImageSource, file_image
-from mucil_jax.runtime import graphs, stopping, storage, telemetry
+from mucil_jax.runtime import cluster, graphs, stopping, storage, telemetry
 
 # With more error than this in an encoder's pooled features, it is not exported in 8 bits. DINOv2-small's is 0.14.
 MOST_ERROR = 0.2
@@ -168,9 +167,7 @@ class QuickStore(FeatureStore):
             attended = require_finite(session.run(None, {"pixels": pixels})[0].astype(np.float16))
             return detailed(attended, pixels) if self.tokens.is_detailed else attended[..., :-1]
 
-        threads = ThreadPoolExecutor(
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        )
+        threads = ThreadPoolExecutor(cluster.cores())
         try:
             for start in range(0, len(images), _IMAGES_AHEAD):
                 for tokens in threads.map(encode, images[start : start + _IMAGES_AHEAD]):

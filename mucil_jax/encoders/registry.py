@@ -65,6 +65,11 @@ def load_text_encoder(config: TextEncoderConfig) -> TextEncoder:
     return _TEXT[config.name](config) if config.name in _TEXT else text_families.load(config)
 
 
+def plug_in_of(image: ImageEncoderConfig) -> Callable[[ImageEncoderConfig], ImageEncoder] | None:
+    """Returns what loads the image encoder, if it is a registered one."""
+    return _IMAGE[image.name] if is_plug_in(image) else None
+
+
 def is_plug_in(image: ImageEncoderConfig) -> bool:
     """Tells whether the image encoder is a registered one."""
     return image.name in _IMAGE

@@ -9,9 +9,9 @@ import math
 import operator
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
@@ -22,8 +22,9 @@ from mucil_jax.encoders.details import detailed, plain
 from mucil_jax.encoders.kinds import DETAILED, POOLED, TOKENS, Kind
 from mucil_jax.encoders.protocols import Attending, ImageEncoder, Network, attending
 from mucil_jax.errors import MucilError, ResourceError, UnsupportedError
+from mucil_jax.files import spreading
 from mucil_jax.files.images import ImageSource
-from mucil_jax.runtime import hosts, parallel, stopping, storage
+from mucil_jax.runtime import cluster, hosts, parallel, stopping, storage
 from mucil_jax.runtime.deferred import Array, jax, jnp
 from mucil_jax.runtime.progress import log, progress
 
@@ -32,8 +33,17 @@ _SHARD_SECONDS = 20.0  # The most work that a kill can lose.
 _SPARE_BYTES = 2**30
 _ROUND_IMAGES = 4096  # A host encodes this many, and then hears whether another has failed or been stopped.
 _CACHED_IMAGES_AT_ONCE = 32
+_IMAGES_A_WORKER = 64  # At a time. Few, so that a small lesson still reaches many workers.
+_IMAGES_READ_AT_ONCE = 512
 # Marks the images that were searched for damage before they were encoded. Those cached by version 0.1.0 were not.
 _SOUND = Kind("sound", lambda tokens: np.ones((len(tokens), 1), np.float16))
+
+
+class Twin(NamedTuple):
+    """How a cluster's workers get a store that gives the same features: `make` is copied to each, and called there."""
+
+    make: Callable[[], "FeatureStore"]
+    suits_gpus: bool
 
 
 class FeatureStore:
@@ -43,7 +53,12 @@ class FeatureStore:
         encoder: The image encoder.
         most_rows: The most images that a device encodes at once; 0 leaves that to the store.
         is_detailed: Whether its `tokens` are detailed ones. Only then can it give a kind that is made from those.
+
+    Attributes:
+        twin: If it is set, `fill` and `compute` leave the encoding to the call's cluster.
     """
+
+    twin: Twin | None = None
 
     def __init__(self, encoder: ImageEncoder, most_rows: int = 0, is_detailed: bool = False) -> None:
         self.encoder = encoder
@@ -137,15 +152,31 @@ class FeatureStore:
 
     def compute(self, kinds: Sequence[Kind], images: Sequence[ImageSource], digests: Sequence[str]) -> list[np.ndarray]:
         """Returns several kinds of features from one pass over the images, and leaves nothing in the cache."""
+        if not images:
+            return [self._read(kind, [], []) for kind in kinds]
+        return _joined(self.batches(kinds, images, digests))
+
+    def batches(
+        self, kinds: Sequence[Kind], images: Sequence[ImageSource], digests: Sequence[str]
+    ) -> Iterator[list[np.ndarray]]:
+        """Yields what `compute` returns, for a few images at a time."""
         keys = cache_keys(images, digests)
         if not any(self.missing(kind, keys) for kind in kinds):
-            return [self._read(kind, images, keys) for kind in kinds]
-        batches = []
+            for start in range(0, len(images), _IMAGES_READ_AT_ONCE):
+                rows = slice(start, start + _IMAGES_READ_AT_ONCE)
+                yield [self._read(kind, images[rows], keys[rows]) for kind in kinds]
+            return
         with progress("Encoding images", len(images)) as advance:
-            for tokens in self._encode(images):
-                batches.append([self.computed(kind, tokens) for kind in kinds])
-                advance(len(tokens))
-        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+            for batch in self._encode_as(kinds, images):
+                advance(len(batch[0]))
+                yield batch
+
+    def _encode_as(self, kinds: Sequence[Kind], images: Sequence[ImageSource]) -> Iterator[list[np.ndarray]]:
+        """Yields batches of features of each kind, from this machine or from the call's cluster."""
+        if self.twin and cluster.is_on():
+            work = functools.partial(_encode_on_worker, self.twin.make, kinds)
+            return spreading.in_parts(work, images, _IMAGES_A_WORKER, self.twin.suits_gpus)
+        return ([self.computed(kind, tokens) for kind in kinds] for tokens in self._encode(images))
 
     def _row_bytes(self, kind: Kind) -> int:
         return 2 * math.prod(self.shape(kind))
@@ -175,34 +206,35 @@ class FeatureStore:
             with_tokens = [key for key in todo if self._cache.has(self.tokens, key)]
             without = [key for key in todo if not self._cache.has(self.tokens, key)]
             if todo:
-                encoded = self._encode([images[key] for key in without])
-                batches = itertools.chain(self._cached_tokens(images, with_tokens), encoded)
-                self._write_shards(kind, [*with_tokens, *without], batches)
+                kinds = list(dict.fromkeys([POOLED, _SOUND, kind]))
+                cached = ([self.computed(it, own) for it in kinds] for own in self._cached_tokens(images, with_tokens))
+                encoded = self._encode_as(kinds, [images[key] for key in without])
+                self._write_shards(kinds, [*with_tokens, *without], itertools.chain(cached, encoded))
 
     def _cached_tokens(self, images: Mapping[str, ImageSource], keys: Sequence[str]) -> Iterator[np.ndarray]:
         for start in range(0, len(keys), _CACHED_IMAGES_AT_ONCE):
             part = keys[start : start + _CACHED_IMAGES_AT_ONCE]
             yield self._read(self.tokens, [images[key] for key in part], part)
 
-    def _write_shards(self, kind: Kind, keys: Sequence[str], batches: Iterator[np.ndarray]) -> None:
-        """Computes `kind` from batches of tokens, and saves a shard often enough that a kill loses little."""
-        pending: dict[Kind, list[np.ndarray]] = {POOLED: [], _SOUND: [], kind: []}
+    def _write_shards(self, kinds: Sequence[Kind], keys: Sequence[str], batches: Iterator[list[np.ndarray]]) -> None:
+        """Saves batches of features of each kind, in a shard often enough that a kill loses little."""
+        row_bytes = max(map(self._row_bytes, kinds))
+        pending = []
         saved = done = 0
         saved_at = time.monotonic()
         with progress("Encoding images", len(keys)) as advance:
-            for tokens in batches:
-                for each, parts in pending.items():
-                    parts.append(self.computed(each, tokens))
-                done += len(tokens)
-                is_full = (done - saved) * self._row_bytes(kind) >= _SHARD_BYTES
+            for batch in batches:
+                pending.append(batch)
+                done += len(batch[0])
+                is_full = (done - saved) * row_bytes >= _SHARD_BYTES
                 is_due = time.monotonic() - saved_at > _SHARD_SECONDS or stopping.is_requested()
                 if is_full or is_due or done == len(keys):
-                    self._cache.write(keys[saved:done], {it: np.concatenate(parts) for it, parts in pending.items()})
-                    pending = {each: [] for each in pending}
+                    self._cache.write(keys[saved:done], dict(zip(kinds, _joined(pending), strict=True)))
+                    pending = []
                     saved = done
                     saved_at = time.monotonic()
                     stopping.check()
-                advance(len(tokens))
+                advance(len(batch[0]))
 
     @functools.cached_property
     def _run(self) -> parallel.RowMap:
@@ -250,6 +282,16 @@ class FeatureStore:
         finally:
             encoders.shutdown(cancel_futures=True)
             decoders.shutdown(cancel_futures=True)
+
+
+def _joined(batches: Iterable[list[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+
+def _encode_on_worker(
+    make: Callable[[], FeatureStore], kinds: Sequence[Kind], images: Sequence[ImageSource]
+) -> list[np.ndarray]:
+    return _joined(make()._encode_as(kinds, images))
 
 
 @functools.cache  # The same function finds its compiled code again.

@@ -9,10 +9,9 @@ import sys
 from collections.abc import Hashable, Sequence
 
 from mucil_jax.errors import Argument, InputError
-from mucil_jax.files import capture_times
+from mucil_jax.files import capture_times, spreading
 from mucil_jax.files.capture_times import Capture
 from mucil_jax.files.photos import Photo
-from mucil_jax.runtime.progress import in_threads
 
 GAP = 60.0  # Seconds. A pause of just this long still joins, since some cameras write only whole minutes.
 
@@ -28,7 +27,11 @@ def checked_gap(gap: float | None) -> float:
 
 def captures(photos: Sequence[Photo]) -> list[Capture]:
     """Reads when each photo was taken."""
-    return in_threads("Reading capture times", lambda photo: capture_times.of_image(photo.image), photos)
+    return spreading.each("Reading capture times", _capture, photos)
+
+
+def _capture(photo: Photo) -> Capture:
+    return capture_times.of_image(photo.image)
 
 
 def chains(

@@ -82,7 +82,7 @@ class Tree:
     @property
     def files(self) -> list[Path]:
         """The files directly in it."""
-        return [it for it in self.entries if isinstance(it, Path)]
+        return [it for it in self.entries if not isinstance(it, Tree)]
 
     @functools.cached_property
     def images(self) -> list[Path]:

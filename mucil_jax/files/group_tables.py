@@ -1,7 +1,6 @@
 """Reading a table that gives photos and videos their groups, their capture times, or both."""
 
 import datetime
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from mucil_jax.errors import InputError
 from mucil_jax.files import capture_times, headings, names, photo_tables
 from mucil_jax.files.headings import Headings
 from mucil_jax.files.photos import Photo
+from mucil_jax.runtime import storage
 
 _GROUP = Headings(headings.GROUP.words | {"event", "event id", "eventid", "sequenceid", "seq id"}, ("group",))
 _TIME = Headings(
@@ -40,9 +40,9 @@ def read(path: Path, photos: Sequence[Photo]) -> list[Entry]:
         if written and not time and not group:
             raise InputError(f"{table.where(row)} {written!r} is no date and time. Write it as 2024-05-01 06:00:00.")
         entry = Entry(group, time)
-        if entries.setdefault(os.path.realpath(file := table.file(row)), entry) != entry:
+        if entries.setdefault(storage.real(file := table.file(row)), entry) != entry:
             raise InputError(f"{table.where(row)} {file} has another group or time than above. Keep one row.")
-    found = [entries.get(os.path.realpath(photo.path)) if photo.path else None for photo in photos]
+    found = [entries.get(storage.real(photo.path)) if photo.path else None for photo in photos]
     if not any(found):
         first = table.body[0].at(table.path_column)
         raise InputError(f"{path} names none of these files. Its paths, such as {first!r}, must start at its folder.")

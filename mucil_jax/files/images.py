@@ -14,12 +14,12 @@ from typing import Any, BinaryIO, Protocol
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
-from mucil_jax.errors import Fix, ImageName, InputError, MucilError, Part, Setting
+from mucil_jax.errors import Fix, ImageName, InputError, MucilError, Part, ResourceError, Setting
 from mucil_jax.files import image_formats, jpeg_damage, pages, pixels
 from mucil_jax.files.colour_spaces import colours_of
 from mucil_jax.files.conversions import NO_SETTINGS, Conversion, ImageSettings
 from mucil_jax.files.levels import Levels, Span
-from mucil_jax.runtime import limits
+from mucil_jax.runtime import limits, stores
 from mucil_jax.runtime.budget import Budget
 
 # Threads wait while this many pixels are being decoded, at four bytes each. A larger image is decoded alone.
@@ -90,6 +90,8 @@ def is_image(path: Path) -> bool:
                 Image.open(stream, formats=_formats())
     except Image.DecompressionBombError:
         return True
+    except ResourceError:  # An object store is out of reach.
+        raise
     except Exception:  # Pillow's parsers raise many types on a file of another kind.
         return False
     return True
@@ -128,6 +130,15 @@ class EncodedImage:
         if levels and not levels.is_usual:  # Saved models know such a file by this.
             digest.update(f"{levels.black:g} to {levels.white:g}".encode())
         return digest.hexdigest()
+
+    def findings(self) -> dict[object, Any]:
+        """Returns what reading it has found out so far."""
+        return dict(self._found)
+
+    def adopt(self, findings: dict[object, Any]) -> None:
+        """Takes the `findings` of a copy that another process has read, in place of its own."""
+        self._found.clear()
+        self._found.update(findings)
 
     def _levels_in_digest(self, stream: BinaryIO) -> Levels | None:
         if not _may_be_deep(stream) or not pixels.is_deep(self._open(stream), is_plain=True):
@@ -368,7 +379,7 @@ def file_image(path: Path, name: str) -> EncodedImage:
         >>> file_image(Path("fruit/train/apple/01.png"), "train/apple/01.png").name
         'train/apple/01.png'
     """
-    return EncodedImage(name, place=str(path), read=path.read_bytes, path=path)
+    return EncodedImage(name, place=str(path), read=path.read_bytes, path=None if stores.is_address(path) else path)
 
 
 def bytes_image(data: bytes, name: str) -> EncodedImage:

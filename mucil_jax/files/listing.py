@@ -1,5 +1,6 @@
 """Listing up to millions of photos. Only their paths are kept, as text, and each photo is made when it is needed."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,8 +12,8 @@ from mucil_jax.files import folders, image_formats
 from mucil_jax.files.image_formats import has_image_suffix, has_video_suffix
 from mucil_jax.files.images import is_image
 from mucil_jax.files.photos import Photo, Pictures, listed, one_photo
-from mucil_jax.runtime import stopping
-from mucil_jax.runtime.storage import user_path
+from mucil_jax.runtime import stopping, stores
+from mucil_jax.runtime.storage import absolute, user_path
 
 # Chooses among the names of the files that lie directly in a folder. The folder is given as the start of their paths.
 Chooser = Callable[[str, list[str]], Iterable[str]]
@@ -20,20 +21,25 @@ Chooser = Callable[[str, list[str]], Iterable[str]]
 _Item = str | tuple[str, int] | Photo
 
 
+def _path(text: str) -> Path:
+    return user_path(text) if stores.is_address(text) else Path(text)
+
+
 def photo_at(path: str) -> Photo:
     """Makes the photo of a file, without reading it."""
-    return Photo.of_file(Path(path))
+    return Photo.of_file(_path(path))
 
 
 def place(path: str) -> str:
     """Returns a file's absolute path. Links are not followed."""
-    return os.path.abspath(path)  # noqa: PTH100
+    return absolute(path)
 
 
 def stamp(path: str) -> str:
     """Returns a file's size and times, which change whenever its contents do; or "" if it is not there."""
     try:
-        facts = os.stat(path)  # noqa: PTH116  A `Path` for each of a million files takes time.
+        # A `Path` for each of a million files takes time.
+        facts = user_path(path).stat() if stores.is_address(path) else os.stat(path)  # noqa: PTH116
     except OSError:
         return ""
     return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
@@ -55,7 +61,7 @@ def _walk(folder: Path, choose: Chooser, hidden: list[str], above: frozenset[Pat
     names = []
     subfolders = set()
     try:
-        with os.scandir(folder) as entries:
+        with contextlib.nullcontext(folder.iterdir()) if stores.is_address(folder) else os.scandir(folder) as entries:
             for entry in entries:
                 if folders.is_hidden(entry.name):
                     hidden.append(start + entry.name)
@@ -78,7 +84,7 @@ def without_raw_twins(paths: list[str]) -> list[str]:
     """Does what `image_formats.without_raw_twins` does, to paths as text."""
     if not any(it[it.rfind(".") :].lower() in image_formats.RAW_SUFFIXES for it in paths):
         return paths
-    return list(map(str, image_formats.without_raw_twins(map(Path, paths))))
+    return list(map(str, image_formats.without_raw_twins(map(_path, paths))))
 
 
 class PhotoList(Sequence[Photo]):
@@ -143,7 +149,7 @@ def unlabelled(given: Pictures, with_videos: bool = False) -> PhotoList:
 
 
 def _is_sidecar(item: object) -> bool:
-    return isinstance(item, str | os.PathLike) and Path(item).suffix.lower() == ".xmp"
+    return isinstance(item, str | os.PathLike) and user_path(item).suffix.lower() == ".xmp"
 
 
 def _all_in_folder(folder: Path, with_videos: bool) -> list[str]:
@@ -151,8 +157,8 @@ def _all_in_folder(folder: Path, with_videos: bool) -> list[str]:
 
     def images(start: str, names: list[str]) -> list[str]:
         others = [it for it in names if not has_image_suffix(it)]
-        folders.warn_of_broken_links(Path(start + it) for it in others)
-        rest = {it for it in others if not is_image(Path(start + it))}
+        folders.warn_of_broken_links(_path(start + it) for it in others)
+        rest = {it for it in others if not is_image(_path(start + it))}
         videos.extend(start + it for it in others if it in rest and has_video_suffix(it))
         return without_raw_twins([it for it in names if it not in rest])
 
@@ -161,7 +167,7 @@ def _all_in_folder(folder: Path, with_videos: bool) -> list[str]:
     if with_videos:
         paths += videos
     else:
-        folders.warn_of_videos(map(Path, videos))
+        folders.warn_of_videos(map(_path, videos))
     if not paths:
         raise InputError(f"There are no images in {folder}. {folders.describe(folder)} Check the path.")
     return paths

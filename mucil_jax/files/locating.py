@@ -14,6 +14,7 @@ from typing import NamedTuple
 from mucil_jax.errors import InputError
 from mucil_jax.files import folders, label_studio, splits
 from mucil_jax.files.image_formats import has_image_suffix, without_raw_twins
+from mucil_jax.runtime import stores
 from mucil_jax.runtime.storage import user_path
 
 _TABLE_FOLDER = re.compile(r".*annotation.*|labels|metadata", re.IGNORECASE)
@@ -64,6 +65,11 @@ def _shared_ending(one: Sequence[str], other: Sequence[str]) -> int:
     return next((count for count, (first, second) in enumerate(pairs) if first != second), len(pairs))
 
 
+def _on_disk(cell: str) -> Path:
+    """Reads a cell as a path. An address names the copy near the table, as in Label Studio's exports."""
+    return Path(cell) if stores.is_address(cell) else user_path(cell)
+
+
 class PhotoFinder:
     """Finds the photos of one table. It searches in `tree`, which is by default the folder around the table."""
 
@@ -74,13 +80,21 @@ class PhotoFinder:
 
     def direct(self, cell: str) -> Path | None:
         """Returns the file at a cell's path, which starts at the table's folder or else at the working one."""
-        spellings = [user_path(cell), Path(cell.replace("\\", "/"))] if cell else []
+        if stores.is_address(self.table):  # Its photos are in a store too, never on this machine.
+            return place if cell and (place := self._in_store(cell)).is_file() else None
+        spellings = [_on_disk(cell), Path(cell.replace("\\", "/"))] if cell else []
         places = (start / spelling for start in (self.table.parent, Path()) for spelling in spellings)
         return next(filter(os.path.isfile, places), None)
 
     def as_written(self, cell: str) -> Path:
         """Returns the file at a cell's path; or, if there is none, where it should be."""
-        return self.direct(cell) or self.table.parent / user_path(cell)
+        if stores.is_address(self.table):
+            return self._in_store(cell)
+        return self.direct(cell) or self.table.parent / _on_disk(cell)
+
+    def _in_store(self, cell: str) -> Path:
+        beside = self.table.parent / cell.replace("\\", "/").lstrip("/")
+        return user_path(cell) if stores.is_address(cell) else beside.resolve()
 
     def search(self, cell: str, split: str = "") -> list[Path]:
         """Lists the images near the table that a cell may mean. It may leave out their folders and their extension.

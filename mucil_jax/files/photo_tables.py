@@ -76,7 +76,7 @@ class PhotoTable:
             raise InputError(f"{self.where(row)} there is no path. Add it.")
         found = self.finder.search(cell, self.split(row)) if self.needs_search and not self.finder.direct(cell) else []
         if len(found) > 1:
-            shown = listing([os.path.relpath(path, self.path.parent) for path in found], 3)
+            shown = listing([os.path.relpath(str(path), str(self.path.parent)) for path in found], 3)
             raise InputError(f"{self.where(row)} {cell!r} could be {shown}. Give its folder too, or move the others.")
         return found[0] if found else self.finder.as_written(cell)
 

@@ -17,7 +17,7 @@ from mucil_jax.files.image_formats import has_video_suffix
 from mucil_jax.files.images import EncodedImage, ImageSource, bytes_image, file_image
 from mucil_jax.files.layouts.claims import Authority, ClassIds, Given, Labelled
 from mucil_jax.files.memory_images import memory_image
-from mucil_jax.runtime.storage import user_path
+from mucil_jax.runtime.storage import absolute, user_path
 
 # One image as a caller gives it: a path, the bytes of an image file, a PIL image or an array of pixels.
 # The server gives an upload as an `EncodedImage`, so that messages call it by its file's name.
@@ -68,7 +68,7 @@ class Photo:
     @property
     def place(self) -> str:
         """The absolute path, or empty for an image from memory."""
-        return os.path.abspath(self.path) if self.path else ""  # noqa: PTH100  `resolve` would follow links.
+        return absolute(self.path) if self.path else ""
 
     @property
     def is_video(self) -> bool:
@@ -81,8 +81,8 @@ def one_photo(given: Picture, position: int | None = None) -> Photo:
     name = "the image" if position is None else f"image {position}"
     if isinstance(given, str | os.PathLike):
         path = user_path(given)
-        given = file_image(path, str(path))
-    elif _is_encoded(given):
+        return Photo(dataclasses.replace(file_image(path, str(path)), position=position), path=str(path))
+    if _is_encoded(given):
         given = bytes_image(bytes(given), name)  # type: ignore[arg-type]
     if isinstance(given, EncodedImage):
         return Photo(dataclasses.replace(given, position=position), path=str(given.path or ""))
@@ -122,7 +122,7 @@ def unlabelled(given: Pictures, with_videos: bool = False) -> list[Photo]:
 
 
 def _is_sidecar(item: object) -> bool:
-    return isinstance(item, str | os.PathLike) and Path(item).suffix.lower() == ".xmp"
+    return isinstance(item, str | os.PathLike) and user_path(item).suffix.lower() == ".xmp"
 
 
 def _all_in_folder(folder: Path, with_videos: bool) -> list[Photo]:
@@ -191,7 +191,7 @@ def _photo_of(row: Labelled) -> Photo:
     """Makes the photo of a reader's row. Each class and each box is kept once."""
     classes = {names.loose(label): label for label in reversed(row.labels)}
     boxes = tuple(dict.fromkeys(box for box in row.boxes if names.loose(box.label) in classes))
-    source = os.path.abspath(row.source)  # noqa: PTH100
+    source = absolute(row.source)
     photo = Photo.of_file(row.path, group=row.group, source=source, authority=row.authority, boxes=boxes)
     return photo.with_classes(classes[names.loose(label)] for label in row.labels)
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 from pathlib import Path
 
 import chardet
@@ -38,7 +37,7 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
     limit = limit or limits.FILE_BYTES
     try:
         with path.open("rb") as stream:
-            if os.fstat(stream.fileno()).st_size > limit:
+            if path.stat().st_size > limit:
                 raise too_large(path, limit)
             data = stream.read(limit + 1)  # A pipe has no size.
     except OSError as error:

@@ -18,9 +18,9 @@ import numpy as np
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.errors import DamagedError, InputError, MucilError
-from mucil_jax.files import label_lists, names
+from mucil_jax.files import label_lists, names, spreading
 from mucil_jax.files.photos import Photo
-from mucil_jax.learner import batches, second_look
+from mucil_jax.learner import batches, portable, second_look
 from mucil_jax.learner.batches import Batch, Encoded, Glance, Reading, Worked
 from mucil_jax.learner.given_boxes import AnyBoxes, Edges, GivenBoxes
 from mucil_jax.learner.memo import Memo
@@ -33,7 +33,7 @@ from mucil_jax.model import identity, status
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import Revision
 from mucil_jax.nn.outputs import Prediction
-from mucil_jax.runtime import blas
+from mucil_jax.runtime import blas, cluster
 from mucil_jax.runtime.progress import Progress, listening, log, progress
 
 _CONCEPTS_SHOWN = 5
@@ -130,7 +130,29 @@ class Answerer:
 
     def worked(self, to_do: Iterable[Batch]) -> Iterator[Worked]:
         """Yields what comes of each batch, in order, as it is asked for. All the work of answering passes here."""
-        return map(self.work, to_do)
+        if not cluster.is_on():
+            return map(self.work, to_do)
+        return self._worked_on_cluster(to_do)
+
+    def _worked_on_cluster(self, to_do: Iterable[Batch]) -> Iterator[Worked]:
+        twin = copy.copy(self)  # Without what is loaded, which each worker makes for itself.
+        vars(twin).pop("store", None)
+        vars(twin).pop("_predictor", None)
+        twin.memo = None
+        twin.revision = portable.for_answers(self.revision, with_boxes=self._plan.is_on)
+        twin._plan = second_look.Plan(twin.revision, self._plan.is_on)  # Each batch has its given boxes.
+        sent, kept = itertools.tee(to_do)
+        for worked, batch in zip(cluster.mapped(twin._work_to_send, sent, self.encoders.suits_gpus), kept, strict=True):
+            failed = as_read_by(self.config, [batch.photos[row] for row in worked.errors])
+            spreading.require_damaged(zip((it.image for it in failed), worked.errors.values(), strict=True))
+            yield worked
+
+    def _work_to_send(self, batch: Batch) -> Worked:
+        """Does `work`, and leaves out the tokens unless they are wanted. They are a hundred times the rest."""
+        worked = self.work(batch)
+        if worked.reading and batch.wanted != "tokens":
+            return worked._replace(reading=worked.reading._replace(tokens=None))
+        return worked
 
     def work(self, batch: Batch) -> Worked:
         """Checks, encodes and answers a few photos. It prints nothing, and one that cannot be read is no error."""

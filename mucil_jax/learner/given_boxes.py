@@ -18,7 +18,7 @@ from mucil_jax.files.photos import Photo
 from mucil_jax.learner import boxes
 from mucil_jax.learner.reading import as_read_by, one_read_by, source_of_argument
 from mucil_jax.model.labels import Source
-from mucil_jax.runtime import limits
+from mucil_jax.runtime import limits, storage
 from mucil_jax.runtime.progress import in_threads, log
 from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import counted
@@ -64,8 +64,8 @@ class GivenBoxes:
         self._as_given = [*marked, *self._by_digest.items()]
         for path, own in marked:
             places = (start / spelling for start in starts for spelling in (path, path.replace("\\", "/")))
-            if found := next(filter(os.path.isfile, places), None):
-                self._by_file[os.path.realpath(found)] += own
+            if found := next(filter(storage.is_file, places), None):
+                self._by_file[storage.real(found)] += own
             else:
                 self._by_ending[_parts(path)] += own
 
@@ -94,7 +94,7 @@ class GivenBoxes:
         found: list[list[Box] | None] = []
         owners: dict[Parts, int] = {}
         for row, photo in enumerate(photos):
-            own = self._by_file.get(os.path.realpath(photo.path)) if photo.path else None
+            own = self._by_file.get(storage.real(photo.path)) if photo.path else None
             own = self._by_digest.get(digest_at(row), own) if self._by_digest else own
             if own is None and (ending := self._ending(photo)):
                 owner = owners.setdefault(ending, row)
@@ -157,7 +157,7 @@ def _in_file(file: Path) -> list[Marked]:
 
 def _is_lost(path: Path, table: Path) -> bool:
     """Tells whether a table's photo is not where its path would lead from the table's folder."""
-    return not os.path.isfile(path) and path.is_relative_to(table.parent)  # noqa: PTH113  It never raises.
+    return not storage.is_file(path) and path.is_relative_to(table.parent)
 
 
 def _parts(path: str) -> Parts:

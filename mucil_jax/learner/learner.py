@@ -81,7 +81,7 @@ from mucil_jax.model.history import History
 from mucil_jax.model.looking import Choice
 from mucil_jax.model.model import Model
 from mucil_jax.model.settings import given_settings, model_config
-from mucil_jax.runtime import parallel, progress, stopping
+from mucil_jax.runtime import cluster, parallel, progress, stopping
 from mucil_jax.runtime.progress import Listener
 from mucil_jax.runtime.storage import user_path
 
@@ -213,6 +213,7 @@ class Learner:
         miss_rate: float | None = None,
         boxes: AnyBoxes | None = None,
         second_look: Choice | None = None,
+        ray: str | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> Change:
@@ -247,10 +248,11 @@ class Learner:
                 a second look at them gains.
             second_look: Whether the model takes one at large photos from now on: `on`, `off`, or as at first `auto`,
                 which turns it on if held-out photos show a clear gain.
+            ray: A Ray cluster whose workers read and encode the images: `local`, `auto` or HOST:PORT.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`, and the model is as it was.
         """
-        with _working(on_progress, cancel):
+        with _working(on_progress, cancel), cluster.using(ray):
             self._folder.history()  # Refuses a folder that is no model, as when it and the images are swapped.
             groups, table = table_apart(groups, labels)
             multi_label = multi_label or self.is_multi_label
@@ -439,6 +441,7 @@ class Learner:
         xmp: bool = False,
         boxes: AnyBoxes | None = None,
         second_look: Literal["on", "off"] | None = None,
+        ray: str | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> list[Answer] | Written:
@@ -460,10 +463,11 @@ class Learner:
             boxes: Where to take a second look: a table of path, left, top, right and bottom; MegaDetector's file or
                 its bytes; or rows of (image, left, top, right, bottom), in pixels of the upright photo.
             second_look: Whether large photos without boxes get one: `on` or `off`. By default, as the model has it.
+            ray: A Ray cluster that does the work, as in `learn`.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
-        with _working(on_progress, cancel):
+        with _working(on_progress, cancel), cluster.using(ray):
             bursts = bursts or burst_gap is not None or groups is not None
             if isinstance(groups, Iterator):
                 groups = list(groups)
@@ -676,6 +680,7 @@ class Learner:
         skip_damaged: bool = False,
         boxes: AnyBoxes | None = None,
         second_look: Literal["on", "off"] | None = None,
+        ray: str | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> list[Placement]:
@@ -690,10 +695,11 @@ class Learner:
             skip_damaged: Whether to go on without the images that cannot be read.
             boxes: Where to take a second look, as in `predict`.
             second_look: `on` or `off`, as in `predict`.
+            ray: A Ray cluster that judges the images, as in `learn`.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
-        with _working(on_progress, cancel):
+        with _working(on_progress, cancel), cluster.using(ray):
             answerer = self._folder.read(self._loaded.answerer)
             namer = None if names is None else Namer(names, answerer.model.config, answerer.encoders)
             folder = None if out is None else user_path(out)

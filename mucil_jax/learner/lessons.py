@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mucil_jax.errors import Call, Fix, Message, ResourceError
+from mucil_jax.files import spreading
 from mucil_jax.files.images import pixel_digest
 from mucil_jax.learner import class_lists, corrections, look_trial, setting_aside
 from mucil_jax.learner.draft import Draft
@@ -26,7 +27,7 @@ from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.model import Model
 from mucil_jax.runtime import stopping
-from mucil_jax.runtime.progress import in_threads, log
+from mucil_jax.runtime.progress import log
 
 
 class Outcome(NamedTuple):
@@ -133,7 +134,7 @@ def _identified(draft: Draft, components: Components, given: Given, skip_damaged
         return list(map(Identified, photos, digests))
     pixels = {digest: record.pixels for digest, record in draft.old_records.known(digests).items()}
     new = {digest: photo.image for photo, digest in zip(photos, digests, strict=True) if digest not in pixels}
-    pixels.update(zip(new, in_threads("Comparing images", pixel_digest, list(new.values())), strict=True))
+    pixels.update(zip(new, spreading.each("Comparing images", pixel_digest, list(new.values())), strict=True))
     return [Identified(photo, digest, pixels[digest]) for photo, digest in zip(photos, digests, strict=True)]
 
 

@@ -13,6 +13,7 @@ from mucil_jax.errors import Argument, InputError
 from mucil_jax.files.answer_files import forms
 from mucil_jax.files.tables import escaped
 from mucil_jax.learner.outputs import Answer, Burst, Presence
+from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import printable
 
 BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"  # Excel reads more than ASCII rightly only if a file starts with it.
@@ -57,7 +58,7 @@ def csv_fields(answer: Answer, with_probabilities: bool) -> dict[str, Any]:
 
 def suffix_of(out: str | os.PathLike[str]) -> str:
     """Returns an output file's suffix in lower case, or raises if answers cannot be written in such a file."""
-    suffix = os.path.splitext(out)[1].lower()  # noqa: PTH122  It may be a URL.
+    suffix = user_path(out).suffix.lower()
     if suffix not in _SUFFIXES:
         raise InputError(Argument("out"), f" must end in .csv, .jsonl or .parquet, unlike {os.fspath(out)!r}.")
     return suffix

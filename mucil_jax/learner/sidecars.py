@@ -9,6 +9,7 @@ from mucil_jax.files.listing import PhotoList
 from mucil_jax.files.xmp_keywords import Guess
 from mucil_jax.learner.file_answers import FileAnswer, by_file
 from mucil_jax.learner.outputs import Answer
+from mucil_jax.runtime import stores
 
 
 def writer_for(photos: PhotoList) -> xmp_sidecars.Writer:
@@ -17,6 +18,8 @@ def writer_for(photos: PhotoList) -> xmp_sidecars.Writer:
     if not all(paths):
         name = photos[paths.index("")].image.name
         raise InputError(f"A sidecar lies beside a file, and {name} is in memory. Give paths.")
+    if stored := next(filter(stores.is_address, paths), None):
+        raise InputError(f"{stored} is in an object store, and a sidecar needs a disk. Copy the photos there.")
     writer = xmp_sidecars.Writer()
     writer.check(paths)
     return writer

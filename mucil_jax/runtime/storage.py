@@ -12,13 +12,14 @@ import uuid
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import filelock
 import numpy as np
 import platformdirs
 
 from mucil_jax.errors import BusyError, DamagedError, NotFoundError, Part, ResourceError, UnsupportedError
+from mucil_jax.runtime import stores
 
 T = TypeVar("T")
 
@@ -35,8 +36,33 @@ _PAUSES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.1, 0.2, 0.2, 0.3, 0.5, 0.5, 1.0)  # I
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
-    """Expands a leading `~`. `Path.expanduser` would raise for a name such as `~1.jpg`."""
+    """Expands a leading `~`. `Path.expanduser` would raise for a name such as `~1.jpg`.
+
+    An address such as `s3://bucket/photos` gives a `StorePath`, which can be listed and read, and refuses all else.
+    """
+    if stores.is_address(path):
+        return cast(Path, stores.checked(str(path)))
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """Returns an absolute path, or an address in an object store. Links are not followed, as `Path.resolve` would."""
+    return str(user_path(path).resolve()) if stores.is_address(path) else os.path.abspath(path)  # noqa: PTH100
+
+
+def real(path: str | os.PathLike[str]) -> str:
+    """The same, with links followed."""
+    return absolute(path) if stores.is_address(path) else os.path.realpath(path)
+
+
+def is_file(path: str | os.PathLike[str]) -> bool:
+    """Tells whether a file or an object is there. Unlike `Path.is_file`, it takes a name that is too long."""
+    return user_path(path).is_file() if stores.is_address(path) else os.path.isfile(path)  # noqa: PTH113
+
+
+def exists(path: str | os.PathLike[str]) -> bool:
+    """The same, for a folder too."""
+    return user_path(path).exists() if stores.is_address(path) else os.path.exists(path)  # noqa: PTH110
 
 
 def cache_dir() -> Path:

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from mucil_jax.errors import Argument, InputError, Message
-from mucil_jax.runtime import storage
+from mucil_jax.runtime import storage, stores
 
 
 class Shelf:
@@ -73,8 +74,53 @@ class Shelf:
         (self._folder / name).unlink(missing_ok=True)
 
 
+class StoreShelf(Shelf):
+    """A folder in an object store. A store that fails raises `ResourceError`."""
+
+    def __init__(self, folder: stores.StorePath) -> None:
+        self.folder = None
+        self._place = folder
+
+    def inner(self, name: str) -> Shelf:
+        return StoreShelf(self._place / name)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Does nothing: PyArrow cannot lock in a store, and nothing is ever half written there."""
+        yield
+
+    def names(self) -> list[str]:
+        try:
+            return [it.name for it in self._place.iterdir()]
+        except FileNotFoundError:  # A store has no empty folders.
+            return []
+
+    def size(self, name: str) -> int:
+        file = self._place / name
+        return file.stat().st_size if file.exists() else 0
+
+    def open(self, name: str) -> BinaryIO:
+        return (self._place / name).open_large()
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=storage.cache_dir()) as folder:
+            yield Path(folder, "answers")
+
+    def put(self, name: str, contents: bytes | Path) -> None:
+        (self._place / name).put(contents)
+
+    def delete(self, name: str) -> None:
+        (self._place / name).unlink(missing_ok=True)
+
+
 def shelf_of(out: str | os.PathLike[str]) -> tuple[Shelf, str]:
     """Returns the folder of an output file, and its name there. A link stands for the file that it leads to."""
+    if stores.is_address(out):
+        place = stores.checked(str(out)).resolve()
+        if len(place.parts) < 3 or place.is_dir():
+            raise InputError(f"{out} is a folder. Name a file as ", Argument("out"), ".")
+        return StoreShelf(place.parent), place.name
     file = Path(os.path.realpath(storage.user_path(out)))
     if os.path.lexists(file) and not file.is_file():
         raise InputError(f"{out} is there already, and is no file. Name a file as ", Argument("out"), ".")

@@ -4,7 +4,6 @@ import bisect
 import collections
 import contextlib
 import datetime
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 from mucil_jax.files.locating import PhotoFinder, is_address
 from mucil_jax.files.photo_tables import PhotoTable
 from mucil_jax.files.tables import Row
+from mucil_jax.runtime.storage import is_file
 
 _VIDEO = "that are videos or sounds"
 _TABLES = (".csv", ".tsv", ".xlsx")
@@ -56,7 +56,7 @@ def read_timelapse(table: PhotoTable) -> Claim:
     ]
     beside = table.path.parent
     roots = (beside, beside / records[0]["rootfolder"], table.path.absolute().parent.parent)
-    root = max(roots, key=lambda it: sum(os.path.isfile(it / path) for path in paths[:: 1 + len(paths) // 100]))  # noqa: PTH113
+    root = max(roots, key=lambda it: sum(is_file(it / path) for path in paths[:: 1 + len(paths) // 100]))
     joined = class_columns.joined_names({own[it] for own in records for it in columns}, "species")
     rows = []
     for row, own, path in zip(table.body, records, paths, strict=True):

@@ -1,7 +1,6 @@
 """The one way in for labelled photos: the readers look at what was given, and the one that claims it is used."""
 
 import functools
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from mucil_jax.files.layouts import (
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled, NoLabelsError, NoPhotosError
 from mucil_jax.runtime import progress
 from mucil_jax.runtime.progress import log
+from mucil_jax.runtime.storage import absolute, is_file
 
 
 def read(given: Given, is_training: bool, layout: str | None = None) -> list[Labelled]:
@@ -112,7 +112,7 @@ def _of_files(given: Given, is_training: bool, layout: str | None, declined: lis
     @functools.cache
     def of_split(split: str) -> list[Claim]:
         found = []
-        for file in filter(Path.is_file, tables) if given.is_folder else tables:  # A pipe would wait for ever.
+        for file in filter(is_file, tables) if given.is_folder else tables:  # A pipe would wait for ever.
             try:
                 found += _asked(_of_file, file, given, layout) if given.split_of(file) == split else []
             except NoLabelsError as error:
@@ -146,8 +146,8 @@ def _settled(by_files: list[Claim], by_folders: Claim) -> list[Claim]:
     """Decides between files and the folders' names, by the first rule that applies. If both may be right, both stay."""
     first = by_files[0]
     rows = [row for claim in by_files for row in claim.rows if row.labels]
-    folder_of = {os.path.abspath(row.path): row.labels[0] for row in by_folders.rows}  # noqa: PTH100
-    pairs = {(folder_of.get(os.path.abspath(row.path), ""), it) for row in rows for it in row.labels}  # noqa: PTH100
+    folder_of = {absolute(row.path): row.labels[0] for row in by_folders.rows}
+    pairs = {(folder_of.get(absolute(row.path), ""), it) for row in rows for it in row.labels}
     labels = {names.loose(label) for _, label in pairs}
     pairs = {(folder, label) for folder, label in pairs if folder}
     classes = set(map(names.loose, splits.class_names(list(set(folder_of.values())))))
@@ -177,6 +177,6 @@ def _settled(by_files: list[Claim], by_folders: Claim) -> list[Claim]:
 
 def _with_splits_of(by_folders: Claim, claim: Claim) -> Claim:
     """Holds out the photos that a list beside the class folders holds out, where a file does not say otherwise."""
-    split_of = {os.path.abspath(row.path): row.split for row in by_folders.rows}  # noqa: PTH100
-    rows = [row._replace(split=row.split or split_of.get(os.path.abspath(row.path), "")) for row in claim.rows]  # noqa: PTH100
+    split_of = {absolute(row.path): row.split for row in by_folders.rows}
+    rows = [row._replace(split=row.split or split_of.get(absolute(row.path), "")) for row in claim.rows]
     return claim._replace(rows=rows)

@@ -1,7 +1,6 @@
 """Holding out the photos in class folders that a list beside them, such as `test.txt` or a column `split`, names."""
 
 import contextlib
-import os
 import re
 from collections.abc import Sequence
 
@@ -9,6 +8,7 @@ from mucil_jax.errors import InputError
 from mucil_jax.files import splits, text_files
 from mucil_jax.files.layouts import image_tables
 from mucil_jax.files.layouts.claims import Given, Labelled
+from mucil_jax.runtime.storage import absolute
 
 
 def with_listed_splits(rows: Sequence[Labelled], given: Given) -> Sequence[Labelled]:
@@ -27,8 +27,8 @@ def with_listed_splits(rows: Sequence[Labelled], given: Given) -> Sequence[Label
             for row in table.body:
                 if (split := table.split(row) or named) in splits.HELD_OUT:
                     with contextlib.suppress(InputError):
-                        split_of[os.path.abspath(table.file(row))] = split  # noqa: PTH100
+                        split_of[absolute(table.file(row))] = split
     if not split_of:
         return rows
-    split_rows = [row._replace(split=split_of.get(os.path.abspath(row.path), row.split)) for row in rows]  # noqa: PTH100
+    split_rows = [row._replace(split=split_of.get(absolute(row.path), row.split)) for row in rows]
     return rows if all(row.split in splits.HELD_OUT for row in split_rows) else split_rows  # It lists every photo.

@@ -1,7 +1,6 @@
 """The reader `yolo`: a text file for each photo, whose lines start with a class's number, and a list of the names."""
 
 import functools
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ import yaml
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files import boxes, folders, names, splits, text_files
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
+from mucil_jax.runtime.storage import exists
 
 _BOX = re.compile(r"(\d+)(?:\.0*(?:e\+00)?)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4,}")
 _OUTSIDE = "that are in none of the data set's splits"
@@ -72,7 +72,7 @@ def _found(written: str, starts: Sequence[Path]) -> Path | None:
     """Finds the longest ending of a path that is there. Its beginning is often that on another machine."""
     parts = [it for it in written.strip().replace("\\", "/").split("/") if it not in ("", ".", "..")]
     places = (start.joinpath(*parts[at:]) for at in range(len(parts)) for start in starts)
-    return next(filter(os.path.exists, places), None)
+    return next(filter(exists, places), None)
 
 
 def _splits(file: Path, settings: dict[str, Any], given: Given) -> dict[Path, str]:
@@ -94,7 +94,7 @@ def _places(image: Path) -> list[Path]:
     """Lists where a photo's label file may be, without its suffix."""
     parts = image.with_suffix("").parts
     swapped = [
-        Path(*parts[:at], it, *parts[at + 1 :])
+        type(image)(*parts[:at], it, *parts[at + 1 :])
         for at in range(len(parts) - 1)
         if splits.is_storage(parts[at])
         for it in ("labels", "Labels")

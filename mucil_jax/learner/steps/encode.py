@@ -1,13 +1,16 @@
 """Step 1 of a lesson: from photos to records with features, and no labels yet.
 
-It needs the encoders and nothing else of the model, so it can run anywhere, on any share of the photos.
+It needs the encoders and nothing else of the model, so a cluster can do it: see `FeatureStore.twin`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from mucil_jax.encoders.cache import features_digest
 from mucil_jax.encoders.kinds import POOLED, Kind
+from mucil_jax.files import spreading
 from mucil_jax.files.images import upright_size
 from mucil_jax.files.photos import Photo
 from mucil_jax.methods.abilities import Voting
@@ -16,7 +19,8 @@ from mucil_jax.model.components import Components
 from mucil_jax.model.records import Record
 from mucil_jax.model.shard import Column
 from mucil_jax.model.shards import Records
-from mucil_jax.runtime.progress import in_threads
+
+_ROWS_A_PART = 2048  # A multiple of a shard's rows.
 
 
 class Identified(NamedTuple):
@@ -47,18 +51,39 @@ def encode(photos: Sequence[Identified], components: Components, may_cache: bool
     kinds: dict[Column, Kind] = {"pooled": POOLED}
     if summary and summary != POOLED:
         kinds["summary"] = summary
-    columns = dict(zip(kinds, encoders.store.compute(list(kinds.values()), images, digests), strict=True))
     has_regions = isinstance(components.method, Voting)
-    sizes = in_threads("Measuring images", upright_size, images) if has_regions else [None] * len(images)
-    records = [
-        Record(
-            digest=digest,
-            pixels=pixels,
-            features=features_digest(pooled),
-            path=photo.place,
-            group=photo.group,
-            size=size,
-        )
-        for (photo, digest, pixels), pooled, size in zip(photos, columns["pooled"], sizes, strict=True)
-    ]
-    return Records.of(records, columns)
+    sizes = spreading.each("Measuring images", upright_size, images) if has_regions else [None] * len(images)
+    measured = zip(photos, sizes, strict=True)
+
+    def records_of(features: list[np.ndarray]) -> Records:
+        columns = dict(zip(kinds, features, strict=True))
+        records = [
+            Record(
+                digest=digest,
+                pixels=pixels,
+                features=features_digest(pooled),
+                path=photo.place,
+                group=photo.group,
+                size=size,
+            )
+            for pooled, ((photo, digest, pixels), size) in zip(columns["pooled"], measured, strict=False)
+        ]
+        return Records.of(records, columns)
+
+    return Records.joined(map(records_of, _parts(encoders.store.batches(list(kinds.values()), images, digests))))
+
+
+def _parts(batches: Iterable[list[np.ndarray]]) -> Iterator[list[np.ndarray]]:
+    """Regroups batches of features into parts of one length, so that shards do not depend on who encoded them."""
+    pending = []
+    rows = 0
+    for batch in batches:
+        pending.append(batch)
+        rows += len(batch[0])
+        while rows >= _ROWS_A_PART:
+            joined = [np.concatenate(own) for own in zip(*pending, strict=True)]
+            yield [it[:_ROWS_A_PART] for it in joined]
+            pending = [[it[_ROWS_A_PART:] for it in joined]]
+            rows -= _ROWS_A_PART
+    if rows:
+        yield [np.concatenate(own) for own in zip(*pending, strict=True)]
