@@ -26,7 +26,7 @@ def boxed(photo: Image.Image, box: Sequence[float], side: int = SIDE) -> Image.I
     left, top, right, bottom = np.clip(corners, 1, np.subtract(size, 2)).round().ravel()
     draw = ImageDraw.Draw(picture)
     draw.rectangle((left - 1, top - 1, right + 1, bottom + 1), outline="black")  # So that it shows on yellow too.
-    draw.rectangle((left, top, right, bottom), outline=_YELLOW, width=2)
+    draw.rectangle((left, top, right, bottom), outline=_YELLOW, width=round(2 * side / SIDE))
     return picture
 
 

@@ -31,9 +31,11 @@ def routes(library: Library, turns: threading.Semaphore) -> APIRouter:
         """The rows of `mucil audit`. Each example also has its photo's `id`."""
         with turns:
             rows = list(map(dataclasses.asdict, learner.audit()))
-        ids = {entry.path: entry.id for entry in library.entries().values() if entry.is_upload}
+        ids = library.ids_by_path()
+        entries = library.entries()
         for example in (it for row in rows for it in row["examples"]):
-            example["id"] = ids.get(example["path"], id_of(example["digest"]))
+            own = id_of(example["digest"])
+            example["id"] = own if own in entries else ids.get(example["path"], own)
         return rows
 
     @router.get("/audit.html", response_class=Response)

@@ -115,7 +115,7 @@ export function motifRow(row, { isPointedAt, onIgnored }) {
     );
   });
   return h(
-    "li.motif",
+    kind === "part" ? "li.motif" : "li.motif.placeless",
     { key: motif, id: `motif-${motif}`, class: isPointedAt && "pointed", tabIndex: -1 },
     h(
       "div.stack.tight",

@@ -130,7 +130,8 @@ export function audit() {
 
   /** @param {string} detail */
   function view(detail) {
-    const lead = "What each class rests on. If that is not the subject, stop the model from using it.";
+    const lead =
+      "Each class rests on motifs: groups of alike regions. If one is not the subject, stop the model from using it.";
     if (failure instanceof Refusal && failure.status === 422) {
       return [
         heading("Audit", lead),

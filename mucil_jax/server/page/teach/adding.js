@@ -2,7 +2,7 @@
 import { post, request } from "../core/api.js";
 import { refresh } from "../core/store.js";
 import { upload } from "../core/uploading.js";
-import { counted } from "../core/words.js";
+import { counted, naturally } from "../core/words.js";
 import { notice } from "../parts/notices.js";
 
 const TEXT = /\.(txt|csv|tsv|jsonl?|ndjson|geojson|xml|ddb)$/i;
@@ -55,6 +55,7 @@ async function send(id, photos) {
 
 /** @type {(photos: Dropped[], files: Dropped[]) => Promise<void>} */
 export async function add(photos, files) {
+  photos.sort((a, b) => naturally(a.path, b.path));
   const { classes, warnings, others } = await layoutOf(files);
   const readings = [classes, ...others].map((it) =>
     Object.fromEntries(Object.entries(it).map(([path, label]) => [folderOf(path), label])),

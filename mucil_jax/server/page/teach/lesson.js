@@ -7,6 +7,7 @@ import { counted, spoken } from "../core/words.js";
 import { knownClass } from "../parts/classbox.js";
 import { quiet } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
+import { notice } from "../parts/notices.js";
 
 const PATHS_SHOWN = 5;
 
@@ -72,5 +73,7 @@ export async function startLesson() {
   const taught = isMultiLabel
     ? pairs.map(([id, names]) => [id, [...new Set([...names, ...(store.photos.get(id)?.labels ?? [])])]])
     : pairs.filter(([, names]) => names.length === 1);
+  if (!taught.length)
+    return notice("warning", "No other photo is waiting. Take each of these out of one of its classes.");
   await learn(taught, { isByHand: false, waiting: folders, isMultiLabel });
 }

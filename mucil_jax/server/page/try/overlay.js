@@ -15,7 +15,7 @@ function veil(owner, light) {
   if (!veils.has(owner)) {
     const rows = light();
     const pixels = new ImageData(rows[0].length, rows.length);
-    for (const [at, value] of rows.flat().entries()) pixels.data[4 * at + 3] = 140 * (1 - within(value));
+    for (const [at, value] of rows.flat().entries()) pixels.data[4 * at + 3] = 120 * (1 - within(value));
     const canvas = Object.assign(document.createElement("canvas"), { width: pixels.width, height: pixels.height });
     present(canvas.getContext("2d")).putImageData(pixels, 0, 0);
     veils.set(owner, canvas);

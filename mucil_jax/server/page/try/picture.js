@@ -1,6 +1,7 @@
 // The photo with what is chosen lit on it, and a caption that says what that is.
 import { h } from "../core/dom.js";
 import { percent, sentence, spoken } from "../core/words.js";
+import { button } from "../parts/controls.js";
 import { framed } from "../parts/marks.js";
 import { conceptMap, labelBoxes, votes } from "./overlay.js";
 import { sides } from "./reasons.js";
@@ -33,10 +34,14 @@ function lighting({ shown: { explanation, maps, size }, lit }) {
 /** @param {Trial} trial */
 export function picture(trial) {
   const [marks, caption] = lighting(trial);
+  const toggle = () => {
+    trial.isBare = !trial.isBare;
+  };
+  const bare = marks && button("Plain photo", toggle, { kind: "ghost", class: "small", "aria-pressed": trial.isBare });
   return h(
     "figure.stack.tight",
     {},
-    framed(trial.shown.picture, {}, marks),
-    h("figcaption", { role: "status" }, h("small", {}, caption)),
+    framed(trial.shown.picture, {}, !trial.isBare && marks),
+    h("figcaption", {}, h("small", { role: "status" }, caption), bare),
   );
 }

@@ -14,6 +14,7 @@ import { cutting } from "./overlay.js";
 const lighter = (trial, lit, text) => {
   const onclick = () => {
     trial.lit = trial.lit === lit ? null : lit;
+    trial.isBare = false;
     document.querySelector(".try .framed")?.scrollIntoView({ block: "nearest" });
   };
   return h("button.lighter", { type: "button", "aria-pressed": trial.lit === lit, onclick }, text);

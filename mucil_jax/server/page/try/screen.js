@@ -31,7 +31,7 @@ async function trialOf(photo) {
   };
   const { stamp } = store.model;
   const shown = await explain(new Map());
-  return { photo, stamp, shown, switches: new Switches(shown.explanation, explain), lit: null };
+  return { photo, stamp, shown, switches: new Switches(shown.explanation, explain), lit: null, isBare: false };
 }
 
 /** Those that the model has not learned come first. Ids are hashes, so their order is a fair shuffle. */

@@ -82,4 +82,6 @@ interface Trial {
   shown: Shown;
   switches: import("../try/switches.js").Switches;
   lit: Lit;
+  /** Whether the photo shows with nothing drawn on it. */
+  isBare: boolean;
 }
