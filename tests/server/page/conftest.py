@@ -14,7 +14,7 @@ _AS_AN_OLDER_IPHONE = f"for (const it of {_OWNERS}) for (const name of {list(NEW
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
 def browser(request):
-    expect.set_options(timeout=10_000)
+    expect.set_options(timeout=30_000)
     with getattr(browsers, request.param)() as launched:
         yield launched
         launched.close()

@@ -27,7 +27,7 @@ def test_a_stale_view_changes_nothing_and_is_renewed(visit, site, learner, tmp_p
     new.keyboard.type("lgreen\n")
     told(new, "Learned 1 image")
     press(old, "Accept all 4 as red")
-    expect(old.locator(".notice.warning")).to_contain_text(re.compile(f"{STALE}.*Learned 1 image"))
+    told(old, re.compile(f"{STALE}.*Learned 1 image"))
     expect(old.get_by_role("button", name="Accept all 3 as red")).to_be_visible()
 
     group(old, "blue")
@@ -71,6 +71,22 @@ def test_a_lesson_outlives_a_reload_and_a_restart_and_can_be_cancelled(visit, si
     told(page, "Learned 3 images")
 
 
+def test_labelling_goes_on_during_a_lesson_and_accepting_leaves_those_labels_alone(visit, site, learner, tmp_path):
+    site.start(inbox=write_season(tmp_path / "season", red=4))
+    may_learn = site.hold("learn")
+    page = visit("inbox")
+    press(page, "Sort")
+    group(page, "red")
+    tiles(page).first.click()
+    page.keyboard.type("lgreen\n")
+    expect(page.get_by_role("progressbar", name="Learning")).to_be_visible()
+    press(page, "Accept all 3 as red")
+    expect(page.get_by_role("progressbar", name="Waiting")).to_be_visible()
+    may_learn.set()
+    told(page, "Learned 3 images")
+    assert sorted(it.label for it in learner.photos if "cam_red" in it.path) == ["green", "red", "red", "red"]
+
+
 def test_warnings_stay_and_undo_and_redo_name_their_change_on_any_screen(visit, learner, tmp_path):
     (write_season(tmp_path / "season", red=2) / "broken.png").write_text("no image")
     page = visit("inbox")
@@ -79,7 +95,7 @@ def test_warnings_stay_and_undo_and_redo_name_their_change_on_any_screen(visit, 
     group(page, "red")
     press(page, "Accept all 2 as red")
     told(page, "Learned 2 images")
-    expect(page.locator(".notice.warning")).to_contain_text("broken.png")
+    expect(page.get_by_role("button", name=re.compile(r"Messages, \d new"))).to_be_visible()
 
     go(page, "Review")
     press(page, re.compile("^Undo: Learned 2 images"))

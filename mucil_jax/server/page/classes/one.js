@@ -44,7 +44,7 @@ function top(name, count) {
 /** @param {() => Map<string, Entry[]>} photosByClass */
 export function classPage(photosByClass) {
   const selection = new Selection();
-  const labeller = new Labeller(() => grid.focus());
+  const labeller = new Labeller(selection, () => grid.focus());
   /** @type {Grid<Entry>} */
   const grid = new Grid({ open: ({ id }) => go("try", id), keys: { l: () => labeller.focus() } });
   /** @param {Entry} photo */
@@ -70,9 +70,8 @@ export function classPage(photosByClass) {
     bar(name) {
       const photos = selection.among(photosByClass().get(name) ?? []);
       const ids = photos.map(({ id }) => id);
-      const deselect = () => selection.remove(photos);
-      const forgetAll = async () => (await forget(ids)) && deselect();
-      return labeller.view(ids, deselect, button(`Forget ${number(ids.length)}`, forgetAll, { kind: "danger" }));
+      const forgetAll = async () => (await forget(ids)) && selection.remove(photos);
+      return labeller.view(photos, ids, button(`Forget ${number(ids.length)}`, forgetAll, { kind: "danger" }));
     },
   };
 }

@@ -1,22 +1,31 @@
 // Changing the model. Each request names the revision that the page shows, so a stale view changes nothing.
 import { quiet } from "../parts/controls.js";
 import { ask, askText } from "../parts/dialog.js";
+import { startTask } from "../parts/jobbar.js";
 import { notice } from "../parts/notices.js";
 import { Refusal, request } from "./api.js";
+import { redraw } from "./dom.js";
 import { catchUp, follow } from "./jobs.js";
 import { classNames, store } from "./store.js";
 import { counted, lines, number, spoken, spokenText } from "./words.js";
 
 /** @type {Set<string>} */
 const underWay = new Set();
+/** @type {Set<Set<string>>} The photos of each lesson that this tab has asked for, until it ends. */
+const lessons = new Set();
+/** @type {Promise<Change | null> | null} The last of the changes that take turns. */
+let lastInLine = null;
+
+/** @param {string} id */
+export const isBeingLearned = (id) => [...lessons].some((ids) => ids.has(id));
 
 /**
  * Sends a request that holds only for the model as it is shown. Gives null, and says why, if it is refused.
  * @param {string} path
  * @param {object} body
  */
-async function sendIfCurrent(path, body) {
-  const headers = { "If-Match": `"${store.model.revision ?? 0}"`, "Mucil-Stamp": store.model.stamp };
+async function sendIfCurrent(path, body, revision = store.model.revision ?? 0) {
+  const headers = { "If-Match": `"${revision}"`, "Mucil-Stamp": store.model.stamp };
   try {
     return await request(path, { body, headers });
   } catch (error) {
@@ -34,18 +43,48 @@ async function sendIfCurrent(path, body) {
  * none. A request that is already under way is not sent again.
  * @param {"learn" | "edit" | "undo" | "redo"} path
  * @param {object} body
+ * @param {number} [revision] The one that it holds for, if not the one that is shown.
  * @returns {Promise<Change | null>}
  */
-export async function change(path, body) {
+export async function change(path, body, revision) {
   const key = JSON.stringify([path, body]);
   if (underWay.has(key)) return null;
   underWay.add(key);
   try {
-    const response = await sendIfCurrent(path, body);
+    const response = await sendIfCurrent(path, body, revision);
     return response && ((await follow(await response.json()))?.result ?? null);
   } finally {
     underWay.delete(key);
   }
+}
+
+/**
+ * Makes a change to photos' labels once this tab's earlier ones are made, so that labelling need not pause for each
+ * lesson. It is dropped if one of those fails, and refused if anything else has changed the model since.
+ * @param {"learn" | "edit"} path
+ * @param {object} body
+ */
+export async function changeInTurn(path, body) {
+  const own = lastInLine ? changeAfter(lastInLine, path, body) : change(path, body);
+  lastInLine = own;
+  try {
+    return await own;
+  } finally {
+    if (lastInLine === own) lastInLine = null;
+  }
+}
+
+/** @type {(earlier: Promise<Change | null>, path: "learn" | "edit", body: object) => Promise<Change | null>} */
+async function changeAfter(earlier, path, body) {
+  let isCancelled = false;
+  const task = startTask("Waiting for your last change", () => {
+    isCancelled = true;
+    task.end();
+  });
+  const before = await earlier.finally(task.end);
+  if (before && !isCancelled) return change(path, body, before.revision);
+  if (!isCancelled) notice("warning", "A change that was waiting was not made, because the one before it was not.");
+  return null;
 }
 
 /**
@@ -63,12 +102,18 @@ export async function learn(pairs, { isByHand = true, waiting, isMultiLabel = fa
     if (text === null) return null;
     concepts.push([name, lines(text)]);
   }
-  return change("learn", {
+  const ids = new Set(pairs.map(([id]) => id));
+  lessons.add(ids);
+  redraw();
+  return changeInTurn("learn", {
     labels: Object.fromEntries(pairs.map(([id, names]) => [id, names.length === 1 ? names[0] : names])),
     concepts: concepts.length ? Object.fromEntries(concepts) : null,
     overrule: isByHand,
     multi_label: isMultiLabel,
     waiting,
+  }).finally(() => {
+    lessons.delete(ids);
+    redraw();
   });
 }
 

@@ -1,7 +1,7 @@
 // Watching the server's jobs, whoever started them, and telling how each has ended.
 import { link } from "../parts/controls.js";
 import { isAsking } from "../parts/dialog.js";
-import { notice } from "../parts/notices.js";
+import { notice, wasTold } from "../parts/notices.js";
 import { request } from "./api.js";
 import { isChanging, refresh, store } from "./store.js";
 import { counted, spokenText } from "./words.js";
@@ -47,6 +47,8 @@ async function tell(ended, isExplained) {
   const job = isDone && (isOwn || ended.kind === "learn") ? await withResult(ended.id).catch(() => null) : null;
   settle(ended.id, job);
   if (isExplained && !isOwn) return;
+  const warnings = ended.warnings.filter((line) => !wasTold(line)); // Most hold for every lesson.
+  if (warnings.length) notice("warning", warnings);
   if (ended.state === "cancelled") notice("done", "Cancelled. Nothing has changed.");
   else if (!isDone) notice("error", ended.error ?? `${ended.title} did not finish.`);
   else if (ended.is_change) {
@@ -54,7 +56,6 @@ async function tell(ended, isExplained) {
     const review = count > 0 && link("review", `Review ${counted(count, "photo")}`);
     notice("done", summary.length ? summary.map(spokenText) : "Nothing has changed.", review);
   }
-  if (ended.warnings.length) notice("warning", ended.warnings);
 }
 
 /** @param {string} id */

@@ -36,14 +36,17 @@ async function suggest() {
   if (text !== null) await run("sort", { names: lines(text) });
 }
 
-/** @param {InboxGroup} group */
-export function naming(group) {
+/**
+ * @param {InboxGroup} group
+ * @param {string[]} ids Of its photos that are still to be learned.
+ */
+export function naming(group, ids) {
   const box = boxOf(group);
   const known = knownClass(box.text.trim());
-  const photos = counted(group.photos.length, "photo");
+  const photos = counted(ids.length, "photo");
   const submit = () => {
     const name = knownClass(box.text.trim()) ?? box.text.trim();
-    return name ? learn(group.photos.map(({ id }) => [id, [name]])) : box.focus();
+    return name ? learn(ids.map((id) => [id, [name]])) : box.focus();
   };
   return [
     form(known ? `Add ${photos} to ${spoken(known)}` : `Learn ${photos} as a new class`, submit, box.view()),

@@ -1,5 +1,5 @@
 // The top of one place: what its photos are, and what can be done with them all.
-import { learn } from "../core/changes.js";
+import { isBeingLearned, learn } from "../core/changes.js";
 import { h } from "../core/dom.js";
 import { run } from "../core/jobs.js";
 import { canChange, hasModel, store } from "../core/store.js";
@@ -47,17 +47,19 @@ function note({ kind, group }) {
 }
 
 /** @type {(place: Place) => Child} */
-function action({ kind, group, count }) {
+function action({ kind, group }) {
   if (kind === "next") return chooseButton("Choose again");
   if (!group || !canChange()) return null;
-  if (kind === "new") return naming(group);
+  const ids = group.photos.map(({ id }) => id).filter((id) => !isBeingLearned(id));
+  if (!ids.length) return null;
+  if (kind === "new") return naming(group, ids);
   if (kind !== "class" && kind !== "aside") return null;
   const accept = () =>
     learn(
-      group.photos.map(({ id }) => [id, group.labels]),
+      ids.map((id) => [id, group.labels]),
       { isByHand: false },
     );
-  const text = `Accept ${count > 1 ? "all " : ""}${number(count)} as ${spokenList(group.labels)}`;
+  const text = `Accept ${ids.length > 1 ? "all " : ""}${number(ids.length)} as ${spokenList(group.labels)}`;
   return button(text, accept, { kind: "primary", icon: "check" });
 }
 

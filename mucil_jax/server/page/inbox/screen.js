@@ -51,7 +51,7 @@ function top(count) {
     "Inbox",
     lead,
     count && canChange() && choosers(add),
-    folder && canChange() && button("Look for new files", scan),
+    folder && canChange() && button("Look for new files", scan, { icon: "find" }),
     (count || [...store.photos.values()].some(({ source }) => source !== "model")) &&
       button("Download", offerResults, { icon: "download" }),
     count && hasModel() && button(revision === null ? "Sort" : "Sort again", sort, sortOptions),
@@ -74,7 +74,7 @@ const emptyInbox = () =>
 /** @returns {PageScreen} */
 export function inbox() {
   const selection = new Selection();
-  const labeller = new Labeller(() => grid.focus());
+  const labeller = new Labeller(selection, () => grid.focus());
   /** @type {Grid<import("./places.js").Item>} */
   const grid = new Grid({ open, overlay: burstTag, keys: { l: () => labeller.focus() } });
   const slider = missRate();
@@ -146,17 +146,16 @@ export function inbox() {
     bar(detail) {
       const items = detail === MISS_RATE ? [] : selection.among(placeAt(detail).items);
       const ids = idsOf(items);
-      const deselect = () => selection.remove(items);
       const guessed = items.filter(hasGuess).flatMap(({ rows }) => rows);
       const uploads = ids.filter((id) => store.photos.get(id)?.is_upload);
-      const accept = async () => {
+      const accept = () => {
         grid.focus();
         const pairs = guessed.map(({ id, labels }) => /** @type {[string, string[]]} */ ([id, labels]));
-        if (await learn(pairs, { isByHand: false })) deselect();
+        return selection.spend(items.filter(hasGuess), () => learn(pairs, { isByHand: false }));
       };
       return labeller.view(
+        items,
         ids,
-        deselect,
         guessed.length && button(`Accept ${number(guessed.length)} as guessed`, accept, { icon: "check" }),
         uploads.length &&
           button(`Delete ${number(uploads.length)}`, () => deleteUploads(uploads), { kind: "danger", icon: "trash" }),

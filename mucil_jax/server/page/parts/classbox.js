@@ -55,7 +55,10 @@ export class ClassBox {
   }
 
   focus() {
-    document.getElementById(this.#id)?.focus();
+    const input = /** @type {HTMLInputElement | null} */ (document.getElementById(this.#id));
+    if (input === document.activeElement) return;
+    input?.focus();
+    input?.select();
   }
 
   /** Opens the list at its first offer, for when a class is needed and none has been chosen. */

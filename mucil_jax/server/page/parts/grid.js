@@ -1,5 +1,6 @@
 // A grid of any number of photos. It scrolls with the window, and only the rows in view have elements. Focus stays on
 // the grid itself, which names its active tile, so that it survives that tile's leaving the page.
+import { isBeingLearned } from "../core/changes.js";
 import { h, patch, present } from "../core/dom.js";
 import { icon } from "./icons.js";
 import { fileName, thumbnail } from "./photo.js";
@@ -157,6 +158,7 @@ export class Grid {
         key: item.id,
         id: `${this.#name}-${at}`,
         class: at === this.#active && "active",
+        "data-learning": isBeingLearned(photo) || null,
         role: "option",
         "aria-selected": selection?.has(item.id) ?? false,
         "aria-posinset": at + 1,

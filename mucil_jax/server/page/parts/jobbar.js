@@ -20,7 +20,12 @@ addEventListener("beforeunload", (event) => tasks.size && event.preventDefault()
  * @param {() => unknown} cancel
  */
 export function startTask(title, cancel) {
-  const task = { id: `task${++taskCount}`, title, progress: /** @type {Job["progress"]} */ (null), cancel };
+  const task = {
+    id: `task${++taskCount}`,
+    title,
+    progress: /** @type {Job["progress"]} */ ({ message: "", done: null, total: null }),
+    cancel,
+  };
   tasks.add(task);
   redraw();
   return {

@@ -35,12 +35,17 @@ async function mayReplace(ids, names) {
 
 export class Labeller {
   #box;
+  #selection;
   #back;
   /** @type {string[]} The classes chosen so far, in a multi-label model. */
   #chosen = [];
 
-  /** @param {() => unknown} back Returns the focus to the photos. */
-  constructor(back) {
+  /**
+   * @param {import("./selection.js").Selection} selection
+   * @param {() => unknown} back Returns the focus to the photos.
+   */
+  constructor(selection, back) {
+    this.#selection = selection;
     this.#back = back;
     const onchoose = (/** @type {string} */ name) => {
       if (!store.model.is_multi_label) return;
@@ -62,14 +67,16 @@ export class Labeller {
     this.#box.focus();
   }
 
-  /** @type {(ids: string[], names: string[], deselect: () => unknown) => Promise<void>} */
-  async #label(ids, names, deselect) {
+  /** @type {(items: {id: string}[], ids: string[], names: string[]) => Promise<void>} */
+  async #label(items, ids, names) {
     if (!(await mayReplace(ids, names))) return;
-    this.#back();
-    if (!(await learn(ids.map((id) => [id, names])))) return;
-    if (this.#box.name === (names.at(-1) ?? "")) this.#box.clear();
+    const [text, chosen] = [this.#box.text, this.#chosen];
+    this.#box.clear();
     this.#chosen = [];
-    deselect();
+    this.#back();
+    if (await this.#selection.spend(items, () => learn(ids.map((id) => [id, names])))) return;
+    this.#box.text ||= text;
+    if (!this.#chosen.length) this.#chosen = chosen;
   }
 
   /** @param {string} name */
@@ -82,19 +89,19 @@ export class Labeller {
   }
 
   /**
-   * @param {string[]} ids
-   * @param {() => unknown} deselect
+   * @param {{id: string}[]} items The selected ones.
+   * @param {string[]} ids Of their photos.
    * @param {...Child} actions
    */
-  view(ids, deselect, ...actions) {
+  view(items, ids, ...actions) {
     if (!ids.length) return null;
     const submit = () => {
       const names = [...new Set([...this.#chosen, this.#box.name])].filter(Boolean);
       const isUndecided = this.#box.text.trim() && !this.#box.name;
-      return isUndecided || !names.length ? this.#box.offer() : this.#label(ids, names, deselect);
+      return isUndecided || !names.length ? this.#box.offer() : this.#label(items, ids, names);
     };
     const clear = () => {
-      deselect();
+      this.#selection.remove(items);
       this.#back();
     };
     return [
@@ -113,7 +120,7 @@ export class Labeller {
       h(
         "div.row.others",
         {},
-        store.model.is_multi_label && button(`No class in ${number(ids.length)}`, () => this.#label(ids, [], deselect)),
+        store.model.is_multi_label && button(`No class in ${number(ids.length)}`, () => this.#label(items, ids, [])),
         actions,
       ),
     ];

@@ -34,9 +34,8 @@ export function notice(kind, text, action) {
   const lines = [text].flat();
   const time = Math.max(Date.now(), (notices.at(-1)?.time ?? 0) + 1);
   const added = { kind, lines, time, action, isShown: true };
-  for (const old of notices) {
-    if ((old.kind === "done" && kind !== "warning") || String(old.lines) === String(lines)) old.isShown = false;
-  }
+  for (const old of notices)
+    if ((kind === "done" && old.kind === kind) || String(old.lines) === String(lines)) old.isShown = false;
   notices = [...notices, added].slice(-NOTICES_KEPT);
   sessionStorage.setItem(STORAGE_KEY, JSON.stringify(notices.map((it) => ({ ...it, action: null, isShown: false }))));
   if (kind !== "done") unread += 1;
@@ -47,6 +46,12 @@ export function notice(kind, text, action) {
     );
   redraw();
 }
+
+/**
+ * Whether the list has a line already.
+ * @param {string} line
+ */
+export const wasTold = (line) => notices.some((it) => it.lines.includes(line));
 
 /** @param {Notice} it */
 function hide(it) {

@@ -30,6 +30,18 @@ export class Selection {
   }
 
   /**
+   * Deselects some items for an action, so that the next can be chosen meanwhile. They come back unless it succeeds.
+   * @param {{id: string}[]} items
+   * @param {() => unknown} action
+   */
+  async spend(items, action) {
+    this.remove(items);
+    const isDone = Boolean(await action());
+    if (!isDone) this.add(items);
+    return isDone;
+  }
+
+  /**
    * Switches the item at a position; or selects all from the one last switched up to it.
    * @param {{id: string}[]} items
    * @param {number} at

@@ -1,7 +1,7 @@
 // The screen that lists the learned photos which deserve a second look.
 import { get } from "../core/api.js";
-import { change, forget, learn } from "../core/changes.js";
-import { h } from "../core/dom.js";
+import { changeInTurn, forget, learn } from "../core/changes.js";
+import { h, redraw } from "../core/dom.js";
 import { go } from "../core/router.js";
 import { canChange, classNames, store } from "../core/store.js";
 import { counted, number, sentence, spokenList, spokenText } from "../core/words.js";
@@ -37,7 +37,7 @@ export function review() {
   /** @type {{stamp: string, suspects: Suspect[], error?: string} | null} */
   let found = null;
   const selection = new Selection();
-  const labeller = new Labeller(() => grid.focus());
+  const labeller = new Labeller(selection, () => grid.focus());
   const keys = { l: () => labeller.focus(), k: () => act(keep), s: () => act(takeSuggestions) };
   /** @type {Grid<Suspect>} */
   const grid = new Grid({ open: ({ id }) => go("try", id), caption, lines: 5, size: 15, keys });
@@ -46,7 +46,7 @@ export function review() {
   const selected = () => (found ? selection.among(found.suspects) : []);
 
   /** @param {Suspect[]} suspects */
-  const keep = (suspects) => change("edit", { keep: suspects.map(({ id }) => id) });
+  const keep = (suspects) => changeInTurn("edit", { keep: suspects.map(({ id }) => id) });
   /** @param {Suspect[]} suspects */
   function takeSuggestions(suspects) {
     /** @type {[string, string[]][]} */
@@ -58,7 +58,8 @@ export function review() {
   async function act(action) {
     const suspects = selected();
     grid.focus();
-    if (isCurrent() && suspects.length && (await action(suspects))) selection.remove(suspects);
+    if (isCurrent() && suspects.length) await selection.spend(suspects, () => action(suspects));
+    redraw();
   }
 
   async function load() {
@@ -91,8 +92,8 @@ export function review() {
       const suggestions = suspects.filter((it) => it.suggested).length;
       const options = { "aria-disabled": !isCurrent() };
       return labeller.view(
+        suspects,
         suspects.map(({ id }) => id),
-        () => selection.remove(suspects),
         suggestions && button(`Take ${counted(suggestions, "suggestion")}`, () => act(takeSuggestions), options),
         button(`Keep ${number(suspects.length)}`, () => act(keep), { icon: "check", ...options }),
         button(`Forget ${number(suspects.length)}`, () => act((all) => forget(all.map(({ id }) => id))), {
