@@ -72,6 +72,13 @@ def collection(folder: Path, count: int) -> tuple[Rows, np.ndarray]:
     return Rows(count, read), np.resize(labels, count)
 
 
+def in_bursts(pooled: Rows, labels: np.ndarray, frames: int) -> tuple[Rows, np.ndarray]:
+    """Turns every second run of photos into a burst: nine tenths of each frame is the run's first photo."""
+    positions = np.arange(len(labels))
+    firsts = np.where(positions // frames % 2, positions - positions % frames, positions)
+    return Rows(len(labels), lambda rows: 0.9 * pooled[firsts[rows]] + 0.1 * pooled[rows]), labels[firsts]
+
+
 def synthesize(real: np.ndarray, labels: np.ndarray, count: int, path: Path) -> None:
     random = np.random.RandomState(0)
     made = np.lib.format.open_memmap(path.with_suffix(".part"), "w+", np.float16, (count, *real.shape[1:]))
@@ -119,7 +126,7 @@ def sort(pooled: Rows, labels: np.ndarray, given: argparse.Namespace) -> dict[st
         pooled[sample], labels[sample], [""] * len(sample), statistics
     ).familiarity()
     inbox = selected(pooled, np.arange(first, len(labels)))
-    means = statistics.by_class / np.linalg.norm(statistics.by_class, axis=1, keepdims=True)
+    means = statistics.by_class / np.linalg.norm(statistics.by_class, axis=1, keepdims=True).clip(1e-9)
     sure = gathered(neighbours.points_of(inbox), lambda it: (it @ means.T).argmax(axis=1))
     found = discovery.discover(inbox, sure, familiarity, discovery.Learned(selected(pooled, rows), labels[rows]))
     grouped = np.concatenate([rows[:0], *found.groups])
@@ -158,12 +165,15 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=56, help="in pixels, for `prepare`")
     parser.add_argument("--photos", type=int, default=10_000)
     parser.add_argument("--learned", type=int)
+    parser.add_argument("--burst", type=int, help="turns half of the photos into synthetic bursts of so many frames")
     parser.add_argument("--search", choices=COSTS, nargs="+", default=["exact", "index"])
     given = parser.parse_args()
     if given.measure == "prepare":
         prepare(*given.folders, given.size)
         return
     pooled, labels = collection(*given.folders, given.photos)
+    if given.burst:
+        pooled, labels = in_bursts(pooled, labels, given.burst)
     first: dict[str, np.ndarray] = {}
     for search in given.search:
         print(f"{given.measure}, {given.photos:,} photos, {search}:", flush=True)

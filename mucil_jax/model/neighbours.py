@@ -29,8 +29,7 @@ COST_OF_A_POINT = 15_000
 
 # These were chosen on CIFAR-100's training photos.
 _LINKS = 16
-_BREADTH = 64  # How many points a search of the graph keeps in view.
-_BREADTH_FOR_COPIES = 32  # A near-duplicate is easier to find.
+_BREADTH = 64  # How many points a search of the graph keeps in view. With 32, it gets caught in long bursts.
 
 _PAIRS_AT_ONCE = 2**22
 _PAIRS_OF_A_POINT = 16
@@ -61,7 +60,7 @@ class Found(NamedTuple):
 class Index:
     """An approximate index. The same points, added in the same order, give the same answers."""
 
-    def __init__(self, width: int, breadth: int = _BREADTH) -> None:
+    def __init__(self, width: int) -> None:
         from usearch.index import Index as Graph  # Most commands never need it.
 
         self._graph = Graph(
@@ -69,8 +68,8 @@ class Index:
             metric="cos",
             dtype="i8",
             connectivity=_LINKS,
-            expansion_add=breadth,
-            expansion_search=breadth,
+            expansion_add=_BREADTH,
+            expansion_search=_BREADTH,
         )
 
     @classmethod
@@ -179,7 +178,7 @@ def _look_up_in_turn(
     points: AnyRows, classes: list[np.ndarray], is_sought: np.ndarray, within: float, found: Found
 ) -> None:
     """Improves `found` by each point's nearest sought one in the classes before its own, with the exact distance."""
-    index = Index(len(points[0]), _BREADTH_FOR_COPIES)
+    index = Index(len(points[0]))
     with progress(_TASK, len(points)) as advance:
         for members in classes:
             own = lazy.held(lazy.selected(points, members))
@@ -211,7 +210,7 @@ def pairs(points: AnyRows, within: float) -> Iterator[tuple[np.ndarray, np.ndarr
     # Each point is looked up as it is added, in a shuffled order. A burst's first frames so find the bursts beside it,
     # before its own frames are all that is nearest.
     order = np.random.RandomState(0).permutation(len(points))
-    index = Index(len(points[0]), _BREADTH_FOR_COPIES)
+    index = Index(len(points[0]))
     with progress(_TASK, len(points)) as advance:
         start = 0
         while len(rows := order[start : start + min(max(start // 2, _PAIRS_OF_A_POINT), lazy.ROWS_AT_ONCE)]):
