@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mucil_jax.cli import printing
+from mucil_jax.cli import printing, streams
 from mucil_jax.cli.common import (
     Flags,
     add_look_arguments,
@@ -14,9 +14,9 @@ from mucil_jax.cli.common import (
     looking,
     open_learner,
     show,
-    write,
     write_csv,
 )
+from mucil_jax.learner.rows import csv_text
 
 
 def add_review_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,10 +58,10 @@ def _print(
 ) -> None:
     if form == "table":
         show(as_table(rows))
-    elif form == "json":
-        write(printing.as_json(rows))
+    elif rows or form == "json":
+        streams.print_all(rows, form, columns)
     else:
-        write_csv(printing.as_csv(rows, columns))
+        write_csv(csv_text([columns]))
 
 
 def _review(arguments: argparse.Namespace, flags: Flags) -> None:

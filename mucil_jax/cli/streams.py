@@ -19,7 +19,8 @@ class Stream:
 
     waits_for_all = False
 
-    def __init__(self, format_name: str, with_probabilities: bool = False) -> None:
+    def __init__(self, format_name: str, with_probabilities: bool = False, columns: Sequence[str] = ()) -> None:
+        self._columns = columns
         self._is_csv = format_name == "csv"
         self._with_probabilities = with_probabilities
         self._is_ascii = True
@@ -33,8 +34,9 @@ class Stream:
         """Prints one or more dataclasses."""
         if self._is_csv:
             fields = [csv_fields(it, self._with_probabilities) if isinstance(it, Answer) else vars(it) for it in rows]
-            heading = [] if self._has_rows else [list(fields[0])]
-            write_csv(csv_text([*heading, *(list(it.values()) for it in fields)]), self._is_ascii)
+            columns = self._columns or list(fields[0])
+            cells = [[it[column] for column in columns] for it in fields]
+            write_csv(csv_text(cells if self._has_rows else [columns, *cells]), self._is_ascii)
         else:
             objects = ",\n".join(textwrap.indent(printing.as_json(it).rstrip(), "  ") for it in rows)
             write((",\n" if self._has_rows else "[\n") + objects)
@@ -58,9 +60,9 @@ class Brief(list[Answer]):
         self.extend(dataclasses.replace(it, probabilities={}) for it in answers)
 
 
-def print_all(rows: Sequence[Any], format_name: str) -> None:
-    """Prints any number of dataclasses, without making one text of them."""
-    stream = Stream(format_name)
+def print_all(rows: Sequence[Any], format_name: str, columns: Sequence[str]) -> None:
+    """Prints any number of dataclasses, without making one text of them. CSV has some `columns`, or else all."""
+    stream = Stream(format_name, columns=columns)
     parts = [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
     stream.start(all(repr(it).isascii() for it in rows))
     for part in parts:

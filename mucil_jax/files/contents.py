@@ -1,13 +1,12 @@
 """Knowing a photo again after it has been moved, renamed or tagged, without reading or decoding a file twice."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, MutableMapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mucil_jax.errors import InputError
 from mucil_jax.files.images import file_image, pixel_digest
-from mucil_jax.runtime.progress import in_threads
 
 
 class Content(NamedTuple):
@@ -32,46 +31,42 @@ class Contents:
     """Remembers the digest of each file in a folder for as long as it is unchanged, and each digest's pixels.
 
     Args:
-        folder: Files outside it are read each time, but not decoded again.
-        saved: What `as_json` gave.
+        folder: The folder.
+        files: By a file's path there, its size and times, and its digest.
+        pixels: By a file's digest, that of its pixels.
     """
 
-    def __init__(self, folder: Path, saved: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, files: MutableMapping[str, Any], pixels: MutableMapping[str, str]) -> None:
         self._folder = folder
-        self._files: dict[str, tuple[list[int], str]] = dict(saved.get("files", {}))
-        self._pixels: dict[str, str] = dict(saved.get("pixels", {}))
-
-    def as_json(self) -> dict[str, Any]:
-        return {"files": self._files, "pixels": self._pixels}
+        self._files = files
+        self._pixels = pixels
 
     def _key(self, file: Path) -> str:
         """A link goes by its target, so that it is still known when it has been moved and its target is gone."""
         return str(file.readlink()) if file.is_symlink() else file.relative_to(self._folder).as_posix()
 
     def of(self, file: Path) -> Content | None:
-        """Returns a photo's content; or None if it cannot be read, and is no link whose content is remembered."""
-        is_inside = file.is_relative_to(self._folder)
-        stamp, digest = self._files.get(self._key(file), ([], "")) if is_inside else ([], "")
+        """Returns the content of a photo in the folder; None if it cannot be read, and is no remembered link."""
+        key = self._key(file)
+        stamp, digest = self._files.get(key, ([], ""))
         try:
-            if stamp != (now := _stamp(file)):
-                digest = digest_of(file)
-                if is_inside:
-                    self._files[self._key(file)] = (now, digest)
+            now = _stamp(file)
+            found = digest if now == stamp else digest_of(file)
         except OSError:
-            if not (digest and file.is_symlink()):
-                return None
-        if digest not in self._pixels:
-            try:
-                self._pixels[digest] = pixel_digest(file_image(file, file.name))
-            except InputError:
-                self._pixels[digest] = digest
-        return Content(digest, self._pixels[digest])
+            return Content(digest, self.pixels_of(file, digest)) if digest and file.is_symlink() else None
+        if now != stamp:
+            self._files[key] = (now, found)
+        return Content(found, self.pixels_of(file, found))
 
-    def of_all(self, files: Iterable[Path], task: str) -> dict[Path, Content]:
-        """Returns the content of each photo that can be read. `task` is shown with the progress."""
-        files = list(files)
-        contents = in_threads(task, self.of, files)
-        return {file: content for file, content in zip(files, contents, strict=True) if content}
+    def pixels_of(self, file: Path, digest: str) -> str:
+        """Returns the digest of the pixels of a photo anywhere, given that of its file."""
+        if not (pixels := self._pixels.get(digest)):
+            try:
+                pixels = pixel_digest(file_image(file, file.name))
+            except InputError:
+                pixels = digest
+            self._pixels[digest] = pixels
+        return pixels
 
     def note(self, file: Path, content: Content) -> None:
         """Remembers the content of a file that has just been put in the folder."""
@@ -80,4 +75,6 @@ class Contents:
     def keep_only(self, files: Iterable[Path]) -> None:
         """Forgets all other files."""
         keys = set(map(self._key, files))
-        self._files = {key: value for key, value in self._files.items() if key in keys}
+        for key in self._files:
+            if key not in keys:
+                del self._files[key]

@@ -1,13 +1,13 @@
 """The files that `sort` is given: the photos, the files that belong to each, and the rest."""
 
 import collections
+import functools
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from mucil_jax.errors import Argument, InputError, Message
-from mucil_jax.files import folders, image_formats
-from mucil_jax.files.image_formats import without_raw_twins
+from mucil_jax.files import folders, image_formats, listing
 from mucil_jax.files.images import file_image, is_image
 
 
@@ -37,12 +37,15 @@ def name_beside(companion: Path, photo: Path, copy: Path) -> str:
     return ".".join([copy.stem, *companion.name.split(".")[photo.stem.count(".") + 1 :]])
 
 
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path))  # noqa: PTH100  `resolve` would follow links.
+def _is_photo_at(path: str) -> bool:
+    """The same as `is_photo`, but quick for most photos."""
+    return path[path.rfind(".") :].lower() in image_formats.DECODED_SUFFIXES or is_photo(listing.path_at(path))
 
 
 class Inbox:
     """The files at some paths, each once. A folder stands for all that is in it, apart from the folder `out`.
+
+    Paths are kept as text, since there may be millions.
 
     Attributes:
         photos: Those to be sorted. A raw file with a JPEG of its name is none, but the JPEG's companion.
@@ -50,25 +53,27 @@ class Inbox:
 
     def __init__(self, paths: Sequence[Path], out: Path | None) -> None:
         self._out = out and Path(os.path.realpath(out))
-        found = []
-        hidden = []
+        found: list[str] = []
+        hidden: list[str] = []
         for path in paths:
-            inside = list(folders.files(path)) if path.is_dir() else [path]
-            found += inside
-            hidden += sorted(it for it in set(path.rglob("*")).difference(inside) if not it.is_dir())
-        self._files = self._outside(found)
-        self._hidden = [it for place, it in self._outside(hidden).items() if place not in self._files]
+            found += listing.walk(path, lambda _, names: names, hidden) if path.is_dir() else [str(path)]
+        files = self._outside(found)
+        inner = (it for path in map(listing.path_at, hidden) for it in (path.rglob("*") if path.is_dir() else [path]))
+        hidden = [str(it) for it in sorted(inner) if not it.is_dir()]
+        self._hidden = [it for place, it in self._outside(hidden).items() if place not in files]
+        self._files = list(files.values())
         # A path that was given, and leads nowhere, is left to be read and to fail.
-        self.photos = without_raw_twins(it for it in self._files.values() if is_photo(it) or not os.path.lexists(it))
+        self.photos = listing.without_raw_twins([it for it in self._files if _is_photo_at(it) or not _is_there(it)])
         if not self.photos:
-            raise InputError(self._why_empty(paths, len(found) > len(self._files)))
+            raise InputError(self._why_empty(paths, len(found) > len(files)))
 
-    def _outside(self, files: Iterable[Path]) -> dict[Path, Path]:
+    def _outside(self, files: Iterable[str]) -> dict[str, str]:
         """Maps each file's absolute path to the path that it was given by."""
-        found = {_absolute(file): file for file in files}
-        parents = {place.parent for place in found}
-        inside = {it for it in parents if self._out and Path(os.path.realpath(it)).is_relative_to(self._out)}
-        return {place: file for place, file in found.items() if place.parent not in inside}
+        found = {listing.place(file): file for file in files}
+        if not (out := self._out):
+            return found
+        is_inside = functools.cache(lambda parent: Path(os.path.realpath(parent)).is_relative_to(out))
+        return {place: file for place, file in found.items() if not is_inside(os.path.dirname(place))}  # noqa: PTH120
 
     @staticmethod
     def _why_empty(paths: Sequence[Path], has_sorted_files: bool) -> Message:
@@ -79,42 +84,55 @@ class Inbox:
         about = [folders.describe(it) if it.is_dir() else f"{it} is no image that can be read." for it in paths[:3]]
         return Message(f"There are no images to sort. {' '.join(about)} Check the path.")
 
-    def companions(self) -> dict[Path, list[Path]]:
-        """Finds the files that are named after each photo and lie beside it, whether they were given or not.
+    def companions(self) -> dict[str, list[str]]:
+        """Finds the files that are named after a photo and lie beside it, whether they were given or not.
 
         For `IMG.JPG` those are sidecars such as `IMG.xmp` and `IMG.JPG.json`, its raw file, and a live photo's video.
         """
+        by_folder = collections.defaultdict(list)
+        for photo in self.photos:
+            by_folder[os.path.dirname(photo)].append(photo)  # noqa: PTH120
         found = collections.defaultdict(list)
-        given = {_absolute(photo): photo for photo in self.photos}
-        for folder in dict.fromkeys(place.parent for place in given):
-            for owner, file in _owned([it for it in folders.entries(folder) if it.is_file()]):
+        for folder, photos in by_folder.items():
+            given = {os.path.basename(it): it for it in photos}  # noqa: PTH119
+            for owner, name in _owned(listing.path_at(folder)):
                 if owner in given:
-                    found[given[owner]].append(self._files.get(file, file))
-        return {photo: found[photo] for photo in self.photos}
+                    found[given[owner]].append(given[owner].removesuffix(owner) + name)
+        return dict(found)
 
-    def rest(self, handled: Collection[Path]) -> dict[Path, str]:
-        """Says what each file is that is not among the `handled` ones."""
-        photos = set(self.photos)
-        others = (file for file in self._files.values() if file not in handled)
-        found = {file: "unreadable photo" if file in photos else _kind(file) for file in others}
+    def rest(self, photos: Collection[str], companions: Iterable[str]) -> dict[str, str]:
+        """Says what each file is that is not among the sorted `photos` and their `companions`."""
+        unreadable = {it for it in self.photos if it not in photos}
+        handled = set(map(listing.place, companions))
+        others = (it for it in self._files if it not in photos and listing.place(it) not in handled)
+        found = {it: "unreadable photo" if it in unreadable else _kind(listing.path_at(it)) for it in others}
         return found | dict.fromkeys(self._hidden, "hidden or system file")
 
 
-def _owned(files: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
-    """Yields (photo, companion) for the files of one folder. A file belongs to the photos that it names most fully."""
-    photos = without_raw_twins(filter(is_photo, files))
+def _is_there(path: str) -> bool:
+    return bool(listing.stamp(path)) or os.path.islink(path)  # noqa: PTH114
+
+
+def _owned(folder: Path) -> Iterator[tuple[str, str]]:
+    """Yields the names (photo, companion) in one folder. A file belongs to the photos that it names most fully."""
+    start = str(folder / "_")[:-1]
+    names = listing.names_in(folder)
+    photos = listing.without_raw_twins([it for it in names if _is_photo_at(start + it)])
+    others = sorted(it for it in set(names).difference(photos) if (folder / it).is_file())
+    wanted = {it for name in others for it in beginnings(name)}
     by_name = collections.defaultdict(list)
     by_first_word = collections.defaultdict(list)
-    for photo in photos:
-        own = beginnings(photo.name + ".")
-        by_first_word[own[-1]].append(photo)
-        for name in own[:2]:
-            by_name[name].append(photo)
-    for file in sorted(set(files).difference(photos)):
-        names = beginnings(file.name)
-        owners = next((by_name[name] for name in names if name in by_name), [])
-        if not owners and file.suffix.lower() in image_formats.RAW_SUFFIXES:  # Some phones name the two differently.
-            owners = [it for it in by_first_word[names[-1]] if file not in without_raw_twins([it, file])]
+    for photo in photos if others else ():
+        own = beginnings(photo + ".")
+        if own[-1] in wanted:
+            by_first_word[own[-1]].append(photo)
+            for name in own[:2]:
+                by_name[name].append(photo)
+    for file in others:
+        own = beginnings(file)
+        owners = next((by_name[name] for name in own if name in by_name), [])
+        if not owners and Path(file).suffix.lower() in image_formats.RAW_SUFFIXES:  # Some phones name the two apart.
+            owners = [it for it in by_first_word[own[-1]] if file not in listing.without_raw_twins([it, file])]
         yield from ((owner, file) for owner in owners)
 
 

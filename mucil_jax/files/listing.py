@@ -21,13 +21,14 @@ Chooser = Callable[[str, list[str]], Iterable[str]]
 _Item = str | tuple[str, int] | Photo
 
 
-def _path(text: str) -> Path:
+def path_at(text: str) -> Path:
+    """Turns a listed path back into a `Path`. A `~` in it is a plain name by now."""
     return user_path(text) if stores.is_address(text) else Path(text)
 
 
 def photo_at(path: str) -> Photo:
     """Makes the photo of a file, without reading it."""
-    return Photo.of_file(_path(path))
+    return Photo.of_file(path_at(path))
 
 
 def place(path: str) -> str:
@@ -84,7 +85,7 @@ def without_raw_twins(paths: list[str]) -> list[str]:
     """Does what `image_formats.without_raw_twins` does, to paths as text."""
     if not any(it[it.rfind(".") :].lower() in image_formats.RAW_SUFFIXES for it in paths):
         return paths
-    return list(map(str, image_formats.without_raw_twins(map(_path, paths))))
+    return list(map(str, image_formats.without_raw_twins(map(path_at, paths))))
 
 
 class PhotoList(Sequence[Photo]):
@@ -157,8 +158,8 @@ def _all_in_folder(folder: Path, with_videos: bool) -> list[str]:
 
     def images(start: str, names: list[str]) -> list[str]:
         others = [it for it in names if not has_image_suffix(it)]
-        folders.warn_of_broken_links(_path(start + it) for it in others)
-        rest = {it for it in others if not is_image(_path(start + it))}
+        folders.warn_of_broken_links(path_at(start + it) for it in others)
+        rest = {it for it in others if not is_image(path_at(start + it))}
         videos.extend(start + it for it in others if it in rest and has_video_suffix(it))
         return without_raw_twins([it for it in names if it not in rest])
 
@@ -167,7 +168,15 @@ def _all_in_folder(folder: Path, with_videos: bool) -> list[str]:
     if with_videos:
         paths += videos
     else:
-        folders.warn_of_videos(map(_path, videos))
+        folders.warn_of_videos(map(path_at, videos))
     if not paths:
         raise InputError(f"There are no images in {folder}. {folders.describe(folder)} Check the path.")
     return paths
+
+
+def names_in(folder: Path) -> list[str]:
+    """Returns the names of what `folders.entries` lists, in less memory."""
+    try:
+        return sorted((it.name for it in folder.iterdir() if not folders.is_hidden(it.name)), key=folders.composed)
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error

@@ -1,4 +1,12 @@
-"""The folder that `sort` fills. It only ever adds files, apart from replacing its own links and contact sheets."""
+"""The folder that `sort` fills. It only ever adds files, apart from replacing its own links and contact sheets.
+
+Its hidden files are these:
+
+    .sorted.json        marks it, and has its classes' folders and its contact sheets
+    .sorted.db          each photo's digests, the name that it came with, and where it was put
+    .sorted.answers     the model's verdicts, so that sorting again encodes only new photos
+    .sorted.unfinished  is there while photos are being copied, and says whose verdicts they follow
+"""
 
 import collections
 import contextlib
@@ -8,21 +16,29 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from mucil_jax.errors import InputError, ResourceError
-from mucil_jax.files import folders, image_formats, inbox
+from mucil_jax.errors import Argument, Fix, InputError, MucilError, ResourceError
+from mucil_jax.files import folders, image_formats, inbox, listing
 from mucil_jax.files.contents import Content, Contents, digest_of
 from mucil_jax.runtime import storage
+from mucil_jax.runtime.disk_dict import Database
+from mucil_jax.runtime.progress import in_threads
 
 MARKER = ".sorted.json"
 UNCERTAIN = "uncertain"
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
+_INDEX = ".sorted.db"
+_ANSWERS = ".sorted.answers"
+_UNFINISHED = ".sorted.unfinished"
+_TABLES = ("files", "pixels", "guesses", "originals")  # Format 2 has them in the marker.
 _UNNAMED = re.compile(rf"{UNCERTAIN}|new-\d+", re.IGNORECASE)
 # Windows keeps these names, whatever suffix follows.
 _DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?", re.IGNORECASE)
+_NUMBER = re.compile(r"( \(\d+\))?")
 _SUFFIX = re.compile(r"\.[a-z0-9]{1,5}\Z", re.IGNORECASE | re.ASCII)
 _LONGEST_NAME_BYTES = 80  # On Windows a whole path has at most 260 characters.
 _LONGEST_STEM_BYTES = 200  # Of a photo's own name, to leave room for a number and a sidecar's suffixes.
@@ -74,7 +90,7 @@ def _stem_for(photo: Path) -> str:
 def is_named_after(copy: Path, photo: Path) -> bool:
     """Tells whether a file has a photo's name, or that with a number."""
     stem, own = (folders.composed(it) for it in (_stem_for(photo), copy.stem))
-    return bool(re.fullmatch(re.escape(stem) + r"( \(\d+\))?", own))
+    return own.startswith(stem) and bool(_NUMBER.fullmatch(own, len(stem)))
 
 
 def _put(source: Path, target: Path, link: bool) -> None:
@@ -86,6 +102,19 @@ def _put(source: Path, target: Path, link: bool) -> None:
     with storage.staged(target) as staging:
         shutil.copyfile(source, staging)
         os.utime(staging, ns=(source.stat().st_atime_ns, source.stat().st_mtime_ns))
+
+
+@contextlib.contextmanager
+def _saving(database: Database) -> Iterator[Database]:
+    """Saves and closes a database, also if the work is stopped."""
+    with contextlib.closing(database):
+        try:
+            yield database
+        except BaseException:
+            with contextlib.suppress(OSError, MucilError):
+                database.save()
+            raise
+        database.save()
 
 
 class SortedFolder:
@@ -106,17 +135,29 @@ class SortedFolder:
         self.class_of: dict[str, str] = saved.get("classes", {})
         self._sheets: dict[str, str] = saved.get("sheets", {})  # By name, its digest.
         self._coming_sheets: dict[str, str] = saved.get("coming_sheets", {})  # Likewise, while they are written.
-        self._guesses: dict[str, str] = saved.get("guesses", {})  # By a photo's pixels, its folders, between slashes.
-        self._lacks_guesses = saved.get("format_version") == 1
-        self._originals: dict[str, str] = saved.get("originals", {})  # By a photo's pixels, the name that it came with.
-        self._contents = Contents(self.path, saved)
+        self._has_index = saved.get("format_version", 0) >= 3 and (self.path / _INDEX).is_file()
+        self._lacks_guesses = bool(saved) and not self._has_index and saved["format_version"] != 2
         self._names: dict[str, dict[str, list[str]]] = {}  # By subfolder, the names that begin in each way.
+        self._numbers: dict[tuple[str, str, bool], Iterator[str]] = {}
+        self._tables: dict[str, MutableMapping[str, Any]] = {name: saved.get(name, {}) for name in _TABLES}
+        if self._has_index:  # What a reader finds out stays in memory.
+            index = Database(self.path / _INDEX)
+            self._tables = {name: collections.ChainMap({}, index.dict(name)) for name in _TABLES}
+
+    @property
+    def _guesses(self) -> MutableMapping[str, str]:
+        """By a photo's pixels, its folders, between slashes."""
+        return self._tables["guesses"]
+
+    @property
+    def _contents(self) -> Contents:
+        return Contents(self.path, self._tables["files"], self._tables["pixels"])
 
     def _write_marker(self) -> None:
+        """Saves all that is noted."""
+        self._index.save()
         sheets = {"sheets": self._sheets, "coming_sheets": self._coming_sheets}
-        photos = {"guesses": self._guesses, "originals": self._originals, **self._contents.as_json()}
-        saved = {"format_version": _FORMAT_VERSION, "classes": self.class_of, **sheets, **photos}
-        storage.write_json(self.path / MARKER, saved)
+        storage.write_json(self.path / MARKER, {"format_version": _FORMAT_VERSION, "classes": self.class_of, **sheets})
 
     @staticmethod
     def is_marked(path: Path) -> bool:
@@ -137,16 +178,16 @@ class SortedFolder:
         if self._lacks_guesses:
             return not is_unnamed(self.subfolder_of(file))
         content = self._contents.of(file)
-        if content is None or content.pixels not in self._guesses:
+        if not (content and (guess := self._guesses.get(content.pixels))):
             return False
-        places = (*self._guesses[content.pixels].split("/"), folders.composed(self.subfolder_of(file)))
+        places = (*guess.split("/"), folders.composed(self.subfolder_of(file)))
         ids = class_ids or {}
         *then, now = (ids.get(name, name) for name in (self.class_of.get(it, it) for it in places))
         return now in then
 
     def original_name(self, content: Content) -> str | None:
         """Returns the name of the file that a photo was copied from; None if it never was."""
-        return self._originals.get(content.pixels)
+        return self._tables["originals"].get(content.pixels)
 
     def subfolder_of(self, file: Path) -> str:
         """Returns the name of the subfolder that one of this folder's files is in, at any depth."""
@@ -165,53 +206,101 @@ class SortedFolder:
         return class_folders(classes, own | self.class_of)
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        """Locks the folder, and clears what a killed sort has left in it. All that follows needs this."""
+    def writing(self, fingerprint: str) -> Iterator[None]:
+        """Locks the folder, and clears what a killed sort has left in it. All that follows needs this.
+
+        `fingerprint` identifies the model and its arguments. It raises if others have left their copying half done.
+        """
         try:
             with storage.locked(self.path, "sort", "name another folder"):
                 self._read_marker()
+                self._fingerprint = fingerprint
+                self._require_same_model()
                 for place in [self.path, *folders.subfolders(self.path)]:
                     storage.remove_staging(place)
                     if place != self.path and is_unnamed(place.name) and not any(place.iterdir()):
                         place.rmdir()
                 yield
-                self._write_marker()
         except OSError as error:
             raise ResourceError(
                 f"Cannot sort into {self.path}: {error.strerror} ({error.filename or self.path}). "
                 "Put that right and sort again, which goes on from here."
             ) from error
 
-    def contents(self, photos: Iterable[Path]) -> dict[Path, Content]:
-        """Returns the content of some photos from elsewhere."""
-        photos = list(photos)
-        found = self._contents.of_all(photos, "Comparing the photos")
-        if missing := [photo for photo in photos if photo not in found]:
-            raise InputError(f"{missing[0]} can no longer be read. Sort again once nothing is moving the files.")
-        return found
+    def _require_same_model(self) -> None:
+        note = self.path / _UNFINISHED
+        self._was_stopped = note.is_file()
+        if self._was_stopped and note.read_bytes() != self._fingerprint.encode():
+            raise InputError(
+                f"A sort into {self.path} was stopped, and the model or its second look has changed since. The answers "
+                f"would be mixed. Finish it as it was begun; or to sort the rest as things are now, delete {note}.",
+                Fix("To sort afresh, name another folder as ", Argument("out"), "."),
+            )
 
-    def copies(self, photos: Mapping[Path, Content]) -> dict[Path, list[Path]]:
-        """Finds the files here that have each photo's pixels, wherever someone has moved them. The best is first."""
-        files = [it for place in folders.subfolders(self.path) for it in folders.files(place) if inbox.is_photo(it)]
-        self._contents.keep_only(files)
-        here = self._contents.of_all(files, "Looking at what is sorted already")
-        by_pixels = collections.defaultdict(list)
-        for file, content in here.items():
-            by_pixels[content.pixels].append(file)
-            if self._lacks_guesses and not is_unnamed(self.subfolder_of(file)):  # From now on, a move is noticed.
-                self._guesses[content.pixels] = folders.composed(self.subfolder_of(file))
+    @contextlib.contextmanager
+    def answers(self) -> Iterator[Database]:
+        """Yields where the verdicts are kept. A sort that is refused before it has any leaves nothing."""
+        file = self.path / _ANSWERS
+        is_new = not file.exists()
+        with _saving(Database(file)) as database:
+            try:
+                yield database
+            except BaseException:
+                if is_new and not database.dict("verdicts"):
+                    database.close()
+                    file.unlink()
+                raise
+
+    @contextlib.contextmanager
+    def filling(self) -> Iterator[None]:
+        """Opens the index for changes, which all that follows needs too."""
+        with _saving(Database(self.path / _INDEX)) as self._index:
+            old = self._tables
+            self._tables = {name: self._index.dict(name) for name in _TABLES}
+            for name, table in () if self._has_index else self._tables.items():
+                table.clear()
+                table.update(old[name])
+            del old
+            self._look_around()
+            self._write_marker()
+            yield
+            self._write_marker()
+        (self.path / _UNFINISHED).unlink(missing_ok=True)
+
+    def _look_around(self) -> None:
+        """Finds the photos that are here, wherever someone has moved them."""
+        places = folders.subfolders(self.path)
+        files = [it for place in places for it in listing.walk(place, lambda _, names: names)]
+        contents = self._contents
+        contents.keep_only(map(Path, files))
+        self._here = Database().dict("here")  # By pixels, the path and the digest of each file that has them.
+
+        def look(path: str) -> Content | None:
+            return contents.of(file) if inbox.is_photo(file := Path(path)) else None
+
+        for path, content in zip(files, in_threads("Looking at what is sorted already", look, files), strict=True):
+            if content:
+                self._here[content.pixels] = [*self._here.get(content.pixels, ()), (path, content.digest)]
+                if self._lacks_guesses and not is_unnamed(subfolder := self.subfolder_of(Path(path))):
+                    self._guesses[content.pixels] = folders.composed(subfolder)  # From now on, a move is noticed.
         self._lacks_guesses = False
 
-        def rank(file: Path, photo: Path) -> tuple[bool, ...]:
-            place = folders.composed(self.subfolder_of(file))
-            is_untouched = place in self._guesses.get(here[file].pixels, "").split("/") or is_unnamed(place)
-            return here[file] != photos[photo], not is_named_after(file, photo), is_untouched
+    def content(self, photo: Path, digest: str) -> Content:
+        """Returns the content of a photo from elsewhere, given its digest."""
+        if not photo.is_file():
+            raise InputError(f"{photo} can no longer be read. Sort again once nothing is moving the files.")
+        return Content(digest, self._contents.pixels_of(photo, digest))
 
-        return {
-            photo: sorted(by_pixels[content.pixels], key=lambda file: rank(file, photo))
-            for photo, content in photos.items()
-            if content.pixels in by_pixels
-        }
+    def copies(self, photo: Path, content: Content) -> list[Path]:
+        """Lists the files that had a photo's pixels before this sort. The best is first."""
+
+        def rank(file: Path, digest: str) -> tuple[bool, ...]:
+            place = folders.composed(self.subfolder_of(file))
+            is_untouched = place in self._guesses.get(content.pixels, "").split("/") or is_unnamed(place)
+            return digest != content.digest, not is_named_after(file, photo), is_untouched
+
+        found = [(Path(path), digest) for path, digest in self._here.get(content.pixels, ())]
+        return [file for file, _ in (sorted(found, key=lambda it: rank(*it)) if len(found) > 1 else found)]
 
     def unused_groups(self) -> Iterator[str]:
         """Yields the names `new-1`, `new-2` and so on that no subfolder has."""
@@ -226,27 +315,44 @@ class SortedFolder:
             else:
                 self._guesses[content.pixels] = folders.composed(subfolders)
         self._write_marker()
+        storage.write_text(self.path / _UNFINISHED, self._fingerprint)
 
-    def add(self, photo: Path, content: Content, subfolder: str, link: bool, has_companions: bool) -> Path:
-        """Copies or links a photo into a subfolder, and returns the copy's path.
+    def lacking(self, content: Content, copies: Sequence[Path]) -> list[str]:
+        """Returns the subfolders that a photo of several classes had yet to be put in when a sort was stopped."""
+        if not self._was_stopped or self.original_name(content):
+            return []
+        meant = self._guesses.get(content.pixels, "").split("/")
+        done = {folders.composed(self.subfolder_of(it)) for it in copies}
+        return [it for it in meant if it not in done] if done.issubset(meant) else []
 
-        Its name is one by which neither it nor another photo can get the other's companions.
-        """
+    def add(
+        self, photo: Path, content: Content, subfolders: Sequence[str], link: bool, has_companions: bool
+    ) -> list[Path]:
+        """Copies or links a photo into some subfolders, and returns the copies' paths."""
+        copies = [self._add_to(it, photo, content, link, has_companions) for it in subfolders]
+        self._tables["originals"][content.pixels] = photo.name
+        return copies
+
+    def _add_to(self, subfolder: str, photo: Path, content: Content, link: bool, has_companions: bool) -> Path:
+        """Chooses a name by which neither the photo nor another can get the other's companions, and puts it there."""
         place = self.path / subfolder
         if subfolder not in self._names:
             self._names[subfolder] = collections.defaultdict(list)
-            for file in folders.entries(place) if place.is_dir() else ():
-                self._note_name(file)
+            for name in listing.names_in(place) if place.is_dir() else ():
+                self._note_name(place / name)
 
         def is_free(stem: str) -> bool:
             alike = self._names[subfolder].get(folders.composed(stem).lower(), [])
             are_photos = all(Path(name).suffix.lower() in image_formats.DECODED_SUFFIXES for name in alike)
             return are_photos and not (alike and has_companions) and not os.path.lexists(place / (stem + photo.suffix))
 
-        copy = place / (next(filter(is_free, _numbered(_stem_for(photo)))) + photo.suffix)
+        # A thousand cards may each have an IMG_0001.JPG, so the numbers that were tried are not tried again.
+        stems = _numbered(stem := _stem_for(photo))
+        if not is_free(stem):
+            stems = self._numbers.setdefault((subfolder, photo.name, has_companions), stems)
+        copy = place / (next(filter(is_free, stems)) + photo.suffix)
         _put(photo, copy, link)
         self._contents.note(copy, content)
-        self._originals[content.pixels] = photo.name
         self._note_name(copy)
         return copy
 

@@ -681,6 +681,7 @@ class Learner:
         boxes: AnyBoxes | None = None,
         second_look: Literal["on", "off"] | None = None,
         ray: str | None = None,
+        on_answers: sorting.OnAnswers | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
     ) -> list[Placement]:
@@ -696,6 +697,7 @@ class Learner:
             boxes: Where to take a second look, as in `predict`.
             second_look: `on` or `off`, as in `predict`.
             ray: A Ray cluster that judges the images, as in `learn`.
+            on_answers: Called with the images' answers, a few at a time. Those have no concepts and no boxes.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
         """
@@ -709,7 +711,9 @@ class Learner:
                 )
             images = listed(images)
             return self._asking(
-                lambda it: sorting.sort(it.looking(second_look, boxes), images, folder, namer, link, skip_damaged)
+                lambda it: sorting.sort(
+                    it.looking(second_look, boxes), images, folder, namer, link, skip_damaged, on_answers
+                )
             )
 
     def next(

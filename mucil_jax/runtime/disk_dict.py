@@ -31,7 +31,11 @@ class Database:
             self._connection = sqlite3.connect(file or "", timeout=60, check_same_thread=False)
         except sqlite3.Error as error:
             raise self._explained(error) from error
-        self.close = weakref.finalize(self, self._connection.close)
+        weakref.finalize(self, self._connection.close)
+
+    def close(self) -> None:
+        """Closes the file, and drops the changes that are not saved."""
+        self._connection.close()
 
     def dict(self, name: str) -> "DiskDict":
         """Returns the dict of some name, which is empty at first."""

@@ -256,11 +256,13 @@ def test_the_table_of_review(tmp_path, more, expected):
 def test_a_sorted_photo_is_a_guess_until_it_is_moved(tmp_path):
     inbox = [tiny.write_image(tmp_path / f"{seed}.png", seed=seed) for seed in range(3)]
     folder = SortedFolder(tmp_path / "outer" / "sorted")
-    with folder.writing():
-        placed = list(zip(folder.contents(inbox).values(), ["gull", "gull", "uncertain"], strict=True))
+    with folder.writing("model"), folder.filling():
+        placed = [
+            (folder.content(it, it.stem), name) for it, name in zip(inbox, ["gull", "gull", "uncertain"], strict=True)
+        ]
         folder.mark({"gull": "gull"}, placed)
         copies = [
-            folder.add(photo, *own, link=False, has_companions=False) for photo, own in zip(inbox, placed, strict=True)
+            folder.add(photo, own, [name], False, False)[0] for photo, (own, name) in zip(inbox, placed, strict=True)
         ]
     make(folder.path, gull__0_xml="<annotation>", gull__0_txt=f"0{BOX}", gull__0_NEF="raw", tern__notes_txt="")
     copies[1].rename(folder.path / "tern" / "1.png")

@@ -1,26 +1,31 @@
 """What `sort` does with files: people's corrections, companions, links, and the leftovers of a killed run."""
 
+import contextlib
 import csv
 import hashlib
 import io
 import json
+import operator
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
 from PIL import Image, PngImagePlugin
 
-from mucil_jax import InputError
+from mucil_jax import CancelledError, InputError, Learner
 from mucil_jax.files import contents, sorted_folder
 from mucil_jax.files.sorted_folder import SortedFolder, safe_name
-from mucil_jax.learner import sorting
+from mucil_jax.learner import batches, filling
+from mucil_jax.learner.answering import Answerer
 from mucil_jax.runtime import storage
+from mucil_jax.runtime.disk_dict import Database
 from tests import tiny
 
 
 @pytest.fixture(autouse=True)
 def quick_sheets(monkeypatch):
-    monkeypatch.setattr(sorting, "contact_sheet", lambda name, group: f"{name}: {len(group.rows)}".encode())
+    monkeypatch.setattr(filling, "contact_sheet", lambda name, group: f"{name}: {len(group.rows)}".encode())
 
 
 @pytest.fixture
@@ -95,7 +100,7 @@ def test_sorting_again_decodes_only_changed_files_and_reads_no_other_sorted_one(
     monkeypatch.setattr(contents, "pixel_digest", lambda image: decoded.append(image.path) or decode(image))
     monkeypatch.setattr(contents, "digest_of", lambda file: read.append(file) or digest_of(file))
     copied.sort(card, out)
-    assert decoded == [card / "IMG_3.png", out / "red" / "IMG_2.png"]
+    assert decoded == [out / "red" / "IMG_2.png", card / "IMG_3.png"]
     assert [it for it in read if it.is_relative_to(out)] == [out / "red" / "IMG_2.png"]
 
 
@@ -243,7 +248,7 @@ def test_a_sort_that_is_killed_at_any_write_and_repeated_gives_the_same_folder(c
         with pytest.raises(Killed):
             copied.sort(card, out)
         monkeypatch.setattr(Path, "replace", replace)
-        monkeypatch.setattr(sorting, "contact_sheet", lambda *_, last=last: bytes(last))
+        monkeypatch.setattr(filling, "contact_sheet", lambda *_, last=last: bytes(last))
         copied.sort(card, out)
         assert {path.relative_to(out) for path in out.rglob("*")} == whole
         assert SortedFolder(out).is_guess(out / "red" / "IMG_1.png")
@@ -285,3 +290,109 @@ def test_a_long_class_name_keeps_the_folder_that_it_has(copied, card, out, name,
 )
 def test_names_suit_windows(name, safe):
     assert safe_name(name) == safe
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The names of the photos that are encoded for verdicts, two at a time."""
+    found = []
+    encode = Answerer._encoded
+    monkeypatch.setattr(batches, "IMAGES_AT_ONCE", 2)
+    monkeypatch.setattr(
+        Answerer, "_encoded", lambda self, it: found.extend(Path(x.path).name for x in it.photos) or encode(self, it)
+    )
+    return found
+
+
+def stop_in(task, count, learner, *arguments):
+    """Returns what the sort has said until then."""
+    cancel = threading.Event()
+    heard = []
+
+    def listen(report):
+        heard.append(report.message)
+        if report.message == task and report.done >= count:
+            cancel.set()
+
+    with pytest.raises(CancelledError):
+        learner.sort(*arguments, on_progress=listen, cancel=cancel)
+    return " ".join(heard)
+
+
+@pytest.mark.parametrize("task", ["Predicting", "Comparing the photos", "Sorting"])
+def test_a_stopped_sort_encodes_nothing_twice_and_ends_the_same(copied, card, out, tmp_path, encoded, task):
+    add_black(card)
+    whole = copied.sort(card, out)
+    wanted = names(out)
+    shutil.rmtree(out)
+    encoded.clear()
+    stop_in(task, 4, copied, card, out)
+    assert Learner(tmp_path / "model").sort(card, out) == whole
+    assert (names(out), sorted(encoded)) == (wanted, sorted(it.name for it in card.iterdir()))
+    red(card / "IMG_1.png", 5)
+    copied.sort(card, out)
+    assert encoded[9:] == ["IMG_1.png"]
+
+
+def test_a_stopped_sort_never_mixes_two_models(copied, card, out, encoded):
+    add_black(card)
+    stop_in("Predicting", 4, copied, card, out)
+    copied.edit(rename={"red": "crimson"})
+    assert "has changed since the last sort" in stop_in("Sorting", 2, copied, card, out)
+    assert len(encoded) == 4 + 9
+    copied.edit(rename={"crimson": "scarlet"})
+    before = names(out)
+    with pytest.raises(InputError, match="The answers would be mixed"):
+        copied.sort(card, out)
+    assert names(out) == before
+    copied.undo()
+    assert {it.folder for it in copied.sort(card, out)} == {"crimson", "new-1"}
+    copied.redo()
+    assert copied.sort(card, out)[0].folder == "crimson"
+
+
+def test_asking_again_encodes_nothing_even_after_a_lesson(copied, card, tmp_path, encoded):
+    add_black(card)
+    first = copied.sort(card)
+    assert (copied.sort(card), len(copied.next(card, 3))) == (first, 3)
+    copied.learn(sorted(card.glob("black[0-3].png")), "black", concepts={"black": ["dark"]})
+    answers = []
+    later = copied.sort(card, on_answers=answers.extend)
+    assert len(encoded) == 9
+    assert later == Learner(tmp_path / "model").sort(card) != first
+    fields = operator.attrgetter("path", "label", "status", "runner_up", "class_id", "revision", "predicted")
+    assert list(map(fields, answers)) == list(map(fields, copied.predict(card)))
+
+
+def test_the_notes_of_format_2_are_kept(copied, card, out):
+    red(card / "IMG_2.png", 2)
+    copied.sort(card, out)
+    index = Database(out / ".sorted.db")
+    tables = {name: dict(index.dict(name)) for name in ("files", "pixels", "guesses", "originals")}
+    index.close()
+    for file in out.glob(".sorted.*"):
+        file.unlink()
+    (out / ".sorted.json").write_text(json.dumps({"format_version": 2, "classes": {}, **tables}))
+    photos = [out / "red" / "IMG_1.png", move(out / "red" / "IMG_2.png", out / "blue")]
+    for _ in range(2):
+        assert list(map(SortedFolder(out).is_guess, photos)) == [True, False]
+        assert [it.copy for it in copied.sort(card, out)] == list(map(str, photos))
+
+
+def test_a_photo_that_was_stopped_between_its_classes_gets_the_rest(card, out, monkeypatch):
+    photo = card / "IMG_1.png"
+    put = sorted_folder._put
+
+    def put_only_first(source, target, link):
+        if target.parent.name == "b":
+            raise Killed
+        put(source, target, link)
+
+    monkeypatch.setattr(sorted_folder, "_put", put_only_first)
+    folder = SortedFolder(out)
+    with contextlib.suppress(Killed), folder.writing("model"), folder.filling():
+        content = folder.content(photo, contents.digest_of(photo))
+        folder.mark({}, [(content, "a/b")])
+        folder.add(photo, content, ["a", "b"], link=False, has_companions=False)
+    with folder.writing("model"), folder.filling():
+        assert folder.lacking(content, folder.copies(photo, content)) == ["b"]
