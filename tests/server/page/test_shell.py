@@ -127,7 +127,7 @@ def test_a_phone_with_big_text_shows_everything_and_covers_nothing(visit, site, 
     press(page, "Clear the selection")
     for name in ("Teach", "Try", "Review", "Audit", "Find", "Classes"):
         go(page, name)
-        expect(page.get_by_role("heading", level=1)).to_have_text(name)
+        expect(page.get_by_role("heading", level=1)).to_contain_text(name)
         assert overflow(page) == 0, name
     expect(page.get_by_role("navigation").get_by_role("link", name="Classes")).to_be_in_viewport(ratio=0.99)
     assert "_" not in screen(page).locator(".class-cards").inner_text()

@@ -106,7 +106,9 @@ export async function learn(pairs, { isByHand = true, waiting, isMultiLabel = fa
   lessons.add(ids);
   redraw();
   return changeInTurn("learn", {
-    labels: Object.fromEntries(pairs.map(([id, names]) => [id, names.length === 1 ? names[0] : names])),
+    labels: Object.fromEntries(
+      pairs.map(([id, names]) => [id, names.length === 1 && !store.model.is_multi_label ? names[0] : names]),
+    ),
     concepts: concepts.length ? Object.fromEntries(concepts) : null,
     overrule: isByHand,
     multi_label: isMultiLabel,

@@ -21,6 +21,8 @@ export const hasModel = () => store.model.revision !== null;
 export const canChange = () => !store.model.is_read_only;
 /** Whether a job is changing the model, for this browser or another. */
 export const isChanging = () => store.jobs.some((job) => job.is_change && job.state === "running");
+/** @param {string} kind */
+export const isRunning = (kind) => store.jobs.some((job) => job.kind === kind && job.state === "running");
 
 /** @type {Partial<ServerState>} */
 let known = {};

@@ -57,9 +57,9 @@ function outcome(aside, rate) {
   return h(
     "div.facts",
     {},
-    fact(percent(point.set_aside), `of held-out ${spoken(aside.label)} photos are set aside`),
+    fact(percent(point.set_aside), `of held-out “${spoken(aside.label)}” photos are set aside`),
     fact(written(point.lost), "of the other held-out photos go with them"),
-    fact(counted(count, "photo"), "of this inbox are set aside"),
+    fact(counted(count, "photo"), "set aside in this inbox"),
   );
 }
 
@@ -115,13 +115,13 @@ export function missRate() {
         },
       ),
     ];
-    const lead = `On average, at most ${written(rate)} of the other photos are set aside with ${spoken(aside.label)}.`;
+    const lead = `On average, at most ${written(rate)} of the other photos are set aside with “${spoken(aside.label)}”.`;
     return [
       h("div.panel-top", {}, h("div", {}, h("h2", {}, "Miss rate"), quiet(lead)), h("div.row", {}, actions)),
       h(
         "div.card.stack",
         {},
-        h("h3", {}, `How much of ${spoken(aside.label)} is set aside, at each miss rate`),
+        h("h3", {}, `How much of “${spoken(aside.label)}” is set aside, at each miss rate`),
         h("div.chart", {}, chart(aside, rates, rates.indexOf(rate)), input),
         h("div", { role: "status" }, outcome(aside, rate)),
       ),

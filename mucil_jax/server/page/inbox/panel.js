@@ -2,7 +2,7 @@
 import { isBeingLearned, learn } from "../core/changes.js";
 import { h } from "../core/dom.js";
 import { run } from "../core/jobs.js";
-import { canChange, hasModel, store } from "../core/store.js";
+import { canChange, hasModel, isRunning } from "../core/store.js";
 import { counted, number, spokenList } from "../core/words.js";
 import { button, empty, link, quiet } from "../parts/controls.js";
 import { naming } from "./naming.js";
@@ -11,9 +11,6 @@ import { MISS_RATE } from "./sidebar.js";
 /** @typedef {import("./places.js").Place} Place */
 
 const NEXT_COUNT = 20;
-
-/** @param {string} kind */
-export const isRunning = (kind) => store.jobs.some((job) => job.kind === kind && job.state === "running");
 
 /** @type {(text: string, kind?: "primary") => View} */
 const chooseButton = (text, kind) =>
@@ -71,7 +68,7 @@ export const panelTop = (place) =>
     h(
       "div",
       {},
-      h("h2", {}, place.title, " ", h("span.quiet.figures", {}, counted(place.count, "photo"))),
+      h("h2.place-title", {}, place.title, " ", h("span.quiet.figures", {}, counted(place.count, "photo"))),
       quiet(note(place)),
     ),
     h("div.row", {}, action(place)),

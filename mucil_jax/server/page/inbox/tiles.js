@@ -3,7 +3,7 @@ import { h } from "../core/dom.js";
 import { addressOf, go } from "../core/router.js";
 import { hasModel } from "../core/store.js";
 import { counted, number, percent, sentence, spokenList, spokenText } from "../core/words.js";
-import { ask } from "../parts/dialog.js";
+import { ask, closeDialogs } from "../parts/dialog.js";
 import { icon } from "../parts/icons.js";
 import { fileName, thumbnail } from "../parts/photo.js";
 import { titleOf } from "./places.js";
@@ -16,8 +16,15 @@ import { titleOf } from "./places.js";
  */
 export const hasGuess = ({ group, best }) => !["unsorted", "new"].includes(group.kind) && best.status !== "unfamiliar";
 
+/**
+ * The frames of a tile that have the guess which it shows. Accepting the tile takes no others.
+ * @param {Item} item
+ */
+export const guessedFrames = (item) =>
+  hasGuess(item) ? item.rows.filter(({ labels }) => String(labels) === String(item.best.labels)) : [];
+
 /** @param {Item} item */
-export function guess(item) {
+function guess(item) {
   const { group, best } = item;
   if (!hasGuess(item))
     return h("span.line.quiet", {}, best.status && group.kind === "uncertain" ? "Unfamiliar" : titleOf(group));
@@ -27,9 +34,20 @@ export function guess(item) {
 }
 
 /** @param {Item} item */
-export function reason({ reason = "" }) {
+function reason({ reason = "" }) {
   const text = sentence(spokenText(reason));
   return h("span.lines", { title: text }, text);
+}
+
+/**
+ * The caption and the size of a place's tiles.
+ * @param {import("./places.js").Place} place
+ * @param {boolean} isLarge
+ */
+export function looksOf({ kind }, isLarge) {
+  if (kind === "next") return { caption: reason, lines: 3, size: isLarge ? 19 : 13 };
+  const hasCaption = hasModel() && kind !== "new" && kind !== "unsorted";
+  return { caption: hasCaption ? guess : undefined, lines: Number(hasCaption), size: isLarge ? 19 : 9.5 };
 }
 
 /** @param {Item} item */
@@ -46,9 +64,7 @@ export function open({ id, rows }) {
   const frame = (row) => {
     const time = row.time && h("span.line.quiet", {}, row.time.replace("T", " "));
     const parts = [h("div.picture", {}, thumbnail(row.id, 900)), h("div.caption", {}, fileName(row.id), time)];
-    /** @param {{currentTarget: HTMLElement}} event */
-    const onclick = ({ currentTarget }) => currentTarget.closest("dialog")?.close();
-    return hasModel() ? h("a", { href: addressOf("try", row.id), onclick }, parts) : h("div", {}, parts);
+    return hasModel() ? h("a", { href: addressOf("try", row.id), onclick: closeDialogs }, parts) : h("div", {}, parts);
   };
   const title = rows.length > 1 ? `A burst: ${counted(rows.length, "frame")}` : "A photo in the inbox";
   return ask(title, null, () => h("div.frames", {}, rows.map(frame)), { isWide: true });

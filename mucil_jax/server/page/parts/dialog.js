@@ -11,6 +11,10 @@ onRedraw(() => {
 
 export const isAsking = () => open.size > 0;
 
+export function closeDialogs() {
+  for (const dialog of open.keys()) dialog.close();
+}
+
 /**
  * Asks a question, and gives whether `action` was pressed. Without an action there is only Close.
  * @param {string} title
@@ -39,6 +43,10 @@ export function ask(title, action, contents, { isDangerous = false, isWide = fal
   patch(dialog, view());
   document.body.append(dialog);
   dialog.showModal();
+  // Enter then answers a plain question with yes. A browser would focus Cancel, which comes first.
+  if (!isDangerous && document.activeElement?.matches(".end > .button")) {
+    /** @type {HTMLElement | null} */ (dialog.querySelector("[value=yes]"))?.focus();
+  }
   return new Promise((resolve) => {
     dialog.onclose = () => {
       open.delete(dialog);

@@ -10,6 +10,7 @@ const GAP = 0.75;
 const LINE = 1.15;
 const CAPTION_PADDING = 0.5;
 const PICTURE_SHAPE = 3 / 4;
+const LARGE_PIXELS = 300;
 const SPARE_ROWS = 2;
 const SETTLE_MILLISECONDS = 90;
 
@@ -170,7 +171,7 @@ export class Grid {
       h(
         "div.picture",
         {},
-        this.#pictured.has(item.id) && (picture?.(item) ?? thumbnail(photo)),
+        this.#pictured.has(item.id) && (picture?.(item) ?? thumbnail(photo, width > LARGE_PIXELS ? 720 : 320)),
         overlay?.(item),
         selection && [h("span.tick", {}, icon("check")), h("span.opener", { title: "Open" }, icon("open"))],
       ),

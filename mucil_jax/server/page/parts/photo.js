@@ -18,7 +18,8 @@ export function thumbnail(id, side = 320) {
   if (id === null || gone.has(id)) return h("span.gone", {}, store.isOffline ? "No connection" : "The file is gone");
   /** @param {{currentTarget: HTMLImageElement}} event */
   const onerror = ({ currentTarget }) => currentTarget.isConnected && failed.set(store.photos, gone.add(id));
-  const src = apiAddress(`photos/${id}?side=${side}`);
+  // A browser reuses a picture for as long as its address stays, so a deleted upload needs another.
+  const src = apiAddress(`photos/${id}?side=${side}&source=${store.photos.get(id)?.source}`);
   return h("img", { key: id, loading: "lazy", decoding: "async", draggable: false, alt: "", src, onerror });
 }
 
