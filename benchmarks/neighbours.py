@@ -24,6 +24,7 @@ import math
 import resource
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -128,7 +129,15 @@ def sort(pooled: Rows, labels: np.ndarray, given: argparse.Namespace) -> dict[st
     inbox = selected(pooled, np.arange(first, len(labels)))
     means = statistics.by_class / np.linalg.norm(statistics.by_class, axis=1, keepdims=True).clip(1e-9)
     sure = gathered(neighbours.points_of(inbox), lambda it: (it @ means.T).argmax(axis=1))
-    found = discovery.discover(inbox, sure, familiarity, discovery.Learned(selected(pooled, rows), labels[rows]))
+    with mock.patch.object(discovery, "_candidates", wraps=discovery._candidates) as watched:
+        found = discovery.discover(inbox, sure, familiarity, discovery.Learned(selected(pooled, rows), labels[rows]))
+    _, points, nearest, _ = watched.call_args.args
+    if given.search == ["auto"]:  # A million are too many to sort exactly, but a few can be searched for exactly.
+        start = time.process_time()
+        exact = neighbours.nearest(points[:QUERIES], points, 6).rows[:, 1:]
+        share = (exact[:, :, None] == nearest.rows[:QUERIES, None]).any(axis=2).mean(axis=0)
+        print(f"  Recall of the nearest other photo: {share[0]:.4f}, and of five: {share.mean():.4f}.")
+        print(f"  Checking that took {time.process_time() - start:.1f} s of the CPU time below.")
     grouped = np.concatenate([rows[:0], *found.groups])
     is_grouped = np.isin(np.arange(len(inbox)), grouped)
     is_unknown = labels[first:] >= known
