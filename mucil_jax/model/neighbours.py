@@ -30,7 +30,9 @@ COST_OF_A_POINT = 15_000
 # These were chosen on CIFAR-100's training photos.
 _LINKS = 16
 _BREADTH = 64  # How many points a search of the graph keeps in view. With 32, it gets caught in long bursts.
+_MOST_COPIES = 8
 
+_ADDED_AT_ONCE = 256
 _PAIRS_AT_ONCE = 2**22
 _PAIRS_OF_A_POINT = 16
 _ROUNDING = 0.002  # Rounding to bytes moves the distance between near points by less than this.
@@ -58,9 +60,17 @@ class Found(NamedTuple):
 
 
 class Index:
-    """An approximate index. The same points, added in the same order, give the same answers."""
+    """An approximate index. The same points, added in the same order, give the same answers.
 
-    def __init__(self, width: int) -> None:
+    A search gets caught among thousands of points that are all but the same, such as a camera's black frames, and
+    then misses everything else. So only the first few of those are kept, and they stand for the rest.
+
+    Args:
+        width: That of the points.
+        same: The distance within which points are all but the same.
+    """
+
+    def __init__(self, width: int, same: float = _ROUNDING) -> None:
         from usearch.index import Index as Graph  # Most commands never need it.
 
         self._graph = Graph(
@@ -69,8 +79,8 @@ class Index:
             dtype="i8",
             connectivity=_LINKS,
             expansion_add=_BREADTH,
-            expansion_search=_BREADTH,
         )
+        self._same = same
 
     @classmethod
     def of(cls, points: AnyRows) -> "Index":
@@ -83,11 +93,20 @@ class Index:
         return index
 
     def add(self, rows: Int[np.ndarray, " point"], points: np.ndarray) -> None:
-        self._graph.add(rows, _in_bytes(points), threads=1)  # With more, the graph depends on their timing.
+        for start in range(0, len(rows), _ADDED_AT_ONCE):
+            own = points[start : start + _ADDED_AT_ONCE]
+            copies = (self.search(own, _MOST_COPIES, breadth=_MOST_COPIES).distances <= self._same).sum(axis=1)
+            is_copy = np.tril(own @ own.T >= 1 - self._same, -1)  # Of an earlier one of these.
+            is_kept = copies < _MOST_COPIES
+            for at in np.flatnonzero(is_kept & is_copy.any(axis=1)):
+                is_kept[at] = copies[at] + np.count_nonzero(is_copy[at] & is_kept) < _MOST_COPIES
+            if is_kept.any():  # With several threads, the graph would depend on their timing.
+                self._graph.add(rows[start + np.flatnonzero(is_kept)], _in_bytes(own[is_kept]), threads=1)
 
-    def search(self, queries: np.ndarray, count: int) -> Found:
+    def search(self, queries: np.ndarray, count: int, breadth: int = _BREADTH) -> Found:
         found = Found.nothing(len(queries), count)
         if len(queries) and len(self._graph):
+            self._graph.expansion_search = breadth
             matches = self._graph.search(_in_bytes(queries), count)
             keys = np.atleast_2d(matches.keys)  # One query's come without that axis, and without padding.
             counts = matches.counts if len(queries) > 1 else np.array([keys.size])
@@ -178,7 +197,7 @@ def _look_up_in_turn(
     points: AnyRows, classes: list[np.ndarray], is_sought: np.ndarray, within: float, found: Found
 ) -> None:
     """Improves `found` by each point's nearest sought one in the classes before its own, with the exact distance."""
-    index = Index(len(points[0]))
+    index = Index(len(points[0]), same=within / 4)
     with progress(_TASK, len(points)) as advance:
         for members in classes:
             own = lazy.held(lazy.selected(points, members))
@@ -210,7 +229,7 @@ def pairs(points: AnyRows, within: float) -> Iterator[tuple[np.ndarray, np.ndarr
     # Each point is looked up as it is added, in a shuffled order. A burst's first frames so find the bursts beside it,
     # before its own frames are all that is nearest.
     order = np.random.RandomState(0).permutation(len(points))
-    index = Index(len(points[0]))
+    index = Index(len(points[0]), same=within / 4)
     with progress(_TASK, len(points)) as advance:
         start = 0
         while len(rows := order[start : start + min(max(start // 2, _PAIRS_OF_A_POINT), lazy.ROWS_AT_ONCE)]):

@@ -58,3 +58,12 @@ def test_pairs_chain_long_bursts_that_are_near_each_other_and_nothing_else():
     found = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
     expected = np.maximum(burst_of, 1)
     assert np.array_equal(found[:, None] == found, expected[:, None] == expected)
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_a_stuck_cameras_frames_do_not_hide_the_other_photos(noise):
+    others, _ = bursts([1] * 300)
+    frames = unit_length(others[0] + noise * bursts([1] * 1500, seed=1)[0])
+    found = neighbours.nearest(others, np.concatenate([frames, others]), 3)
+    assert found.rows[1:, 0].tolist() == list(range(1501, 1800))
+    assert found.distances[0] == pytest.approx([0] * 3, abs=0.001)
