@@ -12,6 +12,7 @@ from mucil_jax.concepts.lists import ConceptLists, lists_by_class
 from mucil_jax.concepts.reading import given_concepts, read_concept_file
 from mucil_jax.errors import Argument, Call, Fix, InputError, Message, NotFoundError, listing, suggest
 from mucil_jax.files.photos import Photo
+from mucil_jax.learner import samples
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.solve import examples_of
 from mucil_jax.methods.abilities import Seeing, Voting
@@ -137,7 +138,7 @@ def with_chosen(draft: Draft, components: Components, new: Sequence[int], offere
     records = draft.new_records
     if start and draft.must_unlearn:
         start = components.method.restarted(start, forgotten=())  # As `solve` will.
-        records = draft.records
+        records = samples.to_fit(draft.records, components).records
     known = step.with_anchors(catalog, draft.old, components.encoders, {})
     examples = examples_of(records, draft, components, catalog)
     lists, state = components.method.choose_concepts(start, examples, known, catalog.labels(new).tolist(), offered)

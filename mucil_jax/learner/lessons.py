@@ -98,15 +98,16 @@ def _second_stage(model: Model, draft: Draft, components: Components) -> Model |
     """Returns the model with its concepts fitted and its motifs named; or else warns, and returns None."""
     assert isinstance(components.method, Voting)
     log.info("The classes are saved, and can be used already. Naming what they rest on.")
+    if draft.old and model.state is draft.old.state:  # It was carried over, without its memory.
+        model = dataclasses.replace(model, state=draft.whole_old().state, statistics=draft.whole_old().statistics)
     try:
-        _ = components.encoders.frozen().text
+        if draft.old is None or draft.is_unnamed:  # Otherwise SigLIP is loaded only if it has something new to see.
+            _ = components.encoders.frozen().text
+        state = components.method.described(model.state, model.known, draft.images)
     except ResourceError as error:
         cause = "The classes are learned, but new concepts are not seen, and new motifs have no names. "
         log.warning(Message(cause, error, Fix("Repeat this ", Call("learn"), " when SigLIP can be downloaded.")))
         return None
-    if draft.old and model.state is draft.old.state:  # It was carried over, without its memory.
-        model = dataclasses.replace(model, state=draft.whole_old().state, statistics=draft.whole_old().statistics)
-    state = components.method.described(model.state, model.known, draft.images)
     described = dataclasses.replace(model, state=state, encoders=components.encoders.versions())
     return None if is_unnamed(state) else described
 

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float
 
 from mucil_jax.errors import Argument, UnsupportedError
 from mucil_jax.files import cuts
-from mucil_jax.learner import second_look
+from mucil_jax.learner import samples, second_look
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.given_boxes import AnyBoxes, Edges, GivenBoxes
 from mucil_jax.learner.steps.calibrate import held_out_set
@@ -29,6 +29,7 @@ from mucil_jax.model.labels import BoxLabel, Source
 from mucil_jax.model.looking import Choice
 from mucil_jax.model.model import Model
 from mucil_jax.model.records import Record
+from mucil_jax.model.shards import Records
 from mucil_jax.runtime import blas
 from mucil_jax.runtime.progress import progress
 
@@ -86,15 +87,16 @@ def tried(model: Model, draft: Draft, components: Components) -> tuple[Model, li
     setting = model.second_look
     if setting.choice != "auto" or not isinstance(components.method, Voting):
         return model, []
-    records = draft.records
-    at_hand = {row: it for row, it in enumerate(records) if it.digest in draft.images and it.size}
+    sample = samples.to_score(draft.records, components)
+    records = sample.records
+    at_hand = records.by_position(sorted(records.find(draft.images).values()))
     large = {row: it for row, it in at_hand.items() if it.size and cuts.is_large(it.size)}
     if not large:
         return model, []
-    before = {it.digest: it.boxes for it in draft.old_records}
+    before = {digest: it.boxes for digest, it in draft.old_records.known(it.digest for it in large.values()).items()}
     is_carried_over = draft.old is not None and model.state is draft.old.state
     whole = dataclasses.replace(draft.whole_old(), catalog=model.catalog) if is_carried_over else model
-    images = held_out_set(whole, draft)
+    images = held_out_set(whole, draft, sample)
     has_rivals = len(model.catalog.classes) > 1 or model.catalog.is_multi_label
     large = {row: it for row, it in large.items() if has_rivals and images.can_be_scored[row]}
     rows = _some({row: it for row, it in large.items() if it.digest not in before or not setting.images})
@@ -107,7 +109,7 @@ def tried(model: Model, draft: Draft, components: Components) -> tuple[Model, li
     classifiers: dict[int, Classifier] = {}
     for fold, classifier in components.method.held_out_classifiers(whole.state, learned, images.groups):
         classifiers.update(dict.fromkeys(fold.tolist(), classifier))
-    trial = _Trial(model, draft, components, classifiers)
+    trial = _Trial(model, draft, records, components, classifiers)
     found: list[events.Event] = []
     if rows := [row for row in rows if row in classifiers]:
         setting = setting.with_trial(*trial.outcome(rows, at_boxes=False), images.groups[rows])
@@ -136,6 +138,7 @@ class _Trial:
 
     model: Model
     draft: Draft
+    records: Records
     components: Components
     classifiers: dict[int, Classifier]
 
@@ -149,7 +152,7 @@ class _Trial:
                 parts.append(self._logits(rows[start : start + _AT_ONCE], at_boxes))
                 advance(parts[-1].shape[1])
         probabilities = status.probabilities_of(self.model.calibration, np.concatenate(parts, axis=1))
-        records = [self.draft.records[row] for row in rows]
+        records = self.records.take(rows)
         classes = list(self.model.catalog.classes)
         shown = np.array([np.isin(classes, it.class_ids) for it in records])
         if not self.model.catalog.is_multi_label:
@@ -161,9 +164,9 @@ class _Trial:
     @blas.one_thread()
     def _logits(self, rows: Sequence[int], at_boxes: bool) -> Float[np.ndarray, "2 image class"]:
         store = self.components.encoders.frozen().store
-        records = [self.draft.records[row] for row in rows]
+        records = self.records.take(rows)
         classifiers = [self.classifiers[row] for row in rows]
-        first = self.draft.records.read("summary", rows)
+        first = self.records.read("summary", rows)
         empty = second_look.empty_labels(self.model)
         windows = [
             cuts.around(second_look.recorded_boxes(record), record.size)

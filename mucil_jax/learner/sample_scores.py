@@ -7,8 +7,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mucil_jax.encoders.kinds import Kind
-from mucil_jax.files.names import group_key
-from mucil_jax.methods.grounded.memory import key_of
 from mucil_jax.methods.grounded.sketches import pooled_in
 from mucil_jax.methods.protocol import Examples, State
 from mucil_jax.methods.votes import solving
@@ -67,8 +65,8 @@ def _group_numbers(state: State, records: Records) -> dict[int, int]:
     """Returns the number of each grouped photo's group, by its key."""
     numbers: dict[int, int] = dict(map(tuple, state.memory["groups"].tolist())) if "groups" in state.memory else {}
     first = 1 + max(numbers.values(), default=0)
-    by_name: dict[str, int] = {}
-    for record in records:
-        if record.group:
-            numbers[key_of(record.digest)] = by_name.setdefault(group_key(record.group), first + len(by_name))
+    by_name: dict[int, int] = {}
+    index = records.index
+    for key, group in np.column_stack([index.keys, index.groups])[index.groups != 0].tolist():
+        numbers[key] = by_name.setdefault(group, first + len(by_name))
     return numbers

@@ -43,6 +43,7 @@ class HeldOutSet:
         is_alone: Whether an image's group is all that its class has, so that nothing would be left without it.
         is_unsure: Whether its class has images that are not here, any of which may be its near-duplicate.
         is_adapted_on: Whether the encoder's adapters trained on it or its group, which no refit can undo.
+        weights: If the images are a sample, how many each stands for, as in `sampling.Sample`.
     """
 
     pooled: holdout.Pooled
@@ -52,6 +53,7 @@ class HeldOutSet:
     is_alone: Bool[np.ndarray, " image"]
     is_unsure: Bool[np.ndarray, " image"]
     is_adapted_on: Bool[np.ndarray, " image"]
+    weights: Float[np.ndarray, " image"] | None = None
 
     @classmethod
     def of(
@@ -82,13 +84,23 @@ class HeldOutSet:
 
     @property
     def can_be_scored(self) -> Bool[np.ndarray, " image"]:
-        return ~(self.is_alone | self.is_unsure | self.is_adapted_on)
+        return ~(self.is_alone | self.is_unsure | self.is_adapted_on | self.is_favoured)
+
+    @property
+    def is_favoured(self) -> Bool[np.ndarray, " image"]:
+        """Whether an image is in a sample only for a person's work on it."""
+        return np.zeros(len(self.labels), bool) if self.weights is None else self.weights == 0
+
+    def weights_of(self, rows: np.ndarray) -> Float[np.ndarray, " row"]:
+        """Returns weights for some rows, with a mean of 1, by which they stand for all of the model's images."""
+        weights = np.ones(len(self.labels))[rows] if self.weights is None else self.weights[rows]
+        return weights / weights.mean() if weights.any() else weights
 
     def familiarity(self, before: Familiarity | None = None) -> Familiarity | None:
         """Sets the limit for unfamiliar images on these, averaged with that of `before`, whose images are gone."""
         if self.statistics is None:
             return before
-        rows = ~(self.is_unsure | self.is_adapted_on)
+        rows = ~(self.is_unsure | self.is_adapted_on | self.is_favoured)
         return familiarity.calibrate(self.statistics, self.pooled[rows], self.labels[rows], self.groups[rows], before)
 
 
@@ -124,7 +136,8 @@ def calibration_from(
     basis = basis if len(rows) else "no image could be held out"
     tally = Tally.of(basis, class_ids[true], class_ids[logits.argmax(axis=1)], left_out)
 
-    evidence = scale_evidence(logits, true)
+    weights = images.weights_of(rows)
+    evidence = scale_evidence(logits, true, weights)
     if before:
         evidence = evidence.plus(ScaleEvidence.of(before.scale, before.images))
     found = images.familiarity(before.familiarity if before else None)
@@ -134,7 +147,7 @@ def calibration_from(
         scale=scale,
         images=evidence.images,
         familiarity=found,
-        sure_from=status.sure_from(softmax(scale * logits.astype(np.float64)), true) if by_class else None,
+        sure_from=status.sure_from(softmax(scale * logits.astype(np.float64)), true, weights) if by_class else None,
         is_trusted=found is not None,
     )
 
@@ -157,10 +170,12 @@ def curve_for(
     if not calibration.is_trusted:
         return Curve()
     groups = holdout.numbered(named_groups, otherwise=images.groups)
-    rows = ~images.is_adapted_on
+    rows = ~(images.is_adapted_on | images.is_favoured)
     rows[list(guessed)] = False
     scores = aside.scores(softmax(calibration.scale * logits_without(groups)[rows].astype(np.float64)))
-    return curve_of(scores, images.labels[rows] != aside.label, groups[rows], all(named_groups))
+    return curve_of(
+        scores, images.labels[rows] != aside.label, groups[rows], all(named_groups), images.weights_of(rows)
+    )
 
 
 def _warn_of_weak_evidence(images: HeldOutSet, catalog: Catalog) -> None:

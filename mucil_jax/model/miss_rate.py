@@ -105,6 +105,7 @@ def curve_of(
     is_wanted: Bool[np.ndarray, " image"],
     groups: Int[np.ndarray, " image"],
     are_groups_given: bool,
+    weights: Float[np.ndarray, " image"] | None = None,
 ) -> Curve:
     """Tries each threshold at which one more wanted image is saved; or if those are many, mainly the highest.
 
@@ -113,7 +114,9 @@ def curve_of(
         is_wanted: Whether an image is of another class.
         groups: A number that the images of one group have in common.
         are_groups_given: As in `Curve`.
+        weights: If the images are a sample, how many each stands for.
     """
+    weights = np.ones(len(scores)) if weights is None else weights
     wanted = scores[is_wanted]
     _, group_of, sizes = np.unique(groups[is_wanted], return_inverse=True, return_counts=True)
     thresholds = np.unique(np.append(wanted, 0.0))
@@ -122,14 +125,14 @@ def curve_of(
     points = []
     for threshold in thresholds.tolist():
         is_lost = wanted > threshold
-        lost = _share(is_lost)
+        lost = _share(is_lost, weights[is_wanted])
         # Photos are counted too, or the loss of one long burst would weigh no more than that of a single frame.
         lost_groups = max(float((is_lost / sizes[group_of]).sum()), lost * len(sizes))
-        set_aside = _share(scores[~is_wanted] > threshold)
+        set_aside = _share(scores[~is_wanted] > threshold, weights[~is_wanted])
         rate = (lost_groups + 1) / (len(sizes) + 1)
         points.append(Tradeoff(threshold=threshold, set_aside=set_aside, lost=lost, miss_rate=rate))
     return Curve(points=tuple(points), groups=len(sizes), are_groups_given=are_groups_given)
 
 
-def _share(holds: Bool[np.ndarray, " image"]) -> float:
-    return float(holds.mean()) if len(holds) else 0.0
+def _share(holds: Bool[np.ndarray, " image"], weights: Float[np.ndarray, " image"]) -> float:
+    return float(np.average(holds, weights=weights)) if len(holds) else 0.0

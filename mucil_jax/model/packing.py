@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 
 from mucil_jax.methods.closed_form import ridge
+from mucil_jax.methods.grounded.memory import Photos
 from mucil_jax.model.shards import Records
 
 PyTree = Any
@@ -23,6 +24,7 @@ _COLUMNS = "packed: only this many columns"
 _PROJECTION = "packed: the model's projection"
 
 _MOST_RECORDS_TO_SUM = 20_000  # Summing more again would hold up every lesson and edit.
+_MOST_RECORDS_TO_SEARCH = 2_000
 
 
 def packed(tree: PyTree, records: Records, model: PyTree = None) -> PyTree:
@@ -38,6 +40,8 @@ def packed(tree: PyTree, records: Records, model: PyTree = None) -> PyTree:
     projection = _projection(tree, model)
     if tree.keys() == {"gram", "by_class", "counts"}:
         return {**tree, "gram": _packed_gram(ridge.Sums(**tree), records, projection)}
+    if tree.keys() == set(Photos._fields):
+        return {**tree, "sketches": _summary_rows(tree["sketches"], records, tree["keys"])}
     found = {key: packed(value, records, {"projection": projection}) for key, value in tree.items()}
     if isinstance(tree.get("projection"), np.ndarray) and np.array_equal(projection, _projection(model)):
         found["projection"] = {_PROJECTION: None}
@@ -102,17 +106,25 @@ def _is_sum_over(gram: np.ndarray, records: Records, projection: np.ndarray | No
     return bool(np.linalg.norm(product - gram @ probe) <= 1e-9 * np.linalg.norm(product))
 
 
-def _summary_rows(array: np.ndarray, records: Records) -> PyTree:
-    """Replaces an array whose rows are all records' summaries, or their first columns, by the records' positions."""
+def _summary_rows(array: np.ndarray, records: Records, keys: np.ndarray | None = None) -> PyTree:
+    """Replaces an array whose rows are all records' summaries, or their first columns, by the records' positions.
+
+    The rows' `keys` say which records those would be. Without them, they are looked for only among a few.
+    """
     if not (array.ndim and len(array) and records and "summary" in records.shards[0].columns):
         return array
-    first = records.read("summary", [0])
+    first = records.read("summary", [])
     if (array.dtype, array.ndim, array.shape[1:-1]) != (first.dtype, first.ndim, first.shape[1:-1]):
         return array
     columns = array.shape[-1]
-    summaries = (row[..., :columns] for shard in records.shards for row in shard.read("summary", np.arange(shard.size)))
-    position = {hash(row.tobytes()): at for at, row in enumerate(summaries)}
-    rows = np.array([position.get(hash(row.tobytes()), 0) for row in array])
-    if not np.array_equal(array, records.read("summary", rows)[..., :columns]):
+    if keys is not None and keys.shape == array.shape[:1]:
+        rows = np.maximum(records.index.rows_of(keys), 0)
+    elif len(records) <= _MOST_RECORDS_TO_SEARCH:
+        position = {hash(row[..., :columns].tobytes()): at for at, row in enumerate(records.read("summary"))}
+        rows = np.array([position.get(hash(row.tobytes()), 0) for row in array])
+    else:
+        return array
+    bits = f"u{array.itemsize}"  # NumPy compares half precision slowly.
+    if not np.array_equal(array.view(bits), records.read("summary", rows)[..., :columns].view(bits)):
         return array
     return {_SUMMARIES: rows} if columns == first.shape[-1] else {_SUMMARIES: rows, _COLUMNS: columns}

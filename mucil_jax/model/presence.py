@@ -10,6 +10,7 @@ from mucil_jax.model.calibration import HeldOutSet
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.model import Calibration, Doubt, Tally
 from mucil_jax.model.records import Record
+from mucil_jax.model.shards import Records
 from mucil_jax.model.status import PRESENT, probabilities_of
 from mucil_jax.nn.squashing import sigmoid
 
@@ -31,14 +32,14 @@ def marks_of(records: Sequence[Record], catalog: Catalog) -> Marks:
     return marks
 
 
-def one_label_each(records: Sequence[Record], catalog: Catalog) -> Int[np.ndarray, " image"]:
+def one_label_each(records: Records, catalog: Catalog) -> Int[np.ndarray, " image"]:
     """Sorts photos into kinds, for what needs one each: folds, near-duplicates, and telling the unfamiliar.
 
     That is a photo's class. In a multi-label model it is its rarest class, and photos with none are a kind too.
     """
     if not catalog.is_multi_label:
-        return catalog.labels(record.class_id for record in records)
-    is_present = marks_of(records, catalog) > 0
+        return records.labels(catalog)
+    is_present = np.column_stack([(records.index.classes == it).any(axis=1) for it in catalog.classes])
     rarest = np.where(is_present, is_present.sum(axis=0), np.inf).argmin(axis=1)
     kinds = np.where(is_present.any(axis=1), rarest, len(catalog.classes))
     return np.unique(kinds, return_inverse=True)[1].astype(np.int32)
@@ -65,20 +66,18 @@ def tally_of(basis: str, marks: Marks, probabilities: Values, catalog: Catalog, 
     return Tally(basis, left_out=left_out, by_class=by_class, all_right=[int(is_right.sum()), len(marks)])
 
 
-def calibration_from(
-    images: HeldOutSet, records: Sequence[Record], logits: Values, catalog: Catalog, basis: str
-) -> Calibration:
+def calibration_from(images: HeldOutSet, records: Records, logits: Values, catalog: Catalog, basis: str) -> Calibration:
     """Scores and calibrates a model, given what it said of each learned photo while that was held out."""
-    marks = marks_of(records, catalog)
+    marks = marks_of(records, catalog) * ~images.is_favoured[:, None]
     for own in marks.T:
         if len(np.unique(images.groups[own > 0])) < 2:  # Without that group, nothing is left to learn the class from.
             own[:] = 0
     is_scored = marks.any(axis=1)
-    scale, shifts = _scale_and_shifts(logits, marks)
+    scale, shifts = _scale_and_shifts(logits, marks, images.weights_of(np.arange(len(marks))))
     found = images.familiarity()
     probabilities = probabilities_of(Calibration(scale=scale, shifts=shifts), logits)
     basis = basis if is_scored.any() else "no image could be held out"
-    left_out = {_UNSCORED: int((~is_scored).sum())}
+    left_out = {_UNSCORED: int((~is_scored & ~images.is_favoured).sum())}
     return Calibration(
         tally=tally_of(basis, marks[is_scored], probabilities[is_scored], catalog, left_out),
         scale=scale,
@@ -90,25 +89,26 @@ def calibration_from(
     )
 
 
-def _scale_and_shifts(logits: Values, marks: Marks) -> tuple[float, list[float]]:
+def _scale_and_shifts(logits: Values, marks: Marks, weights: np.ndarray) -> tuple[float, list[float]]:
     """Fits one factor for all the logits, and a shift for each class. A prior holds them near 1 and 0."""
     signs = marks * ((marks > 0).any(axis=0) & (marks < 0).any(axis=0))
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = np.exp(values[0]) * logits.astype(np.float64)
         margins = signs * (scaled + values[1:])
-        errors = -signs * sigmoid(-margins)
-        total = np.logaddexp(0, -margins)[signs != 0].sum() + values @ values / 2
+        errors = -signs * sigmoid(-margins) * weights[:, None]
+        total = (np.logaddexp(0, -margins) * weights[:, None])[signs != 0].sum() + values @ values / 2
         return total, np.append((errors * scaled).sum(), errors.sum(axis=0)) + values
 
     best = scipy.optimize.minimize(loss, np.zeros(1 + marks.shape[1]), jac=True, method="L-BFGS-B").x
     return float(np.exp(best[0])), best[1:].tolist()
 
 
-def _doubts(records: Sequence[Record], marks: Marks, probabilities: Values, catalog: Catalog) -> list[Doubt]:
+def _doubts(records: Records, marks: Marks, probabilities: Values, catalog: Catalog) -> list[Doubt]:
     """Lists the marks that the other photos clearly contradict, the most doubtful first."""
     against = np.where(marks > 0, 1 - probabilities, probabilities) * (marks != 0)
     places = np.argwhere(against >= _DOUBTED).tolist()
     class_ids = list(catalog.classes)
-    doubts = [Doubt(records[row].digest, class_ids[it], float(against[row, it])) for row, it in places]
+    digests = records.digests()
+    doubts = [Doubt(digests[row], class_ids[it], float(against[row, it])) for row, it in places]
     return sorted(doubts, key=lambda it: -it.strength)[:_MOST_DOUBTS]

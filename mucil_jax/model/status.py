@@ -40,16 +40,21 @@ def probabilities_of(calibration: Calibration, class_logits: np.ndarray) -> np.n
     return softmax(scaled) if calibration.shifts is None else sigmoid(scaled + np.array(calibration.shifts))
 
 
-def sure_from(probabilities: Float[np.ndarray, "image class"], labels: Int[np.ndarray, " image"]) -> list[float]:
+def sure_from(
+    probabilities: Float[np.ndarray, "image class"],
+    labels: Int[np.ndarray, " image"],
+    weights: np.ndarray | float = 1.0,
+) -> list[float]:
     """Returns for each class the least probability, from `SURE` up, at which nine of ten held-out answers are right.
 
     One scale cannot calibrate every class: a model may be too sure of `empty`, and too modest about the animals.
+    In a sample, the `weights` say how many images each stands for.
     """
     levels = np.arange(round(100 * SURE), 100) / 100
     found = [SURE] * probabilities.shape[1]
     for label in np.unique(labels):
-        is_given = probabilities[:, label, None] >= levels
-        is_reliable = is_given[labels == label].sum(axis=0) >= _RIGHT * is_given.sum(axis=0)
+        given = (probabilities[:, label, None] >= levels) * np.reshape(weights, (-1, 1))
+        is_reliable = given[labels == label].sum(axis=0) >= _RIGHT * given.sum(axis=0)
         found[label] = float(min(levels[is_reliable], default=levels[-1]))
     return found
 

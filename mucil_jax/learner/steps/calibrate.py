@@ -3,33 +3,50 @@
 That gives its score, the scale of its probabilities, the limit beyond which a photo is unfamiliar, and the threshold
 for the class that it sets aside.
 
-A lesson writes only its new records, but this step reads every record's pooled features.
+A large model is scored on a sample of its records: see `learner/samples.py`.
 """
 
 import dataclasses
 import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mucil_jax.learner import sample_scores, setting_aside
+from mucil_jax.learner import sample_scores, samples, setting_aside
 from mucil_jax.learner.draft import Draft
-from mucil_jax.learner.steps.solve import Way, examples_of, lesson_for, way_for
-from mucil_jax.methods.abilities import ClosedForm, Voting
-from mucil_jax.methods.protocol import predict_all
+from mucil_jax.learner.steps.solve import Way, examples_of, lesson_for, statistics_of, way_for
+from mucil_jax.methods.abilities import ClosedForm, Seeing, Voting
+from mucil_jax.methods.protocol import Examples, predict_all
 from mucil_jax.model import familiarity, holdout, presence, step
 from mucil_jax.model.calibration import HeldOutSet, calibration_from, curve_for
 from mucil_jax.model.components import Components
 from mucil_jax.model.miss_rate import Aside, Curve
 from mucil_jax.model.model import Calibration, Model, Tally
+from mucil_jax.model.shards import Records
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 from mucil_jax.training.monitor import Monitor
+
+
+class _Scored(NamedTuple):
+    """A closed form, and the records that it has learned and is scored on: also as its examples, and in groups."""
+
+    model: Model
+    records: Records
+    learned: Examples[Any]
+    images: HeldOutSet
 
 
 def calibrate(model: Model, draft: Draft, components: Components) -> Model:
     """Returns the model that `solve` made of the draft, with its calibration."""
     way = way_for(draft, components)
     before = draft.old.calibration if draft.old and way is not Way.AFRESH else None
+
+    @functools.cache
+    def scored() -> _Scored:
+        whole = draft.whole_old() if way is Way.CARRY_OVER else model  # One that is carried over lacks its memory.
+        return _to_score(dataclasses.replace(model, state=whole.state, statistics=whole.statistics), draft, components)
+
     if way is Way.CARRY_OVER:
         calibration = _carried_over(model, draft)
     elif isinstance(components.method, Voting) and not (draft.records and draft.is_all_recorded):
@@ -37,15 +54,30 @@ def calibrate(model: Model, draft: Draft, components: Components) -> Model:
     elif not draft.records:
         calibration = _without_records(model)
     elif isinstance(components.method, ClosedForm):
-        calibration = _exactly(model, draft, components, before)
+        calibration = _exactly(scored(), draft, components, before)
     else:
         calibration = _by_trial(model, draft, components, way, before)
     aside = setting_aside.of_draft(draft, keeps_curve=way is Way.CARRY_OVER and not draft.confirms_guesses)
     if aside and aside.curve is None and draft.is_all_recorded:
-        whole = draft.whole_old() if way is Way.CARRY_OVER else model  # One that is carried over lacks its memory.
-        tried = dataclasses.replace(model, state=whole.state, statistics=whole.statistics, calibration=calibration)
-        aside = dataclasses.replace(aside, curve=_curve(tried, draft, components, aside))
+        aside = dataclasses.replace(aside, curve=_curve(scored(), calibration, components, aside))
     return dataclasses.replace(model, calibration=dataclasses.replace(calibration, aside=aside))
+
+
+def _to_score(model: Model, draft: Draft, components: Components) -> _Scored:
+    """Returns the model itself; or if it has learned photos beside its sample, a smaller one that has not.
+
+    The others may be near-duplicates of those in the sample, and would flatter the score.
+    """
+    sample = samples.to_score(draft.records, components)
+    learned = examples_of(sample.records, dataclasses.replace(draft, images={}), components, model.catalog)
+    method = components.method
+    if sample.is_partial and not isinstance(method, Voting):
+        state = method.restarted(model.state, ()) if isinstance(method, Seeing) else None
+        lesson = step.Lesson(catalog=model.catalog, train=learned, is_afresh=True, state=state)
+        statistics = statistics_of(sample.records, learned.labels, model.catalog) if draft.is_all_recorded else None
+        trial = step.learn(model, lesson, components, Monitor("Trial, for a score"))
+        model = dataclasses.replace(trial, statistics=statistics)
+    return _Scored(model, sample.records, learned, held_out_set(model, draft, sample))
 
 
 def _carried_over(model: Model, draft: Draft) -> Calibration:
@@ -79,24 +111,26 @@ def _on_sample(model: Model, draft: Draft, components: Components, before: Calib
         images, rows, logits[rows], catalog=model.catalog, basis=basis, before=None, by_class=True
     )
     if draft.records:
-        found = held_out_set(model, draft).familiarity(before.familiarity if before else None)
+        recorded = held_out_set(model, draft, samples.to_score(draft.records, components))
+        found = recorded.familiarity(before.familiarity if before else None)
     else:
         found = _without_records(model).familiarity
     return dataclasses.replace(calibration, familiarity=found, is_trusted=found is not None)
 
 
-def _exactly(model: Model, draft: Draft, components: Components, before: Calibration | None) -> Calibration:
+def _exactly(scored: _Scored, draft: Draft, components: Components, before: Calibration | None) -> Calibration:
     """Scores every photo as if its group had been held out, which a closed form gives without learning again."""
     assert isinstance(components.method, ClosedForm)
     log.info("Scoring each image as if it had been held out.")
-    images = held_out_set(model, draft)
-    learned = examples_of(draft.records, draft, components, model.catalog)
+    model, records, learned, images = scored
     logits = components.method.held_out_logits(model.state, model.known, learned, images.groups)
     rows = np.flatnonzero(images.can_be_scored)
     which = "all the learned images" if draft.is_all_recorded else "the images that are at hand or recorded"
+    if len(records) < len(draft.records):
+        which = f"a sample of the {len(draft.records):,} learned images that is even among the classes"
     basis = f"{which}, each held out in turn with its near-duplicates and its group"
     if model.catalog.is_multi_label:
-        return presence.calibration_from(images, draft.records, logits, model.catalog, basis)
+        return presence.calibration_from(images, records, logits, model.catalog, basis)
     return calibration_from(
         images,
         rows,
@@ -108,30 +142,30 @@ def _exactly(model: Model, draft: Draft, components: Components, before: Calibra
     )
 
 
-def _curve(model: Model, draft: Draft, components: Components, aside: Aside) -> Curve:
+def _curve(scored: _Scored, calibration: Calibration, components: Components, aside: Aside) -> Curve:
     """Works out what each threshold for the class that is set aside would do to held-out photos."""
     method = components.method
     assert isinstance(method, ClosedForm)
     log.info("Working out the threshold for setting aside.")
-    learned = examples_of(draft.records, draft, components, model.catalog)
-    names = [record.group for record in draft.records]
+    model, records, learned, images = scored
+    names = records.groups()
     if isinstance(method, Voting) and all(names):  # Otherwise look-alikes may be of one burst, and must stay together.
         logits_without = functools.partial(method.logits_for_new_groups, model.state, learned)
     else:
         logits_without = functools.partial(method.held_out_logits, model.state, model.known, learned)
-    if guessed := [row for row, record in enumerate(draft.records) if record.is_guess]:
+    if guessed := np.flatnonzero(records.index.is_guess).tolist():
         log.warning(
             "The miss rate does not count %s whose label is a model's unchanged guess. To count those that you have "
             "checked, learn them from your own table or class folders.",
             counted(len(guessed), "image"),
         )
-    return curve_for(aside, model.calibration, held_out_set(model, draft), names, logits_without, guessed)
+    return curve_for(aside, calibration, images, names, logits_without, guessed)
 
 
 def _by_trial(model: Model, draft: Draft, components: Components, way: Way, before: Calibration | None) -> Calibration:
     """Learns the lesson once more without some of its photos, only to score on them."""
     lesson = lesson_for(draft, components, model.catalog, way)
-    images = held_out_set(model, draft)
+    images = held_out_set(model, draft, samples.Sampled(draft.records))
     first = len(images.labels) - len(lesson.train)
     is_held = holdout.choose(images.groups, images.labels, first)
     is_held &= ~np.isin(images.groups, images.groups[~images.can_be_scored])
@@ -152,14 +186,15 @@ def _by_trial(model: Model, draft: Draft, components: Components, way: Way, befo
     )
 
 
-def held_out_set(model: Model, draft: Draft) -> HeldOutSet:
-    """Returns the draft's records, grouped as they are held out."""
-    records = draft.records
-    return HeldOutSet.of(
+def held_out_set(model: Model, draft: Draft, sample: samples.Sampled) -> HeldOutSet:
+    """Returns some of the draft's records, grouped as they are held out."""
+    records = sample.records
+    images = HeldOutSet.of(
         records.pooled(),
         presence.one_label_each(records, model.catalog),
-        [record.group for record in records],
+        records.groups(),
         model.statistics,
         old_classes=len(draft.old_catalog.classes),
-        is_adapted_on=model.adaptation.has_trained_on(it.digest for it in records) if model.adaptation else None,
+        is_adapted_on=model.adaptation.has_trained_on(records.digests()) if model.adaptation else None,
     )
+    return dataclasses.replace(images, weights=sample.weights)

@@ -9,10 +9,11 @@ from mucil_jax.concepts.lists import warn_of_twins
 from mucil_jax.encoders.features import Features
 from mucil_jax.encoders.protocols import view_of_size
 from mucil_jax.errors import InputError, UnsupportedError, listing
-from mucil_jax.learner import sample_scores
+from mucil_jax.learner import sample_scores, samples
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.motif_edits import warn_of_lost_names
 from mucil_jax.methods.abilities import ClosedForm, Seeing, Voting
+from mucil_jax.methods.closed_form.ridge import Sums
 from mucil_jax.methods.inputs import summary_kind
 from mucil_jax.methods.protocol import Examples
 from mucil_jax.model import presence, step
@@ -28,7 +29,7 @@ from mucil_jax.training.monitor import Monitor
 class Way(enum.Enum):
     """How a draft becomes a model, from the most work to the least."""
 
-    AFRESH = "The method starts again, from all the records."
+    AFRESH = "The method starts again, from all the records, or from a sample of them."
     ONWARD = "The method goes on from its state, with the new records."
     REGROUP = "A closed form is solved again from its sums, for merged classes, other lists or clicks."
     CARRY_OVER = "The method's state stays as it is, under new names, paths or groups."
@@ -36,7 +37,7 @@ class Way(enum.Enum):
 
 def way_for(draft: Draft, components: Components) -> Way:
     """Works out the way from what the draft changes."""
-    if draft.old is None or draft.must_unlearn:
+    if draft.old is None or draft.must_unlearn or _has_new_sample(draft, components):
         return Way.AFRESH
     if draft.added:
         return Way.AFRESH if draft.catalog.is_multi_label else Way.ONWARD
@@ -44,6 +45,17 @@ def way_for(draft: Draft, components: Components) -> Way:
     if not isinstance(components.method, ClosedForm):
         return Way.AFRESH if has_new_lists else Way.CARRY_OVER
     return Way.REGROUP if has_new_lists or draft.has_new_groups or draft.awaits_fit else Way.CARRY_OVER
+
+
+def _has_new_sample(draft: Draft, components: Components) -> bool:
+    """Tells whether the method is fitted on only some records, and those are to be chosen again."""
+    if not (draft.is_all_recorded and (draft.added or draft.amended)):
+        return False
+    both = (draft.old_records, draft.records)
+    if not any(samples.is_chosen_from(it, components) for it in both):
+        return False
+    before, after = (samples.to_fit(it, components).records.index.keys for it in both)
+    return bool(draft.added or draft.merged) or not np.array_equal(before, after)
 
 
 def solve(draft: Draft, components: Components) -> Model:
@@ -66,7 +78,7 @@ def solve(draft: Draft, components: Components) -> Model:
             model = _renamed(old, components, catalog)
     if isinstance(components.method, Voting):
         warn_of_lost_names(draft, model.state)
-        if not draft.keeps_records and any(record.group for record in draft.records):
+        if not draft.keeps_records and draft.records.index.groups.any():
             if draft.old and model.state is draft.old.state:  # It was carried over, without its memory.
                 model = _renamed(draft.whole_old(), components, catalog)
             model = dataclasses.replace(model, state=sample_scores.with_groups(model.state, draft.records))
@@ -91,7 +103,7 @@ def _final_catalog(draft: Draft, components: Components, way: Way) -> Catalog:
     before = draft.old_catalog
     has_new_lists = before.lists != catalog.lists
     if way is Way.AFRESH or (has_new_lists and isinstance(components.method, ClosedForm)):
-        labelled = {concept for record in draft.records for concept in record.concepts}
+        labelled = draft.records.words("concepts")
         if not draft.is_all_recorded and isinstance(components.method, Seeing):
             labelled |= set(before.concepts).difference(*before.lists.values())  # Its memory still has the labels.
         catalog = catalog.without_unused_concepts(labelled)
@@ -107,25 +119,31 @@ def _learned(draft: Draft, components: Components, catalog: Catalog, way: Way) -
     model = step.learn(draft.old, lesson, components, Monitor("Learning", steps=start.steps if start else 0))
     if start and start.statistics is None:
         return model
-    pooled = (draft.new_records if start else draft.records).pooled()
-    before = start.statistics if start else None
-    labels = lesson.train.labels
-    statistics = class_statistics(
-        pooled, labels, labels.max() + 1 if catalog.is_multi_label else len(catalog.classes), before
-    )
+    records = _to_learn(draft, components, way)
+    statistics = statistics_of(records, lesson.train.labels, catalog, start.statistics if start else None)
     return dataclasses.replace(model, statistics=statistics)
+
+
+def statistics_of(records: Records, labels: np.ndarray, catalog: Catalog, before: Sums | None = None) -> Sums | None:
+    """Adds some records to the statistics, a part at a time."""
+    classes = labels.max() + 1 if catalog.is_multi_label else len(catalog.classes)
+    for rows, pooled in records.pooled_parts():
+        before = class_statistics(pooled, labels[rows], classes, before)
+    return before
+
+
+def _to_learn(draft: Draft, components: Components, way: Way) -> Records:
+    return draft.new_records if way is Way.ONWARD else samples.to_fit(draft.records, components).records
 
 
 def lesson_for(draft: Draft, components: Components, catalog: Catalog, way: Way) -> step.Lesson:
     """Returns what the method is to learn, onward or afresh."""
+    examples = examples_of(_to_learn(draft, components, way), draft, components, catalog)
     if way is Way.ONWARD:
-        examples = examples_of(draft.new_records, draft, components, catalog)
         return step.Lesson(catalog=catalog, train=examples, state=draft.state())
     state = draft.prepared
     if draft.old and isinstance(components.method, Seeing):
-        gone = {it.digest for it in draft.old_records} - {it.digest for it in draft.records}
-        state = components.method.restarted(state or draft.whole_old().state, gone)
-    examples = examples_of(draft.records, draft, components, catalog)
+        state = components.method.restarted(state or draft.whole_old().state, draft.leaving)
     return step.Lesson(catalog=catalog, train=examples, is_afresh=True, state=state)
 
 
@@ -136,16 +154,26 @@ def examples_of(records: Records, draft: Draft, components: Components, catalog:
         features = RecordedFeatures(records, np.arange(len(records)), kind, draft.images)
     else:
         encoders = components.encoders.frozen()
-        digests = [record.digest for record in records]
+        digests = records.digests()
         features = Features(encoders.store, encoders.kind, [draft.images[digest] for digest in digests], digests)
-    has_boxes = catalog.is_multi_label and any(record.boxes for record in records)
+    has_boxes = catalog.is_multi_label and records.index.has_boxes.any()
     return Examples(
         features,
         presence.one_label_each(records, catalog),
-        photo_concepts_of(records, list(catalog.concepts)),
+        _photo_concepts(records, catalog),
         presence.marks_of(records, catalog) if catalog.is_multi_label else None,
         _boxes_of(records, components, catalog) if has_boxes else None,
     )
+
+
+def _photo_concepts(records: Records, catalog: Catalog) -> np.ndarray | None:
+    """Returns the records' answers, as `Examples` holds them. Only the records that have any are parsed."""
+    rows = np.flatnonzero(records.index.has_answers)
+    if not len(rows):
+        return None
+    marks = np.zeros((len(records), len(catalog.concepts)), np.int8)
+    marks[rows] = photo_concepts_of(records.select(rows), list(catalog.concepts))
+    return marks
 
 
 def _boxes_of(records: Records, components: Components, catalog: Catalog) -> list[np.ndarray]:

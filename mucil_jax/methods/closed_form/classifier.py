@@ -8,9 +8,10 @@ import scipy  # Its optimize is slow to import, and loads on first use.
 from jaxtyping import Float, Int
 
 from mucil_jax.methods.closed_form import ridge
-from mucil_jax.methods.protocol import Experience
+from mucil_jax.methods.protocol import Examples, Experience
 
 _USUAL_SCALE = 10.0
+_MOST_AT_ONCE = 65_536  # Images whose features are in memory, and on which the scale is judged.
 
 
 class Classifier(NamedTuple):
@@ -63,11 +64,14 @@ def learn(
         penalty: The L2 penalty; 0 chooses it from the sums.
         balance: A class's scores are multiplied by (mean count / its count) ** balance.
     """
-    pooled = experience.train.features.pooled()
-    labels = experience.train.labels
-    projection = memory["projection"] if memory else ridge.random_projection(seed, math.prod(pooled.shape[1:]), width)
+    train = experience.train
+    inputs = train.features.select(np.zeros(1, int)).pooled().size
+    projection = memory["projection"] if memory else ridge.random_projection(seed, inputs, width)
     sums = ridge.Sums(**memory["sums"]) if memory else ridge.Sums.empty(width)
-    sums = sums.added(ridge.random_feature_chunks(projection, pooled), labels, len(experience.known.classes))
+    sums = with_examples(sums, projection, train, len(experience.known.classes))
+    some = train.select(np.arange(0, len(train), math.ceil(len(train) / _MOST_AT_ONCE)))
+    pooled = some.features.pooled()
+    labels = some.labels
     solution = ridge.Solution(sums, penalty)
     boost = class_boost(sums, balance)
     left_out = [
@@ -80,6 +84,14 @@ def learn(
         evidence = evidence.plus(ScaleEvidence(*memory["calibration"]))
     memory = {"projection": projection, "sums": vars(sums), "calibration": np.array(evidence, np.float64)}
     return _classifier(memory, solution, boost), memory
+
+
+def with_examples(sums: ridge.Sums, projection: np.ndarray, examples: Examples[Any], classes: int) -> ridge.Sums:
+    """Adds examples' random features to the sums, a part at a time."""
+    for start in range(0, len(examples), _MOST_AT_ONCE):
+        part = examples.select(np.arange(start, min(start + _MOST_AT_ONCE, len(examples))))
+        sums = sums.added(ridge.random_feature_chunks(projection, part.features.pooled()), part.labels, classes)
+    return sums
 
 
 def merge(
@@ -111,13 +123,17 @@ def _classifier(memory: dict[str, Any], solution: ridge.Solution, boost: np.ndar
     )
 
 
-def scale_evidence(scores: Float[np.ndarray, "image class"], labels: Int[np.ndarray, " image"]) -> ScaleEvidence:
-    """Finds the scale at which these held-out scores make their labels likeliest."""
+def scale_evidence(
+    scores: Float[np.ndarray, "image class"], labels: Int[np.ndarray, " image"], weights: np.ndarray | float = 1.0
+) -> ScaleEvidence:
+    """Finds the scale at which these held-out scores make their labels likeliest. `weights` have a mean of 1."""
     count, classes = scores.shape
     if not count or classes < 2:
         return ScaleEvidence()
     doubt = 1 / (count + 2)  # Platt's smoothing: a few images that are all right do not prove certainty.
-    targets = np.where(labels[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
+    targets = np.where(labels[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1)) * np.reshape(
+        weights, (-1, 1)
+    )
 
     def loss(log_scale: float) -> float:
         return -(targets * scipy.special.log_softmax(np.exp(log_scale) * scores, axis=1)).sum()

@@ -12,6 +12,7 @@ import numpy as np
 from mucil_jax.encoders.kinds import Kind
 from mucil_jax.errors import listing
 from mucil_jax.methods.closed_form import ridge
+from mucil_jax.methods.closed_form.classifier import with_examples
 from mucil_jax.methods.closed_form.ridge_cbm import indistinguishable
 from mucil_jax.methods.forward import Outputs
 from mucil_jax.methods.grounded import forward, solving
@@ -38,14 +39,14 @@ class GroundedCbm(Sighted):
         """Adds the experience's images to the sums and the memory, and fits again."""
         train = experience.train
         memory = self._remembering(Memory.of(state), train, experience.known)
-        pooled = train.features.pooled()
         if state and state.memory.get("sums"):
             projection = state.model["projection"]
             sums = ridge.Sums(**state.memory["sums"])
         else:
-            projection = ridge.random_projection(self._config.seed, pooled[0].size, ridge.WIDTH)
+            inputs = train.features.select(np.zeros(1, int)).pooled().size
+            projection = ridge.random_projection(self._config.seed, inputs, ridge.WIDTH)
             sums = ridge.Sums.empty(ridge.WIDTH)
-        sums = sums.added(ridge.random_feature_chunks(projection, pooled), train.labels, len(experience.known.classes))
+        sums = with_examples(sums, projection, train, len(experience.known.classes))
         return self._solved(projection, sums, memory, experience.known)
 
     def regrouped(self, state: State, labels: np.ndarray, known: Known) -> State:

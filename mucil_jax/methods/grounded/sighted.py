@@ -17,7 +17,7 @@ from mucil_jax.methods.forward import OneForward
 from mucil_jax.methods.grounded import choosing, doubts, solving, subjects
 from mucil_jax.methods.grounded.bridge import Bridge
 from mucil_jax.methods.grounded.clicks import click_samples
-from mucil_jax.methods.grounded.detectors import Detectors, read_words
+from mucil_jax.methods.grounded.detectors import Detectors, Embed, read_words
 from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
 from mucil_jax.methods.grounded.phrases import PhraseFinder
 from mucil_jax.methods.grounded.sketches import Regions
@@ -135,15 +135,18 @@ class Sighted(OneForward):
             memory = memory.with_photos(self._sketched(photos), self._config.options["sketches"])
         return memory
 
-    def _shown(self, memory: Memory, known: Known, at_hand: Mapping[str, ImageSource]) -> Memory:
+    def _shown(
+        self, memory: Memory, known: Known, at_hand: Mapping[str, ImageSource], embed: Embed | None = None
+    ) -> Memory:
         """Shows SigLIP some of the photos at hand, and drops what it said of those that are no longer kept."""
-        return self._with_subject(memory.with_pairs(at_hand, self._teacher), known, has_new_photos=bool(at_hand))
+        memory = memory.with_pairs(at_hand, self._teacher)
+        return self._with_subject(memory, known, embed or self._teacher.embed, has_new_photos=bool(at_hand))
 
-    def _with_subject(self, memory: Memory, known: Known, has_new_photos: bool) -> Memory:
+    def _with_subject(self, memory: Memory, known: Known, embed: Embed, has_new_photos: bool) -> Memory:
         """Settles what the photos are of. An edit keeps the subject, so that it does not need SigLIP."""
         subject = self._about or memory.subject
         if not self._about and (has_new_photos or memory.about):
-            subject = subjects.shared_subject(subjects.subjects_in(memory, known.classes, self._teacher.embed).values())
+            subject = subjects.shared_subject(subjects.subjects_in(memory, known.classes, embed).values())
             if subject != memory.subject:
                 example = wording.sentence(subject, "red spots")
                 fix = Fix("If that is the wrong subject, set ", Setting("options.about"), ".")

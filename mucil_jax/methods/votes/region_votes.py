@@ -22,7 +22,7 @@ from mucil_jax.methods.grounded.memory import Memory, Photos, key_of
 from mucil_jax.methods.grounded.phrases import PhraseFinder
 from mucil_jax.methods.grounded.sighted import Sighted
 from mucil_jax.methods.grounded.sketches import Regions
-from mucil_jax.methods.grounded.solving import Concepts
+from mucil_jax.methods.grounded.solving import Concepts, Remembered
 from mucil_jax.methods.protocol import Examples, Experience, ImageTokens, Known, State
 from mucil_jax.methods.votes import ignoring, naming, remaking, sightings, solving, switching, trials, unnamed
 from mucil_jax.methods.votes.motifs import Motifs
@@ -144,7 +144,8 @@ class RegionVotes(Sighted):
             cause = "SigLIP has seen none of the photos that the model keeps, so its concepts and names must wait."
             log.warning(Message(cause, _REPEAT))
             return state
-        state = self._with_concepts(state, self._shown(memory, known, at_hand), known)
+        embed = Remembered(naming.Impressions.of(state).sentences, self._teacher.embed)
+        state = self._with_concepts(state, self._shown(memory, known, at_hand, embed), known)
         state = naming.with_new_crops(state, _sample_in(state), at_hand, self._teacher)
         state = naming.named(state, _sample_in(state), known, self._teacher.embed, has_photos=bool(at_hand))
         return unnamed.marked(sightings.linked(state), False)
