@@ -190,8 +190,8 @@ class Shard:
             rows = shared.keep(stored.rows)
             index = shared.keep(stored.index_file)
         else:
-            records = self.records()
             checksums: dict[str, np.ndarray] = {it: stored.checksums(it)[self.kept] for it in stored.columns}
-            rows = shared.put(_as_json(records), ".json")
-            index = shared.put(IndexFile(Index.of(records), Words.of(records), checksums).to_bytes(), ".index")
+            is_spilled = self._is_as_stored and isinstance(stored.rows, Spilled)
+            rows = shared.put(stored.rows.contents() if is_spilled else _as_json(self.records()), ".json")  # type: ignore[union-attr]
+            index = shared.put(IndexFile(self.index, self.words, checksums).to_bytes(), ".index")
         return {"size": self.size, "records": rows, "index": index, "features": features}

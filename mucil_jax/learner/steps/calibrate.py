@@ -74,9 +74,7 @@ def _to_score(model: Model, draft: Draft, components: Components) -> _Scored:
     if sample.is_partial and not isinstance(method, Voting):
         state = method.restarted(model.state, ()) if isinstance(method, Seeing) else None
         lesson = step.Lesson(catalog=model.catalog, train=learned, is_afresh=True, state=state)
-        statistics = statistics_of(sample.records, learned.labels, model.catalog) if draft.is_all_recorded else None
-        trial = step.learn(model, lesson, components, Monitor("Trial, for a score"))
-        model = dataclasses.replace(trial, statistics=statistics)
+        model = step.learn(model, lesson, components, Monitor("Trial, for a score"))
     return _Scored(model, sample.records, learned, held_out_set(model, draft, sample))
 
 
@@ -189,11 +187,15 @@ def _by_trial(model: Model, draft: Draft, components: Components, way: Way, befo
 def held_out_set(model: Model, draft: Draft, sample: samples.Sampled) -> HeldOutSet:
     """Returns some of the draft's records, grouped as they are held out."""
     records = sample.records
+    labels = presence.one_label_each(records, model.catalog)
+    statistics = model.statistics
+    if sample.is_partial and draft.is_all_recorded and not (statistics and statistics.counts.sum() == len(records)):
+        statistics = statistics_of(records, labels, model.catalog)
     images = HeldOutSet.of(
         records.pooled(),
-        presence.one_label_each(records, model.catalog),
+        labels,
         records.groups(),
-        model.statistics,
+        statistics,
         old_classes=len(draft.old_catalog.classes),
         is_adapted_on=model.adaptation.has_trained_on(records.digests()) if model.adaptation else None,
     )

@@ -4,6 +4,7 @@ Of a class with too many photos, those with the smallest hashes are kept. After 
 filled up again.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import scipy  # Its optimize is slow to import, and loads on first use.
 from jaxtyping import Float, Int
 
 from mucil_jax.methods.grounded.memory import Photos
-from mucil_jax.methods.votes import presence
+from mucil_jax.methods.votes import descent, presence
 from mucil_jax.methods.votes.ignoring import Rules
 from mucil_jax.methods.votes.regions import Scene
 from mucil_jax.methods.votes.voting import NO_VOTE, Classifier, View, Weights, Whole, log_weights_of
@@ -21,8 +22,10 @@ from mucil_jax.runtime import stopping
 Tokens = Float[np.ndarray, "image token width"]
 LogWeights = Float[np.ndarray, "image token+1"]
 
+_PHOTOS_AT_ONCE = 128
 _PENALTY = 3e-4
 _STEPS = 40
+_MOST_FOR_LBFGS = 120_000  # Photos times classes. One fit of those takes about 3 s.
 # The more photos there are for each dimension, the better the whole's spread is known, and the more it is shrunk.
 _SHRINKING = 2 / 3
 _MOST_SHRINKING = 4.0
@@ -36,20 +39,26 @@ class Training(NamedTuple):
     """The photos that the votes are fitted on, and how many classes there are.
 
     With `marks`, a photo may show several classes, and `labels` only sort the photos into kinds.
+    Only a large one has the photos' `keys`. It is fitted by `descent.py`, and so are its parts,
+    whose scores must hold for the whole.
     """
 
     scene: Scene
     labels: Int[np.ndarray, " image"]
     classes: int
     marks: presence.Marks | None = None
+    keys: Int[np.ndarray, " image"] | None = None
 
     @classmethod
     def of(cls, photos: Photos, classes: int) -> "Training":
-        return cls(Scene.of(photos.sketches), photos.labels, classes, photos.marks if photos.marks.size else None)
+        keys = photos.keys if len(photos.keys) * classes > _MOST_FOR_LBFGS else None
+        marks = photos.marks if photos.marks.size else None
+        return cls(Scene.of(photos.sketches), photos.labels, classes, marks, keys)
 
     def select(self, rows: np.ndarray) -> "Training":
         marks = None if self.marks is None else self.marks[rows]
-        return Training(self.scene.select(rows), self.labels[rows], self.classes, marks)
+        keys = None if self.keys is None else self.keys[rows]
+        return Training(self.scene.select(rows), self.labels[rows], self.classes, marks, keys)
 
 
 def fit(training: Training, rules: Rules) -> Classifier:
@@ -62,9 +71,17 @@ def fit(training: Training, rules: Rules) -> Classifier:
     log_weights = log_weights_of(training.scene, rules.match(tokens)).astype(np.float32)
     weights = np.exp(log_weights[:, :-1])
     view = View(np.tensordot(weights, tokens, 2) / np.maximum(weights.sum(), 1e-30), _without(rules.traces))
+    features = np.empty_like(tokens)
+    for rows in parts_of(len(tokens)):
+        features[rows] = view.features(tokens[rows])
     if training.marks is not None:
-        return Classifier(rules, view, presence.fit_weights(view.features(tokens), log_weights, training.marks))
-    return Classifier(rules, view, _weights(view.features(tokens), log_weights, training))
+        return Classifier(rules, view, presence.fit_weights(features, log_weights, training.marks))
+    return Classifier(rules, view, _weights(features, log_weights, training))
+
+
+def parts_of(images: int) -> Iterator[slice]:
+    """Cuts photos into parts whose regions fit into the processor's cache."""
+    return (slice(start, start + _PHOTOS_AT_ONCE) for start in range(0, images, _PHOTOS_AT_ONCE))
 
 
 def with_whole(classifier: Classifier, training: Training, share: float) -> Classifier:
@@ -109,32 +126,42 @@ def _shrinking(features: Float[np.ndarray, "image width"], training: Training) -
 
 def _weights(features: Tokens, log_weights: LogWeights, training: Training) -> Weights:
     """Minimises the negative log of the right class's probability, with all classes weighed alike, and a penalty."""
-    images, _, width = features.shape
     labels = training.labels
-    rows = np.arange(images)
     importance = (1 / training.classes / np.bincount(labels)[labels]).astype(np.float32)
-    tokens = features.reshape(-1, width)
+    start = np.zeros((features.shape[2] + 2, training.classes), np.float32)
 
-    def unpacked(flat: np.ndarray) -> Weights:
-        table = flat.astype(np.float32).reshape(-1, training.classes)
-        return Weights(kernel=table[:-2], nothing=table[-2], bias=table[-1])
+    def of_all(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        total, gradient = _loss(flat.astype(np.float32).reshape(start.shape), features, log_weights, labels, importance)
+        return total + _PENALTY * flat @ flat / 2, gradient.ravel() + _PENALTY * flat
 
-    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        stopping.check_cancelled()
-        log_votes = unpacked(flat).log_votes(features, log_weights)
-        own, log_own = _normalised(log_votes[rows, :, labels])
-        votes, log_all = _normalised(log_votes.reshape(images, -1))
-        errors = votes.reshape(log_votes.shape)
-        errors[rows, :, labels] -= own
-        errors *= importance[:, None, None]
-        kernel = tokens.T @ errors[:, :-1].reshape(len(tokens), -1)
-        gradient = np.vstack([kernel, errors[:, -1].sum(axis=0), errors.sum(axis=(0, 1))])
-        total = importance @ (log_all - log_own).astype(np.float64) + _PENALTY * flat @ flat / 2
-        return total, gradient.ravel() + _PENALTY * flat
+    def of_some(table: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return _loss(table, features[rows], log_weights[rows], labels[rows], weights)[1]
 
-    start = np.zeros((width + 2) * training.classes)
-    found = unpacked(scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}).x)
-    return found._replace(bias=found.bias + head_starts(training))
+    if training.keys is not None:
+        table = descent.minimised(of_some, start, training.keys, importance, _PENALTY)
+    else:
+        flat = start.ravel().astype(np.float64)
+        flat = scipy.optimize.minimize(of_all, flat, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}).x
+        table = flat.astype(np.float32).reshape(start.shape)
+    return Weights(kernel=table[:-2], nothing=table[-2], bias=table[-1] + head_starts(training))
+
+
+def _loss(
+    table: descent.Table, features: Tokens, log_weights: LogWeights, labels: np.ndarray, importance: np.ndarray
+) -> tuple[float, descent.Table]:
+    """Returns the weighted log loss of some photos, and its gradient."""
+    stopping.check_cancelled()
+    rows = np.arange(len(labels))
+    tokens = features.reshape(-1, features.shape[2])
+    log_votes = Weights(kernel=table[:-2], nothing=table[-2], bias=table[-1]).log_votes(features, log_weights)
+    own, log_own = _normalised(log_votes[rows, :, labels])
+    votes, log_all = _normalised(log_votes.reshape(len(labels), -1))
+    errors = votes.reshape(log_votes.shape)
+    errors[rows, :, labels] -= own
+    errors *= importance[:, None, None]
+    kernel = tokens.T @ errors[:, :-1].reshape(len(tokens), -1)
+    gradient = np.vstack([kernel, errors[:, -1].sum(axis=0), errors.sum(axis=(0, 1))])
+    return importance @ (log_all - log_own).astype(np.float64), gradient
 
 
 def _normalised(logs: Float[np.ndarray, "image vote"]) -> tuple[np.ndarray, np.ndarray]:

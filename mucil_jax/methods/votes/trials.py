@@ -52,7 +52,10 @@ def wholes_share(training: Training, rules: Rules) -> float:
         held = training.select(np.flatnonzero(folds == fold))
         rest = training.select(np.flatnonzero(folds != fold))
         classifier = fit(rest, rules)
-        classifiers = [classifier, *(with_whole(classifier, rest, share) for share in _SHARES)]
+        whole = with_whole(classifier, rest, _SHARES[0]).whole
+        assert whole is not None
+        wholes = [None, *(whole._replace(share=np.array(share, np.float32)) for share in _SHARES)]
+        classifiers = [classifier._replace(whole=it) for it in wholes]
         parts.append(np.stack([class_logits(it.log_votes(held.scene)) for it in classifiers]))
         labels += held.labels.tolist()
     logits = np.concatenate(parts, axis=1)

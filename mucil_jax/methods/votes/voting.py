@@ -37,7 +37,8 @@ class View(NamedTuple):
     matrix: Float[np.ndarray, "width width"]
 
     def features(self, tokens: Float[np.ndarray, "image token width"]) -> Float[np.ndarray, "image token width"]:
-        return unit_length(_times(tokens - self.mean, self.matrix))
+        is_identity = np.count_nonzero(self.matrix) == len(self.matrix) and (self.matrix.diagonal() == 1).all()
+        return unit_length(tokens - self.mean if is_identity else _times(tokens - self.mean, self.matrix))
 
 
 class Weights(NamedTuple):
