@@ -16,7 +16,7 @@ from mucil_jax.methods.protocol import State
 from mucil_jax.methods.votes import remaking
 from mucil_jax.model import events
 from mucil_jax.model.folder import ModelFolder
-from mucil_jax.model.model import Archive
+from mucil_jax.model.model import Archive, Model
 from mucil_jax.model.records import Dropped
 from mucil_jax.model.shards import Records
 from mucil_jax.runtime.progress import log
@@ -34,6 +34,13 @@ def with_rule_noted(draft: Draft, state: State) -> State:
     dropped = _hash_of(draft.old.archive.dropped)
     is_free = len(state.info["ignored"]) == 1 or state.info.get(_FREE_OF, "") == dropped
     return _free_of(state, dropped if is_free else _UNKNOWN)
+
+
+def with_traces_of(state: State, models: Sequence[Model]) -> State:
+    """Notes in a combined model's state that its rules may hold dropped images, if those of any of its models may."""
+    return (
+        _free_of(state, _UNKNOWN) if any(it.archive.dropped or it.state.info.get(_FREE_OF) for it in models) else state
+    )
 
 
 def forget_boxes(draft: Draft, photo: Photo) -> Draft | None:

@@ -9,25 +9,23 @@ import numpy as np
 from mucil_jax.encoders.cache import features_digest
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import NotFoundError, listing
-from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner import setting_aside
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.burst_groups import Grouping
 from mucil_jax.learner.corrections import source_of
 from mucil_jax.learner.outputs import Answer, Recall, Score
-from mucil_jax.methods.closed_form import ridge
-from mucil_jax.model import holdout, presence
+from mucil_jax.model import holdout, neighbours, presence, sampling
 from mucil_jax.model.calibration import class_statistics
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.labels import ClassLabel
 from mucil_jax.model.model import Tally
 from mucil_jax.model.records import Record, RecordIndex
 from mucil_jax.model.shards import Records
-from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime.progress import log
 
-_SAME_BUT_FOR_ROUNDING = 0.9999  # The cosine of two images' features.
+_SAME_BUT_FOR_ROUNDING = 0.998  # The cosine of two images' features, less the error of an approximate search.
+_MOST_FOR_SPREAD = 10_000  # Learned images by which to judge how near a near-duplicate is.
 
 
 def score_of(tally: Tally, classes: Mapping[int, str], revision: int) -> Score:
@@ -186,11 +184,9 @@ def _with_copies_as_learned(
     """
     if not (photos and learned):
         return pooled
-    likeness = np.zeros(len(photos))
-    for _, others in ridge.normalised_chunks(learned.pooled()):
-        for part, own in ridge.normalised_chunks(pooled):
-            likeness[part] = np.maximum(likeness[part], (unit_length(own) @ unit_length(others).T).max(axis=1))
-    known = {record.digest for record in learned}
+    points = neighbours.points_of(neighbours.pooled_of(learned))
+    likeness = 1 - neighbours.nearest(neighbours.points_of(pooled), points, 1).distances[:, 0]
+    known = learned.find(digests)
     rows = [row for row in np.flatnonzero(likeness > _SAME_BUT_FOR_ROUNDING).tolist() if digests[row] not in known]
     pooled = pooled.copy()
     if rows:
@@ -203,14 +199,14 @@ def _with_copies_as_learned(
 def _reasons_to_leave_out(given: Records, learned: Records, catalog: Catalog) -> list[str | None]:
     """Says for each image why it would flatter the score, or None if it would not."""
     is_near = _has_near_duplicate(given, learned, catalog)
-    learned_index = RecordIndex(enumerate(learned))
-    learned_groups = {names.group_key(record.group) for record in learned} - {""}
+    known = learned.find(key for record in given for key in record.identities())
+    is_grouped = (given.index.groups != 0) & np.isin(given.index.groups, learned.index.groups)
     earlier = RecordIndex()
     reasons = []
     for row, record in enumerate(given):
         checks = {
-            "learned by the model": learned_index.find(record) is not None,
-            "in the same group as a learned image": names.group_key(record.group) in learned_groups,
+            "learned by the model": not known.keys().isdisjoint(record.identities()),
+            "in the same group as a learned image": is_grouped[row],
             "near-duplicates of a learned image": is_near[row],
             "copies of another image here": earlier.find(record) is not None,
         }
@@ -223,6 +219,7 @@ def _has_near_duplicate(given: Records, learned: Records, catalog: Catalog) -> n
     if not (given and learned):
         return np.zeros(len(given), bool)
     labels, learned_labels = np.split(presence.one_label_each(given + learned, catalog), [len(given)])
-    learned_pooled = learned.pooled()
-    statistics = class_statistics(learned_pooled, learned_labels, len(catalog.classes) + 1)
-    return holdout.has_near_duplicate(given.pooled(), labels, learned_pooled, learned_labels, statistics)
+    is_few = len(learned) <= _MOST_FOR_SPREAD
+    some = np.arange(len(learned)) if is_few else sampling.of_classes(learned, _MOST_FOR_SPREAD).positions
+    statistics = class_statistics(learned.read("pooled", some), learned_labels[some], len(catalog.classes) + 1)
+    return holdout.has_near_duplicate(given.pooled(), labels, neighbours.pooled_of(learned), learned_labels, statistics)

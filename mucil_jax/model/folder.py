@@ -192,6 +192,8 @@ class ModelFolder:
                 isinstance(it, events.ImageForgotten | events.ClicksForgotten | events.ClassRemoved) for it in happened
             ):
                 history = history.without_paths()
+            if earlier:  # An earlier release noted no score.
+                history = history.scored(earlier.model.calibration.tally.accuracy)
             self._save(model, history.after_change(number, happened, is_finished=not is_unnamed(model.state)), earlier)
             rollback.pop_all()
 

@@ -26,7 +26,7 @@ _PATH_KEYS = (
 # An encoder may move, because it is known by its weights. A new subject only words the concepts anew.
 _MOVABLE = OPERATIONAL_KEYS | {"image_encoder.name", "text_encoder.name", "options.about"}
 # A model that has not needed one of these yet may still be given it. A 0 leaves it as it is.
-_SET_ONCE = ("image_encoder.page", "image_encoder.black_level", "image_encoder.white_level")
+SET_ONCE = ("image_encoder.page", "image_encoder.black_level", "image_encoder.white_level")
 _BENCHMARKS_ONLY = ("data.", "eval.", "scenario", "num_experiences", "first_classes", "online_lessons", "train.keep")
 
 
@@ -111,7 +111,7 @@ def _saved_model_config(given: Mapping[str, Any], model: Model) -> Config:
             Fix("Learn a model with ", Setting("method", "region_votes"), "."),
         )
     wanted = flatten(with_absolute_paths(resolve_config(saved | dict(given))))
-    wanted |= {key: saved[key] for key in _SET_ONCE if not wanted[key]}
+    wanted |= {key: saved[key] for key in SET_ONCE if not wanted[key]}
     unset = {"image_encoder.page"} if not saved["image_encoder.page"] else set()
     if saved["image_encoder.white_level"] <= 0:
         unset |= {"image_encoder.black_level", "image_encoder.white_level"}
