@@ -184,3 +184,20 @@ def test_look_alikes_that_share_no_group_are_noticed_and_held_out_together(noise
         assert all(len(set(folds[objects == it])) == 1 for it in range(20))
         backwards = trials._folds_of_clusters(features[::-1], keys[::-1], 1 - labels[::-1], groups[::-1], 5)
         assert backwards[::-1].tolist() == folds.tolist()
+
+
+def test_a_large_sample_is_fitted_in_a_few_passes_to_the_same_answers_in_any_order(monkeypatch):
+    labels = np.append(np.arange(1500) % 5, [5] * 4)  # One class is tiny.
+    few_passes = training(photos(labels, mark=0.6), labels)._replace(keys=np.arange(len(labels)) * 7919)
+    rows = []
+    loss = fitting._loss
+    monkeypatch.setattr(fitting, "_loss", lambda *it: (rows.append(len(it[1])), loss(*it))[1])
+    classifier = fitting.fit(few_passes, NO_RULES)
+    assert sum(rows) < 10 * len(labels)
+
+    true = np.arange(300) % 6
+    new = photos(true, seed=1, mark=0.6)
+    exact = fitting.fit(few_passes._replace(keys=None), NO_RULES)
+    assert (answers(classifier, new) == true).mean() > (answers(exact, new) == true).mean() - 0.02 > 0.6
+    backwards = fitting.fit(few_passes.select(np.arange(len(labels))[::-1]), NO_RULES)
+    np.testing.assert_allclose(backwards.weights.kernel, classifier.weights.kernel, atol=0.01)

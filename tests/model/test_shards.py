@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -110,3 +112,52 @@ def test_every_kind_of_label_is_saved_with_its_source(tmp_path):
         ({"red": False}, "correction"),
     ]
     assert list(reopened(Records.of([record]), tmp_path)) == [record]
+
+
+def test_many_small_lessons_leave_few_shards(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "MOST_IN_A_SHARD", 64)
+    records = Records()
+    for number in range(100):
+        records = reopened(records + numbered(number, number + 1), tmp_path)
+        assert len(records.shards) < 20
+    assert records.digests() == list(map(str, range(100)))
+    assert records.pooled()[:, 0, 0].tolist() == list(range(100))
+
+
+def test_the_index_follows_edits_and_finds_records_without_parsing_them(tmp_path, monkeypatch):
+    label = ClassLabel(class_id=3, source=Source("correction"))
+    records = reopened(numbered(0, 600), tmp_path)
+    moved = dataclasses.replace(records[550], path="/a.png", group="Site_1", classes=(label,))
+    records = records.amended({0: None, 550: moved})
+    for own in (records, reopened(records, tmp_path)):
+        with monkeypatch.context() as patch:
+            patch.setattr(Record, "from_json", None)
+            assert own.find(["0", "7", "f550", ""]) == {"7": 6, "f550": 549}
+            assert own.at_paths(["/a.png", "/b.png"]) == {"/a.png": [549]}
+            assert own.of_class(3).tolist() == np.flatnonzero(own.index.is_corrected).tolist() == [549]
+            assert own.index.keys.tolist() == [int(str(it), 16) for it in range(1, 600)]
+        assert own.words("groups") == {"Site_1"}
+        assert own.take([549, 0]) == [moved, numbered(1, 2)[0]]
+
+
+def test_a_long_list_leaves_the_memory_as_it_is_joined(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "MOST_IN_MEMORY", 10)
+    held = []
+
+    def parts():
+        for start in range(0, 50, 10):
+            part = numbered(start, start + 10)
+            held.append(weakref.ref(part.shards[0].stored.columns["summary"]))
+            yield part
+
+    records = Records.joined(parts())
+    assert [it() is not None for it in held] == [True, False, False, False, False]
+    for own in (records, reopened(records, tmp_path)):
+        assert list(own) == list(numbered(0, 50))
+        assert own.read("summary", [49, 3])[:, 0].tolist() == [-49, -3]
+
+
+def test_shards_are_copied_when_they_are_saved_in_another_folder(tmp_path):
+    copied = reopened(reopened(numbered(0, 5), tmp_path / "first"), tmp_path / "second")
+    shutil.rmtree(tmp_path / "first")
+    assert (list(copied), copied.pooled()[4, 0, 0]) == (list(numbered(0, 5)), 4)

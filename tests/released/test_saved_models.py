@@ -1,8 +1,9 @@
-"""Models in formats 1 and 2 open whole, answer alike and learn on alike. The fixtures are never made again.
+"""Models in earlier formats open whole, answer alike and learn on alike. The fixtures are never made again.
 
 Each was saved by the commit in its name, from `tests/fixtures/colours`. Revision 1 learned four classes, in groups of
-two photos. Revision 2 forgot a green photo, renamed white and relabelled a red photo. The later two are `grounded_cbm`,
-and also have answers about concepts and clicks. 2be27cb was no release: it wrote format 3 with records as in format 2.
+two photos. Revision 2 forgot a green photo, renamed white and relabelled a red photo. 8bdc4a4 and 2be27cb are
+`grounded_cbm`, and also have answers about concepts and clicks. 2be27cb was no release: it wrote format 3 with records
+as in format 2. 114f045 saved `region_votes` in format 3, with shards that have no index.
 `seen.json` has what the commit said of each revision, then after learning yellow, and then after forgetting a photo.
 """
 
@@ -18,7 +19,7 @@ from tests import tiny
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TRAIN = FIXTURES / "colours" / "train"
-TEXT_ENCODERS = {"9bf3832": "bert", "8bdc4a4": "siglip", "2be27cb": "siglip"}
+TEXT_ENCODERS = {"9bf3832": "bert", "8bdc4a4": "siglip", "2be27cb": "siglip", "114f045": "siglip"}
 
 
 @pytest.fixture(params=TEXT_ENCODERS)
@@ -54,7 +55,7 @@ def all_files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_it_opens_whole_without_being_written_to(opened, seen, tmp_path):
+def test_it_opens_whole_without_being_written_to(commit, opened, seen, tmp_path):
     before = all_files(tmp_path / "model")
     learner = opened()
     assert_as_seen(learner, seen["2"])
@@ -63,7 +64,8 @@ def test_it_opens_whole_without_being_written_to(opened, seen, tmp_path):
     expected = {path: "snow" if name == "white" else name for path, name in expected.items()} | {"red/00.png": "blue"}
     del expected["green/00.png"]
     assert {it.path.removeprefix("/srv/example/colours/train/"): it.label for it in learner.photos} == expected
-    assert {label.source.kind for label in learner.labels} == {"unknown"}
+    sources = {"program", "correction"} if commit == "114f045" else {"unknown"}
+    assert {label.source.kind for label in learner.labels} == sources
     assert all_files(tmp_path / "model") == before
 
 

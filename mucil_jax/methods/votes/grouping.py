@@ -28,6 +28,10 @@ _SLACK = 0.1
 _LEAST_SHARE = 0.05  # Of a class's votes, for a new motif. An old one stays until it has a fifth of that.
 _MOST_PARTS = 8
 _MOST_POINTS = 2000
+# Comparing all of a class's points with each other is slow. In a larger sample, only the heaviest can start a motif.
+_SMALL_SAMPLE = 2000
+_STARTS_IN_ALL = 20_000
+_FEWEST_STARTS = 200
 _ROUNDS = 4
 _MEMBERS = 48
 _EXAMPLES = 8
@@ -78,12 +82,13 @@ def _still_voting(members: Members, sample: Photos, classifier: Classifier) -> M
 
 
 def _seeds(sample: Photos, old: Motifs, members: Members) -> Iterator[_Seed]:
-    """Yields the old motifs that have members left, those that a person has named first."""
+    """Yields the old motifs that have `members`, which are in the sample; those that a person has named first."""
     for motif in sorted(old.all, key=lambda it: (not it.given_name, it.id)):
-        _, keys, voters = members[(members[:, 0] == motif.id) & np.isin(members[:, 1], sample.keys)].T
+        _, keys, voters = members[members[:, 0] == motif.id].T
         if len(keys):
             rows = np.searchsorted(sample.keys, keys)
-            counts = 2 * np.bincount(sample.labels[np.isin(sample.keys, keys)], minlength=motif.label + 1)
+            own = map(np.arange, *(np.searchsorted(sample.keys, np.unique(keys), it) for it in ("left", "right")))
+            counts = 2 * np.bincount(sample.labels[np.concatenate(list(own))], minlength=motif.label + 1)
             counts[motif.label] += 1  # In a multi-label model, all its photos may show another class too.
             yield _Seed(motif, int(counts.argmax()), rows, voters)
 
@@ -98,7 +103,10 @@ def _motifs(
     for centre, seed in zip(old_centres, parts, strict=True):
         tokens = Scene.of(sample.sketches[seed.rows]).tokens[np.arange(len(seed.rows)), seed.voters]
         centre[:] = unit_length(directions(tokens, classifier.view.mean).sum(axis=0))
-    origins, centres = _centres(own, old_centres, np.array([bool(it.motif.given_name) for it in parts], bool))
+    is_named = np.array([bool(it.motif.given_name) for it in parts], bool)
+    is_small = len(sample.keys) <= _SMALL_SAMPLE
+    starts = _MOST_POINTS if is_small else max(_STARTS_IN_ALL // len(classifier.weights.bias), _FEWEST_STARTS)
+    origins, centres = _centres(own, old_centres, is_named, starts)
 
     cosines = own.regions @ centres.T
     places = np.pad(cosines.argmax(axis=2), [(0, 0), (0, 2)]) + np.append(np.zeros(CLUSTERS, int), [0, 1])
@@ -134,7 +142,7 @@ def _motifs(
         yield motif, centres[place] if kind == "part" else np.zeros(width), members.astype(np.int64)
 
 
-def _centres(own: _Class, old: np.ndarray, is_named: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _centres(own: _Class, old: np.ndarray, is_named: np.ndarray, starts: int) -> tuple[np.ndarray, np.ndarray]:
     """Keeps the old centres that still have votes, and adds one wherever enough votes are like none of them.
 
     Returns each centre's row in `old`, or a larger number for a new one; and the centres.
@@ -152,12 +160,12 @@ def _centres(own: _Class, old: np.ndarray, is_named: np.ndarray) -> tuple[np.nda
     has_its_like = weights @ (points @ old.T > _LEAST_ALIKE) >= _LEAST_SHARE / 5
     kept = np.flatnonzero(is_named | (has_its_like & (masses(old) >= _LEAST_SHARE / 5)))
     centres = old[kept]
-    cosines = points @ points.T
+    cosines = points[:starts] @ points.T
     alike = _alike(cosines, weights, photos=heaviest // CLUSTERS)
     is_near = cosines > alike
     while len(centres) < _MOST_PARTS + is_named.sum():
         free = weights * ((points @ centres.T).max(axis=1, initial=-1) <= alike)
-        centre = points[(is_near @ free * (free > 0)).argmax()]
+        centre = points[(is_near @ free * (free[:starts] > 0)).argmax()]
         for _ in range(_ROUNDS):
             centre = unit_length((free * (points @ centre > alike) + 1e-12) @ points)
         if len(centres) and free @ (points @ centre > alike) < _LEAST_SHARE:
@@ -169,11 +177,11 @@ def _centres(own: _Class, old: np.ndarray, is_named: np.ndarray) -> tuple[np.nda
     return origins[stays], centres[stays].astype(np.float32)
 
 
-def _alike(cosines: Float[np.ndarray, "point point"], weights: np.ndarray, photos: np.ndarray) -> float:
+def _alike(cosines: Float[np.ndarray, "start point"], weights: np.ndarray, photos: np.ndarray) -> float:
     """Returns the cosine above which regions are alike. It is lower in a varied class, lest each photo be a motif."""
-    is_match = (photos[:, None] != photos) & (weights > weights.max() / 10)
+    is_match = (photos[: len(cosines), None] != photos) & (weights > weights.max() / 10)
     nearest = np.where(is_match, cosines, -1).max(axis=1)
-    return float(np.clip(np.average(nearest, weights=weights + 1e-30) - _SLACK, _LEAST_ALIKE, _ALIKE))
+    return float(np.clip(np.average(nearest, weights=weights[: len(cosines)] + 1e-30) - _SLACK, _LEAST_ALIKE, _ALIKE))
 
 
 def _reach(likeness: Float[np.ndarray, " member"]) -> float:
