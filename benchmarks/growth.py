@@ -9,8 +9,9 @@ the default, at 56 pixels. Build 1000 first: the larger real models are that one
 is shown no photo, to save its five minutes. Then build 50000: a synthetic model has its records several times over
 under new digests and paths. Those copies share their files of features, so a million take 2 GB of disk and not 17.
 
-Each command runs in a process of its own, whose start counts. The photo that is added, relabelled and forgotten is one
-that gets into the sample, which is the costly case: with any other, the votes are not fitted again.
+Each command runs in a process of its own, whose start counts. `learn` adds a photo that gets into the sample, which is
+the costly case, and that photo is then relabelled and forgotten. `learn-outside` adds one that does not get in. Both
+start with an empty cache of features.
 """
 
 import argparse
@@ -96,25 +97,31 @@ def _add_synthetic(folder: ModelFolder, copies: int) -> None:
         folder.commit(calibrate(solve(draft, components), draft, components), [learned])
 
 
-def _entering_photo(model: Path, cifar: Path) -> Path:
-    """Finds a test photo that gets into the sample, and is not among the few of its class that SigLIP is shown."""
+def _new_photo(model: Path, cifar: Path, enters: bool = True) -> Path:
+    """Finds a test photo that gets into the sample or not, and is not among the few that SigLIP is shown."""
     saved = ModelFolder(model).read(lambda revision: revision.saved)
     records = saved.archive.records
     sample = records.select(sampling.of_classes(records, saved.model.config.options["photos"]).positions).index
     for class_id, name in saved.model.catalog.classes.items():
         keys = np.sort(sample.keys[sample.class_ids == class_id])
         for path in sorted((cifar / "test" / name).iterdir()):
-            if keys[-5] < key_of(Photo.of_file(path).image.digest()) < keys[-1]:
+            key = key_of(Photo.of_file(path).image.digest())
+            if keys[-5] < key < keys[-1] if enters else key > keys[-1]:
                 return path
     sys.exit("No test photo gets into the sample.")
 
 
-def _commands(model: Path, photo: Path, scratch: Path) -> Iterator[tuple[str, list[object]]]:
+def _commands(model: Path, cifar: Path, scratch: Path) -> Iterator[tuple[str, list[object]]]:
+    outside = _new_photo(model, cifar, enters=False)
+    (scratch / "outside" / outside.parent.name).mkdir(parents=True)
+    shutil.copy(outside, scratch / "outside" / outside.parent.name)
+    photo = _new_photo(model, cifar)
     label = photo.parent.name
     (scratch / "lesson" / label).mkdir(parents=True)
     new = shutil.copy(photo, scratch / "lesson" / label)
     shutil.copytree(photo.parent, scratch / "test" / label)
     one, other, third = sorted({"apple", "bear", "castle", "dolphin"} - {label})[:3]
+    yield "learn-outside", ["learn", model, scratch / "outside"]
     yield "learn", ["learn", model, scratch / "lesson"]
     yield "relabel", ["edit", model, "--relabel", new, one]
     yield "forget", ["edit", model, "--forget", new]
@@ -140,12 +147,14 @@ def time_commands(model: Path, cifar: Path, only: list[str] | None) -> None:
     with tempfile.TemporaryDirectory(dir=model.parent) as name:
         scratch = Path(name)
         copy = linked_copy(model, scratch / "model")
-        for title, arguments in _commands(copy, _entering_photo(copy, cifar), scratch):
+        for title, arguments in _commands(copy, cifar, scratch):
             if only and title not in only:
                 continue
             before = _files(copy)
             command = [sys.executable, "-c", MEASURE, *MUCIL, *map(str, arguments)]
-            with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+            cache = {"MUCIL_CACHE_DIR": str(scratch / "cache")} if title.startswith("learn") or title == "purge" else {}
+            pipe = subprocess.PIPE
+            with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, env=os.environ | cache) as process:
                 if title == "serve":
                     _stop_once_it_answers(process)
                 figures, said = process.communicate()

@@ -109,7 +109,7 @@ def _is_sum_over(gram: np.ndarray, records: Records, projection: np.ndarray | No
 def _summary_rows(array: np.ndarray, records: Records, keys: np.ndarray | None = None) -> PyTree:
     """Replaces an array whose rows are all records' summaries, or their first columns, by the records' positions.
 
-    The rows' `keys` say which records those would be. Without them, they are looked for only among a few.
+    The rows' `keys` say which records those are. Without them, they are looked for only among a few.
     """
     if not (array.ndim and len(array) and records and "summary" in records.shards[0].columns):
         return array
@@ -118,13 +118,12 @@ def _summary_rows(array: np.ndarray, records: Records, keys: np.ndarray | None =
         return array
     columns = array.shape[-1]
     if keys is not None and keys.shape == array.shape[:1]:
-        rows = np.maximum(records.index.rows_of(keys), 0)
+        rows = records.index.rows_of(keys)
     elif len(records) <= _MOST_RECORDS_TO_SEARCH:
-        position = {hash(row[..., :columns].tobytes()): at for at, row in enumerate(records.read("summary"))}
-        rows = np.array([position.get(hash(row.tobytes()), 0) for row in array])
+        position = {row[..., :columns].tobytes(): at for at, row in enumerate(records.read("summary"))}
+        rows = np.array([position.get(row.tobytes(), -1) for row in array])
     else:
         return array
-    bits = f"u{array.itemsize}"  # NumPy compares half precision slowly.
-    if not np.array_equal(array.view(bits), records.read("summary", rows)[..., :columns].view(bits)):
+    if rows.min() < 0:
         return array
     return {_SUMMARIES: rows} if columns == first.shape[-1] else {_SUMMARIES: rows, _COLUMNS: columns}

@@ -99,7 +99,7 @@ def test_a_correction_gets_into_the_sample_and_is_not_scored(default, colours, t
     score = learner.edit(relabel={last.path: "red" if last.label != "red" else "blue"}).score
     assert key_of(last.digest) in solving.sample_in(whole(tmp_path / "model").state).keys
     assert (score.images, len(learner.photos)) == (19, 30)
-    assert "a sample of the 30 learned images" in score.basis
+    assert "a sample of the learned images" in score.basis
 
 
 def test_a_merge_and_lessons_in_any_order_give_one_calibration(default, colours, tmp_path):

@@ -17,6 +17,7 @@ from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.solve import Way, examples_of, lesson_for, statistics_of, way_for
 from mucil_jax.methods.abilities import ClosedForm, Seeing, Voting
 from mucil_jax.methods.protocol import Examples, predict_all
+from mucil_jax.methods.votes.trials import logits_of
 from mucil_jax.model import familiarity, holdout, presence, step
 from mucil_jax.model.calibration import HeldOutSet, calibration_from, curve_for
 from mucil_jax.model.components import Components
@@ -26,6 +27,9 @@ from mucil_jax.model.shards import Records
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 from mucil_jax.training.monitor import Monitor
+
+_MANY = 5000  # Images. With more, the votes need not be fitted without each fold in turn.
+_ENOUGH_OF_A_CLASS = 10
 
 
 class _Scored(NamedTuple):
@@ -121,11 +125,17 @@ def _exactly(scored: _Scored, draft: Draft, components: Components, before: Cali
     assert isinstance(components.method, ClosedForm)
     log.info("Scoring each image as if it had been held out.")
     model, records, learned, images = scored
-    logits = components.method.held_out_logits(model.state, model.known, learned, images.groups)
-    rows = np.flatnonzero(images.can_be_scored)
+    if isinstance(components.method, Voting) and len(records) > _MANY and not model.catalog.is_multi_label:
+        logits, is_held = _of_enough_folds(scored, components.method)
+    else:
+        logits = components.method.held_out_logits(model.state, model.known, learned, images.groups)
+        is_held = np.ones(len(records), bool)
+    rows = np.flatnonzero(images.can_be_scored & is_held)
     which = "all the learned images" if draft.is_all_recorded else "the images that are at hand or recorded"
     if len(records) < len(draft.records):
-        which = f"a sample of the {len(draft.records):,} learned images that is even among the classes"
+        which = "a sample of the learned images that is even among the classes"
+    elif not is_held.all():
+        which = "a part of the learned images"
     basis = f"{which}, each held out in turn with its near-duplicates and its group"
     if model.catalog.is_multi_label:
         return presence.calibration_from(images, records, logits, model.catalog, basis)
@@ -138,6 +148,21 @@ def _exactly(scored: _Scored, draft: Draft, components: Components, before: Cali
         before=None if draft.is_all_recorded else before,
         by_class=isinstance(components.method, Voting),
     )
+
+
+def _of_enough_folds(scored: _Scored, method: Voting) -> tuple[np.ndarray, np.ndarray]:
+    """Holds out one fold after another, until enough images of all classes have logits. Also marks those images."""
+    images = scored.images
+    logits = np.zeros((len(images.labels), len(scored.model.catalog.classes)), np.float32)
+    is_held = np.zeros(len(logits), bool)
+    wanted = np.minimum(np.bincount(images.labels, images.can_be_scored), _ENOUGH_OF_A_CLASS)
+    for rows, classifier in method.held_out_classifiers(scored.model.state, scored.learned, images.groups):
+        logits[rows] = logits_of(classifier, scored.learned.select(rows))
+        is_held[rows] = True
+        counts = np.bincount(images.labels, is_held & images.can_be_scored)
+        if counts.sum() >= _MANY / 2 and (counts >= wanted).all():
+            break
+    return logits, is_held
 
 
 def _curve(scored: _Scored, calibration: Calibration, components: Components, aside: Aside) -> Curve:

@@ -32,14 +32,16 @@ class Way(enum.Enum):
     AFRESH = "The method starts again, from all the records, or from a sample of them."
     ONWARD = "The method goes on from its state, with the new records."
     REGROUP = "A closed form is solved again from its sums, for merged classes, other lists or clicks."
-    CARRY_OVER = "The method's state stays as it is, under new names, paths or groups."
+    CARRY_OVER = (
+        "The method's state stays as it is, under new names, paths or groups, or with records outside its sample."
+    )
 
 
 def way_for(draft: Draft, components: Components) -> Way:
     """Works out the way from what the draft changes."""
     if draft.old is None or draft.must_unlearn or _has_new_sample(draft, components):
         return Way.AFRESH
-    if draft.added:
+    if draft.added and not _is_fitted_on_part(draft, components):
         return Way.AFRESH if draft.catalog.is_multi_label else Way.ONWARD
     has_new_lists = draft.old.catalog.lists != draft.catalog.lists
     if not isinstance(components.method, ClosedForm):
@@ -48,14 +50,16 @@ def way_for(draft: Draft, components: Components) -> Way:
 
 
 def _has_new_sample(draft: Draft, components: Components) -> bool:
-    """Tells whether the method is fitted on only some records, and those are to be chosen again."""
-    if not (draft.is_all_recorded and (draft.added or draft.amended)):
+    """Tells whether the method is fitted on only some records, and the draft changes which."""
+    if not ((draft.added or draft.amended) and _is_fitted_on_part(draft, components)):
         return False
+    before, after = (samples.to_fit(it, components).records.index.keys for it in (draft.old_records, draft.records))
+    return bool(draft.merged) or not np.array_equal(before, after)
+
+
+def _is_fitted_on_part(draft: Draft, components: Components) -> bool:
     both = (draft.old_records, draft.records)
-    if not any(samples.is_chosen_from(it, components) for it in both):
-        return False
-    before, after = (samples.to_fit(it, components).records.index.keys for it in both)
-    return bool(draft.added or draft.merged) or not np.array_equal(before, after)
+    return draft.is_all_recorded and any(samples.is_chosen_from(it, components) for it in both)
 
 
 def solve(draft: Draft, components: Components) -> Model:

@@ -72,7 +72,8 @@ def fit_concepts(
     by_class = (training.labels == np.arange(len(matrix))[:, None]).astype(np.float32)
     typical = _TYPICAL * (by_class @ (weights * targets) + 1e-3 * matrix) / (by_class @ weights + 1e-3)
 
-    basis = _principal_components(training.regions)
+    trained = np.flatnonzero(matrix.any(axis=0) | training.marks.any(axis=0))
+    basis = _principal_components(training.regions) if len(trained) else np.zeros((words.where.shape[1], 0), np.float32)
     reduced = training.regions.patches @ basis
     words = words._replace(where=words.where.copy(), where_bias=words.where_bias.copy())
     has_both = (targets > 0).any(axis=0) & (targets == 0).any(axis=0)
@@ -90,7 +91,6 @@ def fit_concepts(
         colour=colours_to_check(words.colour, training.marks),
     )
     left_out = np.zeros(targets.shape, np.float32)
-    trained = np.flatnonzero(matrix.any(axis=0) | training.marks.any(axis=0))
     for start in range(0, len(trained), _CONCEPTS_AT_ONCE):
         stopping.check_cancelled()
         columns = trained[start : start + _CONCEPTS_AT_ONCE]

@@ -59,7 +59,7 @@ class Photos(NamedTuple):
         photos = self if earlier is None else type(self)(*map(np.concatenate, zip(earlier, self, strict=True)))
         return photos.select(np.argsort(photos.keys, kind="stable"))
 
-    def select(self, rows: np.ndarray) -> Self:
+    def select(self, rows: np.ndarray | slice) -> Self:
         return type(self)(*(values[rows] for values in self))
 
     def first_of_each_class(self, among: np.ndarray, count: int) -> np.ndarray:
@@ -119,6 +119,14 @@ class Memory:
         first = photos.first_of_each_class(np.ones(len(photos.keys), bool), count)
         labelled = photos.first_of_each_class(np.count_nonzero(photos.marks, axis=1) > 0, _LABELLED_FACTOR * count)
         return dataclasses.replace(self, photos=photos.select(np.union1d(first, labelled)))
+
+    @staticmethod
+    def may_keep(examples: Examples[Any], per_class: int) -> np.ndarray:
+        """Returns the rows of some examples that `with_photos` could keep, so that the others need not be read."""
+        keys = np.array([key_of(digest) for digest in examples.features.digests], np.int64)
+        marks = np.zeros((len(keys), 0), np.int8) if examples.photo_concepts is None else examples.photo_concepts
+        listed = Photos(keys, examples.labels, np.arange(len(keys)), marks.any(axis=1, keepdims=True))
+        return np.sort(Memory().with_photos(listed, per_class).kept.sketches)
 
     def with_pairs(self, at_hand: Mapping[str, ImageSource], teacher: TaughtEncoders) -> Self:
         """Shows SigLIP the first photos of each class, among those that it has seen or that are at hand, by digest."""

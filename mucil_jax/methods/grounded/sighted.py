@@ -131,8 +131,12 @@ class Sighted(OneForward):
 
     def _with_examples(self, memory: Memory, examples: Examples[Any], known: Known) -> Memory:
         memory = memory.for_concepts(known.concepts)
-        for photos in Photos.in_parts(examples, self.summary, len(known.concepts)) if len(examples) else ():
-            memory = memory.with_photos(self._sketched(photos), self._config.options["sketches"])
+        if not len(examples):
+            return memory
+        per_class = self._config.options["sketches"]
+        examples = examples.select(Memory.may_keep(examples, per_class))
+        for photos in Photos.in_parts(examples, self.summary, len(known.concepts)):
+            memory = memory.with_photos(self._sketched(photos), per_class)
         return memory
 
     def _shown(

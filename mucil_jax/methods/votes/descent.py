@@ -15,7 +15,7 @@ Gradient = Callable[[Table, Int[np.ndarray, " row"], Float[np.ndarray, " row"]],
 
 _BATCHES = 64
 _FEWEST_PASSES = 4
-_MOST_PASSES = 8
+_MOST_PASSES = 12
 _PHOTOS_IN_ALL_PASSES = 20_000
 _RATE = 80.0
 _RATE_FOR_EACH_PHOTO = 1.6  # Of a batch. In a small one, a single photo would otherwise throw the step off.

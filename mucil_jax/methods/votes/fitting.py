@@ -25,7 +25,7 @@ LogWeights = Float[np.ndarray, "image token+1"]
 _PHOTOS_AT_ONCE = 128
 _PENALTY = 3e-4
 _STEPS = 40
-_MOST_FOR_LBFGS = 120_000  # Photos times classes. One fit of those takes about 3 s.
+_MOST_FOR_LBFGS = 60_000  # Photos times classes. A lesson's fits of that many take about 6 s.
 # The more photos there are for each dimension, the better the whole's spread is known, and the more it is shrunk.
 _SHRINKING = 2 / 3
 _MOST_SHRINKING = 4.0
@@ -50,8 +50,10 @@ class Training(NamedTuple):
     keys: Int[np.ndarray, " image"] | None = None
 
     @classmethod
-    def of(cls, photos: Photos, classes: int) -> "Training":
-        keys = photos.keys if len(photos.keys) * classes > _MOST_FOR_LBFGS else None
+    def of(cls, photos: Photos, classes: int, rows: np.ndarray | slice = np.s_[:]) -> "Training":
+        """Takes some photos apart, or only some `rows` of them."""
+        keys = photos.keys[rows] if len(photos.keys) * classes > _MOST_FOR_LBFGS else None
+        photos = photos.select(rows)
         marks = photos.marks if photos.marks.size else None
         return cls(Scene.of(photos.sketches), photos.labels, classes, marks, keys)
 

@@ -19,6 +19,7 @@ from mucil_jax.methods.votes.second_class import usual_votes
 from mucil_jax.methods.votes.voting import Classifier
 
 _LEAST_OF_A_CLASS = 32
+_ENOUGH_FOR_USUAL_VOTES = 3200
 
 
 def sample_in(state: State | None) -> Photos | None:
@@ -50,10 +51,14 @@ def marked_photos(examples: Examples[Any], most: int) -> tuple[Photos, Photos]:
 
 def with_photos(sample: Photos | None, examples: Examples[Any], most: int) -> Photos:
     """Adds examples to the sample, and keeps each class's first ones, so that there are about `most` in all."""
-    for new in Photos.in_parts(examples, REGIONS, concepts=0):
-        sample = bounded(new.after(sample), most)
-    assert sample is not None
-    return sample
+    keys = np.array([key_of(digest) for digest in examples.features.digests], np.int64)
+    no_marks = np.zeros((len(keys), 0), np.int8)
+    # Row numbers stand in for the sketches, as above.
+    listed = bounded(
+        Photos(keys, np.asarray(examples.labels, np.int32), np.arange(len(keys)), no_marks).after(None), most
+    )
+    new = listed._replace(sketches=examples.features.select(listed.sketches).read(REGIONS))
+    return new if sample is None else bounded(new.after(sample), most)
 
 
 def places_for_a_class(most: int, classes: int) -> int:
@@ -91,8 +96,15 @@ def solve(state: State | None, sample: Photos, classes: int, marked: Photos | No
     motifs, members = grouping.group(classifier, sample, Motifs.of(state), state.memory["members"])
     model = {**state.model, **classifier.as_model()}
     if not marked:
-        model["usual_votes"] = usual_votes(classifier.log_votes(training.scene), training.labels)
+        some = sample.select(sample.first_of_each_class(np.ones(len(sample.keys), bool), _judged(sample)))
+        model["usual_votes"] = usual_votes(classifier.log_votes(Scene.of(some.sketches)), some.labels)
     return motifs.into(State(model, {**state.memory, "members": members}, info={**state.info, "fitted_on": fitted_on}))
+
+
+def _judged(sample: Photos) -> int:
+    """Returns how many photos of each class are enough to tell its usual votes."""
+    is_small = len(sample.keys) <= _ENOUGH_FOR_USUAL_VOTES
+    return len(sample.keys) if is_small else places_for_a_class(_ENOUGH_FOR_USUAL_VOTES, len(np.unique(sample.labels)))
 
 
 def with_rule(state: State, rule: Rules, note: dict[str, Any]) -> State:

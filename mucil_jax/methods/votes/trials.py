@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from mucil_jax.methods.grounded.memory import Photos, key_of
 from mucil_jax.methods.grounded.solving import folds_of
 from mucil_jax.methods.protocol import Examples
-from mucil_jax.methods.votes.fitting import Training, fit, with_whole
+from mucil_jax.methods.votes.fitting import Training, fit, parts_of, with_whole
 from mucil_jax.methods.votes.ignoring import Rules
 from mucil_jax.methods.votes.regions import REGIONS, Scene
 from mucil_jax.methods.votes.voting import Classifier, class_logits
@@ -22,6 +22,7 @@ Numbers = Int[np.ndarray, " image"]
 _FOLDS = 5
 _FOLDS_OF_MANY = 3
 _MANY = 1000
+_MOST_TRIED = 3200  # Photos on which the whole's share is tried.
 
 _SHARES = (1 / 5, 1 / 3, 1 / 2)  # The whole's least share, the one with which it is tried, and its largest.
 _USUAL_SCALE = 2.0  # About what calibrating multiplies the logits by.
@@ -42,6 +43,9 @@ def wholes_share(training: Training, rules: Rules) -> float:
     """
     if training.marks is not None:
         return 0.0
+    if len(training.labels) > _MOST_TRIED:
+        count = max(_MOST_TRIED // training.classes, _FOLDS_OF_MANY)
+        training = training.select(np.sort(np.concatenate(_rows_by_class(training.labels, count))))
     images = len(training.labels)
     folds = _folds_along_axis(training.scene.whole, training.labels)
     if len(rules.vectors) or not folds.any():
@@ -66,6 +70,10 @@ def wholes_share(training: Training, rules: Rules) -> float:
     with_least, with_most = logits[[1, -1]].argmax(axis=2) == labels
     changes = with_most.astype(int) - with_least
     return _SHARES[-1] if changes.sum() > _SURELY * np.abs(changes).sum() ** 0.5 else _SHARES[0]
+
+
+def _rows_by_class(labels: Numbers, count: int) -> list[Numbers]:
+    return [np.flatnonzero(labels == label)[:count] for label in np.unique(labels)]
 
 
 def _folds_along_axis(features: Float[np.ndarray, "image width"], labels: Numbers) -> Numbers:
@@ -119,16 +127,21 @@ def held_out_logits(
     """
     logits = np.zeros((len(learned), len(classifier.weights.bias)), np.float32)
     for rows, refitted in held_out_classifiers(classifier, sample, learned, groups, seeks_groups):
-        parts = Photos.in_parts(learned.select(rows), REGIONS, concepts=0)
-        logits[rows] = np.concatenate([class_logits(refitted.log_votes(Scene.of(it.sketches))) for it in parts])
+        logits[rows] = logits_of(refitted, learned.select(rows))
     return logits
+
+
+def logits_of(classifier: Classifier, examples: Examples[Any]) -> Float[np.ndarray, "image class"]:
+    """Scores some photos by given votes."""
+    summaries = (it.sketches for it in Photos.in_parts(examples, REGIONS, concepts=0))
+    scenes = (Scene.of(own[rows]) for own in summaries for rows in parts_of(len(own)))
+    return np.concatenate([class_logits(classifier.log_votes(scene)) for scene in scenes])
 
 
 def held_out_classifiers(
     classifier: Classifier, sample: Photos, learned: Examples[Any], groups: Numbers, seeks_groups: bool = True
 ) -> Iterator[tuple[Numbers, Classifier]]:
     """Yields the rows of a few groups of the learned photos at a time, with the votes as fitted without them."""
-    training = Training.of(sample, len(classifier.weights.bias))
     keys = np.array([key_of(digest) for digest in learned.features.digests], np.int64)
     count = _FOLDS_OF_MANY if len(sample.keys) > _MANY else _FOLDS
     features = unit_features(learned.features.pooled())
@@ -138,7 +151,7 @@ def held_out_classifiers(
         folds = folds_of(keys, learned.labels, groups, count)
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
-        rest = training.select(np.flatnonzero(~np.isin(sample.keys, keys[rows])))
+        rest = Training.of(sample, len(classifier.weights.bias), np.flatnonzero(~np.isin(sample.keys, keys[rows])))
         if len(rest.labels):  # Otherwise all the photos are one group, and get no score.
             refitted = fit(rest, classifier.rules)
             if classifier.whole:
