@@ -42,6 +42,7 @@ from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.records import Record
 from mucil_jax.model.shards import Records
+from mucil_jax.runtime import storage
 
 FIRST = 1_000
 MOST_REAL = 50_000
@@ -147,6 +148,8 @@ def time_commands(model: Path, cifar: Path, only: list[str] | None) -> None:
     with tempfile.TemporaryDirectory(dir=model.parent) as name:
         scratch = Path(name)
         copy = linked_copy(model, scratch / "model")
+        for part in ("compiled", "sentences"):
+            shutil.copytree(storage.cache_dir() / part, scratch / "cache" / part, copy_function=os.link)
         for title, arguments in _commands(copy, cifar, scratch):
             if only and title not in only:
                 continue

@@ -12,7 +12,7 @@ from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.calibrate import calibrate
 from mucil_jax.learner.steps.solve import solve
 from mucil_jax.methods.grounded.memory import key_of
-from mucil_jax.methods.votes import solving
+from mucil_jax.methods.votes import fitting, solving
 from mucil_jax.model import shard, shards
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder
@@ -116,6 +116,26 @@ def test_a_merge_and_lessons_in_any_order_give_one_calibration(default, colours,
     assert first.calibration.scale == pytest.approx(second.calibration.scale, rel=0.02)
     limits = [it.calibration.familiarity.limit.threshold for it in (first, second)]
     assert limits[0] == pytest.approx(limits[1], rel=1e-3)
+
+
+def test_a_photo_outside_the_sample_is_recorded_without_a_fit(default, colours, monkeypatch):
+    paths = sorted(colours.glob("train/*/*"), key=lambda it: hashlib.sha256(it.read_bytes()).hexdigest())
+    learner = default(**{"options.photos": 20})
+    learner.learn(paths[:-1], [it.parent.name for it in paths[:-1]], concepts=tiny.CONCEPTS)
+    before = learner.predict(tiny.mixed_colours())
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "_weights", lambda *_: pytest.fail("The votes were fitted."))
+        learner.learn(paths[-1:], [paths[-1].parent.name])
+    assert (len(learner.photos), learner.predict(tiny.mixed_colours())) == (30, before)
+    assert learner.edit(forget=paths[0]).score.images == 20
+
+
+def test_a_large_sample_is_held_out_only_until_every_class_is_scored(default, colours, monkeypatch):
+    monkeypatch.setattr("mucil_jax.learner.steps.calibrate._MANY", 10)
+    monkeypatch.setattr("mucil_jax.learner.steps.calibrate._ENOUGH_OF_A_CLASS", 2)
+    score = default().learn(colours / "train", concepts=tiny.CONCEPTS).score
+    assert 10 <= score.images < 30
+    assert all(it.correct == it.images >= 2 for it in score.classes.values())
 
 
 @pytest.mark.parametrize("method", ["ridge_cbm", "grounded_cbm"])
