@@ -122,11 +122,12 @@ def test_a_photo_outside_the_sample_is_recorded_without_a_fit(default, colours, 
     paths = sorted(colours.glob("train/*/*"), key=lambda it: hashlib.sha256(it.read_bytes()).hexdigest())
     learner = default(**{"options.photos": 20})
     learner.learn(paths[:-1], [it.parent.name for it in paths[:-1]], concepts=tiny.CONCEPTS)
-    before = learner.predict(tiny.mixed_colours())
+    before = [it.probabilities for it in learner.predict(tiny.mixed_colours())]
     with monkeypatch.context() as patch:
         patch.setattr(fitting, "_weights", lambda *_: pytest.fail("The votes were fitted."))
         learner.learn(paths[-1:], [paths[-1].parent.name])
-    assert (len(learner.photos), learner.predict(tiny.mixed_colours())) == (30, before)
+    assert len(learner.photos) == 30
+    assert [it.probabilities for it in learner.predict(tiny.mixed_colours())] == before
     assert learner.edit(forget=paths[0]).score.images == 20
 
 
