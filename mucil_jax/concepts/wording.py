@@ -4,6 +4,7 @@
 goes through unchanged.
 """
 
+import functools
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -45,6 +46,7 @@ class Wording(NamedTuple):
     colour: str
 
 
+@functools.lru_cache(maxsize=16_384)
 def parse(concept: str) -> Wording:
     """Takes a concept apart. It may be a phrase, or `aspect: value` as in CUB."""
     text = re.sub(r"\s*\([^()]*\)", "", concept.lower().replace("_", " ")).strip(" .") or concept
@@ -114,6 +116,7 @@ def alone(subject: str, phrase: str) -> str:
     return sentence(subject, phrase).removeprefix(f"{subject} ").removeprefix("with ")
 
 
+@functools.lru_cache(maxsize=16_384)
 def stems(text: str) -> frozenset[str]:
     """Returns a text's words in the singular, with one name for each part."""
 

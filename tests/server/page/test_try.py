@@ -80,7 +80,7 @@ def test_a_photo_of_no_known_class_leads_with_that_even_upright_on_a_phone(visit
 
     choose(page, [photo])
     expect(title(page)).to_have_text("No known class")
-    expect(screen(page).locator(".verdict")).not_to_contain_text("%")
+    expect(screen(page).locator(".subject")).not_to_contain_text("%")
     for shown in (".verdict", ".framed"):
         expect(screen(page).locator(shown)).to_be_in_viewport(ratio=0.99)
     assert overflow(page) == 0

@@ -76,7 +76,7 @@ export function boxing() {
     return [
       top,
       h(
-        "div.workbench",
+        "div.easel",
         {},
         h(
           "section.card.stack.tight",
@@ -88,14 +88,14 @@ export function boxing() {
           "section.card.stack",
           {},
           h(
-            "ol.steps",
+            "ol.how-to",
             {},
             steps.map((it) => h("li", {}, it)),
           ),
           h("label.stack.tight", {}, h("span.eyebrow", {}, "Photos of"), picker),
           button("Add a box", () => editor.add(), { id: "add-box", icon: "plus" }),
           h(
-            "p.keys",
+            "p.key-hint",
             {},
             "Arrows move a box, ",
             h("kbd", {}, "Shift"),

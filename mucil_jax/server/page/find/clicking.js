@@ -120,7 +120,7 @@ export function clicking() {
         h("a.button", { href: addressOf("find") }, icon("back"), "Results"),
       ),
       h(
-        "div.workbench.clicking",
+        "div.easel.clicking",
         {},
         h(
           "section.card.stack.tight.naming",
@@ -143,7 +143,7 @@ export function clicking() {
             ? photoButtons(strip.marked, strip)
             : quiet("None yet. A yellow ring is the model's own guess."),
           own && button("Remove this mark", () => keep(others), { class: "small" }),
-          h("p.keys", {}, "On the photo, arrows move the mark, and ", h("kbd", {}, "Delete"), " removes it."),
+          h("p.key-hint", {}, "On the photo, arrows move the mark, and ", h("kbd", {}, "Delete"), " removes it."),
         ),
       ),
     ];

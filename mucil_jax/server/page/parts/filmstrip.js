@@ -4,7 +4,7 @@ import { store } from "../core/store.js";
 import { number } from "../core/words.js";
 import { iconButton } from "./controls.js";
 import { icon } from "./icons.js";
-import { square } from "./photo.js";
+import { fileName, square } from "./photo.js";
 
 const AT_ONCE = 8;
 
@@ -40,7 +40,7 @@ export function filmstrip(ids, options) {
     h(
       "div.pager",
       {},
-      h("small", {}, store.photos.get(options.current)?.paths[0]),
+      h("div", {}, fileName(options.current)),
       arrow("back", "Previous photo", -1),
       h("small.figures", { role: "status" }, `${number(at + 1)} of ${number(ids.length)}`),
       arrow("next", "Next photo", 1),

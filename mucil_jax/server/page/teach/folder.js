@@ -109,8 +109,9 @@ export class FolderCard {
     const isSending = sending.has(folder.id);
     const isBusy = isSending || folder.is_learning;
     const isKnown = folder.files.every((it) => it.state === "learned");
+    const hasFresh = folder.files.some((it) => it.state === "waiting");
     const actions = [
-      button(isKnown ? "Dismiss" : "Move to the inbox", () => takeOff(folder, folder.files), { kind: "ghost" }),
+      button(hasFresh ? "Move to the inbox" : "Dismiss", () => takeOff(folder, folder.files), { kind: "ghost" }),
       deletable(folder.files).length &&
         button("Delete", () => deleteUploads(deletable(folder.files)), { kind: "ghost", icon: "trash" }),
     ];

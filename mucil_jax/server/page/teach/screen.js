@@ -17,7 +17,10 @@ const FIRST_STEPS = [
     "Add photos",
     "One folder for each class, with ten or so photos in it. You see how they were read before anything is learned.",
   ],
-  ["Learn", "It takes a minute or two on a laptop. More classes can come later, and none is forgotten."],
+  [
+    "Learn",
+    "The first lesson may download pretrained models, so it takes longest. More classes can come later, and none is forgotten.",
+  ],
   [
     "See why",
     "Try a photo to see the regions that voted. If the model leans on a ruler or a date stamp, stop it under Audit.",

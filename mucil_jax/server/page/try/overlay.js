@@ -26,16 +26,16 @@ function veil(owner, light) {
 /** @type {(box: Edges, size: Size, text: string, kind?: string) => View} */
 function outline(box, size, text, kind) {
   const side = [box[1] > 0.1 * size[1] && "above", box[0] > 0.6 * size[0] && "leftwards"].filter(Boolean).join(" ");
-  return h("span.outline", { class: kind, style: placed(box, size) }, h("span", { class: side }, text));
+  return h("span.outline", { class: kind, style: placed(box, size) }, text && h("span", { class: side }, text));
 }
 
 /**
  * Lights where some reasons have their votes, and outlines those that are parts.
  * @param {Evidence | Evidence[]} chosen
  * @param {Size} size
- * @param {boolean} isRival
+ * @param {{isRival: boolean, hasShares: boolean}} options
  */
-export function votes(chosen, size, isRival) {
+export function votes(chosen, size, { isRival, hasShares }) {
   const reasons = [chosen].flat();
   const light = () => {
     const heat = reasons[0].heat.map((row, y) =>
@@ -47,7 +47,7 @@ export function votes(chosen, size, isRival) {
   const parts = reasons.filter((it) => it.kind === "part").reverse();
   return [
     h("span.veil", { style: placed([0, 0, 1, 1]) }, veil(chosen, light)),
-    parts.map((it) => outline(it.box, size, percent(it.share), isRival ? "rival" : "")),
+    parts.map((it) => outline(it.box, size, hasShares ? percent(it.share) : "", isRival ? "rival" : "")),
   ];
 }
 

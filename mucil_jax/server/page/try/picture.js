@@ -28,7 +28,9 @@ function lighting({ shown: { explanation, maps, size }, lit }) {
   const caption = Array.isArray(chosen)
     ? `The lit regions voted for ${name}. Press a reason to see it alone.`
     : `${sentence(chosen.title)}: ${percent(chosen.share)} of the votes for ${name}.`;
-  return [votes(chosen, size, !!side?.isRival), caption];
+  // Under "No known class", a bare 95% would read as the class's probability.
+  const hasShares = answer.status !== "unfamiliar" || lit !== null;
+  return [votes(chosen, size, { isRival: !!side?.isRival, hasShares }), caption];
 }
 
 /** @param {Trial} trial */

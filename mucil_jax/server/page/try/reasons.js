@@ -82,7 +82,11 @@ export function evidenceCards(trial) {
     h(
       "section.card.side",
       { class: isRival && "rival" },
-      h("p.eyebrow", {}, isRival ? "Runner-up" : isAnswer ? "Evidence for" : "Nearest class"),
+      h(
+        "p.eyebrow",
+        {},
+        isRival ? "Runner-up" : isAnswer ? "Evidence for" : label === answer.label ? "Nearest class" : "Also like",
+      ),
       h("h3", {}, lighter(trial, reasons, spoken(label))),
       h("small", {}, isRival ? "Shares of its own votes, however few" : "Shares of its votes"),
       h(
