@@ -3,18 +3,17 @@
 import collections
 import dataclasses
 import hashlib
-import posixpath
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from mucil_jax.errors import NotFoundError
-from mucil_jax.files import bursts, sorted_folder
+from mucil_jax.files import sorted_folder
 from mucil_jax.learner.outputs import Answer, Placement, SetAside, Status
 from mucil_jax.model.history import History
 from mucil_jax.server import renaming
+from mucil_jax.server.frames import Frame, frames_of
 from mucil_jax.server.library import Entry, Library
-from mucil_jax.server.photo_files import PhotoFile
 from mucil_jax.server.waiting import Waiting
 
 Kind = Literal["unsorted", "new", "uncertain", "class", "aside"]
@@ -111,13 +110,6 @@ class _Placed(NamedTuple):
     group: str
 
 
-class Frame(NamedTuple):
-    """When a photo was taken, and the id of its burst's first frame, if it is in one."""
-
-    time: str | None
-    burst: str | None
-
-
 class Inbox:
     """Keeps what sorts and picks have found, and the names that people type for groups."""
 
@@ -159,7 +151,7 @@ class Inbox:
         groups: dict[str, InboxGroup] = {}
         photos = collections.defaultdict(list)
         for entry in entries:
-            photo = InboxPhoto(id=entry.id, **frames.get(entry.id, Frame(None, None))._asdict())
+            photo = InboxPhoto(id=entry.id, **frames.get(entry.id, Frame())._asdict())
             group = InboxGroup(key="unsorted", kind="unsorted")
             if sort and entry.id in placed:
                 photo = _answered(photo, placed[entry.id], aside)
@@ -235,19 +227,6 @@ class Inbox:
         if not is_new and key not in {it.key for it in self.now().groups}:
             raise NotFoundError("There is no such group. The inbox may have been sorted again.")
         self._store.write(group_names={key: name or None})
-
-
-def frames_of(files: Mapping[str, PhotoFile]) -> dict[str, Frame]:
-    """Joins photos into bursts, by their owner's folders, their cameras and their times."""
-    ids = list(files)
-    taken = [it.capture for it in files.values()]
-    keys = bursts.camera_keys([posixpath.dirname(it.own_paths[0]) for it in files.values()], taken)
-    chains = bursts.chains(keys, [it.time for it in taken], bursts.GAP)
-    first = {row: ids[chain[0]] for chain in chains if len(chain) > 1 for row in chain}
-    return {
-        own: Frame(capture.time.isoformat() if capture.time else None, first.get(row))
-        for row, (own, capture) in enumerate(zip(ids, taken, strict=True))
-    }
 
 
 def _answered(photo: InboxPhoto, placed: _Placed, aside: SetAside | None) -> InboxPhoto:

@@ -6,6 +6,7 @@ A job is a kind and a request in JSON. The store has both, so a server that was 
 import contextlib
 import dataclasses
 import datetime
+import json
 import logging
 import secrets
 import threading
@@ -151,7 +152,7 @@ class Jobs:
         job = Job(id=secrets.token_hex(8), kind=kind, title=title, is_change=is_change, stamp="", started=_now())
         job.request = request
         with self._lock:
-            running = self.running()
+            running = [it for it in self.running() if "scan" not in (kind, it.kind)]  # It starts unasked.
             others = [it for it in running if len(running) >= _MOST_RUNNING or (is_change and it.is_change)]
             if others:
                 raise _busy(others[-1])
@@ -211,12 +212,13 @@ class Jobs:
         job = run.job
 
         def check() -> None:
-            if job.is_change and self._learner.timeline.stamp not in (job.stamp, run.halfway):
+            stamps = [job.stamp] if run.is_cancelled else [job.stamp, run.halfway]
+            if job.is_change and self._learner.timeline.stamp not in stamps:
                 raise MucilError(_MOVED_ON)
-            if run.is_cancelled and self._learner.timeline.stamp != run.halfway:
+            if run.is_cancelled:
                 raise CancelledError
-            if run.kills > _MOST_KILLS or run.is_cancelled:
-                raise MucilError(_MOVED_ON if run.is_cancelled else _KEEPS_DYING)
+            if run.kills > _MOST_KILLS:
+                raise MucilError(_KEEPS_DYING)
 
         try:
             self._launch(run, check)
@@ -243,9 +245,13 @@ class Jobs:
                 job.stamp = job.stamp if run.halfway else self._learner.timeline.stamp
                 self._try_to_save(run)
                 accepted.set_result(None)
-                job.result = work(lambda progress: self._note(run, progress), run.cancel)
+                result = work(lambda progress: self._note(run, progress), run.cancel)
+            job.result = json.loads(json.dumps(result))  # As it will be after a restart.
         except Exception as error:  # Nothing else would tell the client.
-            self._fail(run, error) if accepted.done() else accepted.set_exception(error)
+            if accepted.done():
+                self._fail(run, error)
+            else:
+                accepted.set_exception(error)
         else:
             job.summary = job.result["summary"][:_MOST_SENTENCES] if job.is_change else []
             self._end(run, "done")

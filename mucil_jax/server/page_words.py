@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from mucil_jax.errors import Argument, Call, Fix, ImageName, MucilError, Name, Setting, Wording
-from mucil_jax.learner.outputs import Change
+from mucil_jax.learner.outputs import Change, to_review_if_quick
 from mucil_jax.model import sentences
 from mucil_jax.server.upload_folder import shown_name
 
@@ -46,6 +46,7 @@ _STEPS = {
     "Comparing images": "Looking for copies",
     "Measuring images": "Measuring the photos",
     "Encoding images": "Looking at the photos",
+    "Looking up earlier answers": "Checking the photos",
     "Predicting": "Looking at the photos",
     "Encoding the boxes": "Looking at the boxes",
     "Embedding phrases": "Reading the concepts",
@@ -94,5 +95,7 @@ def error_fields(error: MucilError) -> dict[str, Any]:
 
 
 def change_fields(change: Change) -> dict[str, Any]:
-    """Returns a change's fields, with its `summary` in the page's words."""
-    return dataclasses.asdict(change) | {"summary": [sentences.of_event(it, PAGE) for it in change.events]}
+    """Returns a change's fields, with its `summary` in the page's words. A large model's `to_review` is None."""
+    count = to_review_if_quick(change)
+    fields = dataclasses.asdict(dataclasses.replace(change, to_review=0))
+    return fields | {"to_review": count, "summary": [sentences.of_event(it, PAGE) for it in change.events]}

@@ -13,7 +13,8 @@ from mucil_jax.errors import MucilError
 from mucil_jax.files import label_lists, sorted_folder, tables, xmp_keywords, xmp_sidecars
 from mucil_jax.files.xmp_keywords import Guess
 from mucil_jax.server import downloads
-from mucil_jax.server.inbox import Frame, Inbox, InboxGroup, InboxPhoto, frames_of
+from mucil_jax.server.frames import Frame, frames_of
+from mucil_jax.server.inbox import Inbox, InboxGroup, InboxPhoto
 from mucil_jax.server.library import Entry, Library, image_of
 
 
@@ -97,9 +98,7 @@ def _results(library: Library, inbox: Inbox) -> list[_Result]:
     groups = inbox.groups(it for it in entries if it.label is None)
     placed = {photo.id: (group, photo) for group in groups for photo in group.photos}
     results = (
-        _Result(path, it, frames.get(it.id, Frame(None, None)), *placed.get(it.id, ()))
-        for it in entries
-        for path in it.paths
+        _Result(path, it, frames.get(it.id, Frame()), *placed.get(it.id, ())) for it in entries for path in it.paths
     )
     return sorted(results, key=lambda it: it.path)
 

@@ -45,10 +45,10 @@ def routes(library: Library, jobs: Jobs, inbox: Inbox, changes: APIRouter) -> AP
                 skip_damaged=True,
                 boxes=boxes,
                 second_look=request["second_look"],
+                on_answers=answers.extend,
                 on_progress=listener,
                 cancel=cancel,
             )
-            answers += learner.predict(list({it.path for it in found}), on_progress=listener, cancel=cancel)
             timeline = before if answers[-1].revision == before.current else learner.timeline
             placements = {ids[it.path]: it for it in found}
             inbox.keep_sort(timeline, request["names"], placements, {ids[str(it.path)]: it for it in answers})

@@ -91,7 +91,7 @@ class Store:
     def _connected(self) -> sqlite3.Connection:
         if self._connection is None:
             self._connection = sqlite3.connect(self._file, check_same_thread=False)
-            self._connection.execute("PRAGMA secure_delete = ON")  # A deleted photo's path is to leave no trace.
+            self._connection.execute("PRAGMA secure_delete = ON")  # Or a deleted row would stay readable.
         if not self.is_read_only:
             self._connection.execute(_SCHEMA)
         return self._connection

@@ -3,7 +3,8 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mucil_jax.errors import ResourceError
@@ -30,11 +31,16 @@ class UploadFolder:
         self._store = store
         self._files: dict[str, PhotoFile] = {}
         self._listed_at: str | None = None
+        self._writer = threading.Lock()
+        self._is_writing = False
 
     def version(self) -> str:
         """Returns a text that differs after any upload or deletion."""
-        changed = self._path.stat().st_mtime_ns if self._path.is_dir() else 0
-        return f"{changed}.{self._store.version('uploads')}"
+        with self._store.lock:
+            if self._is_writing:
+                return str(self._listed_at)
+            changed = self._path.stat().st_mtime_ns if self._path.is_dir() else 0
+            return f"{changed}.{self._store.version('uploads')}"
 
     def files(self) -> Mapping[str, PhotoFile]:
         """Returns the uploads by id."""
@@ -48,34 +54,49 @@ class UploadFolder:
 
     def add(self, images: Sequence[tuple[str, EncodedImage]]) -> None:
         """Keeps images, each given with its id. An image's name is its owner's path for it."""
-        with self._store.lock:
-            files = self.files()
+        with self._changing() as (files, changes):
             kept = self._store.rows("uploads")
-            names = {own: file_name(files[own].path) for own, _ in images if own in files}
-            rows: dict[str, dict[str, object]] = {}
-            paths = {own: list(kept[own]["paths"]) if own in kept and own in files else [] for own, _ in images}
-            try:
-                for own, image in images:
-                    path = self._path / names.setdefault(own, f"{own}-{safe_name(file_name(image.name))}")
-                    if own not in rows and not (own in files and holds(str(path), own, files[own].signature)):
-                        self._write(path, image)
-                    paths[own] = list(dict.fromkeys([*paths[own], relative(image.name)]))
-                    rows[own] = {"paths": paths[own], "signature": signature_of(path), "taken": taken_of(image)}
-            finally:  # If the disk is full, those that did arrive are not left without their paths.
-                self._store.write(uploads=rows)
-                self._files = {**files, **self._described(names[own] for own in rows)}
-                self._listed_at = self.version()
+            for own, image in images:
+                old = changes.get(own) or files.get(own)
+                path = Path(old.path) if old else self._path / f"{own}-{safe_name(file_name(image.name))}"
+                if not (old and holds(old.path, own, old.signature)):
+                    self._write(path, image)
+                paths = old.own_paths if old and (own in kept or own in changes) else []
+                changes[own] = PhotoFile(
+                    id=own,
+                    path=str(path),
+                    own_paths=list(dict.fromkeys([*paths, relative(image.name)])),
+                    signature=signature_of(path),
+                    taken=taken_of(image),
+                )
 
     def delete(self, ids: Iterable[str]) -> None:
-        """Deletes some uploads, and what is known of them."""
-        with self._store.lock:
-            files = dict(self.files())
-            gone = [files.pop(own) for own in ids if own in files]
-            for file in gone:
-                Path(file.path).unlink(missing_ok=True)
-            self._store.write(uploads=dict.fromkeys(it.id for it in gone))
-            self._files = files
-            self._listed_at = self.version()
+        """Deletes some uploads and what is known of them, and any that a killed server left half written."""
+        with self._changing() as (files, changes):
+            try:
+                for own in files.keys() & ids:
+                    Path(files[own].path).unlink(missing_ok=True)
+                    changes[own] = None
+                storage.remove_staging(self._path)
+            except OSError as error:
+                raise ResourceError(f"Cannot delete from {self._path}: {error.strerror}.") from error
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[tuple[Mapping[str, PhotoFile], dict[str, PhotoFile | None]]]:
+        """Yields the uploads, and a place to note what is done to them. Readers go on with the old list meanwhile."""
+        changes: dict[str, PhotoFile | None] = {}
+        with self._writer:
+            with self._store.lock:
+                files = self.files()
+                self._is_writing = True
+            try:
+                yield files, changes
+            finally:  # Even if the disk is full, those that did arrive are not left without their paths.
+                with self._store.lock:
+                    self._is_writing = False
+                    self._store.write(uploads={own: it and _row(it) for own, it in changes.items()})
+                    self._files = {own: it for own, it in {**files, **changes}.items() if it}
+                    self._listed_at = self.version()
 
     def _write(self, path: Path, image: EncodedImage) -> None:
         try:
@@ -99,3 +120,7 @@ class UploadFolder:
                 taken=row.get("taken"),
             )
         return found
+
+
+def _row(file: PhotoFile) -> dict[str, object]:
+    return {"paths": file.own_paths, "signature": file.signature, "taken": file.taken}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import secrets
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar, Literal
 
 from fastapi import APIRouter, Response
@@ -147,17 +147,20 @@ class Waiting:
 
     def drop_learned(self, folders: Collection[str], taught: Collection[str]) -> None:
         """Takes off some folders the photos that a lesson has been given, and those that needed none."""
-        self._drop(lambda folder, it: folder.id in folders and (it.photo in taught or it.state == "learned"))
+        for folder in self.folders():
+            if folder.id in folders:
+                self._drop(folder.id, {it.path for it in folder.files if it.photo in taught or it.state == "learned"})
 
     def drop_photos(self, ids: Collection[str]) -> None:
         """Takes some photos off every folder."""
-        self._drop(lambda _, it: it.photo in ids)
+        places = [key.split("/", 1) for key, it in self._store.rows("arrivals").items() if it["photo"] in ids]
+        for folder in {own for own, _ in places}:
+            self._drop(folder, {path for own, path in places if own == folder})
 
-    def _drop(self, is_dropped: Callable[[WaitingFolder, WaitingFile], bool]) -> None:
-        for folder in self.folders():
-            with self._store.lock:
-                if row := self._store.rows("waiting").get(folder.id):
-                    self._save(folder.id, row, {it.path for it in folder.files if is_dropped(folder, it)})
+    def _drop(self, own: str, paths: Collection[str]) -> None:
+        with self._store.lock:
+            if row := self._store.rows("waiting").get(own):
+                self._save(own, row, paths)
 
     def _save(self, own: str, row: Mapping[str, Any], dropped: Collection[str]) -> None:
         left = {

@@ -9,6 +9,7 @@ import uvicorn
 
 from mucil_jax import Learner
 from mucil_jax.methods.closed_form import ridge
+from mucil_jax.runtime import stopping
 from mucil_jax.server import inviting, running
 from mucil_jax.server.app import make_app
 from mucil_jax.server.library import Library
@@ -49,6 +50,44 @@ class Client(requests.Session):
 
     def upload(self, paths, route="/api/photos"):
         return self.post(route, files=[("images", (path.name, path.read_bytes())) for path in paths])
+
+    def add_photos(self, files, **fields):
+        """Uploads files, each under its owner's path, and returns their ids."""
+        images = [("images", (path.name, path.read_bytes())) for path in files.values()]
+        response = self.post("/api/photos", files=images, data={"paths": list(files), **fields})
+        assert response.status_code == 200, response.text
+        return [it["id"] for it in response.json()]
+
+    def read(self, route):
+        response = self.get(f"/api/{route}")
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def settled(self):
+        """Waits until no job is running, and returns them all."""
+        while any(it["state"] == "running" for it in self.read("state")["jobs"]):
+            time.sleep(0.02)
+        return self.read("state")["jobs"]
+
+
+class Pause:
+    """Holds the thread that calls a function, until `go_on` is set or its job is cancelled."""
+
+    def __init__(self, monkeypatch, owner, name):
+        self.has_begun = threading.Event()
+        self.go_on = threading.Event()
+        function = getattr(owner, name)
+
+        def paused(*given, **more):
+            self.has_begun.set()
+            while not self.go_on.wait(0.01):
+                stopping.check_cancelled()
+            return function(*given, **more)
+
+        monkeypatch.setattr(owner, name, paused)
+
+    def wait(self):
+        assert self.has_begun.wait(60)
 
 
 @pytest.fixture(autouse=True)

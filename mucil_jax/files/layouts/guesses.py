@@ -51,7 +51,7 @@ def judged(rows: Sequence[Labelled], table: PhotoTable, class_ids: ClassIds) -> 
         guessed = [guess] if guess else by_id.get(names.group_key(own.get("class_id", "")), row.labels)
         folder = own.get("folder", "") if "seen" in own else ""
         is_unsure = own.get("status", "").casefold() in ("uncertain", "unfamiliar") or sorted_folder.is_unnamed(folder)
-        if not row.labels or ("reason" in own and not guess):
+        if not row.labels or (("reason" in own or own.get("source") == "labelled") and not guess):
             yield row
         elif list(row.labels) != list(guessed) and not set(map(meant, row.labels)) <= set(map(meant, guessed)):
             is_misplaced = meant(row.labels[0]) == own.get("class_id") and has_models_ids()
