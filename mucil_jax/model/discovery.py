@@ -172,10 +172,10 @@ def _with_joiners(groups: list[np.ndarray], points: AnyRows, to_known: np.ndarra
     centres = unit_length(np.stack([points[members].sum(axis=0) for members in groups]))
     likeliest = np.zeros(len(points), int)
     cosines = np.zeros(len(points), np.float32)  # With that group; for a member, with its own.
-    for rows, part in parts(points):
+    for some, part in parts(points):
         to_each = part @ centres.T
-        likeliest[rows] = to_each.argmax(axis=1)
-        cosines[rows] = to_each.max(axis=1)
+        likeliest[some] = to_each.argmax(axis=1)
+        cosines[some] = to_each.max(axis=1)
     may_join = cosines > to_known
     may_join[np.concatenate(groups)] = False
     joined = []

@@ -106,10 +106,10 @@ class Index:
     def search(self, queries: np.ndarray, count: int, breadth: int = _BREADTH) -> Found:
         found = Found.nothing(len(queries), count)
         if len(queries) and len(self._graph):
-            self._graph.expansion_search = breadth
+            self._graph.expansion_search = breadth  # type: ignore[misc]
             matches = self._graph.search(_in_bytes(queries), count)
             keys = np.atleast_2d(matches.keys)  # One query's come without that axis, and without padding.
-            counts = matches.counts if len(queries) > 1 else np.array([keys.size])
+            counts = matches.counts if len(queries) > 1 else np.array([keys.size])  # type: ignore[union-attr]
             is_found = np.arange(count) < counts[:, None]
             found.rows[is_found] = keys[is_found[:, : keys.shape[1]]]
             found.distances[is_found] = np.atleast_2d(matches.distances)[is_found[:, : keys.shape[1]]]

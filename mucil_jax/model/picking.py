@@ -76,8 +76,8 @@ def nearest_distances(points: Points, others: AnyRows) -> Float[np.ndarray, " im
     found = np.full(len(points), np.inf, np.float32)
     for _, part in parts(others) if len(others) else ():
         rest = _lengths(part) - 2
-        for rows, distances in neighbours.all_distances(points, part):  # Each is 1 less a product.
-            found[rows] = np.minimum(found[rows], (rest + 2 * distances).min(axis=1))
+        for some, distances in neighbours.all_distances(points, part):  # Each is 1 less a product.
+            found[some] = np.minimum(found[some], (rest + 2 * distances).min(axis=1))
     return np.maximum(found + lengths, 0)
 
 
