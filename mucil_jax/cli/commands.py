@@ -4,7 +4,18 @@ import argparse
 from collections.abc import Sequence
 
 from mucil_jax import __version__
-from mucil_jax.cli import answers, auditing, benchmark, captions, collection, concepts, learning, serving, sweeps
+from mucil_jax.cli import (
+    answers,
+    auditing,
+    benchmark,
+    captions,
+    collection,
+    combining,
+    concepts,
+    learning,
+    serving,
+    sweeps,
+)
 from mucil_jax.cli.common import execute
 
 
@@ -27,6 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "rename, merge, remove, relabel, teach concepts, ignore a shortcut, or undo",
             learning.add_edit_arguments,
         ),
+        ("combine", "make one model of several that were taught apart", combining.add_combine_arguments),
         ("info", "list a model's classes, concepts and revisions", learning.add_info_arguments),
         ("review", "list the learned photos that deserve a look", collection.add_review_arguments),
         ("sort", "sort photos into folders, and find new classes", collection.add_sort_arguments),

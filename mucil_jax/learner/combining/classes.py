@@ -26,18 +26,22 @@ def joined(sources: Sequence[Source], shared: Collection[tuple[str, str]]) -> Cl
     """
     is_multi_label = any(it.model.catalog.is_multi_label for it in sources)
     renamed = _renamed(sources, shared)
-    catalog = Catalog(is_multi_label=is_multi_label)
+    all_names = [
+        {
+            class_id: renamed.get(names.loose(name), name)
+            for class_id, name in source.model.catalog.classes.items()
+            if not is_multi_label or label_lists.real([name])  # The folder "no class" was a class until now.
+        }
+        for source in sources
+    ]
+    spellings = {names.loose(it): it for own in reversed(all_names) for it in own.values()}
+    # In the order of one lesson's class folders, since a fit's rounding depends on that order.
+    catalog = Catalog(is_multi_label=is_multi_label).with_classes(sorted(spellings.values()))
     all_ids = []
-    for source in sources:
+    for source, own_names in zip(sources, all_names, strict=True):
         own = source.model.catalog
-        ids = {}
-        for class_id, name in own.classes.items():
-            if is_multi_label and not label_lists.real([name]):  # The folder "no class" was a class until now.
-                continue
-            name = renamed.get(names.loose(name), name)
-            if not catalog.find([name]):
-                catalog = catalog.with_classes([name])
-            ids[class_id] = joint = catalog.require(name)
+        ids = {class_id: catalog.require(name) for class_id, name in own_names.items()}
+        for class_id, joint in ids.items():
             catalog = catalog.with_lists({joint: [*catalog.lists[joint], *own.lists[class_id]]})
             catalog = catalog.with_struck(joint, own.struck.get(class_id, ()))
         catalog = catalog.with_concepts(own.concepts)
