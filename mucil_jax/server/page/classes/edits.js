@@ -55,6 +55,7 @@ export async function remove(name, count) {
 /** @param {string} name */
 export async function editConcepts(name) {
   const note = "Write one on each line, as something that can be seen: a forked tail.";
+  const revision = store.model.revision ?? 0;
   const value = store.model.classes[name].join("\n");
   const text = await askText(`Concepts of ${spoken(name)}`, "Save", {
     label: "Concepts",
@@ -66,7 +67,7 @@ export async function editConcepts(name) {
   if (text === null) return;
   const warning = quiet(`The list is empty. No concept will then describe ${spoken(name)}.`);
   if (!text && !(await ask("Remove all its concepts?", "Remove", warning, { isDangerous: true }))) return;
-  await change("edit", { concepts: { [name]: lines(text) } });
+  await change("edit", { concepts: { [name]: lines(text) } }, revision);
 }
 
 export async function release() {

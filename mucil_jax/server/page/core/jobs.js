@@ -52,8 +52,8 @@ async function tell(ended, isExplained) {
   if (ended.state === "cancelled") notice("done", "Cancelled. Nothing has changed.");
   else if (!isDone) notice("error", ended.error ?? `${ended.title} did not finish.`);
   else if (ended.is_change) {
-    const { summary = ended.summary, to_review: count = 0 } = job?.result ?? {};
-    const review = count > 0 && link("review", `Review ${counted(count, "photo")}`);
+    const { summary = ended.summary, to_review: count } = job?.result ?? {};
+    const review = count && link("review", `Review ${counted(count, "photo")}`);
     notice("done", summary.length ? summary.map(spokenText) : "Nothing has changed.", review);
   }
 }

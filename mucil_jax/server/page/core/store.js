@@ -1,6 +1,6 @@
 // What the page knows, all of it from the server. Each field is replaced when it changes, and never altered, so
 // comparing identities tells what is new.
-import { get } from "./api.js";
+import { get, Refusal } from "./api.js";
 import { redraw } from "./dom.js";
 
 export const store = {
@@ -14,6 +14,8 @@ export const store = {
   /** @type {Job[]} Those that run, and the last few that have ended. */
   jobs: [],
   isOffline: false,
+  /** While it is offline: why, if the server answers but refuses. */
+  refusal: "",
 };
 
 export const classNames = () => Object.keys(store.model.classes);
@@ -52,7 +54,7 @@ async function read() {
     redraw();
   } catch (error) {
     known = {}; // The server that answers next may have been started otherwise.
-    store.isOffline = true;
+    Object.assign(store, { isOffline: true, refusal: error instanceof Refusal && error.status ? error.message : "" });
     redraw();
     throw error;
   }

@@ -33,6 +33,18 @@ function sections(places) {
 }
 
 /**
+ * The arrows move through the list, which is one stop for Tab: it may have hundreds of classes.
+ * @param {KeyboardEvent & {currentTarget: HTMLElement}} event
+ */
+function moveFocus(event) {
+  const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+  if (!step) return;
+  const links = [...event.currentTarget.querySelectorAll("a")];
+  links[links.indexOf(/** @type {HTMLAnchorElement} */ (event.target)) + step]?.focus();
+  event.preventDefault();
+}
+
+/**
  * @param {import("./places.js").Place[]} places
  * @param {string} current
  */
@@ -42,7 +54,12 @@ export function sidebar(places, current) {
   const row = ({ key, title, count, picture }) =>
     h(
       "a",
-      { key, href: addressOf("inbox", key), "aria-current": key === current ? "true" : null },
+      {
+        key,
+        href: addressOf("inbox", key),
+        tabIndex: key === current ? 0 : -1,
+        "aria-current": key === current ? "true" : null,
+      },
       h("span.lead", {}, picture),
       h("span.title", {}, title),
       count && h("span.figures", {}, number(count)),
@@ -53,7 +70,7 @@ export function sidebar(places, current) {
   return [
     h(
       "nav.places",
-      { "aria-label": "Groups" },
+      { "aria-label": "Groups", onkeydown: moveFocus },
       shown.map(([title, links]) => [title && h("h2.eyebrow", {}, title), links.map(row)]),
     ),
     h(

@@ -27,6 +27,7 @@ function stepButton(way) {
   const word = sentence(way);
   const summary = store.model[way]?.summary.map(spokenText);
   const label = summary ? `${word}: ${summary[0] ?? "the last change"}` : `Nothing to ${way}`;
+  const revision = store.model.revision ?? 0;
   const press = async () => {
     if (!summary || isChanging()) return;
     const more = summary.length - LINES_SHOWN;
@@ -39,7 +40,7 @@ function stepButton(way) {
       more > 0 && quiet(`And ${number(more)} more.`),
       way === "undo" && quiet("Redo brings it back, until you make another change."),
     ];
-    if (await ask(`${word} this change?`, word, contents)) await change(way, {});
+    if (await ask(`${word} this change?`, word, contents)) await change(way, {}, revision);
   };
   const options = { title: label, "aria-label": label, "aria-disabled": !summary || isChanging() };
   return button(h("span", {}, word), press, { kind: "ghost", icon: way, ...options });

@@ -66,7 +66,7 @@ function bar({ id, title, progress }, cancel) {
 export function jobBars() {
   if (store.isOffline) {
     const words = [
-      h("strong", {}, "The server cannot be reached"),
+      h("strong", {}, store.refusal || "The server cannot be reached"),
       h("small", {}, "Your work is saved. Trying again…"),
     ];
     return h("div.notice.message.offline", { role: "alert" }, h("span.spinner"), h("div.words", {}, words));

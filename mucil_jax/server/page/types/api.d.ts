@@ -78,7 +78,7 @@ interface Change {
   revision: number;
   summary: string[];
   score: Score;
-  to_review: number;
+  to_review: number | null;
 }
 
 interface Waiting {
