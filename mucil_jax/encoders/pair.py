@@ -227,7 +227,9 @@ class FrozenEncoders:
 
 def _copy(kind: type[FrozenEncoders], plug_in: Any, config: Config, *arguments: Any) -> FrozenEncoders:
     if plug_in and not is_plug_in(config.image_encoder):
-        register_image_encoder(config.image_encoder.name, plug_in)
+        load = functools.partial(plug_in)
+        vars(load)["code_version"] = "a copy"  # Or registering would parse all of its caller's package, which is Ray.
+        register_image_encoder(config.image_encoder.name, load)
     return kind(config, *arguments)
 
 

@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mucil_jax.errors import InputError
+from mucil_jax.files import spreading
 from mucil_jax.files.images import file_image, pixel_digest
+from mucil_jax.files.listing import PhotoList
+from mucil_jax.files.photos import Photo
 
 
 class Content(NamedTuple):
@@ -20,6 +23,13 @@ def digest_of(file: Path) -> str:
     """Returns a hexadecimal SHA-256 of a file."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _pixels_or_blank(photo: Photo) -> str:
+    try:
+        return pixel_digest(photo.image)
+    except InputError:
+        return ""
 
 
 def _stamp(file: Path) -> list[int]:
@@ -67,6 +77,12 @@ class Contents:
                 pixels = digest
             self._pixels[digest] = pixels
         return pixels
+
+    def find_pixels(self, photos: PhotoList, digests: Iterable[str]) -> None:
+        """Finds `pixels_of` many photos at once, on the call's cluster if it has one."""
+        new = {digest: row for row, digest in enumerate(digests) if not self._pixels.get(digest)}
+        found = spreading.each("Comparing images", _pixels_or_blank, photos.at(new.values()))
+        self._pixels.update(it for it in zip(new, found, strict=True) if it[1])
 
     def note(self, file: Path, content: Content) -> None:
         """Remembers the content of a file that has just been put in the folder."""

@@ -10,7 +10,6 @@ Its hidden files are these:
 
 import collections
 import contextlib
-import filecmp
 import hashlib
 import itertools
 import os
@@ -23,7 +22,7 @@ from typing import Any
 from mucil_jax.errors import Argument, Fix, InputError, MucilError, ResourceError
 from mucil_jax.files import folders, image_formats, inbox, listing
 from mucil_jax.files.contents import Content, Contents, digest_of
-from mucil_jax.runtime import storage
+from mucil_jax.runtime import storage, stores
 from mucil_jax.runtime.disk_dict import Database
 from mucil_jax.runtime.progress import in_threads
 
@@ -100,7 +99,10 @@ def _put(source: Path, target: Path, link: bool) -> None:
         target.symlink_to(source.absolute())
         return
     with storage.staged(target) as staging:
-        shutil.copyfile(source, staging)
+        if stores.is_address(source):
+            staging.write_bytes(source.read_bytes())
+        else:
+            shutil.copyfile(source, staging)
         os.utime(staging, ns=(source.stat().st_atime_ns, source.stat().st_mtime_ns))
 
 
@@ -285,6 +287,10 @@ class SortedFolder:
                     self._guesses[content.pixels] = folders.composed(subfolder)  # From now on, a move is noticed.
         self._lacks_guesses = False
 
+    def compare_on_cluster(self, photos: listing.PhotoList, digests: Iterable[str]) -> None:
+        """Has the call's cluster do the decoding that `content` would do here."""
+        self._contents.find_pixels(photos, digests)
+
     def content(self, photo: Path, digest: str) -> Content:
         """Returns the content of a photo from elsewhere, given its digest."""
         if not photo.is_file():
@@ -369,7 +375,7 @@ class SortedFolder:
             return True
         if not link:
             self.make_real(target, companion)
-        return target.is_file() and filecmp.cmp(companion, target)
+        return target.is_file() and digest_of(companion) == digest_of(target)
 
     def make_real(self, file: Path, original: Path) -> bool:
         """Replaces a link by a copy of its target, or of `original` if that is gone. Returns whether it was a link."""

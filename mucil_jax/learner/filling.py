@@ -14,6 +14,7 @@ from mucil_jax.files.sorted_folder import SortedFolder
 from mucil_jax.learner.new_groups import contact_sheet
 from mucil_jax.learner.outputs import Placement
 from mucil_jax.learner.placing import Decision
+from mucil_jax.runtime import cluster
 from mucil_jax.runtime.disk_dict import Database
 from mucil_jax.runtime.progress import in_threads, log, progress
 from mucil_jax.runtime.wording import counted, printable
@@ -26,6 +27,8 @@ def fill(folder: SortedFolder, inbox: Inbox, decision: Decision, link: bool) -> 
     """Puts each photo into its folders, unless it is there already, and returns where each is."""
     survey = decision.survey
     paths = survey.photos.paths
+    if cluster.is_on():
+        folder.compare_on_cluster(survey.photos, map(survey.digest, range(len(paths))))
 
     def looked_up(row: int) -> tuple[str, str | None]:
         content = folder.content(photo := path_at(paths[row]), survey.digest(row))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mucil_jax.errors import InputError
+from mucil_jax.errors import Argument, InputError
 from mucil_jax.files import sorted_folder
 from mucil_jax.files.inbox import Inbox
 from mucil_jax.files.listing import PhotoList
@@ -22,6 +22,7 @@ from mucil_jax.learner.placing import Decision
 from mucil_jax.learner.survey import Survey
 from mucil_jax.model import discovery, neighbours, presence
 from mucil_jax.model.status import STATUSES
+from mucil_jax.runtime import stores
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.storage import user_path
 
@@ -41,6 +42,8 @@ def sort(
     paths = listed(given)
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("Only files can be sorted. Give their paths.")
+    if link and any(map(stores.is_address, paths)):
+        raise InputError("A link cannot lead into an object store. Leave out ", Argument("link"), ".")
     folder = None if out is None else SortedFolder(out)
     inbox = Inbox(list(map(user_path, paths)), out)
     photos = PhotoList(inbox.photos)

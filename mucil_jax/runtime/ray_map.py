@@ -61,6 +61,7 @@ def mapped(
     """Does what `cluster.mapped` says. It calls `connect` once it has an item."""
     pickles = map(_pickled, items)
     job = None
+    told: set[Progress] = set()  # Each worker says the same as it loads the encoder.
     for first in pickles:
         connect()
         resources = ray.cluster_resources()
@@ -71,7 +72,8 @@ def mapped(
             job = _Job(key, software(), Path.cwd(), ray.put(code), on_gpus)
         workers = max(int(resources.get("GPU" if job.on_gpus else "CPU", 0)), 1)
         for outcome in _run(job, _round(itertools.chain([first], pickles), workers), workers):
-            for it in outcome.notices:
+            for it in itertools.filterfalse(told.__contains__, outcome.notices):
+                told.add(it)
                 log.log(logging.WARNING if it.is_warning else logging.INFO, it.notice)
             if outcome.error:
                 raise outcome.error
@@ -100,7 +102,7 @@ def _run(job: _Job, pickles: list[bytes], workers: int) -> Iterator[_Outcome]:
     import ray.data
 
     with _quiet():
-        items = ray.data.from_arrow(list(map(_block, pickles)))
+        items = ray.data.from_items([{"pickle": it} for it in pickles], override_num_blocks=len(pickles))
         items.context.execution_options.preserve_order = True
         items.context.enable_progress_bars = False
         options: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
@@ -129,10 +131,6 @@ def _quiet() -> Iterator[None]:
     finally:
         for handler, level in zip(handlers, levels, strict=True):
             handler.setLevel(level)
-
-
-def _block(data: bytes) -> pa.Table:
-    return pa.table({"pickle": pa.array([data], pa.large_binary())})
 
 
 @functools.cache
@@ -186,7 +184,7 @@ def _work_on(block: pa.Table, job: _Job) -> pa.Table:
         except MucilError as error:
             outcome = _Outcome(error=error)
         outcomes.append(outcome._replace(notices=tuple(it for it in reports if it.notice)))
-    return pa.concat_tables(_block(cloudpickle.dumps(it)) for it in outcomes)
+    return pa.table({"pickle": pa.array(map(cloudpickle.dumps, outcomes), pa.large_binary())})
 
 
 class _Worker:

@@ -23,7 +23,18 @@ from mucil_jax.errors import Argument, InputError, ResourceError
 from mucil_jax.runtime.cluster import LOCAL
 from mucil_jax.runtime.progress import log
 
-_NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0"}
+
+@contextlib.contextmanager
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    """Sets some of the environment for a while. `mock.patch.dict` would empty all of it under other threads."""
+    before = {name: os.environ[name] for name in values.keys() & os.environ.keys()}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 @contextlib.contextmanager
@@ -33,7 +44,7 @@ def _without_reports() -> Iterator[None]:
     `include_dashboard=False` still starts that process, and even with reports off it asks 169.254.169.254 and
     metadata.google.internal which cloud it is in.
     """
-    with mock.patch.dict(os.environ, _NO_REPORTS), mock.patch("ray._private.node.Node.start_api_server"):
+    with _variables({"RAY_USAGE_STATS_ENABLED": "0"}), mock.patch("ray._private.node.Node.start_api_server"):
         yield
 
 
@@ -57,7 +68,7 @@ def _private_to_this_account() -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
         stack.callback(read_variables)
-        stack.enter_context(mock.patch.dict(os.environ, variables))
+        stack.enter_context(_variables(variables))
         stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         read_variables()
         yield str(Path(folder, "r"))  # Ray opens its own folder to everyone. A socket's path must be short.

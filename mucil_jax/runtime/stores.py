@@ -33,6 +33,10 @@ class Facts(NamedTuple):
     def st_ctime_ns(self) -> int:
         return self.st_mtime_ns
 
+    @property
+    def st_atime_ns(self) -> int:
+        return self.st_mtime_ns
+
 
 _seen: dict[str, Facts] = {}  # By address, what the latest listing said. It saves a request for each photo.
 _last_read = threading.local()
@@ -87,6 +91,8 @@ class StorePath(PurePosixPath):
     def _request(self) -> Iterator[tuple[Any, str]]:
         """Yields the file system, and the path in it. A failure of the store is never taken for a damaged photo."""
         scheme, bucket, *names = self.parts
+        # By default the AWS client streams checksums behind an upload, which some S3-compatible servers refuse.
+        os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
         variables = tuple(it for it in os.environ.items() if it[0].startswith(("AWS_", "GOOGLE_", "AZURE_")))
         try:
             system, root = _bucket(f"{scheme}//{bucket}", variables)
@@ -150,6 +156,11 @@ class StorePath(PurePosixPath):
             path = self / info.base_name
             path._noted(info)
             yield path
+
+    def rglob(self, pattern: str) -> Iterator[Self]:
+        for path in self.iterdir():
+            yield from [path] * path.match(pattern)
+            yield from path.rglob(pattern) if path.is_dir() else ()
 
     def read_bytes(self) -> bytes:
         """Fetches the object. Checking a photo opens it several times, so each thread keeps the last one."""

@@ -52,6 +52,7 @@ class Site:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": "the-token-of-the-test-cluster",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # No process then looks for the route to 8.8.8.8.
+            "RAY_worker_niceness": "0",  # Or other tests would starve the workers.
             # A dead node is noticed in seconds.
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "1000",
@@ -105,7 +106,7 @@ class Site:
         self.buckets.mkdir()
         keys = f"--auth-key=the-access-key,{SECRET}"
         self.start(
-            "rclone", "serve", "s3", self.buckets, "--addr=127.0.0.1:9000", keys, "--dir-cache-time=0", "--config="
+            "rclone", "serve", "s3", self.buckets, "--addr=127.0.0.1:9000", keys, "--dir-cache-time=100ms", "--config="
         )
         until(lambda: self.is_listening(9000))
 
