@@ -42,7 +42,7 @@ NOT_SERVED = (*ONLY_IN_PYTHON, "benchmark/", "datasets/", "runtime/chat.py")
 # What no route passes or needs, so that the page can do without advice about it.
 NOT_IN_THE_PAGE = {
     *map(Argument, ("out", "layout", "concepts_layout", "points", "photo_concepts", "name", "ignore_boxes")),
-    *map(Argument, ("boxes", "second_look", "ray")),
+    *map(Argument, ("boxes", "second_look", "ray", "link")),
     Call("predict"),
     Call("Learner.classes"),
     Call("edit", "drop_records", "True"),

@@ -9,7 +9,7 @@ import functools
 import importlib.util
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from mucil_jax.errors import Argument, InputError, ResourceError
 
@@ -19,7 +19,15 @@ Result = TypeVar("Result")
 LOCAL = "local"
 CORES = "PJRT_NPROC"  # The variable by which a worker tells JAX, and `cores`, its share of the machine.
 
-_connect = contextvars.ContextVar[Callable[[], None] | None]("connect", default=None)
+
+class _Cluster(NamedTuple):
+    """A call's cluster. `connect` may be repeated, and `maps` stops the unfinished ones before the call disconnects."""
+
+    connect: Callable[[], None]
+    maps: contextlib.ExitStack
+
+
+_cluster = contextvars.ContextVar[_Cluster | None]("cluster", default=None)
 
 
 @contextlib.contextmanager
@@ -39,15 +47,15 @@ def using(address: str | None) -> Iterator[None]:
         raise ResourceError(Argument("ray"), ' needs Ray Data. Install it: pip install "mucil-jax[ray]"')
     from mucil_jax.runtime import ray_start
 
-    with contextlib.ExitStack() as stack:
-        token = _connect.set(functools.cache(lambda: stack.enter_context(ray_start.connected(address))))
-        stack.callback(_connect.reset, token)
+    with contextlib.ExitStack() as stack, contextlib.ExitStack() as maps:
+        connect = functools.cache(lambda: stack.enter_context(ray_start.connected(address)))
+        stack.callback(_cluster.reset, _cluster.set(_Cluster(connect, maps)))
         yield
 
 
 def is_on() -> bool:
     """Tells whether the present call has a cluster."""
-    return _connect.get() is not None
+    return _cluster.get() is not None
 
 
 def mapped(work: Callable[[Item], Result], items: Iterable[Item], suits_gpus: bool = False) -> Iterator[Result]:
@@ -61,11 +69,11 @@ def mapped(work: Callable[[Item], Result], items: Iterable[Item], suits_gpus: bo
         items: Likewise. They are read ahead.
         suits_gpus: Whether to take the cluster's GPUs, if it has any, and not its CPUs.
     """
-    if (connect := _connect.get()) is None:
+    if (own := _cluster.get()) is None:
         return map(work, items)
     from mucil_jax.runtime import ray_map
 
-    return ray_map.mapped(work, items, suits_gpus, connect)
+    return own.maps.enter_context(contextlib.closing(ray_map.mapped(work, items, suits_gpus, own.connect)))
 
 
 def cores() -> int:

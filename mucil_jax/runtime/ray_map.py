@@ -12,7 +12,7 @@ import itertools
 import logging
 import os
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class _Outcome(NamedTuple):
 
 def mapped(
     work: Callable[[Item], Result], items: Iterable[Item], suits_gpus: bool, connect: Callable[[], None]
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Does what `cluster.mapped` says. It calls `connect` once it has an item."""
     pickles = map(_pickled, items)
     job = None
@@ -70,14 +70,17 @@ def mapped(
             code = _pickled(work)
             key = hashlib.sha256(code + bytes(Path.cwd())).hexdigest()
             job = _Job(key, software(), Path.cwd(), ray.put(code), on_gpus)
-        workers = max(int(resources.get("GPU" if job.on_gpus else "CPU", 0)), 1)
-        for outcome in _run(job, _round(itertools.chain([first], pickles), workers), workers):
-            for it in itertools.filterfalse(told.__contains__, outcome.notices):
-                told.add(it)
-                log.log(logging.WARNING if it.is_warning else logging.INFO, it.notice)
-            if outcome.error:
-                raise outcome.error
-            yield outcome.result
+        if not (workers := int(resources.get("GPU" if job.on_gpus else "CPU", 0))):
+            log.warning("The cluster has no worker yet. Waiting for one.")
+            workers = 1
+        with contextlib.closing(_run(job, _round(itertools.chain([first], pickles), workers), workers)) as outcomes:
+            for outcome in outcomes:
+                for it in itertools.filterfalse(told.__contains__, outcome.notices):
+                    told.add(it)
+                    log.log(logging.WARNING if it.is_warning else logging.INFO, it.notice)
+                if outcome.error:
+                    raise outcome.error
+                yield outcome.result
 
 
 def _pickled(value: object) -> bytes:
@@ -97,9 +100,10 @@ def _round(pickles: Iterator[bytes], workers: int) -> list[bytes]:
     return taken
 
 
-def _run(job: _Job, pickles: list[bytes], workers: int) -> Iterator[_Outcome]:
+def _run(job: _Job, pickles: list[bytes], workers: int) -> Generator[_Outcome, None, None]:
     """Runs one round, with a block for each item."""
     import ray.data
+    from ray.data.exceptions import ExecutionTimeoutError
 
     with _quiet():
         items = ray.data.from_items([{"pickle": it} for it in pickles], override_num_blocks=len(pickles))
@@ -114,6 +118,8 @@ def _run(job: _Job, pickles: list[bytes], workers: int) -> Iterator[_Outcome]:
         try:
             for block in results.iter_batches(prefetch_batches=0, **options):
                 yield from map(pickle.loads, block["pickle"].to_pylist())
+        except ExecutionTimeoutError as error:
+            raise ResourceError("No worker of Ray has finished anything for a long time. Check its nodes.") from error
         except ray.exceptions.RayError as error:
             cause = str(error).strip().splitlines()[-1]
             raise ResourceError(f"A worker of Ray has failed: {cause} Every node needs the same packages.") from error
