@@ -8,6 +8,7 @@ or calls, and the extra `ray` admits only the releases that passed.
 
 import argparse
 import contextlib
+import importlib
 import logging
 import os
 import secrets
@@ -54,11 +55,11 @@ def _private_to_this_account() -> Iterator[str]:
 
     Ray otherwise replaces 127.0.0.1 by the address that leads to 8.8.8.8, and then listens on every interface.
     """
-    from ray._raylet import AuthenticationTokenLoader, Config
+    core = importlib.import_module("ray._raylet")
 
     def read_variables() -> None:
-        Config.initialize("")
-        AuthenticationTokenLoader.instance().reset_cache()
+        core.Config.initialize("")
+        core.AuthenticationTokenLoader.instance().reset_cache()
 
     variables = {
         "RAY_AUTH_MODE": "token",
