@@ -1,0 +1,142 @@
+"""Measures the CPU time, the peak memory and the bytes written of `predict --out`, `sort` and `next`. Linux only.
+
+    python benchmarks/streaming.py WORK --model MODEL --photos FOLDER --count 10000    # real photos
+    python benchmarks/streaming.py WORK --count 1000000                                # synthetic
+
+Synthetic photos are files of two pixels, a thousand to a folder. Nothing decodes or encodes them: a stand-in makes
+features of DINOv2-small's size from their bytes, around 100 known classes and 3 new ones. The model is a `ridge_cbm`.
+All the rest is the product, run as a command. Each command is then repeated, to measure a run with nothing left to do.
+"""
+
+import argparse
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+KNOWN = 100
+CLASSES = 103
+HEADER = b"P6 2 1 255\n"
+
+
+def stand_in() -> None:
+    """Replaces all that decodes or encodes a photo."""
+    from mucil_jax.encoders.quick import QuickStore
+    from mucil_jax.encoders.store import FeatureStore
+    from mucil_jax.files import contents
+    from mucil_jax.files.conversions import Conversion
+    from mucil_jax.files.images import EncodedImage
+
+    random = np.random.default_rng(0)
+    centres = random.standard_normal((CLASSES, 2, 384), np.float32)
+    noise = 0.7 * random.standard_normal((2, 1009, 2, 384), np.float32)
+
+    def encode(_: Any, images: Sequence[Any]) -> Iterator[np.ndarray]:
+        numbers = np.array([int.from_bytes(it.read()[len(HEADER) :]) for it in images])
+        tokens = centres[numbers % CLASSES] + noise[0, numbers % 1009] + noise[1, numbers // 7 % 997]
+        yield tokens.astype(np.float16)
+
+    def digests(_: Any, images: Sequence[Any], is_hasty: bool = False) -> list[str]:
+        return [hashlib.sha256(it.read()).hexdigest() for it in images]
+
+    FeatureStore._encode = QuickStore._encode = encode
+    FeatureStore.digests_or_errors = digests
+    EncodedImage.conversion = lambda _: Conversion((), None, False, False)
+    contents.pixel_digest = lambda it: hashlib.sha256(b"pixels" + it.read()).hexdigest()
+
+
+def write_photo(path: Path, number: int) -> None:
+    path.write_bytes(HEADER + number.to_bytes(6))
+
+
+def synthetic(work: Path, count: int) -> tuple[Path, list[Path]]:
+    """Returns the model and the folders of photos, which are made once."""
+    folders = [work / "synthetic" / f"camera{it:04d}" for it in range(count // 1000)]
+    for at, folder in enumerate(folders):
+        if not (folder / "IMG_0999.ppm").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            for number in range(1000):
+                write_photo(folder / f"IMG_{number:04d}.ppm", 1000 * at + number)
+    if not (work / "model").exists():
+        for label in range(KNOWN):
+            (folder := work / "train" / f"class {label}").mkdir(parents=True, exist_ok=True)
+            for number in range(20):
+                write_photo(folder / f"{number}.ppm", label + CLASSES * (10**6 + 37 * number))
+        (work / "concepts.csv").write_text(
+            "class,concept\n" + "".join(f"class {it},mark {it}\n" for it in range(KNOWN))
+        )
+        settings = ["--config.method=ridge_cbm", "--config.options.width=1000", "--config.image_encoder.size=14"]
+        run(work, ["learn", work / "model", work / "train", "--concepts", work / "concepts.csv", *settings], True)
+    return work / "model", folders
+
+
+def real(work: Path, source: Path, count: int) -> list[Path]:
+    """Returns a folder of links to some photos, taken evenly from all."""
+    folder = work / f"real{count}"
+    if not folder.exists():
+        files = sorted(it for it in source.absolute().rglob("*") if it.suffix.lower() in (".jpg", ".png"))
+        folder.mkdir(parents=True)
+        for at in np.linspace(0, len(files) - 1, count).round().astype(int):
+            (folder / f"{at:06d}{files[at].suffix}").symlink_to(files[at])
+    return [folder]
+
+
+def run(work: Path, arguments: Sequence[object], is_synthetic: bool) -> str:
+    """Runs `mucil`, and returns its figures."""
+    command = (
+        [__file__, "--stand-in"] if is_synthetic else ["-c", "from mucil_jax.cli.commands import main; exit(main())"]
+    )
+    own_cache = {"MUCIL_CACHE_DIR": str(work / "cache")} if is_synthetic else {}
+    with (work / "log.txt").open("a") as log:
+        process = subprocess.Popen(
+            [sys.executable, *command, *map(str, arguments)], stdout=log, stderr=log, env=os.environ | own_cache
+        )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"It failed: see {work / 'log.txt'}.")
+    seconds = usage.ru_utime + usage.ru_stime
+    return (
+        f"{seconds:.1f} s of CPU, {usage.ru_maxrss * 1024 / 1e9:.2f} GB, {usage.ru_oublock * 512 / 1e6:.1f} MB written"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("work", type=Path, help="a folder for the inputs and outputs")
+    parser.add_argument("--model", type=Path)
+    parser.add_argument("--photos", type=Path)
+    parser.add_argument("--count", type=int, default=10_000)
+    parser.add_argument(
+        "--commands", nargs="+", default=["csv", "sort"], choices=("csv", "jsonl", "parquet", "sort", "next")
+    )
+    given = parser.parse_args()
+    work = given.work.absolute()
+    is_synthetic = given.photos is None
+    model, folders = (
+        synthetic(work, given.count) if is_synthetic else (given.model, real(work, given.photos, given.count))
+    )
+    for name in given.commands:
+        out = work / "out" / f"{name}{given.count}"
+        shutil.rmtree(out, ignore_errors=True)
+        arguments = {
+            "sort": ["sort", model, *folders, "--out", out, "--link"],
+            "next": ["next", model, *folders],
+        }.get(name, ["predict", model, *folders, "--out", out / f"answers.{name}"])
+        for title in (name, f"{name} again")[: 1 if name == "next" else 2]:
+            kind = "synthetic" if is_synthetic else "real"
+            print(f"{given.count:,} {kind} photos, {title}: {run(work, arguments, is_synthetic)}", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--stand-in"]:
+        from mucil_jax.cli import commands
+
+        stand_in()
+        sys.exit(commands.main(sys.argv[2:]))
+    main()
