@@ -84,6 +84,7 @@ def build(cifar: Path, concepts: Path, work: Path, size: int) -> None:
 def _add_synthetic(folder: ModelFolder, copies: int) -> None:
     def twin(record: Record, copy: int) -> Record:
         digest, pixels, features = (hashlib.sha256(f"{copy}{it}".encode()).hexdigest() for it in record.identities())
+        digest = f"{32 + int(digest, 16) % 224:x}{digest[2:]}"  # The real photos that SigLIP has seen stay the first.
         return dataclasses.replace(record, digest=digest, pixels=pixels, features=features, path=f"/{digest}.png")
 
     with folder.writing():
@@ -107,7 +108,7 @@ def _new_photo(model: Path, cifar: Path, enters: bool = True) -> Path:
         keys = np.sort(sample.keys[sample.class_ids == class_id])
         for path in sorted((cifar / "test" / name).iterdir()):
             key = key_of(Photo.of_file(path).image.digest())
-            if keys[-5] < key < keys[-1] if enters else key > keys[-1]:
+            if keys[len(keys) // 2] < key < keys[-1] if enters else key > keys[-1]:
                 return path
     sys.exit("No test photo gets into the sample.")
 
@@ -136,7 +137,7 @@ def _commands(model: Path, cifar: Path, scratch: Path) -> Iterator[tuple[str, li
     yield "predict", ["predict", model, photo]
     yield "explain", ["explain", model, photo]
     yield "review", ["review", model]
-    yield "export", ["export", model, scratch / "model.onnx"]
+    yield "export", ["export", model, "--out", scratch / "model.onnx"]
     yield "serve", ["serve", model, "--port", "0"]
 
 

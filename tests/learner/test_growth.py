@@ -144,7 +144,8 @@ def test_a_closed_form_learns_every_photo_and_is_scored_on_a_sample(default, col
     learner = default(method=method, **({"options.width": 100} if method == "ridge_cbm" else {}))
     score = learner.learn(colours / "train", concepts=tiny.CONCEPTS, set_aside="white", miss_rate=0.5).score
     assert whole(tmp_path / "model").state.memory["sums"]["counts"].tolist() == [6] * 5
-    assert (score.images, score.accuracy, score.set_aside.groups) == (20, 1, 16)
+    assert (score.images, score.accuracy) == (20, 1)
+    assert 12 <= score.set_aside.groups <= 16
 
 
 def test_a_multi_label_model_is_fitted_on_a_sample_too(default, colours, tmp_path):

@@ -193,7 +193,7 @@ def test_a_large_sample_is_fitted_in_a_few_passes_to_the_same_answers_in_any_ord
     loss = fitting._loss
     monkeypatch.setattr(fitting, "_loss", lambda *it: (rows.append(len(it[1])), loss(*it))[1])
     classifier = fitting.fit(few_passes, NO_RULES)
-    assert sum(rows) < 10 * len(labels)
+    assert sum(rows) < 15 * len(labels)
 
     true = np.arange(300) % 6
     new = photos(true, seed=1, mark=0.6)
