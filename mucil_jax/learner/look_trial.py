@@ -109,6 +109,8 @@ def tried(model: Model, draft: Draft, components: Components) -> tuple[Model, li
     classifiers: dict[int, Classifier] = {}
     for fold, classifier in components.method.held_out_classifiers(whole.state, learned, images.groups):
         classifiers.update(dict.fromkeys(fold.tolist(), classifier))
+        if classifiers.keys() >= {*rows, *boxed}:  # The other folds need no fit.
+            break
     trial = _Trial(model, draft, records, components, classifiers)
     found: list[events.Event] = []
     if rows := [row for row in rows if row in classifiers]:

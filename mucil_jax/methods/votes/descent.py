@@ -19,6 +19,7 @@ _MOST_PASSES = 12
 _PHOTOS_IN_ALL_PASSES = 20_000
 _RATE = 80.0
 _RATE_FOR_EACH_PHOTO = 1.6  # Of a batch. In a small one, a single photo would otherwise throw the step off.
+_RATE_TIMES_CURVATURE = 0.5  # At 1 the steps overshoot, as on leaves that all lie on one background.
 _RATE_OF_BIASES = 0.1  # They see every photo alike, so the loss is far steeper along them.
 _MOMENTUM = 0.3
 
@@ -29,6 +30,7 @@ def minimised(
     keys: Int[np.ndarray, " image"],
     importance: Float[np.ndarray, " image"],
     penalty: float,
+    curvature: float,
 ) -> Table:
     """Returns the table that about minimises a weighted loss, plus `penalty` times half its squared length.
 
@@ -38,11 +40,13 @@ def minimised(
         keys: A number for each photo, as good as random.
         importance: The photos' weights, which add up to about 1.
         penalty: See above.
+        curvature: About how sharply the loss bends along its steepest direction.
     """
     batches = _batches(keys, importance)
     passes = np.clip(_PHOTOS_IN_ALL_PASSES // len(keys), _FEWEST_PASSES, _MOST_PASSES)
     order = np.concatenate([np.random.RandomState(it).permutation(_BATCHES) for it in range(passes)])
-    rates = np.full((len(start), 1), min(_RATE, _RATE_FOR_EACH_PHOTO * len(keys) / _BATCHES), np.float32)
+    rate = min(_RATE, _RATE_FOR_EACH_PHOTO * len(keys) / _BATCHES, _RATE_TIMES_CURVATURE / max(curvature, 1e-9))
+    rates = np.full((len(start), 1), rate, np.float32)
     rates[-2:] *= _RATE_OF_BIASES
 
     table = start.copy()

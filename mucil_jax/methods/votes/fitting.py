@@ -1,7 +1,7 @@
 """Fitting the votes, afresh from the kept photos' summaries. `__init__.py` says how the constants were chosen.
 
-Of a class with too many photos, those with the smallest hashes are kept. After a merge, the other classes are not
-filled up again.
+`model/sampling.py` chooses the photos of a large model. Without records, those with the smallest hashes are kept, and
+after a merge the other classes are not filled up again.
 """
 
 from collections.abc import Iterator
@@ -26,6 +26,7 @@ _PHOTOS_AT_ONCE = 128
 _PENALTY = 3e-4
 _STEPS = 40
 _MOST_FOR_LBFGS = 60_000  # Photos times classes. A lesson's fits of that many take about 6 s.
+_FEWEST_CLASSES_FOR_DESCENT = 20  # With fewer, its steps must be small, and L-BFGS is quick enough.
 # The more photos there are for each dimension, the better the whole's spread is known, and the more it is shrunk.
 _SHRINKING = 2 / 3
 _MOST_SHRINKING = 4.0
@@ -52,7 +53,8 @@ class Training(NamedTuple):
     @classmethod
     def of(cls, photos: Photos, classes: int, rows: np.ndarray | slice = np.s_[:]) -> "Training":
         """Takes some photos apart, or only some `rows` of them."""
-        keys = photos.keys[rows] if len(photos.keys) * classes > _MOST_FOR_LBFGS else None
+        is_large = len(photos.keys) * classes > _MOST_FOR_LBFGS and classes >= _FEWEST_CLASSES_FOR_DESCENT
+        keys = photos.keys[rows] if is_large else None
         photos = photos.select(rows)
         marks = photos.marks if photos.marks.size else None
         return cls(Scene.of(photos.sketches), photos.labels, classes, marks, keys)
@@ -140,7 +142,9 @@ def _weights(features: Tokens, log_weights: LogWeights, training: Training) -> W
         return _loss(table, features[rows], log_weights[rows], labels[rows], weights)[1]
 
     if training.keys is not None:
-        table = descent.minimised(of_some, start, training.keys, importance, _PENALTY)
+        some = features[np.argsort(training.keys)[:_COMPARED]].reshape(-1, features.shape[2])
+        curvature = float(np.linalg.eigvalsh(some.T @ some / len(some))[-1]) / training.classes
+        table = descent.minimised(of_some, start, training.keys, importance, _PENALTY, curvature)
     else:
         flat = start.ravel().astype(np.float64)
         flat = scipy.optimize.minimize(of_all, flat, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS}).x
