@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mucil_jax.errors import Call, Fix, Message, ResourceError
-from mucil_jax.files import spreading
-from mucil_jax.files.images import pixel_digest
-from mucil_jax.learner import class_lists, corrections, look_trial, setting_aside
+from mucil_jax.learner import class_lists, corrections, look_trial, pixel_notes, setting_aside
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.reading import readable
 from mucil_jax.learner.steps.add import Given, add, refuse_stray_boxes, with_new_classes
@@ -50,7 +48,7 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
         given = dataclasses.replace(given, photos=without_removed_classes(draft, given.photos, given.overrule))
     draft = with_new_classes(draft, components, given)  # A class without concepts is refused before the slow work.
     setting_aside.choose(draft, components, given.set_aside, given.miss_rate)  # So is a mistake in these.
-    photos = _identified(draft, components, given, skip_damaged)
+    photos = _identified(folder, draft, components, given, skip_damaged)
     boxes = look_trial.checked_boxes(draft, photos, given.boxes)
     refuse_stray_boxes(it.photo for it in photos)
     if draft.old is None and not draft.catalog.is_multi_label:
@@ -58,6 +56,7 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
     photos, left_out = corrections.without_dropped(photos, draft, given.overrule)
 
     records = encode(photos, components, may_cache=draft.keeps_records)
+    pixel_notes.forget(folder.path)
     draft = add(draft, components, given, photos, records, left_out)
     draft = setting_aside.choose(draft, components, given.set_aside, given.miss_rate)
     if given.boxes:
@@ -128,14 +127,16 @@ def _with_lists(
     return model, edit.events
 
 
-def _identified(draft: Draft, components: Components, given: Given, skip_damaged: bool) -> list[Identified]:
+def _identified(
+    folder: ModelFolder, draft: Draft, components: Components, given: Given, skip_damaged: bool
+) -> list[Identified]:
     """Returns the photos that can be read, with the digests by which a model knows them again."""
     photos, digests = readable(components.encoders.frozen().store, given.photos, skip_damaged)
     if not draft.keeps_records:
         return list(map(Identified, photos, digests))
     pixels = {digest: record.pixels for digest, record in draft.old_records.known(digests).items()}
     new = {digest: photo.image for photo, digest in zip(photos, digests, strict=True) if digest not in pixels}
-    pixels.update(zip(new, spreading.each("Comparing images", pixel_digest, list(new.values())), strict=True))
+    pixels |= pixel_notes.hashed(new, folder.path)
     return [Identified(photo, digest, pixels[digest]) for photo, digest in zip(photos, digests, strict=True)]
 
 

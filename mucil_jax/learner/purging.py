@@ -10,6 +10,7 @@ from mucil_jax.encoders import cache
 from mucil_jax.errors import Call, Fix, Message, ResourceError
 from mucil_jax.files.images import pixel_digest
 from mucil_jax.files.photos import Photo
+from mucil_jax.learner import pixel_notes
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.locating import is_at_hand
 from mucil_jax.methods.protocol import State
@@ -99,6 +100,7 @@ def purge(folder: ModelFolder) -> events.Purged:
         others += 1
     purged = events.Purged(revisions=others)
     try:
+        pixel_notes.forget(folder.path)
         cache.evict(identities.difference(model.archive.records.find(identities)))
         if not current.has_corrections:  # They are known only from the history's paths, which are about to go.
             folder.commit(model, [purged])
