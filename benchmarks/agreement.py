@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from mucil_jax import Answer, Learner
-from mucil_jax.files.photos import unlabelled
+from mucil_jax.files.listing import unlabelled
 
 Verdict = tuple[str, str, dict[str, bool]]  # The label, the status, and whether each concept is seen.
 

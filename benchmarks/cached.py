@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mucil_jax.encoders.features import Features
-from mucil_jax.files.photos import unlabelled
+from mucil_jax.files.listing import unlabelled
 from mucil_jax.methods.votes.regions import REGIONS
 from mucil_jax.model.components import Components
 from mucil_jax.model.settings import given_settings, model_config

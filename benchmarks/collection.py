@@ -25,7 +25,7 @@ from pathlib import Path
 import numpy as np
 
 from mucil_jax import Learner
-from mucil_jax.files.photos import unlabelled
+from mucil_jax.files.listing import unlabelled
 from mucil_jax.model.components import Components
 
 Photos = tuple[np.ndarray, np.ndarray]  # Paths and labels.

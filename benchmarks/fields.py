@@ -27,7 +27,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from mucil_jax import Learner
 from mucil_jax.encoders.details import Details
-from mucil_jax.files.photos import unlabelled
+from mucil_jax.files.listing import unlabelled
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder
 

@@ -29,7 +29,7 @@ from unittest import mock
 import numpy as np
 
 from mucil_jax.encoders.kinds import POOLED
-from mucil_jax.files.photos import unlabelled
+from mucil_jax.files.listing import unlabelled
 from mucil_jax.model import calibration, discovery, label_checks, neighbours, picking
 from mucil_jax.model.components import Components
 from mucil_jax.model.rows import Rows, converted, gathered, held, selected

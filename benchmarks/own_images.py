@@ -25,7 +25,7 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from mucil_jax import Learner
-from mucil_jax.files.photos import unlabelled
+from mucil_jax.files.listing import unlabelled
 from mucil_jax.model import holdout
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder

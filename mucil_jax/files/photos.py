@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from mucil_jax.errors import Argument, InputError, listing
-from mucil_jax.files import folders, label_lists, layouts, names
+from mucil_jax.files import label_lists, layouts, names
 from mucil_jax.files.boxes import Box
 from mucil_jax.files.image_formats import has_video_suffix
 from mucil_jax.files.images import EncodedImage, ImageSource, bytes_image, file_image
@@ -106,34 +106,6 @@ def listed(given: Any) -> list[Any]:
     if not isinstance(given, Iterable):
         raise InputError(f"Images must be paths, bytes, PIL images or arrays, not {type(given).__name__}.")
     return list(given)
-
-
-def unlabelled(given: Pictures, with_videos: bool = False) -> list[Photo]:
-    """Collects photos without labels. A folder stands for all the images in it, at any depth; and videos, if asked."""
-    photos = []
-    items = listed(given)
-    has_more_than_sidecars = not all(map(_is_sidecar, items))
-    for number, item in enumerate(items):
-        if isinstance(item, str | os.PathLike) and user_path(item).is_dir():
-            photos += _all_in_folder(user_path(item), with_videos)
-        elif not (has_more_than_sidecars and _is_sidecar(item)):  # A shell's * names those too.
-            photos.append(one_photo(item, number))
-    return photos
-
-
-def _is_sidecar(item: object) -> bool:
-    return isinstance(item, str | os.PathLike) and user_path(item).suffix.lower() == ".xmp"
-
-
-def _all_in_folder(folder: Path, with_videos: bool) -> list[Photo]:
-    tree = folders.Tree(folder)
-    folders.warn_of_broken_links(tree.all_files())
-    videos = [path for path in tree.all_files() if has_video_suffix(path.name)]
-    if not with_videos:
-        folders.warn_of_videos(videos)
-    if not (paths := list(dict.fromkeys(tree.images + videos * with_videos))):
-        raise InputError(f"There are no images in {folder}. {folders.describe(folder)} Check the path.")
-    return list(map(Photo.of_file, paths))
 
 
 def labelled(

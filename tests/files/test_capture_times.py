@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from mucil_jax.files import bursts, capture_times
-from mucil_jax.files.photos import unlabelled
+from mucil_jax.files.listing import unlabelled
 from tests.cameras import Tag, shoot
 
 GREY = Image.new("RGB", (8, 8), "grey")

@@ -11,6 +11,7 @@ import pytest
 
 from mucil_jax.errors import InputError
 from mucil_jax.files import photos
+from mucil_jax.files.listing import unlabelled
 from tests import tiny
 
 BIRDS = {"g0": "gull", "g1": "gull", "t0": "tern", "t1": "tern"}
@@ -295,7 +296,7 @@ def test_every_broken_link_is_named(tmp_path, log):
     links = [*(f"class {number}" for number in range(7)), "St. Kilda wren", "gull/2024"]
     for name in links:
         (tmp_path / name).symlink_to(tmp_path / "disk" / name)
-    for collect in (read, photos.unlabelled):
+    for collect in (read, unlabelled):
         log.clear()
         assert len(collect(tmp_path)) == 1
         assert [log.text.count(f"{tmp_path / name}: it links to") for name in links] == [1] * len(links)

@@ -7,9 +7,9 @@ from PIL import Image, ImageOps
 
 from mucil_jax import file_image
 from mucil_jax.errors import InputError
-from mucil_jax.files import photos
 from mucil_jax.files.image_formats import without_raw_twins
 from mucil_jax.files.images import EncodedImage, is_image, pixel_digest
+from mucil_jax.files.listing import unlabelled
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 
@@ -128,5 +128,5 @@ def test_the_digest_of_the_pixels_outlives_tags_and_nothing_else(tmp_path):
 )
 def test_an_error_carries_the_images_name_and_position(given, name):
     with pytest.raises(InputError) as raised:
-        photos.unlabelled([np.zeros((4, 4)), given])[1].image.check()
+        unlabelled([np.zeros((4, 4)), given])[1].image.check()
     assert [(it.name, it.position) for it in raised.value.message.names] == [(name, 1)]

@@ -8,6 +8,7 @@ from mucil_jax.config.schema import DataConfig
 from mucil_jax.datasets.registry import DATASETS
 from mucil_jax.errors import InputError
 from mucil_jax.files import photos
+from mucil_jax.files.listing import unlabelled
 from tests.files.test_exports import files, make, read, table, within, write_export
 
 STATIONS = {"North/1.png": "gull", "North/2.png": "tern", "South/1.png": "tern", "South/2.png": "gull"}
@@ -98,7 +99,7 @@ def test_bins_and_raw_twins_are_passed_over(tmp_path):
     bins = ["#recycle/a.png", "@Recycle/a.png", "gull/@Recently-Snapshot/a.png", "#snapshot/gull/a.png"]
     make(tmp_path, *birds("{}/a.png"), *bins, gull__a_NEF="raw")
     assert read(tmp_path) == birds("{}/a.png")
-    assert len(photos.unlabelled(tmp_path)) == 2
+    assert len(unlabelled(tmp_path)) == 2
 
 
 def test_a_table_labels_the_photos_in_part_folders_whatever_its_size(tmp_path):

@@ -8,6 +8,7 @@ from PIL import Image
 
 from mucil_jax.errors import InputError
 from mucil_jax.files import photos as own_images
+from mucil_jax.files.listing import unlabelled
 from tests import tiny
 from tests.concepts.test_concept_files import write
 
@@ -104,7 +105,7 @@ def test_a_bad_table(tmp_path, text, message):
     ],
 )
 def test_an_image_from_memory_has_the_same_pixels_in_any_form(given):
-    (photo,) = own_images.unlabelled(given)
+    (photo,) = unlabelled(given)
     np.testing.assert_array_equal(photo.image.load(), PIXELS)
 
 
@@ -119,7 +120,7 @@ def test_an_image_from_memory_has_the_same_pixels_in_any_form(given):
 )
 def test_an_array_that_would_be_misread_is_refused(given, message):
     with pytest.raises(InputError, match=message):
-        own_images.unlabelled(given)
+        unlabelled(given)
 
 
 @pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
@@ -129,8 +130,8 @@ def test_the_bytes_of_a_file_are_read_as_that_file(tmp_path, kind):
     data = kind(path.read_bytes())
     photos = [
         own_images.one_photo(data),
-        *own_images.unlabelled(data),
-        *own_images.unlabelled([data, data]),
+        *unlabelled(data),
+        *unlabelled([data, data]),
         *own_images.labelled(data, "cat", None, is_training=True),
     ]
     assert [photo.path for photo in photos] == [""] * 5
@@ -148,7 +149,7 @@ def test_a_buffer_may_be_reused_once_it_is_handed_over(tmp_path):
 
 @pytest.mark.parametrize("data", [b"", b"not an image"])
 def test_bad_bytes_are_named_only_when_checked_so_that_they_can_be_skipped(data):
-    good, bad = own_images.unlabelled([PIXELS, data])
+    good, bad = unlabelled([PIXELS, data])
     good.image.check()
     with pytest.raises(InputError, match=r"given as bytes \(image 1\): not an image"):
         bad.image.check()
@@ -156,7 +157,7 @@ def test_bad_bytes_are_named_only_when_checked_so_that_they_can_be_skipped(data)
 
 def test_heic(tmp_path):
     pillow_heif.from_pillow(Image.new("RGB", (64, 32), (200, 30, 30))).save(tmp_path / "IMG.HEIC", quality=95)
-    (photo,) = own_images.unlabelled(tmp_path)
+    (photo,) = unlabelled(tmp_path)
     photo.image.check()
     np.testing.assert_allclose(photo.image.load(), np.full((32, 64, 3), (200, 30, 30)), atol=4)
 

@@ -14,6 +14,7 @@ from mucil_jax.files.photos import Photo
 from mucil_jax.learner import joining
 from mucil_jax.learner.burst_groups import Grouping
 from mucil_jax.model.catalog import Catalog
+from mucil_jax.model.shards import Records
 from tests import tiny
 from tests.cameras import film, shoot
 
@@ -253,5 +254,5 @@ def test_a_sitting_is_no_burst_unless_that_is_asked_for(tmp_path, run, step, oth
         for row, (label, time) in enumerate(zip(run + others, times, strict=True))
     ]
     for bursts in (None, True):
-        (group,) = {it.group for it in Grouping(bursts, None, None).apply(photos, [], Catalog())[: len(run)]}
+        (group,) = {it.group for it in Grouping(bursts, None, None).apply(photos, Records(), Catalog())[: len(run)]}
         assert bool(group) == bool(is_burst or bursts)

@@ -22,7 +22,7 @@ from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders import vision_graph
 from mucil_jax.encoders.preprocessing import Preprocessing
 from mucil_jax.encoders.registry import load_image_encoder
-from mucil_jax.files.photos import unlabelled
+from mucil_jax.files.listing import unlabelled
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.runtime import graphs, storage
