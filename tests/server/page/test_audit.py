@@ -66,6 +66,7 @@ def test_boxes_are_drawn_by_pointer_and_keyboard_outlast_a_reload_and_are_sent_i
     screen(page).get_by_role("link", name="Box something to ignore").click()
     expect(screen(page).locator(".framed img")).to_have_js_property("naturalWidth", 1200)
     frame = screen(page).locator(".framed").bounding_box()
+    assert frame["width"] > 600
 
     def drag(*points):
         for (x, y), then in zip(points, (page.mouse.down, page.mouse.up), strict=True):

@@ -52,6 +52,8 @@ def test_a_part_is_checked_before_the_clicks_which_are_kept_and_change_only_what
     )
     expect(part).to_have_value("purple colour")
     expect(changed).to_have_text(["purple colour"])
+    expect(frame.locator("img")).to_have_js_property("complete", True)
+    assert frame.bounding_box()["width"] > 300
     part.fill("colour")
     expect(screen(page)).to_contain_text("'colour' is not a part.")
     frame.click()

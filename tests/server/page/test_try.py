@@ -45,8 +45,8 @@ def test_switches_keep_their_place_and_the_first_answer_and_go_back_if_they_fail
     photo = colours / "test/green/00.png"
     page = visit("try")
     choose(page, [photo])
-    switch = screen(page).locator(".side").first.get_by_role("button", name=re.compile("Switch .* off")).first
-    name = switch.get_attribute("aria-label").removeprefix("Switch ").removesuffix(" off")
+    switch = screen(page).locator(".side").first.get_by_role("button", name="What if without").first
+    name = switch.get_attribute("aria-label").removeprefix("What if without ")
     place = switch.bounding_box()
     page.route("**/api/explain", lambda route: route.abort(), times=1)
     switch.click()

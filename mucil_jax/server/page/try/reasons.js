@@ -66,7 +66,7 @@ function reasonRow(trial, reason) {
     looks.length && h("div.chips", {}, looks.map(looksBadge)),
     isMotif && [
       pictures,
-      h("div.row.apart", {}, h("small", {}, toAudit), trial.switches.pair(name ?? `motif ${motif}`)),
+      h("div.row.apart", {}, h("small", {}, toAudit), trial.switches.pair(name ?? `motif ${motif}`, true)),
     ],
   );
 }
@@ -181,7 +181,7 @@ export function otherConcepts(trial) {
         "div",
         {},
         h("h3", {}, "Other concepts"),
-        h("small", {}, "Switch one to see what the answer would be. The model does not change."),
+        h("small", {}, "See what the answer would be with one, or without it. The model does not change."),
       ),
       h("div.sides", {}, groups),
     )

@@ -1,8 +1,10 @@
 // Switching concepts and reasons on or off in one photo. The outcome shows in the bar, so that no row moves.
 import { h } from "../core/dom.js";
-import { percent, spoken } from "../core/words.js";
+import { percent, sentence, spoken } from "../core/words.js";
 import { button } from "../parts/controls.js";
 import { statusBadge } from "./verdict.js";
+
+const WORDS = { on: "with", off: "without" };
 
 /** @typedef {Map<string, "on" | "off">} Sides */
 
@@ -43,7 +45,7 @@ export class Switches {
    * The two buttons for a name. Pressing one again leaves the matter to the model.
    * @param {string} name
    */
-  pair(name) {
+  pair(name, hasLead = false) {
     /** @param {"on" | "off"} side */
     const half = (side) => {
       const isSet = this.#wanted.get(name) === side;
@@ -52,9 +54,13 @@ export class Switches {
         if (isSet) sides.delete(name);
         return this.#set(sides);
       };
-      return button(side, press, { class: "small", "aria-pressed": isSet, "aria-label": `Switch ${name} ${side}` });
+      return button(WORDS[side], press, {
+        class: "small",
+        "aria-pressed": isSet,
+        "aria-label": `What if ${WORDS[side]} ${name}`,
+      });
     };
-    return h("span.switch", {}, half("on"), half("off"));
+    return h("span.switch", {}, hasLead && h("small", {}, "What if"), half("on"), half("off"));
   }
 
   /** The first answer, and beside it the answer with the switches. */
@@ -70,7 +76,7 @@ export class Switches {
           at > 0 && " · ",
           h(at ? "span.quiet" : "strong", {}, `${spoken(name)} ${percent(share)}`),
         ]);
-    const told = [...sides].map(([name, side]) => `${name} ${side}`).join(", ");
+    const told = [...sides].map(([name, side]) => `${WORDS[side]} ${name}`).join(", ");
     const idle = outcome.caveats.filter((it) => !caveats.includes(it) && it.includes("switching"));
     const firstTitle = head === "own" ? "First answer " : "First answer, by its concepts alone ";
     return h(
@@ -80,7 +86,7 @@ export class Switches {
       h(
         "div",
         { role: "status" },
-        h("small", {}, `With ${told}`),
+        h("small", {}, sentence(told)),
         h("p", {}, ranked(outcome.after)),
         idle.map((it) => h("small", {}, it)),
       ),
