@@ -3,13 +3,14 @@ import { forget } from "../core/changes.js";
 import { h } from "../core/dom.js";
 import { addressOf, go } from "../core/router.js";
 import { canChange, classNames, store } from "../core/store.js";
-import { counted, number, percent, spoken, spokenList } from "../core/words.js";
+import { counted, number, spoken, spokenList } from "../core/words.js";
 import { button, empty, heading, quiet } from "../parts/controls.js";
 import { Grid } from "../parts/grid.js";
 import { icon } from "../parts/icons.js";
 import { keyHints, Labeller } from "../parts/labeller.js";
 import { Selection } from "../parts/selection.js";
 import { editConcepts, merge, remove, rename } from "./edits.js";
+import { recalled } from "./score.js";
 
 const back = () => h("a.button.ghost.back", { href: addressOf("classes") }, icon("back"), "All classes");
 
@@ -37,7 +38,7 @@ function top(name, count) {
       button("Remove", () => remove(name, count), { kind: "danger" }),
     ],
   ];
-  const facts = [counted(count, "photo"), recall != null && ` · ${percent(recall)} right when held out`];
+  const facts = [counted(count, "photo"), recall != null && ` · ${recalled(recall)} when held out`];
   return [heading(spoken(name), facts, actions), concepts(name)];
 }
 

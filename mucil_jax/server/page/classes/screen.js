@@ -3,14 +3,14 @@ import { h, present } from "../core/dom.js";
 import { memo } from "../core/lists.js";
 import { addressOf } from "../core/router.js";
 import { canChange, store } from "../core/store.js";
-import { counted, naturally, percent, spoken } from "../core/words.js";
+import { counted, naturally, spoken } from "../core/words.js";
 import { button, field, heading, meter, quiet } from "../parts/controls.js";
 import { square } from "../parts/photo.js";
 import { release } from "./edits.js";
 import { exportCard, uploadsCard } from "./files.js";
 import { historyCard } from "./history.js";
 import { classPage } from "./one.js";
-import { scoreCard } from "./score.js";
+import { recalled, scoreCard } from "./score.js";
 
 const PICTURES = 3;
 const FEW_CLASSES = 12;
@@ -52,7 +52,7 @@ function classCard(name, photos) {
       "small.row.apart",
       {},
       h("span", {}, counted(photos.length, "photo")),
-      recall != null && h("span", {}, `${percent(recall)} right`),
+      recall != null && h("span", {}, recalled(recall)),
     ),
     recall != null && meter(recall),
   );

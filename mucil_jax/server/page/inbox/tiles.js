@@ -1,7 +1,7 @@
 // What an inbox's tile says, and what opening one does.
 import { h } from "../core/dom.js";
 import { addressOf, go } from "../core/router.js";
-import { hasModel } from "../core/store.js";
+import { hasModel, store } from "../core/store.js";
 import { counted, number, percent, sentence, spokenList, spokenText } from "../core/words.js";
 import { ask, closeDialogs } from "../parts/dialog.js";
 import { icon } from "../parts/icons.js";
@@ -29,7 +29,9 @@ function guess(item) {
   if (!hasGuess(item))
     return h("span.line.quiet", {}, best.status && group.kind === "uncertain" ? "Unfamiliar" : titleOf(group));
   const name = spokenList(best.labels) + (group.kind === "uncertain" ? "?" : "");
-  const sureness = best.probability !== null && best.labels.length && h("span.quiet", {}, percent(best.probability));
+  // With several labels, the probability would be only that of the likeliest.
+  const sureness =
+    best.probability !== null && !store.model.is_multi_label && h("span.quiet", {}, percent(best.probability));
   return h("span.guess", {}, h("strong.line", { title: name }, name), sureness);
 }
 

@@ -12,6 +12,7 @@ const CAPTION_PADDING = 0.5;
 const PICTURE_SHAPE = 3 / 4;
 const LARGE_PIXELS = 300;
 const SPARE_ROWS = 2;
+const RUSHING_PIXELS = 80; // In one frame.
 const SETTLE_MILLISECONDS = 90;
 
 let gridCount = 0;
@@ -77,10 +78,10 @@ export class Grid {
     /** @type {HTMLElement | null} */ (this.#element.querySelector(".grid"))?.focus({ preventScroll: true });
   }
 
-  /** While the window rushes past whole screens, new tiles wait for their pictures. */
+  /** While the window scrolls too fast for anything to be seen, new tiles wait for their pictures. */
   #onScroll() {
     if (!this.#ruler.offsetWidth) return;
-    const isRushing = Math.abs(scrollY - this.#lastTop) > innerHeight / 3;
+    const isRushing = Math.abs(scrollY - this.#lastTop) > RUSHING_PIXELS;
     this.#lastTop = scrollY;
     if (isRushing) {
       clearTimeout(this.#settling);

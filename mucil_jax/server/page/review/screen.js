@@ -10,6 +10,13 @@ import { Grid } from "../parts/grid.js";
 import { keyHints, Labeller } from "../parts/labeller.js";
 import { Selection } from "../parts/selection.js";
 
+const REASONS = {
+  mislabelled: "Going by the other photos",
+  conflict: "The combined models disagree",
+  outlier: "Unlike the rest of its class",
+  duplicate: "Nearly the same as another photo",
+};
+
 /**
  * The classes in a label. A multi-label model writes them between bars.
  * @param {string} label
@@ -20,15 +27,18 @@ function classesIn(label) {
 }
 
 /** @param {Suspect} suspect */
-function caption({ label, suggested, short_reason: reason }) {
-  const [now, perhaps] = [label, suggested].map((it) => it && spokenList(classesIn(it)));
-  const why = sentence(spokenText(reason));
+function reason({ kind, twin, short_reason: whole }) {
+  // The server's last clause is about the twin, and has the name by which its owner knows it.
+  return twin ? sentence(spokenText(whole.replace(/^.*?a near-duplicate: /, ""))) : REASONS[kind];
+}
+
+/** @param {Suspect} suspect */
+function caption(suspect) {
+  const [now, perhaps] = [suspect.label, suspect.suggested].map((it) => it && spokenList(classesIn(it)));
   return [
     h("span.line", { title: now }, h("span.quiet", {}, "Labelled "), h("strong", {}, now)),
-    perhaps
-      ? h("span.line.suggested", { title: perhaps }, "Perhaps ", h("strong", {}, perhaps))
-      : h("span.line.quiet", {}, "No other class is suggested"),
-    h("span.lines.quiet", { title: why }, why),
+    perhaps && h("span.line.suggested", { title: perhaps }, "Perhaps ", h("strong", {}, perhaps)),
+    h("span.lines.quiet", { title: suspect.short_reason }, reason(suspect)),
   ];
 }
 
@@ -40,7 +50,7 @@ export function review() {
   const labeller = new Labeller(selection, () => grid.focus());
   const keys = { l: () => labeller.focus(), k: () => act(keep), s: () => act(takeSuggestions) };
   /** @type {Grid<Suspect>} */
-  const grid = new Grid({ open: ({ id }) => go("try", id), caption, lines: 5, size: 15, keys });
+  const grid = new Grid({ open: ({ id }) => go("try", id), caption, lines: 4, size: 15, keys });
   // Until the list is from the model that the page shows, nothing can be done with it.
   const isCurrent = () => found?.stamp === store.model.stamp;
   const selected = () => (found ? selection.among(found.suspects) : []);

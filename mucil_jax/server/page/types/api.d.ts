@@ -130,7 +130,8 @@ interface Suspect {
   id: string;
   label: string;
   suggested: string | null;
-  kind: "mislabelled" | "duplicate" | "outlier";
+  kind: "mislabelled" | "duplicate" | "outlier" | "conflict";
+  twin: object | null;
   short_reason: string;
 }
 
