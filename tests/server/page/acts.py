@@ -1,8 +1,29 @@
 """What a person does on the page, and what they should then see."""
 
+import base64
+
 from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)> & 猫"
+
+_CHOOSE = """(input, given) => {
+    const files = given.map(([path, content]) => {
+        const file = new File([Uint8Array.from(atob(content), (it) => it.charCodeAt(0))], path.split("/").at(-1));
+        return Object.defineProperty(file, "webkitRelativePath", {value: path});
+    });
+    Object.defineProperty(input, "files", {value: files, configurable: true});
+    input.dispatchEvent(new Event("change"));
+    delete input.files;
+}"""
+_CATCH_FILE = """() => {
+    const reader = new FileReader();
+    URL.createObjectURL = (file) => (reader.readAsDataURL(file), "#");
+    window.caught = new Promise((resolve) => {
+        HTMLAnchorElement.prototype.click = function () {
+            reader.onload = () => resolve([this.download, reader.result]);
+        };
+    });
+}"""
 
 
 def screen(page):
@@ -35,10 +56,32 @@ def tiles(page):
     return screen(page).locator(".tile:visible")
 
 
+def is_firefox(page):
+    return page.context.browser.browser_type.name != "chromium"
+
+
 def choose(page, paths):
     """Gives the screen's file chooser a folder, or a list of photos."""
     kind = ":not([webkitdirectory])" if isinstance(paths, list) else "[webkitdirectory]"
-    screen(page).locator(f"input[type=file]{kind}").first.set_input_files(paths)
+    chooser = screen(page).locator(f"input[type=file]{kind}").first
+    if isinstance(paths, list) or not is_firefox(page):
+        chooser.set_input_files(paths)
+    else:  # Firefox's driver cannot choose a folder, so its files are made in the page.
+        files = sorted(it for it in paths.rglob("*") if it.is_file())
+        given = [[it.relative_to(paths.parent).as_posix(), base64.b64encode(it.read_bytes()).decode()] for it in files]
+        chooser.evaluate(_CHOOSE, given)
+
+
+def saved(page, button):
+    """Presses a button that saves a file which the page has fetched, and returns the file's name and content."""
+    if not is_firefox(page):
+        with page.expect_download() as download:
+            press(page, button)
+        return download.value.suggested_filename, download.value.path().read_bytes()
+    page.evaluate(_CATCH_FILE)  # Firefox's driver does not report such a download.
+    press(page, button)
+    name, address = page.evaluate("window.caught")
+    return name, base64.b64decode(address.partition(",")[2])
 
 
 def overflow(page):

@@ -6,7 +6,7 @@ import onnx
 import pytest
 from playwright.sync_api import expect
 
-from tests.server.page.acts import MARKUP, choose, confirm, go, group, press, screen, selected, tiles, told
+from tests.server.page.acts import MARKUP, choose, confirm, go, group, press, saved, screen, selected, tiles, told
 from tests.server.page.photos import write_season
 
 pytestmark = pytest.mark.slow
@@ -91,10 +91,9 @@ def test_the_model_is_exported_and_deleted_uploads_are_gone(visit, learner, tmp_
     told(page, "Learned 2 images")
     go(page, "Classes")
     for text, name in (("Download the model", "model.onnx"), ("Download a small one", "model-int8.onnx")):
-        with page.expect_download() as download:
-            press(page, text)
-        assert download.value.suggested_filename == name
-        assert "yellow" in str(onnx.load(download.value.path(), "protobuf").metadata_props)
+        given, content = saved(page, text)
+        assert given == name
+        assert "yellow" in str(onnx.load_from_string(content).metadata_props)
     page.get_by_text("Run it in a browser").click()
     expect(page.get_by_text("examples/browser")).to_be_visible()
 
