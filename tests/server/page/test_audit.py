@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from mucil_jax.learner import boxes
 from tests import tiny
 from tests.server.page.acts import MARKUP, confirm, go, overflow, press, screen, told
 
@@ -57,7 +58,7 @@ def test_a_stale_view_ignores_nothing_and_a_failed_audit_can_be_tried_again(visi
 
 
 def test_boxes_are_drawn_by_pointer_and_keyboard_outlast_a_reload_and_are_sent_in_pixels(
-    visit, learner, site, tmp_path
+    visit, learner, site, tmp_path, monkeypatch
 ):
     Image.new("RGB", (2000, 1000), tiny.COLOURS["red"]).save(photo := tmp_path / "wide.png")
     own = site.start().upload([photo]).json()[0]["id"]
@@ -85,16 +86,17 @@ def test_boxes_are_drawn_by_pointer_and_keyboard_outlast_a_reload_and_are_sent_i
     press(page, "Ignore what is boxed")
     told(page, "cannot be reached")
 
-    with page.expect_request("**/api/edit") as sent:
-        press(page, "Ignore what is boxed")
-    edges = [
-        it[side] for it in sent.value.post_data_json["ignore_boxes"] for side in ("left", "top", "right", "bottom")
-    ]
-    assert edges == pytest.approx([600, 200, 1000, 400, 800, 440, 1240, 640], abs=6)
+    sent = []
+    encoded = boxes.encoded
+    monkeypatch.setattr(boxes, "encoded", lambda rows, components: sent.extend(rows) or encoded(rows, components))
+    press(page, "Ignore what is boxed")
     expect(page.get_by_role("progressbar")).to_be_visible()
     page.reload()
     may_go_on.set()
     expect(page.locator("#ignored")).to_contain_text("What was boxed in 1 photo")
+    assert [edge for row in sent for edge in row[1:]] == pytest.approx(
+        [600, 200, 1000, 400, 800, 440, 1240, 640], abs=6
+    )
     screen(page).get_by_role("link", name="Box something to ignore").click()
     expect(page.locator(".bar")).to_have_text("No box yet.")
 
@@ -113,3 +115,19 @@ def test_a_finger_draws_a_box_and_does_not_scroll(visit, learner):
     expect(page.locator(".bar")).to_contain_text("1 box in 1 photo")
     assert frame.locator(".drawn").bounding_box()["width"] == pytest.approx(90, abs=2)
     assert (page.evaluate("scrollY"), overflow(page)) == (0, 0)
+
+
+def test_of_many_classes_some_show_at_first_and_any_can_be_reached(visit, learner):
+    rows = [
+        {"label": f"class {it}", "motif": it, "name": None, "share": 1, "examples": [], "kind": "part", "looks": []}
+        for it in range(1, 71)
+    ]
+    page = visit("teach")
+    page.route("**/api/audit", lambda route: route.fulfill(json=rows))
+    page.evaluate("location.hash = 'audit/70'")
+    expect(page.locator("#motif-70")).to_be_focused()
+    expect(screen(page).locator(".motif")).to_have_count(31)
+    press(page, "Show more of the 70 classes")
+    expect(page.locator("#motif-31")).to_be_focused()
+    page.get_by_label("Find a class").fill("class 65")
+    expect(screen(page).locator(".motif h3")).to_have_text(["Motif 65"])

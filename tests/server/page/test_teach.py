@@ -153,7 +153,7 @@ def test_during_a_lesson_its_names_are_fixed_and_other_folders_wait(visit, learn
     expect(tiles(page)).to_have_count(2)
 
 
-def test_a_name_that_cannot_be_saved_goes_back_and_starts_no_lesson(visit, learner, tmp_path):
+def test_a_name_that_cannot_be_saved_goes_back_and_starts_no_lesson(visit, learner, site, tmp_path):
     page = visit("teach")
     choose(page, write(tmp_path / "gul", {".": 2}))
     expect_ready(page, "2 photos of 1 class")
@@ -165,7 +165,7 @@ def test_a_name_that_cannot_be_saved_goes_back_and_starts_no_lesson(visit, learn
     held[0].abort()
     told(page, "cannot be reached")
     expect_names(page, "gul")
-    assert page.request.get(page.url.replace("#teach", "api/state")).json()["jobs"] == []
+    assert site.client.get("/api/state").json()["jobs"] == []
 
 
 @pytest.mark.parametrize(("choice", "labels"), [("Leave those out", None), ("Let a photo have", ["gull", "tern"])])

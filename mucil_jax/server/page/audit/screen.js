@@ -4,7 +4,7 @@ import { h, redraw } from "../core/dom.js";
 import { grouped } from "../core/lists.js";
 import { addressOf, route } from "../core/router.js";
 import { canChange, store } from "../core/store.js";
-import { naturally, percent, spoken } from "../core/words.js";
+import { naturally, number, percent, spoken } from "../core/words.js";
 import { button, caution, empty, field, heading, quiet, waiting } from "../parts/controls.js";
 import { icon } from "../parts/icons.js";
 import { boxing } from "./boxing.js";
@@ -15,9 +15,17 @@ import { cropsOf, forgetFailedCrops, motifRow, titleOf } from "./motifs.js";
 const LEAST_SUSPECT_SHARE = 0.05;
 const SUSPECTS_SHOWN = 8;
 const FEW_CLASSES = 6;
+const CLASSES_AT_ONCE = 30;
 
 /** @param {string} detail */
 const isBoxing = (detail) => canChange() && detail.startsWith("box");
+
+/** @param {string} id */
+async function reveal(id) {
+  await redraw();
+  document.getElementById(id)?.scrollIntoView({ block: "center" });
+  document.getElementById(id)?.focus({ preventScroll: true });
+}
 
 /**
  * The motifs with a hint, the largest first. Text and borders come before background, which is more often harmless.
@@ -34,7 +42,7 @@ function suspectsCard(rows) {
     .map((row) =>
       h(
         "a.suspect",
-        { key: row.motif, href: addressOf("audit", String(row.motif)) },
+        { key: row.motif, href: addressOf("audit", String(row.motif)), onclick: () => reveal(`motif-${row.motif}`) },
         cropsOf(row)[0]?.picture ?? h("span.thumb"),
         h(
           "div",
@@ -64,6 +72,7 @@ export function audit() {
   /** @type {Error | null} */
   let failure = null;
   let filter = "";
+  let classesShown = CLASSES_AT_ONCE;
   let pointedAt = "";
   let wantsIgnored = false;
   const boxes = boxing();
@@ -74,13 +83,6 @@ export function audit() {
     wantsIgnored = true;
     history.replaceState(null, "", addressOf("audit"));
     return load("");
-  }
-
-  /** @param {string} id */
-  async function reveal(id) {
-    await redraw();
-    document.getElementById(id)?.scrollIntoView({ block: "center" });
-    document.getElementById(id)?.focus({ preventScroll: true });
   }
 
   /** @type {(detail: string) => Promise<void>} */
@@ -169,6 +171,11 @@ export function audit() {
     const oninput = ({ currentTarget }) => {
       filter = currentTarget.value;
     };
+    const shown = matching.filter(([, own], at) => at < classesShown || own.some((it) => String(it.motif) === detail));
+    const showMore = () => {
+      classesShown += CLASSES_AT_ONCE;
+      return reveal(`motif-${matching[classesShown - CLASSES_AT_ONCE][1][0].motif}`);
+    };
     const isLost = /^\d+$/.test(detail) && !rows.some((it) => String(it.motif) === detail);
     return [
       top,
@@ -181,8 +188,9 @@ export function audit() {
       classes.length > FEW_CLASSES &&
         h("div.row", {}, field("Find a class", { type: "search", value: filter, oninput })),
       matching.length
-        ? matching.map(([label, own]) => classCard(label, own, detail))
+        ? shown.map(([label, own]) => classCard(label, own, detail))
         : quiet("No class has that in its name."),
+      shown.length < matching.length && button(`Show more of the ${number(matching.length)} classes`, showMore),
     ];
   }
 

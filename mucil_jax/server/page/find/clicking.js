@@ -15,6 +15,7 @@ export function clicking() {
   /** @type {{text: string, stamp: string, part?: Part, refusal?: string} | null} What the server said of a name. */
   let checked = null;
   let current = "";
+  let offered = "";
 
   const marked = () => Object.keys(draft.value.points).filter((id) => store.photos.has(id));
   const verdict = () => (checked?.text === draft.value.part && checked.stamp === store.model.stamp ? checked : null);
@@ -39,10 +40,14 @@ export function clicking() {
   }
 
   /**
-   * Offers a search's part, unless marks for another are waiting.
-   * @param {string} offered
+   * Offers a search's part once, unless marks for another are waiting.
+   * @param {string} part
    */
-  const load = (offered) => check(marked().length ? draft.value.part : offered);
+  function load(part) {
+    const isNew = part !== offered && !marked().length;
+    offered = part;
+    return check(isNew ? part : draft.value.part);
+  }
 
   /** @param {Part} part */
   async function teach({ name }) {

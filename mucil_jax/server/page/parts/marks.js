@@ -20,7 +20,9 @@ export function framed(src, properties, ...marks) {
   /** @param {{currentTarget: HTMLImageElement}} event */
   const onload = ({ currentTarget: { parentElement, naturalWidth, naturalHeight } }) =>
     parentElement?.style.setProperty("--shape", String(naturalWidth / naturalHeight));
-  const picture = h("img", { key: src.slice(-200), src, alt: "The photo", draggable: false, onload });
+  /** @param {{currentTarget: HTMLImageElement}} event */
+  const onerror = ({ currentTarget }) => currentTarget.setAttribute("alt", "This photo's file cannot be had.");
+  const picture = h("img", { key: src.slice(-200), src, alt: "The photo", draggable: false, onload, onerror });
   return h("div.stage", {}, h("div.framed", properties, picture, marks));
 }
 
