@@ -7,6 +7,7 @@ import collections
 import contextlib
 import functools
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -139,9 +140,15 @@ class Writer:
     """Writes guesses to sidecars, for some photos at a time. It lists each folder only once."""
 
     def __init__(self) -> None:
-        self._names_in = functools.lru_cache(_FOLDERS_KEPT)(_names_by_stem)
+        self._names_in = functools.lru_cache(_FOLDERS_KEPT)(self._listed)
         self._counts = collections.Counter[str]()
         self._shared: set[Path] = set()
+        self._leftovers: list[Path] = []
+
+    def _listed(self, folder: Path) -> dict[str, tuple[str, ...]]:
+        found = _names_by_stem(folder)
+        self._leftovers += storage.staging_paths(folder)
+        return found
 
     def _around(self, photos: Iterable[Path]) -> Sidecars:
         """Finds the files that bear on some photos' sidecars, with the sidecars that were made since the listing."""
@@ -192,7 +199,12 @@ class Writer:
         self._shared |= sidecars.passed_over()
 
     def report(self) -> None:
-        """Says what has been written."""
+        """Says what has been written, and clears the sidecars that a killed run had staged."""
+        for file in self._leftovers:
+            with contextlib.suppress(OSError), file.open("rb") as stream:
+                if re.search(rb"\A\Z|xmpmeta|rdf:RDF", stream.read(4096)):
+                    stream.close()
+                    file.unlink()
         _warn_of_shared(self._shared)
         counts = self._counts
         log.info("Sidecars: %d new, %d changed and %d up to date.", counts["new"], counts["changed"], counts["same"])

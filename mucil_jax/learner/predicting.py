@@ -110,7 +110,7 @@ class Call:
             file.drop(found.stale)
             new = damaged = 0
             for outcomes in _gathered(_with_sidecars(questions.answered(found.to_do), writer)):  # type: ignore[arg-type]
-                file.add([(it.sources, list(map(rows.line, [*it.answers, *it.damaged]))) for it in outcomes])
+                file.add([(it.sources, [*map(rows.line, it.answers), *map(rows.line, it.damaged)]) for it in outcomes])
                 new += sum(len(it.answers) + len(it.damaged) for it in outcomes)
                 damaged += sum(len(it.damaged) for it in outcomes)
         return Written(rows=found.rows + new, new=new, damaged=found.damaged + damaged)

@@ -17,6 +17,7 @@ from mucil_jax import BusyError, CancelledError, DamagedError, InputError, Learn
 from mucil_jax.files.answer_files.shelf import Shelf
 from mucil_jax.learner import batches, predicting
 from mucil_jax.learner.answering import Answerer
+from mucil_jax.runtime import storage
 from tests import tiny
 from tests.cameras import film, shoot
 
@@ -282,7 +283,9 @@ def test_events_and_sidecars_go_on_and_an_event_that_gains_a_frame_is_replaced(c
     out = tmp_path / f"a{suffix}"
     stop_after(6, copied, season, out=out, **options)
     assert (len(rows_of(out)), len(list(season.glob("*.xmp")))) == (2, 6)
+    leftover = shutil.copy(season / "0-0.jpg.xmp", season / storage.staging_name())
     assert copied.predict(season, out=out, **options).new == 4
+    assert not leftover.exists()
     assert len(list(season.glob("*.xmp"))) == 13
     assert [it["path"] for it in rows_of(out)] == [
         *(it.path for it in copied.predict(season, **options)),

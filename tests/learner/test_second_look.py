@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -305,3 +306,18 @@ def test_a_multi_label_model_is_tried_and_takes_boxes_when_it_answers(default, f
     assert found.answer == learner.predict(photo, boxes=folder / "boxes.csv")[0]
     assert found.answer.probabilities["red"] > learner.predict(photo)[0].probabilities["red"]
     assert sum(it.share for it in found.evidence_by_label["red"]) == pytest.approx(1)
+
+
+def test_a_written_file_follows_the_boxes_and_is_not_gone_on_with_under_others(learner, folder, tmp_path):
+    photos = shutil.copytree(folder / "test", tmp_path / "test")
+    boxes = Path(shutil.copy(folder / "boxes.csv", tmp_path))
+    (photos / "red" / "red1.jpg").write_bytes(b"")
+    options = {"out": tmp_path / "a.jsonl", "skip_damaged": True}
+    learner.predict(photos, boxes=boxes, **options)
+    rows = [json.loads(it) for it in (tmp_path / "a.jsonl").read_text().splitlines()]
+    assert [it["label"] for it in rows] == ["blue"] * 3 + ["red", None, "red"]
+    assert learner.predict(photos, boxes=boxes, **options).new == 0
+    boxes.write_text("".join(boxes.read_text().splitlines(keepends=True)[:-1]))
+    for other in (boxes, None):
+        with pytest.raises(InputError, match="another choice of `boxes`"):
+            learner.predict(photos, boxes=other, **options)
