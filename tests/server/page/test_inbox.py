@@ -148,7 +148,7 @@ def test_photos_are_seen_and_deleted_before_the_first_lesson_and_a_failed_upload
     expect(page.get_by_role("dialog")).to_contain_text("Not learned yet: 24.")
     confirm(page, "Delete")
     expect(tiles(page)).to_have_count(1)
-    tiles(page).first.dblclick()
+    tiles(page).first.dispatch_event("dblclick")  # Firefox's driver would send two single clicks.
     expect(page.get_by_role("dialog").locator("img")).to_have_js_property("naturalWidth", 8)
     assert [it["paths"] for it in site.client.get("/api/photos").json()] == [["season/cam_red/0000.png"]]
 
@@ -163,7 +163,7 @@ def test_a_burst_is_one_item_and_the_photos_to_label_have_reasons(visit, site, l
     expect(tiles(page)).to_have_count(5)
     page.get_by_label("Bursts as one").check()
     burst = tiles(page).filter(has_text="3 frames")
-    burst.dblclick()
+    burst.get_by_title("Open").click()
     expect(page.get_by_role("dialog").get_by_role("link")).to_have_count(3)
     confirm(page, "Close")
     burst.click()

@@ -9,7 +9,11 @@ import { icon } from "../parts/icons.js";
 const RESULTS = [
   ["results.csv", "Table", "A CSV file with each photo's path, class and probability."],
   ["results.zip", "Folders", "A zip of the photos, in a folder for each class."],
-  ["sidecars.zip", "Sidecars", "A zip of XMP files, which photo managers read as keywords."],
+  [
+    "sidecars.zip",
+    "Sidecars",
+    "A zip of XMP files, which photo managers read as keywords. Unpack it apart from any that you have.",
+  ],
 ];
 
 export function offerResults() {
