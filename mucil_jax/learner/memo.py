@@ -10,6 +10,7 @@ class Notes(Mapping[str, bytes]):
     """Bytes by key, all of which were found under one `fingerprint`. Those of any other are dropped."""
 
     def __init__(self, database: Database, name: str, fingerprint: str, most_bytes: float) -> None:
+        self.save = database.save
         self._values = database.dict(name)
         self._prefix = fingerprint[:16]  # Another thread may still be adding the notes of an earlier model.
         self._most_bytes = most_bytes

@@ -152,10 +152,13 @@ def of(
                     advance(len(rows))
         if folder and is_sound.any():
             log.info("An earlier sort has left the answers for %s.", counted(is_sound.sum(), "photo"))
-        for row, key, verdict in _judged(answerer, photos, np.flatnonzero(~is_sound), skip_damaged, features):
-            write(row, verdict)
+        for judged in _judged(answerer, photos, np.flatnonzero(~is_sound), skip_damaged, features):
+            for row, key, verdict in judged:
+                write(row, verdict)
+                if notes is not None:
+                    notes.add(key, verdict)
             if notes is not None:
-                notes.add(key, verdict)
+                notes.save()
         if not is_sound.any():
             raise InputError(NONE_READABLE)
         rows_left = np.flatnonzero(is_sound)
@@ -172,7 +175,7 @@ def _parts(rows: Sequence[int] | np.ndarray) -> Iterator[list[int]]:
 
 
 def _key(path: str) -> str:
-    return hashlib.sha256(ascii([listing.place(path), listing.stamp(path)]).encode()).hexdigest()[:32]
+    return f"{listing.place(path)} {listing.stamp(path)}"  # Not a hash: keys that come in order are written sooner.
 
 
 def _layout(answerer: Answerer) -> np.dtype:
@@ -186,8 +189,8 @@ def _layout(answerer: Answerer) -> np.dtype:
 
 def _judged(
     answerer: Answerer, photos: PhotoList, to_do: np.ndarray, skip_damaged: bool, features: Notes | None
-) -> Iterator[tuple[int, str, bytes]]:
-    """Yields the row, the key and the verdict of each photo among `to_do` that can be read."""
+) -> Iterator[list[tuple[int, str, bytes]]]:
+    """Yields the row, the key and the verdict of each photo among `to_do` that can be read, a batch at a time."""
     if not len(to_do):
         return
     boxes = answerer.start(photos)
@@ -212,12 +215,13 @@ def _judged(
             rows, keys, known = started.popleft()
             worked.report(skip_damaged)
             if glance := worked.glance:
-                for at, own, verdict in zip(worked.rows, glance.encoded, _verdicts(answerer, glance), strict=True):
+                for at, own in zip(worked.rows, glance.encoded, strict=True):
                     if features is not None and not known[at]:
                         features.add(
                             keys[at], bytes.fromhex(own.digest) + own.pooled.tobytes() + own.features.tobytes()
                         )
-                    yield rows[at], keys[at], verdict.tobytes()
+                verdicts = zip(worked.rows, _verdicts(answerer, glance), strict=True)
+                yield [(rows[at], keys[at], verdict.tobytes()) for at, verdict in verdicts]
             advance(len(rows))
 
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from mucil_jax.errors import DamagedError, ResourceError
 
-_SECONDS_BETWEEN_SAVES = 3.0  # The most changes that a kill can lose.
+_SECONDS_BETWEEN_SAVES = 10.0  # The most changes that a kill can lose.
+_CACHE_KIBIBYTES = 32768  # Digests are scattered over an index, whose pages would else be written again and again.
 _KEYS_AT_ONCE = 1024
 
 
@@ -32,6 +33,7 @@ class Database:
         except sqlite3.Error as error:
             raise self._explained(error) from error
         weakref.finalize(self, self._connection.close)
+        self.run(f"PRAGMA cache_size = -{_CACHE_KIBIBYTES}")
 
     def close(self) -> None:
         """Closes the file, and drops the changes that are not saved."""

@@ -33,7 +33,7 @@ def watch(name):
     function = getattr(owner, attribute)
     def watched(*given):
         calls[name] += 1
-        if fatal == f"{name} {calls[name]}":
+        if f"{name} {calls[name]}" in fatal.split(","):
             os.kill(os.getpid(), int(number))
         return function(*given)
     setattr(owner, attribute, watched)
@@ -105,7 +105,9 @@ def test_sort_outlasts_a_full_disk_and_kills(copied, photos, tmp_path):
     assert (full.returncode, "Traceback" in full.stderr) == (1, False)
     assert "goes on from here" in full.stderr
     assert run(*command, die_at=f"{ENCODING} 22", how=signal.SIGINT).returncode == 130
-    assert run(*command, count=both, die_at=f"{COPYING} 26").returncode == -signal.SIGKILL
+    assert run(*command, die_at=f"{ENCODING} 22").returncode == -signal.SIGKILL
+    # Twenty photos are left. A run that encoded a 21st would die before it copied any.
+    assert run(*command, count=both, die_at=f"{COPYING} 26,{ENCODING} 21").returncode == -signal.SIGKILL
     assert calls(run(*command, count=both))[:2] == [0, 35]
     assert files(tmp_path / "out") == files(tmp_path / "whole")
     assert {it.name for it in (tmp_path / "out").iterdir()} == {it.name for it in (tmp_path / "whole").iterdir()}
