@@ -102,6 +102,7 @@ class Killed(BaseException):
 
 
 @SUFFIXES
+@pytest.mark.slow
 def test_a_run_that_dies_before_any_write_loses_and_doubles_nothing(copied, photos, tmp_path, suffix, monkeypatch):
     left = [float("inf")]
 
