@@ -125,7 +125,7 @@ def _api(library: Library, jobs: Jobs) -> APIRouter:
     api = APIRouter()
     changes = APIRouter()
     api.include_router(watching.routes(library, jobs, folders, inbox))
-    api.include_router(asking.routes(library, jobs, turns))
+    api.include_router(asking.routes(library, turns))
     api.include_router(auditing.routes(library, turns))
     api.include_router(finding.routes(library, jobs))
     api.include_router(photos.routes(library, jobs, folders, turns, changes))

@@ -22,7 +22,6 @@ from mucil_jax.learner.learner import Learner
 from mucil_jax.learner.outputs import Answer, Burst, ConceptMap, DayCount, Explanation
 from mucil_jax.runtime.wording import counted
 from mucil_jax.server import downloads, dropped, sidecars, uploads
-from mucil_jax.server.jobs import Jobs
 from mucil_jax.server.library import Library, image_of
 from mucil_jax.server.page_words import PAGE
 from mucil_jax.server.photo_files import id_of
@@ -75,7 +74,7 @@ def _data_url(jpeg: bytes) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
-def routes(library: Library, jobs: Jobs, turns: threading.Semaphore) -> APIRouter:
+def routes(library: Library, turns: threading.Semaphore) -> APIRouter:
     """Makes the routes. `turns` limits how many requests work at once."""
     router = APIRouter()
     learner = library.learner
