@@ -72,8 +72,8 @@ def test_a_phrase_must_point_at_the_region():
     summaries[0, 2, 0] = summaries[0, 3, 4] = 1
     sample = Photos(np.array([7]), np.array([0]), summaries, np.zeros((1, 0)))
     model = {"mean": np.zeros(len(AXES)), "bridge": {"patch": np.eye(len(AXES))}}
-    assert contest().points_at([(7, 0)], sample, model)[[0, 4]].tolist() == [True, False]
-    assert contest().points_at([(7, 1)], sample, model)[[0, 4]].tolist() == [False, True]
+    assert naming._points_at([(7, 0)], sample, model["mean"], contest().maps(model))[[0, 4]].tolist() == [True, False]
+    assert naming._points_at([(7, 1)], sample, model["mean"], contest().maps(model))[[0, 4]].tolist() == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from mucil_jax.methods.grounded.memory import Photos
 from mucil_jax.methods.grounded.sketches import CLUSTERS, directions
 from mucil_jax.methods.votes.motifs import Example, Motif, MotifKind, Motifs
 from mucil_jax.methods.votes.regions import Scene
-from mucil_jax.methods.votes.voting import NOTHING, WHOLE, Classifier, shares_of
+from mucil_jax.methods.votes.voting import NOTHING, WHOLE, Classifier, Weights, shares_of
 from mucil_jax.nn.vectors import unit_length
 
 Members = Int[np.ndarray, "member 3"]  # A motif's id, a photo's key, and a voter in it.
@@ -64,12 +64,20 @@ def group(classifier: Classifier, sample: Photos, old: Motifs, members: Members)
     for label in range(len(classifier.weights.bias)):
         photos = sample.select(sample.labels == label)
         scene = Scene.of(photos.sketches)
-        shares = shares_of(classifier.log_votes(scene))[:, label]
+        shares = _shares(classifier, scene, label)
         own = _Class(label, photos.keys, scene, directions(scene.tokens, classifier.view.mean), shares)
         motifs = _motifs(own, [it for it in seeds if it.label == label], sample, classifier, new_ids)
         found += sorted(motifs, key=lambda it: -it[0].share)
     all_motifs, centres, all_members = zip(*found, strict=True)
     return Motifs(all_motifs, np.array(centres, np.float32), next(new_ids)), np.concatenate(all_members)
+
+
+def _shares(classifier: Classifier, scene: Scene, label: int) -> Float[np.ndarray, "image voter"]:
+    """Returns each voter's share of one class's votes. Only the whole's depends on the other classes."""
+    if classifier.whole:
+        return shares_of(classifier.log_votes(scene)[..., [label]])[:, 0]
+    own = Weights(*(it[..., [label]] for it in classifier.weights))
+    return shares_of(classifier._replace(weights=own).log_votes(scene))[:, 0]
 
 
 def _still_voting(members: Members, sample: Photos, classifier: Classifier) -> Members:

@@ -170,14 +170,9 @@ class _Contest(NamedTuple):
         bar = np.clip(_best_fit(crops, self.neutral) + _ABOVE_NEUTRAL, _PERHAPS_WRITING, _SURELY_WRITING)
         return bool(_best_fit(crops, self.writing) > bar)
 
-    def points_at(self, places: Collection[Place], sample: Photos, model: Any) -> Bool[np.ndarray, " phrase"]:
-        """Marks the phrases whose maps are about as high on some regions as anywhere in their photos."""
-        keys, voters = np.array(list(places)).T
-        scene = Scene.of(sample.sketches[np.searchsorted(sample.keys, keys)])
-        meanings = unit_length(self.vectors - self.neutral.mean(axis=0))
-        heat = directions(scene.tokens, model["mean"]) @ model["bridge"]["patch"] @ meanings.T
-        peaks = np.where(scene.areas[..., None] > 0, heat, -np.inf).max(axis=1)
-        return (peaks - heat[np.arange(len(keys)), voters]).mean(axis=0) <= _BELOW_PEAK
+    def maps(self, model: Any) -> Float[np.ndarray, "width phrase"]:
+        """Returns what takes a region's direction to the height of each phrase's map."""
+        return model["bridge"]["patch"] @ unit_length(self.vectors - self.neutral.mean(axis=0)).T
 
     def winner(self, motif: Motif, crops: Vectors, offered: Collection[str], listed: Collection[str]) -> str:
         """Returns the one of `offered` that clearly suits a motif, or "". Those that are `listed` get a head start."""
@@ -199,6 +194,17 @@ class _Contest(NamedTuple):
             if fits[column] >= fits[is_rival].max(initial=-1) + _ABOVE_OTHERS:
                 return self.phrases[column]
         return ""
+
+
+def _points_at(
+    places: Collection[Place], sample: Photos, mean: np.ndarray, maps: np.ndarray
+) -> Bool[np.ndarray, " phrase"]:
+    """Marks the phrases whose maps are about as high on some regions as anywhere in their photos."""
+    keys, voters = np.array(list(places)).T
+    scene = Scene.of(sample.sketches[np.searchsorted(sample.keys, keys)])
+    heat = np.tensordot(directions(scene.tokens, mean), maps, 1)
+    peaks = np.where(scene.areas[..., None] > 0, heat, -np.inf).max(axis=1)
+    return (peaks - heat[np.arange(len(keys)), voters]).mean(axis=0) <= _BELOW_PEAK
 
 
 def _best_fit(images: Vectors, sentences: Vectors) -> float:
@@ -228,6 +234,7 @@ def named(state: State, sample: Photos, known: Known, embed: Embed, has_photos: 
     motifs = Motifs.of(state)
     seen = _crops_by_motif(state, sample)
     written = set(known.concepts).difference(state.info.get("chosen", ()))
+    maps = contest.maps(state.model)
     renamed = []
     for motif in motifs.all:
         name = ""
@@ -237,7 +244,8 @@ def named(state: State, sample: Photos, known: Known, embed: Embed, has_photos: 
             own = {known.concepts[it] for it in np.flatnonzero(known.matrix[motif.label])}
             offered = {*written, *own, *offers[own_subjects.get(motif.label, "")]}
             # A crop shows more than its region, so the phrase must also point at the region itself.
-            offered &= set(itertools.compress(contest.phrases, contest.points_at(seen[motif.id], sample, state.model)))
+            is_pointed_at = _points_at(seen[motif.id], sample, state.model["mean"], maps)
+            offered &= set(itertools.compress(contest.phrases, is_pointed_at))
             name = contest.winner(motif, crops, offered, listed=own & written)
             is_text = contest.is_text(crops)
         renamed.append(dataclasses.replace(motif, found_name=name, is_text=is_text))

@@ -153,7 +153,7 @@ class RegionVotes(Sighted):
     def _with_concepts(self, state: State, memory: Memory, known: Known) -> State:
         """Fits the concepts' detectors. A class's list teaches only a concept that photos have labels for too."""
         concepts = Concepts.of(memory, known, self._teacher.embed)
-        photos = memory.kept
+        photos = memory.kept if memory.kept.marks.any() else memory.kept.select(np.s_[:1])  # Else nothing is fitted.
         no_class = np.zeros((len(photos.keys), len(known.classes)), np.float32)
         training = Training(Regions.of(photos.sketches, concepts.space.mean), photos.labels, photos.marks, no_class)
         is_clicked = np.array([bool(wording.named_part(it, concepts.space.pointers)) for it in known.concepts], bool)
