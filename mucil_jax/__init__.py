@@ -33,6 +33,7 @@ _PUBLIC = {
         "UnsupportedError",
     ],
     "files.images": ["ArrayImage", "ImageSource", "file_image"],
+    "learner.auditing": ["Ignored"],
     "learner.contents": ["Label"],
     "learner.joining": ["count_by_day"],
     "learner.learner": ["Learner"],
@@ -57,6 +58,7 @@ _PUBLIC = {
         "SetAside",
         "Suggestion",
         "Suspect",
+        "Written",
     ],
     "methods.abilities": ["HeatMaps"],
     "methods.building_blocks": ["TrainingBatch", "refill_buffer", "train_with_replay"],
@@ -95,6 +97,7 @@ __all__ = [
     "Explanation",
     "Finding",
     "HeatMaps",
+    "Ignored",
     "ImageEncoder",
     "ImageSource",
     "InputError",
@@ -126,6 +129,7 @@ __all__ = [
     "Tradeoff",
     "TrainingBatch",
     "UnsupportedError",
+    "Written",
     "check_method",
     "class_loss",
     "code_concept_loss",
@@ -165,6 +169,7 @@ if TYPE_CHECKING:  # What type checkers and editors see.
         UnsupportedError,
     )
     from mucil_jax.files.images import ArrayImage, ImageSource, file_image
+    from mucil_jax.learner.auditing import Ignored
     from mucil_jax.learner.contents import Label
     from mucil_jax.learner.joining import count_by_day
     from mucil_jax.learner.learner import Learner
@@ -189,6 +194,7 @@ if TYPE_CHECKING:  # What type checkers and editors see.
         SetAside,
         Suggestion,
         Suspect,
+        Written,
     )
     from mucil_jax.methods.abilities import HeatMaps
     from mucil_jax.methods.building_blocks import TrainingBatch, refill_buffer, train_with_replay
