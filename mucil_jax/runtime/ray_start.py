@@ -18,6 +18,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from mucil_jax.errors import Argument, InputError, ResourceError
@@ -75,6 +76,12 @@ def _private_to_this_account() -> Iterator[str]:
         yield str(Path(folder, "r"))  # Ray opens its own folder to everyone. A socket's path must be short.
 
 
+def _warn(report: dict[str, Any], *_: object, **__: object) -> None:
+    """Passes on the start of Ray's news, as of a dead worker. Ray would print it among the answers."""
+    for line in report["lines"]:
+        log.warning("Ray says: %s.", ". ".join(line.split(". ")[:2]).strip().rstrip("."))
+
+
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[None]:
     """Connects to a cluster, or starts a `local` one that ends with the block or with this process.
@@ -94,6 +101,7 @@ def connected(address: str) -> Iterator[None]:
         if address == LOCAL:
             folder = stack.enter_context(_private_to_this_account())
             own = {"_node_ip_address": "127.0.0.1", "_temp_dir": folder, "include_dashboard": False}
+        stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream", _warn))
         stack.callback(ray.shutdown)
         on_sigterm = signal.getsignal(signal.SIGTERM)
         log.info("Starting Ray." if own else "Connecting to Ray.")

@@ -189,5 +189,9 @@ class StorePath(PurePosixPath):
             stream.write(data)  # In one call, since closing the stream after a Ctrl-C would publish a part.
 
     def unlink(self, missing_ok: bool = False) -> None:
-        with contextlib.suppress(*[FileNotFoundError] * missing_ok), self._request() as (system, name):
-            system.delete_file(name)
+        try:
+            with contextlib.suppress(*[FileNotFoundError] * missing_ok), self._request() as (system, name):
+                system.delete_file(name)
+        except ResourceError:  # Having deleted it, PyArrow writes a marker for its folder, which some servers refuse.
+            if type(self)(self).exists():
+                raise

@@ -154,13 +154,16 @@ def test_a_killed_worker_loses_nothing(site, gated):
     (site.folder / "gate").unlink()
     assert driver.wait(120) == 0
     assert (site.folder / "worker.csv").read_bytes() == gated
+    assert "Warning: Ray says: A worker died" in (site.folder / "log").read_text()
+    assert "(raylet)" not in (site.folder / "log").read_text()  # Ray's own lines would go to standard output.
 
 
 def test_a_killed_driver_goes_on_from_the_rows_in_the_store(site, gated):
     (site.buckets / "answers").mkdir()
     driver, _ = stopped_at_gate(site, "s3://answers/all.csv")
     out = site.buckets / "answers/all.csv"
-    until(lambda: out.exists() and out.read_bytes().count(b"s3://many/") == 256)
+    until(lambda: driver.poll() is not None or (out.exists() and out.read_bytes().count(b"s3://many/") == 256))
+    assert driver.poll() is None
     site.kill(driver)
     (site.folder / "gate").unlink()
 
