@@ -5,8 +5,8 @@
 #   head=$(kubectl get pod -o name -l ray.io/cluster=mucil,ray.io/node-type=head)
 #   kubectl exec "$head" -- mucil predict /data/model s3://bucket/photos --out s3://bucket/answers.parquet --ray auto
 #
-# Replace the image by one of your own that has mucil-jax[ray], and name your volume. For GPUs, the image needs the extra
-# cuda12 too, and a worker the limit `nvidia.com/gpu: 1`. This is no RayJob, since that needs Ray's dashboard.
+# Replace the image by one of your own that has mucil-jax[ray], and name your volume. For GPUs, the image needs the
+# extra cuda12 too, and a worker the limit `nvidia.com/gpu: 1`. This is no RayJob, since that needs Ray's dashboard.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
