@@ -1,6 +1,7 @@
 """Teach, in real browsers."""
 
 import shutil
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -65,9 +66,8 @@ def test_a_first_lesson_is_dragged_in_looked_over_and_learned_from_another_brows
     confirm(page, "Delete")
     expect_ready(page, "17 photos of 3 classes")
     assert len(list((tmp_path / "uploads").glob("*.png"))) == 17
-    with page.expect_response(lambda it: it.request.method == "PATCH"):
-        names(page).nth(1).fill(MARKUP)
-        page.keyboard.press("Enter")
+    names(page).nth(1).fill(MARKUP)
+    names(page).nth(1).press("Enter")
 
     phone = visit("teach", width=360)
     expect_names(phone, "blue", MARKUP, "red")
@@ -162,6 +162,9 @@ def test_a_name_that_cannot_be_saved_goes_back_and_starts_no_lesson(visit, learn
     names(page).fill("gull")
     press(page, "Learn")
     expect(page.get_by_role("button", name="Learn", exact=True)).to_have_attribute("aria-busy", "true")
+    deadline = time.monotonic() + 30
+    while not held and time.monotonic() < deadline:
+        page.wait_for_timeout(20)
     held[0].abort()
     told(page, "cannot be reached")
     expect_names(page, "gul")

@@ -20,13 +20,15 @@ const open = ({ id, photo }) =>
   hasModel() ? go("try", photo) : ask(id, null, framed(largePicture(photo), {}), { isWide: true });
 
 export class ClassRow {
-  #box = new ClassBox({ label: "Class name", isFree: true, onchoose: () => this.#rename() });
+  #box = new ClassBox({ label: "Class name", isFree: true, onchoose: () => this.saveName() });
   #selection = new Selection();
   /** @type {Grid<{id: string, photo: string}> | null} It is made when all the photos are first asked for. */
   #grid = null;
   #isOpen = false;
   /** @type {string | null} The name that the server had when the field was last filled. */
   #label = null;
+  /** @type {string | null} */
+  #sending = null;
   #items = memo((/** @type {WaitingFile[]} */ files) =>
     files.flatMap(({ path, photo }) => (photo ? { id: path, photo } : [])),
   );
@@ -53,15 +55,15 @@ export class ClassRow {
     return paths.size ? this.files.filter((it) => paths.has(it.path)) : [];
   }
 
-  /** If the server refuses the name, the field goes back to the one that holds. */
-  async #rename() {
-    if (this.#box.text.trim() === spoken(this.files[0].label)) return;
+  /** Saves the typed name, if it is new. If that fails, the field goes back to the one that holds. */
+  async saveName() {
+    if (this.#box.text.trim() === spoken(this.files[0].label) || this.#sending === this.#box.name) return;
     const { name } = this.#box;
-    try {
-      await amend(this.folder, { classes: Object.fromEntries(this.files.map(({ path }) => [path, name])) });
-    } finally {
-      this.#label = null;
-    }
+    this.#sending = name;
+    await amend(this.folder, { classes: Object.fromEntries(this.files.map(({ path }) => [path, name])) });
+    if (this.#sending !== name) return;
+    this.#sending = null;
+    if (this.#box.name === name) this.#label = null;
   }
 
   #facts() {
@@ -93,7 +95,11 @@ export class ClassRow {
       this.#isOpen = !this.#isOpen;
       this.#grid ??= new Grid({ open, selection: this.#selection });
     };
-    const name = this.#box.view({ disabled: this.folder.is_learning, onchange: () => this.#rename() });
+    const name = this.#box.view({
+      disabled: this.folder.is_learning,
+      onfocusout: () => this.saveName(),
+      onkeyup: ({ key }) => key === "Enter" && this.saveName(),
+    });
     return h(
       "li.waiting-class",
       { key: this.files[0].path },

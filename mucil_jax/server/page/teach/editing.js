@@ -1,6 +1,7 @@
 // Changing the waiting folders. Requests take turns, so a lesson never starts before a typed name is saved.
 import { request } from "../core/api.js";
 import { refresh, store } from "../core/store.js";
+import { notice } from "../parts/notices.js";
 
 /** @type {Promise<boolean>} */
 let pending = Promise.resolve(true);
@@ -12,20 +13,19 @@ export const saved = () => pending;
  * @param {Waiting} folder
  * @param {{classes?: Record<string, string>, drop?: string[], layout?: string} | null} body With null, the folder goes.
  */
-export function amend(folder, body) {
-  const before = pending;
-  const own = before.then(async () => {
-    await request(`waiting/${folder.id}`, body ? { method: "PATCH", body } : { method: "DELETE" }).finally(refresh);
+export async function amend(folder, body) {
+  const own = pending.then(async (haveWorked) => {
+    try {
+      await request(`waiting/${folder.id}`, body ? { method: "PATCH", body } : { method: "DELETE" }).finally(refresh);
+      return haveWorked;
+    } catch (error) {
+      notice("error", /** @type {Error} */ (error).message);
+      return false;
+    }
   });
-  const outcome = own.then(
-    () => before,
-    () => false,
-  );
-  pending = outcome;
-  outcome.then(() => {
-    if (pending === outcome) pending = Promise.resolve(true);
-  });
-  return own;
+  pending = own;
+  await own;
+  if (pending === own) pending = Promise.resolve(true);
 }
 
 /**

@@ -106,7 +106,11 @@ export function teach() {
       ? `${counted(pairs.length, "photo")} of ${counted(classes.size, "class")}`
       : "Give the photos a class name";
     // A name that is being typed is saved by the press itself, so the button works before there is anything to learn.
-    const press = async () => !hindrance && (await saved()) && lesson(store.waiting).pairs.length && startLesson();
+    const press = async () => {
+      if (hindrance) return;
+      for (const card of cards.values()) for (const row of card.rows.values()) row.saveName();
+      if ((await saved()) && lesson(store.waiting).pairs.length) await startLesson();
+    };
     return [
       h("div", {}, h("strong", {}, words), note && h("small.note", {}, note)),
       button("Learn", press, { kind: "primary", icon: "teach", "aria-disabled": !!hindrance }),

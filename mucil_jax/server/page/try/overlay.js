@@ -25,7 +25,12 @@ function veil(owner, light) {
 
 /** @type {(box: Edges, size: Size, text: string, kind?: string) => View} */
 function outline(box, size, text, kind) {
-  const side = [box[1] > 0.1 * size[1] && "above", box[0] > 0.6 * size[0] && "leftwards"].filter(Boolean).join(" ");
+  const side = [
+    box[1] > 0.1 * size[1] ? "above" : box[3] < 0.9 * size[1] && "below",
+    box[0] > 0.6 * size[0] && "leftwards",
+  ]
+    .filter(Boolean)
+    .join(" ");
   return h("span.outline", { class: kind, style: placed(box, size) }, text && h("span", { class: side }, text));
 }
 

@@ -7,6 +7,7 @@ import { canChange, store } from "../core/store.js";
 import { spoken, spokenList } from "../core/words.js";
 import { button, caution, empty, heading, link, waiting } from "../parts/controls.js";
 import { choosers, dropping, dropZone } from "../parts/dropping.js";
+import { notice } from "../parts/notices.js";
 import { fileName, square } from "../parts/photo.js";
 import { picture } from "./picture.js";
 import { effectCards, evidenceCards, otherConcepts } from "./reasons.js";
@@ -133,6 +134,8 @@ export function tryPhoto() {
       turn += 1;
       go("try", DROPPED);
       scrollTo(0, 0);
+    } catch (error) {
+      notice("error", /** @type {Error} */ (error).message);
     } finally {
       isLookingAtFile = false;
     }

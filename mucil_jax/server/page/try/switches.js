@@ -2,6 +2,7 @@
 import { h } from "../core/dom.js";
 import { percent, sentence, spoken } from "../core/words.js";
 import { button } from "../parts/controls.js";
+import { notice } from "../parts/notices.js";
 import { statusBadge } from "./verdict.js";
 
 const WORDS = { on: "with", off: "without" };
@@ -37,7 +38,7 @@ export class Switches {
     } catch (error) {
       if (this.#wanted !== sides) return;
       this.#wanted = this.#answered.sides;
-      throw error;
+      notice("error", /** @type {Error} */ (error).message);
     }
   }
 
