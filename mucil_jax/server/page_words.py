@@ -22,6 +22,8 @@ _ADVICE: dict[Name, str] = {
     Call("learn", "multi_label", "True"): "For several classes a photo, make the lesson multi-label through the API.",
     Call("learn"): "Teach it some classes first, under Teach.",
     Call("audit"): "The audit lists the motifs as they are now.",
+    Call("review"): "Review lists those first.",
+    Call("edit", "merge"): "If they are one class, merge them under Classes.",
     Call("fetch"): "Whoever starts the server must download it first, or let the server reach the network.",
     Call("edit", "concepts"): "To change a class's concepts, press Concepts under Classes.",
     Call("edit", "points"): "To reword them, press Concepts under Classes.",
