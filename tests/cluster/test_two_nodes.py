@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -162,13 +163,13 @@ def test_a_killed_driver_goes_on_from_the_rows_in_the_store(site, gated):
     (site.buckets / "answers").mkdir()
     driver, _ = stopped_at_gate(site, "s3://answers/all.csv")
     out = site.buckets / "answers/all.csv"
-    until(lambda: driver.poll() is not None or (out.exists() and out.read_bytes().count(b"s3://many/") == 256))
+    until(lambda: driver.poll() is not None or (out.exists() and out.read_bytes().count(b"s3://many/") >= 128))
     assert driver.poll() is None
     site.kill(driver)
     (site.folder / "gate").unlink()
 
     site.mucil("predict", "model", "s3://many", "--out=s3://answers/all.csv", GATED, site.on_ray)
-    assert "which has 256 rows: 54 " in site.errors
+    assert re.search("which has (128 rows: 182|256 rows: 54) ", site.errors)  # The second batch may have been waiting.
     assert out.read_bytes() == gated
 
 
