@@ -21,6 +21,7 @@ from mucil_jax.learner.outputs import Answer, Written
 from mucil_jax.learner.reading import as_read_by, report_damaged
 from mucil_jax.learner.rows import AnswerRows, suffix_of
 from mucil_jax.learner.streaming import Outcome, Questions
+from mucil_jax.runtime import cluster
 from mucil_jax.runtime.progress import listening, progress, without_tasks
 from mucil_jax.runtime.storage import user_path
 
@@ -120,9 +121,10 @@ class Call:
         if self.skip_damaged or len(self.photos) <= batches.IMAGES_AT_ONCE:  # A batch is checked before it is encoded.
             return
         errors: list[MucilError] = []
+        size = _CHECKED_AT_ONCE * (256 if cluster.is_on() else 1)  # Enough for all its workers.
         with progress("Checking images", len(self.photos)) as advance:
-            for start in range(0, len(self.photos), _CHECKED_AT_ONCE):
-                some = self.photos[start : start + _CHECKED_AT_ONCE]
+            for start in range(0, len(self.photos), size):
+                some = self.photos[start : start + size]
                 stills = as_read_by(self.answerer.config, [it for it in some if not (self.bursts and it.is_video)])
                 with listening(lambda _: None):  # Any notices come when the photos are answered.
                     found = self.answerer.store.digests_or_errors([it.image for it in stills], is_hasty=True)
