@@ -234,7 +234,7 @@ class SortedFolder:
         self._was_stopped = note.is_file()
         if self._was_stopped and note.read_bytes() != self._fingerprint.encode():
             raise InputError(
-                f"A sort into {self.path} was stopped, and the model or its second look has changed since. The answers "
+                f"A sort into {self.path} was stopped, and the model or a setting has changed since. The answers "
                 f"would be mixed. Finish it as it was begun; or to sort the rest as things are now, delete {note}.",
                 Fix("To sort afresh, name another folder as ", Argument("out"), "."),
             )

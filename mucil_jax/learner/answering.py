@@ -74,12 +74,16 @@ class Answerer:
         return answerer
 
     def fingerprints(self) -> dict[str, str]:
-        """Identifies what the answers rest on: the `model`, and the arguments `second_look` and `boxes`."""
+        """Identifies what the answers rest on: the `model`, and the arguments and settings that a call may choose."""
         given = self._plan.given
+        reading = self.config.image_encoder
         return {
             "model": identity.of_answers(self.revision),
             "second_look": "on" if self._plan.is_on else "off",
             "boxes": given.fingerprint if given else "",
+            "image_encoder.page": str(reading.page or 1),  # Without one, only files of one page are answered for.
+            "image_encoder.black_level": str(float(reading.black_level)),
+            "image_encoder.white_level": str(float(reading.white_level)),
         }
 
     @functools.cached_property

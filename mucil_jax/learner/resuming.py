@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mucil_jax.errors import listing
-from mucil_jax.files.answer_files.table import Key, Table
+from mucil_jax.errors import InputError, listing
+from mucil_jax.files.answer_files.table import ANOTHER, Key, Table
 from mucil_jax.files.listing import place, stamp
 from mucil_jax.learner.streaming import Questions
 from mucil_jax.runtime.disk_dict import Database
@@ -13,6 +13,7 @@ from mucil_jax.runtime.progress import in_threads, log
 from mucil_jax.runtime.wording import counted
 
 _NAMED = 3
+_FEW = 10  # Changed files. More, if they are also most of the known ones, are taken for other photos at the same paths.
 
 
 class Comparison(NamedTuple):
@@ -42,7 +43,11 @@ class _Earlier(NamedTuple):
 
 
 def compare(questions: Questions, table: Table, shown: str) -> Comparison:
-    """Compares the two, and says what has changed. The rows of files that are not given any more are never stale."""
+    """Compares the two, and says what has changed. The rows of files that are not given any more are never stale.
+
+    It raises if most of the known paths lead to other contents. A camera's next card has the paths of its last one,
+    whose rows would be lost.
+    """
     database = Database()
     earlier = database.dict("earlier")
     files = 0
@@ -53,10 +58,14 @@ def compare(questions: Questions, table: Table, shown: str) -> Comparison:
     if not files:
         return Comparison(np.arange(len(questions)), set(), 0, 0)
 
+    is_replaced = np.zeros(len(questions.photos), bool)
+
     def is_as_it_was(row: int, old: _Earlier) -> bool:
         if not old.digest:  # A disk may be back, or a decoder installed.
             return not questions.can_be_read(row)
-        return stamp(questions.photos.path(row)) == old.stamp or questions.digest(row) in (old.digest, "")
+        is_same = stamp(questions.photos.path(row)) == old.stamp or questions.digest(row) in (old.digest, "")
+        is_replaced[row] = not is_same
+        return is_same
 
     stale: set[Key] = set()
     is_done = np.zeros(len(questions), bool)
@@ -67,13 +76,20 @@ def compare(questions: Questions, table: Table, shown: str) -> Comparison:
         found = {row: _Earlier(*it) for row in rows if (it := earlier.get(place(questions.photos.path(row))))}
         keys = {(it.note, it.position) for it in found.values()}
         is_whole = len(keys) == 1 and len(found) == len(rows) == found[rows[0]].files
-        is_done[question] = is_whole and all(is_as_it_was(*it) for it in found.items())
+        are_unchanged = [is_as_it_was(*it) for it in found.items()]
+        is_done[question] = is_whole and all(are_unchanged)
         if not is_done[question]:
             stale.update(keys)
         return len(found)
 
     known = sum(in_threads("Comparing with the earlier answers", look_up, range(len(questions))))
     database.close()
+    if (replaced := int(is_replaced.sum())) > max(_FEW, known / 2):
+        raise InputError(
+            f"{shown} has answers for other photos at {counted(replaced, 'path')} of these, as it would after a change "
+            "of memory cards. Going on would replace those rows.",
+            ANOTHER,
+        )
 
     rows = damaged = 0
     changed = []

@@ -57,7 +57,7 @@ def sort(
         with folder.answers() as database:
             notes = Notes(database, "verdicts", fingerprint, most_bytes=math.inf)
             if notes.were_of_another:
-                log.info("The model or its second look has changed since the last sort into %s. Answering afresh.", out)
+                log.info("The model or a setting has changed since the last sort into %s. Answering afresh.", out)
             found = survey.of(answerer, photos, skip_damaged, notes, folder.path)
         decision = _decide(answerer, found, namer, on_answers)
         with folder.filling():

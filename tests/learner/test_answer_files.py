@@ -154,6 +154,25 @@ def test_added_and_changed_photos_are_answered_and_removed_ones_stay(copied, pho
     assert "answers for 1 file that are not among these" in log.text
 
 
+def test_the_next_card_at_the_same_paths_does_not_replace_the_last_ones_rows(copied, photos, tmp_path):
+    out = tmp_path / "out" / "a.csv"
+    copied.predict(photos, out=out)
+    before = snapshot(out.parent)
+    for seed, path in enumerate(sorted(photos.rglob("*.png")), 5000):
+        tiny.write_image(path, tiny.COLOURS["red"], seed)
+    with pytest.raises(InputError, match="answers for other photos at 15 paths"):
+        copied.predict(photos, out=out)
+    assert snapshot(out.parent) == before
+
+
+def test_a_file_keeps_its_byte_order_mark_when_only_plain_rows_are_replaced(copied, photos, tmp_path):
+    out = tmp_path / "a.csv"
+    copied.predict([tiny.write_image(tmp_path / "é.png", tiny.COLOURS["red"]), photos / "blue"], out=out)
+    tiny.write_image(photos / "blue" / "01.png", tiny.COLOURS["red"])
+    assert copied.predict(photos / "blue", out=out).new == 1
+    assert out.read_bytes().startswith(codecs.BOM_UTF8)
+
+
 def test_another_model_or_other_arguments_are_never_mixed_in(copied, new, lesson, photos, tmp_path):
     out = tmp_path / "out" / "a.csv"
     stop_after(4, copied, photos, out=out)

@@ -1,13 +1,15 @@
 """Combining models that were taught apart."""
 
+import hashlib
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from mucil_jax import InputError, Learner, NotFoundError, UnsupportedError
-from mucil_jax.methods.votes import trials
+from mucil_jax.methods.votes import remaking, trials
 from mucil_jax.model.folder import ModelFolder
 from tests import tiny
 from tests.folders import snapshot
@@ -123,6 +125,51 @@ def test_corrections_to_a_copy_of_a_model_hold(new, photos, tmp_path, order, cap
     assert not both.learn([gone], ["red"]).summary
     assert gone not in labels_of(both)
     assert not any(gone.encode() in it.read_bytes() for it in (tmp_path / "both").rglob("*") if it.is_file())
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_a_later_label_holds_against_a_copy_from_before_it(new, photos, tmp_path, order):
+    labels = photos("red", "green", "blue")
+    moved, twice, both_ways = list(labels)[:3]
+    original = teach(new("a"), labels)
+    original.edit(relabel={twice: "green"})
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    original.learn([moved, both_ways], ["green", "green"])
+    original.edit(relabel={twice: "blue"})
+    Learner(tmp_path / "b").edit(relabel={both_ways: "blue"})
+    found = labels_of(combined(tmp_path, *order)[0])
+    assert [found[it] for it in (moved, twice, both_ways)] == ["green", "blue", "blue"]
+
+
+def test_a_photo_that_both_models_only_guessed_stays_a_guess(new, photos, tmp_path):
+    one = teach(new("a"), photos("red", "green"))
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    inbox = list(photos("red", numbers=[9], folder="inbox"))
+    for learner, name in ((one, "a.csv"), (Learner(tmp_path / "b"), "b.csv")):
+        learner.predict(inbox, out=tmp_path / name)
+        (tmp_path / name).write_text((tmp_path / name).read_text().replace('"uncertain"', '"ok"'))
+        learner.learn(tmp_path / name)
+    combined(tmp_path, "a", "b")
+    for name in ("a", "both"):
+        assert [it.path for it in ModelFolder(tmp_path / name).current().saved.archive.records if it.is_guess] == inbox
+
+
+def test_nothing_is_kept_of_a_boxed_photo_that_one_model_forgot(default, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "wholes_share", lambda *_: 0)
+    labels = photos("grey", "red")
+    marked = list(labels)[:3]
+    for path in marked:
+        image = Image.open(path)
+        image.paste((255, 255, 0), STICKER)
+        image.save(path)
+    original = teach(default("a"), labels)
+    original.edit(ignore_boxes=[(path, *STICKER) for path in marked])
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    original.edit(forget=marked[:1], purge=True)
+    combined(tmp_path, "a", "b")
+    state = ModelFolder(tmp_path / "both").current().saved.whole().state
+    assert hashlib.sha256(Path(marked[0]).read_bytes()).hexdigest() not in remaking.boxed_identities(state)
+    assert len(state.memory["boxed"]) == 4  # The other two, in the rule as it was and as the purge remade it.
 
 
 def test_a_former_name_is_not_enough_to_join_two_classes(new, photos, tmp_path, capsys):

@@ -90,6 +90,16 @@ def test_the_level_waits_for_the_first_deep_photos_or_is_set_and_no_model_gets_a
         assert deep.concepts == pytest.approx(plain.concepts)
 
 
+def test_stored_answers_are_not_reused_at_another_white_level(new, tmp_path):
+    new().learn([in_8_bits(it, 4095) for it in FRAMES], LABELS, concepts=CONCEPTS)
+    paths = saved(tmp_path, [frame(4095, 7)])
+    narrow, wide = (new(**{"image_encoder.white_level": it}) for it in (4095, 16383))
+    narrow.predict(paths, out=tmp_path / "a.csv")
+    with pytest.raises(InputError, match=r"another choice of `image_encoder\.white_level`"):
+        wide.predict(paths, out=tmp_path / "a.csv")
+    assert [it.sort(paths, tmp_path / "sorted")[0].label for it in (narrow, wide)] == ["bright", "dim"]
+
+
 @pytest.mark.parametrize("has_deep_photos", [True, False])
 def test_a_model_from_before_the_white_level_reads_its_deep_photos_as_it_did(new, tmp_path, has_deep_photos):
     paths = saved(tmp_path, FRAMES if has_deep_photos else [in_8_bits(it, 4095) for it in FRAMES])

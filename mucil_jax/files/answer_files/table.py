@@ -13,14 +13,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mucil_jax.errors import Argument, Fix, InputError, Message, MucilError, ResourceError, joined
+from mucil_jax.errors import Argument, Fix, InputError, Message, MucilError, ResourceError, Setting, joined
 from mucil_jax.files.answer_files.forms import Form, Lines
 from mucil_jax.files.answer_files.notes import Entry, Noted, Notes, Source, folder_name, rows_name
 from mucil_jax.files.answer_files.shelf import Shelf, shelf_of
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import checksum
 
-_ANOTHER = Fix("Name another file as ", Argument("out"), ", or move this one away.")
+ANOTHER = Fix("Name another file as ", Argument("out"), ", or move this one away.")
 _GROWTH = 0.25  # A file that cannot be appended to is written anew when it would grow by this much: five times in all.
 
 Key = tuple[int, int]
@@ -35,7 +35,7 @@ def opened(out: str | os.PathLike[str], form: Form, about: Mapping[str, Any]) ->
     Args:
         out: The file.
         form: How it is written.
-        about: What the answers rest on: the `model`, and arguments by their names. They must be as they were.
+        about: What the answers rest on: the `model`, and arguments and settings by name. They must be as they were.
     """
     with _write_errors(out):
         shelf, name = shelf_of(out)
@@ -93,10 +93,12 @@ class Table(abc.ABC):
             raise InputError(
                 f"{self._shown} is there already, and is never overwritten. A run can go on with it only while the "
                 f"folder {folder_name(self._name)} lies beside it.",
-                _ANOTHER,
+                ANOTHER,
             )
         if differing := [key for key in self._about | notes.about if self._about.get(key) != notes.about.get(key)]:
-            raise InputError(self._shown, _mixing(differing), " The answers would be mixed.", _ANOTHER)
+            raise InputError(self._shown, _mixing(differing), " The answers would be mixed.", ANOTHER)
+        if isinstance(self._form, Lines) and len(heading := notes.last_change["heading"]) > len(self._form.heading):
+            self._form = Lines(heading)  # Earlier rows need its byte order mark, even if no new ones do.
         if self._matches(len(notes)):
             return
         was_being_rewritten = "digest" in notes.changes.get(len(notes) - 1, ())
@@ -105,7 +107,7 @@ class Table(abc.ABC):
         notes.take_back()
 
     def _changed(self) -> InputError:
-        return InputError(f"{self._shown} has been changed since it was written, so it is left as it is.", _ANOTHER)
+        return InputError(f"{self._shown} has been changed since it was written, so it is left as it is.", ANOTHER)
 
     def entries(self) -> Iterator[Noted]:
         """Yields the entries whose rows are written. It raises if their paths would lead elsewhere from here."""
@@ -113,7 +115,7 @@ class Table(abc.ABC):
             for noted in self._notes.entries():
                 if noted.start and not any(map(str.__eq__, noted.start, self._start)):
                     raise InputError(
-                        f"The paths in {self._shown} start at {noted.start[0]}. Repeat this from there.", _ANOTHER
+                        f"The paths in {self._shown} start at {noted.start[0]}. Repeat this from there.", ANOTHER
                     )
                 if noted.key not in self._lost:
                     yield noted
@@ -339,6 +341,6 @@ def _mixing(differing: Sequence[str]) -> Message:
     """Says what a file was begun with, as the rest of a sentence."""
     if "model" in differing:
         return Message(" has the answers of another model, or of this one before it changed.")
-    if arguments := [Argument(it) for it in differing if it != "columns"]:
+    if arguments := [Setting(it) if "." in it else Argument(it) for it in differing if it != "columns"]:
         return Message(" was begun with another choice of ", joined(" and ", arguments), ".")
     return Message(" was begun by another release, with other columns.")

@@ -114,13 +114,15 @@ def _renumbered(record: Record, own: Catalog, ids: Mapping[int, int], catalog: C
 def as_one(copies: Sequence[Record], catalog: Catalog) -> Record:
     """Makes one record of a photo's copies, with the features of the first.
 
-    A person's correction goes before any other label, and a model's guess after. Otherwise the first holds. Each label
-    that loses, unless it is a guess, is noted as a dispute for `review`.
+    A person's correction goes before any other label. A label that another copy has since replaced goes after, and a
+    model's guess last. Otherwise the first holds. Each label that loses, unless it is a guess, is noted as a dispute
+    for `review`.
     """
     first = copies[0]
     if len(copies) == 1:
         return first
-    best, *others = ranked = sorted(copies, key=lambda it: (it.is_guess, not _is_corrected(it)))
+    ranked = sorted(copies, key=lambda it: (it.is_guess, _is_outdated(it, copies, catalog), not _is_corrected(it)))
+    best, *others = ranked
     labels = {it.class_id: it for it in best.classes}
     absent = set(best.absent)
     for other in others if catalog.is_multi_label else ():
@@ -137,13 +139,29 @@ def as_one(copies: Sequence[Record], catalog: Catalog) -> Record:
         classes=tuple(labels.values()),
         absent=tuple(sorted(absent)),
         boxes=(),
-        claims=tuple(dict.fromkeys(claim for it in ranked for claim in it.claims)),
+        # A guess says nothing of a photo that is known already. With a second claim, `best` would be no guess.
+        claims=tuple(dict.fromkeys(claim for it in ranked if it is best or not it.is_guess for claim in it.claims)),
         disputes=tuple(dict.fromkeys(disputes)),
         is_kept=not disputes and any(it.is_kept for it in copies),
     )
     for other in reversed(ranked):
         record = _with_notes(record, other, is_view_same=other.has_view_of(first))
     return record
+
+
+def _is_outdated(record: Record, copies: Sequence[Record], catalog: Catalog) -> bool:
+    """Tells whether another copy has had every label that this one has had, and has been relabelled since."""
+    if catalog.is_multi_label or record.is_kept:
+        return False
+
+    def replaced(own: Record) -> set[int | str]:
+        labels = [it.label for it in own.claims if it.is_replaced]
+        ids = catalog.find(labels) if labels else {}
+        return {ids.get(it, names.loose(it)) for it in labels}
+
+    return any(
+        it.class_ids != record.class_ids and replaced(record).union(record.class_ids) <= replaced(it) for it in copies
+    )
 
 
 def _is_corrected(record: Record) -> bool:

@@ -14,6 +14,7 @@ from mucil_jax.methods.grounded import combining as memories
 from mucil_jax.methods.grounded.memory import key_of
 from mucil_jax.methods.protocol import State
 from mucil_jax.methods.votes import combining as votes
+from mucil_jax.methods.votes import remaking
 from mucil_jax.methods.votes.losses import losses
 from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.model.components import Components
@@ -37,6 +38,7 @@ def joined(
             labels = zip(source.model.catalog.labels(ids), draft.catalog.labels(ids.values()), strict=True)
             parts.append(votes.Part(own, {int(old): int(new) for old, new in labels}))
         state = purging.with_traces_of(votes.joined(parts, keys), [it.model for it in models])
+        state = remaking.without_boxed(state, {key for it in draft.dropped for key in it.identities})
         for source in models:
             _warn_of_lost_evidence(source, state)
     gone = {key_of(it.identities[0]) for it in draft.dropped if it.identities}
