@@ -29,14 +29,15 @@ def test_a_motif_is_named_and_ignored_by_keyboard_with_the_score_before_and_afte
     page.get_by_role("dialog").get_by_role("button", name="Ignore").press("Enter")
     expect(page.locator("#ignored")).to_be_focused()
     expect(row).to_have_count(0)
+    page.keyboard.press("Tab")
+    expect(page.locator("#ignored").get_by_role("button", name="Undo")).to_be_focused()
 
     other = visit(f"audit/{motif}", width=360)
     expect(screen(other)).to_contain_text(f"Motif {motif} is not listed.")
     expect(other.locator("#ignored h3")).to_contain_text(MARKUP)
     expect(other.locator(".before-after")).to_have_text(f"Score{before:.0%} to {learner.evaluate().accuracy:.0%}")
     assert overflow(other) == 0
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
+    page.locator("#ignored").get_by_role("button", name="Undo").press("Enter")
     expect(row).to_be_visible()
     expect(other.locator("#ignored")).to_have_count(0)
     assert learner.ignored == []
