@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -56,6 +56,11 @@ def photos(revision: Revision) -> list[LearnedPhoto]:
         LearnedPhoto(path=it.path or None, label=label_lists.joined(own[:1]), digest=it.digest, labels=own)
         for it, own in zip(records, names, strict=True)
     ]
+
+
+def digests(revision: Revision, pixels: Iterable[str]) -> dict[str, str]:
+    """Maps each of some pixel digests to the digest of the record that has those pixels, if one has."""
+    return {own: record.digest for own, record in revision.saved.archive.records.known(pixels).items()}
 
 
 def labels(revision: Revision) -> list[Label]:

@@ -155,6 +155,10 @@ class Learner:
         """The images that the model has records of."""
         return self._folder.read(contents.photos)
 
+    def learned_as(self, pixel_digests: Sequence[str]) -> dict[str, str]:
+        """Maps images' pixel digests to the `digest` of the learned photo that has the same pixels, where one has."""
+        return self._folder.read(lambda revision: contents.digests(revision, pixel_digests))
+
     @property
     def labels(self) -> list[Label]:
         """Every class, box, click and concept answer in the model's records, each with where it came from."""

@@ -146,10 +146,14 @@ class Library:
     def note_twins(self, taught: Iterable[Entry]) -> None:
         """Notes which of the photos that were just taught the model knows as others, which have the same pixels."""
         self.entries()
-        by_path = {photo.path: id_of(photo.digest) for photo in self._learned[1]}
-        self.store.write(
-            twins={it.id: own for it in taught if it.path and (own := by_path.get(it.path, it.id)) != it.id}
-        )
+        learned = {id_of(photo.digest) for photo in self._learned[1]}
+        pixels = {}
+        for entry in taught:
+            if entry.id not in learned:
+                with contextlib.suppress(MucilError):  # Its file is gone, or damaged.
+                    pixels[entry.id] = image_of(entry).pixel_digest()
+        digests = self.learner.learned_as(list(pixels.values()))
+        self.store.write(twins={own: id_of(digests[it]) for own, it in pixels.items() if it in digests})
 
     def chosen(self, ids: Iterable[str]) -> list[Entry]:
         """Returns the photos with these ids, or raises."""

@@ -1,6 +1,7 @@
 """The sorted inbox, as the server keeps it."""
 
 import pytest
+from PIL import Image, PngImagePlugin
 
 from mucil_jax.model import events
 from mucil_jax.model.history import History
@@ -130,3 +131,18 @@ def test_a_label_that_is_kept_leaves_the_review_for_everyone_until_that_is_undon
     client.result("/api/redo")
     client.result("/api/learn", labels={suspect["id"]: "green"})
     assert client.read("review")[0]["id"] == suspect["id"]
+
+
+def test_files_with_the_same_pixels_all_leave_the_inbox_in_one_lesson(serve, learner, colours, tmp_path):
+    (season := tmp_path / "season").mkdir()
+    for number in range(4):  # As a camera's black frames are, which differ only in their tags.
+        (tags := PngImagePlugin.PngInfo()).add_text("frame", str(number))
+        Image.open(colours / "test/red/00.png").save(season / f"{number}.png", pnginfo=tags)
+    client = serve(inbox=season)
+    client.settled()
+    ids = [it["id"] for it in client.read("inbox")["groups"][0]["photos"]]
+    client.result("/api/learn", labels=dict.fromkeys(ids, "red"), overrule=False)
+    assert groups_of(client) == {}
+    assert client.get("/api/results.csv").text.count(",red,labelled,") == 4
+    client.result("/api/undo")
+    assert groups_of(client) == {"unsorted": 4}
