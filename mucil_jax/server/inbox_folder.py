@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from mucil_jax.errors import InputError, listing
-from mucil_jax.files import folders
+from mucil_jax.files import folders, text_files
 from mucil_jax.files.image_formats import has_image_suffix, has_video_suffix, without_raw_twins
 from mucil_jax.files.images import file_image
+from mucil_jax.files.xmp import Packet
 from mucil_jax.runtime import stopping
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.wording import counted
@@ -54,6 +55,16 @@ class InboxFolder:
                 self._listed = (self.version(), found)
             return self._listed[1]
 
+    def sidecar(self, photo: str, own: str) -> Packet | None:
+        """Returns `PATH.xmp` for the photo with an id at one of its paths, if that is here. Raises if it is unsound."""
+        file = self.path / f"{own}.xmp"
+        found = self.files().get(photo)
+        if not (found and own in found.own_paths and os.path.lexists(file)):
+            return None
+        if not (self._is_inside(file) and file.is_file()):
+            raise InputError(f"The sidecar {own}.xmp is no file in the folder.")
+        return Packet(text_files.read_bytes(file), f"The sidecar {own}.xmp")
+
     def scan(self) -> None:
         """Brings the list up to date, a few hundred files at a time, and warns of what it leaves out."""
         log.info("Looking for photos in the folder.")
@@ -73,6 +84,9 @@ class InboxFolder:
             if paths:
                 log.warning("Leaving out %s %s: %s.", counted(len(paths), "item"), reason, listing(paths, 3))
 
+    def _is_inside(self, path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(self.path)
+
     def _own(self, path: Path) -> str:
         return str(path).removeprefix(str(self.path)).replace(os.sep, "/").lstrip("/")
 
@@ -81,7 +95,7 @@ class InboxFolder:
         files = []
         for path in folders.entries(folder):
             reason = ""
-            if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(self.path):
+            if path.is_symlink() and not self._is_inside(path):
                 reason = "whose link leads out of the folder"
             elif path.is_dir():
                 try:  # What a link inside the folder leads to is found under its own name.
@@ -106,5 +120,5 @@ class InboxFolder:
             row |= {"id": id_of(image.digest())}
         except InputError:
             return row
-        is_inside = Path(os.path.realpath(path)).is_relative_to(self.path)  # It may have been replaced meanwhile.
+        is_inside = self._is_inside(path)  # It may have been replaced meanwhile.
         return {**row, "taken": taken_of(image)} if is_inside else {**row, "id": ""}

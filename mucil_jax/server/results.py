@@ -15,6 +15,7 @@ from mucil_jax.files.xmp_keywords import Guess
 from mucil_jax.server import downloads
 from mucil_jax.server.frames import Frame, frames_of
 from mucil_jax.server.inbox import Inbox, InboxGroup, InboxPhoto
+from mucil_jax.server.inbox_folder import InboxFolder
 from mucil_jax.server.library import Entry, Library, image_of
 
 
@@ -87,7 +88,7 @@ def routes(library: Library, inbox: Inbox) -> APIRouter:
     @router.get("/sidecars.zip", response_class=Response)
     def sidecars() -> Response:
         """An XMP sidecar for each labelled or sorted photo. Labels are plain keywords, and guesses are marked."""
-        return zip_response("sidecars", _sidecars(_results(library, inbox)))
+        return zip_response("sidecars", _sidecars(_results(library, inbox), library.inbox))
 
     return router
 
@@ -144,13 +145,15 @@ def _folders(results: Sequence[_Result]) -> Iterator[tuple[str, bytes]]:
     yield from _note_of(missing)
 
 
-def _sidecars(results: Sequence[_Result]) -> Iterator[tuple[str, bytes]]:
+def _sidecars(results: Sequence[_Result], folder: InboxFolder | None) -> Iterator[tuple[str, bytes]]:
+    """Yields the sidecars. One that lies in the inbox folder is added to, since unpacking the zip would replace it."""
     missing = []
     for result, name in zip(results, downloads.member_names([it.path for it in results]), strict=True):
         if not result.labels:
             continue
         try:
-            packet = xmp_sidecars.copy_from(image_of(result.entry))
+            image = image_of(result.entry)
+            packet = (folder and folder.sidecar(result.entry.id, result.path)) or xmp_sidecars.copy_from(image)
         except MucilError:
             missing.append(result.path)
             continue
@@ -165,5 +168,5 @@ def _sidecars(results: Sequence[_Result]) -> Iterator[tuple[str, bytes]]:
 
 def _note_of(missing: Sequence[str]) -> Iterator[tuple[str, bytes]]:
     if missing:
-        lines = ["These files were gone, or had changed:", *dict.fromkeys(missing)]
+        lines = ["These files were gone or had changed, or their sidecars could not be read:", *dict.fromkeys(missing)]
         yield "missing.txt", "".join(f"{it}\n" for it in lines).encode(errors="backslashreplace")

@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 from mucil_jax import Learner
+from mucil_jax.files import xmp, xmp_keywords
 from mucil_jax.server import downloads
 from tests import tiny
 
@@ -115,3 +116,19 @@ def test_the_two_exports_have_names_of_their_own(serve, learner, monkeypatch):
     assert downloads.attachment('猫"', ".zip") == {
         "Content-Disposition": "attachment; filename=\"__.zip\"; filename*=UTF-8''%E7%8C%AB_.zip"
     }
+
+
+def test_a_sidecar_in_the_inbox_folder_is_added_to_and_none_is_read_from_outside(serve, learner, colours, tmp_path):
+    season = shutil.copytree(colours / "test/red", tmp_path / "season")
+    own = xmp_keywords.with_labels(xmp.Packet(xmp.BLANK, "a sidecar"), ["my favourite"]).data
+    (season / "00.png.xmp").write_bytes(own)
+    (tmp_path / "private.xmp").write_bytes(own)
+    (season / "01.png.xmp").symlink_to(tmp_path / "private.xmp")
+    client = serve(inbox=season)
+    client.settled()
+    client.result("/api/sort")
+    archive = unpacked(client, "sidecars.zip")
+    assert [it for it in archive.namelist() if b"my favourite" in archive.read(it)] == ["00.png.xmp"]
+    assert b"red (mucil guess" in archive.read("00.png.xmp")
+    assert ("01.png.xmp" in archive.namelist(), archive.read("missing.txt").split()[-1]) == (False, b"01.png")
+    assert (season / "00.png.xmp").read_bytes() == own
