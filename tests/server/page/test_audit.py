@@ -57,6 +57,10 @@ def test_a_stale_view_ignores_nothing_and_a_failed_audit_can_be_tried_again(visi
     expect(screen(page).get_by_role("heading", name="snow")).to_be_visible()
     assert learner.ignored == []
 
+    page.route("**/api/audit", lambda _: None)  # The rows stay those of the earlier model.
+    learner.undo()
+    expect(page.get_by_role("button", name=f"Ignore motif {motif}", exact=True)).to_be_disabled()
+
 
 def test_boxes_are_drawn_by_pointer_and_keyboard_outlast_a_reload_and_are_sent_in_pixels(
     visit, learner, site, tmp_path, monkeypatch

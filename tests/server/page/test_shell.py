@@ -151,3 +151,22 @@ def test_a_browser_that_was_opened_with_the_token_stays_in_and_its_cookie_is_not
         expect(later.get_by_role("button", name=re.compile("Rename|undo"))).to_have_count(0)
         cookies = {it["name"]: it["value"] for it in context.cookies()}
     assert [client.get(path, cookies=cookies).status_code for path in ("/", "/api/photos")] == [200, 401]
+
+
+def test_a_change_in_the_middle_of_a_refresh_never_pairs_the_new_model_with_old_groups(visit, site, learner, tmp_path):
+    site.start(inbox=write_season(tmp_path / "season", blue=3))
+    site.client.settled()
+    site.client.result("/api/sort")
+    page = visit("inbox")
+    group(page, "blue")
+    doze(page)
+    learner.edit(rename={"white": "pale"})
+    held = []
+    page.route("**/api/model", lambda route: held.append(route), times=1)
+    with page.expect_response("**/api/inbox"), page.expect_request("**/api/model"):
+        page.evaluate("() => { window.reading = import('./page/core/store.js').then((it) => it.refresh()) }")
+    learner.edit(remove=["blue"])
+    page.evaluate("0")  # Lets the route's handler run.
+    held[0].continue_()
+    page.evaluate("window.reading")
+    assert page.get_by_role("button", name="Accept all 3 as blue").count() == 0

@@ -77,17 +77,19 @@ async function ignore(row) {
 
 /**
  * @param {ClassMotif} row
- * @param {{isPointedAt: boolean, onIgnored: () => unknown}} options
+ * @param {{isPointedAt: boolean, isStale: boolean, onIgnored: () => unknown}} options A stale row is of an earlier model,
+ * in which its number may have meant another motif.
  */
-export function motifRow(row, { isPointedAt, onIgnored }) {
+export function motifRow(row, { isPointedAt, isStale, onIgnored }) {
+  const mustWait = isStale || isChanging();
   const { motif, kind, share, looks, leads_in } = row;
   const crops = cropsOf(row);
   /** @type {(text: string, press: () => unknown) => View} */
   const action = (text, press) =>
-    button(text, () => isChanging() || press(), {
+    button(text, () => mustWait || press(), {
       class: "small",
       "aria-label": `${text} motif ${motif}`,
-      "aria-disabled": isChanging(),
+      "aria-disabled": mustWait,
     });
   const toBoxes = crops.length && h("a.button.small", { href: addressOf("audit", `box/${crops[0].id}`) }, "Draw a box");
   const actions = [

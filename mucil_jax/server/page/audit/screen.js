@@ -118,8 +118,9 @@ export function audit() {
   /** @type {(label: string, rows: ClassMotif[], detail: string) => View} */
   function classCard(label, rows, detail) {
     const recall = store.model.score?.classes[label]?.recall;
+    const isStale = found?.stamp !== store.model.stamp;
     const items = rows.map((row) =>
-      motifRow(row, { isPointedAt: String(row.motif) === detail, onIgnored: showIgnored }),
+      motifRow(row, { isPointedAt: String(row.motif) === detail, isStale, onIgnored: showIgnored }),
     );
     const top = h(
       "div.row.apart",

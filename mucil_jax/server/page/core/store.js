@@ -38,6 +38,7 @@ export function refresh() {
   return own;
 }
 
+/** @returns {Promise<void>} */
 async function read() {
   try {
     const state = await get("state");
@@ -47,6 +48,8 @@ async function read() {
       state.inbox === known.inbox ? store.inbox : get("inbox"),
       state.waiting === known.waiting ? store.waiting : get("waiting"),
     ]);
+    // A change came in between, so the lists may be older than the model whose revision would be sent with them.
+    if (model.stamp !== state.stamp) return read();
     if (JSON.stringify(state) === JSON.stringify(known)) return;
     known = state;
     Object.assign(store, { model, inbox, waiting, jobs: state.jobs, isOffline: false });
