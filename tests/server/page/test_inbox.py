@@ -227,3 +227,11 @@ def test_a_photo_gets_several_classes_or_none_and_loses_none_unasked(visit, site
     tiles(page).filter(has_text="0000.png").filter(has_text="cam_black").click()
     page.keyboard.type("lgreen\n\n")
     expect(page.get_by_role("dialog")).to_contain_text("Replace the classes of 1 photo?")
+
+
+def test_a_drop_says_which_of_its_files_do_not_come_into_the_inbox(visit, learner, colours, tmp_path):
+    (video := tmp_path / "IMG_0002.MP4").write_bytes(b"a video")
+    page = visit("inbox")
+    choose(page, [colours / "train/red/00.png", video])
+    told(page, "Learned already, and so under Classes: 1 photo.")
+    told(page, re.compile("Left out 1 video.*IMG_0002.MP4"))

@@ -3,9 +3,11 @@ import { h } from "../core/dom.js";
 import { run } from "../core/jobs.js";
 import { canChange, hasModel, isRunning, store } from "../core/store.js";
 import { upload } from "../core/uploading.js";
+import { counted } from "../core/words.js";
 import { button, empty, heading, quiet } from "../parts/controls.js";
 import { ask, closeDialogs } from "../parts/dialog.js";
 import { dropZone } from "../parts/dropping.js";
+import { notice } from "../parts/notices.js";
 import { offerResults } from "./results.js";
 
 const hasUnsorted = () => store.inbox.groups.some(({ kind }) => kind === "unsorted");
@@ -14,7 +16,15 @@ const sort = () => isRunning("sort") || run("sort", { names: store.inbox.names }
 /** @param {Dropped[]} photos */
 export async function add(photos) {
   closeDialogs();
-  const { isWhole } = await upload(photos, { again: add });
+  const { arrived, isWhole } = await upload(photos, { again: add });
+  const entries = arrived.flatMap((id) => store.photos.get(id) ?? []);
+  const learned = entries.filter((it) => it.label !== null).length;
+  const waiting = entries.filter((it) => it.label === null && it.is_waiting).length;
+  const elsewhere = [
+    learned ? `Learned already, and so under Classes: ${counted(learned, "photo")}.` : "",
+    waiting ? `Waiting under Teach: ${counted(waiting, "photo")}.` : "",
+  ].filter(Boolean);
+  if (elsewhere.length) notice("done", elsewhere);
   if (isWhole && hasModel() && hasUnsorted()) await sort();
 }
 

@@ -1,10 +1,13 @@
 // Taking in dropped or chosen photos and folders.
 import { h, present } from "../core/dom.js";
+import { counted } from "../core/words.js";
 import { button, empty, quiet } from "./controls.js";
 import { notice } from "./notices.js";
 
 const NOT_PHOTOS =
-  /(^|\/)(\.|__MACOSX\/)|\.(db|ini|txt|csv|tsv|xlsx|parquet|jsonl?|ndjson|geojson|ya?ml|names|ddb|mat|md|xml|xmp|aae|mov|mp4|zip|pdf)$/i;
+  /(^|\/)(\.|__MACOSX\/)|\.(db|ini|txt|csv|tsv|xlsx|parquet|jsonl?|ndjson|geojson|ya?ml|names|ddb|mat|md|xml|xmp|aae|zip|pdf)$/i;
+const VIDEO = /\.(avi|mov|mp4|m4v|mts|m2ts|asf|mpe?g|mkv|wmv|3gp|webm)$/i;
+const VIDEOS_NAMED = 20;
 
 /** @typedef {(photos: Dropped[], files: Dropped[]) => unknown} Take Gets the photos, and then all the files. */
 
@@ -33,7 +36,13 @@ const plain = (file) => ({ path: file.webkitRelativePath || file.name, file });
 
 /** @type {(files: Dropped[], take: Take) => unknown} */
 function accept(files, take) {
-  const photos = files.filter(({ path }) => !NOT_PHOTOS.test(path));
+  const media = files.filter(({ path }) => !NOT_PHOTOS.test(path));
+  const photos = media.filter(({ path }) => !VIDEO.test(path));
+  const videos = media.map(({ path }) => path).filter((path) => VIDEO.test(path));
+  if (videos.length) {
+    const lead = `Left out ${counted(videos.length, "video")}. The page takes only photos.`;
+    notice("warning", [lead, ...videos.slice(0, VIDEOS_NAMED)]);
+  }
   return photos.length ? take(photos, files) : notice("error", "There is no photo among those files.");
 }
 
