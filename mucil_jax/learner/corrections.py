@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mucil_jax.errors import Argument, Call, Fix, InputError, Message, listing
+from mucil_jax.errors import Argument, Call, Fix, ImageName, InputError, Message, joined
 from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.draft import Draft
@@ -25,20 +25,19 @@ from mucil_jax.runtime.wording import counted
 
 
 class _Reason(NamedTuple):
-    """Why a label is not taken. `cause` has places for a count of photos and for their names."""
+    """Why a label is not taken. `cause` has a place for a count of photos, and their names follow it."""
 
     cause: str
     fix: Fix
 
 
+_NAMED = 3
 _OVERRULE = Argument("overrule")
 _REPLACE = Fix("To replace them, use ", _OVERRULE, ".")
-_GUESSED = _Reason("Keeping the labels of {}, which the model's guesses do not replace: {}.", _REPLACE)
-_CORRECTED = _Reason("Keeping your corrections of {}: {}.", _REPLACE)
-_DROPPED = _Reason("Leaving out {} that you had the model forget or remove: {}.", Fix(_OVERRULE, " learns them."))
-_OF_REMOVED_CLASS = _Reason(
-    "Leaving out {} of a class that you removed: {}.", Fix(_OVERRULE, " brings the class back.")
-)
+_GUESSED = _Reason("Keeping the labels of {}, which the model's guesses do not replace: ", _REPLACE)
+_CORRECTED = _Reason("Keeping your corrections of {}: ", _REPLACE)
+_DROPPED = _Reason("Leaving out {} that you had the model forget or remove: ", Fix(_OVERRULE, " learns them."))
+_OF_REMOVED_CLASS = _Reason("Leaving out {} of a class that you removed: ", Fix(_OVERRULE, " brings the class back."))
 
 
 def claim_of(photo: Photo) -> Claim:
@@ -227,7 +226,9 @@ class Judge:
     def report(self) -> None:
         """Says which labels were not taken."""
         for reason, held in self._held.items():
-            log.warning(Message(reason.cause.format(counted(len(held), "image"), listing(held, 3)), reason.fix))
+            named = joined(", ", (Message("'", ImageName(it), "'") for it in held[:_NAMED]))
+            more = f" and {len(held) - _NAMED} more" if len(held) > _NAMED else ""
+            log.warning(Message(reason.cause.format(counted(len(held), "image")), named, f"{more}.", reason.fix))
 
 
 def refuse_former_names(catalog: Catalog, labels: Sequence[str], allowed: Iterable[str] = ()) -> None:

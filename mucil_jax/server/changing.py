@@ -51,7 +51,8 @@ class Lesson:
     The labels are taken to be a person's corrections. For a folder's names or the model's guesses, set `overrule` to
     false: earlier corrections then hold. `groups` names photos' groups, by id; it, `bursts`, `burst_gap`, `boxes` and
     `second_look` are as in `mucil learn`. With `multi_label`, which the model remembers, a photo has a list of classes.
-    `waiting` lists the waiting folders that the photos are from, which lose them once they are learned.
+    `waiting` lists the waiting folders that the photos are from, which lose them once they are learned. With
+    `If-Match`, the answer is 409 unless those still have each photo under that class.
     """
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
@@ -116,7 +117,12 @@ def routes(library: Library, jobs: Jobs, waiting: Waiting) -> APIRouter:
     define("redo", "Redoing", lambda _: lambda _listener, _cancel: learner.redo())
 
     def start(kind: str, seen: Seen, request: Lesson | Edit | None = None) -> Job:
-        return jobs.start(kind, request and dataclasses.asdict(request), lambda: seen.require_current(library))
+        def check() -> None:
+            seen.require_current(library)
+            if seen.if_match and isinstance(request, Lesson) and request.waiting:  # No revision counts their changes.
+                waiting.require_as_seen(request.waiting, request.labels)
+
+        return jobs.start(kind, request and dataclasses.asdict(request), check)
 
     @router.post("/learn", status_code=202)
     def learn(lesson: Lesson, seen: Annotated[Seen, Depends()]) -> Job:

@@ -12,6 +12,8 @@ from mucil_jax.files import names
 from mucil_jax.server.jobs import Jobs
 from mucil_jax.server.library import Entry, Library
 
+_BY_PATH = ("classes", "sizes", "modified")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WaitingFile:
@@ -46,13 +48,17 @@ class WaitingFolder:
 
 @dataclasses.dataclass(frozen=True)
 class Announcement:
-    """A folder whose photos are about to be uploaded: each one's path with its class, or "", and its size in bytes."""
+    """A folder whose photos are about to be uploaded: each one's path with its class, or "".
+
+    Their `sizes` in bytes, and the times when they were `modified`, in any unit, tell it from another with those paths.
+    """
 
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
 
     name: str
     classes: dict[str, str]
     sizes: dict[str, int] = dataclasses.field(default_factory=dict)
+    modified: dict[str, float] = dataclasses.field(default_factory=dict)
     layout: str | None = None
     notes: Any = None
 
@@ -98,16 +104,18 @@ class Waiting:
         """Adds a folder, and returns its id and whether it is new. The same one dropped again only gains new paths."""
         if not given.classes:
             raise InputError("Name at least one photo of the folder, with its class or an empty one.")
+        new = dataclasses.asdict(given)
         with self._store.lock:
             for own, row in self._store.rows("waiting").items():
                 shared = row["classes"].keys() & given.classes.keys()
-                sizes = row["sizes"]  # Cameras use the same names on every card.
-                is_alike = all(sizes[it] == given.sizes[it] for it in shared & sizes.keys() & given.sizes.keys())
+                # Cameras use the same names on every card, and uncompressed photos all have one size.
+                is_alike = all(
+                    row[name].get(path, it) == it for name in ("sizes", "modified") for path, it in new[name].items()
+                )
                 if row["name"] == given.name and shared and is_alike:
-                    more = {"classes": given.classes | row["classes"], "sizes": given.sizes | sizes}
-                    self._store.write(waiting={own: row | more})
+                    self._store.write(waiting={own: row | {name: new[name] | row[name] for name in _BY_PATH}})
                     return own, False
-            self._store.write(waiting={(own := secrets.token_hex(8)): dataclasses.asdict(given)})
+            self._store.write(waiting={(own := secrets.token_hex(8)): new})
             return own, True
 
     def require_announced(self, own: str, paths: Iterable[str] = ()) -> None:
@@ -115,6 +123,13 @@ class Waiting:
         classes = self._row(own)["classes"]
         if strays := [it for it in paths if it not in classes]:
             raise InputError(f"That folder has no file {strays[0]!r}. Announce the folder again, with all its paths.")
+
+    def require_as_seen(self, folders: Iterable[str], labels: Mapping[str, str | list[str]]) -> None:
+        """Raises unless each photo of a lesson is still in one of some folders, under a class that it is to get."""
+        held = {(it.photo, names.loose(it.label)) for own in folders for it in self.get(own).files}
+        for photo, own in labels.items():
+            if not any((photo, names.loose(it)) in held for it in ([own] if isinstance(own, str) else own)):
+                raise BusyError("Nothing was learned, because the waiting folders have changed since you looked.")
 
     def note_arrivals(self, own: str, rows: Iterable[Mapping[str, Any]]) -> None:
         """Notes what has come of some uploads, each with its `path`, and its `id` or `error`."""
@@ -146,10 +161,14 @@ class Waiting:
             self._save(own, row, row["classes"].keys())
 
     def drop_learned(self, folders: Collection[str], taught: Collection[str]) -> None:
-        """Takes off some folders the photos that a lesson has been given, and those that needed none."""
+        """Takes off some folders the photos that a lesson has been given, and those that needed none.
+
+        One that the lesson left out, since it had been forgotten or its class removed, goes on waiting.
+        """
+        taken = {own for own, it in self._library.entries().items() if own in taught and it.label is not None}
         for folder in self.folders():
             if folder.id in folders:
-                self._drop(folder.id, {it.path for it in folder.files if it.photo in taught or it.state == "learned"})
+                self._drop(folder.id, {it.path for it in folder.files if it.photo in taken or it.state == "learned"})
 
     def drop_photos(self, ids: Collection[str]) -> None:
         """Takes some photos off every folder."""
@@ -163,9 +182,7 @@ class Waiting:
                 self._save(own, row, paths)
 
     def _save(self, own: str, row: Mapping[str, Any], dropped: Collection[str]) -> None:
-        left = {
-            name: {path: it for path, it in row[name].items() if path not in dropped} for name in ("classes", "sizes")
-        }
+        left = {name: {path: it for path, it in row[name].items() if path not in dropped} for name in _BY_PATH}
         self._store.write(
             waiting={own: {**row, **left} if left["classes"] else None},
             arrivals=dict.fromkeys(f"{own}/{path}" for path in dropped),

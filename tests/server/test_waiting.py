@@ -1,5 +1,7 @@
 """The folders that wait in Teach."""
 
+import pytest
+
 from mucil_jax.learner import lessons
 from tests.server.conftest import Pause
 
@@ -64,3 +66,15 @@ def test_a_folder_that_is_being_learned_is_fixed_and_one_that_comes_meanwhile_wa
     assert files_of(client)[1] == [("late", "blue", "learned")]
     client.post("/api/photos/delete", json={"ids": [*ids, *later]})
     assert files_of(client) == [[("lost", "red", "missing")]]
+
+
+@pytest.mark.parametrize("meanwhile", [{"drop": ["a"]}, {"rename": {"red": "blue"}}])
+def test_a_lesson_from_an_old_view_of_a_folder_is_refused(serve, learner, colours, meanwhile):
+    client = serve()
+    own = client.post("/api/waiting", json={"name": "f", "classes": {"a": "red", "b": "red"}}).json()["id"]
+    ids = client.add_photos({"a": colours / "test/red/00.png", "b": colours / "test/red/01.png"}, waiting=own)
+    client.patch(f"/api/waiting/{own}", json=meanwhile)
+    lesson = {"labels": dict.fromkeys(ids, "red"), "waiting": [own]}
+    refusal = client.post("/api/learn", json=lesson, headers={"If-Match": '"1"'})
+    assert (refusal.status_code, client.settled()) == (409, [])
+    assert "the waiting folders have changed" in refusal.json()["detail"]

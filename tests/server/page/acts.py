@@ -7,8 +7,9 @@ from playwright.sync_api import expect
 MARKUP = "<img src=x onerror=alert(1)> & 猫"
 
 _CHOOSE = """(input, given) => {
-    const files = given.map(([path, content]) => {
-        const file = new File([Uint8Array.from(atob(content), (it) => it.charCodeAt(0))], path.split("/").at(-1));
+    const files = given.map(([path, content, lastModified]) => {
+        const bytes = Uint8Array.from(atob(content), (it) => it.charCodeAt(0));
+        const file = new File([bytes], path.split("/").at(-1), {lastModified});
         return Object.defineProperty(file, "webkitRelativePath", {value: path});
     });
     Object.defineProperty(input, "files", {value: files, configurable: true});
@@ -68,7 +69,14 @@ def choose(page, paths):
         chooser.set_input_files(paths)
     else:  # Firefox's driver cannot choose a folder, so its files are made in the page.
         files = sorted(it for it in paths.rglob("*") if it.is_file())
-        given = [[it.relative_to(paths.parent).as_posix(), base64.b64encode(it.read_bytes()).decode()] for it in files]
+        given = [
+            [
+                it.relative_to(paths.parent).as_posix(),
+                base64.b64encode(it.read_bytes()).decode(),
+                1000 * it.stat().st_mtime,
+            ]
+            for it in files
+        ]
         chooser.evaluate(_CHOOSE, given)
 
 

@@ -1,9 +1,11 @@
 """Teach, in real browsers."""
 
+import os
 import shutil
 import time
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from mucil_jax import Learner
@@ -183,3 +185,29 @@ def test_a_photo_in_two_classes_is_left_out_or_has_both_as_is_chosen(visit, lear
     confirm(page, "Learn")
     told(page, "Added 2 classes")
     assert next((sorted(it.labels) for it in learner.photos if it.path.endswith("both.png")), None) == labels
+
+
+def test_the_photos_of_a_removed_class_go_on_waiting_and_take_a_second_press(visit, learner, colours, tmp_path):
+    learner.edit(remove=["blue"])
+    page = visit("teach")
+    choose(page, shutil.copytree(colours / "train/blue", tmp_path / "blue"))
+    for _ in range(2):
+        expect_ready(page, "6 photos of 1 class")
+        press(page, "Learn")
+        expect(page.get_by_role("button", name="Learn anyway")).to_be_visible()
+        told(page, "Nothing has changed.")
+        told(page, "remove: '00.png', '01.png', '02.png' and 3 more.")
+    assert "blue" not in learner.classes
+    press(page, "Learn anyway")
+    expect_names(page)
+    assert "blue" in learner.classes
+
+
+def test_a_second_batch_with_the_same_names_and_sizes_is_not_taken_for_the_first(visit, learner, tmp_path):
+    (folder := tmp_path / "scratch").mkdir()
+    page = visit("teach")
+    for at, colour in enumerate(("red", "blue"), 1):
+        Image.new("RGB", (16, 16), colour).save(folder / "0001.bmp")
+        os.utime(folder / "0001.bmp", (1e9 + 60 * at,) * 2)
+        choose(page, folder)
+        expect_ready(page, f"{at} photo")

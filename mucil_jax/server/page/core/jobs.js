@@ -47,7 +47,8 @@ async function tell(ended, isExplained) {
   const job = isDone && (isOwn || ended.kind === "learn") ? await withResult(ended.id).catch(() => null) : null;
   settle(ended.id, job);
   if (isExplained && !isOwn) return;
-  const warnings = ended.warnings.filter((line) => !wasTold(line)); // Most hold for every lesson.
+  // Most warnings hold for every lesson. But if a change has done nothing, they are the reason.
+  const warnings = ended.warnings.filter((line) => !wasTold(line) || (ended.is_change && !ended.summary.length));
   if (warnings.length) notice("warning", warnings);
   if (ended.state === "cancelled") notice("done", "Cancelled. Nothing has changed.");
   else if (!isDone) notice("error", ended.error ?? `${ended.title} did not finish.`);

@@ -61,10 +61,11 @@ export async function add(photos, files) {
     Object.fromEntries(Object.entries(it).map(([path, label]) => [folderOf(path), label])),
   );
   const sizes = Object.fromEntries(photos.map(({ path, file }) => [path, file.size]));
+  const modified = Object.fromEntries(photos.map(({ path, file }) => [path, file.lastModified]));
   const name = nameOf(photos);
   const labels = Object.fromEntries(photos.map(({ path }) => [path, readings[0][folderOf(path)] ?? ""]));
   const response = await request("waiting", {
-    body: { name, classes: labels, sizes, layout: "0", notes: { warnings, readings } },
+    body: { name, classes: labels, sizes, modified, layout: "0", notes: { warnings, readings } },
   });
   /** @type {Waiting} */
   const folder = await response.json();

@@ -5,7 +5,7 @@ import { grouped } from "../core/lists.js";
 import { store } from "../core/store.js";
 import { counted, spoken } from "../core/words.js";
 import { knownClass } from "../parts/classbox.js";
-import { quiet } from "../parts/controls.js";
+import { button, quiet } from "../parts/controls.js";
 import { ask } from "../parts/dialog.js";
 import { notice } from "../parts/notices.js";
 
@@ -75,5 +75,26 @@ export async function startLesson() {
     : pairs.filter(([, names]) => names.length === 1);
   if (!taught.length)
     return notice("warning", "No other photo is waiting. Take each of these out of one of its classes.");
-  await learn(taught, { isByHand: false, waiting: folders, isMultiLabel });
+  if (await learn(taught, { isByHand: false, waiting: folders, isMultiLabel })) offerLeftOut(taught);
+}
+
+/**
+ * A lesson leaves out what was forgotten, or removed with its class. Learning that again takes a second press.
+ * @param {[id: string, classes: string[]][]} taught
+ */
+function offerLeftOut(taught) {
+  const ids = new Set(taught.map(([id]) => id));
+  /** They are read again at the press, since they may have been renamed or taken off by then. */
+  const leftOut = () => {
+    const { folders, pairs } = lessonOf(store.waiting);
+    return { folders, pairs: pairs.filter(([id]) => ids.has(id)) };
+  };
+  const press = () => {
+    const { folders, pairs } = leftOut();
+    return pairs.length && learn(pairs, { waiting: folders });
+  };
+  const count = leftOut().pairs.length;
+  if (!count) return;
+  const text = `${counted(count, "photo")} that you had the model forget or remove will go on waiting.`;
+  notice("warning", text, button("Learn anyway", press, { class: "small" }));
 }
