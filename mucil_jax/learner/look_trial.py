@@ -170,11 +170,12 @@ class _Trial:
         classifiers = [self.classifiers[row] for row in rows]
         first = self.records.read("summary", rows)
         empty = second_look.empty_labels(self.model)
+        sizes = [record.size for record in records if record.size]  # Only photos of a known size are tried.
         windows = [
-            cuts.around(second_look.recorded_boxes(record), record.size)
+            cuts.around(second_look.recorded_boxes(record), size)
             if at_boxes
-            else second_look.own_windows(record.size, summary, classifier, empty, store.encoder)
-            for record, summary, classifier in zip(records, first, classifiers, strict=True)
+            else second_look.own_windows(size, summary, classifier, empty, store.encoder)
+            for record, size, summary, classifier in zip(records, sizes, first, classifiers, strict=True)
         ]
         second, _ = second_look.look(store, [self.draft.images[it.digest] for it in records], first, windows)
         pairs = zip(classifiers, np.stack([first, second], axis=1), strict=True)

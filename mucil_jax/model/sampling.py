@@ -46,7 +46,7 @@ def _sample(index: Index, most: int) -> Sample:
     rows = np.nonzero(is_listed)[0]
     class_ids = index.classes[is_listed]
     sizes = np.bincount(class_ids + 1)
-    places = places_for_a_class(most, np.count_nonzero(sizes))
+    places = places_for_a_class(most, int(np.count_nonzero(sizes)))
 
     claims = 2 * index.is_corrected + index.has_answers
     chances = np.zeros(len(is_listed))

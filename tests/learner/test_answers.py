@@ -38,7 +38,7 @@ def test_bursts_do_not_flatter_the_score(new, monkeypatch, by):
 
 
 def test_a_lesson_keeps_the_probability_that_each_class_needs_for_ok(tmp_path, encoders, colours, monkeypatch):
-    monkeypatch.setattr(status, "sure_from", lambda probabilities, _: [2.0] + [0.7] * (probabilities.shape[1] - 1))
+    monkeypatch.setattr(status, "sure_from", lambda probabilities, *_: [2.0] + [0.7] * (probabilities.shape[1] - 1))
     settings = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "siglip")}
     Learner(tmp_path / "model", settings).learn(colours / "train", concepts=tiny.CONCEPTS, about="a colour")
     opened = Learner(tmp_path / "model")

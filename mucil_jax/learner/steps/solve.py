@@ -173,10 +173,11 @@ def examples_of(records: Records, draft: Draft, components: Components, catalog:
 def _photo_concepts(records: Records, catalog: Catalog) -> np.ndarray | None:
     """Returns the records' answers, as `Examples` holds them. Only the records that have any are parsed."""
     rows = np.flatnonzero(records.index.has_answers)
-    if not len(rows):
+    answers = photo_concepts_of(records.select(rows), list(catalog.concepts))
+    if answers is None:
         return None
     marks = np.zeros((len(records), len(catalog.concepts)), np.int8)
-    marks[rows] = photo_concepts_of(records.select(rows), list(catalog.concepts))
+    marks[rows] = answers
     return marks
 
 

@@ -125,7 +125,9 @@ class Memory:
         """Returns the rows of some examples that `with_photos` could keep, so that the others need not be read."""
         keys = np.array([key_of(digest) for digest in examples.features.digests], np.int64)
         marks = np.zeros((len(keys), 0), np.int8) if examples.photo_concepts is None else examples.photo_concepts
-        listed = Photos(keys, examples.labels, np.arange(len(keys)), marks.any(axis=1, keepdims=True))
+        listed = Photos(
+            keys, examples.labels, np.arange(len(keys)), np.abs(marks).max(axis=1, keepdims=True, initial=0)
+        )
         return np.sort(Memory().with_photos(listed, per_class).kept.sketches)
 
     def with_pairs(self, at_hand: Mapping[str, ImageSource], teacher: TaughtEncoders) -> Self:
