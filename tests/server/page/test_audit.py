@@ -15,6 +15,7 @@ def test_a_motif_is_named_and_ignored_by_keyboard_with_the_score_before_and_afte
     rows = learner.audit()
     motif = next(it.motif for it in rows if it.kind == "part")
     before = learner.evaluate().accuracy
+    other = visit(f"audit/{motif}", width=360)  # First, so that the window which gets the keys is in front.
     page = visit(f"audit/{motif}")
     row = page.locator(f"#motif-{motif}")
     expect(row).to_be_focused()
@@ -32,12 +33,11 @@ def test_a_motif_is_named_and_ignored_by_keyboard_with_the_score_before_and_afte
     page.keyboard.press("Tab")
     expect(page.locator("#ignored").get_by_role("button", name="Undo")).to_be_focused()
 
-    other = visit(f"audit/{motif}", width=360)
     expect(screen(other)).to_contain_text(f"Motif {motif} is not listed.")
     expect(other.locator("#ignored h3")).to_contain_text(MARKUP)
     expect(other.locator(".before-after")).to_have_text(f"Score{before:.0%} to {learner.evaluate().accuracy:.0%}")
     assert overflow(other) == 0
-    page.locator("#ignored").get_by_role("button", name="Undo").press("Enter")
+    page.keyboard.press("Enter")
     expect(row).to_be_visible()
     expect(other.locator("#ignored")).to_have_count(0)
     assert learner.ignored == []
