@@ -39,6 +39,10 @@ State = Literal["running", "done", "failed", "cancelled", "interrupted"]
 Work = Callable[[Listener, threading.Event], Any]
 
 
+class NotResumedError(MucilError):
+    """A job that the last server did not finish cannot be started again."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Step:
     """A job's last report: what it is doing, and how much of that is `done`, if there is a count that moves."""
@@ -214,11 +218,11 @@ class Jobs:
         def check() -> None:
             stamps = [job.stamp] if run.is_cancelled else [job.stamp, run.halfway]
             if job.is_change and self._learner.timeline.stamp not in stamps:
-                raise MucilError(_MOVED_ON)
+                raise NotResumedError(_MOVED_ON)
             if run.is_cancelled:
                 raise CancelledError
             if run.kills > _MOST_KILLS:
-                raise MucilError(_KEEPS_DYING)
+                raise NotResumedError(_KEEPS_DYING)
 
         try:
             self._launch(run, check)
