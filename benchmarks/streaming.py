@@ -5,7 +5,7 @@
 
 Synthetic photos are files of two pixels, a thousand to a folder. Nothing decodes or encodes them: a stand-in makes
 features of DINOv2-small's size from their bytes, around 100 known classes and 3 new ones. The model is a `ridge_cbm`.
-All the rest is the product, run as a command. Each command is then repeated, to measure a run with nothing left to do.
+All the rest is the product, run as a command. Each command is then repeated, with nothing left to write.
 """
 
 import argparse

@@ -4,7 +4,8 @@ Its hidden files are these:
 
     .sorted.json        marks it, and has its classes' folders and its contact sheets
     .sorted.db          each photo's digests, the name that it came with, and where it was put
-    .sorted.answers     the model's verdicts, so that sorting again encodes only new photos
+    .sorted.answers     the model's verdicts, from which a stopped sort goes on. A finished one deletes it, since it has
+                        the photos' features and whole paths, and the folder may be handed on
     .sorted.unfinished  is there while photos are being copied, and says whose verdicts they follow
 """
 
@@ -268,6 +269,7 @@ class SortedFolder:
             yield
             self._write_marker()
         (self.path / _UNFINISHED).unlink(missing_ok=True)
+        (self.path / _ANSWERS).unlink(missing_ok=True)
 
     def _look_around(self) -> None:
         """Finds the photos that are here, wherever someone has moved them."""

@@ -329,9 +329,7 @@ def test_a_stopped_sort_encodes_nothing_twice_and_ends_the_same(copied, card, ou
     stop_in(task, 4, copied, card, out)
     assert Learner(tmp_path / "model").sort(card, out) == whole
     assert (names(out), sorted(encoded)) == (wanted, sorted(it.name for it in card.iterdir()))
-    red(card / "IMG_1.png", 5)
-    copied.sort(card, out)
-    assert encoded[9:] == ["IMG_1.png"]
+    assert sorted(it.name for it in out.glob(".sorted.*")) == [".sorted.db", ".sorted.json"]  # No features stay.
 
 
 def test_a_stopped_sort_never_mixes_two_models(copied, card, out, encoded):
