@@ -109,7 +109,7 @@ def _run(job: _Job, pickles: list[bytes], workers: int) -> Generator[_Outcome, N
         items = ray.data.from_items([{"pickle": it} for it in pickles], override_num_blocks=len(pickles))
         items.context.execution_options.preserve_order = True
         items.context.enable_progress_bars = False
-        options: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
+        options: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow"}  # On GPUs, Ray needs a size.
         if job.on_gpus:  # JAX keeps its GPU for as long as its process lives, so that must be an actor's.
             pool = ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=min(workers, len(pickles)))
             results = items.map_batches(_Worker, fn_constructor_args=[job], compute=pool, num_gpus=1, **options)
