@@ -37,6 +37,7 @@ def test_a_motif_is_named_and_ignored_by_keyboard_with_the_score_before_and_afte
     expect(other.locator("#ignored h3")).to_contain_text(MARKUP)
     expect(other.locator(".before-after")).to_have_text(f"Score{before:.0%} to {learner.evaluate().accuracy:.0%}")
     assert overflow(other) == 0
+    expect(page.locator("#ignored").get_by_role("button", name="Undo")).to_be_enabled()
     page.keyboard.press("Enter")
     expect(row).to_be_visible()
     expect(other.locator("#ignored")).to_have_count(0)
