@@ -117,6 +117,9 @@ def serve(tmp_path, encoders, monkeypatch):
 
             client.stop = stop  # For a restart, call this and then `serve` again.
             stack.callback(stop)
+            while not server.started:  # Some tests change the process's account, which would break its start-up.
+                assert thread.is_alive()
+                time.sleep(0.005)
             return stack.enter_context(client)
 
         yield start
