@@ -116,10 +116,10 @@ def test_without_siglip_the_classes_are_kept_and_can_be_edited(default, lesson, 
     assert learner.explain(photo, on=["warm"], off=["reddish"]).answer.label == "red"
     with pytest.raises(MucilError, match="SigLIP"):
         learner.find(photo, ["speckled"])
-    assert "wait for SigLIP" in learner.explain(photo).caveats[-1]
+    assert "has not finished learning its concepts" in learner.explain(photo).caveats[-1]
     learner.find(photo)
     learner.edit(forget=[first / "blue" / "00.png"], concepts={"blue": ["speckled"]})
-    assert log.text.count("wait for SigLIP") == 2
+    assert log.text.count("has not finished learning its concepts") == 2
     assert learner.edit(rename={"blue": "navy"}).revision == 3
 
     on_loading_siglip(lambda: None)

@@ -8,7 +8,7 @@ from mucil_jax.methods.grounded.memory import Memory
 from mucil_jax.methods.grounded.sketches import mean_token
 from mucil_jax.methods.protocol import State
 
-WAITING = "The model's concepts still wait for SigLIP, so one that is not seen may be there."
+WAITING = "The model has not finished learning its concepts, so one that is not seen may be there."
 NOTICE = Message(WAITING, Fix("Give it its photos again, with ", Call("learn"), "."))
 
 
