@@ -3,7 +3,15 @@
     mucil sweep benchmarks/captions.py --config.data.path=DATA
     mucil report runs/sweeps --metrics avg,faa,exemplars,image_only,text_only
 
-docs/results.md has the scores.
+docs/results.md has the methods' scores. These are the variants of `exemplar_masking`, over three seeds:
+
+    Variant                                              Avg.             FAA              Exemplars
+    Its other three designs                              0.536 to 0.542   0.338 to 0.354   78 to 81
+    Only patches masked (options.text_threshold=1e-30)   0.587            0.457 ± 0.035    78
+    Only words masked                                    0.546            0.346 ± 0.024    36
+
+The two that mask one modality were chosen with test scores in view. Masking words saves almost nothing, since a text is
+under 2% of a sample's bytes.
 
 There are 240 training and 349 test images. Every method with exemplars has the bytes of three samples a class. The text
 matters: on all species at once, `ssf` reaches 0.480 from text, 0.572 from images and 0.613 from both.

@@ -4,7 +4,10 @@
 
 The photos are crops of the package's own, served with `--inbox` before any lesson. `--folder` keeps them and their
 previews for another run. `reading` scrolls 20 pixels a frame, `flinging` 150, and `dragging` goes from top to bottom in
-300 frames, as with the scroll bar. It needs `chromium` on the path. docs/page.md has the figures.
+300 frames, as with the scroll bar. It needs `chromium` on the path.
+
+With 10,000 photos the page holds under 1,000 elements. A median frame takes 17 ms in `reading` and `flinging`, and
+33 ms in `dragging`, on 2 busy cores of an AMD EPYC with no GPU.
 """
 
 import argparse

@@ -5,6 +5,7 @@
 #
 # GPUS_EACH gives each process that many GPUs. On a CPU, JAX_NUM_CPU_DEVICES sets each process's number of devices.
 # PYTHON (default: python) and PORT (default: a free one) may be set too.
+# It has run with two processes on a CPU.
 set -euo pipefail
 
 if ! [[ ${1:-} =~ ^[1-9][0-9]*$ ]]; then

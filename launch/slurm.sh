@@ -8,6 +8,7 @@
 # Submit it from an environment where `python` (or PYTHON) has the package. Options before the script's name go to
 # Slurm, and those after it to the run. slurm_sweep.sh submits it as a job array, with `--runs FILE`.
 # A job that is pre-empted or nears its time limit saves a checkpoint, is queued again, and goes on from there.
+# It has run on Slurm 22.05, with two CPU nodes on one machine.
 #SBATCH --job-name=mucil
 #SBATCH --ntasks-per-node=1
 #SBATCH --requeue

@@ -4,6 +4,7 @@
 #   launch/slurm_sweep.sh --gpus-per-node=1 --cpus-per-task=8 --time=4:00:00 -- table1 --data imagenet100=/data/imagenet
 #
 # Options before `--` go to sbatch, and those after it to `mucil sweep`. AT_ONCE limits the tasks that run together.
+# It has run on Slurm 22.05, with two CPU nodes on one machine.
 set -euo pipefail
 
 options=()

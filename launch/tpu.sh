@@ -7,6 +7,7 @@
 #
 # `install` copies the last commit, and needs Python 3.11 or later on the workers (TPU_PYTHON; default: python3).
 # Paths in flags are paths on the workers. The workers need no common disk: only host 0 holds the workdir.
+# It has run only with a stand-in for `gcloud`.
 set -euo pipefail
 
 if (($# < 3)); then

@@ -1,6 +1,9 @@
 """The papers' tables: the settings of each cell, and the figures that the paper gives for it.
 
 Tables M1 to M4 are from the exemplar masking paper, and the rest from MuCIL's.
+
+Where a paper states no protocol, one is assumed: 5 experiences and 2,000 exemplars for MuCIL's Tables 4, A6 and A9 to
+A11, and 10 experiences for Table M1.
 """
 
 import csv

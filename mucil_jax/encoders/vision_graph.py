@@ -1,4 +1,7 @@
-"""The vision transformer of `vision.py` and its preprocessing, as ONNX graphs of standard operators."""
+"""The vision transformer of `vision.py` and its preprocessing, as ONNX graphs of standard operators.
+
+The encoder is the only part of a model that is written twice, so change both.
+"""
 
 import dataclasses
 

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import io
 import re
+import runpy
 import struct
 from pathlib import Path
 
@@ -65,12 +66,11 @@ def own_pixels(data, white=0):
 
 @pytest.mark.parametrize("white", [0, 4095])
 @pytest.mark.parametrize("name", FOR_BOTH | FOR_PYTHON)
-def test_the_manuals_reader(name, white, monkeypatch):
+def test_the_python_programs_reader(name, white, monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    (program,) = re.findall(r"```python\n(.*?)\nsession = ", (ROOT / "docs" / "export.md").read_text(), re.DOTALL)
-    assert program.index("ORT_DISABLE_TELEMETRY") < program.index("onnxruntime")
-    names = {}
-    exec(program, names)
+    program = ROOT / "examples" / "onnx_alone.py"
+    assert program.read_text().index("ORT_DISABLE_TELEMETRY") < program.read_text().index("import onnxruntime")
+    names = runpy.run_path(str(program))
     data = (FOR_BOTH | FOR_PYTHON)[name]
     found = names["read"](io.BytesIO(data), {"black": 0, "white": white} if white else None, 2)
     np.testing.assert_array_equal(found, own_pixels(data, white))

@@ -120,13 +120,13 @@ def test_every_output_is_the_models_own(new, default, colours, tmp_path, method)
         np.testing.assert_array_equal(found["seen"], seen)
 
 
-def test_the_command_and_the_manuals_ten_lines(mucil, copied, colours, tmp_path):
+def test_the_command_and_the_example_program(mucil, copied, colours, tmp_path):
     before = snapshot(tmp_path / "model")
     assert "Wrote model.onnx" in mucil("export", "model", "--out=model.onnx", "--int8")
     assert snapshot(tmp_path / "model") == before
     Image.open(colours / "test" / "green" / "00.png").resize((50, 31)).save(tmp_path / "photo.jpg")
-    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "export.md").read_text(), re.DOTALL)
-    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    command = [sys.executable, ROOT / "examples" / "onnx_alone.py", "model.onnx", "photo.jpg"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert printed.startswith("green ")
 
 

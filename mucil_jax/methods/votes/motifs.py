@@ -1,6 +1,8 @@
 """Motifs: the groups of alike regions that carry a class's votes. A reason is a motif, found in one photo.
 
-After a change, an old motif starts again from those of its regions that are left.
+Regions are grouped by cosine, and a new motif needs 5% of the votes. After a change, an old motif starts again from
+those of its regions that are left. It keeps its id and name until under 1% of the votes are like it, or, if the user
+has named it, while any of its regions still vote.
 """
 
 import dataclasses

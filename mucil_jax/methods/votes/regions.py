@@ -1,6 +1,9 @@
 """A photo's regions: the clusters of its sketch, each with its attention, its place and its colours.
 
 A summary is a sketch with more columns, which hold those three. No picture can be drawn from it.
+
+The attention is the last block's, from CLS. An encoder without CLS gives that from all patches, and a plug-in's weighs
+the patches alike.
 """
 
 import functools

@@ -4,7 +4,9 @@ The regions that show a concept are those where its map is highest, in a photo w
 
 Switching on the subject as a whole gives all of its votes to that motif's class.
 
-A benchmark run estimates the regions that show a concept from sketches, so it can differ from `explain`.
+A benchmark run estimates the regions that show a concept from sketches, so it can differ from `explain`. Its
+accuracy falls as many concepts are set: a region shows many of them, and a typical vote is shared by all the classes
+that list the concept.
 """
 
 import dataclasses
