@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mucil_jax.files import label_lists
-from mucil_jax.files.sorted_folder import UNCERTAIN, is_unnamed
+from mucil_jax.files.sorted_names import UNCERTAIN, is_unnamed
 from mucil_jax.learner.outputs import (
     Answer,
     Change,

@@ -14,83 +14,26 @@ import contextlib
 import hashlib
 import itertools
 import os
-import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mucil_jax.errors import Argument, Fix, InputError, MucilError, ResourceError
-from mucil_jax.files import folders, image_formats, inbox, listing
+from mucil_jax.files import folders, inbox, listing
 from mucil_jax.files.contents import Content, Contents, digest_of
+from mucil_jax.files.sorted_names import FreeNames, class_folders, is_named_after, is_unnamed, numbered
 from mucil_jax.runtime import storage, stores
 from mucil_jax.runtime.disk_dict import Database
 from mucil_jax.runtime.progress import in_threads
 
 MARKER = ".sorted.json"
-UNCERTAIN = "uncertain"
 
 _FORMAT_VERSION = 3
 _INDEX = ".sorted.db"
 _ANSWERS = ".sorted.answers"
 _UNFINISHED = ".sorted.unfinished"
 _TABLES = ("files", "pixels", "guesses", "originals")  # Format 2 has them in the marker.
-_UNNAMED = re.compile(rf"{UNCERTAIN}|new-\d+", re.IGNORECASE)
-# Windows keeps these names, whatever suffix follows.
-_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?", re.IGNORECASE)
-_NUMBER = re.compile(r"( \(\d+\))?")
-_SUFFIX = re.compile(r"\.[a-z0-9]{1,5}\Z", re.IGNORECASE | re.ASCII)
-_LONGEST_NAME_BYTES = 80  # On Windows a whole path has at most 260 characters.
-_LONGEST_STEM_BYTES = 200  # Of a photo's own name, to leave room for a number and a sidecar's suffixes.
-
-
-def is_unnamed(folder: str) -> bool:
-    """Tells whether a folder of a sorted one holds photos that have no class yet."""
-    return bool(_UNNAMED.fullmatch(folder))
-
-
-def safe_name(name: str) -> str:
-    """Turns any text into a name that a file or folder may have on every system, and that is not hidden.
-
-    A long one is cut, and keeps its suffix.
-    """
-    suffix = "".join(_SUFFIX.findall(name))
-    short = _cut(name.removesuffix(suffix), _LONGEST_NAME_BYTES - len(suffix)) + suffix
-    safe = re.sub(r'[\x00-\x1f\x7f<>:"/\\|?*]|^[. ]|[. ]\Z', "_", short) or "_"
-    return f"_{safe}" if _DEVICE.fullmatch(safe) else safe
-
-
-def _cut(text: str, most_bytes: int) -> str:
-    return text.encode(errors="replace")[:most_bytes].decode(errors="ignore")
-
-
-def class_folders(classes: Iterable[str], existing: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Gives each class a folder's name of its own. `existing` has the class of each folder that is taken already."""
-    found = {name: folder for folder, name in (existing or {}).items()}
-    taken = {folder.casefold() for folder in found.values()}
-    classes = sorted(classes, key=lambda it: safe_name(it) != it)
-    for name in classes:
-        if name not in found:
-            stem = safe_name(name) + " (class)" * is_unnamed(name)
-            found[name] = next(it for it in _numbered(stem) if it.casefold() not in taken)
-            taken.add(found[name].casefold())
-    return {name: found[name] for name in classes}
-
-
-def _numbered(stem: str, suffix: str = "") -> Iterator[str]:
-    yield stem + suffix
-    yield from (f"{stem} ({number}){suffix}" for number in itertools.count(2))
-
-
-def _stem_for(photo: Path) -> str:
-    stem = photo.stem.lstrip(".") or "_"
-    return stem if len(os.fsencode(stem)) <= _LONGEST_STEM_BYTES else _cut(stem, _LONGEST_STEM_BYTES)
-
-
-def is_named_after(copy: Path, photo: Path) -> bool:
-    """Tells whether a file has a photo's name, or that with a number."""
-    stem, own = (folders.composed(it) for it in (_stem_for(photo), copy.stem))
-    return own.startswith(stem) and bool(_NUMBER.fullmatch(own, len(stem)))
 
 
 def _put(source: Path, target: Path, link: bool) -> None:
@@ -140,8 +83,7 @@ class SortedFolder:
         self._coming_sheets: dict[str, str] = saved.get("coming_sheets", {})  # Likewise, while they are written.
         self._has_index = saved.get("format_version", 0) >= 3 and (self.path / _INDEX).is_file()
         self._lacks_guesses = bool(saved) and not self._has_index and saved["format_version"] != 2
-        self._names: dict[str, dict[str, list[str]]] = {}  # By subfolder, the names that begin in each way.
-        self._numbers: dict[tuple[str, str, bool], Iterator[str]] = {}
+        self._names: dict[str, FreeNames] = {}  # By subfolder.
         self._tables: dict[str, MutableMapping[str, Any]] = {name: saved.get(name, {}) for name in _TABLES}
         if self._has_index:  # What a reader finds out stays in memory.
             index = Database(self.path / _INDEX)
@@ -245,7 +187,7 @@ class SortedFolder:
         """Yields where the verdicts are kept. A sort that is refused before it has any leaves nothing."""
         file = self.path / _ANSWERS
         is_new = not file.exists()
-        with _saving(Database(file)) as database:
+        with _saving(Database(file, has_long_values=True)) as database:
             try:
                 yield database
             except BaseException:
@@ -342,38 +284,20 @@ class SortedFolder:
         return copies
 
     def _add_to(self, subfolder: str, photo: Path, content: Content, link: bool, has_companions: bool) -> Path:
-        """Chooses a name by which neither the photo nor another can get the other's companions, and puts it there."""
-        place = self.path / subfolder
         if subfolder not in self._names:
-            self._names[subfolder] = collections.defaultdict(list)
-            for name in listing.names_in(place) if place.is_dir() else ():
-                self._note_name(place / name)
-
-        def is_free(stem: str) -> bool:
-            alike = self._names[subfolder].get(folders.composed(stem).lower(), [])
-            are_photos = all(Path(name).suffix.lower() in image_formats.DECODED_SUFFIXES for name in alike)
-            return are_photos and not (alike and has_companions) and not os.path.lexists(place / (stem + photo.suffix))
-
-        # A thousand cards may each have an IMG_0001.JPG, so the numbers that were tried are not tried again.
-        stems = _numbered(stem := _stem_for(photo))
-        if not is_free(stem):
-            stems = self._numbers.setdefault((subfolder, photo.name, has_companions), stems)
-        copy = place / (next(filter(is_free, stems)) + photo.suffix)
+            self._names[subfolder] = FreeNames(self.path / subfolder)
+        copy = self._names[subfolder].path_for(photo, has_companions)
         _put(photo, copy, link)
         self._contents.note(copy, content)
-        self._note_name(copy)
+        self._names[subfolder].note(copy.name)
         return copy
-
-    def _note_name(self, file: Path) -> None:
-        if (names := self._names.get(self.subfolder_of(file))) is not None:
-            for beginning in inbox.beginnings(file.name):
-                names[beginning].append(file.name)
 
     def add_companion(self, companion: Path, target: Path, link: bool) -> bool:
         """Copies or links a file to `target`, unless something is there. Returns whether that then has its contents."""
         if not os.path.lexists(target):
             _put(companion, target, link)
-            self._note_name(target)
+            if names := self._names.get(self.subfolder_of(target)):
+                names.note(target.name)
             return True
         if not link:
             self.make_real(target, companion)
@@ -405,7 +329,7 @@ class SortedFolder:
         """Returns the first name that is free or ours, and removes our other sheets of that name and a number."""
         alike = [name for name in self._sheets if is_named_after(Path(name), wanted) and name.endswith(wanted.suffix)]
         ours = {hashlib.sha256(contents).hexdigest(), *(self._sheets[name] for name in alike)}
-        names = _numbered(wanted.stem, wanted.suffix)
+        names = numbered(wanted.stem, wanted.suffix)
         chosen = next(it for it in names if not os.path.lexists(self.path / it) or self._digest(it) in ours)
         for name in alike:
             if name != chosen and self._digest(name) == self._sheets.pop(name):

@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 
 from mucil_jax.files import label_lists
-from mucil_jax.files.sorted_folder import UNCERTAIN, SortedFolder, is_unnamed
+from mucil_jax.files.sorted_folder import SortedFolder
+from mucil_jax.files.sorted_names import UNCERTAIN, is_unnamed
 from mucil_jax.learner.new_groups import Group
 from mucil_jax.learner.outputs import Placement
 from mucil_jax.learner.survey import Survey

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mucil_jax.errors import Argument, InputError
-from mucil_jax.files import sorted_folder
+from mucil_jax.files import sorted_names
 from mucil_jax.files.inbox import Inbox
 from mucil_jax.files.listing import PhotoList
 from mucil_jax.files.photos import Pictures, listed
@@ -49,7 +49,7 @@ def sort(
     photos = PhotoList(inbox.photos)
     if not folder:
         decision = _decide(answerer, survey.of(answerer, photos, skip_damaged), namer, on_answers)
-        folder_of = sorted_folder.class_folders(decision.all_classes)
+        folder_of = sorted_names.class_folders(decision.all_classes)
         decision = decision.with_folders(folder_of, [None] * len(decision), None)
         return [decision.placement(row, *it) for row in range(len(decision)) for it in decision.folders(row)]
     fingerprint = survey.fingerprint(answerer)

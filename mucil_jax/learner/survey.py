@@ -251,7 +251,7 @@ def _mapped(file: IO[bytes], kind: np.dtype, rows: np.ndarray) -> np.ndarray:
         data = file.read(kind.itemsize)
         _write_at(file, new * kind.itemsize, data)
     file.flush()
-    return np.memmap(file, kind.base, "r", shape=(len(rows), *kind.shape))
+    return np.asarray(np.memmap(file, kind.base, "r", shape=(len(rows), *kind.shape)))  # Quicker to index.
 
 
 def _mapped_for_each_read(file: IO[bytes], mapped: np.ndarray) -> Rows:

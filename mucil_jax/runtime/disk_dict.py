@@ -14,6 +14,7 @@ from mucil_jax.errors import DamagedError, ResourceError
 
 _SECONDS_BETWEEN_SAVES = 10.0  # The most changes that a kill can lose.
 _CACHE_KIBIBYTES = 32768  # Digests are scattered over an index, whose pages would else be written again and again.
+_LONG_PAGE_BYTES = 16384
 _KEYS_AT_ONCE = 1024
 
 
@@ -22,9 +23,10 @@ class Database:
 
     Args:
         file: Where it lies. Without one it has a temporary file with no name, which even a kill does not leave behind.
+        has_long_values: Whether they take kilobytes each, and so would leave much of an ordinary page empty.
     """
 
-    def __init__(self, file: Path | None = None) -> None:
+    def __init__(self, file: Path | None = None, has_long_values: bool = False) -> None:
         self._file = file
         self._lock = threading.RLock()
         self._saved_at = time.monotonic()
@@ -33,6 +35,8 @@ class Database:
         except sqlite3.Error as error:
             raise self._explained(error) from error
         weakref.finalize(self, self._connection.close)
+        if has_long_values:
+            self.run(f"PRAGMA page_size = {_LONG_PAGE_BYTES}")
         self.run(f"PRAGMA cache_size = -{_CACHE_KIBIBYTES}")
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 
 from mucil_jax.files.folders import composed
-from mucil_jax.files.sorted_folder import safe_name
+from mucil_jax.files.sorted_names import safe_name
 
 _LONGEST_NAME_BYTES = 240  # A number and a sidecar's suffix must fit into 255.
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\..*)?", re.IGNORECASE)

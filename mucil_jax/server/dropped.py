@@ -10,7 +10,8 @@ from mucil_jax.files import folders, names, splits
 from mucil_jax.files.image_formats import has_image_suffix, without_raw_twins
 from mucil_jax.files.layouts import class_folders, unreadable, yolo
 from mucil_jax.files.layouts.claims import Given
-from mucil_jax.files.sorted_folder import MARKER, is_unnamed
+from mucil_jax.files.sorted_folder import MARKER
+from mucil_jax.files.sorted_names import is_unnamed
 from mucil_jax.runtime.wording import counted
 
 _DEEPEST = 50

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from mucil_jax.errors import NotFoundError
-from mucil_jax.files import sorted_folder
+from mucil_jax.files import sorted_names
 from mucil_jax.learner.outputs import Answer, Placement, SetAside, Status
 from mucil_jax.model.history import History
 from mucil_jax.server import renaming
@@ -193,8 +193,8 @@ class Inbox:
         photos = {}
         for own, placement in placements.items():
             answer = answers[own]
-            is_trusted = not sorted_folder.is_unnamed(placement.folder)
-            key = "" if is_trusted or placement.folder == sorted_folder.UNCERTAIN else f"{placement.folder}-{mark}"
+            is_trusted = not sorted_names.is_unnamed(placement.folder)
+            key = "" if is_trusted or placement.folder == sorted_names.UNCERTAIN else f"{placement.folder}-{mark}"
             if key:
                 number = int(placement.folder.partition("-")[2])
                 groups[key] = {"number": number, "suggested": placement.name, "seen": list(placement.seen)}

@@ -10,7 +10,7 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import StreamingResponse
 
 from mucil_jax.errors import MucilError
-from mucil_jax.files import label_lists, sorted_folder, tables, xmp_keywords, xmp_sidecars
+from mucil_jax.files import label_lists, sorted_names, tables, xmp_keywords, xmp_sidecars
 from mucil_jax.files.xmp_keywords import Guess
 from mucil_jax.server import downloads
 from mucil_jax.server.frames import Frame, frames_of
@@ -47,7 +47,7 @@ class _Result:
         """The folder that `mucil sort` would give it, if that is not its class's."""
         if self.group and self.group.kind == "new":
             return f"new-{self.group.number}"
-        return sorted_folder.UNCERTAIN if self.group and self.group.kind == "uncertain" else ""
+        return sorted_names.UNCERTAIN if self.group and self.group.kind == "uncertain" else ""
 
     @property
     def status(self) -> str:
@@ -57,7 +57,7 @@ class _Result:
         if not self.pile:
             return "ok"
         return (
-            "uncertain" if self.pile == sorted_folder.UNCERTAIN and self.answer.status != "unfamiliar" else "unfamiliar"
+            "uncertain" if self.pile == sorted_names.UNCERTAIN and self.answer.status != "unfamiliar" else "unfamiliar"
         )
 
 
@@ -129,7 +129,7 @@ def _table(results: Sequence[_Result]) -> bytes:
 
 
 def _folders(results: Sequence[_Result]) -> Iterator[tuple[str, bytes]]:
-    folder_of = sorted_folder.class_folders({name for it in results for name in it.labels})
+    folder_of = sorted_names.class_folders({name for it in results for name in it.labels})
     copies = [
         (it, "/".join(filter(None, (it.source, folder, it.path))))
         for it in results

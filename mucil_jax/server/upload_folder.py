@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mucil_jax.errors import ResourceError
 from mucil_jax.files.images import EncodedImage
-from mucil_jax.files.sorted_folder import safe_name
+from mucil_jax.files.sorted_names import safe_name
 from mucil_jax.runtime import storage
 from mucil_jax.server.photo_files import ID_LENGTH, PhotoFile, file_name, holds, relative, signature_of, taken_of
 from mucil_jax.server.store import Store

@@ -12,7 +12,7 @@ from PIL import Image
 
 from mucil_jax import InputError, UnsupportedError
 from mucil_jax.cli import printing
-from mucil_jax.files import sorted_folder
+from mucil_jax.files import sorted_names
 from mucil_jax.learner import reviewing
 from tests import tiny
 from tests.folders import snapshot
@@ -159,4 +159,4 @@ def test_any_class_name_has_a_folder_of_its_own_and_is_learned_back(copied, colo
 
 def test_a_lone_strange_photo_is_uncertain_and_no_group(copied, inbox):
     found = copied.sort([inbox / "red", inbox / "black" / "00.png"])
-    assert [it.folder for it in found] == ["red", "red", "red", sorted_folder.UNCERTAIN]
+    assert [it.folder for it in found] == ["red", "red", "red", sorted_names.UNCERTAIN]

@@ -15,7 +15,8 @@ from PIL import Image, PngImagePlugin
 
 from mucil_jax import CancelledError, InputError, Learner
 from mucil_jax.files import contents, sorted_folder
-from mucil_jax.files.sorted_folder import SortedFolder, safe_name
+from mucil_jax.files.sorted_folder import SortedFolder
+from mucil_jax.files.sorted_names import safe_name
 from mucil_jax.learner import batches, filling
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.runtime import storage

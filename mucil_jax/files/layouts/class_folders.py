@@ -9,7 +9,8 @@ from mucil_jax.files.image_formats import has_video_suffix
 from mucil_jax.files.inbox import is_photo
 from mucil_jax.files.layouts.claims import Claim, Given, Labelled
 from mucil_jax.files.layouts.split_lists import with_listed_splits
-from mucil_jax.files.sorted_folder import MARKER, SortedFolder, is_unnamed
+from mucil_jax.files.sorted_folder import MARKER, SortedFolder
+from mucil_jax.files.sorted_names import is_unnamed
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 

@@ -4,7 +4,7 @@ import collections
 import functools
 from collections.abc import Iterator, Sequence
 
-from mucil_jax.files import label_lists, names, sorted_folder
+from mucil_jax.files import label_lists, names, sorted_names
 from mucil_jax.files.layouts.claims import ClassIds, Labelled
 from mucil_jax.files.photo_tables import PhotoTable
 
@@ -50,7 +50,7 @@ def judged(rows: Sequence[Labelled], table: PhotoTable, class_ids: ClassIds) -> 
         guess = own.get("predicted") or own.get("learned")
         guessed = [guess] if guess else by_id.get(names.group_key(own.get("class_id", "")), row.labels)
         folder = own.get("folder", "") if "seen" in own else ""
-        is_unsure = own.get("status", "").casefold() in ("uncertain", "unfamiliar") or sorted_folder.is_unnamed(folder)
+        is_unsure = own.get("status", "").casefold() in ("uncertain", "unfamiliar") or sorted_names.is_unnamed(folder)
         if not row.labels or (("reason" in own or own.get("source") == "labelled") and not guess):
             yield row
         elif list(row.labels) != list(guessed) and not set(map(meant, row.labels)) <= set(map(meant, guessed)):
@@ -60,7 +60,7 @@ def judged(rows: Sequence[Labelled], table: PhotoTable, class_ids: ClassIds) -> 
             guess
             and folder
             and not is_unsure
-            and _key(folder.split(" (")[0]) != _key(sorted_folder.safe_name(guess).split(" (")[0])
+            and _key(folder.split(" (")[0]) != _key(sorted_names.safe_name(guess).split(" (")[0])
             and meant(folder) != meant(guess)
         ):
             yield row._replace(labels=[folder], authority="corrected")  # Someone has moved it, or named its group.
@@ -86,7 +86,7 @@ def judged_lists(rows: Sequence[Labelled], table: PhotoTable, class_ids: ClassId
         elif "labels" in own and guessed and own.get("label", guessed[0]) != guessed[0]:
             yield row._replace(authority="corrected", left_out=_NOT_IN_LIST)
         else:
-            is_unsure |= "seen" in own and sorted_folder.is_unnamed(own.get("folder", ""))
+            is_unsure |= "seen" in own and sorted_names.is_unnamed(own.get("folder", ""))
             yield row._replace(authority="guessed", left_out=_UNSURE.replace("its label", "its labels") * is_unsure)
 
 
