@@ -23,6 +23,7 @@ FALSE_ALARMS = 0.05
 _SHRINKAGE = 3.0
 _FOLDS = 10
 _FEWEST_IMAGES = 5
+_ENOUGH_GROUPS = 3000  # Held out. They fix the rate of false alarms to within 0.004, so no more folds are needed.
 _EVEN = np.ones(2)
 _WEIGHTS = np.array([_EVEN, [0.5, 1.5], [0.1, 1.9], [1.5, 0.5]])  # Of the two signals. The first wins a tie.
 _FEWEST_CLASSES_TO_WEIGH = 30  # With fewer, the choice is no better than even weights.
@@ -122,6 +123,8 @@ def calibrate(
     as_unknown: list[np.ndarray] = []
     chooses_weights = before is None and np.count_nonzero(statistics.counts) >= _FEWEST_CLASSES_TO_WEIGH
     for fold in np.unique(folds):
+        if len(np.unique(groups[folds < fold])) >= _ENOUGH_GROUPS:
+            break
         rows = np.flatnonzero(folds == fold)
         rest = statistics.added(ridge.normalised_chunks(pooled[rows]), labels[rows], len(statistics.counts), sign=-1)
         rows = rows[rest.counts[labels[rows]] > 0]

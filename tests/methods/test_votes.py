@@ -9,7 +9,7 @@ from mucil_jax.methods.grounded.detectors import Detectors
 from mucil_jax.methods.grounded.memory import Photos
 from mucil_jax.methods.votes import fitting, ignoring, solving, trials
 from mucil_jax.methods.votes.motifs import Motifs
-from mucil_jax.methods.votes.regions import Scene, boxes_of, summarise
+from mucil_jax.methods.votes.regions import Scene, boxes_of, summarise, widened
 from mucil_jax.methods.votes.switching import Switchboard
 from mucil_jax.methods.votes.voting import NOTHING, WHOLE, Ballot, Classifier, View, Weights, class_logits, shares_of
 from mucil_jax.nn.squashing import softmax
@@ -201,3 +201,9 @@ def test_a_large_sample_is_fitted_in_a_few_passes_to_the_same_answers_in_any_ord
     assert (answers(classifier, new) == true).mean() > (answers(exact, new) == true).mean() - 0.02 > 0.6
     backwards = fitting.fit(few_passes.select(np.arange(len(labels))[::-1]), NO_RULES)
     np.testing.assert_allclose(backwards.weights.kernel, classifier.weights.kernel, atol=0.01)
+
+
+def test_widening_gives_every_finite_half_precision_number_exactly():
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    tokens = every[np.isfinite(every)].reshape(31, 16, -1)[:, ::-1]
+    assert widened(tokens).tobytes() == tokens.astype(np.float32).tobytes()

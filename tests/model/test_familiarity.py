@@ -82,3 +82,13 @@ def test_the_weights_are_saved_and_decide_the_status(weighed):
     verdict = status.judge(Calibration(familiarity=loaded), np.zeros((60, KNOWN)), pooled)
     np.testing.assert_allclose(verdict.unfamiliarity, weighed.strangeness(pooled) - weighed.limit.threshold)
     assert {status.STATUSES[it] for it in verdict.status} == {"uncertain", "unfamiliar"}
+
+
+@pytest.mark.parametrize(("in_a_group", "held_out"), [(1, 3000), (100, 10_000)])
+def test_a_large_model_holds_out_only_enough_groups_and_keeps_the_rate_of_false_alarms(in_a_group, held_out):
+    labels = np.arange(10_000) // 1000
+    pooled = near_kin(labels, 1)
+    groups = np.arange(10_000) // in_a_group
+    found = familiarity.calibrate(class_statistics(pooled, labels, 10), pooled, labels, groups, None)
+    assert found.limit.images == held_out
+    assert found.is_strange(near_kin(labels, 2)).mean() == pytest.approx(0.05, abs=0.012)

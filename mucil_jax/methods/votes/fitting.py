@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from mucil_jax.methods.grounded.memory import Photos
 from mucil_jax.methods.votes import descent, presence
 from mucil_jax.methods.votes.ignoring import Rules
-from mucil_jax.methods.votes.regions import Scene
+from mucil_jax.methods.votes.regions import Scene, widened
 from mucil_jax.methods.votes.voting import NO_VOTE, Classifier, View, Weights, Whole, log_weights_of
 from mucil_jax.nn.vectors import unit_length
 from mucil_jax.runtime import stopping
@@ -57,7 +57,7 @@ class Training(NamedTuple):
         keys = photos.keys[rows] if is_large else None
         photos = photos.select(rows)
         marks = photos.marks if photos.marks.size else None
-        return cls(Scene.of(photos.sketches), photos.labels, classes, marks, keys)
+        return cls(Scene.with_stored_tokens(photos.sketches), photos.labels, classes, marks, keys)
 
     def select(self, rows: np.ndarray) -> "Training":
         marks = None if self.marks is None else self.marks[rows]
@@ -71,11 +71,11 @@ def fit(training: Training, rules: Rules) -> Classifier:
     Their tokens are not whitened. That would bring out what each carries of the whole photo, so that a region could
     vote for something that lies elsewhere.
     """
-    tokens = training.scene.tokens
+    tokens = widened(training.scene.tokens)
     log_weights = log_weights_of(training.scene, rules.match(tokens)).astype(np.float32)
     weights = np.exp(log_weights[:, :-1])
     view = View(np.tensordot(weights, tokens, 2) / np.maximum(weights.sum(), 1e-30), _without(rules.traces))
-    features = np.empty_like(tokens)
+    features = tokens  # They take the place of our copy.
     for rows in parts_of(len(tokens)):
         features[rows] = view.features(tokens[rows])
     if training.marks is not None:

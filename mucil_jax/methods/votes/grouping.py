@@ -16,7 +16,7 @@ from jaxtyping import Float, Int
 from mucil_jax.methods.grounded.memory import Photos
 from mucil_jax.methods.grounded.sketches import CLUSTERS, directions
 from mucil_jax.methods.votes.motifs import Example, Motif, MotifKind, Motifs
-from mucil_jax.methods.votes.regions import Scene
+from mucil_jax.methods.votes.regions import Scene, tokens_in
 from mucil_jax.methods.votes.voting import NOTHING, WHOLE, Classifier, Weights, shares_of
 from mucil_jax.nn.vectors import unit_length
 
@@ -109,7 +109,7 @@ def _motifs(
     width = len(classifier.view.mean)
     old_centres = np.zeros((len(parts), width), np.float32)
     for centre, seed in zip(old_centres, parts, strict=True):
-        tokens = Scene.of(sample.sketches[seed.rows]).tokens[np.arange(len(seed.rows)), seed.voters]
+        tokens = tokens_in(sample.sketches)[seed.rows, seed.voters]
         centre[:] = unit_length(directions(tokens, classifier.view.mean).sum(axis=0))
     is_named = np.array([bool(it.motif.given_name) for it in parts], bool)
     is_small = len(sample.keys) <= _SMALL_SAMPLE

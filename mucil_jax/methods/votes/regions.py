@@ -22,6 +22,7 @@ from mucil_jax.runtime import blas
 Summaries = Float[np.ndarray, "image row width+17"]
 
 _COLUMNS = 1 + 4 + len(COLOURS)
+_WIDENED_AT_ONCE = 16  # Photos, which fit into the processor's cache.
 _BOX_REACH = 0.3  # From a region's densest part. The rest of a scattered region stays outside its box.
 _BOX_SPREADS = 3**0.5  # An even patch of attention reaches this many standard deviations from its middle.
 
@@ -80,6 +81,30 @@ def sketch_in(summaries: Summaries) -> SketchArray:
     return summaries[..., :-_COLUMNS]
 
 
+def tokens_in(summaries: Summaries) -> Float[np.ndarray, "image region width"]:
+    """Returns the regions' tokens as they are stored, without the time that it takes to widen them."""
+    return sketch_in(summaries)[:, 2:, :-1]
+
+
+def widened(tokens: Float[np.ndarray, "image region width"], dtype: type = np.float32) -> np.ndarray:
+    """Copies finite tokens into a wider type. Many in half precision go bit by bit, in a third of NumPy's time."""
+    if (tokens.dtype, dtype) != (np.float16, np.float32) or len(tokens) < _WIDENED_AT_ONCE:
+        return tokens.astype(dtype)
+    wide = np.empty(tokens.shape, np.float32)
+    for start in range(0, len(tokens), _WIDENED_AT_ONCE):
+        part = wide[start : start + _WIDENED_AT_ONCE]
+        bits = part.view(np.int32)
+        bits[:] = tokens[start : start + _WIDENED_AT_ONCE].view(np.int16)
+        bits <<= 13  # The 10 bits of the fraction become the first of 23.
+        bits &= ~0x70000000  # Of the copies of the sign, only the first stays.
+        part *= 2.0**112  # The exponent's offset was 15, and is now 127.
+    return wide
+
+
+def colours_in(summaries: Summaries) -> Float[np.ndarray, "image region colour"]:
+    return summaries[:, 2:, -len(COLOURS) :].astype(np.float32)
+
+
 class Scene(NamedTuple):
     """Some photos' summaries, taken apart. A small or plain photo has empty regions, with no area and no attention.
 
@@ -101,11 +126,17 @@ class Scene(NamedTuple):
 
     @classmethod
     def of(cls, summaries: Summaries, dtype: type = np.float32) -> Self:
+        scene = cls.with_stored_tokens(summaries, dtype)
+        return scene._replace(tokens=widened(scene.tokens, dtype))
+
+    @classmethod
+    def with_stored_tokens(cls, summaries: Summaries, dtype: type = np.float32) -> Self:
+        """Leaves the regions' tokens, which are most of a summary, where they are and in half precision."""
         sketches = sketch_in(summaries)
         columns: np.ndarray = summaries[:, 2:, -_COLUMNS:].astype(dtype)
         return cls(
             whole=sketches[:, 0, :-1].astype(dtype),
-            tokens=sketches[:, 2:, :-1].astype(dtype),
+            tokens=tokens_in(summaries),
             areas=sketches[:, 2:, -1].astype(dtype),
             attention=columns[..., 0],
             boxes=columns[..., 1:5],

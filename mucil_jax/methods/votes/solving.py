@@ -58,7 +58,15 @@ def with_photos(sample: Photos | None, examples: Examples[Any], most: int) -> Ph
         Photos(keys, np.asarray(examples.labels, np.int32), np.arange(len(keys)), no_marks).after(None), most
     )
     new = listed._replace(sketches=examples.features.select(listed.sketches).read(REGIONS))
-    return new if sample is None else bounded(new.after(sample), most)
+    if sample is None:
+        return new
+    # Likewise, so that the sample is copied only once.
+    old_rows = sample._replace(sketches=np.arange(len(sample.keys)))
+    joined = bounded(new._replace(sketches=-1 - np.arange(len(new.keys))).after(old_rows), most)
+    is_new = joined.sketches < 0
+    sketches = sample.sketches[np.maximum(joined.sketches, 0)]
+    sketches[is_new] = new.sketches[-1 - joined.sketches[is_new]]
+    return joined._replace(sketches=sketches)
 
 
 def places_for_a_class(most: int, classes: int) -> int:

@@ -22,7 +22,7 @@ from mucil_jax.methods.protocol import Known, State
 from mucil_jax.methods.votes import sightings, solving
 from mucil_jax.methods.votes.motifs import Motifs
 from mucil_jax.methods.votes.reasons import reasons
-from mucil_jax.methods.votes.regions import Scene, Summaries, sketch_in
+from mucil_jax.methods.votes.regions import Scene, Summaries, colours_in, sketch_in
 from mucil_jax.methods.votes.voting import NO_VOTE, WHOLE, Ballot, Classifier, LogVotes, class_logits
 from mucil_jax.nn.squashing import softmax
 
@@ -31,6 +31,7 @@ Showing = Bool[np.ndarray, "image concept region"]
 _NEAR_PEAK = 0.75  # Of a map's highest region. The pictures light about the same part.
 _REMOVED = -1e5
 _PHOTOS_OF_A_CLASS = 32
+_LARGE_SAMPLE = 5000  # Of a larger one, half as many are taken, since every lesson waits for this.
 
 
 def near_peak(heat: Float[np.ndarray, "image concept region"], areas: Float[np.ndarray, "image region"]) -> Showing:
@@ -43,7 +44,7 @@ def near_peak(heat: Float[np.ndarray, "image concept region"], areas: Float[np.n
 def _in_sketches(detectors: Detectors, mean: np.ndarray, summaries: Summaries) -> tuple[Showing, np.ndarray]:
     """Returns where each concept's map peaks in some photos, and whether it is seen, as far as sketches can tell."""
     regions = Regions.of(sketch_in(summaries), mean)
-    is_seen = detectors.seen_in_sketches(regions, Scene.of(summaries).colours)
+    is_seen = detectors.seen_in_sketches(regions, colours_in(summaries))
     return near_peak(detectors.heat(regions.patches), regions.shares), is_seen
 
 
@@ -129,7 +130,8 @@ def with_typical_votes(state: State, known: Known) -> State:
     """Adds to a fitted state the votes that switching each concept on will add."""
     sample = solving.sample_in(state)
     assert sample is not None
-    sample = sample.select(sample.first_of_each_class(np.ones(len(sample.keys), bool), _PHOTOS_OF_A_CLASS))
+    count = _PHOTOS_OF_A_CLASS if len(sample.keys) <= _LARGE_SAMPLE else _PHOTOS_OF_A_CLASS // 2
+    sample = sample.select(sample.first_of_each_class(np.ones(len(sample.keys), bool), count))
     votes = _typical_votes(state.model, sample.sketches, sample.labels, known.matrix)
     return dataclasses.replace(state, model={**state.model, "typical_votes": votes})
 
@@ -160,7 +162,7 @@ def _typical_votes(
         if parts:
             votes, seen = map(np.concatenate, zip(*parts, strict=True))
             votes = votes[seen] if seen.any() else votes
-            strength = np.median(np.logaddexp.reduce(votes, axis=1))
+            strength = np.median(class_logits(votes[..., None]))
             row[:] = strength + np.log(np.maximum(softmax(votes).mean(axis=0), 1e-30))
     return typical
 
