@@ -227,8 +227,8 @@ def _to_new_exactly(points: AnyRows, floors: np.ndarray, counts: np.ndarray) -> 
 def _to_new_by_index(points: AnyRows, floors: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, Found]:
     """Estimates what `_to_new_exactly` returns, in a time that does not grow with the `counts`.
 
-    A photo may need thousands of neighbours, or have thousands below its floor. It is then looked up again in a
-    random quarter of the photos, where a quarter as many neighbours reach as far; and so on until they are enough.
+    The index keeps a few shots of each scene, which count for all of them. A photo that needs more neighbours than it
+    finds is looked up again in a random quarter of the photos, where a quarter as many reach as far; and so on.
     """
     means = np.full(len(points), np.nan)
     nearest = Found.nothing(len(points), 1 + _NEIGHBOURS)
@@ -241,15 +241,19 @@ def _to_new_by_index(points: AnyRows, floors: np.ndarray, counts: np.ndarray) ->
         asking = np.flatnonzero(np.isnan(means) & ((wanted < _LOOKED_UP) | is_last | (level == 0)))
         if not len(asking):
             continue
-        for part, found in neighbours.Index.of(selected(points, sample)).searches(selected(points, asking), _LOOKED_UP):
+        index, stand_ins = neighbours.Index.of(selected(points, sample), same=floors[sample])
+        weights = np.bincount(stand_ins.ravel(), minlength=len(sample)) / stand_ins.shape[1]
+        for part, found in index.searches(selected(points, asking), _LOOKED_UP):
             rows = asking[part]
             if not level:
                 nearest.improve(rows, found)
+                left_out = rows[weights[rows] == 0]  # Each is its own nearest all the same.
+                nearest.improve(left_out, Found(left_out[:, None], np.zeros((len(left_out), 1), np.float32)))
             is_beyond = (found.distances > floors[rows, None]) & np.isfinite(found.distances)
-            is_taken = is_beyond & (is_beyond.cumsum(axis=1) <= wanted[rows, None])
-            taken = is_taken.sum(axis=1)
-            is_done = taken >= (1 if is_last else wanted[rows])
-            means[rows[is_done]] = found.distances.sum(axis=1, where=is_taken)[is_done] / taken[is_done]
+            so_far = np.minimum((weights[found.rows] * is_beyond).cumsum(axis=1), wanted[rows, None])
+            sums = (np.diff(so_far, prepend=0) * np.where(is_beyond, found.distances, 0)).sum(axis=1)
+            is_done = so_far[:, -1] >= (1 if is_last else wanted[rows])
+            means[rows[is_done]] = sums[is_done] / so_far[is_done, -1]
     return means, nearest
 
 

@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+import scipy
+from jaxtyping import Bool, Float, Int
 
 from mucil_jax.model import rows as lazy
 from mucil_jax.model.rows import AnyRows, Rows
@@ -29,15 +30,21 @@ COST_OF_A_POINT = 15_000
 
 # These were chosen on CIFAR-100's training photos.
 _LINKS = 16
-_BREADTH = 64  # How many points a search of the graph keeps in view. With 32, it gets caught in long bursts.
+_BREADTH = 64  # How many points a search of the graph keeps in view.
 _MOST_COPIES = 8
+_COPY = 0.25  # Points are copies within this share of the median distance between two.
 
 _ADDED_AT_ONCE = 256
+_SAMPLED = 256
+_NARROWING = 4
 _PAIRS_AT_ONCE = 2**22
 _PAIRS_OF_A_POINT = 16
 _ROUNDING = 0.002  # Rounding to bytes moves the distance between near points by less than this.
 
 _TASK = "Finding similar images"
+
+Distances = float | Float[np.ndarray, " point"]
+StandIns = Int[np.ndarray, "point copy"]
 
 
 class Found(NamedTuple):
@@ -62,15 +69,14 @@ class Found(NamedTuple):
 class Index:
     """An approximate index. The same points, added in the same order, give the same answers.
 
-    A search gets caught among thousands of points that are all but the same, such as a camera's black frames, and
-    then misses everything else. So only the first few of those are kept, and they stand for the rest.
+    The frames of a burst fill a search's view, so that it misses everything else. So only the first few of the points
+    that are nearly the same are kept, and they stand for the rest.
 
     Args:
         width: That of the points.
-        same: The distance within which points are all but the same.
     """
 
-    def __init__(self, width: int, same: float = _ROUNDING) -> None:
+    def __init__(self, width: int) -> None:
         from usearch.index import Index as Graph  # Most commands never need it.
 
         self._graph = Graph(
@@ -80,28 +86,47 @@ class Index:
             connectivity=_LINKS,
             expansion_add=_BREADTH,
         )
-        self._same = same
 
     @classmethod
-    def of(cls, points: AnyRows) -> "Index":
-        """Makes the index of some points."""
+    def of(cls, points: AnyRows, same: Distances) -> tuple["Index", StandIns]:
+        """Makes the index of some points, and also returns what `add` does."""
         index = cls(len(points[0]))
+        same = np.broadcast_to(same, len(points))
+        stand_ins = np.empty((len(points), _MOST_COPIES), np.int32)
         with progress("Indexing images", len(points)) as advance:
             for rows, part in lazy.parts(points):
-                index.add(np.arange(rows.start, rows.stop), part)
+                stand_ins[rows] = index.add(np.arange(rows.start, rows.stop), part, same[rows])
                 advance(len(part))
-        return index
+        return index, stand_ins
 
-    def add(self, rows: Int[np.ndarray, " point"], points: np.ndarray) -> None:
+    def add(self, rows: Int[np.ndarray, " point"], points: np.ndarray, same: Distances) -> StandIns:
+        """Adds the points that do not have enough copies in the index yet.
+
+        Args:
+            rows: The points' numbers.
+            points: Their values.
+            same: The distance within which another point is a copy; for all the points, or for each.
+
+        Returns:
+            The copies that stand for each point. One that is kept has its own row, repeated.
+        """
+        same = np.broadcast_to(np.maximum(same, _ROUNDING), len(rows))
+        stand_ins = np.repeat(rows[:, None], _MOST_COPIES, axis=1)
         for start in range(0, len(rows), _ADDED_AT_ONCE):
-            own = points[start : start + _ADDED_AT_ONCE]
-            copies = (self.search(own, _MOST_COPIES, breadth=_MOST_COPIES).distances <= self._same).sum(axis=1)
-            is_copy = np.tril(own @ own.T >= 1 - self._same, -1)  # Of an earlier one of these.
-            is_kept = copies < _MOST_COPIES
-            for at in np.flatnonzero(is_kept & is_copy.any(axis=1)):
-                is_kept[at] = copies[at] + np.count_nonzero(is_copy[at] & is_kept) < _MOST_COPIES
+            some = slice(start, start + _ADDED_AT_ONCE)
+            own = points[some]
+            earlier = self.search(own, _MOST_COPIES, breadth=_MOST_COPIES)
+            is_earlier_copy = earlier.distances <= same[some, None]
+            is_copy = np.tril(own @ own.T >= 1 - same[some, None], -1)  # Of an earlier one of these.
+            is_kept = np.ones(len(own), bool)
+            for at in np.flatnonzero(is_earlier_copy.sum(axis=1) + is_copy.sum(axis=1) >= _MOST_COPIES):
+                copies = np.concatenate([earlier.rows[at, is_earlier_copy[at]], rows[some][is_copy[at] & is_kept]])
+                if len(copies) >= _MOST_COPIES:
+                    is_kept[at] = False
+                    stand_ins[start + at] = copies[:_MOST_COPIES]
             if is_kept.any():  # With several threads, the graph would depend on their timing.
-                self._graph.add(rows[start + np.flatnonzero(is_kept)], _in_bytes(own[is_kept]), threads=1)
+                self._graph.add(rows[some][is_kept], _in_bytes(own[is_kept]), threads=1)
+        return stand_ins
 
     def search(self, queries: np.ndarray, count: int, breadth: int = _BREADTH) -> Found:
         found = Found.nothing(len(queries), count)
@@ -121,6 +146,36 @@ class Index:
             for rows, part in lazy.parts(queries):
                 yield rows, self.search(part, count)
                 advance(len(part))
+
+
+class _Bursts:
+    """The points that an index left out, joined into bursts by their stand-ins, and the queries that found each."""
+
+    def __init__(self, stand_ins: StandIns) -> None:
+        left_out = np.flatnonzero(stand_ins[:, 0] != np.arange(len(stand_ins)))
+        links = np.repeat(left_out, _MOST_COPIES), stand_ins[left_out].ravel()
+        graph = scipy.sparse.coo_array((np.ones(len(links[0]), bool), links), shape=(len(stand_ins),) * 2)
+        self._burst_of = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+        self._members = {self._burst_of[left_out[it[0]]]: left_out[it] for it in by_label(self._burst_of[left_out])}
+        self._is_in_one = np.isin(self._burst_of, list(self._members))
+        self._visits: list[Int[np.ndarray, "2 visit"]] = []
+
+    def note(self, queries: slice, found: Found, is_wanted: Bool[np.ndarray, "query neighbour"]) -> None:
+        """Notes the bursts of some of the points that some queries have found."""
+        own, place = np.nonzero(self._is_in_one[found.rows] & is_wanted)
+        self._visits.append(np.unique([queries.start + own, self._burst_of[found.rows[own, place]]], axis=1))
+
+    def visited(self) -> Iterator[tuple[Int[np.ndarray, " query"], Int[np.ndarray, " point"]]]:
+        """Yields the queries that found a burst, and its points that were left out, for one burst at a time."""
+        queries, bursts = np.hstack(self._visits)
+        for own in by_label(bursts):
+            yield queries[own], self._members[bursts[own[0]]]
+
+
+def _copy_distance(points: AnyRows) -> float:
+    """Returns the distance within which some points count as copies. It depends on the encoder and the photos."""
+    sample = points[np.unique(np.random.RandomState(0).randint(len(points), size=_SAMPLED))]
+    return _COPY * float(np.median(1 - sample @ sample.T))
 
 
 def _in_bytes(points: np.ndarray) -> np.ndarray:
@@ -161,12 +216,24 @@ def least(distances: Float[np.ndarray, "query point"], count: int, first: int = 
     return Found(first + columns, np.take_along_axis(distances, columns, axis=1))
 
 
-def nearest(queries: AnyRows, points: AnyRows, count: int) -> Found:
-    """Finds each query's `count` nearest points, or all the points if they are fewer."""
+def nearest(queries: AnyRows, points: AnyRows, count: int, same: float = np.inf) -> Found:
+    """Finds each query's `count` nearest points, or all the points if they are fewer.
+
+    An index finds the nearest bursts, and those are then searched like any other points, with a smaller `same`: the
+    largest distance between copies.
+    """
     found = Found.nothing(len(queries), min(count, len(points)))
     if not is_exact(len(queries), len(points)):
-        for rows, own in Index.of(points).searches(queries, found.rows.shape[1]):
+        same = min(same, _copy_distance(points))
+        index, stand_ins = Index.of(points, same)
+        bursts = _Bursts(stand_ins)
+        for rows, own in index.searches(queries, max(count, 2 * _MOST_COPIES)):
             found.improve(rows, own)
+            bursts.note(rows, own, np.isfinite(own.distances))
+        del index
+        for asking, members in bursts.visited() if same > _ROUNDING else ():
+            own = nearest(lazy.selected(queries, asking), lazy.selected(points, members), count, same / _NARROWING)
+            found.improve(asking, Found(members[own.rows], own.distances))
     elif found.rows.size:
         queries = lazy.held(queries) if len(points) > lazy.ROWS_AT_ONCE else queries
         for columns, part in lazy.parts(points):
@@ -184,33 +251,35 @@ def nearest_of_another_class(points: AnyRows, labels: Int[np.ndarray, " point"],
             distances[labels[rows, None] == labels] = np.inf
             found.improve(rows, least(distances, 1))
     else:
-        # In one index of all, the rest of a point's burst would crowd out the other classes. So each class is looked
-        # up among the earlier ones, and then among those points of the later ones that have found something.
-        classes = sorted(by_label(labels), key=len)
-        _look_up_in_turn(points, classes, np.ones(len(points), bool), within, found)
-        _look_up_in_turn(points, classes[::-1], found.distances[:, 0] <= within, within, found)
+        _look_up_other_classes(points, labels, within, found)
     found.distances[found.distances > within] = np.inf
     return found
 
 
-def _look_up_in_turn(
-    points: AnyRows, classes: list[np.ndarray], is_sought: np.ndarray, within: float, found: Found
-) -> None:
-    """Improves `found` by each point's nearest sought one in the classes before its own, with the exact distance."""
-    index = Index(len(points[0]), same=within / 4)
-    with progress(_TASK, len(points)) as advance:
-        for members in classes:
-            own = lazy.held(lazy.selected(points, members))
-            for rows, part in lazy.parts(own):
-                others, rough = index.search(part, 1)
-                is_near = rough[:, 0] <= within + _ROUNDING
-                exact = 1 - (part[is_near] * points[others[is_near, 0]]).sum(axis=1, keepdims=True)
-                found.improve(members[rows][is_near], Found(others[is_near], exact))
-                advance(len(part))
-            sought = np.flatnonzero(is_sought[members])
-            if len(sought) and members is not classes[-1]:
-                for rows, part in lazy.parts(lazy.selected(own, sought)):
-                    index.add(members[sought[rows]], part)
+def _look_up_other_classes(points: AnyRows, labels: np.ndarray, within: float, found: Found) -> None:
+    """Improves `found` by each point's nearest in another class, with the exact distance."""
+    same = max(_copy_distance(points), 2 * within)  # So too few are kept `within` reach to crowd out other classes.
+    index, stand_ins = Index.of(points, same)
+    bursts = _Bursts(stand_ins)
+    for rows, own in index.searches(points, 2 * _MOST_COPIES):
+        bursts.note(rows, own, own.distances <= (within**0.5 + same**0.5) ** 2)  # By the triangle inequality.
+        is_near = (own.distances <= within + _ROUNDING) & (labels[own.rows] != labels[rows, None])
+        if len(some := np.flatnonzero(is_near.any(axis=1))):
+            others = own.rows[some, is_near[some].argmax(axis=1)]
+            _compare(points, rows.start + some, others, found)
+    del index
+    for asking, members in bursts.visited():
+        for of_a_class in (members[it] for it in by_label(labels[members])):
+            if len(rest := asking[labels[asking] != labels[of_a_class[0]]]):
+                own = nearest(lazy.selected(points, rest), lazy.selected(points, of_a_class), 1)
+                _compare(points, rest, of_a_class[own.rows[:, 0]], found)
+
+
+def _compare(points: AnyRows, rows: np.ndarray, others: np.ndarray, found: Found) -> None:
+    """Improves `found` for some points by the exact distance to one other point each."""
+    for some, part in lazy.parts(lazy.selected(points, rows)):
+        distances = 1 - (part * points[others[some]]).sum(axis=1, keepdims=True)
+        found.improve(rows[some], Found(others[some, None], distances))
 
 
 def pairs(points: AnyRows, within: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -229,11 +298,11 @@ def pairs(points: AnyRows, within: float) -> Iterator[tuple[np.ndarray, np.ndarr
     # Each point is looked up as it is added, in a shuffled order. A burst's first frames so find the bursts beside it,
     # before its own frames are all that is nearest.
     order = np.random.RandomState(0).permutation(len(points))
-    index = Index(len(points[0]), same=within / 4)
+    index = Index(len(points[0]))
     with progress(_TASK, len(points)) as advance:
         start = 0
         while len(rows := order[start : start + min(max(start // 2, _PAIRS_OF_A_POINT), lazy.ROWS_AT_ONCE)]):
-            index.add(rows, part := points[rows])
+            index.add(rows, part := points[rows], same=within / 4)
             others, distances = index.search(part, _PAIRS_OF_A_POINT)
             first, place = np.nonzero(distances <= within)
             yield rows[first], others[first, place]

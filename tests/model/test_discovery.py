@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mucil_jax.model import calibration, discovery
+from mucil_jax.model import calibration, discovery, neighbours
 
 pytestmark = pytest.mark.usefixtures("either_search")
 
@@ -56,3 +56,16 @@ def test_an_inbox_far_larger_than_the_model_gives_only_its_unknown_class():
     learned = take(2, KNOWN, 10, 1)
     found = groups(learned, take(3, KNOWN, 300, 1), take(4, [UNKNOWN], 200, 1))
     assert [label for group in found for label in group] == [UNKNOWN] * 200
+
+
+def test_frames_of_long_bursts_are_as_novel_as_comparing_all_pairs_makes_them(monkeypatch):
+    learned = take(2, KNOWN, 60, 1)
+    scenes, _ = take(3, KNOWN, 1, 1)
+    frames = np.repeat(scenes, 150, axis=0) + np.random.RandomState(4).normal(0, 0.05, (750, 2, WIDTH))
+    pooled = np.concatenate([frames, take(5, KNOWN, 30, 1)[0]]).astype(np.float32)
+    statistics = calibration.class_statistics(*learned, len(KNOWN))
+    familiarity = calibration.HeldOutSet.of(*learned, [""] * 300, statistics).familiarity()
+    given = pooled, np.full(len(pooled), discovery.UNSURE), familiarity, discovery.Learned(*learned)
+    found = discovery.discover(*given)
+    monkeypatch.setattr(neighbours, "COST_OF_A_POINT", np.inf)
+    assert found.novelty[:750] == pytest.approx(discovery.discover(*given).novelty[:750], abs=0.25)

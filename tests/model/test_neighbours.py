@@ -67,3 +67,25 @@ def test_a_stuck_cameras_frames_do_not_hide_the_other_photos(noise):
     found = neighbours.nearest(others, np.concatenate([frames, others]), 3)
     assert found.rows[1:, 0].tolist() == list(range(1501, 1800))
     assert found.distances[0] == pytest.approx([0] * 3, abs=0.001)
+
+
+def loose_bursts():
+    """Returns 8 bursts of 200 frames, which differ as a camera's do, and then 300 other points."""
+    random = np.random.RandomState(0)
+    frames = np.repeat(random.randn(8, 128), 200, axis=0) + 0.15 * random.randn(1600, 128)
+    return unit_length(np.concatenate([frames, random.randn(300, 128)])).astype(np.float32)
+
+
+def test_long_bursts_hide_neither_the_other_photos_nor_their_own_nearest_frames():
+    points = loose_bursts()
+    queries = unit_length(points[1500:] + 0.1 * np.random.RandomState(1).randn(400, 128).astype(np.float32))
+    found = neighbours.nearest(queries, points, 1)
+    assert found.distances[:, 0] == pytest.approx(1 - (queries @ points.T).max(axis=1), abs=0.01)
+
+
+def test_copies_in_another_class_are_found_among_long_bursts():
+    points = loose_bursts()
+    labels = np.repeat([0, 1], [1900, 400])
+    found = neighbours.nearest_of_another_class(np.concatenate([points, points[1500:]]), labels, within=0.002)
+    assert found.rows[1500:, 0].tolist() == [*range(1900, 2300), *range(1500, 1900)]
+    assert np.isinf(found.distances[:1500]).all()
