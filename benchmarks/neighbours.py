@@ -110,7 +110,7 @@ def review(pooled: Rows, labels: np.ndarray, given: argparse.Namespace) -> dict[
     copies = copies[labels[copies] != labels[copies - 1]]
     print(f"  {(checks.twins[copies] == copies - 1).mean():.4f} of {len(copies):,} planted copies are found.")
     return {
-        "mislabelled": np.flatnonzero(checks.leads > 0),
+        "mislabelled": np.flatnonzero(label_checks.is_mislabelled(checks.leads)),
         "near-duplicates": np.flatnonzero(checks.twins >= 0),
         "outliers": np.flatnonzero(checks.oddness > label_checks.OUTLIER),
     }

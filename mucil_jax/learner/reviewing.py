@@ -92,7 +92,7 @@ def review(records: Records, catalog: Catalog) -> list[Suspect]:
     checks = label_checks.check(neighbours.pooled_of(records), labels, records.groups(), len(classes))
     is_open = ~records.index.is_kept
     listed: dict[_Kind, np.ndarray] = {
-        "mislabelled": _highest_first(checks.leads, is_open & (checks.leads > 0)),
+        "mislabelled": _highest_first(checks.leads, is_open & label_checks.is_mislabelled(checks.leads)),
         "duplicate": np.flatnonzero(is_open & (checks.twins >= 0)),
         "outlier": _highest_first(checks.oddness, is_open & (checks.oddness > label_checks.OUTLIER)),
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.closed_form.classifier import class_boost
@@ -20,6 +20,8 @@ OUTLIER = 2.2  # Times the usual squared distance from a class's mean.
 
 _WIDTH = 1500  # Of the random features. More find no more wrong labels.
 _BALANCE = 0.5
+_USUALLY_DISPUTED = 0.15  # Up to this share of the labels, every lead counts.
+_ALWAYS_SUSPECT = 100
 _FEWEST_FOR_OUTLIERS = 5
 _LEAST_SPREAD = 0.05  # The usual distance counts as at least this share of the variance of all the photos.
 
@@ -31,7 +33,7 @@ class Checks(NamedTuple):
 
     Attributes:
         rivals: Its best other class, with its group held out.
-        leads: How far that is ahead of its own class. Above 0, it is probably mislabelled.
+        leads: How far that is ahead of its own class. See `is_mislabelled`.
         twins: The row of its nearest near-duplicate in another class, or -1.
         twin_cosines: The cosine of their features.
         oddness: Its squared distance from the rest of its class, as a multiple of the usual one; 0 in a small class.
@@ -61,6 +63,21 @@ def check(pooled: AnyRows, labels: Labels, named_groups: Sequence[str], classes:
         twin_cosines=np.minimum(1 - distances[:, 0], 1),
         oddness=_oddness(pooled, labels, statistics),
     )
+
+
+def is_mislabelled(leads: Values) -> Bool[np.ndarray, " image"]:
+    """Tells which photos are probably mislabelled: those whose rival leads, and clearly if many rivals do.
+
+    Where the features tell the classes apart badly, half of the photos may have a leading rival, and most are merely
+    hard. A wrong label's rival leads as a right label does, so the bar is taken from the photos that agree with theirs.
+    """
+    disputed = np.sort(leads[leads > 0])
+    margins = -leads[np.isfinite(leads) & (leads <= 0)]
+    excess = len(disputed) / max(len(disputed) + len(margins), 1) - _USUALLY_DISPUTED
+    if excess <= 0 or len(disputed) <= _ALWAYS_SUSPECT or not len(margins):
+        return leads > 0
+    bar = np.quantile(margins, excess / (1 - _USUALLY_DISPUTED))
+    return leads >= np.clip(bar, disputed[0], disputed[-_ALWAYS_SUSPECT])
 
 
 def _rivals(pooled: AnyRows, labels: Labels, groups: np.ndarray, classes: int) -> tuple[Labels, Values]:

@@ -34,3 +34,20 @@ def test_planted_faults_are_found_with_the_same_scores_in_parts_as_at_once(all_a
     assert np.flatnonzero(checks.oddness[:100] > label_checks.OUTLIER).tolist() == [0, 1, 2]
     assert checks.leads == pytest.approx(all_at_once.leads, abs=1e-6)
     assert checks.oddness == pytest.approx(all_at_once.oddness)
+
+
+def test_where_classes_overlap_most_hard_photos_are_spared_and_most_wrong_labels_are_not():
+    random = np.random.RandomState(0)
+    truth = np.arange(2000) % 40
+    pooled = random.randn(40, 2, 12)[truth] + 1.9 * random.randn(2000, 2, 12)
+    labels = np.concatenate([(truth[:100] + 1) % 40, truth[100:]])
+    leads = label_checks.check(pooled, labels, [""] * 2000, 40).leads
+    is_listed = label_checks.is_mislabelled(leads)
+    assert is_listed[:100].mean() > 0.8
+    assert is_listed[100:].sum() < 0.6 * (leads[100:] > 0).sum()
+
+
+@pytest.mark.parametrize(("disputed", "agreed"), [(100, 20), (150, 850), (200, 0), (0, 0)])
+def test_the_least_lead_counts_if_few_labels_are_disputed_or_all_are(disputed, agreed):
+    leads = np.concatenate([np.linspace(0.001, 1, disputed), [-0.5] * agreed, [-np.inf]])
+    assert np.array_equal(label_checks.is_mislabelled(leads), leads > 0)
