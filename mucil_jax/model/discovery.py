@@ -242,7 +242,7 @@ def _to_new_by_index(points: AnyRows, floors: np.ndarray, counts: np.ndarray) ->
         if not len(asking):
             continue
         index, stand_ins = neighbours.Index.of(selected(points, sample), same=floors[sample])
-        weights = np.bincount(stand_ins.ravel(), minlength=len(sample)) / stand_ins.shape[1]
+        weights = stand_ins.weights()
         for part, found in index.searches(selected(points, asking), _LOOKED_UP):
             rows = asking[part]
             if not level:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import scipy
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from mucil_jax.model import rows as lazy
 from mucil_jax.model.rows import AnyRows, Rows
@@ -44,7 +44,6 @@ _ROUNDING = 0.002  # Rounding to bytes moves the distance between near points by
 _TASK = "Finding similar images"
 
 Distances = float | Float[np.ndarray, " point"]
-StandIns = Int[np.ndarray, "point copy"]
 
 
 class Found(NamedTuple):
@@ -64,6 +63,21 @@ class Found(NamedTuple):
         best = np.lexsort([rows, distances])[:, : self.rows.shape[1]]
         self.rows[queries] = np.take_along_axis(rows, best, axis=1)
         self.distances[queries] = np.take_along_axis(distances, best, axis=1)
+
+
+class StandIns(NamedTuple):
+    """The copies that stand for each point, and how far the farthest is. A point that is kept stands for itself."""
+
+    rows: Int[np.ndarray, "point copy"]
+    reach: Float[np.ndarray, " point"]
+
+    @classmethod
+    def themselves(cls, rows: Int[np.ndarray, " point"]) -> "StandIns":
+        return cls(np.repeat(rows[:, None], _MOST_COPIES, axis=1), np.zeros(len(rows)))
+
+    def weights(self) -> Float[np.ndarray, " point"]:
+        """Returns how many points each stands for: 0 if it is left out."""
+        return np.bincount(self.rows.ravel(), minlength=len(self.rows)) / _MOST_COPIES
 
 
 class Index:
@@ -92,10 +106,12 @@ class Index:
         """Makes the index of some points, and also returns what `add` does."""
         index = cls(len(points[0]))
         same = np.broadcast_to(same, len(points))
-        stand_ins = np.empty((len(points), _MOST_COPIES), np.int32)
+        stand_ins = StandIns.themselves(np.arange(len(points)))
         with progress("Indexing images", len(points)) as advance:
             for rows, part in lazy.parts(points):
-                stand_ins[rows] = index.add(np.arange(rows.start, rows.stop), part, same[rows])
+                stand_ins.rows[rows], stand_ins.reach[rows] = index.add(
+                    np.arange(rows.start, rows.stop), part, same[rows]
+                )
                 advance(len(part))
         return index, stand_ins
 
@@ -106,24 +122,23 @@ class Index:
             rows: The points' numbers.
             points: Their values.
             same: The distance within which another point is a copy; for all the points, or for each.
-
-        Returns:
-            The copies that stand for each point. One that is kept has its own row, repeated.
         """
         same = np.broadcast_to(np.maximum(same, _ROUNDING), len(rows))
-        stand_ins = np.repeat(rows[:, None], _MOST_COPIES, axis=1)
+        stand_ins = StandIns.themselves(rows)
         for start in range(0, len(rows), _ADDED_AT_ONCE):
             some = slice(start, start + _ADDED_AT_ONCE)
             own = points[some]
             earlier = self.search(own, _MOST_COPIES, breadth=_MOST_COPIES)
             is_earlier_copy = earlier.distances <= same[some, None]
-            is_copy = np.tril(own @ own.T >= 1 - same[some, None], -1)  # Of an earlier one of these.
+            distances = 1 - own @ own.T
+            is_copy = np.tril(distances <= same[some, None], -1)  # Of an earlier one of these.
             is_kept = np.ones(len(own), bool)
             for at in np.flatnonzero(is_earlier_copy.sum(axis=1) + is_copy.sum(axis=1) >= _MOST_COPIES):
-                copies = np.concatenate([earlier.rows[at, is_earlier_copy[at]], rows[some][is_copy[at] & is_kept]])
-                if len(copies) >= _MOST_COPIES:
+                is_stand_in = np.concatenate([is_earlier_copy[at], is_copy[at] & is_kept])
+                if len(copies := np.flatnonzero(is_stand_in)[:_MOST_COPIES]) == _MOST_COPIES:
                     is_kept[at] = False
-                    stand_ins[start + at] = copies[:_MOST_COPIES]
+                    stand_ins.rows[start + at] = np.concatenate([earlier.rows[at], rows[some]])[copies]
+                    stand_ins.reach[start + at] = np.concatenate([earlier.distances[at], distances[at]])[copies].max()
             if is_kept.any():  # With several threads, the graph would depend on their timing.
                 self._graph.add(rows[some][is_kept], _in_bytes(own[is_kept]), threads=1)
         return stand_ins
@@ -152,17 +167,21 @@ class _Bursts:
     """The points that an index left out, joined into bursts by their stand-ins, and the queries that found each."""
 
     def __init__(self, stand_ins: StandIns) -> None:
-        left_out = np.flatnonzero(stand_ins[:, 0] != np.arange(len(stand_ins)))
-        links = np.repeat(left_out, _MOST_COPIES), stand_ins[left_out].ravel()
-        graph = scipy.sparse.coo_array((np.ones(len(links[0]), bool), links), shape=(len(stand_ins),) * 2)
+        count = len(stand_ins.rows)
+        left_out = np.flatnonzero(stand_ins.rows[:, 0] != np.arange(count))
+        links = np.repeat(left_out, _MOST_COPIES), stand_ins.rows[left_out].ravel()
+        graph = scipy.sparse.coo_array((np.ones(len(links[0]), bool), links), shape=(count, count))
         self._burst_of = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
         self._members = {self._burst_of[left_out[it[0]]]: left_out[it] for it in by_label(self._burst_of[left_out])}
-        self._is_in_one = np.isin(self._burst_of, list(self._members))
+        self._reach = np.full(count, -np.inf)  # From each stand-in to the farthest point that it stands for.
+        np.maximum.at(self._reach, links[1], stand_ins.reach[links[0]])
         self._visits: list[Int[np.ndarray, "2 visit"]] = []
 
-    def note(self, queries: slice, found: Found, is_wanted: Bool[np.ndarray, "query neighbour"]) -> None:
-        """Notes the bursts of some of the points that some queries have found."""
-        own, place = np.nonzero(self._is_in_one[found.rows] & is_wanted)
+    def note(self, queries: slice, found: Found, within: float | np.ndarray, wider_than: float = -np.inf) -> None:
+        """Notes the bursts that some queries have found, if a point that was left out may be `within` a distance."""
+        reach = self._reach[found.rows]
+        bound = (np.sqrt(np.maximum(within, 0)) + np.sqrt(reach.clip(0))) ** 2 + _ROUNDING  # The triangle inequality.
+        own, place = np.nonzero((reach > wider_than) & (found.distances <= bound) & np.isfinite(found.distances))
         self._visits.append(np.unique([queries.start + own, self._burst_of[found.rows[own, place]]], axis=1))
 
     def visited(self) -> Iterator[tuple[Int[np.ndarray, " query"], Int[np.ndarray, " point"]]]:
@@ -229,9 +248,9 @@ def nearest(queries: AnyRows, points: AnyRows, count: int, same: float = np.inf)
         bursts = _Bursts(stand_ins)
         for rows, own in index.searches(queries, max(count, 2 * _MOST_COPIES)):
             found.improve(rows, own)
-            bursts.note(rows, own, np.isfinite(own.distances))
+            bursts.note(rows, own, found.distances[rows, -1:], wider_than=_ROUNDING)
         del index
-        for asking, members in bursts.visited() if same > _ROUNDING else ():
+        for asking, members in bursts.visited():
             own = nearest(lazy.selected(queries, asking), lazy.selected(points, members), count, same / _NARROWING)
             found.improve(asking, Found(members[own.rows], own.distances))
     elif found.rows.size:
@@ -262,7 +281,7 @@ def _look_up_other_classes(points: AnyRows, labels: np.ndarray, within: float, f
     index, stand_ins = Index.of(points, same)
     bursts = _Bursts(stand_ins)
     for rows, own in index.searches(points, 2 * _MOST_COPIES):
-        bursts.note(rows, own, own.distances <= (within**0.5 + same**0.5) ** 2)  # By the triangle inequality.
+        bursts.note(rows, own, within)
         is_near = (own.distances <= within + _ROUNDING) & (labels[own.rows] != labels[rows, None])
         if len(some := np.flatnonzero(is_near.any(axis=1))):
             others = own.rows[some, is_near[some].argmax(axis=1)]
