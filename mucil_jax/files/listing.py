@@ -2,10 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import overload
+
+import numpy as np
 
 from mucil_jax.errors import InputError
 from mucil_jax.files import folders, image_formats
@@ -13,7 +16,7 @@ from mucil_jax.files.image_formats import has_image_suffix, has_video_suffix
 from mucil_jax.files.images import is_image
 from mucil_jax.files.photos import Photo, Pictures, listed, one_photo
 from mucil_jax.runtime import stopping, stores
-from mucil_jax.runtime.storage import absolute, user_path
+from mucil_jax.runtime.storage import absolute, real, user_path
 
 # Chooses among the names of the files that lie directly in a folder. The folder is given as the start of their paths.
 Chooser = Callable[[str, list[str]], Iterable[str]]
@@ -36,6 +39,19 @@ def place(path: str) -> str:
     return absolute(path)
 
 
+def identifier() -> Callable[[str], str]:
+    """Returns a function that gives a file one path, by whichever links its folder is reached."""
+    real_folder = functools.lru_cache(1024)(real)
+
+    def identify(path: str) -> str:
+        if stores.is_address(path):
+            return place(path)
+        folder, name = os.path.split(path)
+        return real_folder(folder) + os.sep + name
+
+    return identify
+
+
 def stamp(path: str) -> str:
     """Returns a file's size and times, which change whenever its contents do; or "" if it is not there."""
     try:
@@ -56,7 +72,7 @@ def walk(folder: Path, choose: Chooser, hidden: list[str] | None = None) -> Iter
 
 def _walk(folder: Path, choose: Chooser, hidden: list[str], above: frozenset[Path]) -> Iterator[str]:
     stopping.check_cancelled()
-    if (real := folder.resolve()) in above:
+    if (resolved := folder.resolve()) in above:
         return
     start = str(folder / "_")[:-1]
     names = []
@@ -76,7 +92,7 @@ def _walk(folder: Path, choose: Chooser, hidden: list[str], above: frozenset[Pat
     chosen = set(choose(start, [it for it in names if it not in subfolders]))
     for name in names:
         if name in subfolders:
-            yield from _walk(folder / name, choose, hidden, above | {real})
+            yield from _walk(folder / name, choose, hidden, above | {resolved})
         elif name in chosen:
             yield start + name
 
@@ -128,10 +144,18 @@ class PhotoList(Sequence[Photo]):
 
     def each_once(self) -> "PhotoList":
         """Returns the photos without the later mentions of a file that was given twice."""
+        identify = identifier()
+
+        def key(row: int) -> str | int:
+            return identify(path) if (path := self.path(row)) else row
+
+        hashes = np.fromiter(map(hash, map(key, range(len(self)))), np.int64, len(self))  # Far smaller than the keys.
+        in_order = np.sort(hashes)
+        is_first = ~np.isin(hashes, in_order[1:][in_order[1:] == in_order[:-1]])
         first: dict[str | int, int] = {}
-        for row, path in enumerate(self.paths):
-            first.setdefault(place(path) if path else row, row)
-        return self if len(first) == len(self) else self.at(first.values())
+        for row in map(int, np.flatnonzero(~is_first)):
+            is_first[row] = first.setdefault(key(row), row) == row
+        return self if is_first.all() else self.at(map(int, np.flatnonzero(is_first)))
 
 
 def unlabelled(given: Pictures, with_videos: bool = False) -> PhotoList:

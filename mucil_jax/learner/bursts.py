@@ -11,7 +11,7 @@ from typing import NamedTuple
 from mucil_jax.errors import Argument, Fix, InputError, Message, MucilError, listing
 from mucil_jax.files import bursts, label_lists, names, videos
 from mucil_jax.files.capture_times import Capture
-from mucil_jax.files.listing import PhotoList, place
+from mucil_jax.files.listing import PhotoList, identifier, place
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner import burst_groups, joining
 from mucil_jax.learner.burst_groups import Groups
@@ -67,7 +67,8 @@ class Events:
             _File(row, photo.path or photo.image.name, given[row], taken[row], photo.is_video)
             for row, photo in enumerate(photos)
         )
-        files = list({place(it.name) if photos.path(it.row) else it.row: it for it in each}.values())
+        identify = identifier()
+        files = list({identify(it.name) if photos.path(it.row) else it.row: it for it in each}.values())
         files = self._with_clips(files, skip_damaged)
         stills = [it for it in files if not it.is_video]
         burst_groups.refuse_without_times(photos.at(it.row for it in stills if not (it.group or it.capture.time)))

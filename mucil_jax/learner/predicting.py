@@ -101,7 +101,7 @@ class Call:
         about = self.answerer.fingerprints() | {
             "bursts": self.bursts,
             "burst_gap": questions.events and questions.events.gap,
-            "groups": _fingerprint(self.groups),
+            "groups": _fingerprint(self.groups, self.photos),
             "xmp": self.xmp,
             "probabilities": with_probabilities and suffix == ".csv",
             "columns": rows.columns,
@@ -176,7 +176,10 @@ def _gathered(stream: Iterator[list[Outcome]]) -> Iterator[list[Outcome]]:
         yield waiting
 
 
-def _fingerprint(groups: Groups | None) -> str:
+def _fingerprint(groups: Groups | None, photos: PhotoList) -> str:
+    """Identifies a table of groups; or a group for each photo, which means nothing without those photos."""
     if isinstance(groups, str | os.PathLike):
         return digest_of(user_path(groups))
-    return "" if groups is None else hashlib.sha256(ascii(list(map(str, groups))).encode()).hexdigest()
+    if groups is None:
+        return ""
+    return hashlib.sha256(ascii([list(map(str, groups)), photos.paths]).encode()).hexdigest()

@@ -65,6 +65,11 @@ class Questions:
         """Returns the positions in `photos` of a question's files."""
         return self.events.members[question] if self.events else [question]
 
+    def narrow(self, question: int, rows: Sequence[int]) -> None:
+        """Leaves an event with only some of its files."""
+        assert self.events
+        self.events.members[question] = list(rows)
+
     def is_ascii(self) -> bool:
         """Tells whether all the text in the answers is going to be."""
         known = self.answerer.model.known

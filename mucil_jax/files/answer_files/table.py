@@ -65,7 +65,13 @@ def _write_errors(out: object) -> Iterator[None]:
 
 
 class Table(abc.ABC):
-    """An output file, to which rows are added."""
+    """An output file, to which rows are added.
+
+    Attributes:
+        interrupted: How many of the last entries were added together with some whose rows the file lacks.
+    """
+
+    interrupted = 0
 
     def __init__(self, shelf: Shelf, name: str, shown: str, notes: Notes, form: Form, about: dict[str, Any]) -> None:
         self._shelf = shelf
@@ -172,7 +178,7 @@ class Table(abc.ABC):
 class _Appended(Table):
     """A text file on a disk, which grows."""
 
-    _end = 0  # Of the last note's rows that it has whole.
+    _end = 0  # Of the last entry's rows that it has whole.
     _seen: tuple[int, int] | None = None
 
     def _state(self) -> tuple[int, int] | None:
@@ -187,6 +193,7 @@ class _Appended(Table):
     def _matches(self, end: int) -> bool:
         self._seen = self._state()
         self._lost = set()
+        self.interrupted = 0
         heading = self._notes.changes[max(it for it in self._notes.changes if it < end)]["heading"].encode()
         with self._shelf.open(self._name) as stream:
             if not heading.startswith(start := stream.read(len(heading))):
@@ -194,18 +201,21 @@ class _Appended(Table):
             is_cut = start != heading
             self._end = 0 if is_cut else len(heading)
             for _, some in itertools.groupby(self._notes.entries(end=end), lambda it: it.key[0]):
-                own = list(some)
-                for mark in () if is_cut else (row for it in own for row in it.entry.rows):
-                    line = stream.readline()
-                    if _mark(line) != mark:
-                        if not self._is_cut(line, mark):
-                            return False
-                        is_cut = True
-                        break
-                if is_cut:
-                    self._lost.update(it.key for it in own)
-                else:
-                    self._end = stream.tell()
+                whole = 0
+                for key, entry, _ in some:
+                    for mark in () if is_cut else entry.rows:
+                        line = stream.readline()
+                        if _mark(line) != mark:
+                            if not self._is_cut(line, mark):
+                                return False
+                            is_cut = True
+                            self.interrupted = whole
+                            break
+                    if is_cut:
+                        self._lost.add(key)
+                    else:
+                        whole += 1
+                        self._end = stream.tell()
             return not stream.read(1)
 
     def _is_cut(self, line: bytes, mark: Sequence[int]) -> bool:
