@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -51,8 +51,13 @@ def forget_boxes(draft: Draft, photo: Photo) -> Draft | None:
     identities = [photo.image.digest(), pixel_digest(photo.image)]
     if boxed.isdisjoint(identities) or not (state := draft.state()):
         return None
-    draft = dataclasses.replace(draft, prepared=_free_of(remaking.without_boxed(state, identities), _UNKNOWN))
+    draft = dataclasses.replace(draft, prepared=without_boxes(state, identities))
     return draft.noting(events.BoxesForgotten(digest=identities[0], path=photo.path or None))
+
+
+def without_boxes(state: State, identities: Collection[str]) -> State:
+    """Drops what is kept of some boxed photos, and notes that the rules may hold their traces."""
+    return _free_of(remaking.without_boxed(state, identities), _UNKNOWN)
 
 
 def remake_rules(draft: Draft) -> Draft:

@@ -11,7 +11,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -136,6 +136,15 @@ def with_corrections(archive: Archive, catalog: Catalog, happened: Iterable[even
                     dropped.append(Dropped([digest], list(catalog.all_names())))  # Its class is not known.
     claimed = {at: dataclasses.replace(it, claims=tuple(replaced[it.path])) for at, it in enumerate(archive.records)}
     return dataclasses.replace(archive, records=archive.records.amended(claimed), dropped=tuple(dropped))
+
+
+def forgotten_paths(happened: Iterable[events.Event], of_clicks: bool) -> list[str]:
+    """Returns the paths that old sentences still have: of the photos that were forgotten, or whose clicks were."""
+    start = "the clicks on " * of_clicks
+    lines = (event.text for event in happened if isinstance(event, events.Noted))
+    named = (found[1] for line in lines if (found := _FORGOT.fullmatch(line)) and found[1].startswith(start))
+    paths = (it.removeprefix(start) for it in named)
+    return [it for it in paths if PureWindowsPath(it).root]  # That takes a path of any system.
 
 
 def packed(tree: Any) -> Any:

@@ -1,6 +1,7 @@
 """Combining models that were taught apart."""
 
 import hashlib
+import json
 import shutil
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import pytest
 from PIL import Image
 
 from mucil_jax import InputError, Learner, NotFoundError, UnsupportedError
+from mucil_jax.methods.closed_form import ridge
 from mucil_jax.methods.votes import remaking, trials
 from mucil_jax.model.folder import ModelFolder
 from tests import tiny
 from tests.folders import snapshot
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 SHADES = {"red": (220, 30, 30), "green": (30, 200, 40), "blue": (30, 40, 220), "grey": (128, 128, 128)}
 LISTS = {name: [f"{name}ish"] for name in SHADES}
 STICKER = (4, 0, 8, 4)  # One of the tiny encoder's four patches.
@@ -170,6 +173,52 @@ def test_nothing_is_kept_of_a_boxed_photo_that_one_model_forgot(default, photos,
     state = ModelFolder(tmp_path / "both").current().saved.whole().state
     assert hashlib.sha256(Path(marked[0]).read_bytes()).hexdigest() not in remaking.boxed_identities(state)
     assert len(state.memory["boxed"]) == 4  # The other two, in the rule as it was and as the purge remade it.
+
+
+def test_forgotten_marks_on_a_photo_that_was_never_learned_stay_out(default, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "wholes_share", lambda *_: 0)
+    marked = list(photos("grey", numbers=range(6, 9), folder="unlearned"))
+    for path in marked:
+        image = Image.open(path)
+        image.paste((255, 255, 0), STICKER)
+        image.save(path)
+    original = teach(default("a"), photos("grey", "red"), {"red": ["a red wing"]})
+    original.edit(ignore_boxes=[(it, *STICKER) for it in marked], points=[(it, "wing", 2, 2) for it in marked])
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    original.edit(forget=marked[:1])
+
+    def kept(*names, out):
+        points = [it.path for it in combined(tmp_path, *names, out=out)[0].points]
+        state = ModelFolder(tmp_path / out).current().saved.whole().state
+        return points, len(state.memory["clicks"]), len(state.memory["boxed"])
+
+    assert kept("b", "a", out="both") == (marked[1:], 2, 2)
+    assert kept("b", "both", out="again") == (marked[1:], 2, 2)
+    original.edit(points=[(marked[0], "wing", 2, 2)])
+    assert kept("b", "a", out="clicked anew") == (marked, 3, 2)
+    original.undo()
+    original.undo()
+    assert kept("b", "a", out="undone") == (marked, 3, 3)
+
+
+@pytest.mark.parametrize("clue", ["earlier revision", "same path"])
+def test_a_photo_that_the_first_release_forgot_stays_out_though_its_file_is_gone(tmp_path, encoders, monkeypatch, clue):
+    monkeypatch.setattr(ridge, "WIDTH", 100)  # As when it was saved.
+    moved = {"image_encoder.name": str(encoders / "vit"), "text_encoder.name": str(encoders / "bert")}
+    for name in "ab":
+        shutil.copytree(FIXTURES / "saved_by_9bf3832" / "model", tmp_path / name)
+    other = Learner(tmp_path / "b", moved)
+    other.undo()
+    forgotten = FIXTURES / "colours" / "train" / "green" / "00.png"
+    if clue == "earlier revision":
+        other.learn([forgotten], ["green"])  # It has another path from now on.
+    else:
+        history = json.loads((tmp_path / "a" / "model.json").read_text())
+        (tmp_path / "a" / "model.json").write_text(json.dumps(history | {"previous": None}))
+    both = Learner(tmp_path / "both", moved)
+    both.combine([tmp_path / "b", tmp_path / "a"])
+    lacking = {it.digest for it in other.photos} - {it.digest for it in both.photos}
+    assert [hashlib.sha256(forgotten.read_bytes()).hexdigest()] == list(lacking)
 
 
 def test_a_former_name_is_not_enough_to_join_two_classes(new, photos, tmp_path, capsys):

@@ -10,7 +10,7 @@ import numpy as np
 from mucil_jax.errors import Call, Fix, InputError, Message
 from mucil_jax.files import label_lists
 from mucil_jax.learner import edits, several
-from mucil_jax.learner.combining import classes, sources, states
+from mucil_jax.learner.combining import classes, forgetting, sources, states
 from mucil_jax.learner.combining.photos import Pool, as_one
 from mucil_jax.learner.combining.sources import Source
 from mucil_jax.learner.draft import Draft
@@ -58,13 +58,16 @@ def _while_read(
         return happened
     (name, folder), *rest = folders
     return folder.read(
-        lambda it: _while_read(out, rest, [*opened, Source(name, folder.with_archive(it.saved), it.saved)], given)
+        lambda it: _while_read(
+            out, rest, [*opened, Source(name, folder.with_archive(it.saved), it.saved, folder)], given
+        )
     )
 
 
 def _combined(models: Sequence[Source], given: Mapping[str, Any]) -> tuple[Model, Sequence[events.Event]]:
     sources.require_alike(models)
     components = Components.of(*sources.settings_and_encoders(models, given))
+    models, marks = forgetting.honoured(models)
     pool = Pool(models)
     joint = classes.joined(models, pool.shared_names())
     records = pool.joined(joint)
@@ -81,7 +84,7 @@ def _combined(models: Sequence[Source], given: Mapping[str, Any]) -> tuple[Model
     all_ids = [{own: it for own, it in ids.items() if it in labels} for ids in joint.ids]
     draft = _with_clicks(dataclasses.replace(draft, dropped=pool.dropped(records, draft.catalog)), models)
     draft = dataclasses.replace(
-        draft, aside=_aside(models, all_ids), prepared=states.joined(models, all_ids, pool, draft, components)
+        draft, aside=_aside(models, all_ids), prepared=states.joined(models, all_ids, pool, marks, draft, components)
     )
     model = calibrate(solve(draft, components), draft, components)
     if isinstance(components.method, Voting) and draft.prepared:
@@ -92,7 +95,7 @@ def _combined(models: Sequence[Source], given: Mapping[str, Any]) -> tuple[Model
         shared=pool.shared,
         classes=len(draft.catalog.classes),
     )
-    return model, [done, *_conflicts(draft)]
+    return model, [done, *marks.as_events(), *_conflicts(draft)]
 
 
 def _with_clicks(draft: Draft, models: Sequence[Source]) -> Draft:

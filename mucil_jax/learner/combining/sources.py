@@ -10,6 +10,7 @@ from mucil_jax.encoders.tuned import tuned_fingerprint
 from mucil_jax.errors import Fix, Message, Setting, UnsupportedError
 from mucil_jax.methods.inputs import summary_kind
 from mucil_jax.methods.registry import METHODS, resolve_config
+from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.model import Model
 from mucil_jax.model.saving import SavedModel
 from mucil_jax.model.settings import SET_ONCE, model_config
@@ -25,11 +26,13 @@ class Source(NamedTuple):
         name: Its folder, as it was given.
         model: With its archive, but without the method's memory.
         saved: Where the rest is.
+        folder: Where its history is.
     """
 
     name: str
     model: Model
     saved: SavedModel
+    folder: ModelFolder
 
 
 def require_alike(sources: Sequence[Source]) -> None:

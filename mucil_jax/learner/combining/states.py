@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from mucil_jax.errors import Call, Fix, Message, listing
 from mucil_jax.learner import purging
+from mucil_jax.learner.combining.forgetting import Marks
 from mucil_jax.learner.combining.photos import Pool
 from mucil_jax.learner.combining.sources import Source
 from mucil_jax.learner.draft import Draft
@@ -24,12 +25,17 @@ _MOST = 0.5  # Of a class's evidence. Losing more than this deserves a warning.
 
 
 def joined(
-    models: Sequence[Source], all_ids: Sequence[Mapping[int, int]], pool: Pool, draft: Draft, components: Components
+    models: Sequence[Source],
+    all_ids: Sequence[Mapping[int, int]],
+    pool: Pool,
+    marks: Marks,
+    draft: Draft,
+    components: Components,
 ) -> State | None:
     """Returns what the fit starts from: all that people and SigLIP have told the models, and none of their photos."""
     if not isinstance(components.method, Seeing):
         return None
-    states = [memories.without_photos(it.saved.whole().state) for it in models]
+    states = [marks.without_clicks(memories.without_photos(it.saved.whole().state)) for it in models]
     keys = pool.keys_of_copies()
     state = None
     if isinstance(components.method, Voting):
@@ -39,6 +45,7 @@ def joined(
             parts.append(votes.Part(own, {int(old): int(new) for old, new in labels}))
         state = purging.with_traces_of(votes.joined(parts, keys), [it.model for it in models])
         state = remaking.without_boxed(state, {key for it in draft.dropped for key in it.identities})
+        state = marks.without_boxes(state)
         for source in models:
             _warn_of_lost_evidence(source, state)
     gone = {key_of(it.identities[0]) for it in draft.dropped if it.identities}
