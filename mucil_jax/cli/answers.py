@@ -17,7 +17,6 @@ from mucil_jax.cli.common import (
     open_learner,
     show,
     write,
-    write_csv,
 )
 from mucil_jax.errors import InputError
 from mucil_jax.files import folders, layouts
@@ -127,8 +126,15 @@ def _predict(arguments: argparse.Namespace, flags: Flags) -> None:
             learner.predict(arguments.paths, out=stream, **options)
         stream.end()
     elif form == "timelapse":
+        from mucil_jax.learner.timelapse import Recognitions
+        from mucil_jax.model.folder import ModelFolder
+
         root = folders.common(map(user_path, arguments.paths))
-        write(printing.as_json(learner.as_timelapse(learner.predict(arguments.paths, **options), root)))
+        model = ModelFolder(arguments.model).read(lambda revision: revision.saved.model)
+        file = streams.Timelapse(Recognitions(model, root))
+        with without_tasks() if sys.stdout.isatty() else contextlib.nullcontext():
+            learner.predict(arguments.paths, out=file, **options)
+        file.end()
     else:
         answers = streams.Brief()
         learner.predict(arguments.paths, out=answers, **options)
@@ -156,10 +162,8 @@ def _find(arguments: argparse.Namespace, flags: Flags) -> None:
     found = learner.find(arguments.paths, arguments.concept, out=arguments.out, skip_damaged=arguments.skip_damaged)
     if arguments.format == "table":
         show(printing.findings(found) + ([f"Picture: {arguments.out}"] if arguments.out else []))
-    elif arguments.format == "json":
-        write(printing.as_json(found))
     else:
-        write_csv(printing.as_csv(found))
+        streams.print_all(found, arguments.format, ())
 
 
 def _explain(arguments: argparse.Namespace, flags: Flags) -> None:

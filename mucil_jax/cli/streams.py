@@ -4,12 +4,15 @@ import dataclasses
 import sys
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mucil_jax.cli import printing
 from mucil_jax.cli.common import write, write_csv
 from mucil_jax.learner.outputs import Answer
 from mucil_jax.learner.rows import csv_fields, csv_text
+
+if TYPE_CHECKING:
+    from mucil_jax.learner.timelapse import Recognitions
 
 _ROWS_AT_ONCE = 1024
 
@@ -46,6 +49,32 @@ class Stream:
     def end(self) -> None:
         if not self._is_csv:
             write("\n]\n" if self._has_rows else "[]\n")
+
+
+class Timelapse:
+    """Prints Timelapse's recognition file. `end` must follow the last answer."""
+
+    waits_for_all = True
+
+    def __init__(self, recognitions: "Recognitions") -> None:
+        self._recognitions = recognitions
+        self._has_rows = False
+
+    def start(self, is_ascii: bool) -> None:
+        pass
+
+    def add(self, answers: Sequence[Answer]) -> None:
+        for row in self._recognitions.add(answers):
+            if self._has_rows:
+                write(",\n")
+            else:
+                write(printing.as_json(self._recognitions.heading()).removesuffix("\n}\n") + ',\n  "images": [\n')
+            write(textwrap.indent(printing.as_json(row).rstrip(), "    "))
+            self._has_rows = True
+
+    def end(self) -> None:
+        write("\n  ]\n}\n")
+        self._recognitions.report()
 
 
 class Brief(list[Answer]):

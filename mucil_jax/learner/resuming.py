@@ -5,6 +5,7 @@ deleted, has become unreadable, or is not given this time.
 """
 
 import collections
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -17,10 +18,12 @@ from mucil_jax.files.listing import PhotoList, stamp
 from mucil_jax.learner.earlier_files import EarlierFiles, State
 from mucil_jax.learner.streaming import Questions
 from mucil_jax.runtime.progress import in_threads, log
+from mucil_jax.runtime.storage import real
 from mucil_jax.runtime.wording import counted
 
 _NAMED = 3
-# Changed files are taken for other photos at the same paths if they are many and most, or several and all.
+# Changed files are taken for other photos at the same paths if they are many and most, or several and all;
+# or if they are all that is left of their folder's.
 _MANY = 11
 _SEVERAL = 3
 
@@ -103,7 +106,11 @@ def _refuse_another_card(photos: PhotoList, earlier: EarlierFiles, shown: str) -
         return
     known = by_folder(np.flatnonzero((earlier.states != State.NEW) & (earlier.states != State.MOVED)))
     is_everywhere = are_others(changed.total(), known.total())
-    if folders := [it for it in changed if is_everywhere or are_others(changed[it], known[it])]:
+    wholly = {real(it) for it in changed if changed[it] == known[it] < _SEVERAL}
+    real_folder = functools.cache(real)
+    others = ((real_folder(os.path.dirname(it.path)), it.path) for _, it in earlier.not_given())  # noqa: PTH120
+    emptied = {folder for folder, path in others if folder in wholly and not stamp(path)} if wholly else set()
+    if folders := [it for it in changed if is_everywhere or are_others(changed[it], known[it]) or real(it) in emptied]:
         raise InputError(
             f"{shown} has answers for other photos at {counted(sum(changed[it] for it in folders), 'path')} in "
             f"{_named([it or '.' for it in folders])}, as it would after a change of memory cards. Going on would "

@@ -33,49 +33,89 @@ def recognitions(
     """Returns the file's JSON. `images` stand in for the files of their names, which are then never opened."""
     if not answers or not all(it.path for it in answers):
         raise InputError("Timelapse knows photos by their paths. Give the answers for some files.")
-    files = by_file(answers)
-    given = {it.name: it for it in images}
-    relative = {name: name for name in files} if given else _relative(list(files), root)
-    if others := [it for it in files if not (it.lower().endswith((".jpg", ".jpeg")) or has_video_suffix(it))]:
-        count = counted(len(others), "image")
-        log.warning("Timelapse reads only JPEGs and videos, so it will pass over %s: %s.", count, listing(others, 3))
+    own = Recognitions(model, root if root or images else folders.common(map(Path, by_file(answers))), images)
+    found = own.add(answers)
+    own.report()
+    return own.heading() | {"images": found}
 
-    classes = list(dict.fromkeys(name for it in answers for name in it.probabilities))
-    empty = joining.empty_classes(classes, model.aside_class)
-    # Timelapse refuses a file in which a class is named as a category of detections is.
-    named = [it for it in classes if it not in empty and it not in _CATEGORIES.values()]
-    keys = {name: str(key) for key, name in enumerate(named, 1)}
-    rows = []
-    for name, own in files.items():
-        image = given[name] if given else file_image(Path(name), name)
-        found = _found(own.answer, empty, model.aside_class)
-        detections = [_detection(it, own.answer, empty, keys, model.catalog.is_multi_label) for it in found]
-        rows.append({"file": relative[name], **_placed(detections, found, own, image, model)})
-    thresholds = dict.fromkeys(("typical_detection_threshold", "conservative_detection_threshold"), _LEAST_CONFIDENCE)
-    maker = f"mucil_jax {__version__}, revision {answers[0].revision}"
-    return {
-        "info": {
-            "format_version": "1.6",
-            "detector": maker,
-            "classifier": maker,
-            "detector_metadata": thresholds,
-            "classifier_metadata": {"typical_classification_threshold": 0.5},
-        },
-        "detection_categories": dict(_CATEGORIES),
-        "classification_categories": {key: name for name, key in keys.items()},
-        "images": rows,
-    }
+
+class Recognitions:
+    """Makes the file's parts from a few answers at a time, and keeps only the files' paths.
+
+    Args:
+        model: The one that answers.
+        root: The folder at which the paths start.
+        images: They stand in for the files of their names, which are then the paths.
+    """
+
+    def __init__(self, model: Model, root: Path | None, images: Sequence[EncodedImage] = ()) -> None:
+        self._model = model
+        self._root = _absolute(root) if root and not images else None
+        self._given = {it.name: it for it in images}
+        self._revision: int | None = None
+        self._empty: set[str] = set()
+        self._keys: dict[str, str] = {}
+        self._files: dict[str, None] = {}
+
+    def add(self, answers: Sequence[Answer]) -> list[dict[str, Any]]:
+        """Returns an item of `images` for each file that has had none. The first answers settle the classes."""
+        model = self._model
+        if not self._files:
+            self._revision = answers[0].revision
+            classes = list(dict.fromkeys(name for it in answers for name in it.probabilities))
+            self._empty = joining.empty_classes(classes, model.aside_class)
+            # Timelapse refuses a file in which a class is named as a category of detections is.
+            named = [it for it in classes if it not in self._empty and it not in _CATEGORIES.values()]
+            self._keys = {name: str(key) for key, name in enumerate(named, 1)}
+        files = {name: own for name, own in by_file(answers).items() if name not in self._files}
+        self._files |= dict.fromkeys(files)
+        relative = _relative(list(files), self._root) if self._root else {name: name for name in files}
+        rows = []
+        for name, own in files.items():
+            image = self._given[name] if self._given else file_image(Path(name), name)
+            found = _found(own.answer, self._empty, model.aside_class)
+            detections = [
+                _detection(it, own.answer, self._empty, self._keys, model.catalog.is_multi_label) for it in found
+            ]
+            rows.append({"file": relative[name], **_placed(detections, found, own, image, model)})
+        return rows
+
+    def heading(self) -> dict[str, Any]:
+        """Returns all of the file but its `images`, once some answers have been added."""
+        thresholds = dict.fromkeys(
+            ("typical_detection_threshold", "conservative_detection_threshold"), _LEAST_CONFIDENCE
+        )
+        maker = f"mucil_jax {__version__}, revision {self._revision}"
+        return {
+            "info": {
+                "format_version": "1.6",
+                "detector": maker,
+                "classifier": maker,
+                "detector_metadata": thresholds,
+                "classifier_metadata": {"typical_classification_threshold": 0.5},
+            },
+            "detection_categories": dict(_CATEGORIES),
+            "classification_categories": {key: name for name, key in self._keys.items()},
+        }
+
+    def report(self) -> None:
+        """Says where the file belongs, and which files Timelapse will not show."""
+        if self._root:
+            log.info("The paths start at %s. Save the file there, for Timelapse to find the photos.", self._root)
+        if others := [it for it in self._files if not (it.lower().endswith((".jpg", ".jpeg")) or has_video_suffix(it))]:
+            count = counted(len(others), "image")
+            log.warning(
+                "Timelapse reads only JPEGs and videos, so it will pass over %s: %s.", count, listing(others, 3)
+            )
 
 
 def _absolute(path: str | Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100  `resolve` would follow links.
 
 
-def _relative(paths: Sequence[str], root: Path | None) -> dict[str, str]:
-    root = _absolute(root) if root else folders.common(map(Path, paths))
+def _relative(paths: Sequence[str], root: Path) -> dict[str, str]:
     if outside := [it for it in paths if not _absolute(it).is_relative_to(root)]:
         raise InputError(f"The root folder must hold all the photos, and {root} lacks {listing(outside, 3)}.")
-    log.info("The paths start at %s. Save the file there, for Timelapse to find the photos.", root)
     return {it: _absolute(it).relative_to(root).as_posix() for it in paths}
 
 

@@ -324,8 +324,15 @@ def test_the_command_writes_a_file_or_prints_as_it_goes(mucil, copied, photos, t
     assert "must end in .csv" in mucil("predict", "model", photos, "--out", "a.txt", status=1)
     assert "Leave out --format json" in mucil("predict", "model", photos, "--out=b.csv", "--format=json", status=1)
     work = Answerer.work
-    for form in ("csv", "json"):
+    for form in ("csv", "json", "timelapse"):
         so_far = []
         monkeypatch.setattr(Answerer, "work", lambda *it, s=so_far: s.append(capsys.readouterr().out) or work(*it))
         mucil("predict", "model", photos, "--format", form)
         assert [it.count(".png") for it in so_far] == [0] + [2] * 7
+
+
+def test_timelapses_file_is_printed_as_python_gives_it_with_each_photo_once(mucil, copied, photos):
+    printed = mucil("predict", "model", photos, photos / "red", "--format=timelapse")
+    found = json.loads(printed)
+    wanted = copied.as_timelapse(copied.predict(photos))
+    assert (found, printed) == (wanted, json.dumps(wanted, indent=2) + "\n")

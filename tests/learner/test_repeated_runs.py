@@ -106,14 +106,16 @@ def test_a_renamed_or_linked_folder_doubles_no_row_and_a_copy_gets_its_own(copie
     assert copied.predict(copy, out=out, bursts=bursts).rows == 2 * count
 
 
-def test_one_cameras_next_card_does_not_replace_its_last_ones_rows(copied, burst, add, out, tmp_path):
+@pytest.mark.parametrize("names", ["abc", "a"])
+def test_one_cameras_next_card_does_not_replace_its_last_ones_rows(copied, burst, add, out, tmp_path, names):
     for second in range(4):
         add(f"south/{second}.jpg", f"07:00:0{second}")
     copied.predict(tmp_path / "season", out=out)
     before = out.read_bytes()
-    for second, name in enumerate("abc"):
+    shutil.rmtree(burst[0].parent)
+    for second, name in enumerate(names):
         add(f"north/{name}.jpg", f"20:00:0{second}", "blue")
-    with pytest.raises(InputError, match=r"other photos at 3 paths in '[^']*north',"):
+    with pytest.raises(InputError, match=rf"other photos at {len(names)} paths? in '[^']*north',"):
         copied.predict(tmp_path / "season", out=out)
     assert out.read_bytes() == before
 
