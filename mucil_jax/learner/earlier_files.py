@@ -81,7 +81,7 @@ class EarlierFiles:
     def _find_moved(self, new: "array.array[int]") -> None:
         """Finds the new files that have the contents of one that is gone. Only those of such a one's size are read."""
         questions = self._questions
-        if not (new and next(self.not_given(), None)):
+        if not new or np.count_nonzero(self.states) == len(self.entries):
             return
         task = "Looking for moved files"
         sizes = in_threads(task, lambda row: _size(listing.stamp(questions.photos.path(row))), new)

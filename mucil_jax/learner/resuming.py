@@ -78,10 +78,10 @@ def compare(questions: Questions, table: Table, shown: str) -> Comparison:
             counted(len(outdated), "changed event"),
             _named(outdated),
         )
-    if unreadable := list(map(questions.photos.path, np.flatnonzero(states == State.UNREADABLE))):
+    if unreadable := list(map(questions.photos.path, np.flatnonzero(states == State.UNREADABLE).tolist())):
         count = counted(len(unreadable), "file")
         log.warning("Keeping the answers for %s that can no longer be read: %s.", count, _named(unreadable))
-    if others := len(earlier.entries) - np.count_nonzero(states):
+    if others := len(earlier.entries) - int(np.count_nonzero(states)):
         log.warning("%s has answers for %s that are not among these. They stay.", shown, counted(others, "file"))
     return Comparison(to_do, stale, rows, damaged)
 
