@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Int
 from mucil_jax.config.schema import TrainConfig
 from mucil_jax.runtime import parallel
 from mucil_jax.training.replay import buffer as buffers
-from mucil_jax.training.replay.agem import project
+from mucil_jax.training.replay.agem import draw_reference, project
 
 PyTree = Any
 Scalars = dict[str, Array]
@@ -141,7 +141,8 @@ class Step:
             return self._accumulate(params, constants, new)
         # A short last batch gets fewer exemplars too, which keeps their share of it.
         wanted = jnp.arange(self.replayed) * self.new < parallel.total(mask.sum()) * self.replayed
-        drawn = buffers.take(buffer, parallel.own_rows(buffers.draw(buffer, draw_key, self.replayed)))
+        draw = draw_reference if self.agem else buffers.draw
+        drawn = buffers.take(buffer, parallel.own_rows(draw(buffer, draw_key, self.replayed)))
         old_mask = parallel.own_rows(wanted)
         old = Batch(
             rows=drawn, mask=old_mask, replayed=jnp.ones_like(old_mask), seeds=_own_seeds(old_key, self.replayed)

@@ -1,13 +1,16 @@
 import jax
 import numpy as np
+import pytest
 from hypothesis import given, settings, strategies
 
 from mucil_jax import Prediction
 from mucil_jax.config.schema import ReplayConfig
+from mucil_jax.runtime import parallel
+from mucil_jax.training.loop import Task, batches
 from mucil_jax.training.replay import buffer as buffers
 from mucil_jax.training.replay import derpp
-from mucil_jax.training.replay.agem import project
-from mucil_jax.training.step import Batch
+from mucil_jax.training.replay.agem import draw_reference, project
+from mucil_jax.training.step import Batch, Step
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
@@ -75,6 +78,36 @@ def test_agem_projects_only_a_gradient_that_opposes_the_buffers():
     assert jax.jit(project)({"a": np.array([1.0]), "b": np.array([-3.0])}, reference) == {"a": 2, "b": -2}
     assert jax.jit(project)({"a": np.array([3.0]), "b": np.array([-1.0])}, reference) == {"a": 3, "b": -1}
     assert jax.jit(project)(reference, jax.tree.map(np.zeros_like, reference)) == reference
+
+
+@pytest.mark.parametrize(("size", "times"), [(3, [0, 1, 1, 1]), (4, [1, 1, 1, 1]), (10, [2, 2, 3, 3])])
+def test_agem_draws_no_exemplar_again_before_all_have_come(size, times):
+    keys = jax.random.split(jax.random.key(0), 400)
+    drawn = jax.jit(jax.vmap(lambda key: draw_reference({"labels": np.zeros(4)}, key, size)))(keys)
+    counts = np.eye(4, dtype=int)[np.asarray(drawn)].sum(axis=1)
+    assert (np.sort(counts, axis=1) == times).all()
+    np.testing.assert_allclose(counts.mean(axis=0), size / 4, atol=0.1)
+
+
+class Slopes:
+    """Its gradient is the mean of the rows' inputs."""
+
+    def totals(self, constants, batch):
+        return batch.mask.sum()
+
+    def losses(self, params, constants, batch, totals):
+        return {"loss": (batch.mask * (batch.rows["inputs"] @ params)).sum() / totals}
+
+
+def test_an_agem_step_with_room_for_the_whole_buffer_projects_on_its_exact_gradient():
+    # The exemplars' mean is r = (1, 1), and g = (1, -3). So g - (g.r / r.r) r = (2, -2), in every step.
+    buffer = {"inputs": np.array([[4.0, 0], [0, 1], [0, 3], [0, 0]]), "labels": np.arange(4)}
+    step = Step(objective=Slopes(), optimizer=None, new=4, replayed=4, agem=True, micro_batch=4)
+    task = Task(Slopes(), None, 4, lambda chosen: {"inputs": np.tile([1.0, -3], (len(chosen), 1))}, seed=(0, 1))
+    shared = parallel.replicate((np.zeros(2, np.float32), None, buffer))
+    run = parallel.pmap(step.gradient)
+    gradients = [parallel.unreplicate(run(*shared, *batch))[0] for batch in batches(task, 4, 0, 5)]
+    np.testing.assert_allclose(gradients, [[2, -2]] * 5, rtol=1e-6)
 
 
 def test_distillation_covers_only_the_outputs_known_when_stored():

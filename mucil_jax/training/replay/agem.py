@@ -4,9 +4,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Int
+
+from mucil_jax.training.replay.buffer import Buffer, count
 
 PyTree = Any
+
+
+def draw_reference(buffer: Buffer, key: Array, size: int) -> Int[Array, " size"]:
+    """Draws the rows for the exemplars' gradient without replacement, as A-GEM's authors do.
+
+    If `size` exceeds the buffer, all rows come equally often, to within one.
+
+    MuCIL's code draws with replacement. Noise in a loss averages out over steps, but noise in the direction of a
+    projection does not, so that forgets more. benchmarks/replay_peer.py has the figures.
+    """
+    return jnp.resize(jax.random.permutation(key, count(buffer)), size)
 
 
 def project(gradient: PyTree, reference: PyTree) -> PyTree:

@@ -23,7 +23,11 @@ def count(buffer: Buffer | None) -> int:
 
 
 def draw(buffer: Buffer, key: Array, size: int) -> Int[Array, " size"]:
-    """Draws row numbers uniformly, with replacement."""
+    """Draws row numbers uniformly, with replacement, as MuCIL's code does.
+
+    Avalanche's ER and DER++ draw without. The expected gradient is the same, and so are the scores in
+    benchmarks/replay_peer.py. That does not hold for A-GEM, which has `agem.draw_reference`.
+    """
     return jax.random.randint(key, (size,), 0, count(buffer))
 
 

@@ -1,9 +1,12 @@
 """DER++ (Buzzega et al., 2020): replay exemplars with their labels, and match the outputs that were stored with them.
 
-    loss = the method's own loss on new images and exemplars + alpha * mean over exemplars of (outputs - stored)^2
+    loss = the method's own loss on new images and exemplars + weight * mean over exemplars of (outputs - stored)^2
 
 Exemplars join each batch as in plain experience replay, which gives the first term. `distillation_loss` is the second,
-and alpha is `replay.distill_weight`. There are two forms:
+and the weight is `replay.distill_weight`. The paper adds the new images' mean loss to beta times the exemplars', where
+this takes one mean over both. So with batches that are half exemplars, beta is 1 and the paper's alpha is twice the
+weight. The paper's head has every class's output from the start, and matches them all; a head that grows can match only
+those that it had. There are two forms:
 
 - `derpp` stores an exemplar's class logits once, when it enters the buffer.
 - `derpp_frozen` matches a frozen copy of the previous experience's model, in its concept scores too.
