@@ -166,8 +166,10 @@ def _work_of(job: _Job) -> Callable[[Any], Any]:
                 f"The worker on {ray.util.get_node_ip_address()} has {'; '.join(other)}, so its results might differ. "
                 "Install the same packages on every node."
             )
-        with contextlib.suppress(OSError):  # Photos in an object store need no shared folder.
+        try:
             os.chdir(job.folder)
+        except OSError:  # Photos in a store need no shared folder. But a relative path must not find another photo.
+            os.chdir(Path(__file__).parent)
         if not job.on_gpus:
             os.environ[cluster.CORES] = "1"
             os.environ["JAX_PLATFORMS"] = "cpu"

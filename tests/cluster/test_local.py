@@ -64,3 +64,20 @@ def test_a_local_ray_is_private_and_calls_no_other_machine(site, encoders):
     assert {address for address, _ in attempts} <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert 53 not in {port for _, port in attempts}  # Nor is a name looked up.
     assert site.inside.unwatched("ss", "-Hltun") == ""
+
+
+_WORK_ELSEWHERE = """
+import os, pickle
+from pathlib import Path
+from unittest import mock
+from mucil_jax.runtime import ray_map
+
+Path("IMG_1.jpg").touch()
+job = ray_map._Job("key", ray_map.software(), Path("missing").absolute(), pickle.dumps(os.path.exists), on_gpus=False)
+with mock.patch("ray.get", lambda it: it):
+    print(ray_map._work_of(job)("IMG_1.jpg"))
+"""
+
+
+def test_a_worker_without_the_drivers_folder_does_not_take_its_own_photo_of_that_name(site):
+    assert site.run(sys.executable, "-c", _WORK_ELSEWHERE) == "False\n"
