@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from mucil_jax.errors import Argument, InputError, Message
-from mucil_jax.runtime import storage, stores
+from mucil_jax.runtime import storage, store_claims, stores
+
+_WAY_OUT = Message("name another file as ", Argument("out"))
 
 
 class Shelf:
@@ -30,7 +32,7 @@ class Shelf:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other runs out, and clears what a killed one has left half written."""
-        with storage.locked(self._folder, "run", Message("name another file as ", Argument("out")), is_private=True):
+        with storage.locked(self._folder, "run", _WAY_OUT, is_private=True):
             storage.remove_staging(self._folder)
             yield
 
@@ -82,18 +84,10 @@ class StoreShelf(Shelf):
         self._place = folder
 
     def inner(self, name: str) -> Shelf:
-        return StoreShelf(self._place / name)
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Does nothing: PyArrow cannot lock in a store, and nothing is ever half written there."""
-        yield
+        return _StoreNotes(self._place / name)
 
     def names(self) -> list[str]:
-        try:
-            return [it.name for it in self._place.iterdir()]
-        except FileNotFoundError:  # A store has no empty folders.
-            return []
+        return store_claims.names_in(self._place)
 
     def size(self, name: str) -> int:
         file = self._place / name
@@ -112,6 +106,24 @@ class StoreShelf(Shelf):
 
     def delete(self, name: str) -> None:
         (self._place / name).unlink(missing_ok=True)
+
+
+class _StoreNotes(StoreShelf):
+    """A folder of small files in an object store, to which only one run at a time can write."""
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        self._claimed = store_claims.ClaimedFolder(self._place, _WAY_OUT)
+        yield
+
+    def open(self, name: str) -> BinaryIO:
+        return self._claimed.open(name)
+
+    def put(self, name: str, contents: bytes | Path) -> None:
+        self._claimed.put(name, contents if isinstance(contents, bytes) else contents.read_bytes())
+
+    def delete(self, name: str) -> None:
+        self._claimed.delete(name)
 
 
 def shelf_of(out: str | os.PathLike[str]) -> tuple[Shelf, str]:
