@@ -3,8 +3,9 @@
     pip install -e ".[parity]"
     python benchmarks/train_step.py [--json] [--random-weights]
 
-`tuned_pytorch.py` has the tuned rival. It runs eagerly and compiled, and in bfloat16 too where that multiplies faster.
-`against_tuned_pytorch` is for its fastest form, with cached tokens on both sides.
+`tuned_pytorch.py` has the tuned rival. It runs eagerly and compiled, and on a CPU with whole and micro-batches.
+`against_tuned_pytorch` is for its fastest form at the same precision, with cached tokens on both sides. It and `mucil`
+run in bfloat16 too where that multiplies faster, and `fastest` names each side's best.
 
 The released peer runs the frozen ViT-B/16 on every batch, then `FlavaMultimodalModel` over all tokens, the three
 losses and Adam. It is handed its pixels ready made. Our steps have each method's defaults, and read the token cache.
@@ -173,6 +174,15 @@ def peer_steps(vit_name: str, known: Known, batch: int, precision: str) -> tuple
     return lambda: train(encode()), lambda: train(cached.to(device).float())
 
 
+def precisions(given: str) -> list[str]:
+    """Float32, and bfloat16 if it is asked for or multiplies faster here."""
+    import torch
+
+    square = torch.randn(512, 512, device="cuda" if jax.default_backend() == "gpu" else "cpu")
+    full, half = (min(seconds(lambda x=x: (x @ x)[0, 0].item()) for _ in range(5)) for x in (square, square.bfloat16()))
+    return ["float32", "bfloat16"] if half < full or given == "bfloat16" else ["float32"]
+
+
 def tuned_steps(known: Known, batch: int, precision: str) -> dict[str, Timed]:
     """The tuned rival's forms."""
     import torch
@@ -181,15 +191,12 @@ def tuned_steps(known: Known, batch: int, precision: str) -> dict[str, Timed]:
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
     arrays = [torch.as_tensor(it) for it in (known.concept_anchors, known.class_anchors, known.matrix)]
     tokens, labels = torch.randn(batch, 197, WIDTH).half(), torch.randint(CLASSES, (batch,))
-    square = torch.randn(512, 512, device=device)
-    full, half = (min(seconds(lambda x=x: (x @ x)[0, 0].item()) for _ in range(5)) for x in (square, square.bfloat16()))
-    forms = {"float32": False} | ({"bfloat16": True} if half < full or precision == "bfloat16" else {})
     return {
-        f"tuned_pytorch_{name}{'_compiled' * compiled}": tuned_pytorch.step(
-            tuned_pytorch.Mucil(*arrays).to(device), tokens, labels, compiled, is_half
+        f"tuned_pytorch_{precision}{'_compiled' * compiled}_by_{rows}": tuned_pytorch.step(
+            tuned_pytorch.Mucil(*arrays).to(device), tokens, labels, compiled, precision == "bfloat16", rows
         )
-        for name, is_half in forms.items()
         for compiled in (False, True)
+        for rows in ({batch, min(batch, 2)} if device == "cpu" else {batch})
     }
 
 
@@ -255,7 +262,11 @@ def contestants(given: argparse.Namespace, vit: str, folder: Path, names: tuple[
     if "pytorch" in names:
         timed["pytorch"], timed["pytorch_cached_tokens"] = peer_steps(vit, known, given.batch, given.precision)
     if "tuned_pytorch" in names:
-        timed |= tuned_steps(known, given.batch, given.precision)
+        for precision in precisions(given.precision):
+            timed |= tuned_steps(known, given.batch, precision)
+            if precision != given.precision:
+                other = values | {"method": "mucil", "train.precision": precision}
+                timed[f"mucil_{precision}"] = OurStep(other, known, train)
     return timed
 
 
@@ -294,10 +305,15 @@ def measure(given: argparse.Namespace, vit: str, folder: Path) -> dict[str, Any]
     ]
     median = {name: statistics.median(turn[name] for turn in turns) for name in timed}
     rate = product / min(turn[name] for turn in turns for name in multiply)
-    rival = min((name for name in timed if name.startswith("tuned")), key=median.__getitem__)
+
+    def fastest(start: str) -> str:
+        return min((name for name in timed if name.startswith(start) and name != "mucil_plus"), key=median.__getitem__)
+
+    ours = dict.fromkeys(OURS, given.precision) | {f"mucil_{it}": it for it in ("float32", "bfloat16")}
+    rivals = {name: fastest(f"tuned_pytorch_{precision}") for name, precision in ours.items() if name in timed}
     return {
-        "against_tuned_pytorch": {name: median[rival] / median[name] for name in OURS},
-        "fastest_pytorch": rival,
+        "against_tuned_pytorch": {name: median[rival] / median[name] for name, rival in rivals.items()},
+        "fastest": {name: median[name] for name in (fastest("mucil"), fastest("tuned"))},
         "speedup": {name: median["pytorch"] / (median[name] + median["encoding"] / EPOCHS) for name in OURS},
         "speedup_given_cached_tokens": {name: median["pytorch_cached_tokens"] / median[name] for name in OURS},
         "seconds": median,

@@ -17,7 +17,8 @@ from mucil_jax.encoders.fingerprints import file_sha256, fingerprint
 from mucil_jax.encoders.tokenizing import SiglipTokenizer, Tokenizer
 from mucil_jax.encoders.weights import Params
 from mucil_jax.errors import listing
-from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
+from mucil_jax.nn.block import Block, BlockSpec
+from mucil_jax.nn.layers import WEIGHT_INIT, LayerNorm
 from mucil_jax.runtime import parallel
 from mucil_jax.runtime.progress import log
 
@@ -93,14 +94,14 @@ class TextTransformer(nn.Module):
         if spec.segment:
             x = x + self.param("segment", WEIGHT_INIT, (width,))
         if spec.input_norm:
-            x = layer_norm(spec.block.eps, "input_norm")(x)
+            x = LayerNorm(spec.block.eps, name="input_norm")(x)
         allowed = mask[:, None, None, :]
         if spec.causal:
             allowed = allowed & jnp.tri(length, dtype=bool)
         for index in range(spec.depth):
             x = Block(spec.block, name=f"block_{index}")(x, allowed)
         if spec.block.norm == "pre":
-            x = layer_norm(spec.block.eps, "output_norm")(x)
+            x = LayerNorm(spec.block.eps, name="output_norm")(x)
         if spec.projection:
             x = nn.Dense(spec.projection, use_bias=spec.projection_bias, name="projection")(x)
         return x

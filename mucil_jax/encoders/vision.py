@@ -20,17 +20,8 @@ from mucil_jax.encoders.preprocessing import Preprocessing
 from mucil_jax.encoders.protocols import Box, Network
 from mucil_jax.encoders.weights import Params
 from mucil_jax.nn.adapter import AdaptedBlock
-from mucil_jax.nn.block import (
-    WEIGHT_INIT,
-    Block,
-    BlockSpec,
-    activate,
-    attention,
-    attention_weights,
-    layer_norm,
-    merge_heads,
-    split_heads,
-)
+from mucil_jax.nn.block import Block, BlockSpec, activate, attention, attention_weights, merge_heads, split_heads
+from mucil_jax.nn.layers import WEIGHT_INIT, LayerNorm
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,7 +70,7 @@ class AttentionPooling(nn.Module):
         values = nn.Dense(spec.width, name="value")(patches)
         pooled = attention(*(split_heads(x, spec.heads) for x in (query, keys, values)))
         x = nn.Dense(spec.width, name="attention_out")(jnp.concatenate([merge_heads(pooled), values], axis=1))
-        hidden = nn.Dense(spec.hidden, name="mlp_in")(layer_norm(spec.eps, "mlp_norm")(x))
+        hidden = nn.Dense(spec.hidden, name="mlp_in")(LayerNorm(spec.eps, name="mlp_norm")(x))
         return x + nn.Dense(spec.width, name="mlp_out")(activate(hidden, spec.activation))
 
 
@@ -108,13 +99,13 @@ class VisionTransformer(nn.Module):
             x = jnp.concatenate([cls, x], axis=1)
         x = x + self.param("positions", WEIGHT_INIT, x.shape[1:])
         if spec.input_norm:
-            x = layer_norm(spec.block.eps, "input_norm")(x)
+            x = LayerNorm(spec.block.eps, name="input_norm")(x)
         block = AdaptedBlock if self.has_adapters else Block
         for index in range(spec.depth):
             last_block = block(spec.block, self.precision, name=f"block_{index}")
             last_input = x
             x = last_block(x)
-        x = layer_norm(spec.block.eps, "output_norm")(x)
+        x = LayerNorm(spec.block.eps, name="output_norm")(x)
         if spec.pool_type == "attention":
             x = AttentionPooling(spec.block, name="head")(x)
         if spec.pool_type == "mean":
@@ -123,8 +114,7 @@ class VisionTransformer(nn.Module):
             x = nn.Dense(spec.projection, use_bias=False, name="projection")(x)
         if not self.attends:
             return x
-        queries = last_block.queries(last_input)
-        keys, _ = last_block.keys_and_values(last_input)
+        queries, keys, _ = last_block.project(last_input)
         weights = attention_weights(queries[:, :, :1] if spec.pool_type == "cls" else queries, keys).mean(axis=(1, 2))
         weights = jnp.pad(weights, [(0, 0), (x.shape[1] - weights.shape[1], 0)])
         return jnp.concatenate([x, grid * grid * weights[..., None]], axis=2)

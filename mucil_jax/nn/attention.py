@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from mucil_jax.nn.block import Heads, similarities
+from mucil_jax.nn.blocked_attention import Part, attend
 
 Weights = Float[Array, "*batch head query key"]
 Group = tuple[Heads, Heads, Float[Array, " key"] | None]  # Keys, values, and a bias on the logarithm of each weight.
@@ -18,22 +19,16 @@ Group = tuple[Heads, Heads, Float[Array, " key"] | None]  # Keys, values, and a 
 _LINEAR_EPS = 1e-6
 
 
-def softmax_attention(queries: Heads, groups: Sequence[Group]) -> tuple[Heads, Weights]:
-    """Computes softmax(q k^T / sqrt(d)) v over all the groups, and also returns the weights on the first group."""
-    peaks = []
-    exponentials = []
-    for keys, _, bias in groups:
-        logits = similarities(queries, keys)
-        logits = logits if bias is None else logits + bias
-        # A shift cancels in the quotient below, so it needs no gradient.
-        peaks.append(jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
-        exponentials.append(jnp.exp(logits - peaks[-1]))
-    highest = functools.reduce(jnp.maximum, peaks)
-    shares = [jnp.exp(peak - highest) for peak in peaks]
-    total = sum(share * e.sum(axis=-1, keepdims=True) for share, e in zip(shares, exponentials, strict=True))
-    sums = [e.astype(values.dtype) @ values for e, (_, values, _) in zip(exponentials, groups, strict=True)]
-    attended = sum(share / total * part for share, part in zip(shares, sums, strict=True))
-    return jnp.asarray(attended), shares[0] / total * exponentials[0]
+def softmax_attention(queries: Heads, groups: Sequence[Group], known: Sequence[Part] = ()) -> tuple[Heads, Weights]:
+    """Computes softmax(q k^T / sqrt(d)) v over all the groups, and also returns the weights on the first group.
+
+    `known` is what these queries get from further groups, if that has been computed already.
+    """
+    parts = [*(attend(queries, *group) for group in groups), *known]
+    log_total = functools.reduce(jnp.logaddexp, (it.log_total for it in parts))
+    attended = sum(jnp.exp(it.log_total - log_total) * it.attended for it in parts) if parts[1:] else parts[0].attended
+    keys, _, bias = groups[0]
+    return jnp.asarray(attended), jnp.exp(similarities(queries, keys) + (0 if bias is None else bias) - log_total)
 
 
 def linear_attention(queries: Heads, groups: Sequence[Group]) -> tuple[Heads, Weights]:

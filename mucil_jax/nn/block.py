@@ -10,14 +10,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from mucil_jax.config.schema import Precision
+from mucil_jax.nn.layers import Dense, LayerNorm
 
 Tokens = Float[Array, "*batch token width"]
 Heads = Float[Array, "*batch head token head_width"]
 Mask = Bool[Array, "*#batch #head #query key"] | None  # True where a query may attend to a key.
 Bias = Float[Array, "*#batch #head #query key"] | None  # Added to the attention logits.
 Activation = Literal["gelu", "quick_gelu", "gelu_pytorch_tanh"]  # As Hugging Face configs name them.
-
-WEIGHT_INIT = nn.initializers.normal(0.02)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +42,6 @@ class BlockSpec:
     activation: Activation = "gelu"
     qkv_bias: bool = True
     layer_scale: bool = False
-
-
-def layer_norm(eps: float, name: str | None = None) -> nn.LayerNorm:
-    """Builds a LayerNorm with a two-pass variance. One pass loses digits on pretrained models' outlier channels."""
-    return nn.LayerNorm(epsilon=eps, use_fast_variance=False, name=name)
 
 
 def gelu(x: Array) -> Array:
@@ -107,7 +101,7 @@ def attention(queries: Heads, keys: Heads, values: Heads, mask: Mask = None, bia
 class Block(nn.Module):
     """Self-attention and a feed-forward layer.
 
-    `__call__` is `finish(x, attention(queries(x), *keys_and_values(x)))`. The parts are methods of their own so that
+    `__call__` is `finish(x, attention(*project(x)))`. The parts are methods of their own so that
     a model can attend in another way, or update only some of its tokens.
 
     `precision` is that of the matrix products' operands. Parameters, norms, softmax and the residual stream stay in
@@ -119,13 +113,13 @@ class Block(nn.Module):
 
     def setup(self) -> None:
         spec = self.spec
-        dense = functools.partial(nn.Dense, kernel_init=WEIGHT_INIT, dtype=self.precision)
-        self.attention_norm = layer_norm(spec.eps)
+        dense = functools.partial(Dense, precision=self.precision)
+        self.attention_norm = LayerNorm(spec.eps)
         self.query = dense(spec.width, use_bias=spec.qkv_bias)
         self.key = dense(spec.width, use_bias=spec.qkv_bias)
         self.value = dense(spec.width, use_bias=spec.qkv_bias)
         self.attention_out = dense(spec.width)
-        self.mlp_norm = layer_norm(spec.eps)
+        self.mlp_norm = LayerNorm(spec.eps)
         self.mlp_in = dense(spec.hidden)
         self.mlp_out = dense(spec.width)
         if spec.layer_scale:
@@ -133,7 +127,7 @@ class Block(nn.Module):
             self.mlp_scale = self.param("mlp_scale", nn.initializers.ones, (spec.width,))
 
     def __call__(self, x: Tokens, mask: Mask = None) -> Tokens:
-        return self.finish(x, attention(self.queries(x), *self.keys_and_values(x), mask))
+        return self.finish(x, attention(*self.project(x), mask))
 
     def after(self, name: str, x: Tokens) -> Tokens:
         """Returns the output of the norm or linear layer `name`. A subclass that tunes the block changes it here."""
@@ -143,14 +137,12 @@ class Block(nn.Module):
         """Returns the residual path around the feed-forward layer. A subclass may add an adapter to it here."""
         return x
 
-    def queries(self, x: Tokens) -> Heads:
-        """Projects the block's input to each head's queries."""
-        return self.split_heads(self.after("query", self.query(self.attention_input(x))))
-
-    def keys_and_values(self, x: Tokens) -> tuple[Heads, Heads]:
-        """Projects the block's input to each head's keys and values."""
+    def project(self, x: Tokens) -> tuple[Heads, Heads, Heads]:
+        """Projects the block's input to each head's queries, keys and values. `jit` drops those that go unused."""
         x = self.attention_input(x)
-        return self.split_heads(self.after("key", self.key(x))), self.split_heads(self.after("value", self.value(x)))
+        layers = {"query": self.query, "key": self.key, "value": self.value}
+        queries, keys, values = (self.split_heads(self.after(name, layer(x))) for name, layer in layers.items())
+        return queries, keys, values
 
     def finish(self, x: Tokens, attended: Heads) -> Tokens:
         """Applies all that follows attention: the output projection, both residuals and the feed-forward layer."""

@@ -9,8 +9,12 @@ from jaxtyping import Array, Float, Int
 
 from mucil_jax.config.schema import ModelConfig, Precision
 from mucil_jax.nn.attention import linear_attention, softmax_attention
-from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, layer_norm
+from mucil_jax.nn.block import Block, BlockSpec, Heads
+from mucil_jax.nn.blocked_attention import Part, attend
+from mucil_jax.nn.layers import WEIGHT_INIT, Dense, LayerNorm
 from mucil_jax.nn.outputs import Prediction
+
+SHARED = "shared"
 
 
 @flax.struct.dataclass
@@ -41,7 +45,8 @@ class MultimodalEncoder(nn.Module):
 
     It computes what the plain transformer does, with less work. The anchors enter without a batch axis, so in the
     first block their norms, projections and attention to each other are computed once. In the last block, the image
-    rows supply keys and values only.
+    rows supply keys and values only. That work on the anchors is put in the collection `SHARED` if that is mutable, and
+    is taken from there if it is given, so that micro-batches need not repeat it.
 
     If `decoupled`, a concept attends to the image tokens alone, and those are not updated. The patches' logits
     then lose log(number of patches), so that their share stays the same whether a few are given or all.
@@ -59,7 +64,7 @@ class MultimodalEncoder(nn.Module):
         config = self.config
         tokens = image.shape[1]
         spec = BlockSpec(config.width, config.heads, config.hidden, config.norm)
-        attend = softmax_attention if config.attention == "softmax" else linear_attention
+        attention_to = softmax_attention if config.attention == "softmax" else linear_attention
         if config.cls_token:
             cls = self.param("cls", nn.initializers.zeros, (config.width,))
             image = jnp.concatenate([jnp.broadcast_to(cls, (len(image), 1, config.width)), image], axis=1)
@@ -68,17 +73,32 @@ class MultimodalEncoder(nn.Module):
         attention = []
         for index in range(config.depth):
             block = Block(spec, self.precision, name=f"block_{index}")
-            groups = [(*block.keys_and_values(image), bias)]
+            image_queries, *of_image = block.project(image)
+            groups = [(*of_image, bias)]
+            queries, keys, values, among = self._of_concepts(block, concepts, is_first=index == 0)
             if not self.decoupled:
-                groups.append((*block.keys_and_values(concepts), None))
+                groups.append((keys, values, None))
             if not self.decoupled and index < config.depth - 1:
-                image = block.finish(image, attend(block.queries(image), groups)[0])
-            attended, weights = attend(block.queries(concepts), groups)
+                image = block.finish(image, attention_to(image_queries, groups)[0])
+            if config.attention == "softmax" and not self.decoupled:
+                attended, weights = softmax_attention(queries, groups[:1], [among])
+            else:
+                attended, weights = attention_to(queries, groups)
             concepts = block.finish(concepts, attended)
             attention.append(weights[..., -tokens:])
         if config.norm == "pre":
-            concepts = layer_norm(spec.eps, "output_norm")(concepts)
+            concepts = LayerNorm(spec.eps, name="output_norm")(concepts)
         return concepts, jnp.stack(attention, axis=1)
+
+    def _of_concepts(self, block: Block, concepts: Array, is_first: bool) -> tuple[Heads, Heads, Heads, Part]:
+        """Returns the concepts' queries, keys and values, and what they get from attending to each other."""
+        if is_first and self.has_variable(SHARED, "anchors"):
+            return self.get_variable(SHARED, "anchors")
+        queries, keys, values = block.project(concepts)
+        found = queries, keys, values, attend(queries, keys, values)
+        if is_first and self.is_mutable_collection(SHARED) and not self.is_initializing():
+            self.put_variable(SHARED, "anchors", found)
+        return found
 
 
 class Whitening(nn.Module):
@@ -146,7 +166,7 @@ class Mucil(nn.Module):
             classes = project(classes)
         encoder = MultimodalEncoder(config, self.decoupled, self.precision, name="encoder")
         embeddings, attention = encoder(image, concepts)
-        ground = nn.Dense(text_width, kernel_init=WEIGHT_INIT, dtype=self.precision, name="grounding")
+        ground = Dense(text_width, self.precision, name="grounding")
         summed = (embeddings if weights is None else embeddings * weights[..., None]).sum(axis=1)
         pooled = summed / total if config.class_pooling == "mean" else summed
         return MucilOutputs(

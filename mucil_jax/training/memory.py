@@ -1,9 +1,11 @@
 """Choosing how many rows a device differentiates at once."""
 
+import os
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from mucil_jax.training.step import Batch, Objective
 
@@ -11,10 +13,14 @@ PyTree = Any
 
 _CPU_BYTES = 3 * 2**30
 _SHARE_OF_ACCELERATOR = 0.7
+# XLA asks the system for fresh memory in every step, so a CPU is quickest with few rows at once. But each micro-batch
+# adds a whole gradient to the sum, and must have work for all the cores.
+_CPU_BYTES_FOR_A_CORE = 2**26
+_CPU_BYTES_FOR_A_PARAMETER = 20
 
 
 def fitting_micro_batch(objective: Objective, params: PyTree, constants: PyTree, row: PyTree) -> int:
-    """Returns the most rows whose activations fit the device. `row` is a batch of one, and nothing is computed.
+    """Returns the most rows whose activations suit the device. `row` is a batch of one, and nothing is computed.
 
     It counts all that the backward pass could keep. The compiler keeps less, which leaves room for other arrays.
     """
@@ -34,5 +40,8 @@ def fitting_micro_batch(objective: Objective, params: PyTree, constants: PyTree,
     per_row = max((kept_bytes(4) - for_two_rows) // 2, 1)
     fixed = for_two_rows - 2 * per_row
     limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    budget = _SHARE_OF_ACCELERATOR * limit if limit else _CPU_BYTES / jax.local_device_count()
-    return max(int(budget - fixed) // per_row, 1)
+    if limit:
+        return max(int(_SHARE_OF_ACCELERATOR * limit - fixed) // per_row, 1)
+    cores = (os.cpu_count() or 1) / jax.local_device_count()
+    quickest = _CPU_BYTES_FOR_A_CORE * cores + _CPU_BYTES_FOR_A_PARAMETER * optax.tree.size(params)
+    return max(int(min(_CPU_BYTES / jax.local_device_count() - fixed, quickest)) // per_row, 1)

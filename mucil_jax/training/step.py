@@ -7,7 +7,7 @@ compare gradients across devices, because Adam magnifies rounding noise.
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +48,14 @@ class Objective(Protocol):
 
     def losses(self, params: PyTree, constants: PyTree, batch: Batch, totals: PyTree) -> Scalars:
         """Returns these rows' share of each term; the shares of all pieces add up to it. `loss` is minimised."""
+
+
+@runtime_checkable
+class Sharing(Protocol):
+    """An `Objective` with costly work that does not depend on the rows. Its `losses` may be given that as `shared`."""
+
+    def shared(self, params: PyTree, constants: PyTree, batch: Batch) -> PyTree:
+        """Does that work, once for all micro-batches."""
 
 
 class PureObjective:
@@ -163,21 +171,29 @@ class Step:
         """Sums the gradient and the loss terms over micro-batches and devices."""
         totals = parallel.total(self.objective.totals(constants, batch))
 
-        def loss(params: PyTree, piece: Batch) -> tuple[Array, Scalars]:
-            scalars = self.objective.losses(params, constants, piece, totals)
+        def loss(inputs: dict[str, PyTree], piece: Batch) -> tuple[Array, Scalars]:
+            more = {name: it for name, it in inputs.items() if name != "params"}
+            scalars = self.objective.losses(inputs["params"], constants, piece, totals, **more)
             return scalars["loss"], scalars
 
         differentiate = jax.grad(loss, has_aux=True)
+        inputs = {"params": params}
         if len(batch.mask) <= self.micro_batch:
-            return parallel.total(differentiate(params, batch))
+            gradients, scalars = differentiate(inputs, batch)
+            return parallel.total((gradients["params"], scalars))
+        if isinstance(objective := self.objective, Sharing):
+            inputs["shared"], backward = jax.vjp(lambda it: objective.shared(it, constants, batch), params)
         pieces = _cut(batch, self.micro_batch)
-        shapes = jax.eval_shape(differentiate, params, jax.tree.map(lambda leaf: leaf[0], pieces))
-        summed, _ = jax.lax.scan(
-            lambda sums, piece: (jax.tree.map(jnp.add, sums, differentiate(params, piece)), None),
-            jax.tree.map(jnp.zeros_like, shapes),
+        shapes = jax.eval_shape(differentiate, inputs, jax.tree.map(lambda leaf: leaf[0], pieces))
+        (gradients, scalars), _ = jax.lax.scan(
+            lambda sums, piece: (optax.tree.add(sums, differentiate(inputs, piece)), None),
+            jax.tree.map(lambda it: jnp.zeros(it.shape, jnp.promote_types(it.dtype, jnp.float32)), shapes),
             pieces,
         )
-        return parallel.total(summed)
+        gradient = gradients["params"]
+        if "shared" in inputs:
+            gradient = optax.tree.add(gradient, *backward(optax.tree.cast_like(gradients["shared"], inputs["shared"])))
+        return parallel.total((gradient, scalars))
 
 
 def shared(step: Step) -> Step:

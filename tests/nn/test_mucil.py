@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from mucil_jax.config.schema import ModelConfig
-from mucil_jax.nn.block import Block, BlockSpec, layer_norm
+from mucil_jax.nn.block import Block, BlockSpec
+from mucil_jax.nn.layers import LayerNorm
 from mucil_jax.nn.mucil import Mucil, MultimodalEncoder
 
 SMALL = ModelConfig(width=8, heads=2, hidden=12)
@@ -36,8 +37,7 @@ def plain_encoder(config, params, image, concepts):
     for index in range(config.depth):
         spec = BlockSpec(config.width, config.heads, config.hidden, config.norm)
         block = Block(spec).bind({"params": params[f"block_{index}"]})
-        queries = block.queries(x)
-        (keys, values) = block.keys_and_values(x)
+        queries, keys, values = block.project(x)
         if config.attention == "softmax":
             weights = jax.nn.softmax(queries @ keys.mT / np.sqrt(queries.shape[-1]))
         else:
@@ -46,7 +46,7 @@ def plain_encoder(config, params, image, concepts):
         x = block.finish(x, weights @ values)
         rows.append(weights[..., -len(concepts) :, len(cls) : -len(concepts)])
     if config.norm == "pre":
-        x = layer_norm(1e-12).apply({"params": params["output_norm"]}, x)
+        x = LayerNorm(1e-12).apply({"params": params["output_norm"]}, x)
     return x[:, -len(concepts) :], jnp.stack(rows, axis=1)
 
 

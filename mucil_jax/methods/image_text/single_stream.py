@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from mucil_jax.config.schema import Precision
 from mucil_jax.encoders.text import TextSpec, TextTransformer
-from mucil_jax.nn.block import WEIGHT_INIT, Block, BlockSpec, Tokens, attention, attention_weights, layer_norm
+from mucil_jax.nn.block import Block, BlockSpec, Tokens, attention, attention_weights
+from mucil_jax.nn.layers import WEIGHT_INIT, LayerNorm
 
 Tuning = Mapping[str, Any]
 
@@ -111,8 +112,7 @@ class _Layer(nn.Module):
         self, x: Tokens, tuning: Tuning, mask: Bool[Array, "batch token"], bias: Float[Array, "batch word"] | None
     ) -> tuple[Tokens, Any]:
         block = _TunedBlock(self.spec, self.precision, tuning, name="block")
-        queries = block.queries(x)
-        keys, values = block.keys_and_values(x)
+        queries, keys, values = block.project(x)
         prefix = tuning.get("prefix")
         if prefix:
             keys = jnp.concatenate([keys, block.split_heads(prefix["keys"]).astype(keys.dtype)], axis=2)
@@ -187,7 +187,7 @@ class SingleStream(nn.Module):
         modalities = table("modalities", 2)
         patches = _modulated(ssf, "patches", nn.Dense(width, name="patches")(samples.patches))
         parts = [
-            layer_norm(spec.block.eps, "text_norm")(text) + modalities[0],
+            LayerNorm(spec.block.eps, name="text_norm")(text) + modalities[0],
             jnp.broadcast_to(table("cls") + positions[0] + modalities[1], (len(text), 1, width)),
             patches + _patch_positions(positions[1:].reshape(spec.side, spec.side, width), samples) + modalities[1],
             tuning.get("prompts", jnp.zeros((len(text), 0, width))),
@@ -204,7 +204,7 @@ class SingleStream(nn.Module):
         )(spec.block, self.precision, self.head, name="layers")
         bias = _as_one_token(is_word) if spec.text_tower else None
         x, (weights, inputs) = layers(jnp.concatenate(parts, axis=1), tuning.get("blocks", {}), mask, bias)
-        x = _modulated(ssf, "output_norm", layer_norm(spec.block.eps, "output_norm")(x))
+        x = _modulated(ssf, "output_norm", LayerNorm(spec.block.eps, name="output_norm")(x))
         features = x[:, 0 if spec.is_vilt else text.shape[1]]
         read = jnp.zeros_like(features)
         if spec.text_tower:  # Much of a text is lost in blocks that know only images, so it also goes round them.

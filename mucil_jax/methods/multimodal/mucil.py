@@ -24,6 +24,7 @@ from mucil_jax.methods.multimodal.reading import (
     check_known,
     forward,
     initial_params,
+    shared_work,
 )
 from mucil_jax.methods.protocol import Experience, Input, State
 from mucil_jax.methods.tags import ADAM_SETTINGS, ALL_SCENARIOS, BUFFER_SETTINGS, Tags
@@ -48,13 +49,20 @@ class MucilObjective(PureObjective):
         """Counts the batch's rows, and its active concepts, whose share weighs the released code's loss."""
         return rehearsal.counts_with_active(self.config, constants.matrix, batch)
 
-    def losses(self, params: PyTree, constants: Constants, batch: Batch, totals: Scalars) -> Scalars:
+    def shared(self, params: PyTree, constants: Constants, batch: Batch) -> PyTree:
+        """Does the network's work on the anchors, once for all micro-batches."""
+        network = Mucil(self.config.model, precision=self.config.precision)
+        return shared_work(network, params, constants, batch.rows["inputs"])
+
+    def losses(
+        self, params: PyTree, constants: Constants, batch: Batch, totals: Scalars, shared: PyTree = None
+    ) -> Scalars:
         """Returns these rows' share of each term, of their weighted sum `loss`, and of the accuracy."""
         config = self.config
         labels = batch.rows["labels"]
         network = Mucil(config.model, precision=config.precision)
         active = concept_targets(constants.matrix, labels, batch.rows.get("photo_concepts"))
-        outputs = forward(network, params, constants, batch.rows["inputs"])
+        outputs = forward(network, params, constants, batch.rows["inputs"], shared)
         if config.loss.concept_form == "paper":
             concept = losses.paper_concept_loss(outputs.concept_logits, active)
         else:

@@ -14,7 +14,7 @@ from mucil_jax.config.schema import Config
 from mucil_jax.errors import Fix, InputError, Setting, listing
 from mucil_jax.methods.abilities import Embeddings, HeatMaps
 from mucil_jax.methods.protocol import ImageTokens, Known, Predictor
-from mucil_jax.nn.mucil import Mucil, MucilOutputs
+from mucil_jax.nn.mucil import SHARED, Mucil, MucilOutputs
 from mucil_jax.nn.outputs import Prediction
 from mucil_jax.nn.vectors import cosine
 from mucil_jax.runtime import parallel
@@ -37,11 +37,20 @@ class Constants(NamedTuple):
         return cls(known.concept_anchors, known.class_anchors, known.matrix)
 
 
-def forward(network: Mucil, params: PyTree, constants: Constants, tokens: Array, **more: Any) -> MucilOutputs:
-    """Runs the network on the known classes and concepts. `more` are further arguments of `Mucil`."""
-    outputs = network.apply({"params": params}, tokens, constants.concept_anchors, constants.class_anchors, **more)
+def forward(
+    network: Mucil, params: PyTree, constants: Constants, tokens: Array, shared: PyTree = None, **more: Any
+) -> MucilOutputs:
+    """Runs the network on the known classes and concepts, and reuses any `shared_work`. `more` goes to `Mucil`."""
+    variables = {"params": params, **(shared or {})}
+    outputs = network.apply(variables, tokens, constants.concept_anchors, constants.class_anchors, **more)
     assert isinstance(outputs, MucilOutputs)
     return outputs
+
+
+def shared_work(network: Mucil, params: PyTree, constants: Constants, tokens: Array) -> PyTree:
+    """Returns the network's work on the anchors, which is the same for all images. `tokens` only give their width."""
+    anchors = constants.concept_anchors, constants.class_anchors
+    return network.apply({"params": params}, tokens[:1], *anchors, mutable=SHARED)[1]
 
 
 def initial_params(network: Mucil, seed: int, image_width: int, known: Known) -> PyTree:
