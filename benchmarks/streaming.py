@@ -115,6 +115,7 @@ def main() -> None:
     parser.add_argument(
         "--commands", nargs="+", default=["csv", "sort"], choices=("csv", "jsonl", "parquet", "sort", "next")
     )
+    parser.add_argument("--once", action="store_true", help="do not repeat each command")
     given = parser.parse_args()
     work = given.work.absolute()
     is_synthetic = given.photos is None
@@ -128,7 +129,7 @@ def main() -> None:
             "sort": ["sort", model, *folders, "--out", out, "--link"],
             "next": ["next", model, *folders],
         }.get(name, ["predict", model, *folders, "--out", out / f"answers.{name}"])
-        for title in (name, f"{name} again")[: 1 if name == "next" else 2]:
+        for title in (name, f"{name} again")[: 1 if name == "next" or given.once else 2]:
             kind = "synthetic" if is_synthetic else "real"
             print(f"{given.count:,} {kind} photos, {title}: {run(work, arguments, is_synthetic)}", flush=True)
 
