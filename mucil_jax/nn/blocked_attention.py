@@ -6,7 +6,6 @@ FlashAttention (Dao et al., 2022).
 
 import functools
 import math
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from jaxtyping import Array, Float
 
 from mucil_jax.nn.block import Heads
 from mucil_jax.nn.products import product, transposed_product
+from mucil_jax.runtime.cluster import cores
 
 _WEIGHTS_FOR_A_CORE = 2**19
 
@@ -47,18 +47,18 @@ def _logits(queries: Heads, keys: Heads, bias: Array | None) -> Array:
 def _forward(bias: Array | None, queries: Heads, keys: Heads, values: Heads) -> Part:
     logits = _logits(queries, keys, bias)
     peak = logits.max(axis=-1, keepdims=True)
-    weights = jnp.exp(logits - peak)
-    total = weights.sum(axis=-1, keepdims=True)
-    return Part(product(weights.astype(values.dtype), values) / total, peak + jnp.log(total))
+    weights = jnp.exp(logits - peak).astype(values.dtype)
+    total = weights.sum(axis=-1, keepdims=True, dtype=jnp.float32)
+    return Part(product(weights, values) / total, peak + jnp.log(total))
 
 
 def _backward(
     bias: Array | None, queries: Heads, keys: Heads, values: Heads, log_total: Array, gradient: Heads, mean: Array
 ) -> tuple[Heads, Heads, Heads]:
-    weights = jnp.exp(_logits(queries, keys, bias) - log_total)
+    weights = jnp.exp(_logits(queries, keys, bias) - log_total).astype(values.dtype)
     of_logits = (weights * (product(gradient, values.mT) - mean)).astype(keys.dtype)
     of_keys = transposed_product(queries, of_logits)[0].mT
-    of_values = transposed_product(gradient, weights.astype(values.dtype))[0].mT
+    of_values = transposed_product(gradient, weights)[0].mT
     return product(of_logits, keys), of_keys, of_values
 
 
@@ -66,7 +66,7 @@ def _in_blocks(function: Callable[..., Any], queries: Heads, keys: Heads, *other
     """Calls a function on as many heads at a time as fit the cache; or on all at once, unless this is a CPU."""
     leading = queries.shape[:-2]
     heads = math.prod(leading)
-    most = _WEIGHTS_FOR_A_CORE * (os.cpu_count() or 1) // max(queries.shape[-2] * keys.shape[-2], 1)
+    most = _WEIGHTS_FOR_A_CORE * cores() // max(queries.shape[-2] * keys.shape[-2], 1)
     if heads <= most or jax.default_backend() != "cpu":
         return function(queries, keys, *others)
     size = next(it for it in range(max(most, 1), 0, -1) if heads % it == 0)

@@ -73,8 +73,8 @@ class MultimodalEncoder(nn.Module):
         attention = []
         for index in range(config.depth):
             block = Block(spec, self.precision, name=f"block_{index}")
-            image_queries, *of_image = block.project(image)
-            groups = [(*of_image, bias)]
+            image_queries, image_keys, image_values = block.project(image)
+            groups = [(image_keys, image_values, bias)]
             queries, keys, values, among = self._of_concepts(block, concepts, is_first=index == 0)
             if not self.decoupled:
                 groups.append((keys, values, None))

@@ -1,12 +1,12 @@
 """Choosing how many rows a device differentiates at once."""
 
-import os
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from mucil_jax.runtime.cluster import cores
 from mucil_jax.training.step import Batch, Objective
 
 PyTree = Any
@@ -14,7 +14,7 @@ PyTree = Any
 _CPU_BYTES = 3 * 2**30
 _SHARE_OF_ACCELERATOR = 0.7
 # XLA asks the system for fresh memory in every step, so a CPU is quickest with few rows at once. But each micro-batch
-# adds a whole gradient to the sum, and must have work for all the cores.
+# reads all the weights and adds a whole gradient to the sum, and must have work for all the cores.
 _CPU_BYTES_FOR_A_CORE = 2**26
 _CPU_BYTES_FOR_A_PARAMETER = 20
 
@@ -42,6 +42,6 @@ def fitting_micro_batch(objective: Objective, params: PyTree, constants: PyTree,
     limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     if limit:
         return max(int(_SHARE_OF_ACCELERATOR * limit - fixed) // per_row, 1)
-    cores = (os.cpu_count() or 1) / jax.local_device_count()
-    quickest = _CPU_BYTES_FOR_A_CORE * cores + _CPU_BYTES_FOR_A_PARAMETER * optax.tree.size(params)
+    own_cores = cores() / jax.local_device_count()
+    quickest = _CPU_BYTES_FOR_A_CORE * own_cores + _CPU_BYTES_FOR_A_PARAMETER * optax.tree.size((params, constants))
     return max(int(min(_CPU_BYTES / jax.local_device_count() - fixed, quickest)) // per_row, 1)

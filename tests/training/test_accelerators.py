@@ -60,7 +60,8 @@ def program(values):
 @pytest.mark.parametrize("case", ["agem", "plus"])
 def test_the_step_lowers_for_accelerators(case):
     run, arguments = program(steps.CASES[case] | BFLOAT16)
-    exported = jax.export.export(jax.jit(run), platforms=["cuda", "tpu"])(*arguments)
+    with mock.patch("jax.default_backend", return_value="gpu"):
+        exported = jax.export.export(jax.jit(run), platforms=["cuda", "tpu"])(*arguments)
     assert "bf16" in exported.mlir_module()
 
 

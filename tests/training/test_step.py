@@ -168,3 +168,24 @@ def test_only_narrow_matrices_take_muons_updates():
         np.testing.assert_allclose(updates[name], -6e-3 * np.sign(gradient[name]), rtol=1e-3)
     assert np.linalg.cond(updates["narrow"]) < 2 < 10 < np.linalg.cond(gradient["narrow"])
     assert not np.allclose(np.abs(updates["narrow"]), 6e-3, rtol=0.1)
+
+
+@pytest.mark.parametrize("attention", ["softmax", "linear"])
+def test_micro_batches_share_the_work_on_the_anchors_and_keep_its_gradient(attention):
+    config, task, params = steps.setup({"model.depth": 2, "model.attention": attention, "replay.strategy": "none"})
+    params = jax.tree.map(lambda leaf: 20 * leaf if leaf.ndim == 2 else leaf, params)
+    step = plan(task, config.train, params)[0]
+    (batch,) = batches(task, step.new, 0, 1)
+    arguments = *parallel.replicate((params, task.constants)), None, *batch
+    whole, cut = (parallel.pmap(dataclasses.replace(step, micro_batch=it).gradient)(*arguments)[0] for it in (99, 4))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4, rtol=1e-3), cut, whole)
+
+    rows = Batch(task.rows(np.arange(2)), np.ones(2, bool), np.zeros(2, bool), np.zeros((2, 2), np.uint32))
+    constants = jax.tree.map(jnp.asarray, task.constants)
+
+    @jax.jit
+    def loss(factor):
+        shared = jax.tree.map(lambda it: factor * it, task.objective.shared(params, constants, rows))
+        return task.objective.losses(params, constants, rows, task.objective.totals(constants, rows), shared)["loss"]
+
+    assert float(loss(1.0)) != pytest.approx(float(loss(2.0)), rel=1e-3)

@@ -4,7 +4,8 @@ The paper and its released code disagree in places. docs/methods.md has the poin
 
 - The cosine schedule, down to 1e-4, is stepped each epoch in that code, and each batch here.
 - That code takes CLIP's image tokens before the last norm and projection, and this after both. The paper does not say.
-- A-GEM projects all gradients, as in the paper. That code projects only the transformer's.
+- A-GEM projects all gradients, as in the paper. That code projects only the transformer's. Its exemplars are drawn
+  without replacement, as A-GEM's authors do. That code draws with replacement.
 - Accuracy is per image, as in the paper. That code takes the mean over batches.
 - Concept lists match classes by name here, and by position there.
 - A narrower encoder's projection is trained, as in the paper, and grounding aims at the frozen anchor. In that code it

@@ -19,7 +19,7 @@ def draw_reference(buffer: Buffer, key: Array, size: int) -> Int[Array, " size"]
     MuCIL's code draws with replacement. Noise in a loss averages out over steps, but noise in the direction of a
     projection does not, so that forgets more. benchmarks/replay_peer.py has the figures.
     """
-    return jnp.resize(jax.random.permutation(key, count(buffer)), size)
+    return jnp.resize(jax.random.permutation(key, count(buffer)), (size,))
 
 
 def project(gradient: PyTree, reference: PyTree) -> PyTree:
