@@ -88,7 +88,8 @@ def tokens_in(summaries: Summaries) -> Float[np.ndarray, "image region width"]:
 
 def widened(tokens: Float[np.ndarray, "image region width"], dtype: type = np.float32) -> np.ndarray:
     """Copies finite tokens into a wider type. Many in half precision go bit by bit, in a third of NumPy's time."""
-    if (tokens.dtype, dtype) != (np.float16, np.float32) or len(tokens) < _WIDENED_AT_ONCE:
+    is_many = isinstance(tokens, np.ndarray) and len(tokens) >= _WIDENED_AT_ONCE  # An export passes no array.
+    if not (is_many and tokens.dtype == np.float16 and dtype == np.float32):
         return tokens.astype(dtype)
     wide = np.empty(tokens.shape, np.float32)
     for start in range(0, len(tokens), _WIDENED_AT_ONCE):
