@@ -61,18 +61,21 @@ _PUBLIC = {
         "Written",
     ],
     "methods.abilities": ["HeatMaps"],
+    "methods.bottlenecks.cbm": ["imbalance_ratios"],
     "methods.building_blocks": ["TrainingBatch", "refill_buffer", "train_with_replay"],
     "methods.checking.running": ["check_method"],
     "methods.multimodal.mucil": ["MucilBase"],
+    "methods.pixels": ["PixelsBase"],
     "methods.protocol": ["Experience", "Known", "Method", "State"],
     "methods.registry": ["register_method"],
     "methods.tags": ["Tags"],
     "model.miss_rate": ["Tradeoff"],
-    "nn.bottleneck": ["grad_cam"],
+    "nn.bottleneck": ["grad_cam", "grown", "linear"],
     "nn.losses": ["class_loss", "code_concept_loss", "grounding_loss", "paper_concept_loss"],
     "nn.mucil": ["Mucil", "MucilOutputs"],
     "nn.outputs": ["Prediction"],
     "runtime.progress": ["Progress"],
+    "training.augmentation": ["augment"],
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
 
@@ -112,6 +115,7 @@ __all__ = [
     "MucilOutputs",
     "Neighbour",
     "NotFoundError",
+    "PixelsBase",
     "Placement",
     "Prediction",
     "Presence",
@@ -130,6 +134,7 @@ __all__ = [
     "TrainingBatch",
     "UnsupportedError",
     "Written",
+    "augment",
     "check_method",
     "class_loss",
     "code_concept_loss",
@@ -138,6 +143,9 @@ __all__ = [
     "file_image",
     "grad_cam",
     "grounding_loss",
+    "grown",
+    "imbalance_ratios",
+    "linear",
     "load_config",
     "paper_concept_loss",
     "refill_buffer",
@@ -197,18 +205,21 @@ if TYPE_CHECKING:  # What type checkers and editors see.
         Written,
     )
     from mucil_jax.methods.abilities import HeatMaps
+    from mucil_jax.methods.bottlenecks.cbm import imbalance_ratios
     from mucil_jax.methods.building_blocks import TrainingBatch, refill_buffer, train_with_replay
     from mucil_jax.methods.checking.running import check_method
     from mucil_jax.methods.multimodal.mucil import MucilBase
+    from mucil_jax.methods.pixels import PixelsBase
     from mucil_jax.methods.protocol import Experience, Known, Method, State
     from mucil_jax.methods.registry import register_method
     from mucil_jax.methods.tags import Tags
     from mucil_jax.model.miss_rate import Tradeoff
-    from mucil_jax.nn.bottleneck import grad_cam
+    from mucil_jax.nn.bottleneck import grad_cam, grown, linear
     from mucil_jax.nn.losses import class_loss, code_concept_loss, grounding_loss, paper_concept_loss
     from mucil_jax.nn.mucil import Mucil, MucilOutputs
     from mucil_jax.nn.outputs import Prediction
     from mucil_jax.runtime.progress import Progress
+    from mucil_jax.training.augmentation import augment
 else:
 
     def __getattr__(name: str) -> Any:

@@ -116,7 +116,8 @@ class _Reader:
         """Encodes the images once. The method's own input is computed from their tokens, as the cache's is."""
         features = self._encoders.read(images, {})
         tokens = features.tokens(range(len(images)))
-        scores = self._predict(np.asarray(features.kind.compute(tokens), np.float16)).concept_scores
+        computed = np.asarray(features.kind.compute(tokens), np.float16)
+        scores = self._predict(self._encoders.frozen().method_input(images, computed)).concept_scores
         maps = np.asarray(self._locate(tokens).concepts)[:, self._columns] if self._locate else None
         return _Reading(
             scores=np.asarray(scores)[:, self._columns],

@@ -186,6 +186,10 @@ class FrozenEncoders:
         """Checks the images, and returns their features. Nothing is encoded yet, and `texts` are not used."""
         return Features(self.store, self.kind, images, self.store.digests(images))
 
+    def method_input(self, images: Sequence[ImageSource], features: np.ndarray) -> np.ndarray:
+        """Returns what the method takes for some images, given their features of `kind`."""
+        return features
+
     def report_texts(self) -> None:
         """Has nothing to report, since no texts are read."""
 

@@ -211,10 +211,10 @@ class Answerer:
         self, batch: Batch, pooled: np.ndarray, features: np.ndarray
     ) -> tuple[status.Verdict, Prediction, np.ndarray, list[second_look.Looks | None]]:
         """Returns the verdict, the prediction, the features with those of any second looks, and the looks."""
-        prediction = first = self._predictor(features)
+        images = [photo.image for photo in batch.photos]
+        prediction = first = self._predictor(self.encoders.method_input(images, features))
         each = zip(batch.photos, batch.digests, batch.boxes, features, strict=True)
         windows = [self._plan.windows(*it, self.store.encoder) for it in each]
-        images = [photo.image for photo in batch.photos]
         features, looks = second_look.look(self.store, images, features, windows, batch.wanted == "tokens")
         if any(looks):  # The concepts are still those of the whole photo, as `find` gives them.
             prediction = prediction._replace(class_logits=self._predictor(features).class_logits)

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mucil_jax.errors import Call, Fix, Message, ResourceError
+from mucil_jax.errors import Call, Fix, Message, ResourceError, UnsupportedError
 from mucil_jax.learner import class_lists, corrections, look_trial, pixel_notes, setting_aside
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.reading import readable
@@ -44,6 +44,11 @@ class Outcome(NamedTuple):
 
 def learn(folder: ModelFolder, draft: Draft, components: Components, given: Given, skip_damaged: bool) -> Outcome:
     """Learns what is given, and saves it as one revision. If it raises, the folder is as it was."""
+    if components.encoders.tunes_backbone:
+        raise UnsupportedError(
+            f"{components.config.method} trains its image encoder, so it learns only as a benchmark, and takes no "
+            "lessons. docs/benchmarks.md says how to run one."
+        )
     if draft.catalog.is_multi_label:
         given = dataclasses.replace(given, photos=without_removed_classes(draft, given.photos, given.overrule))
     draft = with_new_classes(draft, components, given)  # A class without concepts is refused before the slow work.

@@ -1,15 +1,18 @@
 """The gradient loop and replay, in the form that a user's own method calls. docs/extending.md shows them in use."""
 
 import dataclasses
+import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from mucil_jax.config.resolving import flatten
-from mucil_jax.config.schema import Config
+from mucil_jax.config.schema import Config, TrainConfig
 from mucil_jax.errors import ConfigError, Setting, listing
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.protocol import Experience, Predictor
@@ -18,7 +21,7 @@ from mucil_jax.nn.targets import concept_targets
 from mucil_jax.training.loop import fit
 from mucil_jax.training.replay import buffer as buffers
 from mucil_jax.training.replay import derpp
-from mucil_jax.training.step import Batch, Scalars, masked_mean
+from mucil_jax.training.step import Batch, Scalars, make_optimizer, masked_mean
 
 _LOOP_KEYS = ("epochs", "batch_size", "learning_rate", "final_learning_rate", "weight_decay", "clip_norm")
 
@@ -27,7 +30,7 @@ class TrainingBatch(NamedTuple):
     """Some rows of a step's batch, as a loss is given them. A few may be padding, which the loop leaves out.
 
     Attributes:
-        inputs: The method's input for each row, in half precision.
+        inputs: The method's input for each row: features in half precision, or pixels as bytes.
         labels: Each row's class.
         concepts: Whether it has each concept: by its own labels if it has any, and otherwise by its class's list.
         concept_weights: Multiply a concept loss by these, so that it follows `replay.concepts`.
@@ -54,6 +57,7 @@ class _Objective:
 
     config: Config
     loss: Loss
+    frozen: tuple[str, ...] = ()  # These parts get no gradient, which would cost time and count in the clipped norm.
 
     def totals(self, constants: Array, batch: Batch) -> Scalars:
         return rehearsal.counts_with_active(self.config, constants, batch)
@@ -70,6 +74,8 @@ class _Objective:
             replayed=batch.replayed,
             keys=jax.random.wrap_key_data(batch.seeds),
         )
+        if self.frozen:
+            params = params | {name: jax.lax.stop_gradient(params[name]) for name in self.frozen}
         terms, prediction = self.loss(params, rows)
         if wrong := [name for name, values in terms.items() if jnp.shape(values) != labels.shape]:
             raise ConfigError(f"A loss term needs one value for each row, unlike {listing(wrong)}. Take no mean.")
@@ -88,6 +94,25 @@ def _require_settings(config: Config, keys: list[str]) -> None:
         raise ConfigError(f"{config.method} has no value for {listing(missing, len(missing))}. Set its 'defaults'.")
 
 
+def _check_rates(params: Any, rates: Mapping[str, float]) -> None:
+    for name, rate in rates.items():
+        if not isinstance(params, dict) or name not in params:
+            raise ConfigError(f"There is a learning rate for {name!r}, but the parameters are no dict with that key.")
+        if not 0 <= rate < math.inf:
+            raise ConfigError(f"The learning rate for {name!r} must be finite and at least 0, not {rate}.")
+
+
+def _optimizer(config: TrainConfig, rates: Mapping[str, float], steps: int) -> optax.GradientTransformation:
+    """Builds the usual optimiser at a rate of 1, and multiplies each part's update by that part's own rate."""
+    final = config.final_learning_rate / config.learning_rate if config.learning_rate else 0.0
+    usual = make_optimizer(dataclasses.replace(config, learning_rate=1.0, final_learning_rate=final), steps)
+
+    def scaled(updates: Any, _: Any) -> Any:
+        return {name: optax.tree.scale(rates.get(name, config.learning_rate), it) for name, it in updates.items()}
+
+    return optax.chain(usual, optax.stateless(scaled))
+
+
 def train_with_replay(
     params: Any,
     loss: Loss,
@@ -95,6 +120,7 @@ def train_with_replay(
     config: Config,
     buffer: Any = None,
     predictor: Callable[[Any], Predictor] | None = None,
+    learning_rates: Mapping[str, float] | None = None,
 ) -> Any:
     """Runs the gradient loop on an experience, and returns the trained parameters.
 
@@ -109,6 +135,8 @@ def train_with_replay(
         config: The one that the method was built with.
         buffer: The exemplars from `refill_buffer`, or None.
         predictor: Builds a predictor from parameters. Only `train.keep=best` needs it.
+        learning_rates: Rates for some keys of `params`, which must then be a dict, in place of `train.learning_rate`.
+            They decay in proportion to it. A rate of 0 freezes its part.
 
     Example:
         A linear probe on CLS, which can use any replay strategy:
@@ -145,7 +173,12 @@ def train_with_replay(
         raise ConfigError(
             f"{config.method} gives 'train_with_replay' no predictor, so it has no ", Setting("train.keep", "best"), "."
         )
-    task = rehearsal.task(config, experience, _Objective(config, loss), experience.known.matrix, buffer, predictor)
+    rates = learning_rates or {}
+    _check_rates(params, rates)
+    objective = _Objective(config, loss, frozen=tuple(name for name, rate in rates.items() if not rate))
+    task = rehearsal.task(config, experience, objective, experience.known.matrix, buffer, predictor)
+    if rates:
+        task = dataclasses.replace(task, optimizer=functools.partial(_optimizer, config.train, rates))
     return fit(params, task, config.train, experience.monitor)
 
 

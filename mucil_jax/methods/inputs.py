@@ -8,10 +8,12 @@ import numpy as np
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.kinds import POOLED, TOKENS, Kind
 from mucil_jax.encoders.pair import Download, FrozenEncoders, Versions
+from mucil_jax.encoders.pixels import PixelEncoders
 from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.encoders.weights import Params
 from mucil_jax.errors import ConfigError
 from mucil_jax.files.images import ImageSource
+from mucil_jax.methods import pixels
 from mucil_jax.methods.abilities import ClosedForm, Seeing
 from mucil_jax.methods.protocol import Examples, Input, Known, Method, Predictor
 
@@ -75,6 +77,8 @@ def encoders_class(method: Method | type[Method]) -> Any:
         from mucil_jax.methods.image_text.encoders import SampleEncoders  # It needs Flax, which is slow to import.
 
         return SampleEncoders
+    if method.input == "pixels":
+        return PixelEncoders
     if method.input not in (*_KINDS, "summary"):
         raise ConfigError(f"A method's input must be one of {', '.join(get_args(Input))}; not {method.input!r}.")
     return FrozenEncoders
@@ -82,12 +86,24 @@ def encoders_class(method: Method | type[Method]) -> Any:
 
 def encoders_for(config: Config, method: Method, expected: Versions | None, tuned: Params | None) -> Encoders:
     """Builds the method's encoders, without loading them. `expected` and `tuned` are those of a saved model."""
-    if (own := encoders_class(method)) is not FrozenEncoders:
+    own = encoders_class(method)
+    if own is PixelEncoders:
+        return own(config, POOLED, expected, tuned)
+    if own is not FrozenEncoders:
         return own(config, method)
     kind = _KINDS.get(method.input) or summary_kind(method)
     if kind is None:
         raise ConfigError("A method whose input is 'summary' must be a closed form, and name its 'summary'.")
     return (TaughtEncoders if isinstance(method, Seeing) else FrozenEncoders)(config, kind, expected, tuned)
+
+
+def with_encoders(method: Any, encoders: Encoders) -> Any:
+    """Returns the method with access to its encoders, if it needs more of them than its input."""
+    if isinstance(method, Seeing) and isinstance(encoders, TaughtEncoders):
+        return method.taught_by(encoders)
+    if isinstance(method, pixels.PixelsBase) and isinstance(encoders, PixelEncoders):
+        return pixels.sharing(method, encoders)
+    return method
 
 
 def summary_kind(method: Method) -> Kind | None:

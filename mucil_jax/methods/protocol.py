@@ -14,7 +14,7 @@ from mucil_jax.runtime import hosts
 from mucil_jax.runtime.deferred import jax
 from mucil_jax.training.monitor import Monitor
 
-Input = Literal["tokens", "pooled", "summary", "samples"]
+Input = Literal["tokens", "pooled", "summary", "pixels", "samples"]
 Predictor = Callable[[Any], Prediction]  # From some rows of the method's input.
 ImageTokens = Float[np.ndarray, "image token width"]  # CLS and then the patches.
 
@@ -193,7 +193,8 @@ class Method(Protocol):
 
     Attributes:
         input: `tokens` for every image token, `pooled` for just CLS and the mean patch token, `summary` for a
-            kind of features of its own, or `samples` for pixels with text.
+            kind of features of its own, `pixels` to train an encoder (see `PixelsBase`), or `samples` for pixels
+            with text.
         defaults: Its config values by flat key. Keys under `options.` declare settings of its own.
 
     It may also declare `tags`, which is a `Tags`; and `scenarios`, the ones that it serves, by default `class` and
@@ -234,7 +235,7 @@ class Method(Protocol):
         """Returns the state after learning `experience`. `state` is the one before it, or None for the first."""
 
     def predictor(self, model: Any, known: Known) -> Predictor:
-        """Returns a function from any number of half-precision inputs to their predictions by `State.model`."""
+        """Returns a function from any number of inputs to their predictions. Features come in half precision."""
 
 
 def map_all(function: Callable[[Any], Any], features: Rows, advance: Callable[[int], None] = lambda _: None) -> Any:

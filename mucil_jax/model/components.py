@@ -1,15 +1,13 @@
 """The method and the encoders that a config names: the code that works on a model."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.encoders.registry import is_plug_in
-from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.errors import ConfigError, Fix, Setting
-from mucil_jax.methods.abilities import Seeing
-from mucil_jax.methods.inputs import Encoders, encoders_for, summary_kind
+from mucil_jax.methods.inputs import Encoders, encoders_for, summary_kind, with_encoders
 from mucil_jax.methods.protocol import Method
 from mucil_jax.methods.registry import METHODS
 from mucil_jax.methods.tags import tags_of
@@ -39,10 +37,7 @@ class Components:
         return cls(config, method, encoders, model.adaptation if model else None)._with_encoders(encoders)
 
     def _with_encoders(self, encoders: Encoders) -> Self:
-        method: Any = self.method
-        if isinstance(method, Seeing) and isinstance(encoders, TaughtEncoders):
-            method = method.taught_by(encoders)
-        return dataclasses.replace(self, method=method, encoders=encoders)
+        return dataclasses.replace(self, method=with_encoders(self.method, encoders), encoders=encoders)
 
     @property
     def allows_empty_lists(self) -> bool:

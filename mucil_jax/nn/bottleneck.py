@@ -19,12 +19,28 @@ def unit_features(pooled: Float[Any, "*image pooled width"]) -> Float[Any, "*ima
 
 
 def linear(layer: Layer, x: Any) -> Any:
-    """Applies a linear layer to a NumPy or JAX array."""
+    """Applies a linear layer to a NumPy or JAX array.
+
+    Example:
+        >>> import numpy as np
+        >>> from mucil_jax import linear
+        >>> linear({"kernel": np.array([[2], [3]]), "bias": np.array([1])}, np.array([[1, 1]])).tolist()
+        [[6]]
+    """
     return x @ layer["kernel"] + layer["bias"]
 
 
 def grown(layer: Layer | None, inputs: int, outputs: int, random: np.random.RandomState) -> Layer:
-    """Returns a linear layer of that size which keeps what `layer` has learned. Old outputs ignore new inputs."""
+    """Returns a linear layer of that size which keeps what `layer` has learned. Old outputs ignore new inputs.
+
+    Example:
+        >>> import numpy as np
+        >>> from mucil_jax import grown
+        >>> random = np.random.RandomState(0)
+        >>> first = grown(None, 4, 2, random)
+        >>> grown(first, 6, 3, random)["kernel"].shape
+        (6, 3)
+    """
     kernel = random.normal(0, 0.01, (inputs, outputs)).astype(np.float32)
     bias = np.zeros(outputs, np.float32)
     if layer is not None:

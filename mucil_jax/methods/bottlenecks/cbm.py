@@ -43,7 +43,14 @@ _SHARED_DEFAULTS = {
 
 
 def imbalance_ratios(matrix: Bool[np.ndarray, "class concept"]) -> Float[np.ndarray, " concept"]:
-    """Divides, for each concept, the number of classes without it by the number with it; 1 where either is zero."""
+    """Divides, for each concept, the number of classes without it by the number with it; 1 where either is zero.
+
+    Example:
+        >>> import numpy as np
+        >>> from mucil_jax import imbalance_ratios
+        >>> imbalance_ratios(np.array([[True, True], [False, True], [False, True]])).tolist()
+        [2.0, 1.0]
+    """
     having = matrix.sum(axis=0)
     is_mixed = (having > 0) & (having < len(matrix))
     return np.where(is_mixed, (len(matrix) - having) / np.maximum(having, 1), 1).astype(np.float32)

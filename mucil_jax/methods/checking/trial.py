@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mucil_jax.config.resolving import resolve
-from mucil_jax.methods.abilities import Seeing
 from mucil_jax.methods.checking import toy
-from mucil_jax.methods.inputs import encoders_for
+from mucil_jax.methods.inputs import encoders_for, with_encoders
 from mucil_jax.methods.protocol import Examples, Experience, Known, State
 from mucil_jax.methods.tags import NEW_CLASSES_ONLY, tags_of
 from mucil_jax.nn.outputs import Prediction
@@ -75,8 +74,7 @@ class Trial:
 
     def new_method(self) -> Any:
         """Builds the method afresh, as a new process would."""
-        method = self.method_class(self.config)
-        return method.taught_by(self.encoders) if isinstance(method, Seeing) else method
+        return with_encoders(self.method_class(self.config), self.encoders)
 
     def with_values(self, changes: Mapping[str, Any]) -> "Trial":
         """Returns a new trial with some other settings."""
