@@ -29,10 +29,10 @@ In other scenarios:
 `mucil sweep table1 --protocol cifar20_cpu` and `table2` give the FAA under other strategies, with the settings that
 were tuned under experience replay:
 
-    Method                       agem            derpp_frozen    One experience
-    mucil, partly from the GPU   0.201 ± 0.003   0.649 ± 0.016   0.848 ± 0.002
-    cbm_joint                    0.406 ± 0.004   0.633 ± 0.004   0.836 ± 0.004
-    iciap_joint                  0.461 ± 0.005   0.646 ± 0.004
+    Method                       derpp_frozen    One experience
+    mucil, partly from the GPU   0.649 ± 0.016   0.848 ± 0.002
+    cbm_joint                    0.633 ± 0.004   0.836 ± 0.004
+    iciap_joint                  0.646 ± 0.004
 
 On held-out training images, `mucil` scores 0.637 with the paper's settings. A third or three times the learning rate
 gives 0.610 and 0.650.
