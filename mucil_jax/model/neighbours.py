@@ -288,10 +288,29 @@ def _look_up_other_classes(points: AnyRows, labels: np.ndarray, within: float, f
             _compare(points, rows.start + some, others, found)
     del index
     for asking, members in bursts.visited():
-        for of_a_class in (members[it] for it in by_label(labels[members])):
-            if len(rest := asking[labels[asking] != labels[of_a_class[0]]]):
-                own = nearest(lazy.selected(points, rest), lazy.selected(points, of_a_class), 1)
-                _compare(points, rest, of_a_class[own.rows[:, 0]], found)
+        _look_inside_burst(points, labels, asking, members, found)
+
+
+def _look_inside_burst(
+    points: AnyRows, labels: np.ndarray, asking: np.ndarray, members: np.ndarray, found: Found
+) -> None:
+    """Improves `found` for the `asking` points by their nearest `members` of another class.
+
+    A class with many members is searched by itself. The others go together, or each would read all the points again.
+    """
+    own_labels = labels[members]
+    is_large = np.bincount(own_labels)[own_labels] > lazy.ROWS_AT_ONCE
+    for label in np.unique(own_labels[is_large]):
+        if len(rest := asking[labels[asking] != label]):
+            of_a_class = members[own_labels == label]
+            own = nearest(lazy.selected(points, rest), lazy.selected(points, of_a_class), 1)
+            _compare(points, rest, of_a_class[own.rows[:, 0]], found)
+    for _, some in lazy.parts(members[~is_large]):
+        if len(some) and len(rest := asking if np.ptp(labels[some]) else asking[labels[asking] != labels[some[0]]]):
+            for rows, distances in all_distances(lazy.selected(points, rest), points[some]):
+                distances[labels[rest[rows], None] == labels[some]] = np.inf
+                own = least(distances, 1)
+                found.improve(rest[rows], Found(some[own.rows], own.distances))
 
 
 def _compare(points: AnyRows, rows: np.ndarray, others: np.ndarray, found: Found) -> None:

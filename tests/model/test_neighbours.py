@@ -50,6 +50,17 @@ def test_a_long_burst_does_not_hide_its_frames_in_another_class():
     assert found.distances[has_twin, 0] == pytest.approx(1 - (points[twins] * points[has_twin]).sum(axis=1), abs=1e-6)
 
 
+def test_a_burst_of_many_classes_is_not_read_again_for_each():
+    points, _ = bursts([600])
+    labels = np.arange(600) % 100
+    read = []
+    counted = rows.Rows(600, lambda own: read.append(len(own)) or points[own])
+    found = neighbours.nearest_of_another_class(counted, labels, within=0.01)
+    distances = np.where(labels[:, None] == labels, np.inf, 1 - points @ points.T)
+    assert found.distances[:, 0] == pytest.approx(distances.min(axis=1), abs=1e-6)
+    assert sum(read) < 20 * 600
+
+
 def test_pairs_chain_long_bursts_that_are_near_each_other_and_nothing_else():
     points, burst_of = bursts([150, 150, 150, *[2] * 50])
     points[burst_of == 1] = unit_length(points[burst_of == 0] + 0.2 * points[burst_of == 1])
