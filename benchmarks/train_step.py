@@ -16,6 +16,7 @@ On a GPU float32 means TensorFloat-32 in both sides' steps. With bfloat16 the pe
 
 import argparse
 import contextlib
+import importlib.metadata
 import json
 import math
 import os
@@ -297,7 +298,7 @@ def whole_runs(data: str, cache: str | None, folder: Path) -> dict[str, float]:
 def measure(given: argparse.Namespace, vit: str, folder: Path) -> dict[str, Any]:
     peak = {} if given.skip_memory else peaks(given, vit)  # First, because a child's count starts from its parent's.
     multiply, product = products(given.precision)
-    timed = contestants(given, vit, folder, (*OURS, "pytorch", "tuned_pytorch"))
+    timed = contestants(given, vit, folder, (*OURS, "tuned_pytorch", *(() if given.skip_released else ("pytorch",))))
     first = {name: seconds(function) for name, function in (timed | multiply).items()}
     turns = [
         {name: seconds_each(it) for name, it in timed.items()} | {name: seconds(it) for name, it in multiply.items()}
@@ -310,12 +311,13 @@ def measure(given: argparse.Namespace, vit: str, folder: Path) -> dict[str, Any]
         return min((name for name in timed if name.startswith(start) and name != "mucil_plus"), key=median.__getitem__)
 
     ours = dict.fromkeys(OURS, given.precision) | {f"mucil_{it}": it for it in ("float32", "bfloat16")}
+    released = () if given.skip_released else OURS
     rivals = {name: fastest(f"tuned_pytorch_{precision}") for name, precision in ours.items() if name in timed}
     return {
         "against_tuned_pytorch": {name: median[rival] / median[name] for name, rival in rivals.items()},
         "fastest": {name: median[name] for name in (fastest("mucil"), fastest("tuned"))},
-        "speedup": {name: median["pytorch"] / (median[name] + median["encoding"] / EPOCHS) for name in OURS},
-        "speedup_given_cached_tokens": {name: median["pytorch_cached_tokens"] / median[name] for name in OURS},
+        "speedup": {name: median["pytorch"] / (median[name] + median["encoding"] / EPOCHS) for name in released},
+        "speedup_given_cached_tokens": {name: median["pytorch_cached_tokens"] / median[name] for name in released},
         "seconds": median,
         "matmul_gflops": rate / 1e9,
         "share_of_matmul_rate": {name: timed[name].flops() / median[name] / rate for name in OURS},
@@ -325,7 +327,7 @@ def measure(given: argparse.Namespace, vit: str, folder: Path) -> dict[str, Any]
         "micro_batch": {name: min(timed[name].micro_batch, given.batch) for name in OURS},
         "weights": "pretrained" if vit == given.vit else "random",
         "device": parallel.describe_devices()[0],
-        "versions": {name: sys.modules[name].__version__ for name in ("jax", "torch", "transformers")},
+        "versions": {name: importlib.metadata.version(name) for name in ("jax", "torch", "transformers")},
     }
 
 
@@ -337,6 +339,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, help="default: 5 on a CPU, and else 20")
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
     parser.add_argument("--skip-memory", action="store_true", help="do not measure peak memory")
+    parser.add_argument("--skip-released", action="store_true", help="time only the tuned peer")
     parser.add_argument("--whole-runs", nargs="?", const="", metavar="CIFAR100", help="also time cifar20_cpu")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--vit", default=VIT, help=argparse.SUPPRESS)

@@ -22,6 +22,8 @@ from mucil_jax.training.replay.agem import draw_reference, project
 PyTree = Any
 Scalars = dict[str, Array]
 
+_ROWS_THAT_A_PIECE_COSTS = 0.25
+
 
 class Batch(NamedTuple):
     """Some rows of a step's batch.
@@ -210,9 +212,13 @@ def _own_seeds(key: Array, rows: int) -> Array:
 
 
 def _cut(batch: Batch, limit: int) -> Batch:
-    """Cuts a batch into equal pieces of at most `limit` rows, on a new leading axis, with the least padding."""
+    """Cuts a batch into equal pieces of at most `limit` rows, on a new leading axis.
+
+    Padding costs as much as real rows, so it takes a few more pieces if those need less of it.
+    """
     rows = len(batch.mask)
-    pieces = math.ceil(rows / limit)
+    fewest = math.ceil(rows / limit)
+    pieces = min(range(fewest, 2 * fewest), key=lambda it: it * (math.ceil(rows / it) + _ROWS_THAT_A_PIECE_COSTS))
     size = math.ceil(rows / pieces)
 
     def cut(leaf: Array) -> Array:

@@ -15,7 +15,7 @@ from mucil_jax.runtime import parallel
 from mucil_jax.training import memory
 from mucil_jax.training.loop import batches, fit, plan
 from mucil_jax.training.monitor import Monitor
-from mucil_jax.training.step import Batch, PureObjective, make_optimizer
+from mucil_jax.training.step import Batch, PureObjective, _cut, make_optimizer
 from tests.training import steps
 
 
@@ -39,6 +39,15 @@ def test_devices_and_micro_batches_change_neither_losses_nor_gradients(tmp_path)
 def test_uneven_micro_batches_equal_the_whole_batch(micro_batch):
     whole, cut = (steps.trajectory({"train.micro_batch_size": size}) for size in (99, micro_batch))
     np.testing.assert_allclose(cut, whole, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "limit", "shape"), [(8, 3, (4, 2)), (48, 5, (12, 4)), (49, 48, (2, 25)), (7, 1, (7, 1))]
+)
+def test_micro_batches_avoid_padding_where_that_is_cheap(rows, limit, shape):
+    mask = np.ones(rows, bool)
+    pieces = _cut(Batch({}, mask, mask, np.zeros((rows, 2))), limit)
+    assert (pieces.mask.shape, pieces.mask.sum()) == (shape, rows)
 
 
 def test_an_epoch_shows_every_image_once_and_a_resumed_one_the_same():
