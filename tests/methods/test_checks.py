@@ -132,7 +132,7 @@ def with_a_head(**changes):
 
 
 BROKEN = [
-    ("declaration", "'input' is 'pixels'", changed(input="pixels")),
+    ("declaration", "'input' is 'patches'", changed(input="patches")),
     ("declaration", "'tags' must be a Tags", changed(tags=["baseline"])),
     ("declaration", "'scenarios' must be some of", changed(scenarios="class")),
     ("declaration", "Did you mean 'train.epochs'", changed(defaults={"train.epoch": 1})),
