@@ -11,7 +11,8 @@ under new digests and paths. Those copies share their files of features, so a mi
 
 Each command runs in a process of its own, whose start counts. `learn` adds a photo that gets into the sample, which is
 the costly case, and that photo is then relabelled and forgotten. `learn-outside` adds one that does not get in. Both
-start with an empty cache of features.
+start with an empty cache of features. `evaluate`, `sort`, `next` and `find` take one class's 100 test photos, and
+`combine` joins the model with the one of 1,000.
 """
 
 import argparse
@@ -137,6 +138,10 @@ def _commands(model: Path, cifar: Path, scratch: Path) -> Iterator[tuple[str, li
     yield "predict", ["predict", model, photo]
     yield "explain", ["explain", model, photo]
     yield "review", ["review", model]
+    yield "sort", ["sort", model, scratch / "test", "--out", scratch / "sorted"]
+    yield "next", ["next", model, scratch / "test", "--count", 10]
+    yield "find", ["find", model, scratch / "test", "--concept", "a red surface"]
+    yield "combine", ["combine", scratch / "combined", model, model_in(scratch.parent, FIRST)]
     yield "export", ["export", model, "--out", scratch / "model.onnx"]
     yield "serve", ["serve", model, "--port", "0"]
 
@@ -154,7 +159,7 @@ def time_commands(model: Path, cifar: Path, only: list[str] | None) -> None:
         for title, arguments in _commands(copy, cifar, scratch):
             if only and title not in only:
                 continue
-            before = _files(copy)
+            before = _files(copy) | _files(scratch / "combined")
             command = [sys.executable, "-c", MEASURE, *MUCIL, *map(str, arguments)]
             cache = {"MUCIL_CACHE_DIR": str(scratch / "cache")} if title.startswith("learn") or title == "purge" else {}
             pipe = subprocess.PIPE
@@ -164,7 +169,8 @@ def time_commands(model: Path, cifar: Path, only: list[str] | None) -> None:
                 figures, said = process.communicate()
             if process.returncode and title != "serve":
                 sys.exit(f"{title} went wrong:\n{said[-2000:]}")
-            written = sum(size for file, size in _files(copy).items() if file not in before)
+            after = _files(copy) | _files(scratch / "combined")
+            written = sum(size for file, size in after.items() if file not in before)
             print(f"{model.name} {title}: {figures.strip()}, {written / 1e6:.1f} MB written", flush=True)
 
 
