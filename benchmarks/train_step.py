@@ -133,14 +133,22 @@ def product_flops(program: Any) -> float:
     return total
 
 
+def peer_device() -> str:
+    """Names the device for PyTorch, and lets it use TensorFloat-32 on a GPU, as JAX does."""
+    import torch
+
+    is_gpu = jax.default_backend() == "gpu"
+    torch.set_float32_matmul_precision("high" if is_gpu else "highest")
+    return "cuda" if is_gpu else "cpu"
+
+
 def peer_steps(vit_name: str, known: Known, batch: int, precision: str) -> tuple[Timed, Timed]:
     """As released; and given cached tokens."""
     import torch
     import transformers
     from torch.nn import functional
 
-    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-    torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
+    device = peer_device()
     autocast = torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16")
     vit = transformers.ViTModel.from_pretrained(vit_name, add_pooling_layer=False).to(device).eval()
     sizes = transformers.FlavaMultimodalConfig(num_hidden_layers=2, intermediate_size=2304)
@@ -179,7 +187,7 @@ def precisions(given: str) -> list[str]:
     """Float32, and bfloat16 if it is asked for or multiplies faster here."""
     import torch
 
-    square = torch.randn(512, 512, device="cuda" if jax.default_backend() == "gpu" else "cpu")
+    square = torch.randn(512, 512, device=peer_device())
     full, half = (min(seconds(lambda x=x: (x @ x)[0, 0].item()) for _ in range(5)) for x in (square, square.bfloat16()))
     return ["float32", "bfloat16"] if half < full or given == "bfloat16" else ["float32"]
 
@@ -189,7 +197,7 @@ def tuned_steps(known: Known, batch: int, precision: str) -> dict[str, Timed]:
     import torch
     import tuned_pytorch
 
-    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+    device = peer_device()
     arrays = [torch.as_tensor(it) for it in (known.concept_anchors, known.class_anchors, known.matrix)]
     tokens, labels = torch.randn(batch, 197, WIDTH).half(), torch.randint(CLASSES, (batch,))
     return {
@@ -208,7 +216,7 @@ def products(precision: str) -> tuple[dict[str, Timed], float]:
     is_gpu = jax.default_backend() == "gpu"
     side = 8192 if is_gpu else 2048
     ours, multiply = jax.random.normal(jax.random.key(0), (side, side), precision), jax.jit(jax.numpy.matmul)
-    theirs = torch.randn(side, side, dtype=getattr(torch, precision), device="cuda" if is_gpu else "cpu")
+    theirs = torch.randn(side, side, dtype=getattr(torch, precision), device=peer_device())
     timed = {
         "jax_product": lambda: multiply(ours, ours).block_until_ready(),
         "pytorch_product": lambda: (theirs @ theirs)[0, 0].item(),
