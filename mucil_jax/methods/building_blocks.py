@@ -16,6 +16,7 @@ from mucil_jax.config.schema import Config, TrainConfig
 from mucil_jax.errors import ConfigError, Setting, listing
 from mucil_jax.methods import rehearsal
 from mucil_jax.methods.protocol import Experience, Predictor
+from mucil_jax.nn.gradients import written_out
 from mucil_jax.nn.outputs import Prediction
 from mucil_jax.nn.targets import concept_targets
 from mucil_jax.training.loop import fit
@@ -76,7 +77,8 @@ class _Objective:
         )
         if self.frozen:
             params = params | {name: jax.lax.stop_gradient(params[name]) for name in self.frozen}
-        terms, prediction = self.loss(params, rows)
+        with written_out(False):  # The loss may use forward mode.
+            terms, prediction = self.loss(params, rows)
         if wrong := [name for name, values in terms.items() if jnp.shape(values) != labels.shape]:
             raise ConfigError(f"A loss term needs one value for each row, unlike {listing(wrong)}. Take no mean.")
         means = {name: masked_mean(values, batch.mask, totals["rows"]) for name, values in terms.items()}

@@ -1,7 +1,7 @@
-"""Softmax attention that keeps no weights for the backward pass, and on a CPU takes a few heads at a time.
+"""Softmax attention that keeps no weights for the backward pass, and takes some heads at a time.
 
-The weights of those heads stay in the processor's cache, and are computed again when the gradient needs them, as in
-FlashAttention (Dao et al., 2022).
+The weights of those heads are computed again when the gradient needs them, as in FlashAttention (Dao et al., 2022). On
+a CPU they stay in the cache. That is with the written-out gradient, and `gradients.py` says when it is used.
 """
 
 import functools
@@ -14,10 +14,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from mucil_jax.nn.block import Heads
+from mucil_jax.nn.gradients import with_gradient
 from mucil_jax.nn.products import product, transposed_product
 from mucil_jax.runtime.cluster import cores
 
 _WEIGHTS_FOR_A_CORE = 2**19
+# A micro-batch is sized by what the backward pass keeps, so the weights must not grow with it.
+_WEIGHTS_FOR_AN_ACCELERATOR = 2**26
 
 
 class Part(NamedTuple):
@@ -36,7 +39,8 @@ def attend(queries: Heads, keys: Heads, values: Heads, bias: Float[Array, " key"
     """Computes softmax(q k^T / sqrt(d) + bias) v. Leading axes broadcast, and `bias` gets no gradient."""
     leading = jnp.broadcast_shapes(queries.shape[:-2], keys.shape[:-2])
     scaled = queries * queries.shape[-1] ** -0.5
-    return _attend(*(jnp.broadcast_to(it, leading + it.shape[-2:]) for it in (scaled, keys, values)), bias)
+    operands = (jnp.broadcast_to(it, leading + it.shape[-2:]) for it in (scaled, keys, values))
+    return _attend(*operands, jax.lax.stop_gradient(bias))
 
 
 def _logits(queries: Heads, keys: Heads, bias: Array | None) -> Array:
@@ -46,7 +50,7 @@ def _logits(queries: Heads, keys: Heads, bias: Array | None) -> Array:
 
 def _forward(bias: Array | None, queries: Heads, keys: Heads, values: Heads) -> Part:
     logits = _logits(queries, keys, bias)
-    peak = logits.max(axis=-1, keepdims=True)
+    peak = jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))  # It cancels in both results.
     weights = jnp.exp(logits - peak).astype(values.dtype)
     total = weights.sum(axis=-1, keepdims=True, dtype=jnp.float32)
     return Part(product(weights, values) / total, peak + jnp.log(total))
@@ -63,11 +67,12 @@ def _backward(
 
 
 def _in_blocks(function: Callable[..., Any], queries: Heads, keys: Heads, *others: Array) -> Any:
-    """Calls a function on as many heads at a time as fit the cache; or on all at once, unless this is a CPU."""
+    """Calls a function on as many heads at a time as fit a CPU's cache, or a small part of an accelerator's memory."""
     leading = queries.shape[:-2]
     heads = math.prod(leading)
-    most = _WEIGHTS_FOR_A_CORE * cores() // max(queries.shape[-2] * keys.shape[-2], 1)
-    if heads <= most or jax.default_backend() != "cpu":
+    weights = _WEIGHTS_FOR_A_CORE * cores() if jax.default_backend() == "cpu" else _WEIGHTS_FOR_AN_ACCELERATOR
+    most = weights // max(queries.shape[-2] * keys.shape[-2], 1)
+    if heads <= most:
         return function(queries, keys, *others)
     size = next(it for it in range(max(most, 1), 0, -1) if heads % it == 0)
     blocks = [it.reshape(heads // size, size, *it.shape[-2:]) for it in (queries, keys, *others)]
@@ -75,14 +80,9 @@ def _in_blocks(function: Callable[..., Any], queries: Heads, keys: Heads, *other
     return jax.tree.map(lambda it: it.reshape(*leading, *it.shape[-2:]), results)
 
 
-@jax.custom_vjp
-def _attend(queries: Heads, keys: Heads, values: Heads, bias: Array | None) -> Part:
-    return _in_blocks(functools.partial(_forward, bias), queries, keys, values)
-
-
-def _attend_and_keep(*operands: Any) -> tuple[Part, Any]:
-    part = _attend(*operands)
-    return part, (*operands, part)
+def _attend_and_keep(queries: Heads, keys: Heads, values: Heads, bias: Array | None) -> tuple[Part, Any]:
+    part = _in_blocks(functools.partial(_forward, bias), queries, keys, values)
+    return part, (queries, keys, values, bias, part)
 
 
 def _gradients(kept: Any, gradient: Part) -> tuple[Any, ...]:
@@ -92,4 +92,4 @@ def _gradients(kept: Any, gradient: Part) -> tuple[Any, ...]:
     return *(it.astype(values.dtype) for it in _in_blocks(functools.partial(_backward, bias), *arrays)), None
 
 
-_attend.defvjp(_attend_and_keep, _gradients)
+_attend = with_gradient(_attend_and_keep, _gradients)

@@ -1,9 +1,9 @@
 """Flax's `Dense` and `LayerNorm`, with the same parameters and results, and gradients that are quicker on a CPU.
 
 XLA is slow at summing over rows, as the gradients of a bias and a scale do. Here those sums are matrix products.
+`gradients.py` says when these gradients are used.
 """
 
-import functools
 from typing import Any
 
 import flax.linen as nn
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from mucil_jax.config.schema import Precision
+from mucil_jax.nn.gradients import with_gradient
 from mucil_jax.nn.products import product, transposed_product
 
 Rows = Float[Array, "*row width"]
@@ -66,12 +67,7 @@ def _affine_gradients(precision: Precision, kept: Any, gradient: Rows) -> tuple[
     return product(gradient, kernel.T), of_kernel, None if bias is None else of_bias
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _affine(precision: Precision, x: Rows, kernel: Array, bias: Vector | None) -> Rows:
-    return _affine_and_kept(precision, x, kernel, bias)[0]
-
-
-_affine.defvjp(_affine_and_kept, _affine_gradients)
+_affine = with_gradient(_affine_and_kept, _affine_gradients, static=(0,))
 
 
 def _normalised_and_kept(eps: float, x: Rows, scale: Vector, bias: Vector) -> tuple[Rows, Any]:
@@ -88,9 +84,4 @@ def _normalised_gradients(eps: float, kept: Any, gradient: Rows) -> tuple[Rows, 
     return factor * (gradient * scale - shift - unit * stretch), _sum_of_rows(along), _sum_of_rows(gradient)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _normalised(eps: float, x: Rows, scale: Vector, bias: Vector) -> Rows:
-    return _normalised_and_kept(eps, x, scale, bias)[0]
-
-
-_normalised.defvjp(_normalised_and_kept, _normalised_gradients)
+_normalised = with_gradient(_normalised_and_kept, _normalised_gradients, static=(0,))

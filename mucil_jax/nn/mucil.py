@@ -80,7 +80,7 @@ class MultimodalEncoder(nn.Module):
                 groups.append((keys, values, None))
             if not self.decoupled and index < config.depth - 1:
                 image = block.finish(image, attention_to(image_queries, groups)[0])
-            if config.attention == "softmax" and not self.decoupled:
+            if among is not None:
                 attended, weights = softmax_attention(queries, groups[:1], [among])
             else:
                 attended, weights = attention_to(queries, groups)
@@ -90,12 +90,13 @@ class MultimodalEncoder(nn.Module):
             concepts = LayerNorm(spec.eps, name="output_norm")(concepts)
         return concepts, jnp.stack(attention, axis=1)
 
-    def _of_concepts(self, block: Block, concepts: Array, is_first: bool) -> tuple[Heads, Heads, Heads, Part]:
-        """Returns the concepts' queries, keys and values, and what they get from attending to each other."""
+    def _of_concepts(self, block: Block, concepts: Array, is_first: bool) -> tuple[Heads, Heads, Heads, Part | None]:
+        """Returns the concepts' queries, keys and values, and what they get from any softmax over each other."""
         if is_first and self.has_variable(SHARED, "anchors"):
             return self.get_variable(SHARED, "anchors")
         queries, keys, values = block.project(concepts)
-        found = queries, keys, values, attend(queries, keys, values)
+        is_needed = self.config.attention == "softmax" and not self.decoupled  # `jit` cannot drop what is shared.
+        found = queries, keys, values, attend(queries, keys, values) if is_needed else None
         if is_first and self.is_mutable_collection(SHARED) and not self.is_initializing():
             self.put_variable(SHARED, "anchors", found)
         return found

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from mucil_jax.nn.gradients import written_out
 from mucil_jax.runtime.cluster import cores
 from mucil_jax.training.step import Batch, Objective
 
@@ -25,6 +26,7 @@ def fitting_micro_batch(objective: Objective, params: PyTree, constants: PyTree,
     It counts all that the backward pass could keep. The compiler keeps less, which leaves room for other arrays.
     """
 
+    @written_out()
     def kept_bytes(count: int) -> int:
         def backward(params: PyTree, constants: PyTree, row: PyTree) -> PyTree:
             rows = jax.tree.map(lambda leaf: jnp.repeat(leaf, count, axis=0), row)

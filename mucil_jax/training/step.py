@@ -15,6 +15,7 @@ import optax
 from jaxtyping import Array, Bool, Int
 
 from mucil_jax.config.schema import TrainConfig
+from mucil_jax.nn.gradients import written_out
 from mucil_jax.runtime import parallel
 from mucil_jax.training.replay import buffer as buffers
 from mucil_jax.training.replay.agem import draw_reference, project
@@ -169,6 +170,7 @@ class Step:
         )
         return self._accumulate(params, constants, both)
 
+    @written_out()
     def _accumulate(self, params: PyTree, constants: PyTree, batch: Batch) -> tuple[PyTree, Scalars]:
         """Sums the gradient and the loss terms over micro-batches and devices."""
         totals = parallel.total(self.objective.totals(constants, batch))

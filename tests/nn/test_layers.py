@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from mucil_jax.nn import blocked_attention
+from mucil_jax.nn.gradients import written_out
 from mucil_jax.nn.layers import WEIGHT_INIT, Dense, LayerNorm
 
 RANDOM = np.random.RandomState(0)
@@ -22,6 +23,7 @@ def backend(request):
         yield request.param
 
 
+@written_out()
 def with_gradients(function, *arguments):
     def loss(arguments):
         outputs = function(*arguments)
@@ -55,8 +57,9 @@ def test_a_layer_has_the_parameters_results_and_gradients_of_flaxs(ours, flax, t
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.03)])
 @pytest.mark.parametrize("weights_at_once", [1, 4 * 35, 10**6])
-def test_attention_in_blocks_equals_plain_attention(precision, tolerance, weights_at_once, monkeypatch):
-    monkeypatch.setattr(blocked_attention, "_WEIGHTS_FOR_A_CORE", weights_at_once)
+def test_attention_in_blocks_equals_plain_attention(precision, tolerance, weights_at_once, backend, monkeypatch):
+    limit = "_WEIGHTS_FOR_A_CORE" if backend == "cpu" else "_WEIGHTS_FOR_AN_ACCELERATOR"
+    monkeypatch.setattr(blocked_attention, limit, weights_at_once)
     monkeypatch.setattr(blocked_attention, "cores", lambda: 1)
     random = np.random.RandomState(2)
     arrays = [random.randn(*shape).astype(np.float32) for shape in ((3, 5, 4), (2, 3, 7, 4), (2, 3, 7, 4))]
@@ -70,5 +73,4 @@ def test_attention_in_blocks_equals_plain_attention(precision, tolerance, weight
         return blocked_attention.attend(*(it.astype(precision) for it in arrays), bias)
 
     assert_close(with_gradients(ours, *arrays), with_gradients(plain, *arrays), tolerance)
-    is_in_blocks = jax.default_backend() == "cpu" and weights_at_once < 6 * 35
-    assert ("scan" in str(jax.make_jaxpr(ours)(*arrays))) == is_in_blocks
+    assert ("scan" in str(jax.make_jaxpr(ours)(*arrays))) == (weights_at_once < 6 * 35)

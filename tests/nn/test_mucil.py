@@ -7,6 +7,7 @@ import pytest
 
 from mucil_jax.config.schema import ModelConfig
 from mucil_jax.nn.block import Block, BlockSpec
+from mucil_jax.nn.gradients import written_out
 from mucil_jax.nn.layers import LayerNorm
 from mucil_jax.nn.mucil import Mucil, MultimodalEncoder
 
@@ -53,6 +54,7 @@ def plain_encoder(config, params, image, concepts):
 @pytest.mark.parametrize(
     "changes", [{}, {"depth": 3, "cls_token": False}, {"attention": "linear"}, {"attention": "linear", "norm": "post"}]
 )
+@written_out()
 def test_the_savings_change_neither_outputs_nor_gradients(changes):
     config = dataclasses.replace(SMALL, **changes)
     module = MultimodalEncoder(config)

@@ -9,6 +9,7 @@ import pytest
 
 from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders.registry import load_image_encoder
+from mucil_jax.nn.gradients import written_out
 from mucil_jax.runtime import parallel
 from mucil_jax.training.loop import batches, fit, plan
 from mucil_jax.training.monitor import Monitor
@@ -22,6 +23,7 @@ def relative_error(ours, true):
     return np.linalg.norm(np.float32(ours) - true) / np.linalg.norm(true)
 
 
+@written_out()
 def gradient(values, rows=2):
     _, task, params = steps.setup(values, tokens=65)
     # Larger weights, or attention is nearly uniform and a wrong gradient through it would not show.

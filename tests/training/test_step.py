@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -198,3 +199,21 @@ def test_micro_batches_share_the_work_on_the_anchors_and_keep_its_gradient(atten
         return task.objective.losses(params, constants, rows, task.objective.totals(constants, rows), shared)["loss"]
 
     assert float(loss(1.0)) != pytest.approx(float(loss(2.0)), rel=1e-3)
+
+
+def traced_step(values):
+    config, task, params = steps.setup({"replay.strategy": "none", "train.micro_batch_size": 2} | values)
+    step = plan(task, config.train, params)[0]
+    (batch,) = batches(task, step.new, 0, 1)
+    arguments = *parallel.replicate((params, task.constants)), None, *batch
+    return str(jax.make_jaxpr(parallel.pmap(step.gradient))(*arguments))
+
+
+def test_linear_attention_has_no_weight_for_each_pair_of_concepts():
+    assert ",6,6]" in traced_step({"model.attention": "softmax"})
+    assert ",6,6]" not in traced_step({"model.attention": "linear"})
+
+
+def test_a_built_in_step_takes_the_written_out_gradients():
+    with mock.patch("mucil_jax.nn.layers.transposed_product", side_effect=LookupError), pytest.raises(LookupError):
+        traced_step({})
