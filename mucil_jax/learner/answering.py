@@ -242,8 +242,8 @@ class Answerer:
     def _reading(self, batch: Batch) -> Reading:
         """Answers for a few photos that can be read."""
         photos = batch.photos
-        tokens, pooled, features = self._encoded(batch)
-        verdict, prediction, features, looks = self._judged(batch, pooled, features)
+        tokens, pooled, of_whole = self._encoded(batch)
+        verdict, prediction, features, looks = self._judged(batch, pooled, of_whole)
         scores = None if prediction.concept_scores is None else np.clip(np.asarray(prediction.concept_scores), 0, 1)
         summaries = features if isinstance(self.method, Voting) else None
         present = present_in(photos, verdict.probabilities, summaries, self.model, self.store.encoder)
@@ -255,6 +255,7 @@ class Answerer:
                 present[row],
                 scores=None if scores is None else scores[row],
                 tokens=None if tokens is None else tokens[row],
+                features=of_whole[row],
             )
             for row, photo in enumerate(photos)
         ]
@@ -270,6 +271,7 @@ class Answerer:
         present: list[Presence],
         scores: np.ndarray | None,
         tokens: np.ndarray | None,
+        features: np.ndarray,
     ) -> Answer:
         """Names one photo's class, the runner-up, and the concepts that best tell the two apart."""
         known = self.model.known
@@ -280,7 +282,7 @@ class Answerer:
 
         # First come the concepts that are seen, then those that the rival lacks, and then the highest.
         columns = [] if scores is None else np.flatnonzero(known.matrix[best]).tolist()
-        seen = self._seen(columns, tokens)
+        seen = self._seen(columns, tokens, features)
         concepts = {}
         if scores is not None:
             columns.sort(key=lambda it: (it not in (seen or ()), known.matrix[rival, it], -scores[it].round(4)))
@@ -302,15 +304,19 @@ class Answerer:
             predicted=label_lists.joined(it.label for it in present[: None if is_multi_label else 1]),
         )
 
-    def _seen(self, columns: Sequence[int], tokens: np.ndarray | None) -> set[int] | None:
+    def _seen(self, columns: Sequence[int], tokens: np.ndarray | None, features: np.ndarray) -> set[int] | None:
         """Returns those of some concepts that are seen in one photo; None if the method cannot tell.
 
         It looks for these alone, since the maps of all a large model's concepts would slow every answer.
         """
         if tokens is None or not isinstance(self.method, Seeing):
             return None
-        sight = self.method.concept_finder(self.model.state.model, columns)(tokens[None])
-        return set(itertools.compress(columns, sight.seen[0]))
+        weights = self.model.state.model
+        if isinstance(self.method, Voting):
+            seen = self.method.concepts_seen(weights, columns, tokens[None], features[None])
+        else:
+            seen = self.method.concept_finder(weights, columns)(tokens[None]).seen
+        return set(itertools.compress(columns, seen[0]))
 
     def tokens(self, photos: Sequence[Photo]) -> np.ndarray:
         """Returns all the tokens of a few photos that are known to be readable."""

@@ -172,6 +172,11 @@ class Voting(Seeing, Protocol):
     def described(self, state: State, known: Known, at_hand: Mapping[str, ImageSource]) -> State:
         """Shows the teacher some of the photos at hand, by digest, fits the concepts, and names the motifs."""
 
+    def concepts_seen(
+        self, model: Any, columns: Sequence[int], tokens: ImageTokens, summaries: np.ndarray
+    ) -> Bool[np.ndarray, "image concept"]:
+        """Returns the `seen` of `concept_finder` in a fraction of its time, given the images' summaries too."""
+
     def ballot(self, model: Any, tokens: ImageTokens) -> Ballot:
         """Returns the votes of some images' regions, and where those lie."""
 

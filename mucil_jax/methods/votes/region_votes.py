@@ -77,6 +77,16 @@ class RegionVotes(Sighted):
             return by_maps
         return lambda tokens: sightings.with_named(by_maps(tokens), model, self.ballot(model, tokens), own)
 
+    def concepts_seen(
+        self, model: PyTree, columns: Sequence[int], tokens: ImageTokens, summaries: np.ndarray
+    ) -> np.ndarray:
+        """Returns the `seen` of `concept_finder`. It draws no reason's map, so it need not find the regions again."""
+        seen = super().concept_finder(model, columns)(tokens).seen
+        if not sightings.names_any(model, columns):
+            return seen
+        scene = Scene.of(summaries, np.float64)
+        return seen | sightings.are_named(model, scene, Classifier.of(model).log_votes(scene), columns)
+
     def ballot(self, model: PyTree, tokens: ImageTokens) -> Ballot:
         """Returns the votes of some images' regions, and where those lie."""
         return Ballot.of(Classifier.of(model), tokens)

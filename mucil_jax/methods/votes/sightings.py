@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from mucil_jax.concepts import wording
 from mucil_jax.files import names
@@ -76,6 +76,13 @@ def named_shares(
     return (named @ (concepts[:, None] == np.asarray(columns)).astype(float)).swapaxes(1, 2)
 
 
+def are_named(
+    model: Any, scene: Scene, log_votes: LogVotes, columns: Sequence[int]
+) -> Bool[np.ndarray, "image concept"]:
+    """Tells which of some concepts name a reason for the likeliest class. Some of them must be names."""
+    return named_shares(model, scene, log_votes, columns).sum(axis=2) > 0
+
+
 def with_named(sight: Sight, model: Any, ballot: Ballot, columns: Sequence[int]) -> Sight:
     """Adds to the sight of some concepts those that name a reason. Where its map missed one, it gets the reason's."""
     if not names_any(model, columns):
@@ -95,7 +102,7 @@ def raised(
     columns = range(scores.shape[1])
     if not names_any(model, columns):
         return scores
-    is_named = named_shares(model, scene, log_votes, columns).sum(axis=2) > 0
+    is_named = are_named(model, scene, log_votes, columns)
     return np.where(is_named, np.maximum(scores, squashed(np.array([_HEIGHT / 2]))), scores)
 
 
