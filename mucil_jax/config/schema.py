@@ -56,7 +56,7 @@ class ImageEncoderConfig:
     name: str = "google/vit-base-patch16-224-in21k"
     revision: str = ""
     size: Count = 0
-    resize: Literal["checkpoint", "bicubic"] = "checkpoint"
+    resize: Literal["checkpoint", "bicubic", "draft"] = "checkpoint"
     cache: bool = True
     fast: bool = False  # Has no effect. Saved models hold it.
     precision: EncoderPrecision = "float32"

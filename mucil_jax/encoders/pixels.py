@@ -10,7 +10,7 @@ from PIL import Image
 
 from mucil_jax.encoders.features import Features, RowNumbers
 from mucil_jax.encoders.pair import FrozenEncoders
-from mucil_jax.encoders.protocols import ImageEncoder
+from mucil_jax.encoders.protocols import ImageEncoder, pixels_for
 from mucil_jax.files.images import ImageSource
 
 PixelRows = UInt8[np.ndarray, "image height width 3"]
@@ -23,7 +23,7 @@ def _shape(encoder: ImageEncoder) -> tuple[int, ...]:
 def _decoded(encoder: ImageEncoder, images: Sequence[ImageSource]) -> PixelRows:
     """Reads images at the encoder's size. There may be none, as when a host has no row of a short batch."""
     with ThreadPoolExecutor() as decoders:
-        pixels = list(decoders.map(lambda image: encoder.preprocess(image.load()), images))
+        pixels = list(decoders.map(lambda image: pixels_for(encoder, image), images))
     return np.stack(pixels) if pixels else np.zeros((0, *_shape(encoder)), np.uint8)
 
 

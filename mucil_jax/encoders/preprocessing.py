@@ -45,6 +45,8 @@ class Preprocessing:
         scale: What the pixel values are multiplied by.
         mean: What is then subtracted from each channel.
         std: What each channel is then divided by.
+        drafts: Whether a large JPEG is decoded at a half, a quarter or an eighth of its size. That moves DINOv2's
+            tokens by 3 to 8%, which changes close calls. So a model does it either always or never.
     """
 
     size: int
@@ -54,14 +56,21 @@ class Preprocessing:
     scale: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    drafts: bool = False
 
     def at_size(self, size: int) -> Self:
         """Returns the same crop of the picture at another resolution."""
         return dataclasses.replace(self, size=size, resize=round(self.resize * size / self.size))
 
-    def plain_bicubic(self) -> Self:
+    def plain_bicubic(self, drafts: bool = False) -> Self:
         """Returns a bicubic resize of the whole picture to the same size, with no crop."""
-        return dataclasses.replace(self, resize=self.size, short_side=False, resample=int(Image.Resampling.BICUBIC))
+        bicubic = int(Image.Resampling.BICUBIC)
+        return dataclasses.replace(self, resize=self.size, short_side=False, resample=bicubic, drafts=drafts)
+
+    @property
+    def draft_side(self) -> int:
+        """The least side at which a JPEG is decoded; 0 if it is decoded whole."""
+        return self.resize if self.drafts else 0
 
     def pixels(self, image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
         """Resizes and crops an image."""

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
 
+from mucil_jax.files.images import EncodedImage, ImageSource
 from mucil_jax.files.pixels import full_size
 from mucil_jax.runtime.deferred import Array, jnp
 
@@ -79,6 +80,22 @@ class Attending(Protocol):
     @property
     def attend(self) -> Network:
         """Like `apply`, but each token has one more number at its end: the attention that it gets, 1 on average."""
+
+
+@runtime_checkable
+class Drafting(Protocol):
+    """An image encoder that may have large JPEGs decoded at a smaller scale."""
+
+    @property
+    def draft_side(self) -> int:
+        """The least side that a JPEG must keep; 0 to decode it whole."""
+
+
+def pixels_for(encoder: ImageEncoder, image: ImageSource) -> UInt8[np.ndarray, "height width 3"]:
+    """Reads an image as an encoder's input. Lessons and answers both do so here, and so see the same pixels."""
+    if isinstance(encoder, Drafting) and isinstance(image, EncodedImage):
+        return encoder.preprocess(image.load(shortest_side=encoder.draft_side))
+    return encoder.preprocess(image.load())
 
 
 def attending(encoder: ImageEncoder) -> Network:

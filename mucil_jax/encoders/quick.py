@@ -20,7 +20,7 @@ from mucil_jax.config.schema import ImageEncoderConfig
 from mucil_jax.encoders.details import detailed
 from mucil_jax.encoders.kinds import Kind, pool
 from mucil_jax.encoders.preprocessing import Preprocessing
-from mucil_jax.encoders.protocols import Box, ImageEncoder
+from mucil_jax.encoders.protocols import Box, ImageEncoder, pixels_for
 from mucil_jax.encoders.store import FeatureStore, require_finite
 from mucil_jax.encoders.tuned import TunedEncoder
 from mucil_jax.errors import DamagedError, ResourceError
@@ -140,6 +140,10 @@ class QuickEncoder:
         return self.preprocessing.view(width, height)
 
     @property
+    def draft_side(self) -> int:
+        return self.preprocessing.draft_side
+
+    @property
     def revision(self) -> str:
         return self._load().revision
 
@@ -163,7 +167,7 @@ class QuickStore(FeatureStore):
         session = self._quick.session
 
         def encode(image: ImageSource) -> np.ndarray:
-            pixels = self._quick.preprocess(image.load())[None]
+            pixels = pixels_for(self._quick, image)[None]
             attended = require_finite(session.run(None, {"pixels": pixels})[0].astype(np.float16))
             return detailed(attended, pixels) if self.tokens.is_detailed else attended[..., :-1]
 

@@ -20,7 +20,7 @@ from mucil_jax.encoders import checking, sharing
 from mucil_jax.encoders.cache import FeatureCache
 from mucil_jax.encoders.details import detailed, plain
 from mucil_jax.encoders.kinds import DETAILED, POOLED, TOKENS, Kind
-from mucil_jax.encoders.protocols import Attending, ImageEncoder, Network, attending
+from mucil_jax.encoders.protocols import Attending, ImageEncoder, Network, attending, pixels_for
 from mucil_jax.errors import MucilError, ResourceError, UnsupportedError
 from mucil_jax.files import spreading
 from mucil_jax.files.images import ImageSource
@@ -269,7 +269,7 @@ class FeatureStore:
         try:
             for start in range(0, len(images), size):
                 stopping.check_cancelled()
-                pixels = decoders.map(lambda image: self.encoder.preprocess(image.load()), images[start : start + size])
+                pixels = decoders.map(functools.partial(pixels_for, self.encoder), images[start : start + size])
                 if self._is_compiled:
                     pending.append(encoders.submit(encode, pixels))
                 else:  # Alone, or two threads might each compile it.

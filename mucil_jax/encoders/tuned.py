@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from mucil_jax.encoders.protocols import Box, Cropping, ImageEncoder, Network, attending
+from mucil_jax.encoders.protocols import Box, Cropping, Drafting, ImageEncoder, Network, attending
 from mucil_jax.encoders.weights import Params
 
 
@@ -71,6 +71,10 @@ class TunedEncoder:
 
     def view(self, width: int, height: int) -> Box:
         return self.base.view(width, height) if isinstance(self.base, Cropping) else (0, 0, width, height)
+
+    @property
+    def draft_side(self) -> int:
+        return self.base.draft_side if isinstance(self.base, Drafting) else 0
 
     @property
     def apply(self) -> Network:

@@ -216,6 +216,10 @@ class PretrainedImageEncoder:
         return self.preprocessing.view(width, height)
 
     @property
+    def draft_side(self) -> int:
+        return self.preprocessing.draft_side
+
+    @property
     def apply(self) -> Network:
         """The function from `params` and pixels to tokens."""
         return self._network(attends=False)

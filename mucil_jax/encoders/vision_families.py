@@ -195,8 +195,8 @@ def load(config: ImageEncoderConfig) -> PretrainedImageEncoder:
     preprocessing = read_preprocessing(checkpoint, processor, size) if isinstance(processor, str) else processor
     own_size = preprocessing.size // spec.patch * spec.patch
     preprocessing = preprocessing.at_size(config.size or preprocessing.size)
-    if config.resize == "bicubic":
-        preprocessing = preprocessing.plain_bicubic()
+    if config.resize != "checkpoint":
+        preprocessing = preprocessing.plain_bicubic(drafts=config.resize == "draft")
     if preprocessing.size % spec.patch:
         raise ConfigError(
             f"{config.name} cuts images into {spec.patch}-pixel patches, which do not tile "

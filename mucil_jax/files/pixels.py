@@ -33,6 +33,7 @@ _TRANSPOSE_FOR_ORIENTATION = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = [_TRANSPOSE_FOR_ORIENTATION[orientation] for orientation in (5, 6, 7, 8)]
 
 Box = tuple[int, int, int, int]
 
@@ -183,7 +184,7 @@ class Decoded:
         if self._turn is not None:
             picture = picture.transpose(self._turn)
         if stored_size and max(stored_size) > max(picture.size):
-            picture.info[_FULL_SIZE] = tuple(sorted(stored_size, reverse=picture.width > picture.height))
+            picture.info[_FULL_SIZE] = stored_size[::-1] if self._turn in _SIDEWAYS else stored_size
         return picture
 
     def plain(self) -> Self:
@@ -208,8 +209,7 @@ def full_size(picture: Image.Image) -> tuple[int, int]:
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Returns the width and height that an opened file's picture has once it is turned upright."""
-    sideways = [_TRANSPOSE_FOR_ORIENTATION[orientation] for orientation in (5, 6, 7, 8)]
-    is_turned = image.format != "TIFF" and _turn(image) in sideways  # Pillow gives a TIFF's size as turned.
+    is_turned = image.format != "TIFF" and _turn(image) in _SIDEWAYS  # Pillow gives a TIFF's size as turned.
     return (image.height, image.width) if is_turned else image.size
 
 

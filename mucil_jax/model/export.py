@@ -57,6 +57,10 @@ def _contents(revision: Revision, components: Components, int8: bool) -> bytes:
         cause = "The file takes no second look at large photos, and this model does. It answers as "
         log.warning(Message(cause, Call("predict"), " does with ", Argument("second_look"), " off."))
 
+    if network.preprocessing.drafts:
+        cause = "The file resizes whole pictures, and this model decodes large JPEGs at a smaller scale, as "
+        log.warning(Message(cause, Setting("image_encoder.resize", "draft"), " says. Close calls may differ."))
+
     graph = Graph()
     pixels = graph.input("pixels", np.uint8, ["batch", "height", "width", 3])
     preprocessing = network.preprocessing

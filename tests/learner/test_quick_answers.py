@@ -11,6 +11,7 @@ from PIL import Image
 
 from mucil_jax import InputError, Learner
 from mucil_jax.encoders import quick
+from mucil_jax.encoders.preprocessing import Preprocessing
 from mucil_jax.files.images import bytes_image
 from mucil_jax.files.pixels import full_size
 from mucil_jax.learner import batches
@@ -125,10 +126,38 @@ def test_a_file_that_is_damaged_in_its_middle_is_named_or_skipped(copied, colour
     assert log.text.count("Skipping it") == 1
 
 
-def test_a_large_jpeg_is_decoded_at_a_smaller_scale_and_upright():
+@pytest.mark.parametrize(("stored", "drafted"), [((1600, 1200), (300, 400)), ((999, 1000), (250, 250))])
+def test_a_large_jpeg_is_decoded_at_a_smaller_scale_and_upright(stored, drafted):
     stream = io.BytesIO()
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.new("RGB", (1600, 1200), "red").save(stream, "JPEG", exif=exif)
+    Image.new("RGB", stored, "red").save(stream, "JPEG", exif=exif)
     picture = bytes_image(stream.getvalue(), "a").load(shortest_side=224)
-    assert (picture.size, full_size(picture)) == ((300, 400), (1200, 1600))
+    assert (picture.size, full_size(picture)) == (drafted, stored[::-1])
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_a_model_that_drafts_jpegs_does_so_in_lessons_and_in_answers(new, tmp_path, monkeypatch, log, precision):
+    paths = [tmp_path / f"{number}.jpg" for number in range(2)]
+    for path, image in zip(paths, tiny.mixed_colours(2), strict=True):
+        Image.fromarray(image).resize((160, 200)).save(path)
+    sizes = []
+    pixels = Preprocessing.pixels
+    monkeypatch.setattr(Preprocessing, "pixels", lambda own, image: sizes.append(image.size) or pixels(own, image))
+    settings = {"image_encoder.size": 24, "image_encoder.precision": precision}
+
+    def sizes_seen(resize):
+        shutil.rmtree(tmp_path / "model", ignore_errors=True)
+        learner = new(**settings, **{"image_encoder.resize": resize})
+        learner.learn(paths, ["red", "blue"], concepts={"red": ["reddish"], "blue": ["bluish"]})
+        learned = sizes.copy()
+        sizes.clear()
+        Learner(tmp_path / "model").predict([paths[0], paths[1].read_bytes()])
+        assert sizes == learned
+        sizes.clear()
+        return learned
+
+    assert sizes_seen("bicubic") == [(160, 200)] * 2
+    assert sizes_seen("draft") == [(40, 50)] * 2  # The cache has the other model's features, which must not serve.
+    Learner(tmp_path / "model").export(tmp_path / "model.onnx")
+    assert "Close calls may differ" in log.text
