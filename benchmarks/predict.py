@@ -1,20 +1,25 @@
-"""Times photos on disk to labels, for a default model of ours and for peers on the same encoder.
+"""Times photos on disk to labels, for the default method and for peers on the same encoder, and checks the labels.
 
-    pip install -e ".[export,parity]"      # and openvino, if you like
-    python benchmarks/predict.py [--json]
+    pip install -e ".[export,parity]" openvino nncf      # the last two add peers
+    python benchmarks/predict.py [DATA...] [--work FOLDER] [--json]
 
-The model learns the package's own photos, and so does a second one with `image_encoder.precision=int8`. The timed
-photos are crops of the package's other photos, saved as JPEGs of 1280 x 960.
-Each peer first tries several ways to use the cores, and keeps its best. Then all take turns in one process, and each
-one's median counts. We also compute concept scores, what is seen, and unfamiliarity; the peers only a label.
+Each DATA has class folders in `train` and in `test`. Without any, the package's photos serve, on which hardly a label
+can change. Photos are drawn evenly from each DATA and its classes, and saved as JPEGs of 1280 x 960.
+
+Labels: every form learns the training photos, as one set of classes. It is compared on the test photos with the float32
+form of its own runtime. A peer's forms share one head, and each of ours fits its own, as it would for a user.
+
+Speed: our timed models learn the package's photos with concepts. They also compute concept scores, what is seen, boxes
+and the status; the peers only a label. Each peer first tries several ways to use the cores, and keeps its best. Then
+all take turns in one process, and each one's median counts.
 """
 
 import argparse
 import contextlib
 import importlib.metadata
+import itertools
 import json
 import logging
-import operator
 import os
 import statistics
 import subprocess
@@ -22,9 +27,10 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The peers load it before `mucil_jax` can say so.
@@ -33,29 +39,41 @@ import numpy as np
 import predict_peers
 import torch
 from PIL import Image
+from predict_peers import CORES, LAYOUTS, Encoder, Layout
 
 from mucil_jax import Learner
+from mucil_jax.learner import lessons
 from mucil_jax.runtime.storage import RESOURCES
 
 COMMAND = "import sys; from mucil_jax.cli.commands import main; sys.exit(main())"
 COLOURS = ("blue", "silver", "grey", "brown", "white")
-INT8 = {"image_encoder.precision": "int8"}
-SECONDS_A_TURN = 6
-FLOPS = 12 * 257 * (2 * 12 * 384**2 + 4 * 257 * 384)  # In the encoder's blocks, for one photo.
+OURS = {
+    "ours_float32": {},
+    "ours_int8": {"image_encoder.precision": "int8"},
+    "ours_int8_draft": {"image_encoder.precision": "int8", "image_encoder.resize": "draft"},
+}
+INSTRUCTIONS = ("avx2", "avx_vnni", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16", "dot", "i8mm")
+SECONDS_A_TURN = 3
+
+Peers = Mapping[str, Callable[[Layout], Encoder]]
 
 
-def write_photos(folder: Path, count: int) -> tuple[list[Path], list[str]]:
-    random = np.random.RandomState(0)
-    sources = sorted((RESOURCES / "photos" / "test").glob("*/*.jpg"))
-    paths = [folder / f"{number:04d}.jpg" for number in range(count)]
-    labels = []
-    folder.mkdir()
-    for number, path in enumerate(paths):
-        photo = Image.open(source := sources[number % len(sources)]).convert("RGB")
-        box = (np.array([0, 0, 0.9, 0.9]) + random.uniform(0, 0.1, 4)) * np.tile(photo.size, 2)
-        photo.resize((1280, 960), box=tuple(box)).save(path, quality=90)
-        labels.append(source.parent.name)
-    return paths, labels
+def write_photos(folder: Path, sets: Sequence[Path], count: int) -> list[Path]:
+    """Saves `count` photos in class folders, unless they are there. Returns them with the sets and classes mixed."""
+    sources = []
+    for data in sets:
+        by_class = [sorted(it.iterdir()) for it in sorted(data.iterdir()) if it.is_dir()]
+        random = np.random.RandomState(0)
+        in_turns = itertools.chain(*itertools.zip_longest(*map(random.permutation, by_class)))
+        sources += list(filter(None, in_turns))[: count // len(sets)]
+    paths = []
+    for number in np.random.RandomState(0).permutation(len(sources)):
+        source = sources[number]
+        paths.append(path := folder / f"{source.parents[2].name} {source.parent.name}" / f"{number:04d}.jpg")
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.open(source).convert("RGB").resize((1280, 960)).save(path, quality=90)
+    return paths
 
 
 def seconds(function: Callable[..., object], *arguments: object) -> float:
@@ -64,18 +82,59 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
-def tuned(make: Callable[[predict_peers.Layout], Any], paths: Sequence[Path]) -> tuple[predict_peers.Layout, Any, int]:
-    """Returns a peer's best layout, the peer, and how many photos to time it on: fewer if it is slow."""
-    few = paths[: 4 * predict_peers.CORES]
+def all_labels(folder: Path, peers: Peers, train: Sequence[Path], test: Sequence[Path]) -> dict[str, list[str]]:
+    """Returns each form's labels for the test photos. The folder keeps them, and the peers' head."""
+    file = folder / "labels.json"
+    found = json.loads(file.read_text()) if file.exists() else {}
+    names = [path.parent.name for path in train]
+    classes, numbers = np.unique(names, return_inverse=True)
+    if not (folder / "head.pt").exists():
+        features = peers["onnxruntime_float32"](LAYOUTS[0])(train)
+        torch.save(torch.tensor(predict_peers.nearest_mean_head(features, numbers)), folder / "head.pt")
+    head = torch.load(folder / "head.pt").numpy()
+    for name in [it for it in (*peers, *OURS) if it not in found]:
+        if name in peers:
+            found[name] = classes[(peers[name](LAYOUTS[0])(test) @ head).argmax(axis=1)].tolist()
+        else:
+            learner = Learner(folder / "checked" / name, OURS[name])
+            with mock.patch.object(lessons, "_second_stage", return_value=None):  # Naming is slow, and moves no label.
+                learner.learn(train, names, second_look="off")
+            found[name] = [answer.label for answer in learner.predict(test)]
+        file.write_text(json.dumps(found))
+    return found
+
+
+def timed_learner(folder: Path, settings: Mapping[str, str]) -> Learner:
+    photos = RESOURCES / "photos" / "train"
+    if not folder.exists():
+        classes = sorted(it.name for it in photos.iterdir() if it.is_dir())
+        concepts = {it: [f"{colour} colour", "a rough surface"] for it, colour in zip(classes, COLOURS, strict=True)}
+        Learner(folder, settings).learn(photos, concepts=concepts)
+    return Learner(folder)
+
+
+def tuned(make: Callable[[Layout], Encoder], paths: Sequence[Path]) -> tuple[Layout, Encoder]:
+    """Returns a peer's best layout, and the peer."""
+    few = paths[: 4 * CORES]
     tried = []
-    for layout in predict_peers.LAYOUTS:
-        label = make(layout)
-        label(few[: layout.batch])
-        tried.append((seconds(label, few), layout, label))
-        if tried[0][0] > SECONDS_A_TURN / 2:  # As with bfloat16 on a CPU that lacks it.
+    for layout in LAYOUTS:
+        encode = make(layout)
+        encode(few[: layout.batch * layout.streams])
+        tried.append((min(seconds(encode, few) for _ in range(2)), layout, encode))
+        if tried[0][0] > SECONDS_A_TURN:  # As with bfloat16 on a CPU that lacks it.
             break
-    taken, layout, label = min(tried, key=lambda it: it[0])
-    return layout, label, len(few) * max(1, int(SECONDS_A_TURN / taken))
+    return min(tried, key=lambda it: it[0])[1:]
+
+
+def rates_of(runs: Mapping[str, Callable[..., object]], paths: Sequence[Path], rounds: int) -> dict[str, list[float]]:
+    """Returns each one's photos a second in each round. A slow one gets fewer photos."""
+    few = paths[: 4 * CORES]
+    photos = {}
+    for name, run in runs.items():
+        run(few[:CORES])
+        photos[name] = paths[: len(few) * max(1, int(SECONDS_A_TURN / seconds(run, few)))]
+    turns = [{it: len(photos[it]) / seconds(runs[it], photos[it]) for it in runs} for _ in range(rounds)]
+    return {name: [turn[name] for turn in turns] for name in runs}
 
 
 def first_answers(model: Path, photo: Path, head: Path, rounds: int) -> dict[str, float]:
@@ -90,70 +149,60 @@ def first_answers(model: Path, photo: Path, head: Path, rounds: int) -> dict[str
     return {name: statistics.median(turn[name] for turn in turns[1:]) for name in commands}
 
 
-def matrix_rate() -> float:
-    torch.set_num_threads(predict_peers.CORES)
-    matrix = torch.randn(2048, 2048)
-    return 2 * 2048**3 / min(seconds(operator.matmul, it, it) for it in [matrix, matrix.numpy()] * 4)
-
-
-def measure(folder: Path, count: int, rounds: int) -> dict[str, Any]:
-    learned = sorted((RESOURCES / "photos" / "train").glob("*/*.jpg"))
-    classes, numbers = np.unique([path.parent.name for path in learned], return_inverse=True)
-    concepts = {name: [f"{colour} colour", "a rough surface"] for name, colour in zip(classes, COLOURS, strict=True)}
-    learners = {"ours": Learner(folder / "model"), "ours_int8": Learner(folder / "small", INT8)}
-    for learner in learners.values():
-        learner.learn(RESOURCES / "photos" / "train", concepts=concepts)
-    paths, truth = write_photos(folder / "photos", count)
-
-    runs: dict[str, Callable[[], Any]] = {
-        name: lambda learner=learner: [answer.label for answer in learner.predict(folder / "photos")]
-        for name, learner in learners.items()
+def measure(folder: Path, sets: Sequence[Path], count: int, rounds: int) -> dict[str, Any]:
+    train, test = (write_photos(folder / part, [it / part for it in sets], count) for part in ("train", "test"))
+    peers = predict_peers.peers(folder, train)
+    labels = {name: np.array(it) for name, it in all_labels(folder, peers, train, test).items()}
+    kept = {name: int((it == labels[f"{name.split('_')[0]}_float32"]).sum()) for name, it in labels.items()}
+    learners = {name: timed_learner(folder / "timed" / name, settings) for name, settings in OURS.items()}
+    cpu = torch.cpu.get_capabilities()
+    packages = {"torch", "transformers", "onnxruntime", "openvino", "nncf"}
+    found = {
+        "cpu": {"name": cpu.get("cpu_name"), "cores": CORES, "instructions": list(filter(cpu.get, INSTRUCTIONS))},
+        "versions": {it.name: it.version for it in importlib.metadata.distributions() if it.name in packages},
+        "test_photos": len(test),
+        "labels_as_in_float32": kept,
+        "accuracy": {name: float(np.mean(it == [path.parent.name for path in test])) for name, it in labels.items()},
     }
-    model = predict_peers.Classifier()
-    model.fit(learned, numbers)
-    torch.save(model.head, folder / "head.pt")
-    layouts = {}
-    for name, make in predict_peers.peers(model, folder).items():
-        layout, label, own = tuned(make, paths)
-        layouts[name] = layout._asdict()
-        runs[name] = lambda label=label, own=own: classes[label(paths[:own])]
-    for learner in learners.values():
-        learner.predict(paths[:4])
+    if not rounds:
+        return found
 
-    labels: dict[str, Any] = {}
-    turns = [{name: seconds(lambda it: labels.update({it: runs[it]()}), name) for name in runs} for _ in range(rounds)]
-    rates = {name: len(labels[name]) / statistics.median(turn[name] for turn in turns) for name in runs}
-    fastest = max(layouts, key=rates.__getitem__)
-    first = first_answers(folder / "model", paths[0], folder / "head.pt", min(rounds, 3))
-    rate = matrix_rate()
-    return {
-        "against_fastest_peer": rates["ours"] / rates[fastest],
-        "first_answer_against_peer": first["pytorch"] / first["ours"],
+    head = torch.load(folder / "head.pt").numpy()
+    runs: dict[str, Callable[..., object]] = {name: learner.predict for name, learner in learners.items()}
+    layouts = {}
+    for name, make in peers.items():
+        layouts[name], encode = tuned(make, test)
+        runs[name] = lambda paths, encode=encode: (encode(paths) @ head).argmax(axis=1)
+    by_round = rates_of(runs, test, rounds)
+    rates = {name: statistics.median(it) for name, it in by_round.items()}
+    fastest = max(peers, key=rates.__getitem__)
+    faithful = max((it for it in peers if kept[it] == len(test)), key=rates.__getitem__)
+    return found | {
+        "photos_a_second": rates,
+        "photos_a_second_by_round": by_round,
         "fastest_peer": fastest,
-        "against_each_peer": {name: rates["ours"] / rates[name] for name in layouts},
-        "images_per_second": rates,
-        "first_answer_seconds": first,
-        "accuracy": {name: float(np.mean(np.array(it) == truth[: len(it)])) for name, it in labels.items()},
-        "int8_against_fastest_peer": rates["ours_int8"] / rates[fastest],
-        "matmul_gflops": rate / 1e9,
-        "images_per_second_at_float32_matmul_rate": rate / FLOPS,
-        "layouts": layouts,
-        "setting": {"photos": count, "rounds": rounds, "cores": predict_peers.CORES},
-        "versions": {name: importlib.metadata.version(name) for name in ("onnxruntime", "torch", "transformers")},
+        "against_fastest_peer": {name: rates[name] / rates[fastest] for name in OURS},
+        "fastest_peer_with_all_its_labels": faithful,
+        "against_that_peer": {name: rates[name] / rates[faithful] for name in OURS},
+        "first_answer_seconds": first_answers(folder / "timed" / "ours_float32", test[0], folder / "head.pt", rounds),
+        "layouts": {name: layout._asdict() for name, layout in layouts.items()},
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--photos", type=int, default=48 * predict_peers.CORES)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("data", type=Path, nargs="*", default=[RESOURCES / "photos"])
+    parser.add_argument("--photos", type=int, default=300, help="the most to learn, and the most to test")
+    parser.add_argument("--rounds", type=int, default=3, help="0 only checks the labels")
+    parser.add_argument("--work", type=Path, help="keeps the models and labels, to time the same photos again")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     given = parser.parse_args()
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as temporary, contextlib.redirect_stdout(sys.stderr):
-        os.environ["MUCIL_CACHE_DIR"] = temporary  # So that no photo has been encoded before.
+        folder = (given.work or Path(temporary)).absolute()
+        os.environ["MUCIL_CACHE_DIR"] = str(folder / "cache")
         with warnings.catch_warnings(action="ignore"):
-            found = measure(Path(temporary), given.photos, given.rounds)
+            found = measure(folder, [it.absolute() for it in given.data], given.photos, given.rounds)
     print(json.dumps(found) if given.json else "\n".join(f"{name}: {value}" for name, value in found.items()))
 
 
