@@ -1,5 +1,6 @@
 """A model's frozen image and text encoders: loading them, and checking that they are the ones it was trained with."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -27,6 +28,7 @@ from mucil_jax.encoders.slots import Slot, Version
 from mucil_jax.encoders.store import FeatureStore, Twin, cache_keys
 from mucil_jax.encoders.tuned import TunedEncoder, tuned_fingerprint
 from mucil_jax.encoders.weights import Params
+from mucil_jax.errors import UnsupportedError
 from mucil_jax.files.images import ImageSource
 from mucil_jax.runtime import cluster, graphs, parallel
 from mucil_jax.runtime.deferred import jax
@@ -158,10 +160,18 @@ class FrozenEncoders:
 
     def store_for_answers(self) -> FeatureStore:
         """Returns what encodes photos for all of a saved model's answers: ONNX Runtime on a CPU, or else `store`."""
-        can_be_quick = "image" in self._expected and not is_plug_in(self._config.image_encoder)
-        if can_be_quick and graphs.is_installed() and parallel.has_only_cpus():
+        if "image" in self._expected and self._answers_by_graph():
             return AnswerStore(self._graph(), self.kind.is_detailed)
         return self.store
+
+    def _answers_by_graph(self) -> bool:
+        return not is_plug_in(self._config.image_encoder) and graphs.is_installed() and parallel.has_only_cpus()
+
+    def prepare_answers(self) -> None:
+        """Writes the encoder's graph if the cache lacks it, so that the first answer need not load JAX for that."""
+        if self._answers_by_graph():
+            with contextlib.suppress(UnsupportedError):  # It is too large, which does not stop it from learning.
+                self._graph()
 
     def load(self) -> None:
         """Loads both now, so that a mistake in either is found before any slow work."""

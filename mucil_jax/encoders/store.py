@@ -35,6 +35,7 @@ _ROUND_IMAGES = 4096  # A host encodes this many, and then hears whether another
 _CACHED_IMAGES_AT_ONCE = 32
 _IMAGES_A_WORKER = 64  # At a time. Few, so that a small lesson still reaches many workers.
 _IMAGES_READ_AT_ONCE = 512
+_RECENT_BYTES = 2**25
 # Marks the images that were searched for damage before they were encoded. Those cached by version 0.1.0 were not.
 _SOUND = Kind("sound", lambda tokens: np.ones((len(tokens), 1), np.float16))
 
@@ -65,7 +66,7 @@ class FeatureStore:
         self.tokens = DETAILED if is_detailed else TOKENS
         self._most_rows = most_rows
         self._cache = FeatureCache(encoder.fingerprint)
-        self._is_compiled = False
+        self._recent: dict[str, np.ndarray] = {}
         self.shape = functools.cache(lambda kind: kind.shape(encoder.token_shape))
 
     def computed(self, kind: Kind, tokens: np.ndarray) -> np.ndarray:
@@ -125,6 +126,8 @@ class FeatureStore:
         absent = []
         for row, key in enumerate(keys):
             found = self._cache.read(kind, key)
+            if found is None and kind == self.tokens:
+                found = self._recent.get(key)
             if found is None:
                 absent.append(row)
             else:
@@ -167,16 +170,33 @@ class FeatureStore:
                 yield [self._read(kind, images[rows], keys[rows]) for kind in kinds]
             return
         with progress("Encoding images", len(images)) as advance:
-            for batch in self._encode_as(kinds, images):
+            for batch in self._encode_as(kinds, images, keys):
                 advance(len(batch[0]))
                 yield batch
 
-    def _encode_as(self, kinds: Sequence[Kind], images: Sequence[ImageSource]) -> Iterator[list[np.ndarray]]:
-        """Yields batches of features of each kind, from this machine or from the call's cluster."""
+    def _encode_as(
+        self, kinds: Sequence[Kind], images: Sequence[ImageSource], keys: Sequence[str] = ()
+    ) -> Iterator[list[np.ndarray]]:
+        """Yields batches of features of each kind, from this machine or from the call's cluster.
+
+        Given their `keys`, the detailed tokens of a few images stay in memory until the next such call. The second
+        stage of a small lesson reads them again.
+        """
         if self.twin and cluster.is_on():
             work = functools.partial(_encode_on_worker, self.twin.make, kinds)
             return spreading.in_parts(work, images, _IMAGES_A_WORKER, self.twin.suits_gpus)
-        return ([self.computed(kind, tokens) for kind in kinds] for tokens in self._encode(images))
+        batches = self._encode(images)
+        if keys and self.tokens.is_detailed and len(keys) * self._row_bytes(self.tokens) <= _RECENT_BYTES:
+            batches = self._remembering(batches, keys)
+        return ([self.computed(kind, tokens) for kind in kinds] for tokens in batches)
+
+    def _remembering(self, batches: Iterable[np.ndarray], keys: Sequence[str]) -> Iterator[np.ndarray]:
+        self._recent = {}
+        done = 0
+        for tokens in batches:
+            self._recent.update(zip(keys[done : done + len(tokens)], tokens, strict=True))
+            done += len(tokens)
+            yield tokens
 
     def _row_bytes(self, kind: Kind) -> int:
         return 2 * math.prod(self.shape(kind))
@@ -208,7 +228,7 @@ class FeatureStore:
             if todo:
                 kinds = list(dict.fromkeys([POOLED, _SOUND, kind]))
                 cached = ([self.computed(it, own) for it in kinds] for own in self._cached_tokens(images, with_tokens))
-                encoded = self._encode_as(kinds, [images[key] for key in without])
+                encoded = self._encode_as(kinds, [images[key] for key in without], without)
                 self._write_shards(kinds, [*with_tokens, *without], itertools.chain(cached, encoded))
 
     def _cached_tokens(self, images: Mapping[str, ImageSource], keys: Sequence[str]) -> Iterator[np.ndarray]:
@@ -270,11 +290,10 @@ class FeatureStore:
             for start in range(0, len(images), size):
                 stopping.check_cancelled()
                 pixels = decoders.map(functools.partial(pixels_for, self.encoder), images[start : start + size])
-                if self._is_compiled:
+                if run.has_run:
                     pending.append(encoders.submit(encode, pixels))
                 else:  # Alone, or two threads might each compile it.
                     yield encode(pixels)
-                    self._is_compiled = True
                 if len(pending) > at_once:
                     yield pending.popleft().result()
             while pending:

@@ -1,30 +1,34 @@
 """SigLIP as a teacher: it embeds sentences, and the patches of a few photos, in one space."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
+from mucil_jax.config.schema import ImageEncoderConfig, Precision, TextEncoderConfig
 from mucil_jax.encoders.hub import HubModel, download_size
 from mucil_jax.encoders.kinds import TOKENS
 from mucil_jax.encoders.pair import FrozenEncoders
-from mucil_jax.encoders.protocols import TextEncoder, view
+from mucil_jax.encoders.protocols import ImageEncoder, TextEncoder, view
 from mucil_jax.encoders.registry import load_image_encoder, load_text_encoder
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.errors import ConfigError, Fix, ResourceError, Setting
 from mucil_jax.files.images import ArrayImage, ImageSource
 from mucil_jax.nn.vectors import unit_length
-from mucil_jax.runtime import storage
+from mucil_jax.runtime import cluster, storage
 from mucil_jax.runtime.progress import log, progress
 
 DEFAULT_TEACHER = "google/siglip2-base-patch16-224"
 
 _SENTENCES_AT_ONCE = 32
 _REMEMBERED_PHOTOS = 512  # 150 MB.
+_MOST_DECODERS = 4  # Each holds a whole photo.
 _CROP_MARGIN = 1.2
 _SMALLEST_CROP = 0.3  # Of a photo's shorter side. SigLIP needs some context.
 _CROP_SIDE = 448
@@ -34,6 +38,24 @@ _LARGEST_SIDE = 1024  # Photos wait for SigLIP at this size, which is above any 
 def is_siglip(config: TextEncoderConfig) -> bool:
     """Tells whether a name or folder is that of a SigLIP or a SigLIP 2."""
     return HubModel(config.name, config.revision, "text_encoder.name").config.get("model_type") == "siglip"
+
+
+def _decoders() -> int:
+    return min(cluster.cores(), _MOST_DECODERS)
+
+
+def _at_its_quickest(tower: TextEncoder) -> TextEncoder:
+    from mucil_jax.encoders import stacking, text  # They need Flax, which is slow to import.
+
+    if not isinstance(tower, text.SiglipTextEncoder):
+        return tower
+    return dataclasses.replace(tower, precision=stacking.quickest_precision(tower.spec.block))
+
+
+def _stacked(tower: ImageEncoder) -> ImageEncoder:
+    from mucil_jax.encoders import vision
+
+    return vision.StackedImageEncoder.of(tower) if isinstance(tower, vision.PretrainedImageEncoder) else tower
 
 
 class TaughtEncoders(FrozenEncoders):
@@ -47,7 +69,7 @@ class TaughtEncoders(FrozenEncoders):
             raise ConfigError(f"This method learns from SigLIP, and {config.name} is none.", fix)
         if size := download_size(config.name, config.revision, text=True, key="text_encoder.name"):
             log.info("Learning concepts needs %s, a download of %.1f GB. Predicting does not.", config.name, size / 1e9)
-        return load_text_encoder(config)
+        return _at_its_quickest(load_text_encoder(config))
 
     def unload_text(self) -> None:
         """Lets go of both of SigLIP's towers."""
@@ -59,9 +81,26 @@ class TaughtEncoders(FrozenEncoders):
         """Returns empty anchors. A taught method words its own sentences, and calls `embed`."""
         return np.zeros((len(phrases), 0), np.float32)
 
+    @property
+    def _precision(self) -> Precision:
+        """That of both towers' products. bfloat16 moves a photo's cosine with a sentence by about 0.0005."""
+        return getattr(self.text, "precision", "float32")
+
+    def _sentence_folder(self) -> Path:
+        return storage.cache_dir() / "sentences" / f"{self.text.fingerprint[:32]}-{self._precision}"
+
+    @contextlib.contextmanager
+    def _starting_text(self) -> Iterator[None]:
+        """Reads and compiles the text tower during the block, if the cache has no sentence. That takes one core."""
+        with ThreadPoolExecutor(1) as thread:
+            with contextlib.suppress(OSError):
+                if "_teacher_store" not in vars(self) and not self._sentence_folder().is_dir():
+                    thread.submit(self.text.encode, [""])  # If it fails, so will `embed`, which can say why.
+            yield
+
     def embed(self, sentences: Sequence[str]) -> Float[np.ndarray, "sentence width"]:
         """Returns unit vectors in half precision. Each is cached on disk, since it takes as long as a photo does."""
-        folder = storage.cache_dir() / "sentences" / self.text.fingerprint[:32]
+        folder = self._sentence_folder()
         paths = {it: folder / f"{hashlib.sha256(ascii(it).encode()).hexdigest()[:32]}.npz" for it in sentences}
         vectors = {}
         for sentence, path in paths.items():
@@ -83,7 +122,8 @@ class TaughtEncoders(FrozenEncoders):
     @functools.cached_property
     def _teacher_store(self) -> FeatureStore:
         config = ImageEncoderConfig(name=self._config.text_encoder.name, revision=self.text.revision, resize="bicubic")
-        return FeatureStore(load_image_encoder(config), self._config.train.micro_batch_size)
+        tower = load_image_encoder(dataclasses.replace(config, precision=self._precision))
+        return FeatureStore(_stacked(tower), self._config.train.micro_batch_size)
 
     def embed_photos(self, images: Sequence[ImageSource]) -> Float[np.ndarray, "image width"]:
         """Returns a unit vector for each whole photo, in the space of the sentences."""
@@ -94,22 +134,27 @@ class TaughtEncoders(FrozenEncoders):
         self, images: Sequence[ImageSource], boxes: Sequence[Float[np.ndarray, " 4"]]
     ) -> Float[np.ndarray, "image width"]:
         """Embeds a square around one box in each photo. A box is in shares of what the image encoder sees."""
-        crops = []
-        for image, box in zip(images, boxes, strict=True):
+        encoder = self.image
+
+        def crop(image: ImageSource, box: np.ndarray) -> ImageSource:
             photo = image.load()
             size = np.array(photo.size)
-            corner, far_corner = np.reshape(view(self.image, photo), (2, 2))
+            corner, far_corner = np.reshape(view(encoder, photo), (2, 2))
             low, high = corner + np.reshape(box, (2, 2)) * (far_corner - corner)
             sides = np.minimum(max(_CROP_MARGIN * (high - low).max(), _SMALLEST_CROP * size.min()), size)
             start = np.clip((low + high - sides) / 2, 0, size - sides)
             square = (*start, *np.minimum(start + sides, size))
-            crops.append(ArrayImage(image.name, np.asarray(photo.resize((_CROP_SIDE, _CROP_SIDE), box=square))))
+            return ArrayImage(image.name, np.asarray(photo.resize((_CROP_SIDE, _CROP_SIDE), box=square)))
+
+        with ThreadPoolExecutor(_decoders()) as threads:
+            crops = list(threads.map(crop, images, boxes))
         return self.embed_photos(crops)
 
     def paired_tokens(self, images: Sequence[ImageSource], digests: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the image encoder's detailed tokens, and SigLIP's for the same part of each photo."""
         views = self._views(images)
-        taught = self._teacher_store.read(TOKENS, views, [image.digest() for image in views])
+        with self._starting_text():
+            taught = self._teacher_store.read(TOKENS, views, [image.digest() for image in views])
         return self.store.read(self.store.tokens, images, digests), taught
 
     @functools.cached_property
@@ -131,9 +176,12 @@ class TaughtEncoders(FrozenEncoders):
 
     def _views(self, images: Sequence[ImageSource]) -> list[ImageSource]:
         """Cuts out what the image encoder sees of each photo."""
-        views: list[ImageSource] = []
-        for image in images:
+        encoder = self.image
+
+        def cut(image: ImageSource) -> ImageSource:
             photo = image.load()
             size = (min(photo.width, _LARGEST_SIDE), min(photo.height, _LARGEST_SIDE))
-            views.append(ArrayImage(image.name, np.asarray(photo.resize(size, box=view(self.image, photo)))))
-        return views
+            return ArrayImage(image.name, np.asarray(photo.resize(size, box=view(encoder, photo))))
+
+        with ThreadPoolExecutor(_decoders()) as threads:
+            return list(threads.map(cut, images))

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from mucil_jax.config.schema import Precision
+from mucil_jax.encoders import stacking
 from mucil_jax.encoders.fingerprints import file_sha256, fingerprint
 from mucil_jax.encoders.tokenizing import SiglipTokenizer, Tokenizer
 from mucil_jax.encoders.weights import Params
@@ -98,8 +101,11 @@ class TextTransformer(nn.Module):
         allowed = mask[:, None, None, :]
         if spec.causal:
             allowed = allowed & jnp.tri(length, dtype=bool)
-        for index in range(spec.depth):
-            x = Block(spec.block, name=f"block_{index}")(x, allowed)
+        if self.has_variable("params", stacking.STACK):
+            x = stacking.through(spec.block, self.get_variable("params", stacking.STACK), x, allowed)
+        else:
+            for index in range(spec.depth):
+                x = Block(spec.block, name=f"block_{index}")(x, allowed)
         if spec.block.norm == "pre":
             x = LayerNorm(spec.block.eps, name="output_norm")(x)
         if spec.projection:
@@ -194,13 +200,16 @@ class SiglipTextEncoder(PretrainedTextEncoder):
     """SigLIP's text tower, which pads every phrase to one length, masks nothing, and reads the last position.
 
     SigLIP 2's word table is half of its checkpoint. So the table stays on disk, and a batch reads only its own rows.
+    The kernels are read when the first phrase is encoded.
 
     Attributes:
         weight_files: The checkpoint's files, whose digests stand for the weights in the fingerprint.
+        precision: The type of the operands of the blocks' matrix products. The fingerprint does not cover it.
     """
 
     tokenizer: SiglipTokenizer
     weight_files: Sequence[Path]
+    precision: Precision = "float32"
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -216,10 +225,21 @@ class SiglipTextEncoder(PretrainedTextEncoder):
     def encode(self, phrases: Sequence[str]) -> Float[np.ndarray, "phrase width"]:
         ids, mask = self.tokenize(phrases)
         vectors = np.empty((len(ids), self.spec.projection), np.float32)
-        for start in range(0, len(ids), self._compiled.batch_size):
-            batch = slice(start, start + self._compiled.batch_size)
-            words = np.asarray(self.params["words"][ids[batch]], np.float32)
-            vectors[batch] = self._compiled((words, mask[batch]))
+        run = self._compiled
+
+        def encode_from(start: int) -> None:
+            batch = slice(start, start + run.batch_size)
+            vectors[batch] = run((np.asarray(self.params["words"][ids[batch]], np.float32), mask[batch]))
+
+        starts = list(range(0, len(ids), run.batch_size))
+        if starts and not run.has_run:  # Alone, or two threads might each compile it.
+            encode_from(starts.pop())
+        # One batch leaves a CPU's cores idle between its operations, and a second fills the gaps.
+        threads = ThreadPoolExecutor(2 if jax.default_backend() == "cpu" else 1)
+        try:
+            list(threads.map(encode_from, starts))
+        finally:
+            threads.shutdown(cancel_futures=True)
         return vectors
 
     @functools.cached_property
@@ -227,4 +247,5 @@ class SiglipTextEncoder(PretrainedTextEncoder):
         """The tower on the devices. Every batch has the same shape, so it compiles once for all calls."""
         params = {name: value for name, value in self.params.items() if name != "words"}
         per_device = _SIGLIP_PHRASES_PER_CPU if jax.default_backend() == "cpu" else _PHRASES_PER_DEVICE
-        return parallel.RowMap(_embedder(self.spec, self.pooling), params, per_device)
+        stack = parallel.handed_over(stacking.stacked(params, self.spec.depth, self.precision))
+        return parallel.RowMap(_embedder(self.spec, self.pooling), stack, per_device)

@@ -130,10 +130,10 @@ def _siglip_tokenizer(checkpoint: HubModel) -> SiglipTokenizer:
 
 
 def _siglip(checkpoint: HubModel) -> SiglipTextEncoder:
-    """Loads SigLIP's text tower, and leaves its word table on disk."""
+    """Loads SigLIP's text tower, and leaves its word table and its kernels on disk."""
     tokenizer = _siglip_tokenizer(checkpoint)
     config = layouts.tower_config(checkpoint, "text_config", layouts.SIGLIP_DEFAULTS)
-    tensors = Tensors(checkpoint, ["text_model."], r"vision_model\.|logit_scale|logit_bias")
+    tensors = Tensors(checkpoint, ["text_model."], r"vision_model\.|logit_scale|logit_bias", defers_kernels=True)
     block = layouts.CLIP.spec(checkpoint, config)
     depth = config["num_hidden_layers"]
     params: Params = layouts.CLIP.blocks(tensors, block, depth) | {

@@ -1,15 +1,18 @@
 """Splitting text into token ids with a checkpoint's own tokenizer."""
 
+import contextlib
 import dataclasses
 import functools
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
+from mucil_jax.encoders import pruned_bpe
 from mucil_jax.errors import DamagedError
 
 _TEXTS_AT_ONCE = 1024
@@ -36,16 +39,19 @@ class Tokenizer:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             # A text may be a whole web page, and the tokenizer splits all of it before it cuts.
             part = [text[: limit * _CHARACTERS_PER_TOKEN] for text in texts[start : start + _TEXTS_AT_ONCE]]
-            ids += [np.array(row, np.int32) for row in self._ids(part, limit)]
-            is_cut += [len(row) > limit for row in self._ids(part, limit + 1)]
+            rows, longer_rows = self._ids(part, (limit, limit + 1))
+            ids += [np.array(row, np.int32) for row in rows]
+            is_cut += [len(row) > limit for row in longer_rows]
         return ids, is_cut
 
     def pieces(self, ids: Int[np.ndarray, " token"]) -> list[str]:
         """Returns the word piece that each id stands for."""
         return self._loaded.convert_ids_to_tokens(ids.tolist())
 
-    def _ids(self, texts: list[str], limit: int) -> list[list[int]]:
-        return self._loaded(texts, truncation=True, split_special_tokens=True, max_length=limit)["input_ids"]
+    def _ids(self, texts: list[str], limits: Sequence[int]) -> list[list[list[int]]]:
+        """Returns the texts' ids as cut to each of some limits."""
+        split = functools.partial(self._loaded, texts, truncation=True, split_special_tokens=True)
+        return [split(max_length=limit)["input_ids"] for limit in limits]
 
     def _load(self) -> Any:
         os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would advise installing PyTorch.
@@ -56,8 +62,13 @@ class Tokenizer:
 
     @functools.cached_property
     def _loaded(self) -> Any:
-        try:
+        with self._load_errors():
             return self._load()
+
+    @contextlib.contextmanager
+    def _load_errors(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # The Rust tokenizers raise the bare type.
             raise DamagedError(
                 f"Cannot load the tokenizer in {self.files[0].parent}: {error}. Download the model again."
@@ -76,9 +87,9 @@ class SiglipTokenizer(Tokenizer):
 
     padding: str
 
-    @property
+    @functools.cached_property
     def padding_id(self) -> int:
-        found = self._loaded.token_to_id(self.padding)
+        found = self._for_texts([self.padding]).token_to_id(self.padding)
         if found is None:
             raise DamagedError(f"{self.files[0]} lacks the padding token {self.padding!r}. Download the model again.")
         return found
@@ -86,18 +97,37 @@ class SiglipTokenizer(Tokenizer):
     def pieces(self, ids: Int[np.ndarray, " token"]) -> list[str]:
         return [self._loaded.id_to_token(token) for token in ids.tolist()]
 
-    def _ids(self, texts: list[str], limit: int) -> list[list[int]]:
-        # Each text is cut by itself: a limit set on the tokenizer would be shared between threads.
-        rows = []
-        for encoding in self._loaded.encode_batch([text.lower() for text in texts], add_special_tokens=False):
-            encoding.truncate(limit - self._loaded.num_special_tokens_to_add(False))
-            rows.append(self._loaded.post_process(encoding).ids)
-        return rows
+    def _ids(self, texts: list[str], limits: Sequence[int]) -> list[list[list[int]]]:
+        texts = [text.lower() for text in texts]
+        tokenizer = self._for_texts(texts)
+
+        def cut(encoding: Any, limit: int) -> list[int]:
+            # Each text is cut by itself: a limit set on the tokenizer would be shared between threads.
+            encoding.truncate(limit - tokenizer.num_special_tokens_to_add(False))
+            return tokenizer.post_process(encoding).ids
+
+        return [[cut(it, limit) for it in tokenizer.encode_batch(texts, add_special_tokens=False)] for limit in limits]
+
+    def _for_texts(self, texts: Sequence[str]) -> Any:
+        """Returns a tokenizer that serves at least these texts."""
+        with self._load_errors():
+            if self._prunable is not None:
+                return self._parsed(pruned_bpe.pruned(self._prunable, texts))
+        return self._loaded
+
+    @functools.cached_property
+    def _prunable(self) -> dict[str, Any] | None:
+        whole = json.loads(self.files[0].read_bytes())
+        return whole if pruned_bpe.can_prune(whole) else None
 
     def _load(self) -> Any:
+        return self._parsed(self.files[0].read_text(encoding="utf-8"))
+
+    @staticmethod
+    def _parsed(text: str) -> Any:
         import tokenizers
 
-        tokenizer = tokenizers.Tokenizer.from_file(str(self.files[0]))
+        tokenizer = tokenizers.Tokenizer.from_str(text)
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # Reads a marker in the text as plain text.

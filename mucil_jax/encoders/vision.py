@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 import flax.linen as nn
 import jax
@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
 from mucil_jax.config.schema import EncoderPrecision, Precision
+from mucil_jax.encoders import stacking
 from mucil_jax.encoders.fingerprints import file_sha256, fingerprint
 from mucil_jax.encoders.preprocessing import Preprocessing
 from mucil_jax.encoders.protocols import Box, Network
@@ -22,6 +23,7 @@ from mucil_jax.encoders.weights import Params
 from mucil_jax.nn.adapter import AdaptedBlock
 from mucil_jax.nn.block import Block, BlockSpec, activate, attention, attention_weights, merge_heads, split_heads
 from mucil_jax.nn.layers import WEIGHT_INIT, LayerNorm
+from mucil_jax.runtime import parallel
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,6 +81,8 @@ class VisionTransformer(nn.Module):
 
     If it `attends`, each token ends in the attention that it gets in the last block, averaged over the heads: from
     CLS, or from all patches if there is no CLS. That is scaled to 1 on average, which suits half precision.
+
+    If it neither attends nor has adapters, its blocks' parameters may be `stacking.stacked`.
     """
 
     spec: VisionSpec
@@ -101,10 +105,13 @@ class VisionTransformer(nn.Module):
         if spec.input_norm:
             x = LayerNorm(spec.block.eps, name="input_norm")(x)
         block = AdaptedBlock if self.has_adapters else Block
-        for index in range(spec.depth):
-            last_block = block(spec.block, self.precision, name=f"block_{index}")
-            last_input = x
-            x = last_block(x)
+        if self.has_variable("params", stacking.STACK):
+            x = stacking.through(spec.block, self.get_variable("params", stacking.STACK), x)
+        else:
+            for index in range(spec.depth):
+                last_block = block(spec.block, self.precision, name=f"block_{index}")
+                last_input = x
+                x = last_block(x)
         x = LayerNorm(spec.block.eps, name="output_norm")(x)
         if spec.pool_type == "attention":
             x = AttentionPooling(spec.block, name="head")(x)
@@ -158,7 +165,8 @@ def _network(spec: VisionSpec, preprocessing: Preprocessing, precision: Precisio
     """Returns one function for all encoders of a shape. JAX never drops a compiled function, so it holds no weights."""
 
     def apply(params: Params, pixels: UInt8[Array, "batch side side 3"]) -> Float[Array, "batch token width"]:
-        network = VisionTransformer(spec, precision, has_adapters="adapter_up" in params["block_0"], attends=attends)
+        has_adapters = "adapter_up" in params.get("block_0", ())
+        network = VisionTransformer(spec, precision, has_adapters=has_adapters, attends=attends)
         return jnp.asarray(network.apply({"params": params}, preprocessing.normalise(pixels)))
 
     return apply
@@ -171,7 +179,7 @@ class PretrainedImageEncoder:
     Attributes:
         spec: The architecture.
         preprocessing: How images are resized and normalised.
-        weights: All the parameters but the position embeddings.
+        weights: All the parameters but the position embeddings. SigLIP's kernels are still on disk.
         stored_positions: The checkpoint's own position embeddings, before they are fitted to the image size.
         revision: The hub commit that it came from; "" for a folder.
         precision: The type of the operands of the blocks' matrix products. Only the graphs of `vision_graph.py`
@@ -191,6 +199,9 @@ class PretrainedImageEncoder:
 
     @functools.cached_property
     def params(self) -> Params:
+        return jax.tree.map(np.ascontiguousarray, self._with_positions())
+
+    def _with_positions(self) -> Params:
         grid = self.preprocessing.size // self.spec.patch
         positions = resize_positions(self.stored_positions, grid, has_cls=self.spec.pool_type == "cls")
         return self.weights | {"positions": positions}
@@ -232,3 +243,21 @@ class PretrainedImageEncoder:
     def _network(self, attends: bool) -> Network:
         precision = "float32" if self.precision == "int8" else self.precision
         return _network(self.spec, self.preprocessing, precision, attends)
+
+
+class StackedImageEncoder(PretrainedImageEncoder):
+    """The same encoder, quicker to load and to compile. It serves only a `FeatureStore` of plain tokens."""
+
+    @classmethod
+    def of(cls, encoder: PretrainedImageEncoder) -> Self:
+        return cls(**{field.name: getattr(encoder, field.name) for field in dataclasses.fields(encoder)})
+
+    @property
+    def params(self) -> Any:
+        """The parameters, read afresh and put on the devices, so that they are in memory only once."""
+        precision = "float32" if self.precision == "int8" else self.precision
+        return parallel.handed_over(stacking.stacked(self._with_positions(), self.spec.depth, precision))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint({}, super().fingerprint, stacking.STACK)  # Its rounding may differ.

@@ -122,7 +122,7 @@ def _siglip_head(tensors: Tensors) -> Params:
 def _siglip(checkpoint: HubModel) -> _Tower:
     """Reads the image tower of a SigLIP, or of a SigLIP 2 with a fixed resolution."""
     config = layouts.tower_config(checkpoint, "vision_config", SIGLIP_DEFAULTS)
-    tensors = Tensors(checkpoint, ["vision_model."], r"text_model\.|logit_scale|logit_bias")
+    tensors = Tensors(checkpoint, ["vision_model."], r"text_model\.|logit_scale|logit_bias", defers_kernels=True)
     spec = VisionSpec(
         block=layouts.CLIP.spec(checkpoint, config),
         depth=config["num_hidden_layers"],

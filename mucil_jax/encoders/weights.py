@@ -50,6 +50,20 @@ class LazyTensor:
         return found[places.reshape(rows.shape)]
 
 
+@dataclasses.dataclass(frozen=True)
+class LazyKernel:
+    """A linear layer's kernel in Flax's layout. It stays in its file, and `np.asarray` reads it."""
+
+    weight: LazyTensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.weight.shape[::-1]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.weight.read(), dtype or np.float32).T
+
+
 def _read_flax_file(path: Path) -> dict[str, np.ndarray]:
     """Reads `flax_model.msgpack`, and gives its tensors PyTorch's names and layouts."""
     import flax
@@ -93,14 +107,18 @@ class Tensors:
         checkpoint: Where they are.
         prefixes: What a task model or a wrapper may put in front of their names.
         unused: A pattern for the tensors that are known to play no part.
+        defers_kernels: Whether `dense` gives a `LazyKernel` where it can.
 
     Attributes:
         paths: The files that hold the tensors.
     """
 
-    def __init__(self, checkpoint: HubModel, prefixes: Sequence[str], unused: str) -> None:
+    def __init__(
+        self, checkpoint: HubModel, prefixes: Sequence[str], unused: str, defers_kernels: bool = False
+    ) -> None:
         self.paths = [path.absolute() for path in checkpoint.weight_paths()]
         self._checkpoint = checkpoint
+        self._defers_kernels = defers_kernels
         self._unused = re.compile(f"{unused}|.*position_ids$")
         self._left: dict[str, np.ndarray | LazyTensor] = {}
         for path in self.paths:
@@ -126,6 +144,10 @@ class Tensors:
 
     def dense(self, name: str, bias: bool = True) -> Params:
         """Takes the parameters of a linear layer or a patch convolution."""
+        weight = self._left.get(f"{name}.weight")
+        if self._defers_kernels and bias and isinstance(weight, LazyTensor) and len(weight.shape) == 2:
+            self.take_unread(f"{name}.weight")
+            return {"kernel": LazyKernel(weight), "bias": self.take(f"{name}.bias")}
         return dense_params(self.take(f"{name}.weight"), self.take(f"{name}.bias") if bias else None)
 
     def norm(self, name: str) -> Params:

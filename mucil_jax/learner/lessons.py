@@ -4,7 +4,9 @@ A voting method's classes need no SigLIP, so its lesson has two stages. The firs
 The second chooses and fits the concepts and names the motifs, and then takes its place as the same revision.
 """
 
+import contextlib
 import dataclasses
+import importlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -24,8 +26,10 @@ from mucil_jax.model.adaptation import Sample
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.model import Model
-from mucil_jax.runtime import stopping
+from mucil_jax.runtime import blas, stopping
 from mucil_jax.runtime.progress import log
+
+_FEW_RECORDS = 128
 
 
 class Outcome(NamedTuple):
@@ -70,7 +74,7 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
     if is_repeated and not draft.is_unnamed:
         return Outcome(False, (), components)
 
-    with folder.all_or_nothing():
+    with folder.all_or_nothing(), _threads_for(draft):
         if is_repeated:  # Its first stage was saved, and its second was cut short.
             model = dataclasses.replace(draft.whole_old(), config=components.config, archive=draft.archive())
         else:
@@ -78,6 +82,8 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
             draft = draft.noting(*tried)
             model = model if draft.old else folder.with_unused_ids(model)
             class_lists.warn_of_doubts(model, draft, components, given.lists)
+            if draft.old is None and is_unnamed(model.state):
+                components.encoders.frozen().prepare_answers()
             stopping.check_cancelled()
             folder.commit(model, draft.events)
         named = _second_stage(model, draft, components) if is_unnamed(model.state) else None
@@ -88,6 +94,14 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
         stopping.check_cancelled()
         folder.finish(named, chosen)
     return Outcome(True, [*(draft.events or [events.NamingCompleted()]), *chosen], components)
+
+
+def _threads_for(draft: Draft) -> contextlib.AbstractContextManager[None]:
+    """Fits a small model in one thread. NumPy's and SciPy's idle threads spin, and take the cores from each other."""
+    if not draft.is_all_recorded or len(draft.records) > _FEW_RECORDS:
+        return contextlib.nullcontext()
+    importlib.import_module("scipy.linalg")  # Only a library that is loaded can be limited.
+    return blas.one_thread()
 
 
 def _first_stage(draft: Draft, components: Components) -> Model:

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib.util
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,6 +23,7 @@ from mucil_jax.runtime.progress import log
 
 AXIS = "batch"
 
+_ALIGNMENT = 64
 _MOST_MEMORY_MAPS = 30_000
 _MAPS_WORTH_FREEING = 5_000
 
@@ -187,6 +189,25 @@ def replicate(tree: PyTree) -> PyTree:
     return jax.tree.map(copy, tree)
 
 
+def handed_over(tree: PyTree) -> OnDevices:
+    """Replicates NumPy arrays that will be neither changed nor donated. A CPU uses one in place if it is `aligned`."""
+    sharding = _sharding()
+
+    def share(leaf: np.ndarray) -> Array:
+        copies = [jax.device_put(leaf[None], device, may_alias=True) for device in jax.local_devices()]
+        return jax.make_array_from_single_device_arrays((len(copies), *leaf.shape), sharding, copies)
+
+    return OnDevices(jax.tree.map(share, tree))
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Returns an empty array that starts at an address which suits XLA."""
+    size = math.prod(shape) * dtype.itemsize
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    return room[start : start + size].view(dtype).reshape(shape)
+
+
 def unreplicate(tree: PyTree) -> PyTree:
     """Fetches the first device's copy to the host."""
     return jax.tree.map(lambda leaf: np.array(leaf.addressable_shards[0].data)[0], tree)
@@ -209,11 +230,12 @@ class RowMap:
     """Runs `function(shared, rows)` on this host's devices, for any number of NumPy rows, and returns such rows.
 
     It always runs at one shape, `per_device` rows on each device. So it compiles once, and a row's result does not
-    depend on how many rows came with it.
+    depend on how many rows came with it. `has_run` tells whether it has compiled by now.
     """
 
     def __init__(self, function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, per_device: int) -> None:
         self.batch_size = per_device * device_count()
+        self.has_run = False
         self._function = local_pmap(function)
         self._shared = replicate(shared)
 
@@ -226,4 +248,5 @@ class RowMap:
     def _run(self, rows: PyTree, start: int) -> PyTree:
         batch = jax.tree.map(lambda leaf: np.asarray(leaf[start : start + self.batch_size]), rows)
         outputs = self._function(self._shared, split(batch, self.batch_size))
+        self.has_run = True
         return jax.tree.map(lambda leaf: np.asarray(leaf).reshape(self.batch_size, *leaf.shape[2:]), outputs)

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from mucil_jax import CancelledError, Learner, MucilError
-from mucil_jax.encoders import teacher
+from mucil_jax.encoders import store, teacher
 from mucil_jax.errors import ResourceError
-from mucil_jax.methods.grounded import doubts
+from mucil_jax.methods.grounded import doubts, subjects
 from mucil_jax.methods.grounded.memory import Memory, key_of
 from mucil_jax.methods.votes import naming
 from mucil_jax.methods.votes.motifs import Motifs
@@ -64,6 +64,38 @@ def test_classes_can_be_used_before_siglip_is_loaded_and_naming_completes_that_r
     assert (killed.classes, [it["summary"] for it in killed.history]) == (reader.classes, [change.summary])
     tiny.assert_same_answers(killed, reader)
     assert not killed.learn(colours / "train").events
+
+
+def test_a_small_lesson_encodes_each_photo_once_and_leaves_the_graph_for_its_first_answer(
+    default, colours, empty_cache, monkeypatch, tmp_path
+):
+    encoded = []
+    encode = store.FeatureStore._encode
+
+    def counted(own, images):
+        encoded.extend(images if own.tokens.is_detailed else ())
+        return encode(own, images)
+
+    monkeypatch.setattr(store.FeatureStore, "_encode", counted)
+    default().learn(colours / "train", concepts=tiny.CONCEPTS)
+    assert len(encoded) == len(list(colours.glob("train/*/*")))
+    assert list(empty_cache.glob("graphs/*.onnx"))
+
+    shutil.move(tmp_path / "model", tmp_path / "cold")
+    encoded.clear()
+    default().learn(colours / "train", concepts=tiny.CONCEPTS)
+    assert encoded  # The cache has their features, but not their tokens.
+    np.testing.assert_equal(state_in(tmp_path / "model").model, state_in(tmp_path / "cold").model)
+
+
+def test_siglip_reads_no_more_of_a_phrase_that_no_class_can_be_given(default, colours, monkeypatch):
+    asked = set()
+    embed = teacher.TaughtEncoders.embed
+    monkeypatch.setattr(teacher.TaughtEncoders, "embed", lambda own, it: asked.update(it) or embed(own, it))
+    monkeypatch.setattr(subjects, "vocabulary", lambda *_: ["zigzags", "dimples"])
+    monkeypatch.setattr(naming, "plausible", lambda _, __, offers, ___: {it: ["dimples"] for it in offers})
+    default().learn(colours / "train")
+    assert asked & {"zigzags.", "dimples."} == {"dimples."}
 
 
 def test_cancelling_the_second_stage_takes_back_the_first(default, lesson, on_loading_siglip, tmp_path):

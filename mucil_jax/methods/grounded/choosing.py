@@ -71,6 +71,8 @@ def choose(
         offers: For the label of each class to choose for, those of `phrases` that it may take.
         fills_up: Whether lists are made long enough and distinct with phrases that are not usually seen.
     """
+    if not phrases and not fills_up:
+        return [[] for _ in offers]
     seen, merits = _merits(words, regions, labels, len(known.classes))
     most = np.where(words.colour.any(axis=1), palettes @ words.colour.T, 1)
     seen = np.where(most > 0, np.minimum(seen, most), -1)  # A colour that is never there ranks below all else.
@@ -78,7 +80,7 @@ def choose(
     allowed = {
         it: column for column, it in enumerate(phrases) if not any(wording.renames(it, n) for n in known.classes)
     }
-    if not allowed:
+    if not allowed and fills_up:
         raise InputError("Every phrase of the list only names a class. List parts, colours, shapes or surroundings.")
     lists = []
     doubtful = []

@@ -94,8 +94,9 @@ class Sighted(OneForward):
         before = Memory.of(state)
         memory = self._remembering(before, examples, known)
         offers = dict.fromkeys(wanted, offered) if offered else self._suitable_phrases(memory, known, wanted)
-        phrases = list(dict.fromkeys(phrase for own in offers.values() for phrase in own))
         plausible = None if offered else self._plausible(state, offers)
+        # Reading a phrase takes SigLIP up to three sentences, so those that cannot be chosen are not read.
+        phrases = list(dict.fromkeys(phrase for own in (plausible or offers).values() for phrase in own))
         space = solving.Space.of(memory)
         words = read_words(phrases, memory.subject, self._teacher.embed, space.bridge, space.pointers)
         regions = Regions.of(memory.kept.sketches, space.mean)
