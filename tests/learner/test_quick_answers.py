@@ -136,14 +136,28 @@ def test_a_large_jpeg_is_decoded_at_a_smaller_scale_and_upright(stored, drafted)
     assert (picture.size, full_size(picture)) == (drafted, stored[::-1])
 
 
-@pytest.mark.parametrize("precision", ["float32", "int8"])
-def test_a_model_that_drafts_jpegs_does_so_in_lessons_and_in_answers(new, tmp_path, monkeypatch, log, precision):
+@pytest.fixture
+def jpegs(tmp_path, empty_cache, monkeypatch):
+    """Returns two JPEGs of 160 x 200, and a list that gets the size of each picture that is brought to an encoder."""
     paths = [tmp_path / f"{number}.jpg" for number in range(2)]
     for path, image in zip(paths, tiny.mixed_colours(2), strict=True):
         Image.fromarray(image).resize((160, 200)).save(path)
     sizes = []
     pixels = Preprocessing.pixels
     monkeypatch.setattr(Preprocessing, "pixels", lambda own, image: sizes.append(image.size) or pixels(own, image))
+    return paths, sizes
+
+
+def test_a_model_that_drafts_jpegs_reads_a_class_s_colours_from_drafts_too(default, jpegs):
+    paths, sizes = jpegs
+    learner = default(**{"image_encoder.size": 24, "image_encoder.resize": "draft"})
+    learner.learn(paths, ["red", "blue"], concepts={"red": ["reddish"], "blue": ["bluish"]})
+    assert sizes.count((160, 200)) == len(paths)  # Only SigLIP gets them whole.
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_a_model_that_drafts_jpegs_does_so_in_lessons_and_in_answers(new, tmp_path, jpegs, log, precision):
+    paths, sizes = jpegs
     settings = {"image_encoder.size": 24, "image_encoder.precision": precision}
 
     def sizes_seen(resize):

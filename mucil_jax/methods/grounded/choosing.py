@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from mucil_jax.concepts import wording
 from mucil_jax.encoders.colours import colour_shares
-from mucil_jax.encoders.protocols import ImageEncoder
+from mucil_jax.encoders.protocols import ImageEncoder, pixels_for
 from mucil_jax.errors import InputError, listing
 from mucil_jax.files.images import ImageSource
 from mucil_jax.methods.grounded.detectors import Detectors
@@ -44,7 +44,7 @@ def palettes(
     for label in np.unique(photos.labels[rows]):
         stopping.check_cancelled()
         keys = photos.keys[rows[photos.labels[rows] == label]].tolist()
-        pixels = np.stack([encoder.preprocess(images[key].load()) for key in keys])
+        pixels = np.stack([pixels_for(encoder, images[key]) for key in keys])
         found[label] = (colour_shares(pixels, _PALETTE_GRID).max(axis=1) >= _A_SPOT).mean(axis=0)
     return found
 
