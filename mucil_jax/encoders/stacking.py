@@ -25,7 +25,7 @@ _LEAST_WIDTH_FOR_BFLOAT16 = 256  # A narrower block spends little of its time in
 @functools.cache
 def _cpu_multiplies_bfloat16() -> bool:
     try:
-        return "avx512_bf16" in Path("/proc/cpuinfo").read_text(encoding="utf-8", errors="replace")
+        return b"avx512_bf16" in Path("/proc/cpuinfo").read_bytes()
     except OSError:
         return False
 

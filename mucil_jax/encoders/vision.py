@@ -240,9 +240,12 @@ class PretrainedImageEncoder:
         """The same, with each token's attention at its end."""
         return self._network(attends=True)
 
+    @property
+    def _precision_in_jax(self) -> Precision:
+        return "float32" if self.precision == "int8" else self.precision
+
     def _network(self, attends: bool) -> Network:
-        precision = "float32" if self.precision == "int8" else self.precision
-        return _network(self.spec, self.preprocessing, precision, attends)
+        return _network(self.spec, self.preprocessing, self._precision_in_jax, attends)
 
 
 class StackedImageEncoder(PretrainedImageEncoder):
@@ -255,8 +258,7 @@ class StackedImageEncoder(PretrainedImageEncoder):
     @property
     def params(self) -> Any:
         """The parameters, read afresh and put on the devices, so that they are in memory only once."""
-        precision = "float32" if self.precision == "int8" else self.precision
-        return parallel.handed_over(stacking.stacked(self._with_positions(), self.spec.depth, precision))
+        return parallel.handed_over(stacking.stacked(self._with_positions(), self.spec.depth, self._precision_in_jax))
 
     @functools.cached_property
     def fingerprint(self) -> str:

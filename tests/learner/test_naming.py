@@ -98,6 +98,14 @@ def test_siglip_reads_no_more_of_a_phrase_that_no_class_can_be_given(default, co
     assert asked & {"zigzags.", "dimples."} == {"dimples."}
 
 
+def test_a_lesson_is_named_though_no_phrase_suits_any_class(default, colours, monkeypatch, tmp_path):
+    monkeypatch.setattr(naming, "plausible", lambda _, __, offers, ___: {it: [] for it in offers})
+    learner = default()
+    learner.learn(colours / "train")
+    assert not any(learner.classes.values())
+    assert not is_unnamed(state_in(tmp_path / "model"))
+
+
 def test_cancelling_the_second_stage_takes_back_the_first(default, lesson, on_loading_siglip, tmp_path):
     first, second = lesson("first", "red", "blue"), lesson("second", "green")
     cancel = threading.Event()
