@@ -20,6 +20,8 @@ Tuning = Mapping[str, Any]
 TEXT_SCALE = 2.0  # The root mean square of the text model's reading. That of DINOv2's CLS is about the same.
 ADAPTER_SCALE = 0.1
 
+_MOST_UNROLLED = 4  # So few blocks compile about as quickly without a loop, and a CPU trains them a quarter faster.
+
 
 class Samples(NamedTuple):
     """Images with their texts. A place is a token's position in its whole image or text, and -1 marks padding.
@@ -201,6 +203,7 @@ class SingleStream(nn.Module):
             split_rngs={"params": True},
             in_axes=(0, nn.broadcast, nn.broadcast),
             length=spec.depth,
+            unroll=spec.depth if spec.depth <= _MOST_UNROLLED else 1,
         )(spec.block, self.precision, self.head, name="layers")
         bias = _as_one_token(is_word) if spec.text_tower else None
         x, (weights, inputs) = layers(jnp.concatenate(parts, axis=1), tuning.get("blocks", {}), mask, bias)
