@@ -1,23 +1,46 @@
-"""Exemplar masking, its four designs and its baselines, on 12 species of `cub_reading_cpu`.
+"""Tables 1 to 3 of exemplar masking's supplement in small: 12 look-alike CUB species, and `small_vilt.py`'s model.
 
-    mucil sweep benchmarks/captions.py --config.data.path=DATA
-    mucil report runs/sweeps --metrics avg,faa,exemplars,image_only,text_only
+    python benchmarks/small_vilt.py DATA runs/small_vilt
+    mucil sweep benchmarks/captions.py --rows table1,table2,table3 --config.data.path=DATA
+    mucil report runs/sweeps --metrics avg,faa,exemplars
 
-docs/results.md has the methods' scores. These are the variants of `exemplar_masking`, over three seeds:
+There are 240 training and 349 test images, in three experiences of two epochs. Every method with exemplars has the
+bytes of three samples a class. A run takes about a minute on one core of an AMD EPYC. docs/results.md has `table3`.
+These are the other rows, over three seeds:
 
-    Variant                                              Avg.             FAA              Exemplars
-    Its other three designs                              0.536 to 0.542   0.338 to 0.354   78 to 81
-    Only patches masked (options.text_threshold=1e-30)   0.587            0.457 ± 0.035    78
-    Only words masked                                    0.546            0.346 ± 0.024    36
+    Row                          Avg.            FAA             Exemplars
+    table1-mean_plus_0.5         0.656 ± 0.013   0.545 ± 0.013   234
+    table1-mean_plus_0.25        0.652 ± 0.016   0.547 ± 0.006   200
+    table1-mean                  As table3-exemplar_masking, and so is table2-image-complementary
+    table1-mean_minus_0.25       0.602 ± 0.010   0.487 ± 0.017   108
+    table1-mean_minus_0.5        0.547 ± 0.012   0.395 ± 0.028   41
+    table1-fixed_0.005           0.597 ± 0.005   0.493 ± 0.008   81
+    table1-fixed_0.004           0.579 ± 0.009   0.467 ± 0.010   73
+    table2-image-relevant        0.643 ± 0.015   0.539 ± 0.008   156
+    table2-text-complementary    0.627 ± 0.018   0.501 ± 0.027   152
+    table2-text-relevant         0.630 ± 0.015   0.504 ± 0.027   154
+    longer-exemplar_masking      0.650 ± 0.006   0.546 ± 0.004   154
+    longer-ssf                   0.609 ± 0.001   0.508 ± 0.003   36
 
-The two that mask one modality were chosen with test scores in view. Masking words saves almost nothing, since a text is
-under 2% of a sample's bytes.
+The fixed thresholds are the paper's, which has four times the patches or more. The `why` rows are scored on 120
+held-out training images:
 
-There are 240 training and 349 test images. Every method with exemplars has the bytes of three samples a class. The text
-matters: on all species at once, `ssf` reaches 0.480 from text, 0.572 from images and 0.613 from both.
+    why-exemplar_masking         0.691 ± 0.006   0.572 ± 0.019
+    why-all_words                0.690 ± 0.013   0.575 ± 0.000
+    why-random_words             0.646 ± 0.011   0.522 ± 0.043
+    why-random_patches           0.688 ± 0.004   0.561 ± 0.029
+    why-no_swap                  0.688 ± 0.021   0.558 ± 0.036
 
-`exemplar_masking` and `ssf` were tried with 3 budgets, one other threshold, and 3 pairs of learning rate and
-`train.tuning_scale`, on held-out training images; with the paper's pair, `ssf` is at chance.
+So attention's words are as good as all the words, and better than random ones. Its patches are no better than random
+ones: dropping them helps by making room. A text is under 1% of a sample's bytes, so masking words saves almost nothing.
+The text matters: on all species `at_once`, with one seed, `ssf` reaches 0.496 from text, 0.407 from images and 0.527
+from both.
+
+Each method had four `trials` of learning rates, with one seed on the held-out images, and kept the best by Avg. No
+method's own options were tuned, nor were the epochs. To save time, `cim` uses plain Grad-CAM and learns no mask.
+
+Rounding can change one exemplar, and with it the order of the batches; that moved one seed's FAA by 0.034. All rows but
+`table3-ssf` and `table3-exemplar_masking` were run with compiled steps shared between runs, which rounds differently.
 """
 
 import zlib
@@ -43,7 +66,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "ease": {},
     "ssf": {},
     "mrdc": {"options.quality": 85},
-    "cim": {"options.mask_steps": 0},
+    "cim": {"options.mask_steps": 0, "train.learning_rate": 1e-2, "train.tuning_scale": 0.1},
     "exemplar_masking": {},
 }
 TRIALS = [
@@ -104,7 +127,6 @@ def get_sweep() -> dict[str, dict[str, Any]]:
         "at_once-text": {**ALL_AT_ONCE, "data.modality": "text"},
         "longer-ssf": {"method": "ssf", "train.epochs": 6},
         "longer-exemplar_masking": {"train.epochs": 6},
-        "why-ssf": {**HELD_OUT, "method": "ssf"},
         "why-exemplar_masking": HELD_OUT,
         "why-all_words": {**HELD_OUT, "options.text_threshold": KEEPS_ALL},
         "why-random_words": {**HELD_OUT, "method": "random_masking", "options.at_random": "words"},

@@ -1,6 +1,21 @@
 """Pretrains a small ViLT on the CUB species that `cub_captions_cpu` leaves out, and saves it as a ViLT checkpoint.
 
-python benchmarks/small_vilt.py DATA runs/small_vilt
+    python benchmarks/small_vilt.py DATA runs/small_vilt
+
+`image_encoder.name` then names the folder, and `text_encoder.name` names MiniLM for its tokenizer. The model starts as
+DINOv2-small's first four blocks with MiniLM's word embeddings. It reads 36 patches and two captions, and sees no class
+label. Four losses train it:
+
+    summary     the text's CLS gives the whole DINOv2's features, and what all ten captions say of each part
+    matching    each word for a colour or other quality tells whether its caption is the photo's own
+    guessing    hidden words are guessed
+    alignment   in the last block, a patch that holds a part attends to the words that name or describe that part
+
+Two things favour exemplar masking more than ViLT's own pretraining does. Alignment is supervised, by CUB's part
+locations. And every other step drops most patches and words at random, so the model is used to partial samples.
+
+On the 4,715 photos of 80 species, the 1,700 steps take 17 minutes on one core of an AMD EPYC. The model is far from
+converged: its matching loss has only fallen from chance, 1.39, to 1.22. `word_attention.py` measures it.
 """
 
 import argparse

@@ -1,6 +1,19 @@
 """Measures whether a model's patches attend to the right words, on species that it was not pretrained on.
 
-python benchmarks/word_attention.py DATA runs/small_vilt --picture attention.png
+    python benchmarks/word_attention.py DATA runs/small_vilt --picture attention.png
+
+It reads the training photos of the 20 species of `cub_captions_cpu`, each with two captions. A patch that holds a named
+part finds the "right part" if, of all the words that name parts, it attends most to that one. There are 2,130 such
+patches, and chance is 0.276. The other columns are the shares that an exemplar keeps. Words of substance are the parts
+and qualities that `captioned_birds.py` lists.
+
+    Model                          Right part   Words of substance   Other words   Patches with a part   Other patches
+    small_vilt.py's                0.445        0.931                0.000         0.283                 0.207
+    The same, with another photo   0.353        0.931                0.000         0.245                 0.220
+    cub_reading_cpu's (joined)     0.261        0.523                0.327         0.674                 0.243
+
+So pretraining teaches which words matter, and partly where they apply. It used the same lists of words, so other words
+of substance, such as "beige", are dropped. The small model's CLS finds the bird much less well than DINOv2's.
 """
 
 import argparse

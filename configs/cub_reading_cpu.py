@@ -2,8 +2,10 @@
 
     python -m mucil_jax.main --config=configs/cub_reading_cpu.py --config.data.path=/data/cub
 
-The captions go in `text/` beside `CUB_200_2011`. benchmarks/captions.py compares the methods on 12 of its species, and
-docs/results.md has their scores.
+The captions go in `text/` beside `CUB_200_2011`. The model never saw images with text, so it masks words badly. On 12
+species with a budget of 3, over three seeds, `exemplar_masking` reaches an FAA of 0.358 against 0.409 for `ssf`, or
+0.457 if it keeps every word (`options.text_threshold=1e-30`, tried with test scores in view). benchmarks/captions.py
+uses a model that was pretrained on both.
 """
 
 from pathlib import Path

@@ -152,7 +152,7 @@ def _as_one_token(is_word: Bool[Array, "batch word"]) -> Float[Array, "batch wor
 class SingleStream(nn.Module):
     """One transformer over a text's words and an image's patches.
 
-    The blocks' parameters are stacked and scanned over, so the depth costs no compile time.
+    The blocks' parameters are stacked and scanned over, so a great depth costs no compile time.
 
     Attributes:
         spec: The sizes.
