@@ -6,7 +6,7 @@
 
 There are 240 training and 349 test images, in three experiences of two epochs. Every method with exemplars has the
 bytes of three samples a class. A run takes about a minute on one core of an AMD EPYC. docs/results.md has `table3`.
-These are the other rows, over three seeds:
+"Avg." is the paper's measure. These are the other rows, over three seeds:
 
     Row                          Avg.            FAA             Exemplars
     table1-mean_plus_0.5         0.656 ± 0.013   0.545 ± 0.013   234
