@@ -1,25 +1,22 @@
-"""Does MuCIL lead a joint CBM that trains its encoder? This comparison on `cifar20_cpu` has not been run.
+"""Does MuCIL lead a joint CBM that trains its encoder? docs/results.md has the scores.
 
 MuCIL's paper does not name its CBMs' backbone, but says that the sequential ones fix it after their first stage, so it
-trains. The CBM here is examples/finetuned_cbm.py. First try its learning rates, on held-out training images:
+trains. The CBM here is examples/finetuned_cbm.py. The protocol is the first 10 classes of `cifar20_cpu`, at 84 pixels.
+First try the CBM's learning rates, on held-out training images:
 
-    mucil sweep benchmarks/trained_encoder.py --rows trial --seeds 0 --root runs/trials --config.data.path=DATA
-    mucil report runs/trials
+    rows=trial-50-tenth,trial-50-hundredth,trial-50-thousandth
+    mucil sweep benchmarks/trained_encoder.py --rows $rows --seeds 0 --root runs/trials --config.data.path=DATA
 
-Then score three seeds on the test images. BEST is the name, among `RATES`, of the best trial with that buffer:
+Then score the best of them and its rivals on the test images, over three seeds:
 
-    rows=test-100-mucil,test-100-cbm_joint,test-100-paper,test-100-BEST
+    rows=test-50-mucil,test-50-cbm_joint,test-50-frozen,test-50-thousandth
     mucil sweep benchmarks/trained_encoder.py --rows $rows --root runs/tests --config.data.path=DATA
-    mucil report runs/tests
 
-Repeat that with 20 for 100. The paper keeps 500 exemplars of CIFAR-100, which is 5 a class and 1% of the images. Here
-100 are 5 a class, and 20 are 1%.
+The paper keeps 500 exemplars of CIFAR-100, which is 5 a class and 1% of the images. Here 50 are 5 a class, and 10 are
+1%. The rows with 10 have not been run, nor have `paper` and `quick_layers`. `mucil` has the paper's settings.
 
-`paper` shows whether such a CBM forgets as the paper's does, and BEST whether it has to. `frozen` differs from the
-others in nothing but the encoder's training; `cbm_joint` also reads the mean patch, and has no augmentation.
-
-A step of 48 images took 5.7 s of CPU in a short run. From that, a trial should take about 32 minutes of CPU and a test
-run 41, with 3 GB of memory and 0.4 GB of checkpoints.
+`frozen` differs from the others in nothing but the encoder's training; `cbm_joint` also reads the mean patch, and has
+no augmentation. A run that trains the encoder takes about 5 minutes of a CPU with bfloat16.
 """
 
 from pathlib import Path
@@ -40,12 +37,15 @@ RATES = {
     "quick_layers": (3e-3, 1e-5),
     "frozen": (1e-3, 0.0),
 }
-BUFFERS = (100, 20)
+BUFFERS = (50, 10)
 HELD_OUT = {"data.validation_fraction": 0.2, "data.score_on": "validation"}
 
 
 def get_config() -> ConfigDict:
     config = load_config("cifar20_cpu")
+    config.data.num_classes = 10
+    config.image_encoder.size = 84
+    config.image_encoder.precision = "bfloat16"
     config.eval.concepts = False
     config.eval.yardsticks = False
     return config

@@ -164,7 +164,7 @@ def test_each_part_moves_at_its_own_rate():
 
 
 def test_the_comparison_tries_rates_only_on_held_out_images(tmp_path):
-    selection = sweeps.Selection(rows=["trial-20"], seeds=[0])
+    selection = sweeps.Selection(rows=["trial-10"], seeds=[0])
     jobs = sweeps.expand(str(ROOT / "benchmarks" / "trained_encoder.py"), selection, {}, tmp_path)
-    assert {(job.settings.data.score_on, job.settings.replay.size) for job in jobs} == {("validation", 20)}
+    assert {(job.settings.data.score_on, job.settings.replay.size) for job in jobs} == {("validation", 10)}
     assert {job.settings.options["encoder_learning_rate"] for job in jobs} >= {1e-3, 1e-5, 0}
