@@ -9,9 +9,17 @@ python benchmarks/collection.py unfamiliar DATA CONCEPTS    false alarms, on tes
 
 Without CONCEPTS, `region_votes` and `grounded_cbm` choose their own, and any other method gets the classes' names.
 
-In docs/results.md, the first row under "Sorting in other fields" is `known --method grounded_cbm --seeds 1`, the others
-`each --seeds 1`, and for the birds `sort --left-out 4`. The figure for 10 to 13 photos a class is from training photos,
-by a script that is not shipped.
+The rule for groups was chosen on the training photos of five fields. On their test photos it gives these:
+
+    Share of photos                                      Trap   Coffee   Tiles   Blood   Birds
+    In new groups, with every class known                3.8%   0%       0%      1.6%    2.5%
+    Of an unknown class, in new groups                   39%    16%      0%      23%     95%
+    Of an unknown class, `unfamiliar`                    72%    17%      29%     22%     85%
+    Of known classes meanwhile, in new groups, at most   5.6%   0.6%     0%      2.0%    3.5%
+
+The first row is `known --method grounded_cbm --seeds 1`, the others `each --seeds 1`, and for the birds
+`sort --left-out 4`. With only 10 to 13 photos a class, up to 14% of known photos are grouped. That is from training
+photos, by a script that is not shipped.
 """
 
 import argparse

@@ -11,8 +11,19 @@ python benchmarks/grounding.py small CUB --scenery FOLDER    the birds shrunk an
 `colours` and `phrases` take `--method`. `colours` takes `--uncropped FOLDER`, of photos with CUB's file names.
 
 `order` gives the same labels both ways. In `small`, each bird is a fifth of a picture of blurred scenery, and accuracy
-on held-out training photos is 0.886. `presets` learns five training photos a species, and points on a sixth.
-docs/results.md has the other figures.
+on held-out training photos is 0.886. docs/results.md has the other figures.
+
+In `clicks`, phrases for 21 tools, vehicles and pieces of furniture are seen in 1.2% of the photos; the worst, "a table
+leg", in 22%. In `phrases`, a model that knows only birds looks for 23 new phrases in the demo's 15 test photos. It sees
+47 of the 49 that are there, and 9 of the 281 that are not; those are model-labelled.
+
+`presets` learns five training photos a species, and points on a sixth. The accuracy is held out, and good to about
+0.013. The times are for those 500 photos, and leave out SigLIP's look at them.
+
+    Preset     Accuracy   Pointing   Learning
+    quick      0.822      0.571      73 s
+    default    0.894      0.649      113 s
+    accurate   0.914      0.632      269 s
 
 In `colours`, `region_votes` learns two photos a species, and its 133 colour concepts are pooled:
 

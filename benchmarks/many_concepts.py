@@ -3,6 +3,8 @@
     python benchmarks/many_concepts.py [CONCEPTS...]
 
 Memory is what the compiled program needs for its intermediate values, as the compiler states it.
+
+A step samples its concepts, so its time hardly depends on how many there are. Predicting reads them all.
 """
 
 import argparse

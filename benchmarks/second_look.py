@@ -13,6 +13,15 @@ their main disease. They are seen in two halves.
 Aquarium (Roboflow, CC BY 4.0) has photos of 1024 pixels, and the leaves (Esgario et al., 2020) are 2048 by 1024. On 12
 photos enlarged to 12 megapixels, one takes 235 ms without the second look and 362 ms with it.
 
+A cell gives the accuracy, the answers that were mended and spoiled, and the CPU time for a photo:
+
+    Set        The lesson's trial        Off             On                        With boxes
+    Aquarium   176 and 181 of 200: on    0.863; 129 ms   0.912 (+11, -1); 221 ms   0.907 (+10, -1); 205 ms
+    Leaves     173 and 177 of 200: off   0.940; 133 ms   0.920 (+3, -7); 332 ms    Not run
+
+The trial counts right answers without and with the second look. Aquarium's test photos are from the same tanks as its
+training photos.
+
 The votes are fitted on whole photos only. On the Aquarium set's training photos, fitting on boxes too raised mean
 recall from 0.90 to 0.91 where boxes were given, and lowered it from 0.83 to 0.79 where they were not.
 """

@@ -8,6 +8,9 @@ second    DATA is as for `leaves`, with or without `labels`: how often a single-
 
 Settings were chosen by cross-validation on the training photos.
 
+In `second`, of the 42 leaves with two diseases, a single-label model gives 9 a second class, 8 the right pair, and 22
+one label with `ok`. Of the other 158, it gives 2 a second class.
+
 Of Aquarium's 63 test photos, `evaluate` scores 45, and leaves out 18 as too close to learned ones. The boxes are judged
 in all 63, where 77 classes are rightly found. The middle of the answer's box lies on such an animal for 64% of them,
 the photo's middle for 38%, and a random point for 13%. In cross-validation, learning from the boxes raises that share
