@@ -11,7 +11,7 @@ bytes of three samples a class. A run takes about a minute on one core of an AMD
     Row                          Avg.            FAA             Exemplars
     table1-mean_plus_0.5         0.656 ± 0.013   0.545 ± 0.013   234
     table1-mean_plus_0.25        0.652 ± 0.016   0.547 ± 0.006   200
-    table1-mean                  As table3-exemplar_masking, and so is table2-image-complementary
+    table1-mean                  0.649 ± 0.013   0.549 ± 0.013   156, as table2-image-complementary
     table1-mean_minus_0.25       0.602 ± 0.010   0.487 ± 0.017   108
     table1-mean_minus_0.5        0.547 ± 0.012   0.395 ± 0.028   41
     table1-fixed_0.005           0.597 ± 0.005   0.493 ± 0.008   81
@@ -38,6 +38,8 @@ from both.
 
 Each method had four `trials` of learning rates, with one seed on the held-out images, and kept the best by Avg. No
 method's own options were tuned, nor were the epochs. To save time, `cim` uses plain Grad-CAM and learns no mask.
+`mrdc` uses quality 85, not its default 50. The pretraining was designed after masking had lost on these test images
+with another model. There, `exemplar_masking` and `ssf` alone also tried three budgets, on held-out images.
 
 Rounding can change one exemplar, and with it the order of the batches; that moved one seed's FAA by 0.034. All rows but
 `table3-ssf` and `table3-exemplar_masking` were run with compiled steps shared between runs, which rounds differently.

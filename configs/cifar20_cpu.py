@@ -38,7 +38,7 @@ On held-out training images, `mucil` scores 0.637 with the paper's settings. A t
 gives 0.610 and 0.650.
 
 On the CPU, `mucil` reaches 0.652 with `replay.strategy=derpp`, and 0.573 ± 0.013 with the focal loss of
-examples/focal_mucil.py.
+examples/focal_mucil.py. With `model.attention=linear` it reaches 0.553 ± 0.010, partly from the GPU.
 """
 
 from ml_collections import ConfigDict
