@@ -1,7 +1,6 @@
 """SigLIP as a teacher: it embeds sentences, and the patches of a few photos, in one space."""
 
 import contextlib
-import dataclasses
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from mucil_jax.config.schema import ImageEncoderConfig, Precision, TextEncoderConfig
+from mucil_jax.config.schema import ImageEncoderConfig, TextEncoderConfig
 from mucil_jax.encoders.hub import HubModel, download_size
 from mucil_jax.encoders.kinds import TOKENS
 from mucil_jax.encoders.pair import FrozenEncoders
@@ -44,16 +43,8 @@ def _decoders() -> int:
     return min(cluster.cores(), _MOST_DECODERS)
 
 
-def _at_its_quickest(tower: TextEncoder) -> TextEncoder:
-    from mucil_jax.encoders import stacking, text  # They need Flax, which is slow to import.
-
-    if not isinstance(tower, text.SiglipTextEncoder):
-        return tower
-    return dataclasses.replace(tower, precision=stacking.quickest_precision(tower.spec.block))
-
-
 def _stacked(tower: ImageEncoder) -> ImageEncoder:
-    from mucil_jax.encoders import vision
+    from mucil_jax.encoders import vision  # It needs Flax, which is slow to import.
 
     return vision.StackedImageEncoder.of(tower) if isinstance(tower, vision.PretrainedImageEncoder) else tower
 
@@ -69,7 +60,7 @@ class TaughtEncoders(FrozenEncoders):
             raise ConfigError(f"This method learns from SigLIP, and {config.name} is none.", fix)
         if size := download_size(config.name, config.revision, text=True, key="text_encoder.name"):
             log.info("Learning concepts needs %s, a download of %.1f GB. Predicting does not.", config.name, size / 1e9)
-        return _at_its_quickest(load_text_encoder(config))
+        return load_text_encoder(config)
 
     def unload_text(self) -> None:
         """Lets go of both of SigLIP's towers."""
@@ -81,13 +72,8 @@ class TaughtEncoders(FrozenEncoders):
         """Returns empty anchors. A taught method words its own sentences, and calls `embed`."""
         return np.zeros((len(phrases), 0), np.float32)
 
-    @property
-    def _precision(self) -> Precision:
-        """That of both towers' products. bfloat16 moves a photo's cosine with a sentence by about 0.0005."""
-        return getattr(self.text, "precision", "float32")
-
     def _sentence_folder(self) -> Path:
-        return storage.cache_dir() / "sentences" / f"{self.text.fingerprint[:32]}-{self._precision}"
+        return storage.cache_dir() / "sentences" / self.text.fingerprint[:32]
 
     @contextlib.contextmanager
     def _starting_text(self) -> Iterator[None]:
@@ -122,8 +108,7 @@ class TaughtEncoders(FrozenEncoders):
     @functools.cached_property
     def _teacher_store(self) -> FeatureStore:
         config = ImageEncoderConfig(name=self._config.text_encoder.name, revision=self.text.revision, resize="bicubic")
-        tower = load_image_encoder(dataclasses.replace(config, precision=self._precision))
-        return FeatureStore(_stacked(tower), self._config.train.micro_batch_size)
+        return FeatureStore(_stacked(load_image_encoder(config)), self._config.train.micro_batch_size)
 
     def embed_photos(self, images: Sequence[ImageSource]) -> Float[np.ndarray, "image width"]:
         """Returns a unit vector for each whole photo, in the space of the sentences."""

@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from mucil_jax.config.schema import Precision
 from mucil_jax.encoders import stacking
 from mucil_jax.encoders.fingerprints import file_sha256, fingerprint
 from mucil_jax.encoders.tokenizing import SiglipTokenizer, Tokenizer
@@ -204,12 +203,10 @@ class SiglipTextEncoder(PretrainedTextEncoder):
 
     Attributes:
         weight_files: The checkpoint's files, whose digests stand for the weights in the fingerprint.
-        precision: The type of the operands of the blocks' matrix products. The fingerprint does not cover it.
     """
 
     tokenizer: SiglipTokenizer
     weight_files: Sequence[Path]
-    precision: Precision = "float32"
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -247,5 +244,5 @@ class SiglipTextEncoder(PretrainedTextEncoder):
         """The tower on the devices. Every batch has the same shape, so it compiles once for all calls."""
         params = {name: value for name, value in self.params.items() if name != "words"}
         per_device = _SIGLIP_PHRASES_PER_CPU if jax.default_backend() == "cpu" else _PHRASES_PER_DEVICE
-        stack = parallel.handed_over(stacking.stacked(params, self.spec.depth, self.precision))
+        stack = parallel.handed_over(stacking.stacked(params, self.spec.depth))
         return parallel.RowMap(_embedder(self.spec, self.pooling), stack, per_device)

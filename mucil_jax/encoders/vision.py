@@ -258,7 +258,7 @@ class StackedImageEncoder(PretrainedImageEncoder):
     @property
     def params(self) -> Any:
         """The parameters, read afresh and put on the devices, so that they are in memory only once."""
-        return parallel.handed_over(stacking.stacked(self._with_positions(), self.spec.depth, self._precision_in_jax))
+        return parallel.handed_over(stacking.stacked(self._with_positions(), self.spec.depth))
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -12,20 +12,17 @@ from mucil_jax.encoders import pruned_bpe, stacking
 from mucil_jax.encoders.kinds import TOKENS
 from mucil_jax.encoders.registry import load_image_encoder
 from mucil_jax.encoders.store import FeatureStore
-from mucil_jax.encoders.teacher import TaughtEncoders
 from mucil_jax.encoders.text import TextSpec, TextTransformer, param_shapes
 from mucil_jax.encoders.tokenizing import SiglipTokenizer
 from mucil_jax.encoders.vision import StackedImageEncoder
 from mucil_jax.files.images import ArrayImage
-from mucil_jax.methods.registry import resolve_config
 from mucil_jax.nn.block import BlockSpec
 from tests.tiny_siglip import write_siglip
 
 PHOTOS = [ArrayImage("photo", it) for it in np.random.RandomState(0).randint(0, 256, (3, 8, 8, 3), np.uint8)]
 
 
-@pytest.mark.parametrize(("precision", "least", "most"), [("float32", 0, 1e-5), ("bfloat16", 1e-4, 0.05)])
-def test_a_stack_runs_its_blocks_in_order(precision, least, most):
+def test_a_stack_runs_its_blocks_in_order():
     spec = TextSpec(
         block=BlockSpec(8, 2, 12), depth=11, vocabulary=2, positions=5
     )  # "block_10" sorts before "block_2".
@@ -34,7 +31,7 @@ def test_a_stack_runs_its_blocks_in_order(precision, least, most):
     words = np.float32(random.randn(2, 5, 8))
     mask = np.arange(5) < np.array([[3], [5]])
     apply = jax.jit(lambda own: TextTransformer(spec).apply({"params": own}, words, mask))
-    assert least <= np.abs(apply(stacking.stacked(params, spec.depth, precision)) - apply(params)).max() < most
+    assert np.abs(apply(stacking.stacked(params, spec.depth)) - apply(params)).max() < 1e-5
 
 
 def test_a_stacked_image_tower_gives_the_same_tokens_under_a_fingerprint_of_its_own(tmp_path):
@@ -43,27 +40,6 @@ def test_a_stacked_image_tower_gives_the_same_tokens_under_a_fingerprint_of_its_
     digests = [it.digest() for it in PHOTOS]
     np.testing.assert_allclose(*(FeatureStore(it).read(TOKENS, PHOTOS, digests) for it in (plain, stacked)), atol=4e-3)
     assert stacked.fingerprint != plain.fingerprint
-
-
-def test_a_teacher_in_bfloat16_is_close_and_keeps_its_sentences_apart(tmp_path, empty_cache, monkeypatch):
-    config = resolve_config({"method": "region_votes", "text_encoder.name": str(write_siglip(tmp_path / "siglip"))})
-
-    def said():
-        teacher = TaughtEncoders(config, TOKENS)
-        return teacher.embed(["red", "a longer one"]), teacher.embed_photos(PHOTOS), teacher.text.fingerprint
-
-    *exact, fingerprint = said()
-    monkeypatch.setattr(stacking, "quickest_precision", lambda _: "bfloat16")
-    *rough, same_fingerprint = said()
-    assert same_fingerprint == fingerprint  # So a model moves between machines.
-    assert all(0 < np.abs(one - other).max() < 0.02 for one, other in zip(exact, rough, strict=True))
-
-
-@pytest.mark.parametrize(("has_instructions", "expected"), [(True, "bfloat16"), (False, "float32")])
-def test_bfloat16_needs_a_cpu_that_has_it(monkeypatch, has_instructions, expected):
-    monkeypatch.setattr(stacking, "_cpu_multiplies_bfloat16", lambda: has_instructions)
-    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
-    assert stacking.quickest_precision(BlockSpec(768, 12, 3072)) == expected
 
 
 @pytest.fixture

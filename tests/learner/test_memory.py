@@ -33,7 +33,7 @@ def alive(monkeypatch, empty_cache):
     watch(pair, "load_image_encoder", "image")
     watch(pair, "load_text_encoder", "text")
     watch(teacher, "_stacked", "SigLIP image")
-    watch(teacher, "_at_its_quickest", "SigLIP text")
+    watch(teacher, "load_text_encoder", "SigLIP text")
     watch(parallel, "RowMap", "on the device")
     watch(quick, "_session", "session")
     gc.disable()
@@ -124,7 +124,7 @@ def test_the_system_gets_the_memory_of_the_real_weights_back(tmp_path, empty_cac
     monkeypatch.delenv("XLA_FLAGS")  # They slow a real encoder down.
     printed = subprocess.check_output([sys.executable, "-c", _RESIDENT_SIZES, tmp_path], text=True)
     learned, freed, dropped, _, _, dropped_again = map(int, printed.split())
-    assert freed < learned - 350  # SigLIP's towers have 700 MB of weights, or half that in bfloat16.
+    assert freed < learned - 650  # SigLIP's towers have 700 MB of weights.
     assert dropped < freed - 80  # DINOv2-small has 85.
     assert dropped_again < dropped + 80
 
