@@ -11,6 +11,7 @@ from mucil_jax.errors import InputError, Message, listing
 from mucil_jax.files.image_formats import FOR_VIDEOS, has_image_suffix, has_video_suffix, without_raw_twins
 from mucil_jax.files.images import is_image
 from mucil_jax.runtime import stopping
+from mucil_jax.runtime.disk_list import DiskList
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
@@ -127,7 +128,7 @@ def describe(folder: Path) -> str:
 
 def warn_of_videos(paths: Iterable[Path]) -> None:
     """Counts and names the videos among some files, for a command that reads none."""
-    if found := [path for path in paths if has_video_suffix(path.name)]:
+    if found := DiskList(str(path) for path in paths if has_video_suffix(path.name)):
         log.warning(Message(f"Leaving out {counted(len(found), 'video')}: {listing(found)}.", FOR_VIDEOS))
 
 

@@ -69,11 +69,11 @@ def has_video_suffix(name: str) -> bool:
 def without_raw_twins(paths: Iterable[Path]) -> list[Path]:
     """Drops each raw file that has a JPEG or other readable picture of the same name beside it, among `paths`."""
     paths = list(paths)
-    developed = {_shot(path) for path in paths if path.suffix.lower() in DECODED_SUFFIXES}
-    return [it for it in paths if it.suffix.lower() not in RAW_SUFFIXES or _shot(it) not in developed]
+    developed = {shot(path) for path in paths if path.suffix.lower() in DECODED_SUFFIXES}
+    return [it for it in paths if it.suffix.lower() not in RAW_SUFFIXES or shot(it) not in developed]
 
 
-def _shot(path: Path) -> tuple[Path, str]:
+def shot(path: Path) -> tuple[Path, str]:
     """Returns what the files of one shot share. Pixel phones end their names in `.RAW-01.COVER` and the like."""
     return path.parent, path.stem.lower().partition(".raw-0")[0]
 

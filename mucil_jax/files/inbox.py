@@ -5,10 +5,12 @@ import functools
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from mucil_jax.errors import Argument, InputError, Message
 from mucil_jax.files import folders, image_formats, listing
 from mucil_jax.files.images import file_image, is_image
+from mucil_jax.runtime.disk_list import DiskList
 
 
 def is_photo(file: Path) -> bool:
@@ -39,7 +41,7 @@ def name_beside(companion: Path, photo: Path, copy: Path) -> str:
 
 def _is_photo_at(path: str) -> bool:
     """The same as `is_photo`, but quick for most photos."""
-    return path[path.rfind(".") :].lower() in image_formats.DECODED_SUFFIXES or is_photo(listing.path_at(path))
+    return listing.suffix_of(path) in image_formats.DECODED_SUFFIXES or is_photo(listing.path_at(path))
 
 
 class Inbox:
@@ -54,7 +56,7 @@ class Inbox:
     def __init__(self, paths: Sequence[Path], out: Path | None) -> None:
         self._out = out and Path(os.path.realpath(out))
         found: list[str] = []
-        hidden: list[str] = []
+        hidden: Any = DiskList[str]()
         for path in paths:
             found += listing.walk(path, lambda _, names: names, hidden) if path.is_dir() else [str(path)]
         files = self._outside(found)
@@ -63,7 +65,9 @@ class Inbox:
         self._hidden = [it for place, it in self._outside(hidden).items() if place not in files]
         self._files = list(files.values())
         # A path that was given, and leads nowhere, is left to be read and to fail.
-        self.photos = listing.without_raw_twins([it for it in self._files if _is_photo_at(it) or not _is_there(it)])
+        self.photos = list(
+            listing.without_raw_twins([it for it in self._files if _is_photo_at(it) or not _is_there(it)])
+        )
         if not self.photos:
             raise InputError(self._why_empty(paths, len(found) > len(files)))
 
@@ -116,8 +120,8 @@ def _is_there(path: str) -> bool:
 def _owned(folder: Path) -> Iterator[tuple[str, str]]:
     """Yields the names (photo, companion) in one folder. A file belongs to the photos that it names most fully."""
     start = str(folder / "_")[:-1]
-    names = listing.names_in(folder)
-    photos = listing.without_raw_twins([it for it in names if _is_photo_at(start + it)])
+    names = listing.names_in(folder)[0]
+    photos = list(listing.without_raw_twins([it for it in names if _is_photo_at(start + it)]))
     others = sorted(it for it in set(names).difference(photos) if (folder / it).is_file())
     wanted = {it for name in others for it in beginnings(name)}
     by_name = collections.defaultdict(list)

@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import functools
+import heapq
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -16,10 +18,11 @@ from mucil_jax.files.image_formats import has_image_suffix, has_video_suffix
 from mucil_jax.files.images import is_image
 from mucil_jax.files.photos import Photo, Pictures, listed, one_photo
 from mucil_jax.runtime import stopping, stores
+from mucil_jax.runtime.disk_list import DiskList, are_first, in_order, zeros
 from mucil_jax.runtime.storage import absolute, real, user_path
 
-# Chooses among the names of the files that lie directly in a folder. The folder is given as the start of their paths.
-Chooser = Callable[[str, list[str]], Iterable[str]]
+# Chooses, in order, among the names of the files that lie directly in a folder. It is given the start of their paths.
+Chooser = Callable[[str, Sequence[str]], Iterable[str]]
 # A file that was found in a folder; a file that was named, with its position among the given images; or any photo.
 _Item = str | tuple[str, int] | Photo
 
@@ -62,56 +65,93 @@ def stamp(path: str) -> str:
     return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
 
 
-def walk(folder: Path, choose: Chooser, hidden: list[str] | None = None) -> Iterator[str]:
+def walk(folder: Path, choose: Chooser = lambda _, names: names, hidden: DiskList[str] | None = None) -> Iterator[str]:
     """Yields the paths of the chosen files at any depth, in the order of `folders.Tree`.
 
     Links are followed, except those that lead back up. Hidden files and folders are only added to `hidden`.
     """
-    return _walk(folder, choose, [] if hidden is None else hidden, frozenset())
+    return _walk(folder, choose, hidden, frozenset())
 
 
-def _walk(folder: Path, choose: Chooser, hidden: list[str], above: frozenset[Path]) -> Iterator[str]:
+def _walk(folder: Path, choose: Chooser, hidden: DiskList[str] | None, above: frozenset[Path]) -> Iterator[str]:
     stopping.check_cancelled()
     if (resolved := folder.resolve()) in above:
         return
+    files, subfolders = names_in(folder, hidden)
     start = str(folder / "_")[:-1]
-    names = []
-    subfolders = set()
-    try:
-        with contextlib.nullcontext(folder.iterdir()) if stores.is_address(folder) else os.scandir(folder) as entries:
-            for entry in entries:
-                if folders.is_hidden(entry.name):
-                    hidden.append(start + entry.name)
-                    continue
-                names.append(entry.name)
-                if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112  It never raises.
-                    subfolders.add(entry.name)
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error
-    names.sort(key=folders.composed)
-    chosen = set(choose(start, [it for it in names if it not in subfolders]))
-    for name in names:
-        if name in subfolders:
+    chosen = ((it, False) for it in choose(start, files))
+    for name, is_folder in heapq.merge(
+        chosen, ((it, True) for it in subfolders), key=lambda it: folders.composed(it[0])
+    ):
+        if is_folder:
             yield from _walk(folder / name, choose, hidden, above | {resolved})
-        elif name in chosen:
+        else:
             yield start + name
 
 
-def without_raw_twins(paths: list[str]) -> list[str]:
+def names_in(folder: Path, hidden: DiskList[str] | None = None) -> tuple[Sequence[str], Sequence[str]]:
+    """Returns the names of a folder's files and of its subfolders, in order. Hidden paths are added to `hidden`."""
+    start = str(folder / "_")[:-1]
+    files = DiskList[str]()
+    subfolders = DiskList[str]()
+    try:
+        with contextlib.nullcontext(folder.iterdir()) if stores.is_address(folder) else os.scandir(folder) as entries:
+            for entry in entries:
+                if not folders.is_hidden(entry.name):
+                    is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112  It never raises.
+                    (subfolders if is_folder else files).append(entry.name)
+                elif hidden is not None:
+                    hidden.append(start + entry.name)
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error
+    return DiskList(in_order(files, folders.composed)), DiskList(in_order(subfolders, folders.composed))
+
+
+def suffix_of(path: str) -> str:
+    """Returns a path's end from its last dot, in lower case. A `Path` for each of a million files takes time."""
+    return path[path.rfind(".") :].lower()
+
+
+def raw_twins(paths: Sequence[str]) -> np.ndarray:
+    """Tells which of some paths `image_formats.without_raw_twins` would drop."""
+    found = zeros(len(paths), bool)
+    if any(suffix_of(it) in image_formats.RAW_SUFFIXES for it in paths):
+        shots = in_order(
+            (tuple(map(str, image_formats.shot(path_at(path)))), suffix in image_formats.RAW_SUFFIXES, at)
+            for at, path in enumerate(paths)
+            if (suffix := suffix_of(path)) in image_formats.RAW_SUFFIXES or suffix in image_formats.DECODED_SUFFIXES
+        )
+        developed = None
+        for shot, is_raw, at in shots:
+            found[at] = is_raw and shot == developed
+            developed = developed if is_raw else shot
+    return found
+
+
+def without_raw_twins(paths: Sequence[str]) -> Iterator[str]:
     """Does what `image_formats.without_raw_twins` does, to paths as text."""
-    if not any(it[it.rfind(".") :].lower() in image_formats.RAW_SUFFIXES for it in paths):
-        return paths
-    return list(map(str, image_formats.without_raw_twins(map(path_at, paths))))
+    return (path for path, is_twin in zip(paths, raw_twins(paths), strict=True) if not is_twin)
 
 
 class PhotoList(Sequence[Photo]):
-    """Some photos, of which a file takes only the memory of its path."""
+    """Some photos. Of a file only the path is kept, and that on disk if there are many."""
 
     def __init__(self, items: Iterable[_Item]) -> None:
-        self._items = list(items)
+        self._made: list[Photo] = []
+        self._items = DiskList[str | tuple[str, int] | int]()  # A number is a position among `_made`.
+        for item in items:
+            if isinstance(item, Photo):
+                self._items.append(len(self._made))
+                self._made.append(item)
+            else:
+                self._items.append(item)
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def _item(self, row: int) -> _Item:
+        item = self._items[row]
+        return self._made[item] if isinstance(item, int) else item
 
     @overload
     def __getitem__(self, rows: int) -> Photo: ...
@@ -121,8 +161,8 @@ class PhotoList(Sequence[Photo]):
 
     def __getitem__(self, rows: int | slice) -> "Photo | PhotoList":
         if isinstance(rows, slice):
-            return PhotoList(self._items[rows])
-        item = self._items[rows]
+            return self.at(range(len(self))[rows])
+        item = self._item(rows)
         if not isinstance(item, tuple):
             return photo_at(item) if isinstance(item, str) else item
         photo = photo_at(item[0])
@@ -130,77 +170,78 @@ class PhotoList(Sequence[Photo]):
 
     def path(self, row: int) -> str:
         """Returns a photo's path as it was given, or "" for an image from memory."""
-        item = self._items[row]
+        item = self._item(row)
         return item if isinstance(item, str) else item[0] if isinstance(item, tuple) else item.path
 
     @property
-    def paths(self) -> list[str]:
-        """Each photo's `path`."""
-        return list(map(self.path, range(len(self))))
+    def paths(self) -> Sequence[str]:
+        """Each photo's `path`, which is read when it is needed."""
+        return _Paths(self)
 
     def at(self, rows: Iterable[int]) -> "PhotoList":
         """Returns some of the photos."""
-        return PhotoList(self._items[row] for row in rows)
+        return PhotoList(map(self._item, rows))
 
     def each_once(self) -> "PhotoList":
         """Returns the photos without the later mentions of a file that was given twice."""
         identify = identifier()
+        is_first = are_first((identify(path) if path else str(row) for row, path in enumerate(self.paths)), len(self))
+        return self if is_first.all() else self.at(itertools.compress(range(len(self)), is_first))
 
-        def key(row: int) -> str | int:
-            return identify(path) if (path := self.path(row)) else row
 
-        hashes = np.fromiter(map(hash, map(key, range(len(self)))), np.int64, len(self))  # Far smaller than the keys.
-        in_order = np.sort(hashes)
-        is_first = ~np.isin(hashes, in_order[1:][in_order[1:] == in_order[:-1]])
-        first: dict[str | int, int] = {}
-        for row in map(int, np.flatnonzero(~is_first)):
-            is_first[row] = first.setdefault(key(row), row) == row
-        return self if is_first.all() else self.at(map(int, np.flatnonzero(is_first)))
+class _Paths(Sequence[str]):
+    def __init__(self, photos: PhotoList) -> None:
+        self._photos = photos
+
+    def __len__(self) -> int:
+        return len(self._photos)
+
+    def __getitem__(self, rows: Any) -> Any:
+        return list(self._photos[rows].paths) if isinstance(rows, slice) else self._photos.path(rows)
 
 
 def unlabelled(given: Pictures, with_videos: bool = False) -> PhotoList:
     """Collects photos without labels. A folder stands for all the images in it, at any depth; and videos, if asked."""
-    found: list[_Item] = []
     items = listed(given)
     has_more_than_sidecars = not all(map(_is_sidecar, items))
-    for number, item in enumerate(items):
-        if not isinstance(item, str | os.PathLike):
-            found.append(one_photo(item, number))
-        elif user_path(item).is_dir():
-            found += _all_in_folder(user_path(item), with_videos)
-        elif not (has_more_than_sidecars and _is_sidecar(item)):  # A shell's * names those too.
-            found.append((str(user_path(item)), number))
-    return PhotoList(found)
+
+    def found() -> Iterator[_Item]:
+        for number, item in enumerate(items):
+            if not isinstance(item, str | os.PathLike):
+                yield one_photo(item, number)
+            elif user_path(item).is_dir():
+                yield from _all_in_folder(user_path(item), with_videos)
+            elif not (has_more_than_sidecars and _is_sidecar(item)):  # A shell's * names those too.
+                yield str(user_path(item)), number
+
+    return PhotoList(found())
 
 
 def _is_sidecar(item: object) -> bool:
     return isinstance(item, str | os.PathLike) and user_path(item).suffix.lower() == ".xmp"
 
 
-def _all_in_folder(folder: Path, with_videos: bool) -> list[str]:
-    videos: list[str] = []
+def _all_in_folder(folder: Path, with_videos: bool) -> Iterator[str]:
+    videos = DiskList[str]()
 
-    def images(start: str, names: list[str]) -> list[str]:
-        others = [it for it in names if not has_image_suffix(it)]
-        folders.warn_of_broken_links(path_at(start + it) for it in others)
-        rest = {it for it in others if not is_image(path_at(start + it))}
-        videos.extend(start + it for it in others if it in rest and has_video_suffix(it))
-        return without_raw_twins([it for it in names if it not in rest])
+    def images(start: str, names: Sequence[str]) -> Iterator[str]:
+        found = DiskList[str]()
+        folders.warn_of_broken_links(path_at(start + it) for it in names if not has_image_suffix(it))
+        for name in names:
+            if has_image_suffix(name) or is_image(path_at(start + name)):
+                found.append(name)
+            elif has_video_suffix(name):
+                videos.append(start + name)
+        return without_raw_twins(found)
 
-    paths = list(walk(folder, images))
-    videos.sort(key=lambda it: folders.composed(it).split(os.sep))  # noqa: PTH206
+    is_empty = True
+    for path in walk(folder, images):
+        is_empty = False
+        yield path
+    ordered = in_order(videos, lambda it: folders.composed(it).split(os.sep))  # noqa: PTH206
     if with_videos:
-        paths += videos
+        yield from ordered
     else:
-        folders.warn_of_videos(map(path_at, videos))
-    if not paths:
+        folders.warn_of_videos(map(path_at, ordered))
+    if is_empty and not (with_videos and videos):
         raise InputError(f"There are no images in {folder}. {folders.describe(folder)} Check the path.")
-    return paths
-
-
-def names_in(folder: Path) -> list[str]:
-    """Returns the names of what `folders.entries` lists, in less memory."""
-    try:
-        return sorted((it.name for it in folder.iterdir() if not folders.is_hidden(it.name)), key=folders.composed)
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error

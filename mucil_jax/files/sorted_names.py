@@ -79,7 +79,7 @@ class FreeNames:
         self._place = place
         self._are_photos: dict[str, bool] = {}  # By the beginning of some names, whether they are all of photos.
         self._last_numbers: dict[tuple[str, bool], int] = {}
-        for name in listing.names_in(place) if place.is_dir() else ():
+        for name in itertools.chain(*listing.names_in(place)) if place.is_dir() else ():
             self.note(name)
 
     def note(self, name: str) -> None:

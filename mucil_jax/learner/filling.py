@@ -66,7 +66,7 @@ def fill(folder: SortedFolder, inbox: Inbox, decision: Decision, link: bool) -> 
 
     if earlier := len(places) - places.count(None):
         log.info("Leaving %s where an earlier sort, or you, put them.", counted(earlier, "photo"))
-    if gone := [paths[row] for row in np.flatnonzero(is_gone)]:
+    if gone := [paths[row] for row in np.flatnonzero(is_gone).tolist()]:
         log.warning(
             "Added %s again that had been deleted from %s, or moved out: %s. To stop that, take it out of the inbox.",
             counted(len(gone), "photo"),

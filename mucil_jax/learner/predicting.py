@@ -182,4 +182,4 @@ def _fingerprint(groups: Groups | None, photos: PhotoList) -> str:
         return digest_of(user_path(groups))
     if groups is None:
         return ""
-    return hashlib.sha256(ascii([list(map(str, groups)), photos.paths]).encode()).hexdigest()
+    return hashlib.sha256(ascii([list(map(str, groups)), list(photos.paths)]).encode()).hexdigest()
