@@ -24,13 +24,13 @@ import math
 import resource
 import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.files.listing import unlabelled
-from mucil_jax.model import calibration, discovery, label_checks, neighbours, picking
+from mucil_jax.learner.sorting import MOST_IN_A_ROUND
+from mucil_jax.model import calibration, discovery, label_checks, neighbours, novelty, picking
 from mucil_jax.model.components import Components
 from mucil_jax.model.rows import Rows, converted, gathered, held, selected
 from mucil_jax.model.settings import given_settings, model_config
@@ -129,24 +129,25 @@ def sort(pooled: Rows, labels: np.ndarray, given: argparse.Namespace) -> dict[st
     inbox = selected(pooled, np.arange(first, len(labels)))
     means = statistics.by_class / np.linalg.norm(statistics.by_class, axis=1, keepdims=True).clip(1e-9)
     sure = gathered(neighbours.points_of(inbox), lambda it: (it @ means.T).argmax(axis=1))
-    with mock.patch.object(discovery, "_candidates", wraps=discovery._candidates) as watched:
-        found = discovery.discover(inbox, sure, familiarity, discovery.Learned(selected(pooled, rows), labels[rows]))
-    _, points, nearest, _ = watched.call_args.args
-    if given.search == ["auto"]:  # A million are too many to sort exactly, but a few can be searched for exactly.
-        start = time.process_time()
-        exact = neighbours.nearest(points[:QUERIES], points, 6).rows[:, 1:]
-        share = (exact[:, :, None] == nearest.rows[:QUERIES, None]).any(axis=2).mean(axis=0)
-        print(f"  Recall of the nearest other photo: {share[0]:.4f}, and of five: {share.mean():.4f}.")
-        print(f"  Checking that took {time.process_time() - start:.1f} s of the CPU time below.")
-    grouped = np.concatenate([rows[:0], *found.groups])
+    meter = novelty.Meter(familiarity, novelty.Learned(selected(pooled, rows), labels[rows]), len(inbox))
+    grouper = discovery.Grouper(familiarity)
+    is_novel = np.zeros(len(inbox), bool)
+    waiting = 0
+    for own in np.array_split(np.arange(len(inbox)), math.ceil(len(inbox) / given.round)):
+        measured = meter.measure(selected(inbox, own), sure[own])
+        is_novel[own] = measured.plain > 0
+        waiting += grouper.add(own, selected(inbox, own), measured).sum()
+    groups = grouper.groups()
+    print(f"  {waiting / len(inbox):.3f} of the photos wait for the groups.")
+    grouped = np.concatenate([rows[:0], *groups])
     is_grouped = np.isin(np.arange(len(inbox)), grouped)
     is_unknown = labels[first:] >= known
-    purest = sum(np.bincount(labels[first:][it]).max() for it in found.groups)
+    purest = sum(np.bincount(labels[first:][it]).max() for it in groups)
     print(
-        f"  {len(found.groups)} groups have {is_grouped[is_unknown].mean():.3f} of the unknown classes' photos and "
+        f"  {len(groups)} groups have {is_grouped[is_unknown].mean():.3f} of the unknown classes' photos and "
         f"{is_grouped[~is_unknown].mean():.3f} of the others. Their purity is {purest / max(len(grouped), 1):.3f}."
     )
-    return {"in new groups": grouped, "novel": np.flatnonzero(found.novelty > 0)}
+    return {"in new groups": grouped, "novel": np.flatnonzero(is_novel)}
 
 
 def pick(pooled: Rows, labels: np.ndarray, given: argparse.Namespace) -> dict[str, np.ndarray]:
@@ -174,6 +175,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=56, help="in pixels, for `prepare`")
     parser.add_argument("--photos", type=int, default=10_000)
     parser.add_argument("--learned", type=int)
+    parser.add_argument("--round", type=int, default=MOST_IN_A_ROUND, help="the most photos in a round of `sort`")
     parser.add_argument("--burst", type=int, help="turns half of the photos into synthetic bursts of so many frames")
     parser.add_argument("--search", choices=COSTS, nargs="+", default=["exact", "index"])
     given = parser.parse_args()

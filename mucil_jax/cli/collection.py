@@ -76,6 +76,7 @@ def _sort(arguments: argparse.Namespace, flags: Flags) -> None:
         arguments.out,
         names=arguments.names,
         link=arguments.link,
+        on_disk=True,
         ray=arguments.ray,
         skip_damaged=arguments.skip_damaged,
         **looking(arguments),

@@ -92,8 +92,7 @@ class Brief(list[Answer]):
 def print_all(rows: Sequence[Any], format_name: str, columns: Sequence[str]) -> None:
     """Prints any number of dataclasses, without making one text of them. CSV has some `columns`, or else all."""
     stream = Stream(format_name, columns=columns)
-    parts = [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
     stream.start(all(repr(it).isascii() for it in rows))
-    for part in parts:
-        stream.add(part)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        stream.add(rows[start : start + _ROWS_AT_ONCE])
     stream.end()

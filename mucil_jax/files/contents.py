@@ -88,9 +88,9 @@ class Contents:
         """Remembers the content of a file that has just been put in the folder."""
         self._files[self._key(file)] = (_stamp(file), content.digest)
 
-    def keep_only(self, files: Iterable[Path]) -> None:
-        """Forgets all other files."""
-        keys = set(map(self._key, files))
+    def keep_only(self, files: Iterable[Path], keys: MutableMapping[str, Any]) -> None:
+        """Forgets all other files. `keys` is an empty dict to work in."""
+        keys.update((self._key(it), True) for it in files)
         for key in self._files:
             if key not in keys:
                 del self._files[key]

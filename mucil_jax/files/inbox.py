@@ -1,16 +1,16 @@
 """The files that `sort` is given: the photos, the files that belong to each, and the rest."""
 
-import collections
 import functools
+import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from mucil_jax.errors import Argument, InputError, Message
 from mucil_jax.files import folders, image_formats, listing
 from mucil_jax.files.images import file_image, is_image
-from mucil_jax.runtime.disk_list import DiskList
+from mucil_jax.runtime.disk_dict import Database
+from mucil_jax.runtime.disk_list import DiskList, are_first, in_order
 
 
 def is_photo(file: Path) -> bool:
@@ -47,37 +47,44 @@ def _is_photo_at(path: str) -> bool:
 class Inbox:
     """The files at some paths, each once. A folder stands for all that is in it, apart from the folder `out`.
 
-    Paths are kept as text, since there may be millions.
+    What is known of each file lies on disk, since there may be millions.
 
     Attributes:
         photos: Those to be sorted. A raw file with a JPEG of its name is none, but the JPEG's companion.
     """
 
     def __init__(self, paths: Sequence[Path], out: Path | None) -> None:
-        self._out = out and Path(os.path.realpath(out))
-        found: list[str] = []
-        hidden: Any = DiskList[str]()
+        found = DiskList[str]()
+        hidden = DiskList[str]()
         for path in paths:
-            found += listing.walk(path, lambda _, names: names, hidden) if path.is_dir() else [str(path)]
-        files = self._outside(found)
+            found.extend(listing.walk(path, hidden=hidden) if path.is_dir() else [str(path)])
+        shown = len(found)
         inner = (it for path in map(listing.path_at, hidden) for it in (path.rglob("*") if path.is_dir() else [path]))
-        hidden = [str(it) for it in sorted(inner) if not it.is_dir()]
-        self._hidden = [it for place, it in self._outside(hidden).items() if place not in files]
-        self._files = list(files.values())
-        # A path that was given, and leads nowhere, is left to be read and to fail.
-        self.photos = list(
-            listing.without_raw_twins([it for it in self._files if _is_photo_at(it) or not _is_there(it)])
-        )
-        if not self.photos:
-            raise InputError(self._why_empty(paths, len(found) > len(files)))
+        found.extend(in_order((str(it) for it in inner if not it.is_dir()), key=listing.path_at))
+        is_first = are_first(map(listing.place, found), len(found))
+        sorted_place = os.path.realpath(out or "")
+        is_inside = functools.lru_cache(1024)(lambda it: Path(os.path.realpath(it)).is_relative_to(sorted_place))
 
-    def _outside(self, files: Iterable[str]) -> dict[str, str]:
-        """Maps each file's absolute path to the path that it was given by."""
-        found = {listing.place(file): file for file in files}
-        if not (out := self._out):
-            return found
-        is_inside = functools.cache(lambda parent: Path(os.path.realpath(parent)).is_relative_to(out))
-        return {place: file for place, file in found.items() if not is_inside(os.path.dirname(place))}  # noqa: PTH120
+        photos = DiskList[str]()
+        self._others = DiskList[str]()
+        self._hidden = DiskList[str]()
+        has_sorted_files = False
+        for at, file in itertools.compress(enumerate(found), is_first):
+            if out and is_inside(os.path.dirname(listing.place(file))):  # noqa: PTH120
+                has_sorted_files |= at < shown
+            elif at >= shown:
+                self._hidden.append(file)
+            else:  # A path that was given, and leads nowhere, is left to be read and to fail.
+                (photos if _is_photo_at(file) or not _is_there(file) else self._others).append(file)
+        is_twin = listing.raw_twins(photos)
+        self._others.extend(itertools.compress(photos, is_twin))
+        self.photos = listing.PhotoList(it for it, is_raw in zip(photos, is_twin, strict=True) if not is_raw)
+        if not self.photos:
+            raise InputError(self._why_empty(paths, has_sorted_files))
+        database = Database()
+        self._has_companions = database.dict("folders")  # By each folder that has been looked through.
+        self._companions = database.dict("companions")  # By a photo's folder and name, their names.
+        self._taken = database.dict("taken")
 
     @staticmethod
     def _why_empty(paths: Sequence[Path], has_sorted_files: bool) -> Message:
@@ -88,29 +95,31 @@ class Inbox:
         about = [folders.describe(it) if it.is_dir() else f"{it} is no image that can be read." for it in paths[:3]]
         return Message(f"There are no images to sort. {' '.join(about)} Check the path.")
 
-    def companions(self) -> dict[str, list[str]]:
-        """Finds the files that are named after a photo and lie beside it, whether they were given or not.
+    def take_companions(self, photo: str) -> list[str]:
+        """Returns the files that are named after a photo and lie beside it, given or not. `rest` then leaves them out.
 
         For `IMG.JPG` those are sidecars such as `IMG.xmp` and `IMG.JPG.json`, its raw file, and a live photo's video.
         """
-        by_folder = collections.defaultdict(list)
-        for photo in self.photos:
-            by_folder[os.path.dirname(photo)].append(photo)  # noqa: PTH120
-        found = collections.defaultdict(list)
-        for folder, photos in by_folder.items():
-            given = {os.path.basename(it): it for it in photos}  # noqa: PTH119
+        folder, own = os.path.split(photo)
+        if (has_any := self._has_companions.get(folder)) is None:
+            has_any = False
             for owner, name in _owned(listing.path_at(folder)):
-                if owner in given:
-                    found[given[owner]].append(given[owner].removesuffix(owner) + name)
-        return dict(found)
+                key = f"{folder}/{owner}"
+                self._companions[key] = [*self._companions.get(key, ()), name]
+                has_any = True
+            self._has_companions[folder] = has_any
+        names = self._companions.get(f"{folder}/{own}", ()) if has_any else ()
+        found = [photo.removesuffix(own) + it for it in names]
+        self._taken.update((listing.place(it), True) for it in found)
+        return found
 
-    def rest(self, photos: Collection[str], companions: Iterable[str]) -> dict[str, str]:
-        """Says what each file is that is not among the sorted `photos` and their `companions`."""
-        unreadable = {it for it in self.photos if it not in photos}
-        handled = set(map(listing.place, companions))
-        others = (it for it in self._files if it not in photos and listing.place(it) not in handled)
-        found = {it: "unreadable photo" if it in unreadable else _kind(listing.path_at(it)) for it in others}
-        return found | dict.fromkeys(self._hidden, "hidden or system file")
+    def rest(self, is_sorted: Iterable[bool]) -> Iterator[tuple[str, str]]:
+        """Yields each file that is neither a sorted photo nor a companion of one, with what it is."""
+        for path, is_done in zip(self.photos.paths, is_sorted, strict=True):
+            if not (is_done or listing.place(path) in self._taken):
+                yield path, "unreadable photo"
+        yield from ((it, _kind(listing.path_at(it))) for it in self._others if listing.place(it) not in self._taken)
+        yield from ((it, "hidden or system file") for it in self._hidden)
 
 
 def _is_there(path: str) -> bool:
@@ -120,24 +129,27 @@ def _is_there(path: str) -> bool:
 def _owned(folder: Path) -> Iterator[tuple[str, str]]:
     """Yields the names (photo, companion) in one folder. A file belongs to the photos that it names most fully."""
     start = str(folder / "_")[:-1]
-    names = listing.names_in(folder)[0]
-    photos = list(listing.without_raw_twins([it for it in names if _is_photo_at(start + it)]))
-    others = sorted(it for it in set(names).difference(photos) if (folder / it).is_file())
-    wanted = {it for name in others for it in beginnings(name)}
-    by_name = collections.defaultdict(list)
-    by_first_word = collections.defaultdict(list)
-    for photo in photos if others else ():
-        own = beginnings(photo + ".")
-        if own[-1] in wanted:
-            by_first_word[own[-1]].append(photo)
-            for name in own[:2]:
-                by_name[name].append(photo)
-    for file in others:
-        own = beginnings(file)
-        owners = next((by_name[name] for name in own if name in by_name), [])
-        if not owners and Path(file).suffix.lower() in image_formats.RAW_SUFFIXES:  # Some phones name the two apart.
-            owners = [it for it in by_first_word[own[-1]] if file not in listing.without_raw_twins([it, file])]
+    photos = DiskList[str]()
+    others = DiskList[str]()
+    for name in listing.names_in(folder)[0]:
+        (photos if _is_photo_at(start + name) else others).append(name)
+    is_twin = listing.raw_twins(photos)
+    others.extend(itertools.compress(photos, is_twin))
+    if not others:
+        return
+    named = Database().dict("named")  # By what a companion's name may begin with, or by their shot, some photos.
+    for photo in (it for it, is_raw in zip(photos, is_twin, strict=True) if not is_raw):
+        is_developed = listing.suffix_of(photo) in image_formats.DECODED_SUFFIXES
+        for key in [*beginnings(photo + ".")[:2], *[_shot_key(photo)] * is_developed]:
+            named[key] = [*named.get(key, ()), photo]
+    for file in in_order(it for it in others if (folder / it).is_file()):
+        is_raw = listing.suffix_of(file) in image_formats.RAW_SUFFIXES  # Some phones name the two apart.
+        owners = next(filter(None, map(named.get, [*beginnings(file), *[_shot_key(file)] * is_raw])), ())
         yield from ((owner, file) for owner in owners)
+
+
+def _shot_key(name: str) -> str:
+    return "/" + image_formats.shot(Path(name))[1]  # No name has a slash.
 
 
 def _kind(file: Path) -> str:

@@ -25,7 +25,8 @@ from mucil_jax.files.contents import Content, Contents, digest_of
 from mucil_jax.files.sorted_names import FreeNames, class_folders, is_named_after, is_unnamed, numbered
 from mucil_jax.runtime import storage, stores
 from mucil_jax.runtime.disk_dict import Database
-from mucil_jax.runtime.progress import in_threads
+from mucil_jax.runtime.disk_list import DiskList
+from mucil_jax.runtime.progress import from_threads
 
 MARKER = ".sorted.json"
 
@@ -50,6 +51,13 @@ def _put(source: Path, target: Path, link: bool) -> None:
         os.utime(staging, ns=(source.stat().st_atime_ns, source.stat().st_mtime_ns))
 
 
+def _digest_of_parts(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()
+
+
 @contextlib.contextmanager
 def _saving(database: Database) -> Iterator[Database]:
     """Saves and closes a database, also if the work is stopped."""
@@ -68,6 +76,7 @@ class SortedFolder:
 
     Attributes:
         class_of: The class of each subfolder whose name had to differ from it.
+        scratch: While it is being filled, a temporary place for what must be known of each photo.
     """
 
     def __init__(self, path: Path) -> None:
@@ -163,8 +172,9 @@ class SortedFolder:
                 self._require_same_model()
                 for place in [self.path, *folders.subfolders(self.path)]:
                     storage.remove_staging(place)
-                    if place != self.path and is_unnamed(place.name) and not any(place.iterdir()):
-                        place.rmdir()
+                    if place != self.path and is_unnamed(place.name):
+                        with contextlib.suppress(OSError):
+                            place.rmdir()  # Only if it is empty.
                 yield
         except OSError as error:
             raise ResourceError(
@@ -206,6 +216,7 @@ class SortedFolder:
                 table.clear()
                 table.update(old[name])
             del old
+            self.scratch = Database()
             self._look_around()
             self._write_marker()
             yield
@@ -216,15 +227,15 @@ class SortedFolder:
     def _look_around(self) -> None:
         """Finds the photos that are here, wherever someone has moved them."""
         places = folders.subfolders(self.path)
-        files = [it for place in places for it in listing.walk(place, lambda _, names: names)]
+        files = DiskList(it for place in places for it in listing.walk(place))
         contents = self._contents
-        contents.keep_only(map(Path, files))
-        self._here = Database().dict("here")  # By pixels, the path and the digest of each file that has them.
+        contents.keep_only(map(Path, files), self.scratch.dict("kept"))
+        self._here = self.scratch.dict("here")  # By pixels, the path and the digest of each file that has them.
 
         def look(path: str) -> Content | None:
             return contents.of(file) if inbox.is_photo(file := Path(path)) else None
 
-        for path, content in zip(files, in_threads("Looking at what is sorted already", look, files), strict=True):
+        for content, path in zip(from_threads("Looking at what is sorted already", look, files), files, strict=True):
             if content:
                 self._here[content.pixels] = [*self._here.get(content.pixels, ()), (path, content.digest)]
                 if self._lacks_guesses and not is_unnamed(subfolder := self.subfolder_of(Path(path))):
@@ -285,7 +296,7 @@ class SortedFolder:
 
     def _add_to(self, subfolder: str, photo: Path, content: Content, link: bool, has_companions: bool) -> Path:
         if subfolder not in self._names:
-            self._names[subfolder] = FreeNames(self.path / subfolder)
+            self._names[subfolder] = FreeNames(self.path / subfolder, self.scratch.dict("names"))
         copy = self._names[subfolder].path_for(photo, has_companions)
         _put(photo, copy, link)
         self._contents.note(copy, content)
@@ -310,25 +321,26 @@ class SortedFolder:
         _put(file if file.exists() else original, file, link=False)
         return True
 
-    def add_sheets(self, sheets: Mapping[str, bytes]) -> None:
-        """Writes files beside the subfolders. One replaces only a file that was written so, and is unchanged."""
+    def add_sheets(self, sheets: Mapping[str, Sequence[bytes]]) -> None:
+        """Writes files beside the subfolders, given their parts. One replaces only an unchanged file of ours."""
         self._sheets |= {name: it for name, it in self._coming_sheets.items() if self._digest(name) == it}
-        names = {self._sheet_name(Path(name), contents): contents for name, contents in sheets.items()}
-        self._coming_sheets = {name: hashlib.sha256(contents).hexdigest() for name, contents in names.items()}
+        digests = {name: _digest_of_parts(parts) for name, parts in sheets.items()}
+        names = {self._sheet_name(Path(name), digest): name for name, digest in digests.items()}
+        self._coming_sheets = {name: digests[wanted] for name, wanted in names.items()}
         self._write_marker()
-        for name, contents in names.items():
-            with storage.staged(self.path / name) as staging:
-                staging.write_bytes(contents)
+        for name, wanted in names.items():
+            with storage.staged(self.path / name) as staging, staging.open("wb") as stream:
+                stream.writelines(sheets[wanted])
         self._sheets |= self._coming_sheets
         self._coming_sheets = {}
 
     def _digest(self, name: str) -> str | None:
         return digest_of(self.path / name) if (self.path / name).is_file() else None
 
-    def _sheet_name(self, wanted: Path, contents: bytes) -> str:
+    def _sheet_name(self, wanted: Path, digest: str) -> str:
         """Returns the first name that is free or ours, and removes our other sheets of that name and a number."""
         alike = [name for name in self._sheets if is_named_after(Path(name), wanted) and name.endswith(wanted.suffix)]
-        ours = {hashlib.sha256(contents).hexdigest(), *(self._sheets[name] for name in alike)}
+        ours = {digest, *(self._sheets[name] for name in alike)}
         names = numbered(wanted.stem, wanted.suffix)
         chosen = next(it for it in names if not os.path.lexists(self.path / it) or self._digest(it) in ours)
         for name in alike:

@@ -3,8 +3,9 @@
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from pathlib import Path
+from typing import Any
 
 from mucil_jax.files import folders, image_formats, inbox, listing
 
@@ -73,20 +74,26 @@ def is_named_after(copy: Path, photo: Path) -> bool:
 
 
 class FreeNames:
-    """Chooses names in one subfolder by which neither a photo nor another can get the other's companions."""
+    """Chooses names in one subfolder by which neither a photo nor another can get the other's companions.
 
-    def __init__(self, place: Path) -> None:
+    Args:
+        place: The subfolder.
+        notes: Where to keep, for the beginning of some names, whether they are all of photos; and for a photo's name,
+            the last number that it got. Other subfolders may share it.
+    """
+
+    def __init__(self, place: Path, notes: MutableMapping[str, Any]) -> None:
         self._place = place
-        self._are_photos: dict[str, bool] = {}  # By the beginning of some names, whether they are all of photos.
-        self._last_numbers: dict[tuple[str, bool], int] = {}
+        self._notes = notes
         for name in itertools.chain(*listing.names_in(place)) if place.is_dir() else ():
             self.note(name)
 
     def note(self, name: str) -> None:
         """Hears that a file is there."""
-        is_photo = name[name.rfind(".") :].lower() in image_formats.DECODED_SUFFIXES
+        is_photo = listing.suffix_of(name) in image_formats.DECODED_SUFFIXES
         for beginning in inbox.beginnings(name):
-            self._are_photos[beginning] = is_photo and self._are_photos.get(beginning, True)
+            key = f"{self._place.name}/{beginning}"
+            self._notes[key] = is_photo and self._notes.get(key, True)
 
     def path_for(self, photo: Path, has_companions: bool) -> Path:
         """Returns a path with the photo's name, and a number if need be."""
@@ -95,13 +102,13 @@ class FreeNames:
 
         def is_free(number: int) -> bool:
             own = _with_number(stem, number)
-            are_photos = self._are_photos.get(folders.composed(own).lower())
+            are_photos = self._notes.get(f"{self._place.name}/{folders.composed(own).lower()}")
             may_share = are_photos is None or (are_photos and not has_companions)
             return may_share and not os.path.lexists(self._place / (own + suffix))
 
         number = 1
         if not is_free(number):  # A thousand cards may each have an IMG_0001.JPG, so no number is tried twice.
-            key = (photo.name, has_companions)
-            number = next(filter(is_free, itertools.count(self._last_numbers.get(key, 1) + 1)))
-            self._last_numbers[key] = number
+            key = f"{self._place.name}/{photo.name}/{has_companions}"
+            number = next(filter(is_free, itertools.count(self._notes.get(key, 1) + 1)))
+            self._notes[key] = number
         return self._place / (_with_number(stem, number) + suffix)

@@ -1,12 +1,9 @@
 """`sort`'s copying: adding the photos that a folder lacks, with their companions, and saying what is left behind."""
 
 import collections
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from mucil_jax.errors import listing
 from mucil_jax.files import sorted_names
@@ -14,187 +11,152 @@ from mucil_jax.files.contents import Content
 from mucil_jax.files.inbox import Inbox, name_beside
 from mucil_jax.files.listing import path_at
 from mucil_jax.files.sorted_folder import SortedFolder
-from mucil_jax.learner.new_groups import contact_sheet
+from mucil_jax.learner.new_groups import Group, contact_sheet
 from mucil_jax.learner.outputs import Placement
-from mucil_jax.learner.placing import Decision
+from mucil_jax.learner.placing import Judged, Plan
 from mucil_jax.runtime import cluster
-from mucil_jax.runtime.disk_dict import Database
-from mucil_jax.runtime.progress import in_threads, log, progress
+from mucil_jax.runtime.disk_list import DiskList, in_order, in_parts, zeros
+from mucil_jax.runtime.progress import from_threads, log, progress
 from mucil_jax.runtime.wording import counted, printable
 
 _MOST_NAMED = 20
 _LEFT_BEHIND = "left-behind.txt"
+_SENT_AT_ONCE = 50_000  # To a cluster, whose workers start anew for each lot.
 
 
-def fill(folder: SortedFolder, inbox: Inbox, decision: Decision, link: bool) -> list[Placement]:
-    """Puts each photo into its folders, unless it is there already, and returns where each is."""
-    survey = decision.survey
-    paths = survey.photos.paths
-    if cluster.is_on():
-        folder.compare_on_cluster(survey.photos, map(survey.digest, range(len(paths))))
+class Filler:
+    """Puts photos into their folders, unless they are there already. What it must remember of each lies on disk."""
 
-    pixels = np.zeros(len(paths), "S64")
-
-    def looked_up(row: int) -> str | None:
-        content = folder.content(photo := path_at(paths[row]), survey.digest(row))
-        pixels[row] = content.pixels
-        earlier = folder.copies(photo, content)
-        return sys.intern(folder.subfolder_of(earlier[0])) if earlier else None
-
-    def content_of(row: int) -> Content:
-        return Content(survey.digest(row), pixels[row].decode())
-
-    places = in_threads("Comparing the photos", looked_up, range(len(paths)))
-    decision = decision.with_folders(folder.class_folders(decision.all_classes), places, folder)
-    order = np.argsort(pixels, kind="stable")  # In the index's own order, each of its pages is written once.
-    is_gone = np.zeros(len(paths), bool)
-
-    def coming() -> Iterator[tuple[Content, str]]:
-        for row in (row for row in map(int, order) if not places[row]):
-            is_gone[row] = bool(folder.original_name(content := content_of(row)))
-            yield content, "/".join(name for name, _ in decision.folders(row))
-
-    folder.mark(decision.folder_of, coming())
-    copier = _Copier(folder, decision, inbox.companions(), _are_repeated(pixels, order), link)
-    found = []
-    with progress("Sorting", len(paths)) as advance:
-        for row, path in enumerate(paths):
-            found += copier.place(row, path, content_of(row))
-            advance()
-    left = inbox.rest(set(paths), copier.companions()) | copier.left
-    folder.add_sheets(_sheets(decision, left))
-
-    if earlier := len(places) - places.count(None):
-        log.info("Leaving %s where an earlier sort, or you, put them.", counted(earlier, "photo"))
-    if gone := [paths[row] for row in np.flatnonzero(is_gone).tolist()]:
-        log.warning(
-            "Added %s again that had been deleted from %s, or moved out: %s. To stop that, take it out of the inbox.",
-            counted(len(gone), "photo"),
-            folder.path,
-            listing(gone, _MOST_NAMED),
-        )
-    if copier.links:
-        log.info("Made copies of %s.", counted(copier.links, "link"))
-    if renamed := copier.renamed:
-        log.info("Gave %s another name: %s.", counted(len(renamed), "copy"), listing(renamed, _MOST_NAMED))
-    _report(left)
-    return found
-
-
-def _are_repeated(values: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Tells which values occur more than once, given the order that sorts them."""
-    in_order = values[order]
-    same = np.flatnonzero(in_order[1:] == in_order[:-1])
-    found = np.zeros(len(values), bool)
-    found[order[same]] = found[order[same + 1]] = True
-    return found
-
-
-class _Renamed(NamedTuple):
-    """A photo, and its copy of another name."""
-
-    photo: str
-    copy: str
-
-    def __str__(self) -> str:
-        return f"{self.photo} as {self.copy}"
-
-
-class _Copier:
-    """Places one photo after another. Only those that share their pixels with another, `has_twin`, can share a copy.
-
-    Attributes:
-        left: Why each duplicate, and each companion that differs from its copy, is left behind.
-        renamed: The new copies whose names had to change.
-        links: How many links have become copies.
-    """
-
-    def __init__(
-        self,
-        folder: SortedFolder,
-        decision: Decision,
-        companions: Mapping[str, Sequence[str]],
-        has_twin: np.ndarray,
-        link: bool,
-    ) -> None:
+    def __init__(self, folder: SortedFolder, inbox: Inbox, plan: Plan, link: bool, is_multi_label: bool) -> None:
         self._folder = folder
-        self._decision = decision
-        self._companions = companions
-        self._has_twin = has_twin
+        self._inbox = inbox
+        self._plan = plan
         self._link = link
-        database = Database()
-        self._added = database.dict("added")  # By a file's digest, its new copies.
-        self._owners = database.dict("owners")  # By a copy's path, the photo that it counts as the copy of.
-        self._placed: list[str] = []
-        self.left: dict[str, str] = {}
-        self.renamed: list[_Renamed] = []
-        self.links = 0
+        self._is_multi_label = is_multi_label
+        self._added = folder.scratch.dict("added")  # By pixels, and then by a file's digest, its new copies.
+        self._owners = folder.scratch.dict("owners")  # By an earlier copy's path, the photo that it is the copy of.
+        self._left = folder.scratch.dict("left_behind")  # By a duplicate or a companion, why.
+        self._is_placed = zeros(len(inbox.photos), bool)
+        self._placements = DiskList[tuple[int, Placement]]()
+        self._renamed = DiskList[str]()
+        self._gone = DiskList[tuple[int, str]]()
+        self._earlier = 0
+        self._links = 0
 
-    def companions(self) -> Iterator[str]:
-        """Yields the companions of the photos that have been placed."""
-        return (it for photo in self._placed for it in self._companions[photo])
+    def place(self, photos: Sequence[Judged], groups: Sequence[Group] = ()) -> None:
+        """Places some photos, among which are all those of the new `groups`."""
+        for part in in_parts(photos, _SENT_AT_ONCE) if cluster.is_on() else ():
+            self._folder.compare_on_cluster(self._inbox.photos.at(it.row for it in part), (it.digest for it in part))
+        photos = DiskList(from_threads("Comparing the photos", self._compared, photos))
+        if groups:
+            self._plan.name_groups(groups, photos, self._folder.unused_groups())
+        self._folder.mark(self._plan.folder_of, self._coming(photos))
+        with progress("Sorting", len(photos)) as advance:
+            for photo in photos:
+                self._placements.extend((photo.row, it) for it in self._place(photo))
+                self._is_placed[photo.row] = True
+                advance()
 
-    def place(self, row: int, path: str, content: Content) -> list[Placement]:
+    def _compared(self, photo: Judged) -> Judged:
+        content = self._folder.content(file := path_at(photo.path), photo.digest)
+        earlier = self._folder.copies(file, content)
+        return photo._replace(pixels=content.pixels, place=self._folder.subfolder_of(earlier[0]) if earlier else None)
+
+    def _coming(self, photos: Iterable[Judged]) -> Iterator[tuple[Content, str]]:
+        """Yields each new picture's subfolders. In the index's own order, each of its pages is written once."""
+        new = in_order((it for it in photos if not it.place), key=lambda it: it.pixels)
+        for pixels, twins in itertools.groupby(new, key=lambda it: it.pixels):
+            if pixels not in self._added:
+                first = next(twins)
+                if self._folder.original_name(first.content):
+                    self._gone.append((first.row, first.path))
+                yield first.content, "/".join(name for name, _ in self._plan.folders(first))
+
+    def _place(self, photo: Judged) -> list[Placement]:
         """Copies or links a photo and its companions, as far as the folder lacks them."""
         folder = self._folder
-        decision = self._decision
-        photo = path_at(path)
-        companions = self._companions.get(path, ())
-        is_new = not decision.places[row]
-        has_twin = self._has_twin[row]
-        if not is_new:
-            copies = folder.copies(photo, content)
-            self.links += sum(folder.make_real(it, photo) for it in copies if not self._link)
-            if lacking := folder.lacking(content, copies):
-                copies += folder.add(photo, content, lacking, self._link, bool(companions))
-        elif not (copies := list(map(Path, self._added.get(content.digest, ()) if has_twin else ()))):
-            copies = folder.add(photo, content, [it for it, _ in decision.folders(row)], self._link, bool(companions))
-            if has_twin:
-                self._added[content.digest] = list(map(str, copies))
-        copies = folder.one_in_each_subfolder(copies) if decision.is_multi_label else copies[:1]
-
-        if companions:
-            self._placed.append(path)
+        file = path_at(photo.path)
+        companions = self._inbox.take_companions(photo.path)
+        add = self._complete if photo.place else self._add
+        copies, is_own = add(photo, file, bool(companions))
+        copies = folder.one_in_each_subfolder(copies) if self._is_multi_label else copies[:1]
+        if not is_own:
+            self._left[photo.path] = "duplicate"
         for name in companions:
             companion = path_at(name)
-            targets = [copy.with_name(name_beside(companion, photo, copy)) for copy in copies]
+            targets = [copy.with_name(name_beside(companion, file, copy)) for copy in copies]
             are_added = [folder.add_companion(companion, target, self._link) for target in targets]
             if not all(are_added):
-                self.left[name] = "differing sidecar"
-        first = copies[0]
-        is_own = sorted_names.is_named_after(first, photo) or folder.original_name(content) == photo.name
-        if not is_own or (has_twin and self._owners.setdefault(str(first), row) != row):
-            self.left[path] = "duplicate"
-        elif is_new and first.name != photo.name:
-            self.renamed.append(_Renamed(path, str(first)))
+                self._left[name] = "differing sidecar"
 
-        classes = decision.classes(row)
-        class_in = {decision.folder_of[it]: it for it in classes}
+        class_in = {self._plan.folder_of[it]: it for it in photo.classes}
         order = {name: at for at, name in enumerate(class_in)}
-        places = sorted(
-            ((sys.intern(folder.subfolder_of(it)), it) for it in copies), key=lambda it: order.get(it[0], -1)
-        )
-        return [decision.placement(row, place, class_in.get(place, classes[0]), str(copy)) for place, copy in places]
+        places = sorted(((folder.subfolder_of(it), it) for it in copies), key=lambda it: order.get(it[0], -1))
+        return [
+            self._plan.placement(photo, place, class_in.get(place, photo.classes[0]), str(copy))
+            for place, copy in places
+        ]
+
+    def _add(self, photo: Judged, file: Path, has_companions: bool) -> tuple[list[Path], bool]:
+        """Adds a photo that the folder lacked. Returns its copies, and whether they are not those of a duplicate."""
+        twins = self._added.get(photo.pixels, {})
+        if photo.digest in twins:
+            return list(map(Path, twins[photo.digest])), False
+        subfolders = [it for it, _ in self._plan.folders(photo)]
+        copies = self._folder.add(file, photo.content, subfolders, self._link, has_companions)
+        self._added[photo.pixels] = twins | {photo.digest: list(map(str, copies))}
+        if copies[0].name != file.name:
+            self._renamed.append(f"{photo.path} as {copies[0]}")
+        return copies, True
+
+    def _complete(self, photo: Judged, file: Path, has_companions: bool) -> tuple[list[Path], bool]:
+        """Does the same for a photo that was there before this sort, to which it adds only what a stop left undone."""
+        folder = self._folder
+        self._earlier += 1
+        copies = folder.copies(file, photo.content)
+        self._links += sum(folder.make_real(it, file) for it in copies if not self._link)
+        if lacking := folder.lacking(photo.content, copies):
+            copies += folder.add(file, photo.content, lacking, self._link, has_companions)
+        is_own = sorted_names.is_named_after(copies[0], file) or folder.original_name(photo.content) == file.name
+        return copies, is_own and self._owners.setdefault(str(copies[0]), photo.row) == photo.row
+
+    def finish(self) -> Sequence[tuple[int, Placement]]:
+        """Writes the contact sheets, says what has happened, and returns where each photo is, with its row."""
+        left: dict[str, DiskList[str]] = collections.defaultdict(DiskList)
+        for file, kind in itertools.chain(self._inbox.rest(self._is_placed), self._left.items()):
+            left[kind].append(file)
+        count = sum(map(len, left.values()))
+        sheets = _sheets(self._plan.named)
+        if count > _MOST_NAMED:
+            sheets[_LEFT_BEHIND] = DiskList(f"{kind}: {printable(it)}\n".encode() for kind in left for it in left[kind])
+        self._folder.add_sheets(sheets)
+
+        if self._earlier:
+            log.info("Leaving %s where an earlier sort, or you, put them.", counted(self._earlier, "photo"))
+        if gone := DiskList(path for _, path in in_order(self._gone)):
+            log.warning(
+                "Added %s again that had been deleted from %s, or moved out: %s. "
+                "To stop that, take it out of the inbox.",
+                counted(len(gone), "photo"),
+                self._folder.path,
+                listing(gone, _MOST_NAMED),
+            )
+        if self._links:
+            log.info("Made copies of %s.", counted(self._links, "link"))
+        if renamed := self._renamed:
+            log.info("Gave %s another name: %s.", counted(len(renamed), "copy"), listing(renamed, _MOST_NAMED))
+        for kind, files in left.items():
+            log.warning("Left behind %s: %s.", counted(len(files), kind), listing(files, _MOST_NAMED))
+        if count > _MOST_NAMED:
+            log.warning("%s in the sorted folder lists all %s.", _LEFT_BEHIND, counted(count, "file"))
+        return self._placements
 
 
-def _sheets(decision: Decision, left: Mapping[str, str]) -> dict[str, bytes]:
-    """Returns the files that lie beside the subfolders, by name."""
-    sheets = {}
-    for name, group in decision.named.items():
+def _sheets(named: Mapping[str, Group]) -> dict[str, Sequence[bytes]]:
+    """Returns the parts of each file that describes a new group, by its name."""
+    sheets: dict[str, Sequence[bytes]] = {}
+    for name, group in named.items():
         if sorted_names.is_unnamed(name):
-            sheets[f"{name}.jpg"] = contact_sheet(name, group)
-            sheets[f"{name}.txt"] = "".join(f"{line}\n" for line in group.lines(name)).encode()
-    if len(left) > _MOST_NAMED:
-        sheets[_LEFT_BEHIND] = "".join(f"{kind}: {printable(file)}\n" for file, kind in left.items()).encode()
+            sheets[f"{name}.jpg"] = [contact_sheet(name, group)]
+            sheets[f"{name}.txt"] = [f"{line}\n".encode() for line in group.lines(name)]
     return sheets
-
-
-def _report(left: Mapping[str, str]) -> None:
-    """Counts and names each kind of file that is left behind."""
-    by_kind = collections.defaultdict(list)
-    for file, kind in left.items():
-        by_kind[kind].append(file)
-    for kind, files in by_kind.items():
-        log.warning("Left behind %s: %s.", counted(len(files), kind), listing(files, _MOST_NAMED))
-    if len(left) > _MOST_NAMED:
-        log.warning("%s in the sorted folder lists all %s.", _LEFT_BEHIND, counted(len(left), "file"))

@@ -685,10 +685,11 @@ class Learner:
         boxes: AnyBoxes | None = None,
         second_look: Literal["on", "off"] | None = None,
         ray: str | None = None,
+        on_disk: bool = False,
         on_answers: sorting.OnAnswers | None = None,
         on_progress: Listener | None = None,
         cancel: threading.Event | None = None,
-    ) -> list[Placement]:
+    ) -> Sequence[Placement]:
         """Sorts image files by class, with the uncertain ones apart, and groups those of no known class.
 
         Args:
@@ -701,6 +702,7 @@ class Learner:
             boxes: Where to take a second look, as in `predict`.
             second_look: `on` or `off`, as in `predict`.
             ray: A Ray cluster that judges the images, as in `learn`.
+            on_disk: Whether to return a read-only sequence that lies in a temporary file, and not a list.
             on_answers: Called with the images' answers, a few at a time. Those have no concepts and no boxes.
             on_progress: Called with each `Progress`, which is then not printed.
             cancel: Once it is set, the call raises `CancelledError`.
@@ -714,11 +716,12 @@ class Learner:
                     f"{folder} is the model's own folder.", Fix("Name another one as ", Argument("out"), ".")
                 )
             images = listed(images)
-            return self._asking(
+            placements = self._asking(
                 lambda it: sorting.sort(
                     it.looking(second_look, boxes), images, folder, namer, link, skip_damaged, on_answers
                 )
             )
+            return placements if on_disk else list(placements)
 
     def next(
         self,

@@ -36,9 +36,9 @@ _SHEET_SIDE = 240
 
 
 class Group(NamedTuple):
-    """A new group: its rows and photos, the most typical first; a suggested name; and the concepts that are seen."""
+    """A new group: its rows among `photos`, the most typical first; a suggested name; and the concepts seen."""
 
-    rows: Sequence[int]
+    rows: np.ndarray
     photos: Sequence[Photo]
     name: str | None
     seen: Sequence[str]
@@ -69,12 +69,12 @@ class Namer:
         return self._names[int((texts.astype(np.float32) @ looks.mean(axis=0)).argmax())]
 
 
-def describe(answerer: Answerer, rows: Sequence[int], photos: Sequence[Photo], namer: Namer | None) -> Group:
-    """Describes a group by its first photos."""
-    name = namer.name(photos[:_PHOTOS_FOR_A_NAME]) if namer else None
+def describe(answerer: Answerer, rows: np.ndarray, photos: Sequence[Photo], namer: Namer | None) -> Group:
+    """Describes some rows of `photos` as a group, by the first few."""
+    name = namer.name([photos[it] for it in rows[:_PHOTOS_FOR_A_NAME]]) if namer else None
     if not isinstance(answerer.method, Seeing):
         return Group(rows, photos, name, [])
-    tokens = answerer.tokens(photos[:_PHOTOS_FOR_CONCEPTS])
+    tokens = answerer.tokens([photos[it] for it in rows[:_PHOTOS_FOR_CONCEPTS]])
     find = answerer.method.concept_finder(answerer.model.state.model)
     sights = [find(own[None]) for own in tokens]
     shares = np.mean([sight.seen[0] for sight in sights], axis=0)
@@ -89,7 +89,7 @@ def contact_sheet(folder: str, group: Group) -> bytes:
 
     from mucil_jax.evaluation import drawing
 
-    chosen = np.unique(np.linspace(0, len(group.photos) - 1, _SHEET_PHOTOS).round().astype(int))
+    chosen = np.unique(np.linspace(0, len(group.rows) - 1, _SHEET_PHOTOS).round().astype(int))
     rows = math.ceil(len(chosen) / _SHEET_COLUMNS)
     stream = io.BytesIO()
     with drawing.style():
@@ -100,7 +100,7 @@ def contact_sheet(folder: str, group: Group) -> bytes:
         for axes, at in itertools.zip_longest(figure.subplots(rows, _SHEET_COLUMNS).flat, chosen):
             axes.set_axis_off()
             if at is not None:
-                photo = group.photos[at]
+                photo = group.photos[group.rows[at]]
                 axes.imshow(ImageOps.contain(photo.image.load(), (_SHEET_SIDE, _SHEET_SIDE)))
                 axes.set_title(drawing.short(os.path.basename(photo.path), 30), size=7)  # noqa: PTH119
         figure.savefig(stream, format="jpg", dpi=110)

@@ -40,7 +40,7 @@ def suggest(answerer: Answerer, given: Pictures, count: int, skip_damaged: bool)
         learned = records.find(keys)
         return [key in learned or key in taken for key in keys]
 
-    found = survey.of(answerer, photos, skip_damaged)
+    (found,) = survey.in_rounds(answerer, photos, skip_damaged, most=len(photos))
     is_known = np.array(are_known([found.digest(row) for row in range(len(found.photos))]))
     burst_of = holdout.numbered(bursts.by_time(found.photos))
     rows = np.flatnonzero(~is_known)

@@ -1,14 +1,17 @@
 """The model's verdicts on very many photos, with their features, in files that are mapped into memory.
 
-`sort` and `next` need all the photos at once, but no concepts and no boxes. Each verdict is noted under its file's
+`sort` and `next` need many photos at once, but no concepts and no boxes. Each verdict is noted under its file's
 path, size and times, so that a repeated or resumed call only reads the notes.
 """
 
 import collections
 import contextlib
 import dataclasses
+import functools
 import hashlib
+import itertools
 import json
+import math
 import os
 import tempfile
 import weakref
@@ -22,10 +25,10 @@ from mucil_jax.encoders.kinds import POOLED
 from mucil_jax.errors import InputError
 from mucil_jax.files import label_lists, listing
 from mucil_jax.files.listing import PhotoList
-from mucil_jax.files.photos import Photo
 from mucil_jax.learner import batches
 from mucil_jax.learner.answering import Answerer
 from mucil_jax.learner.batches import Batch, Encoded, Glance
+from mucil_jax.learner.given_boxes import Edges
 from mucil_jax.learner.memo import Notes
 from mucil_jax.learner.outputs import Answer, Presence
 from mucil_jax.learner.reading import NONE_READABLE
@@ -44,6 +47,7 @@ class Survey:
     """A row for each photo that could be read. The arrays are read-only, and are read from disk as they are used.
 
     Attributes:
+        rows: Each one's position among the given photos.
         photos: The photos.
         digests: The bytes of each one's digest.
         pooled: Their pooled features.
@@ -55,6 +59,7 @@ class Survey:
         revision: The model that has judged them.
     """
 
+    rows: np.ndarray
     photos: PhotoList
     digests: np.ndarray
     pooled: Rows
@@ -106,67 +111,137 @@ def fingerprint(answerer: Answerer) -> str:
     return hashlib.sha256(json.dumps(answerer.fingerprints()).encode()).hexdigest()
 
 
-def of(
+def in_rounds(
     answerer: Answerer,
-    photos: Sequence[Photo],
+    photos: PhotoList,
     skip_damaged: bool,
+    most: int,
     notes: Notes | None = None,
     folder: Path | None = None,
-) -> Survey:
-    """Judges some image files.
+) -> Iterator[Survey]:
+    """Judges some image files in rounds of about one size, and yields each round's survey before it starts the next.
 
     Args:
         answerer: Gives the verdicts. Its memo keeps them, and also the features, which outlast a lesson.
         photos: The files.
         skip_damaged: Whether to leave out those that cannot be read.
+        most: The most files in a round.
         notes: Where to keep the verdicts in place of the memo.
         folder: On whose disk the arrays lie, in files with no name. By default, the cache's.
     """
-    photos = photos if isinstance(photos, PhotoList) else PhotoList(photos)
-    features = None
-    if notes is None and answerer.memo:
-        notes = answerer.memo.notes("verdicts", fingerprint(answerer))
-        features = answerer.memo.notes("features", identity.of_features(answerer.model))
-    layout = _layout(answerer)
-    with contextlib.ExitStack() as stack:
-        if folder is None:
-            stack.enter_context(storage.cache_errors())
-        files = {
-            name: stack.enter_context(tempfile.TemporaryFile(dir=folder or storage.cache_dir()))
-            for name in layout.names or ()
-        }
-        is_sound = np.zeros(len(photos), bool)
+    surveyor = _Surveyor(answerer, photos, skip_damaged, notes, folder)
+    rounds = math.ceil(len(photos) / most)
+    is_any_sound = False
+    for start, stop in itertools.pairwise(len(photos) * it // rounds for it in range(rounds + 1)):
+        if found := surveyor.survey(range(start, stop)):
+            is_any_sound = True
+            yield found
+    if not is_any_sound:
+        raise InputError(NONE_READABLE)
 
-        def write(row: int, verdict: bytes) -> None:
-            is_sound[row] = True
-            for name, file in files.items():
-                kind, start = layout.fields[name][:2]  # type: ignore[index]
-                _write_at(file, row * kind.itemsize, verdict[start : start + kind.itemsize])
 
-        if notes:
-            with progress("Looking up earlier answers", len(photos)) as advance:
-                for rows in _parts(range(len(photos))):
-                    for row in rows:
-                        if verdict := notes.get(_key(photos.path(row))):
-                            write(row, verdict)
-                    advance(len(rows))
-        if folder and is_sound.any():
-            log.info("An earlier sort has left the answers for %s.", counted(is_sound.sum(), "photo"))
-        for judged in _judged(answerer, photos, np.flatnonzero(~is_sound), skip_damaged, features):
+class _Surveyor:
+    """Does the work of `in_rounds`."""
+
+    def __init__(
+        self, answerer: Answerer, photos: PhotoList, skip_damaged: bool, notes: Notes | None, folder: Path | None
+    ) -> None:
+        self._answerer = answerer
+        self._photos = photos
+        self._skip_damaged = skip_damaged
+        self._folder = folder
+        self._notes = notes
+        self._features = None
+        if notes is None and answerer.memo:
+            self._notes = answerer.memo.notes("verdicts", fingerprint(answerer))
+            self._features = answerer.memo.notes("features", identity.of_features(answerer.model))
+        self._has_earlier_notes = bool(self._notes)
+
+    @functools.cached_property
+    def _boxes(self) -> Sequence[Sequence[Edges] | None]:
+        return self._answerer.start(self._photos)
+
+    def survey(self, rows: range) -> Survey | None:
+        """Judges some of the photos. Returns None if none of them can be read."""
+        layout = _layout(self._answerer)
+        with contextlib.ExitStack() as stack:
+            if self._folder is None:
+                stack.enter_context(storage.cache_errors())
+            files = {
+                name: stack.enter_context(tempfile.TemporaryFile(dir=self._folder or storage.cache_dir()))
+                for name in layout.names or ()
+            }
+            is_sound = np.zeros(len(rows), bool)
+            for row, verdict in self._all_verdicts(rows):
+                is_sound[at := row - rows.start] = True
+                for name, file in files.items():
+                    kind, start = layout.fields[name][:2]  # type: ignore[index]
+                    _write_at(file, at * kind.itemsize, verdict[start : start + kind.itemsize])
+            if not len(sound := np.flatnonzero(is_sound)):
+                return None
+            arrays = {name: _mapped(file, layout[name], sound) for name, file in files.items()}
+            pooled = _mapped_for_each_read(files["pooled"], arrays.pop("pooled"))
+        sound += rows.start
+        return Survey(sound, self._photos.at(sound), **arrays, pooled=pooled, revision=self._answerer.revision)
+
+    def _all_verdicts(self, rows: range) -> Iterator[tuple[int, bytes]]:
+        """Yields the row and the verdict of each photo that can be read: first the noted ones, and then the rest."""
+        notes = self._notes
+        is_noted = np.zeros(len(rows), bool)
+        if notes is not None and self._has_earlier_notes:
+            with progress("Looking up earlier answers", len(rows)) as advance:
+                for part in _parts(rows):
+                    for row in part:
+                        if verdict := notes.get(_key(self._photos.path(row))):
+                            is_noted[row - rows.start] = True
+                            yield row, verdict
+                    advance(len(part))
+        if self._folder and is_noted.any():
+            log.info("An earlier sort has left the answers for %s.", counted(is_noted.sum(), "photo"))
+        to_do = rows.start + np.flatnonzero(~is_noted)
+        for judged in self._judged(to_do, done=rows.stop - len(to_do)) if len(to_do) else ():
             for row, key, verdict in judged:
-                write(row, verdict)
+                yield row, verdict
                 if notes is not None:
                     notes.add(key, verdict)
             if notes is not None:
                 notes.save()
-        if not is_sound.any():
-            raise InputError(NONE_READABLE)
-        rows_left = np.flatnonzero(is_sound)
-        arrays = {name: _mapped(file, layout[name], rows_left) for name, file in files.items()}
-        pooled = _mapped_for_each_read(files["pooled"], arrays.pop("pooled"))
-    return Survey(
-        photos if is_sound.all() else photos.at(rows_left), **arrays, pooled=pooled, revision=answerer.revision
-    )
+
+    def _judged(self, to_do: np.ndarray, done: int) -> Iterator[list[tuple[int, str, bytes]]]:
+        """Yields the row, the key and the verdict of each photo among `to_do` that can be read, a batch at a time."""
+        answerer = self._answerer
+        photos = self._photos
+        features = self._features
+        boxes = self._boxes
+        pooled_shape, features_shape = map(answerer.store.shape, (POOLED, answerer.encoders.kind))
+        layout = np.dtype([_DIGEST, ("pooled", "<f2", pooled_shape), ("features", "<f2", features_shape)])
+        started: collections.deque[tuple[list[int], list[str], list[Encoded | None]]] = collections.deque()
+
+        def remembered(key: str) -> Encoded | None:
+            if not (features and (found := features.get(key))):
+                return None
+            (own,) = np.frombuffer(found, layout)
+            return Encoded(own["digests"].tobytes().hex(), own["pooled"], own["features"])
+
+        def batch_of(rows: list[int]) -> Batch:
+            keys = [_key(photos.path(row)) for row in rows]  # Before the files are read, in case they change meanwhile.
+            known = list(map(remembered, keys))
+            started.append((rows, keys, known))
+            return Batch(list(photos.at(rows)), [boxes[row] for row in rows], "verdict", known=known)
+
+        with progress("Predicting", len(photos), done) as advance:
+            for worked in answerer.worked(map(batch_of, _parts(to_do))):
+                rows, keys, known = started.popleft()
+                worked.report(self._skip_damaged)
+                if glance := worked.glance:
+                    for at, own in zip(worked.rows, glance.encoded, strict=True):
+                        if features is not None and not known[at]:
+                            features.add(
+                                keys[at], bytes.fromhex(own.digest) + own.pooled.tobytes() + own.features.tobytes()
+                            )
+                    verdicts = zip(worked.rows, _verdicts(answerer, glance), strict=True)
+                    yield [(rows[at], keys[at], verdict.tobytes()) for at, verdict in verdicts]
+                advance(len(rows))
 
 
 def _parts(rows: Sequence[int] | np.ndarray) -> Iterator[list[int]]:
@@ -185,44 +260,6 @@ def _layout(answerer: Answerer) -> np.dtype:
     return np.dtype(
         [_DIGEST, pooled, probabilities, ("labels", "<i4"), ("status", "u1"), ("is_sure", "?"), ("set_aside", "?")]
     )
-
-
-def _judged(
-    answerer: Answerer, photos: PhotoList, to_do: np.ndarray, skip_damaged: bool, features: Notes | None
-) -> Iterator[list[tuple[int, str, bytes]]]:
-    """Yields the row, the key and the verdict of each photo among `to_do` that can be read, a batch at a time."""
-    if not len(to_do):
-        return
-    boxes = answerer.start(photos)
-    shapes = map(answerer.store.shape, (POOLED, answerer.encoders.kind))
-    layout = np.dtype([_DIGEST, *((name, "<f2", it) for name, it in zip(("pooled", "features"), shapes, strict=True))])
-    started: collections.deque[tuple[list[int], list[str], list[Encoded | None]]] = collections.deque()
-
-    def remembered(key: str) -> Encoded | None:
-        if not (features and (found := features.get(key))):
-            return None
-        (own,) = np.frombuffer(found, layout)
-        return Encoded(own["digests"].tobytes().hex(), own["pooled"], own["features"])
-
-    def batch_of(rows: list[int]) -> Batch:
-        keys = [_key(photos.path(row)) for row in rows]  # Before the files are read, in case they change meanwhile.
-        known = list(map(remembered, keys))
-        started.append((rows, keys, known))
-        return Batch(list(photos.at(rows)), [boxes[row] for row in rows], "verdict", known=known)
-
-    with progress("Predicting", len(photos), len(photos) - len(to_do)) as advance:
-        for worked in answerer.worked(map(batch_of, _parts(to_do))):
-            rows, keys, known = started.popleft()
-            worked.report(skip_damaged)
-            if glance := worked.glance:
-                for at, own in zip(worked.rows, glance.encoded, strict=True):
-                    if features is not None and not known[at]:
-                        features.add(
-                            keys[at], bytes.fromhex(own.digest) + own.pooled.tobytes() + own.features.tobytes()
-                        )
-                verdicts = zip(worked.rows, _verdicts(answerer, glance), strict=True)
-                yield [(rows[at], keys[at], verdict.tobytes()) for at, verdict in verdicts]
-            advance(len(rows))
 
 
 def _verdicts(answerer: Answerer, glance: Glance) -> np.ndarray:

@@ -1,263 +1,110 @@
-"""Finding groups of photos that are of no known class, among photos that the model has not learned.
+"""Finding groups of photos that are of no known class, given their novelty.
 
-One photo of a close relative of a known class is often not strange enough to be called unfamiliar. But it is much more
-like some of the other new photos than like any learned one. A photo's novelty adds that to its strangeness, and a
-group is judged by the novelty of all its photos.
-
-Photos of known classes are like each other too, if they share a burst, a day or a camera. So the novelty that such
-things explain is measured, in the learned photos and in the new ones, and a group must have more than that.
-
-The features are read a part at a time, and among many photos the nearest are found through an index.
+The most novel photos are grouped by Ward's method, and a group is judged by the novelty of all its photos. Other photos
+then join the groups. Memory does not grow with the number of photos: those that may be grouped wait on disk.
 """
 
-import math
+import heapq
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from mucil_jax.model import neighbours
 from mucil_jax.model.familiarity import Familiarity
-from mucil_jax.model.holdout import Labels, Pooled
-from mucil_jax.model.neighbours import Found
-from mucil_jax.model.rows import AnyRows, converted, gathered, held, parts, selected
-from mucil_jax.nn.bottleneck import unit_features
+from mucil_jax.model.novelty import Novelty, directions, spread_of
+from mucil_jax.model.rows import ROWS_AT_ONCE, AnyRows, parts, selected
 from mucil_jax.nn.vectors import unit_length
+from mucil_jax.runtime.disk_list import DiskList, in_parts
 
-UNSURE = -1
-
-# These were chosen on training photos of CUB, CIFAR-100 and five small sets from other fields, with and without some
-# classes left out. They would rather split a class over several groups, since merging is easier than splitting.
-_STRANGENESS_UNIT = 2.0  # About the spread over photos of known classes.
-_APARTNESS_UNIT = 0.125  # Likewise.
-_NEAREST = 3
-_SAME_SCENE = 0.3  # A new photo that is this much nearer than the learned ones is taken for another shot of one scene.
-_NEIGHBOURS = 5
+# These were chosen with those of `novelty.py`. They would rather split a class over several groups, since merging is
+# easier than splitting.
 _WORTH_GROUPING = 0.0  # A photo's novelty, with its neighbours'.
-_MOST_NOVEL = 3.0  # One very strange photo must not make its neighbours novel.
 _SURELY_KNOWN = -1.5  # A photo's own novelty, below which it joins no group.
 _NEW = 0.25  # A large group's mean novelty.
 _CUT = 1.8  # Groups are joined up to this Ward distance between unit vectors.
 _LEAST_TYPICAL = 0.6  # A joiner's cosine with a group, as a share of its members' median.
 _FEWEST = 3
-_NEAR_SHARE = 1 / 16  # Clumping is judged by this share of a class, whatever its size.
-_USUAL_CLUMPING = 0.45  # Photos that were taken independently have less.
-_DRIFT_PER_CLUMPING = 0.3  # For the square root of what exceeds that, up to 1.
-_DRIFTS_ALLOWED = 3.0  # The most apart photos of known classes have about this many times the median's apartness.
 _ONE_SCENE = 15.0  # What a group of identical photos needs beyond `_NEW`, for each unit of drift.
-_USUAL_STRANGENESS = -3.0  # About the median of known classes, when nothing has changed.
-_FOREIGN = 12.0  # No change of camera or light is taken to explain more strangeness.
-_ENOUGH_OF_A_CLASS = 500
 _MOST_GROUPED = 8000  # Ward's method needs memory for every pair.
-_LOOKED_UP = 64  # How many of a photo's neighbours the index is asked for.
-_THINNING = 4
-_LEAST_DISTANCE = 1e-6
 
 
-class Learned(NamedTuple):
-    """The features and classes of all the photos that the model has learned."""
+class _Candidate(NamedTuple):
+    """A photo that may be grouped: its row, its features, and what its round's `Novelty` has of it."""
 
-    pooled: AnyRows
-    labels: Labels
-
-
-class Discovery(NamedTuple):
-    """What was found among some photos.
-
-    Attributes:
-        groups: The rows of each new group, the most typical first. The largest group comes first.
-        novelty: Each photo's, averaged with its neighbours', with nothing allowed for drift. Below 0, it is familiar.
-    """
-
-    groups: list[Int[np.ndarray, " member"]]
-    novelty: Float[np.ndarray, " image"]
+    row: int
+    pooled: np.ndarray
+    own: float
+    shared: float
+    to_known: float
+    drift: float
+    spread: float
 
 
-def discover(pooled: AnyRows, sure: Labels, familiarity: Familiarity, learned: Learned | None) -> Discovery:
-    """Groups the novel photos by Ward's method.
+class Grouper:
+    """Takes photos in any number of rounds, and then finds the groups among all."""
 
-    Args:
-        pooled: The photos' features.
-        sure: Each one's likeliest class, or `UNSURE` if that is not likely enough.
-        familiarity: The model's.
-        learned: Without it, the photos' strangeness is all there is to go by.
-    """
-    strangeness = gathered(pooled, familiarity.strangeness) - familiarity.limit.threshold
-    points = held(_directions(pooled, familiarity))
-    sure = np.where(strangeness < _FOREIGN, sure, UNSURE)
-    shift = _in_most_classes(strangeness - _USUAL_STRANGENESS, sure, len(familiarity.means))
-    known = np.flatnonzero(sure != UNSURE)
-    clumping, spread = _clumping_and_spread(learned or Learned(selected(pooled, known), sure[known]))
-    drift = _DRIFT_PER_CLUMPING * math.sqrt(np.clip(clumping - _USUAL_CLUMPING, 0, 1))
-    if learned:
-        apartness, nearest = _apartness(points, _directions(learned.pooled, familiarity), learned.labels)
-        drift = max(drift, _in_most_classes(apartness, sure, len(familiarity.means)))
-        own = strangeness / _STRANGENESS_UNIT + apartness / _APARTNESS_UNIT
-        unexplained = own - shift / _STRANGENESS_UNIT - _DRIFTS_ALLOWED * drift / _APARTNESS_UNIT
-    else:
-        nearest = neighbours.nearest(points, points, 1 + _NEIGHBOURS)
-        own = strangeness + _STRANGENESS_UNIT / 4
-        unexplained = own - shift - drift / _APARTNESS_UNIT
+    def __init__(self, familiarity: Familiarity) -> None:
+        self._familiarity = familiarity
+        self._candidates = DiskList[_Candidate]()
 
-    def is_new(members: np.ndarray) -> bool:
-        """A small group may be novel by chance, and so may one that is a single scene. They must be more so."""
-        sameness = max(1 - _spread(pooled[members]) / spread, 0)
-        return unexplained[members].mean() > _NEW + 1 / np.sqrt(len(members)) + _ONE_SCENE * drift * sameness
+    def add(self, rows: Int[np.ndarray, " image"], pooled: AnyRows, novelty: Novelty) -> Bool[np.ndarray, " image"]:
+        """Takes some photos, whose rows must follow the earlier ones. Returns which of them may end in a group."""
+        may_be_grouped = novelty.own > _SURELY_KNOWN
+        chosen = np.flatnonzero(may_be_grouped)
+        for some, part in parts(selected(pooled, chosen)):
+            columns = (it[chosen[some]].tolist() for it in (rows, novelty.own, novelty.shared, novelty.to_known))
+            for features, row, own, shared, to_known in zip(part, *columns, strict=True):
+                self._candidates.append(_Candidate(row, features, own, shared, to_known, novelty.drift, novelty.spread))
+        return may_be_grouped
 
-    means = unit_length(familiarity.means)
-    to_known = gathered(points, lambda part: (part @ means.T).max(axis=1))
-    groups = list(filter(is_new, _candidates(unexplained, points, nearest, to_known)))
-    if groups:
-        groups = _with_joiners(groups, points, np.where(unexplained > _SURELY_KNOWN, to_known, np.inf))
-    return Discovery(sorted(groups, key=lambda it: (-len(it), it.min())), _with_neighbours(own, nearest))
+    def groups(self) -> list[Int[np.ndarray, " member"]]:
+        """Returns the rows of each new group, the most typical first. The largest group comes first."""
+        worthy = (it for it in self._candidates if it.shared > _WORTH_GROUPING)
+        novel = sorted(heapq.nlargest(_MOST_GROUPED, worthy, key=lambda it: it.shared), key=lambda it: it.row)
+        groups = list(filter(_is_new, self._clusters(novel))) if len(novel) >= _FEWEST else []
+        return sorted(self._with_joiners(groups), key=lambda it: (-len(it), it.min())) if groups else []
 
+    def _points(self, photos: Sequence[_Candidate]) -> Float[np.ndarray, "image features"]:
+        return directions(np.stack([it.pooled for it in photos]), self._familiarity)[:]
 
-def _in_most_classes(values: np.ndarray, sure: Labels, classes: int) -> float:
-    """Returns the level, at least 0, that the median photo reaches in most of the known classes, and in two or more.
+    def _clusters(self, novel: Sequence[_Candidate]) -> list[list[_Candidate]]:
+        points = self._points(novel)
+        to_known = np.array([it.to_known for it in novel])
+        numbers = scipy.cluster.hierarchy.fcluster(scipy.cluster.hierarchy.ward(points), _CUT, "distance")
+        clusters = (it[_fit_in(points[it], to_known[it])] for it in neighbours.by_label(numbers))
+        return [[novel[at] for at in members] for members in clusters if len(members) >= _FEWEST]
 
-    A new class raises the values of the few known ones that it is taken for. A new camera raises those of all.
-    """
-    labels, counts = np.unique(sure[sure != UNSURE], return_counts=True)
-    medians = sorted((np.median(values[sure == label]) for label in labels[counts > 1]), reverse=True)
-    rank = max(classes // 2, 1)
-    return max(float(medians[rank]), 0.0) if rank < len(medians) else 0.0
-
-
-def _clumping_and_spread(learned: Learned) -> tuple[float, float]:
-    """Measures how far the learned classes consist of bursts or sessions, and how much a class varies.
-
-    A photo's clumping is the log of how much nearer it is to the nearest few of its class than to the median one.
-    """
-    clumping = []
-    spreads = []
-    for rows in neighbours.by_label(learned.labels):
-        if len(rows) < 2:
-            continue
-        pooled = learned.pooled[np.random.RandomState(0).permutation(rows)[:_ENOUGH_OF_A_CLASS]]
-        points = unit_length(unit_features(pooled.astype(np.float32)))
-        distances = np.sort(np.maximum(1 - points @ points.T, _LEAST_DISTANCE), axis=1)[:, 1:]
-        near = distances[:, max(round(_NEAR_SHARE * len(points)), 1) - 1]
-        clumping += np.log(np.median(distances, axis=1) / near).tolist()
-        spreads.append(_spread(pooled))
-    return (float(np.median(clumping)), float(np.mean(spreads))) if spreads else (0.0, 1.0)
+    def _with_joiners(self, groups: Sequence[Sequence[_Candidate]]) -> list[np.ndarray]:
+        """Adds the photos that are more like a group than like any known class, unless they are far from both."""
+        points = list(map(self._points, groups))
+        centres = unit_length(np.stack([it.sum(axis=0) for it in points]))
+        rows = [[np.array([it.row for it in group])] for group in groups]
+        cosines = [[own @ centre] for own, centre in zip(points, centres, strict=True)]
+        least = _LEAST_TYPICAL * np.array([np.median(own) for (own,) in cosines])
+        members = {it.row for group in groups for it in group}
+        for part in in_parts((it for it in self._candidates if it.row not in members), ROWS_AT_ONCE):
+            to_each = self._points(part) @ centres.T
+            likeliest = to_each.argmax(axis=1)
+            best = to_each.max(axis=1)
+            joining = np.flatnonzero((best > [it.to_known for it in part]) & (best > least[likeliest]))
+            for own in (joining[it] for it in neighbours.by_label(likeliest[joining])):
+                rows[likeliest[own[0]]].append(np.array([part[at].row for at in own]))
+                cosines[likeliest[own[0]]].append(best[own])
+        joined = zip(map(np.concatenate, rows), map(np.concatenate, cosines), strict=True)
+        return [own[np.lexsort([own, -typical])] for own, typical in joined]
 
 
-def _spread(pooled: Pooled) -> float:
-    """Returns the variance of two or more photos' features."""
-    return max(float(unit_features(pooled.astype(np.float32)).var(axis=0, ddof=1).sum()), 1e-9)
-
-
-def _candidates(own: np.ndarray, points: AnyRows, nearest: Found, to_known: np.ndarray) -> list[np.ndarray]:
-    """Returns the rows of each cluster of novel photos, given each photo's own novelty."""
-    novelty = _with_neighbours(own, nearest)
-    rows = np.flatnonzero((novelty > _WORTH_GROUPING) & (own > _SURELY_KNOWN))
-    rows = np.sort(rows[np.argsort(-novelty[rows], kind="stable")[:_MOST_GROUPED]])
-    if len(rows) < _FEWEST:
-        return []
-    novel = points[rows]
-    numbers = scipy.cluster.hierarchy.fcluster(scipy.cluster.hierarchy.ward(novel), _CUT, "distance")
-    clusters = (rows[it][_fit_in(novel[it], to_known[rows[it]])] for it in neighbours.by_label(numbers))
-    return [members for members in clusters if len(members) >= _FEWEST]
+def _is_new(members: Sequence[_Candidate]) -> bool:
+    """A small group may be novel by chance, and so may one that is a single scene. They must be more so."""
+    own, drift, spread = np.mean([(it.own, it.drift, it.spread) for it in members], axis=0)
+    sameness = max(1 - spread_of(np.stack([it.pooled for it in members])) / spread, 0)
+    return own > _NEW + 1 / np.sqrt(len(members)) + _ONE_SCENE * drift * sameness
 
 
 def _fit_in(members: Float[np.ndarray, "member features"], to_known: np.ndarray) -> np.ndarray:
     """Tells which members are more like the mean of the rest of their group than like any known class's mean."""
     others = unit_length(members.sum(axis=0) - members)
     return (members * others).sum(axis=1) > to_known
-
-
-def _with_joiners(groups: list[np.ndarray], points: AnyRows, to_known: np.ndarray) -> list[np.ndarray]:
-    """Adds the photos that are more like a group than like any known class, unless they are far from both."""
-    centres = unit_length(np.stack([points[members].sum(axis=0) for members in groups]))
-    likeliest = np.zeros(len(points), int)
-    cosines = np.zeros(len(points), np.float32)  # With that group; for a member, with its own.
-    for some, part in parts(points):
-        to_each = part @ centres.T
-        likeliest[some] = to_each.argmax(axis=1)
-        cosines[some] = to_each.max(axis=1)
-    may_join = cosines > to_known
-    may_join[np.concatenate(groups)] = False
-    joined = []
-    for number, (members, centre) in enumerate(zip(groups, centres, strict=True)):
-        cosines[members] = points[members] @ centre
-        joins = may_join & (likeliest == number) & (cosines > _LEAST_TYPICAL * np.median(cosines[members]))
-        rows = np.union1d(members, np.flatnonzero(joins))
-        joined.append(rows[np.argsort(-cosines[rows], kind="stable")])
-    return joined
-
-
-def _directions(pooled: AnyRows, familiarity: Familiarity) -> AnyRows:
-    """Stands for unit vectors in which what varies within the known classes, such as pose, counts less."""
-    centre = familiarity.centre.astype(np.float32)
-    whitening = familiarity.whitening.astype(np.float32)
-    return converted(pooled, lambda it: unit_length((unit_features(it.astype(np.float32)) - centre) @ whitening))
-
-
-def _apartness(points: AnyRows, learned: AnyRows, labels: Labels) -> tuple[Float[np.ndarray, " image"], Found]:
-    """Returns the log of how much farther each photo is from its nearest learned photos than from its nearest new ones.
-
-    Where the new photos near a class outnumber its learned ones, more of them are taken, or they would be nearer for
-    that reason alone. Each photo's nearest new ones, with itself, are found on the way and returned too.
-    """
-    found = neighbours.nearest(points, learned, _NEAREST)
-    to_learned = found.distances.clip(_LEAST_DISTANCE, 2).mean(axis=1)
-    classes = labels[found.rows[:, 0]]
-    crowding = np.maximum(np.bincount(classes)[classes] / np.bincount(labels)[classes], 1)
-    floors = np.maximum(_SAME_SCENE * to_learned, 2 * _LEAST_DISTANCE)
-    search = _to_new_exactly if neighbours.is_exact(len(points), len(points)) else _to_new_by_index
-    to_new, nearest = search(points, floors, np.rint(_NEAREST * crowding).astype(int))
-    apartness = np.nan_to_num(np.log(to_learned / to_new))
-    return np.maximum(apartness, -_APARTNESS_UNIT), nearest  # Having few others like it does not make a photo familiar.
-
-
-def _to_new_exactly(points: AnyRows, floors: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, Found]:
-    """Returns each photo's mean distance to its `counts` nearest beyond its floor, or NaN; and its nearest of all."""
-    points = gathered(points)
-    means = np.full(len(points), np.nan)
-    nearest = Found.nothing(len(points), min(1 + _NEIGHBOURS, len(points)))
-    for rows, distances in neighbours.all_distances(points, points):
-        nearest.improve(rows, neighbours.least(distances, 1 + _NEIGHBOURS))
-        for at, own in enumerate(distances, rows.start):
-            if count := min(counts[at], len(others := own[own > floors[at]])):
-                means[at] = np.partition(others, count - 1)[:count].mean()
-    return means, nearest
-
-
-def _to_new_by_index(points: AnyRows, floors: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, Found]:
-    """Estimates what `_to_new_exactly` returns, in a time that does not grow with the `counts`.
-
-    The index keeps a few shots of each scene, which count for all of them. A photo that needs more neighbours than it
-    finds is looked up again in a random quarter of the photos, where a quarter as many reach as far; and so on.
-    """
-    means = np.full(len(points), np.nan)
-    nearest = Found.nothing(len(points), 1 + _NEIGHBOURS)
-    order = np.random.RandomState(0).permutation(len(points))
-    for level in range(1 + math.ceil(math.log(max(len(points) / _LOOKED_UP, 1), _THINNING))):
-        step = _THINNING**level
-        sample = np.sort(order[: math.ceil(len(points) / step)])
-        is_last = len(sample) <= _LOOKED_UP
-        wanted = np.rint((counts + 1) / step - 1).clip(1)  # The n-th nearest of the sample is about n steps out.
-        asking = np.flatnonzero(np.isnan(means) & ((wanted < _LOOKED_UP) | is_last | (level == 0)))
-        if not len(asking):
-            continue
-        index, stand_ins = neighbours.Index.of(selected(points, sample), same=floors[sample])
-        weights = stand_ins.weights()
-        for part, found in index.searches(selected(points, asking), _LOOKED_UP):
-            rows = asking[part]
-            if not level:
-                nearest.improve(rows, found)
-                left_out = rows[weights[rows] == 0]  # Each is its own nearest all the same.
-                nearest.improve(left_out, Found(left_out[:, None], np.zeros((len(left_out), 1), np.float32)))
-            is_beyond = (found.distances > floors[rows, None]) & np.isfinite(found.distances)
-            so_far = np.minimum((weights[found.rows] * is_beyond).cumsum(axis=1), wanted[rows, None])
-            sums = (np.diff(so_far, prepend=0) * np.where(is_beyond, found.distances, 0)).sum(axis=1)
-            is_done = so_far[:, -1] >= (1 if is_last else wanted[rows])
-            means[rows[is_done]] = sums[is_done] / so_far[is_done, -1]
-    return means, nearest
-
-
-def _with_neighbours(values: np.ndarray, nearest: Found) -> np.ndarray:
-    """Averages each photo's novelty with its nearest neighbours', each weighted by how alike the two are."""
-    weights = (1 - nearest.distances.clip(_LEAST_DISTANCE)).clip(1e-6) ** 2
-    return (weights * values.clip(max=_MOST_NOVEL)[nearest.rows]).sum(axis=1) / weights.sum(axis=1)

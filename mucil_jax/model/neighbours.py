@@ -185,8 +185,9 @@ class _Bursts:
         self._visits.append(np.unique([queries.start + own, self._burst_of[found.rows[own, place]]], axis=1))
 
     def visited(self) -> Iterator[tuple[Int[np.ndarray, " query"], Int[np.ndarray, " point"]]]:
-        """Yields the queries that found a burst, and its points that were left out, for one burst at a time."""
+        """Yields the queries that found a burst, and its points that were left out, and then forgets the visits."""
         queries, bursts = np.hstack(self._visits)
+        self._visits = []
         for own in by_label(bursts):
             yield queries[own], self._members[bursts[own[0]]]
 
@@ -235,30 +236,48 @@ def least(distances: Float[np.ndarray, "query point"], count: int, first: int = 
     return Found(first + columns, np.take_along_axis(distances, columns, axis=1))
 
 
-def nearest(queries: AnyRows, points: AnyRows, count: int, same: float = np.inf) -> Found:
-    """Finds each query's `count` nearest points, or all the points if they are fewer.
+class Search:
+    """Finds the nearest of some points. The queries may come in several lots, and any index is made only once.
 
-    An index finds the nearest bursts, and those are then searched like any other points, with a smaller `same`: the
-    largest distance between copies.
+    An index finds the nearest bursts, and those are then searched like any other points, with a smaller `same`.
+
+    Args:
+        points: The points.
+        queries: How many there will be in all.
+        same: The largest distance between copies.
     """
-    found = Found.nothing(len(queries), min(count, len(points)))
-    if not is_exact(len(queries), len(points)):
-        same = min(same, _copy_distance(points))
-        index, stand_ins = Index.of(points, same)
-        bursts = _Bursts(stand_ins)
-        for rows, own in index.searches(queries, max(count, 2 * _MOST_COPIES)):
-            found.improve(rows, own)
-            bursts.note(rows, own, found.distances[rows, -1:], wider_than=_ROUNDING)
-        del index
-        for asking, members in bursts.visited():
-            own = nearest(lazy.selected(queries, asking), lazy.selected(points, members), count, same / _NARROWING)
-            found.improve(asking, Found(members[own.rows], own.distances))
-    elif found.rows.size:
-        queries = lazy.held(queries) if len(points) > lazy.ROWS_AT_ONCE else queries
-        for columns, part in lazy.parts(points):
-            for rows, distances in all_distances(queries, part):
-                found.improve(rows, least(distances, count, columns.start))
-    return found
+
+    def __init__(self, points: AnyRows, queries: int, same: float = np.inf) -> None:
+        self._points = points
+        self._index = None
+        if not is_exact(queries, len(points)):
+            self._same = min(same, _copy_distance(points))
+            self._index, stand_ins = Index.of(points, self._same)
+            self._bursts = _Bursts(stand_ins)
+
+    def nearest(self, queries: AnyRows, count: int) -> Found:
+        """Finds each query's `count` nearest points, or all the points if they are fewer."""
+        points = self._points
+        found = Found.nothing(len(queries), min(count, len(points)))
+        if self._index:
+            for rows, own in self._index.searches(queries, max(count, 2 * _MOST_COPIES)):
+                found.improve(rows, own)
+                self._bursts.note(rows, own, found.distances[rows, -1:], wider_than=_ROUNDING)
+            for asking, members in self._bursts.visited():
+                inside = Search(lazy.selected(points, members), len(asking), self._same / _NARROWING)
+                own = inside.nearest(lazy.selected(queries, asking), count)
+                found.improve(asking, Found(members[own.rows], own.distances))
+        elif found.rows.size:
+            queries = lazy.held(queries) if len(points) > lazy.ROWS_AT_ONCE else queries
+            for columns, part in lazy.parts(points):
+                for rows, distances in all_distances(queries, part):
+                    found.improve(rows, least(distances, count, columns.start))
+        return found
+
+
+def nearest(queries: AnyRows, points: AnyRows, count: int) -> Found:
+    """Does one `Search`."""
+    return Search(points, len(queries)).nearest(queries, count)
 
 
 def nearest_of_another_class(points: AnyRows, labels: Int[np.ndarray, " point"], within: float) -> Found:

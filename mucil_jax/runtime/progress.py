@@ -167,12 +167,16 @@ def progress(task: str, total: int, done: int = 0) -> Iterator[Advance]:
 
 def in_threads(task: str, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Returns `work` of each item, in order. It runs on several threads, shows its progress, and can be cancelled."""
-    results: list[Result] = []
+    return list(from_threads(task, work, items))
+
+
+def from_threads(task: str, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Yields what `in_threads` returns, and keeps none of it."""
     with progress(task, len(items)) as advance, ThreadPoolExecutor() as threads:
         for start in range(0, len(items), _ITEMS_AT_ONCE):
-            results += threads.map(work, items[start : start + _ITEMS_AT_ONCE])
-            advance(len(results) - start)
-    return results
+            results = list(threads.map(work, items[start : start + _ITEMS_AT_ONCE]))
+            advance(len(results))
+            yield from results
 
 
 @contextlib.contextmanager

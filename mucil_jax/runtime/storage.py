@@ -107,7 +107,10 @@ def staging_name() -> str:
 
 def staging_paths(folder: Path) -> list[Path]:
     """Lists what is being written in `folder`, or was when its writer was killed."""
-    return [path for path in folder.glob(".staging-*") if _STAGING_NAME.fullmatch(path.name)]
+    # `glob` would hold every name, and a folder may have a million.
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder) as entries:
+        return [folder / it.name for it in entries if _STAGING_NAME.fullmatch(it.name)]
+    return []
 
 
 @contextlib.contextmanager

@@ -188,10 +188,10 @@ def test_every_file_that_is_left_behind_is_counted_and_named(copied, card, out, 
     assert [it.copy for it in rows] == [str(out / "red" / "IMG_1.png")] * 2
     assert names(out) == {"red/IMG_1.png"}
     assert [it.replace(f"{card}/", "") for it in log.messages if it.startswith("Left behind")] == [
+        "Left behind 1 unreadable photo: 'f.jpg'.",
         "Left behind 2 videos: 'a.AVI', 'b.mp4'.",
         "Left behind 2 raw files: 'c.CR3', 'd.RAF'.",
         "Left behind 1 unsupported picture: 'e.jxl'.",
-        "Left behind 1 unreadable photo: 'f.jpg'.",
         "Left behind 1 other file: 'f.xmp'.",
         "Left behind 1 duplicate: 'twin.png'.",
     ]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mucil_jax.model import calibration, discovery, neighbours
+from mucil_jax.model import calibration, discovery, neighbours, novelty
 
 pytestmark = pytest.mark.usefixtures("either_search")
 
@@ -22,14 +22,17 @@ def take(seed, classes, scenes, frames, camera=0.0):
     return (MEANS[labels] + own + offset + random.normal(0, 0.3, own.shape)).astype(np.float32), labels
 
 
-def groups(learned, *parts, bursts=None):
+def groups(learned, *parts, bursts=None, rounds=1):
     """Returns the true classes in each new group. The model is sure that a photo is of the nearest known class."""
     pooled, labels = map(np.concatenate, zip(*parts, strict=True))
     statistics = calibration.class_statistics(*learned, learned[1].max() + 1)
     familiarity = calibration.HeldOutSet.of(*learned, bursts or [""] * len(learned[1]), statistics).familiarity()
     sure = ((pooled[:, None] - MEANS[: learned[1].max() + 1]) ** 2).sum(axis=(2, 3)).argmin(axis=1)
-    found = discovery.discover(pooled, sure, familiarity, discovery.Learned(*learned))
-    return [labels[rows].tolist() for rows in found.groups]
+    meter = novelty.Meter(familiarity, novelty.Learned(*learned), len(pooled))
+    grouper = discovery.Grouper(familiarity)
+    for rows in np.array_split(np.arange(len(pooled)), rounds):
+        grouper.add(rows, pooled[rows], meter.measure(pooled[rows], sure[rows]))
+    return [labels[rows].tolist() for rows in grouper.groups()]
 
 
 @pytest.mark.parametrize("learned_frames", [1, 4])
@@ -65,7 +68,18 @@ def test_frames_of_long_bursts_are_as_novel_as_comparing_all_pairs_makes_them(mo
     pooled = np.concatenate([frames, take(5, KNOWN, 30, 1)[0]]).astype(np.float32)
     statistics = calibration.class_statistics(*learned, len(KNOWN))
     familiarity = calibration.HeldOutSet.of(*learned, [""] * 300, statistics).familiarity()
-    given = pooled, np.full(len(pooled), discovery.UNSURE), familiarity, discovery.Learned(*learned)
-    found = discovery.discover(*given)
+
+    def measured():
+        meter = novelty.Meter(familiarity, novelty.Learned(*learned), len(pooled))
+        return meter.measure(pooled, np.full(len(pooled), novelty.UNSURE)).plain[:750]
+
+    found = measured()
     monkeypatch.setattr(neighbours, "COST_OF_A_POINT", np.inf)
-    assert found.novelty[:750] == pytest.approx(discovery.discover(*given).novelty[:750], abs=0.25)
+    assert found == pytest.approx(measured(), abs=0.25)
+
+
+@pytest.mark.parametrize("each", [1, 10])
+def test_a_new_class_that_is_spread_over_rounds_is_one_group(each, monkeypatch):
+    monkeypatch.setattr(discovery, "_MOST_GROUPED", 20)
+    parts = [it for seed in range(10, 16) for it in (take(seed, KNOWN, 10, 1), take(2 * seed, [UNKNOWN], each, 1))]
+    assert groups(take(2, KNOWN, 20, 1), *parts, rounds=6) == [[UNKNOWN] * 6 * each]
