@@ -18,7 +18,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from pathlib import Path
 
 _FEW = 256  # Two batches, so that the start-up of two workers counts as start-up.
@@ -54,23 +53,6 @@ def _predict(model: str, paths: list[str], ray: str | None) -> bytes:
         out = Path(folder, "answers.jsonl")
         assert main(["predict", model, *paths, f"--out={out}", *([f"--ray={ray}"] if ray else [])]) == 0
         return out.read_bytes()
-
-
-def _listing_bytes(count: int = 20_000) -> float:
-    """Measures what the driver keeps of each listed object, on made-up names of 60 characters."""
-    from pyarrow import fs
-
-    from mucil_jax.files.listing import PhotoList
-    from mucil_jax.runtime.stores import StorePath
-
-    def listed(number: int) -> str:
-        path = StorePath(f"s3://survey-photos/season-2025/camera-{number // 999:04}/IMG_{number:09}.JPG")
-        path._noted(fs.FileInfo("", fs.FileType.File, size=10**6 + number, mtime_ns=10**18 + number))
-        return f"{path.parent}/{path.name}"
-
-    tracemalloc.start()
-    photos = PhotoList(map(listed, range(count)))
-    return tracemalloc.get_traced_memory()[0] / len(photos)
 
 
 def _timed(arguments: argparse.Namespace, count: int, way: str, cache: Path) -> dict:
@@ -115,7 +97,6 @@ def main() -> None:
     if [it["result"] for it in runs["plain"]] != [it["result"] for it in runs["ray"]]:
         sys.exit("The results differ.")
     print("The results are equal, bit for bit.")
-    print(f"A listing of a store takes {_listing_bytes():.0f} bytes of the driver's memory for each photo.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import io
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple, NoReturn, Self
 
@@ -38,8 +38,15 @@ class Facts(NamedTuple):
         return self.st_mtime_ns
 
 
-_seen: dict[str, Facts] = {}  # By address, what the latest listing said. It saves a request for each photo.
 _last_read = threading.local()
+
+
+@functools.cache
+def _seen() -> MutableMapping[str, Any]:
+    """Returns, by address, the `Facts` that the latest listing gave. They save a request for each photo."""
+    from mucil_jax.runtime.disk_dict import Database  # It needs `storage`, which needs this module.
+
+    return Database().dict("seen")
 
 
 def is_address(path: object) -> bool:
@@ -106,9 +113,9 @@ class StorePath(PurePosixPath):
 
     def _noted(self, info: Any) -> Facts | None:
         if info.type.name == "NotFound":
-            _seen.pop(str(self), None)
+            _seen().pop(str(self), None)
             return None
-        self._facts = _seen[str(self)] = Facts(not info.is_file, info.size or 0, info.mtime_ns or 0)
+        self._facts = _seen()[str(self)] = Facts(not info.is_file, info.size or 0, info.mtime_ns or 0)
         return self._facts
 
     def _look(self) -> Facts | None:
@@ -122,8 +129,8 @@ class StorePath(PurePosixPath):
 
     def stat(self) -> Facts:
         """Returns its size and time, as they were when it was last listed or asked about."""
-        if facts := _seen.get(str(self)) or self._look():
-            return facts
+        if facts := _seen().get(str(self)) or self._look():
+            return Facts(*facts)
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
 
     def exists(self) -> bool:
