@@ -3,14 +3,15 @@
 import collections
 import functools
 import hashlib
+import itertools
 import os
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 
 from mucil_jax.concepts.boxes import read_boxes
 from mucil_jax.config.schema import Config
 from mucil_jax.errors import Argument, InputError, listing
-from mucil_jax.files import detections, folders, text_files
+from mucil_jax.files import detections, folders
 from mucil_jax.files.boxes import Box
 from mucil_jax.files.detections import Marked
 from mucil_jax.files.images import upright_size
@@ -18,15 +19,16 @@ from mucil_jax.files.photos import Photo
 from mucil_jax.learner import boxes
 from mucil_jax.learner.reading import as_read_by, one_read_by, source_of_argument
 from mucil_jax.model.labels import Source
-from mucil_jax.runtime import limits, storage
-from mucil_jax.runtime.progress import in_threads, log
+from mucil_jax.runtime import storage
+from mucil_jax.runtime.disk_dict import Database
+from mucil_jax.runtime.disk_list import DiskList
+from mucil_jax.runtime.progress import from_threads, log
 from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import counted
 
 # A table, MegaDetector's file, the contents of a JSON file, or rows of (image, left, top, right, bottom).
 AnyBoxes = boxes.Boxes | bytes
 Edges = tuple[float, float, float, float]
-Parts = tuple[str, ...]
 
 
 class GivenBoxes:
@@ -41,8 +43,9 @@ class GivenBoxes:
         self._config = config
         self._name = "the boxes"
         self._by_digest: dict[str, list[Box]] = collections.defaultdict(list)
-        self._by_file: dict[str, list[Box]] = collections.defaultdict(list)
-        self._by_ending: dict[Parts, list[Box]] = collections.defaultdict(list)
+        database = Database()  # Its values are positions in `_marked`.
+        self._by_file = database.dict("by_file")
+        self._by_ending = database.dict("by_ending")
         starts: list[Path] = []
         if isinstance(given, bytes):  # They may come from anyone, so their paths are never looked up on the disk.
             marked = detections.read(given, "the boxes' file")
@@ -53,32 +56,31 @@ class GivenBoxes:
             marked = _in_file(file)
         else:
             starts = [Path()]
-            marked = []
+            marked = rows = DiskList[Marked]()
             is_empty = isinstance(given, Sized) and not len(given)
             for image, left, top, right, bottom in [] if is_empty else boxes.checked_rows(given, Argument("boxes")):
                 box = Box("", left, top, right, bottom, frame=None)
                 if isinstance(image, str | os.PathLike):
-                    marked.append(Marked(str(user_path(image)), (box,)))
+                    rows.append(Marked(str(user_path(image)), (box,)))
                 else:
                     self._by_digest[one_read_by(config, image).image.digest()].append(box)
-        self._as_given = [*marked, *self._by_digest.items()]
-        for path, own in marked:
+        self._marked = marked
+        for at, (path, _) in enumerate(marked):
             places = (start / spelling for start in starts for spelling in (path, path.replace("\\", "/")))
-            if found := next(filter(storage.is_file, places), None):
-                self._by_file[storage.real(found)] += own
-            else:
-                self._by_ending[_parts(path)] += own
+            found = next(filter(storage.is_file, places), None)
+            index, key = (self._by_file, storage.real(found)) if found else (self._by_ending, "/".join(_parts(path)))
+            index[key] = [*index.get(key, ()), at]
 
     @property
     def fingerprint(self) -> str:
         """Identifies the boxes and their photos' file names, whichever folder those are reached from."""
         digest = hashlib.sha256()
-        for name, own in self._as_given:
+        for name, own in itertools.chain(self._marked, self._by_digest.items()):
             edges = [(*map(float, it[1:5]), it.frame) for it in own]
             digest.update(ascii([_parts(name)[-1:], edges]).encode())
         return digest.hexdigest()
 
-    def of(self, photos: Sequence[Photo], digests: Sequence[str] = ()) -> list[list[Edges] | None]:
+    def of(self, photos: Sequence[Photo], digests: Sequence[str] = ()) -> Sequence[list[Edges] | None]:
         """Returns each photo's boxes in its pixels; None if it is not named. It raises if a box does not fit.
 
         Without `digests` the photos have not been checked. They are then read only as far as needed, and one that
@@ -91,28 +93,34 @@ class GivenBoxes:
             except InputError:
                 return ""
 
-        found: list[list[Box] | None] = []
-        owners: dict[Parts, int] = {}
-        for row, photo in enumerate(photos):
-            own = self._by_file.get(storage.real(photo.path)) if photo.path else None
-            own = self._by_digest.get(digest_at(row), own) if self._by_digest else own
-            if own is None and (ending := self._ending(photo)):
-                owner = owners.setdefault(ending, row)
-                if owner != row and len({digest_at(owner), digest_at(row)} - {""}) > 1:
-                    both = listing([photos[owner].image.name, photo.image.name])
-                    raise InputError(f"In {self._name}, {'/'.join(ending)!r} could be {both}. Give its folder too.")
-                own = self._by_ending[ending]
-            found.append(own)
+        def each() -> Iterator[list[Box] | None]:
+            owners = Database().dict("owners")
+            for row, photo in enumerate(photos):
+                own = self._boxes(self._by_file.get(storage.real(photo.path))) if photo.path else None
+                own = self._by_digest.get(digest_at(row), own) if self._by_digest else own
+                if own is None and (ending := self._ending(photo)):
+                    owner = owners.setdefault(ending, row)
+                    if owner != row and len({digest_at(owner), digest_at(row)} - {""}) > 1:
+                        both = listing([photos[owner].image.name, photo.image.name])
+                        raise InputError(f"In {self._name}, {ending!r} could be {both}. Give its folder too.")
+                    own = self._boxes(self._by_ending[ending])
+                yield own
+
+        found = DiskList(each())
         named = sum(it is not None for it in found)
-        if photos and self._by_ending and not (named or self._by_file):
-            example = "/".join(next(iter(self._by_ending)))[:200]
+        if photos and not named and self._by_ending and not self._by_file:
+            example = next(iter(self._by_ending))[:200]
             raise InputError(
                 f"None of the paths in {self._name}, such as {example!r}, is that of a photo here, such as "
                 f"{photos[0].image.name!r}. Give paths that start at a folder above the photos."
             )
         if named < len(photos):
             log.info("There is no entry in %s for %s.", self._name, counted(len(photos) - named, "photo"))
-        return in_threads("Checking boxes", lambda row: self._in_pixels(photos[row], found[row]), range(len(photos)))
+        rows = range(len(photos))
+        return DiskList(from_threads("Checking boxes", lambda row: self._in_pixels(photos[row], found[row]), rows))
+
+    def _boxes(self, positions: Sequence[int] | None) -> list[Box] | None:
+        return None if positions is None else [box for at in positions for box in self._marked[at].boxes]
 
     def _in_pixels(self, photo: Photo, own: Sequence[Box] | None) -> list[Edges] | None:
         if not own:
@@ -127,28 +135,29 @@ class GivenBoxes:
         return [box.in_pixels(*size) for box in own]
 
     @functools.cached_property
-    def _by_name(self) -> Mapping[str, list[Parts]]:
+    def _by_name(self) -> Mapping[str, list[str]]:
         found = collections.defaultdict(list)
         for ending in filter(None, self._by_ending):
-            found[ending[-1]].append(ending)
+            found[ending.rpartition("/")[2]].append(ending)
         return found
 
-    def _ending(self, photo: Photo) -> Parts | None:
+    def _ending(self, photo: Photo) -> str | None:
         """Returns the longest path that a photo's own ends in; or for an upload, the one that ends in its name."""
         own = _parts(photo.place or photo.image.name)
-        found = next((own[at:] for at in range(len(own)) if own[at:] in self._by_ending), None)
+        endings = ("/".join(own[at:]) for at in range(len(own)))
+        found = next(filter(self._by_ending.__contains__, endings), None)
         if found or photo.path or not own:
             return found
-        longer = [it for it in self._by_name.get(own[-1], ()) if it[-len(own) :] == own]
+        longer = [it for it in self._by_name.get(own[-1], ()) if _parts(it)[-len(own) :] == own]
         if len(longer) > 1:
-            shown = listing(["/".join(it) for it in longer], 3)
+            shown = listing(longer, 3)
             raise InputError(f"In {self._name}, {photo.image.name!r} could be {shown}. Name it with its folder.")
         return longer[0] if longer else None
 
 
-def _in_file(file: Path) -> list[Marked]:
+def _in_file(file: Path) -> Sequence[Marked]:
     if detections.is_megadetectors(file):
-        return detections.read(text_files.read_bytes(file, limits.TEXT_TABLE_BYTES), str(file))
+        return detections.read(file, str(file))
     return [
         Marked(str(it.path.relative_to(file.parent) if _is_lost(it.path, file) else it.path), (Box("", *it[1:], None),))
         for it in read_boxes(file)
@@ -160,5 +169,5 @@ def _is_lost(path: Path, table: Path) -> bool:
     return not storage.is_file(path) and path.is_relative_to(table.parent)
 
 
-def _parts(path: str) -> Parts:
+def _parts(path: str) -> tuple[str, ...]:
     return tuple(it for it in folders.composed(path).replace("\\", "/").split("/") if it not in ("", "."))
