@@ -6,14 +6,25 @@
 Synthetic photos are files of two pixels, a thousand to a folder. Nothing decodes or encodes them: a stand-in makes
 features of DINOv2-small's size from their bytes, around 100 known classes and 3 new ones. The model is a `ridge_cbm`.
 All the rest is the product, run as a command. Each command is then repeated, with nothing left to write.
+
+These further `--commands` are for synthetic photos, and write CSV:
+
+    resumed   is killed halfway, and then goes on
+    moved     is repeated once all the photos have other paths
+    bursts    has `--bursts`, with three frames to each; the stand-in makes their times
+    store     reads `s3://` addresses, for which the stand-in is PyArrow's local file system
+    damaged   has `--skip-damaged`, on copies of which every other one is empty
+    xmp       has `--xmp`, on copies
 """
 
 import argparse
+import datetime
 import hashlib
 import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,15 +34,19 @@ import numpy as np
 KNOWN = 100
 CLASSES = 103
 HEADER = b"P6 2 1 255\n"
+FLAGS = {"bursts": ["--bursts"], "damaged": ["--skip-damaged"], "xmp": ["--xmp"]}
+FORMS = ("csv", "jsonl", "parquet")
 
 
 def stand_in() -> None:
     """Replaces all that decodes or encodes a photo."""
     from mucil_jax.encoders.quick import QuickStore
     from mucil_jax.encoders.store import FeatureStore
-    from mucil_jax.files import contents
+    from mucil_jax.errors import InputError
+    from mucil_jax.files import capture_times, contents
     from mucil_jax.files.conversions import Conversion
     from mucil_jax.files.images import EncodedImage
+    from mucil_jax.runtime import stores
 
     random = np.random.default_rng(0)
     centres = random.standard_normal((CLASSES, 2, 384), np.float32)
@@ -42,9 +57,22 @@ def stand_in() -> None:
         tokens = centres[numbers % CLASSES] + noise[0, numbers % 1009] + noise[1, numbers // 7 % 997]
         yield tokens.astype(np.float16)
 
-    def digests(_: Any, images: Sequence[Any], is_hasty: bool = False) -> list[str]:
-        return [hashlib.sha256(it.read()).hexdigest() for it in images]
+    def digests(_: Any, images: Sequence[Any], is_hasty: bool = False) -> list[str | InputError]:
+        each = ((it.name, it.read()) for it in images)
+        return [hashlib.sha256(data).hexdigest() if data else InputError(f"{name} is empty.") for name, data in each]
 
+    def capture(image: Any) -> capture_times.Capture:
+        burst, frame = divmod(int.from_bytes(image.read()[len(HEADER) :]), 3)
+        taken = datetime.datetime(2000, 1, 1) + datetime.timedelta(seconds=600 * burst + frame)
+        return capture_times.Capture(taken, "Trail camera")
+
+    def bucket(*_: Any) -> tuple[Any, str]:
+        import pyarrow.fs
+
+        return pyarrow.fs.LocalFileSystem(), os.environ["STAND_IN_BUCKET"]
+
+    capture_times.of_image = capture
+    stores._bucket = bucket
     FeatureStore._encode = QuickStore._encode = encode
     FeatureStore.digests_or_errors = digests
     EncodedImage.conversion = lambda _: Conversion((), None, False, False)
@@ -87,22 +115,57 @@ def real(work: Path, source: Path, count: int) -> list[Path]:
     return [folder]
 
 
-def run(work: Path, arguments: Sequence[object], is_synthetic: bool) -> str:
-    """Runs `mucil`, and returns its figures."""
+def photos_for(name: str, folders: Sequence[Path], out: Path) -> Sequence[object]:
+    """Returns what a command is given for some folders of photos. Any copies or links are made in `out`."""
+    if name == "store":
+        return [f"s3://bucket/{it.name}" for it in folders]
+    if name not in ("moved", "damaged", "xmp"):
+        return folders
+    (photos := out / "photos").mkdir(parents=True)
+    for folder in folders:
+        if name == "moved":
+            (photos / folder.name).symlink_to(folder)
+            continue
+        (photos / folder.name).mkdir()
+        for at, file in enumerate(sorted(folder.iterdir())):
+            (photos / folder.name / file.name).write_bytes(b"" if name == "damaged" and at % 2 else file.read_bytes())
+    return [photos]
+
+
+def start(work: Path, arguments: Sequence[object], is_synthetic: bool) -> subprocess.Popen:
+    """Starts `mucil`."""
     command = (
         [__file__, "--stand-in"] if is_synthetic else ["-c", "from mucil_jax.cli.commands import main; exit(main())"]
     )
-    own_cache = {"MUCIL_CACHE_DIR": str(work / "cache")} if is_synthetic else {}
+    own = {"MUCIL_CACHE_DIR": str(work / "cache"), "STAND_IN_BUCKET": str(work / "synthetic")} if is_synthetic else {}
     with (work / "log.txt").open("a") as log:
-        process = subprocess.Popen(
-            [sys.executable, *command, *map(str, arguments)], stdout=log, stderr=log, env=os.environ | own_cache
+        return subprocess.Popen(
+            [sys.executable, *command, *map(str, arguments)], stdout=log, stderr=log, env=os.environ | own
         )
-    _, status, usage = os.wait4(process.pid, 0)
+
+
+def kill_at(rows: int, file: Path, process: subprocess.Popen) -> None:
+    """Kills a run once its file has some rows."""
+    read = 0
+    while rows > 0 and process.poll() is None:
+        time.sleep(0.2)
+        if file.exists():
+            with file.open("rb") as stream:
+                stream.seek(read)
+                rows -= stream.read().count(b"\n")
+                read = stream.tell()
+    process.kill()
+    process.wait()
+
+
+def run(work: Path, arguments: Sequence[object], is_synthetic: bool) -> str:
+    """Runs `mucil`, and returns its figures."""
+    _, status, usage = os.wait4(start(work, arguments, is_synthetic).pid, 0)
     if status:
         sys.exit(f"It failed: see {work / 'log.txt'}.")
     seconds = usage.ru_utime + usage.ru_stime
     return (
-        f"{seconds:.1f} s of CPU, {usage.ru_maxrss * 1024 / 1e9:.2f} GB, {usage.ru_oublock * 512 / 1e6:.1f} MB written"
+        f"{seconds:.1f} s of CPU, {usage.ru_maxrss * 1024 / 1e9:.3f} GB, {usage.ru_oublock * 512 / 1e6:.1f} MB written"
     )
 
 
@@ -112,9 +175,8 @@ def main() -> None:
     parser.add_argument("--model", type=Path)
     parser.add_argument("--photos", type=Path)
     parser.add_argument("--count", type=int, default=10_000)
-    parser.add_argument(
-        "--commands", nargs="+", default=["csv", "sort"], choices=("csv", "jsonl", "parquet", "sort", "next")
-    )
+    names = (*FORMS, "sort", "next", "resumed", "moved", "store", *FLAGS)
+    parser.add_argument("--commands", nargs="+", default=["csv", "sort"], choices=names)
     parser.add_argument("--once", action="store_true", help="do not repeat each command")
     given = parser.parse_args()
     work = given.work.absolute()
@@ -125,11 +187,16 @@ def main() -> None:
     for name in given.commands:
         out = work / "out" / f"{name}{given.count}"
         shutil.rmtree(out, ignore_errors=True)
+        file = out / f"answers.{name if name in FORMS else 'csv'}"
         arguments = {
             "sort": ["sort", model, *folders, "--out", out, "--link"],
             "next": ["next", model, *folders],
-        }.get(name, ["predict", model, *folders, "--out", out / f"answers.{name}"])
+        }.get(name, ["predict", model, *photos_for(name, folders, out), "--out", file, *FLAGS.get(name, ())])
+        if name == "resumed":
+            kill_at(given.count // 2, file, start(work, arguments, is_synthetic))
         for title in (name, f"{name} again")[: 1 if name == "next" or given.once else 2]:
+            if title == "moved again":
+                arguments[2] = (out / "photos").rename(out / "elsewhere")
             kind = "synthetic" if is_synthetic else "real"
             print(f"{given.count:,} {kind} photos, {title}: {run(work, arguments, is_synthetic)}", flush=True)
 

@@ -8,7 +8,8 @@ To wrap an error, pass it as a part.
 
 import dataclasses
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -226,10 +227,12 @@ def suggest(word: str, known: Iterable[str], always: bool = False) -> str:
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
-def listing(items: Sequence[object], limit: int = 5) -> str:
+def listing(items: Iterable[object], limit: int = 5) -> str:
     """Quotes the first few items and counts the rest, to keep a message short."""
-    shown = ", ".join(repr(str(item)) for item in items[:limit])
-    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+    rest = iter(items)
+    shown = ", ".join(repr(str(item)) for item in itertools.islice(rest, limit))
+    more = sum(1 for _ in rest)
+    return f"{shown} and {more} more" if more else shown
 
 
 def joined(separator: str, parts: Iterable[Part]) -> Message:

@@ -3,7 +3,8 @@
 import collections
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 
 from mucil_jax.errors import Fix, InputError, Message, MucilError, Part, ResourceError, Setting, joined, listing
 from mucil_jax.files import spreading
@@ -95,14 +96,20 @@ def _tell_of_guesses(images: Sequence[ImageSource]) -> None:
         log.warning(Message(f"These images are read in {len(by_levels)} different ranges.", fix))
 
 
-def require_readable(found: Sequence[str | MucilError], advice: Part | None = None) -> list[str]:
+def require_readable(found: Sequence[str | MucilError]) -> list[str]:
     """Returns the digests from `digests_or_errors`, or raises one error that names the unreadable images."""
-    errors = [item for item in found if isinstance(item, MucilError)]
-    if not errors:
-        return [str(digest) for digest in found]
-    lines: list[Part] = [*errors[:_ERRORS_SHOWN]]
-    if len(errors) > _ERRORS_SHOWN:
-        lines.append(f"{len(errors) - _ERRORS_SHOWN} more images cannot be read.")
+    refuse_unreadable(it for it in found if isinstance(it, MucilError))
+    return [str(digest) for digest in found]
+
+
+def refuse_unreadable(errors: Iterable[MucilError], advice: Part | None = None) -> None:
+    """Raises, if there are any errors, one that gives the first few and counts the rest."""
+    rest = iter(errors)
+    lines: list[Part] = [*itertools.islice(rest, _ERRORS_SHOWN)]
+    if not lines:
+        return
+    if more := sum(1 for _ in rest):
+        lines.append(f"{more} more images cannot be read.")
     if advice:
         lines.append(advice)
     raise InputError(joined("\n", lines))

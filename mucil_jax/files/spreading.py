@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from mucil_jax.errors import InputError, MucilError, ResourceError
 from mucil_jax.files.images import EncodedImage, ImageSource
 from mucil_jax.runtime import cluster
-from mucil_jax.runtime.progress import in_threads, progress
+from mucil_jax.runtime.progress import from_threads, progress
 
 Item = TypeVar("Item")  # An image, or a photo.
 Result = TypeVar("Result")
@@ -19,14 +19,18 @@ _IMAGES_A_TASK = 256
 
 def each(task: str, work: Callable[[Item], Result], images: Sequence[Item]) -> list[Result]:
     """Returns `work` of each image, in order, and shows the progress as `task`."""
+    return list(one_by_one(task, work, images))
+
+
+def one_by_one(task: str, work: Callable[[Item], Result], images: Sequence[Item]) -> Iterator[Result]:
+    """Yields what `each` returns, and keeps none of it."""
     if not cluster.is_on():
-        return in_threads(task, work, images)
-    results: list[Result] = []
+        yield from from_threads(task, work, images)
+        return
     with progress(task, len(images)) as advance:
         for part in in_parts(functools.partial(_on_threads, work), images, _IMAGES_A_TASK):
-            results += part
             advance(len(part))
-    return results
+            yield from part
 
 
 def _on_threads(work: Callable[[Item], Result], images: Sequence[Item]) -> list[Result]:

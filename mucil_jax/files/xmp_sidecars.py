@@ -6,10 +6,11 @@ digiKam and darktable name a sidecar `photo.jpg.xmp`. Lightroom names it `photo.
 import collections
 import contextlib
 import functools
+import itertools
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from mucil_jax.files.images import EncodedImage, file_image
 from mucil_jax.files.xmp import Packet
 from mucil_jax.files.xmp_keywords import Guess, Keyword
 from mucil_jax.runtime import storage
+from mucil_jax.runtime.disk_dict import Database
 from mucil_jax.runtime.progress import log, progress
 from mucil_jax.runtime.wording import counted
 
@@ -126,7 +128,7 @@ class Sidecars:
 
     def warn_of_shared(self) -> None:
         """Names those."""
-        _warn_of_shared(self.passed_over())
+        _warn_of_shared(sorted(self.passed_over()))
 
     def _raws(self, photo: Path) -> list[Path]:
         return sorted(it for it in self._pictures[_stem(photo)] if it.suffix.lower() in RAW_SUFFIXES)
@@ -140,30 +142,43 @@ class Writer:
     """Writes guesses to sidecars, for some photos at a time. It lists each folder only once."""
 
     def __init__(self) -> None:
-        self._names_in = functools.lru_cache(_FOLDERS_KEPT)(self._listed)
+        database = Database()
+        self._names = database.dict("names")  # By folder and stem.
+        self._shared = database.dict("shared")
+        self._list_once = functools.lru_cache(_FOLDERS_KEPT)(self._list)
         self._counts = collections.Counter[str]()
-        self._shared: set[Path] = set()
         self._leftovers: list[Path] = []
 
-    def _listed(self, folder: Path) -> dict[str, tuple[str, ...]]:
-        found = _names_by_stem(folder)
+    def _list(self, folder: Path) -> None:
+        try:
+            with os.scandir(folder) as entries:
+                for it in entries:
+                    key = _key(folder, os.path.splitext(it.name)[0])  # noqa: PTH122
+                    if it.name not in (known := self._names.get(key, [])):
+                        self._names[key] = [*known, it.name]
+        except OSError as error:
+            raise InputError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error
         self._leftovers += storage.staging_paths(folder)
-        return found
+
+    def _with_stem(self, folder: Path, stem: str) -> Sequence[str]:
+        self._list_once(folder)
+        return self._names.get(_key(folder, stem), ())
 
     def _around(self, photos: Iterable[Path]) -> Sidecars:
         """Finds the files that bear on some photos' sidecars, with the sidecars that were made since the listing."""
         files = set()
         for photo in photos:
-            by_stem = self._names_in(photo.parent)
-            alike = by_stem.get(photo.stem.casefold(), ())
+            with_stem = functools.partial(self._with_stem, photo.parent)
+            alike = with_stem(photo.stem)
             names = {photo.name, photo.stem, f"{photo.stem}.xmp", *alike}
-            names |= {it for name in (photo.name, *alike) for it in (f"{name}.xmp", *by_stem.get(name.casefold(), ()))}
+            names |= {it for name in {photo.name, *alike} for it in (f"{name}.xmp", *with_stem(name))}
             files |= {photo.parent / name for name in names}
         return Sidecars(sorted(filter(os.path.lexists, files)), _read_file)
 
     def check(self, photos: Sequence[str]) -> None:
         """Raises if a sidecar of one of the photos cannot be parsed or written. It changes nothing."""
-        faults: dict[Path, InputError] = {}
+        first: InputError | None = None
+        faulty = Database().dict("faulty")
         with progress("Checking sidecars", len(photos)) as advance:
             for start in range(0, len(photos), _PHOTOS_AT_ONCE):
                 some = list(map(Path, photos[start : start + _PHOTOS_AT_ONCE]))
@@ -173,14 +188,14 @@ class Writer:
                         if sidecars.has(file):
                             sidecars.packet(file)
                     except InputError as error:
-                        faults[file] = error
+                        first = first or error
+                        faulty[str(file)] = True
                     else:
                         _require_writable(file)
                 advance(len(some))
-        if faults:
-            first, *rest = faults
-            others = f" The same goes for {listing(rest)}." if rest else ""
-            raise InputError(faults[first], f"{others} No sidecar has been changed.")
+        if first:
+            others = f" The same goes for {listing(itertools.islice(faulty, 1, None))}." if len(faulty) > 1 else ""
+            raise InputError(first, f"{others} No sidecar has been changed.")
 
     def write(self, guesses: Mapping[Path, Sequence[Guess]]) -> None:
         """Writes some photos' guesses. All are staged first, so that an error leaves all as they were."""
@@ -196,7 +211,7 @@ class Writer:
                         real = file.resolve()  # A link stays one.
                         _write_like(real, staging.enter_context(storage.staged(real)), packet.data)
                 advance(1)
-        self._shared |= sidecars.passed_over()
+        self._shared.update((str(it), True) for it in sorted(sidecars.passed_over()))
 
     def report(self) -> None:
         """Says what has been written, and clears the sidecars that a killed run had staged."""
@@ -210,16 +225,8 @@ class Writer:
         log.info("Sidecars: %d new, %d changed and %d up to date.", counts["new"], counts["changed"], counts["same"])
 
 
-def _names_by_stem(folder: Path) -> dict[str, tuple[str, ...]]:
-    found: dict[str, tuple[str, ...]] = {}
-    try:
-        names = os.listdir(folder)  # noqa: PTH208  There may be a million.
-    except OSError as error:
-        raise InputError(f"Cannot list {folder}: {error.strerror}. Check the path and its permissions.") from error
-    for name in names:
-        stem = os.path.splitext(name)[0].casefold()  # noqa: PTH122
-        found[stem] = (*found.get(stem, ()), name)
-    return found
+def _key(folder: Path, stem: str) -> str:
+    return f"{folder}/{stem.casefold()}"
 
 
 def _require_writable(file: Path) -> None:
@@ -228,8 +235,8 @@ def _require_writable(file: Path) -> None:
         raise ResourceError(f"Cannot write the sidecar {file}: {locked[0]} is read-only. Change its permissions.")
 
 
-def _warn_of_shared(shared: Iterable[Path]) -> None:
-    if files := sorted(shared):
+def _warn_of_shared(files: Collection[Path | str]) -> None:
+    if files:
         log.warning(
             "Passing over %s that could belong to several photos: %s. Name each as photo.jpg.xmp.",
             counted(len(files), "sidecar"),

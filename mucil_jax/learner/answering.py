@@ -34,6 +34,7 @@ from mucil_jax.model.components import Components
 from mucil_jax.model.folder import Revision
 from mucil_jax.nn.outputs import Prediction
 from mucil_jax.runtime import blas, cluster
+from mucil_jax.runtime.disk_list import DiskList
 from mucil_jax.runtime.progress import Progress, listening, log, progress
 
 _CONCEPTS_SHOWN = 5
@@ -126,11 +127,12 @@ class Answerer:
         if photos and not answered:
             raise InputError(NONE_READABLE)
 
-    def start(self, photos: Sequence[Photo], digests: Sequence[str] = ()) -> list[list[Edges] | None]:
+    def start(self, photos: Sequence[Photo], digests: Sequence[str] = ()) -> Sequence[list[Edges] | None]:
         """Does what comes before a call's first batch. Returns each photo's given boxes, which it has checked."""
         if len(self.model.known.classes) == 1 and not self.model.catalog.is_multi_label:
             log.warning("The model has only one class, so every probability is 1. Only the status tells images apart.")
-        return self._plan.given.of(photos, digests) if self._plan.given else [None] * len(photos)
+        given = self._plan.given
+        return given.of(photos, digests) if given else DiskList(itertools.repeat(None, len(photos)))
 
     def worked(self, to_do: Iterable[Batch]) -> Iterator[Worked]:
         """Yields what comes of each batch, in order, as it is asked for. All the work of answering passes here."""

@@ -22,6 +22,7 @@ from mucil_jax.files.capture_times import Capture
 from mucil_jax.files.photos import Photo, one_name_each
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.shards import Records
+from mucil_jax.runtime.disk_list import DiskList
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import counted
@@ -44,25 +45,24 @@ def table_apart(groups: Groups | None, labels: object) -> tuple[Any, Groups | No
     return (None, groups) if is_table else (groups, None)
 
 
-def with_given(photos: Sequence[Photo], groups: Groups | None) -> tuple[list[Photo], list[Capture]]:
+def with_given(photos: Sequence[Photo], groups: Groups | None) -> tuple[list[Photo], Sequence[Capture]]:
     """Returns the photos with the groups that are given, and when each was taken."""
     given, taken = groups_and_times(photos, groups)
     return [dataclasses.replace(it, group=name or it.group) for it, name in zip(photos, given, strict=True)], taken
 
 
-def groups_and_times(photos: Sequence[Photo], groups: Groups | None) -> tuple[list[str], list[Capture]]:
+def groups_and_times(photos: Sequence[Photo], groups: Groups | None) -> tuple[Sequence[str], Sequence[Capture]]:
     """Returns each photo's given group or "", and when it was taken. A table's time wins over a tag."""
     taken = bursts.captures(photos)
-    given = [""] * len(photos)
     if isinstance(groups, str | os.PathLike):
         from mucil_jax.files import group_tables  # Answering starts sooner without the readers of tables.
 
         entries = group_tables.read(user_path(groups), photos)
-        given = [it.group for it in entries]
-        taken = [Capture(it.time, own.camera) if it.time else own for it, own in zip(entries, taken, strict=True)]
-    elif groups is not None:
-        given = one_name_each(groups, len(photos), "groups")
-    return given, taken
+        times = (Capture(it.time, own.camera) if it.time else own for it, own in zip(entries, taken, strict=True))
+        return DiskList(it.group for it in entries), DiskList(times)
+    if groups is None:
+        return DiskList(itertools.repeat("", len(photos))), taken
+    return one_name_each(groups, len(photos), "groups"), taken
 
 
 def require_times(photos: Sequence[Photo], taken: Sequence[Capture]) -> None:
@@ -75,7 +75,7 @@ def refuse_without_times(lacking: Sequence[Photo]) -> None:
     if any(map(_is_sound, lacking)):
         raise InputError(
             f"Cannot join frames into bursts: the capture time (EXIF DateTimeOriginal) is missing or zeroed in "
-            f"{counted(len(lacking), 'image')}: {listing([it.image.name for it in lacking])}.",
+            f"{counted(len(lacking), 'image')}: {listing(it.image.name for it in lacking)}.",
             Fix("Use the camera's own files, or give ", Argument("groups"), " a table of path and group or time."),
         )
 

@@ -1,12 +1,14 @@
 """Events: the bursts of photos and the videos that a camera took of one visit. All are found before any answer."""
 
-import collections
 import dataclasses
 import datetime
+import functools
+import itertools
 import os
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from mucil_jax.errors import Argument, Fix, InputError, Message, MucilError, listing
 from mucil_jax.files import bursts, label_lists, names, videos
@@ -18,7 +20,8 @@ from mucil_jax.learner.burst_groups import Groups
 from mucil_jax.learner.outputs import Answer, Burst
 from mucil_jax.learner.reading import report_damaged
 from mucil_jax.model.model import Model
-from mucil_jax.runtime.progress import in_threads, log
+from mucil_jax.runtime.disk_list import DiskList, are_first, in_order, zeros
+from mucil_jax.runtime.progress import from_threads, log
 from mucil_jax.runtime.wording import counted
 
 _MOST_AT_ONE_TIME = 30  # More frames with one time than a camera takes in a minute's burst.
@@ -28,18 +31,28 @@ Frames = list[tuple[str, Answer]]
 
 
 class _File(NamedTuple):
-    """A photo, or a video, which has a `clip`. `name` is its path as it was given, or an upload's name."""
+    """A photo, or a video, which has a `clip` or an `error`.
+
+    `name` is its path as it was given, or an upload's name. `place` is its folder, as an absolute path if it has one.
+    """
 
     row: int
     name: str
+    place: str
     group: str
     capture: Capture
     is_video: bool
     clip: videos.Clip | None = None
+    error: MucilError | None = None
 
     @property
     def folder(self) -> str:
-        return sys.intern(os.path.dirname(self.name))  # noqa: PTH120
+        return os.path.dirname(self.name)  # noqa: PTH120
+
+    @property
+    def start(self) -> datetime.datetime:
+        """When it was taken. One without a time comes last."""
+        return self.capture.time or datetime.datetime.max
 
     @property
     def end(self) -> datetime.datetime | None:
@@ -52,7 +65,7 @@ class Events:
 
     Attributes:
         members: The rows of each event's files, in order of time. The events are by folder, and then by time.
-        broken: By row, why a video cannot be read. Each such is an event of its own.
+        is_left_out: By row, whether a file is to be no part of its event after all.
     """
 
     def __init__(
@@ -61,79 +74,96 @@ class Events:
         self._model = model
         self._photos = photos
         self.gap = bursts.checked_gap(gap)
-        self.broken: dict[int, MucilError] = {}
-        given, taken = burst_groups.groups_and_times(photos, groups)
-        each = (
-            _File(row, photo.path or photo.image.name, given[row], taken[row], photo.is_video)
-            for row, photo in enumerate(photos)
-        )
-        identify = identifier()
-        files = list({identify(it.name) if photos.path(it.row) else it.row: it for it in each}.values())
-        files = self._with_clips(files, skip_damaged)
-        stills = [it for it in files if not it.is_video]
-        burst_groups.refuse_without_times(photos.at(it.row for it in stills if not (it.group or it.capture.time)))
-        _warn_of_doubtful_times(stills)
-        self._files = {it.row: it for it in files}
+        self.is_left_out = zeros(len(photos), bool)
+        self._files = DiskList(_files(photos, groups))  # By row.
+        self._is_used = _are_last_mentions(photos)
+        self._probe_videos(skip_damaged)
+        lacking = (it.row for it in self._used() if not (it.is_video or it.group or it.capture.time))
+        burst_groups.refuse_without_times(photos.at(lacking))
+        _warn_of_doubtful_times(it for it in self._used() if it.capture.time and not (it.is_video or it.group))
         self._empty = _empty_classes(model)
-        events = sorted(self._joined(files), key=lambda it: _order(it[0]))
-        self.members = [[it.row for it in own] for own in events]
+        self._mixed = bursts.mixed_folders((it.place, it.capture) for it in self._used())
+        events = in_order((_order(own), [it.row for it in own]) for own in self._joined(self._used()))
+        self.members = DiskList(rows for _, rows in events)
+
+    def _used(self) -> Iterator[_File]:
+        return itertools.compress(self._files, self._is_used)
+
+    def rows(self, event: int) -> list[int]:
+        """Returns an event's `members`, without those that are left out."""
+        return [row for row in self.members[event] if not self.is_left_out[row]]
 
     def clip(self, row: int) -> videos.Clip | None:
         """Returns what is known of a video; None for a photo."""
         return self._files[row].clip
 
+    def error(self, row: int) -> MucilError | None:
+        """Returns why a video cannot be read, if that is so. Each such is an event of its own."""
+        return self._files[row].error
+
     def is_ascii(self) -> bool:
         """Tells whether the names of all the groups are."""
-        return all(it.group.isascii() for it in self._files.values())
+        return all(it.group.isascii() for it in self._used())
 
     def answers(self, frames: Mapping[int, Frames]) -> list[Burst]:
         """Answers for an event, given the frames of those of its files that could be read. A gap may have split it."""
-        events = self._joined([self._files[row] for row in sorted(frames)])
+        events = self._joined(self._files[row] for row in frames)
         return [_event(self._model, own, [frames[it.row] for it in own], self._empty) for own in events]
 
-    def _with_clips(self, files: Sequence[_File], skip_damaged: bool) -> list[_File]:
-        """Probes the videos, or drops them for want of PyAV."""
-        films = [it for it in files if it.is_video]
+    def _probe_videos(self, skip_damaged: bool) -> None:
+        """Gives each video its clip or its error, or stops using them for want of PyAV."""
+        films = DiskList(it for it in self._used() if it.is_video)
         if not films:
-            return list(files)
+            return
         if not videos.can_be_read():
-            named = f"{counted(len(films), 'video')}: {listing([it.name for it in films])}"
-            if len(films) == len(files):
+            named = f"{counted(len(films), 'video')}: {listing(it.name for it in films)}"
+            if len(films) == np.count_nonzero(self._is_used):
                 raise InputError(f"There is nothing here but {named}. {videos.INSTALL}")
             log.warning("Leaving out %s. %s", named, videos.INSTALL)
-            return [it for it in files if not it.is_video]
-        rows = [it.row for it in films]
-        clips = dict(zip(rows, in_threads("Checking videos", _probed, self._photos.at(rows)), strict=True))
-        self.broken = {row: it for row, it in clips.items() if isinstance(it, MucilError)}
+            for it in films:
+                self._is_used[it.row] = False
+            return
+        clips = DiskList(from_threads("Checking videos", _probed, self._photos.at(it.row for it in films)))
         if not skip_damaged:
-            report_damaged(list(self.broken.values()), skip_damaged)
+            report_damaged((it for it in clips if isinstance(it, MucilError)), skip_damaged)
+        probed = map(_with_clip, films, clips)
+        self._files = DiskList(next(probed) if it.is_video and self._is_used[it.row] else it for it in self._files)
 
-        def probed(file: _File) -> _File:
-            clip = clips[file.row]
-            if isinstance(clip, MucilError):
-                return file._replace(group="", capture=Capture())
-            return file._replace(clip=clip, capture=file.capture if file.capture.time else Capture(clip.time))
+    def _joined(self, files: Iterable[_File]) -> Iterator[list[_File]]:
+        """Yields each event's files in order of time. A named group wins, and a file without a time stands alone."""
 
-        return [probed(it) if it.is_video else it for it in files]
+        def key(file: _File) -> tuple[str, ...]:
+            if file.group:
+                return "group", names.group_key(file.group)
+            if file.capture.time:
+                return "camera", file.place, file.capture.camera * (file.place in self._mixed)
+            return "alone", str(file.row)
 
-    def _joined(self, files: Sequence[_File]) -> list[list[_File]]:
-        """Lists each event's files in order of time. A named group wins, and a file without a time stands alone."""
-        named = collections.defaultdict(list)
-        for it in files:
-            if it.group:
-                named[names.group_key(it.group)].append(it)
-        for own in named.values():
-            own.sort(key=lambda it: it.capture.time or datetime.datetime.max)
-        folders = [sys.intern(place(it.folder)) if self._photos.path(it.row) else it.folder for it in files]
-        keys = bursts.camera_keys(folders, [it.capture for it in files])
-        starts = [None if it.group else it.capture.time for it in files]
-        chains = bursts.chains(keys, starts, self.gap, [it.end for it in files])
-        alone = [[it] for it in files if not (it.group or it.capture.time)]
-        return [*named.values(), *([files[at] for at in chain] for chain in chains), *alone]
+        ordered = in_order((key(it), it.start, it.row, it) for it in files)
+        for (kind, *_), some in itertools.groupby(ordered, lambda it: it[0]):
+            own = (it[-1] for it in some)
+            yield from bursts.parted(((it.start, it.end, it) for it in own), self.gap) if kind == "camera" else [[*own]]
 
 
-def _order(first: _File) -> tuple[str, datetime.datetime]:
-    return first.folder, first.capture.time or datetime.datetime.max
+def _files(photos: PhotoList, groups: Groups | None) -> Iterator[_File]:
+    given, taken = burst_groups.groups_and_times(photos, groups)
+    place_of = functools.lru_cache(1024)(place)
+    for row, (photo, group, capture) in enumerate(zip(photos, given, taken, strict=True)):
+        name = photo.path or photo.image.name
+        folder = os.path.dirname(name)  # noqa: PTH120
+        yield _File(row, name, place_of(folder) if photo.path else folder, group, capture, photo.is_video)
+
+
+def _are_last_mentions(photos: PhotoList) -> np.ndarray:
+    """Tells of each photo whether no later one is the same file."""
+    identify = identifier()
+    keys = (identify(path) if (path := photos.path(row)) else str(row) for row in reversed(range(len(photos))))
+    return are_first(keys, len(photos))[::-1]
+
+
+def _order(event: Sequence[_File]) -> tuple[str, datetime.datetime, bool, int]:
+    first = event[0]
+    return first.folder, first.start, not first.group, min(it.row for it in event) if first.group else first.row
 
 
 def _probed(video: Photo) -> videos.Clip | MucilError:
@@ -143,16 +173,27 @@ def _probed(video: Photo) -> videos.Clip | MucilError:
         return error
 
 
-def _warn_of_doubtful_times(stills: Sequence[_File]) -> None:
-    timed = [it for it in stills if it.capture.time and not it.group]
-    if edited := [it.name for it in timed if it.capture.may_be_edit]:
+def _with_clip(video: _File, clip: videos.Clip | MucilError) -> _File:
+    if isinstance(clip, MucilError):
+        return video._replace(group="", capture=Capture(), error=clip)
+    return video._replace(clip=clip, capture=video.capture if video.capture.time else Capture(clip.time))
+
+
+def _warn_of_doubtful_times(timed: Iterable[_File]) -> None:
+    edited = DiskList[str]()
+    moments = DiskList[tuple[str, datetime.datetime]]()
+    for it in timed:
+        moments.append((it.folder, it.start))
+        if it.capture.may_be_edit:
+            edited.append(it.name)
+    if edited:
         log.warning(
             "Taking the time of the last change, which an editor may have set, as the capture time of %s: %s.",
             counted(len(edited), "image"),
             listing(edited, 3),
         )
-    for (folder, time), count in collections.Counter((it.folder, it.capture.time) for it in timed).items():
-        if count > _MOST_AT_ONE_TIME:
+    for (folder, time), own in itertools.groupby(in_order(moments)):
+        if (count := sum(1 for _ in own)) > _MOST_AT_ONE_TIME:
             cause = f"{count:,} images in {folder or 'one folder'} have the time {time}, and so are one event."
             log.warning(Message(cause, Fix("If the clock had stopped, give ", Argument("groups"), ".")))
 

@@ -110,17 +110,20 @@ class Call:
             found = resuming.compare(questions, file, os.fspath(out))
             file.drop(found.stale)
             new = damaged = 0
-            for outcomes in _gathered(_with_sidecars(questions.answered(found.to_do), writer)):  # type: ignore[arg-type]
-                file.add([(it.sources, [*map(rows.line, it.answers), *map(rows.line, it.damaged)]) for it in outcomes])
-                new += sum(len(it.answers) + len(it.damaged) for it in outcomes)
-                damaged += sum(len(it.damaged) for it in outcomes)
+            outcomes = _with_sidecars(questions.answered(found.to_do), writer)
+            for some in _gathered([_as_lines(it, rows) for it in own] for own in outcomes):
+                file.add(some)
+                new += sum(len(lines) for _, lines in some)
+                damaged += sum(not it.digest for sources, _ in some for it in sources)
         return Written(rows=found.rows + new, new=new, damaged=found.damaged + damaged)
 
     def _check(self) -> None:
         """Raises, before any is encoded, if a photo is cut short or is no image and may not be skipped."""
         if self.skip_damaged or len(self.photos) <= batches.IMAGES_AT_ONCE:  # A batch is checked before it is encoded.
             return
-        errors: list[MucilError] = []
+        report_damaged(self._errors(), skip_damaged=False)
+
+    def _errors(self) -> Iterator[MucilError]:
         size = _CHECKED_AT_ONCE * (256 if cluster.is_on() else 1)  # Enough for all its workers.
         with progress("Checking images", len(self.photos)) as advance:
             for start in range(0, len(self.photos), size):
@@ -128,9 +131,8 @@ class Call:
                 stills = as_read_by(self.answerer.config, [it for it in some if not (self.bursts and it.is_video)])
                 with listening(lambda _: None):  # Any notices come when the photos are answered.
                     found = self.answerer.store.digests_or_errors([it.image for it in stills], is_hasty=True)
-                errors += [it for it in found if isinstance(it, MucilError)]
+                yield from (it for it in found if isinstance(it, MucilError))
                 advance(len(some))
-        report_damaged(errors, skip_damaged=False)
 
     def _writer(self) -> xmp_sidecars.Writer | None:
         return sidecars.writer_for(self.photos) if self.xmp else None
@@ -156,14 +158,18 @@ def _with_sidecars(stream: Iterator[list[Outcome]], writer: xmp_sidecars.Writer 
         writer.report()
 
 
-def _gathered(stream: Iterator[list[Outcome]]) -> Iterator[list[Outcome]]:
-    """Joins the outcomes that come in quick succession. If the run is stopped, those that wait are still yielded."""
-    waiting: list[Outcome] = []
+def _as_lines(outcome: Outcome, rows: AnswerRows) -> table.Answered:
+    return outcome.sources, [*map(rows.line, outcome.answers), *map(rows.line, outcome.damaged)]
+
+
+def _gathered(stream: Iterator[list[table.Answered]]) -> Iterator[list[table.Answered]]:
+    """Joins the rows that come in quick succession. If the run is stopped, those that wait are still yielded."""
+    waiting: list[table.Answered] = []
     due = 0.0
     try:
         with contextlib.closing(stream):  # type: ignore[type-var]
-            for outcomes in stream:
-                waiting += outcomes
+            for some in stream:
+                waiting += some
                 if time.monotonic() >= due:
                     yield waiting
                     waiting = []

@@ -2,11 +2,11 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mucil_jax.config.schema import Config
 from mucil_jax.encoders import image_settings
-from mucil_jax.encoders.checking import require_readable
+from mucil_jax.encoders.checking import refuse_unreadable
 from mucil_jax.encoders.store import FeatureStore
 from mucil_jax.errors import Argument, Fix, InputError, Message, MucilError
 from mucil_jax.files import names
@@ -59,10 +59,10 @@ def readable(
     return [photo for photo, _ in sound], [digest for _, digest in sound]
 
 
-def report_damaged(errors: Sequence[MucilError], skip_damaged: bool, may_skip: bool = True) -> None:
+def report_damaged(errors: Iterable[MucilError], skip_damaged: bool, may_skip: bool = True) -> None:
     """Names the files that cannot be read: in warnings if `skip_damaged`, and else in one error."""
     if not skip_damaged:
-        require_readable(errors, _SKIP if may_skip else None)
+        refuse_unreadable(errors, _SKIP if may_skip else None)
     for error in errors:
         log.warning(Message(error, " Skipping it."))
 

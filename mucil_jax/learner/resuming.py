@@ -6,6 +6,7 @@ deleted, has become unreadable, or is not given this time.
 
 import collections
 import functools
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -13,11 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mucil_jax.errors import InputError, listing
-from mucil_jax.files.answer_files.table import ANOTHER, Key, Table
+from mucil_jax.files.answer_files.notes import Keys
+from mucil_jax.files.answer_files.table import ANOTHER, Table
 from mucil_jax.files.listing import PhotoList, stamp
 from mucil_jax.learner.earlier_files import EarlierFiles, State
 from mucil_jax.learner.streaming import Questions
-from mucil_jax.runtime.progress import in_threads, log
+from mucil_jax.runtime.disk_list import DiskList, zeros
+from mucil_jax.runtime.progress import from_threads, log
 from mucil_jax.runtime.storage import real
 from mucil_jax.runtime.wording import counted
 
@@ -38,8 +41,8 @@ class Comparison(NamedTuple):
         damaged: How many of these are of files that could not be read.
     """
 
-    to_do: np.ndarray
-    stale: set[Key]
+    to_do: Sequence[int]
+    stale: Keys
     rows: int
     damaged: int
 
@@ -47,23 +50,24 @@ class Comparison(NamedTuple):
 def compare(questions: Questions, table: Table, shown: str) -> Comparison:
     """Compares the two, and says what has changed. An event that is to be done loses the files whose row stays."""
     earlier = EarlierFiles(questions, table)
-    if not len(earlier.entries):
-        return Comparison(np.arange(len(questions)), set(), 0, 0)
-    states = earlier.states
-    changed = np.flatnonzero(states == State.CHANGED)
+    if not earlier.count:
+        return Comparison(range(len(questions)), Keys(), 0, 0)
     _refuse_another_card(questions.photos, earlier, shown)
-    can_be_read = in_threads("Checking the changed files", questions.can_be_read, changed.tolist())
-    states[changed] = np.where(can_be_read, State.CHANGED, State.UNREADABLE)
+    changed = DiskList(earlier.rows(State.CHANGED))
+    checked = from_threads("Checking the changed files", questions.can_be_read, changed)
+    for row, can_be_read in zip(changed, checked, strict=True):
+        earlier.states[row] = State.CHANGED if can_be_read else State.UNREADABLE
     to_do, is_stale, is_outdated = _plan(questions, earlier, table.interrupted)
     outdated = _outdated(earlier, is_outdated, table, shown)
 
-    stale: set[Key] = set()
-    redone = []
+    stale = Keys()
+    redone = DiskList[str]()
     rows = damaged = 0
     for at, (key, entry, _) in enumerate(table.entries()):
         if is_stale[at]:
             stale.add(key)
-            redone += [entry.sources[0].path] * (at < len(is_stale) - table.interrupted)
+            if at < len(is_stale) - table.interrupted:
+                redone.append(entry.sources[0].path)
         else:
             rows += len(entry.rows)
             damaged += sum(not it.digest for it in entry.sources)
@@ -78,10 +82,10 @@ def compare(questions: Questions, table: Table, shown: str) -> Comparison:
             counted(len(outdated), "changed event"),
             _named(outdated),
         )
-    if unreadable := list(map(questions.photos.path, np.flatnonzero(states == State.UNREADABLE).tolist())):
+    if unreadable := DiskList(map(questions.photos.path, earlier.rows(State.UNREADABLE))):
         count = counted(len(unreadable), "file")
         log.warning("Keeping the answers for %s that can no longer be read: %s.", count, _named(unreadable))
-    if others := len(earlier.entries) - int(np.count_nonzero(states)):
+    if others := earlier.count - int(np.count_nonzero(earlier.states)):
         log.warning("%s has answers for %s that are not among these. They stay.", shown, counted(others, "file"))
     return Comparison(to_do, stale, rows, damaged)
 
@@ -102,13 +106,13 @@ def _refuse_another_card(photos: PhotoList, earlier: EarlierFiles, shown: str) -
     def are_others(changed: int, known: int) -> bool:
         return (changed >= _MANY and 2 * changed > known) or _SEVERAL <= changed == known
 
-    if not (changed := by_folder(np.flatnonzero(earlier.states == State.CHANGED))):
+    if not (changed := by_folder(earlier.rows(State.CHANGED))):
         return
-    known = by_folder(np.flatnonzero((earlier.states != State.NEW) & (earlier.states != State.MOVED)))
+    known = by_folder(earlier.rows(State.SAME, State.CHANGED, State.MENDED, State.UNREADABLE))
     is_everywhere = are_others(changed.total(), known.total())
     wholly = {real(it) for it in changed if changed[it] == known[it] < _SEVERAL}
     real_folder = functools.cache(real)
-    others = ((real_folder(os.path.dirname(it.path)), it.path) for _, it in earlier.not_given())  # noqa: PTH120
+    others = ((real_folder(os.path.dirname(it.path)), it.path) for *_, it in earlier.not_given())  # noqa: PTH120
     emptied = {folder for folder, path in others if folder in wholly and not stamp(path)} if wholly else set()
     if folders := [it for it in changed if is_everywhere or are_others(changed[it], known[it]) or real(it) in emptied]:
         raise InputError(
@@ -119,48 +123,54 @@ def _refuse_another_card(photos: PhotoList, earlier: EarlierFiles, shown: str) -
         )
 
 
-def _plan(questions: Questions, earlier: EarlierFiles, interrupted: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _plan(
+    questions: Questions, earlier: EarlierFiles, interrupted: int
+) -> tuple[Sequence[int], np.ndarray, np.ndarray]:
     """Returns the questions to do, whether each entry is stale, and whether it would be if all its files were here.
 
     The last few entries, which were `interrupted`, are done again with the rest of their batch.
     """
-    states = earlier.states
-    sizes = np.bincount(earlier.entries)
-    entries = np.where(earlier.numbers < 0, -1, earlier.entries[earlier.numbers])
-    at_hand = entries[(entries >= 0) & (states != State.UNREADABLE)]
-    is_partial = np.bincount(at_hand, minlength=len(sizes)) < sizes
-    is_kept = (entries >= 0) & is_partial[entries]
-    is_current = (states == State.SAME) & (entries < len(sizes) - interrupted)
+    states = earlier.states.data
+    entries = earlier.entries.data
+    sizes = earlier.sizes
+    at_hand = zeros(len(sizes), np.int32)
+    for row in earlier.rows(State.SAME, State.CHANGED, State.MENDED, State.MOVED):
+        at_hand[entries[row]] += 1
 
-    is_to_do = np.zeros(len(questions), bool)
-    is_stale = np.zeros(len(sizes), bool)
-    is_outdated = np.zeros(len(sizes), bool)
+    def is_kept(row: int) -> bool:
+        return states[row] != State.NEW and at_hand[entries[row]] < sizes[entries[row]]
+
+    def is_current(row: int) -> bool:
+        return states[row] == State.SAME and entries[row] < len(sizes) - interrupted
+
+    to_do = DiskList[int]()
+    is_stale = zeros(len(sizes), bool)
+    is_outdated = zeros(len(sizes), bool)
     for question in range(len(questions)):
-        kept = [row for row in questions.rows(question) if is_kept[row]]
-        rest = [row for row in questions.rows(question) if not is_kept[row]]
-        own = {entries[row] for row in rest}
-        is_one_entry = len(own) == 1 and sizes[entries[rest[0]]] == len(rest)
-        if rest and not (is_one_entry and all(is_current[row] for row in rest)):
-            is_to_do[question] = True
-            is_stale[list(own - {-1})] = True
-            if kept:
-                questions.narrow(question, rest)
+        kept: list[int] = []
+        rest: list[int] = []
+        for row in questions.rows(question):
+            (kept if is_kept(row) else rest).append(row)
+        own = {entries[row] for row in rest if states[row] != State.NEW}
+        is_answered = all(map(is_current, rest)) and [sizes[it] for it in own] == [len(rest)]
+        if is_to_do := bool(rest) and not is_answered:
+            to_do.append(question)
+            is_stale[list(own)] = True
+            questions.leave_out(kept)
         for row in kept:
-            is_outdated[entries[row]] |= is_to_do[question] or states[row] not in (State.SAME, State.UNREADABLE)
-    return np.flatnonzero(is_to_do), is_stale, is_outdated
+            is_outdated[entries[row]] |= is_to_do or states[row] not in (State.SAME, State.UNREADABLE)
+    return to_do, is_stale, is_outdated
 
 
-def _outdated(earlier: EarlierFiles, is_outdated: np.ndarray, table: Table, shown: str) -> list[str]:
+def _outdated(earlier: EarlierFiles, is_outdated: np.ndarray, table: Table, shown: str) -> Sequence[str]:
     """Names the events that have changed and cannot be answered for again. It raises if giving more files would do."""
     if not is_outdated.any():
         return []
-    lacking = collections.defaultdict(list)
-    for number, source in earlier.not_given():
-        if is_outdated[entry := earlier.entries[number]]:
-            lacking[entry].append(source.path)
-    if wanted := [path for paths in lacking.values() if all(map(stamp, paths)) for path in paths]:
+    by_entry = itertools.groupby(earlier.not_given(), lambda it: it.entry)
+    lacking = ([it.source.path for it in own] for entry, own in by_entry if is_outdated[entry])
+    if wanted := DiskList(path for paths in lacking if all(map(stamp, paths)) for path in paths):
         raise InputError(
             f"An event in {shown} has changed, and its row also rests on {counted(len(wanted), 'file')} that this run "
             f"leaves out: {_named(wanted)}. Give all of its files."
         )
-    return [it.entry.sources[0].path for at, it in enumerate(table.entries()) if is_outdated[at]]
+    return DiskList(it.entry.sources[0].path for at, it in enumerate(table.entries()) if is_outdated[at])

@@ -63,12 +63,12 @@ class Questions:
 
     def rows(self, question: int) -> Sequence[int]:
         """Returns the positions in `photos` of a question's files."""
-        return self.events.members[question] if self.events else [question]
+        return self.events.rows(question) if self.events else [question]
 
-    def narrow(self, question: int, rows: Sequence[int]) -> None:
-        """Leaves an event with only some of its files."""
-        assert self.events
-        self.events.members[question] = list(rows)
+    def leave_out(self, rows: Sequence[int]) -> None:
+        """Takes some files out of their events."""
+        if self.events:
+            self.events.is_left_out[list(rows)] = True
 
     def is_ascii(self) -> bool:
         """Tells whether all the text in the answers is going to be."""
@@ -136,8 +136,8 @@ class Questions:
     def _frames(self, row: int) -> list[Photo]:
         """Returns a photo, or some frames of a video."""
         photo = self.photos[row]
-        if self.events and row in self.events.broken:
-            raise self.events.broken[row]
+        if self.events and (error := self.events.error(row)):
+            raise error
         if self.events and (clip := self.events.clip(row)):
             return [Photo(it, path="") for it in videos.sampled(photo.image, clip)]  # type: ignore[arg-type]
         return [photo]

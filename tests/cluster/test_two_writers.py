@@ -8,7 +8,7 @@ import pytest
 from mucil_jax.errors import BusyError, InputError
 from mucil_jax.files.answer_files import table
 from mucil_jax.files.answer_files.forms import Lines
-from mucil_jax.files.answer_files.notes import Source
+from mucil_jax.files.answer_files.notes import Keys, Source
 from mucil_jax.runtime import stores
 
 
@@ -25,7 +25,7 @@ def bucket(tmp_path, monkeypatch):
 @contextlib.contextmanager
 def run(model="one"):
     with table.opened("s3://bucket/a.csv", Lines("path\n"), {"model": model}) as file:
-        file.drop(())
+        file.drop(Keys())
         yield file
 
 

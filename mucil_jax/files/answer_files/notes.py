@@ -4,12 +4,15 @@ The first says what the answers rest on. Each later one either lists some entrie
 says that some entries are dropped. So the notes tell just what the file must hold, and whether someone has changed it.
 """
 
+import collections
+import functools
 import hashlib
+import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
 
 from mucil_jax.errors import DamagedError, UnsupportedError
 from mucil_jax.files.answer_files.shelf import Shelf
@@ -17,6 +20,44 @@ from mucil_jax.files.answer_files.shelf import Shelf
 _FORMAT_VERSION = 1
 _NAME = re.compile(r"\d{8}\.(json|change|rows)")
 _LONGEST_NAME_BYTES = 200
+_CHECK_CHARACTERS = 16
+# A change starts with the keys that it drops. There may be a million, so they are written and read a few at a time.
+_DROPPED = b'{"dropped":['
+_SOME_KEYS = re.compile(rb"(?:,?\[\d+,\d+\])+")
+_BYTES_AT_ONCE = 2**14
+
+# The number of an entry's note, and its position there.
+Key = tuple[int, int]
+
+
+class Keys:
+    """A set of keys, in order. Each takes a bit."""
+
+    def __init__(self) -> None:
+        self._bits = collections.defaultdict[int, int](int)
+
+    def add(self, key: Key) -> None:
+        self._bits[key[0]] |= 1 << key[1]
+
+    def update(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self.add(key)
+
+    def __or__(self, other: "Keys") -> "Keys":
+        both = Keys()
+        for number, bits in itertools.chain(self._bits.items(), other._bits.items()):
+            both._bits[number] |= bits
+        return both
+
+    def __contains__(self, key: Key) -> bool:
+        return bool(self._bits.get(key[0], 0) >> key[1] & 1)
+
+    def __bool__(self) -> bool:
+        return bool(self._bits)
+
+    def __iter__(self) -> Iterator[Key]:
+        for number, bits in sorted(self._bits.items()):
+            yield from ((number, at) for at in range(bits.bit_length()) if bits >> at & 1)
 
 
 class Source(NamedTuple):
@@ -38,12 +79,12 @@ class Entry(NamedTuple):
 
 
 class Noted(NamedTuple):
-    """An entry, with the number of its note and its position there.
+    """An entry, with its key.
 
     `start` is the working folder from which its paths lead, as an absolute path and as one from the output's folder.
     """
 
-    key: tuple[int, int]
+    key: Key
     entry: Entry
     start: Sequence[str]
 
@@ -59,7 +100,7 @@ class Notes:
 
     Attributes:
         about: What the answers rest on; None if there are no notes.
-        changes: By its number, each note that is no list of entries. It has the entries that are `dropped` and the
+        changes: By its number, each note that is no list of entries. It has the `Keys` that are `dropped` and the
             file's `heading` from then on; and if the file was written anew, its `digest`.
     """
 
@@ -85,32 +126,39 @@ class Notes:
 
     def _read(self, number: int) -> dict[str, Any]:
         with self.shelf.open(self._names[number]) as stream:
-            check, _, text = stream.read().partition(b"\n")
-        if check != _check(text):
-            raise self._damaged(f"{self._names[number]} is not as it was written")
-        return json.loads(text)
+            check = stream.readline(_CHECK_CHARACTERS + 1)
+            if check != _check(iter(lambda: stream.read(_BYTES_AT_ONCE), b"")):
+                raise self._damaged(f"{self._names[number]} is not as it was written")
+            stream.seek(len(check))
+            return _parsed(stream)
 
     def _damaged(self, cause: str) -> DamagedError:
         return DamagedError(f"The notes on {self._shown} are damaged: {cause}. Move that file away, to start afresh.")
 
-    def _add(self, suffix: str, note: dict[str, Any]) -> None:
+    def _add(self, suffix: str, text: Callable[[], Iterable[bytes]]) -> None:
         name = f"{len(self):08d}.{suffix}"
-        text = json.dumps(note, separators=(",", ":")).encode()
-        self.shelf.put(name, _check(text) + b"\n" + text)
+        self.shelf.put(name, itertools.chain([_check(text())], text()))
         self._names.append(name)
 
     def begin(self, about: dict[str, Any], heading: str) -> None:
         """Writes the first note."""
-        self.add_change([], heading, format_version=_FORMAT_VERSION, about=about)
+        self.add_change(Keys(), heading, format_version=_FORMAT_VERSION, about=about)
         self.about = about
 
     def add_entries(self, entries: Sequence[Entry], start: Sequence[str]) -> None:
-        self._add("json", {"start": start, "entries": entries})
+        text = _json({"start": start, "entries": entries})
+        self._add("json", lambda: [text])
 
-    def add_change(self, dropped: Sequence[tuple[int, int]], heading: str, **more: Any) -> None:
-        change = {"dropped": dropped, "heading": heading, **more}
-        self._add("change", change)
-        self.changes[len(self) - 1] = change
+    def add_change(self, dropped: Keys, heading: str, **more: Any) -> None:
+        rest = {"heading": heading, **more}
+
+        def text() -> Iterator[bytes]:
+            yield _DROPPED
+            yield from (b"%s[%d,%d]" % (b"," if at else b"", *key) for at, key in enumerate(dropped))
+            yield b"]," + _json(rest).removeprefix(b"{")
+
+        self._add("change", text)
+        self.changes[len(self) - 1] = {"dropped": dropped, **rest}
 
     @property
     def last_change(self) -> dict[str, Any]:
@@ -119,7 +167,7 @@ class Notes:
     def entries(self, first: int = 0, end: int | None = None) -> Iterator[Noted]:
         """Yields the entries in a range of notes, in their rows' order, less those that notes before `end` drop."""
         end = len(self) if end is None else end
-        dropped = {tuple(key) for at, it in self.changes.items() if at < end for key in it["dropped"]}
+        dropped = functools.reduce(Keys.__or__, (it["dropped"] for at, it in self.changes.items() if at < end), Keys())
         for number in range(first, end):
             if number not in self.changes:
                 note = self._read(number)
@@ -144,5 +192,25 @@ def rows_name(number: int) -> str:
     return f"{number:08d}.rows"
 
 
-def _check(text: bytes) -> bytes:
-    return hashlib.sha256(text).hexdigest()[:16].encode()
+def _json(note: dict[str, Any]) -> bytes:
+    return json.dumps(note, separators=(",", ":")).encode()
+
+
+def _parsed(stream: BinaryIO) -> dict[str, Any]:
+    """Reads a note's JSON. What it drops becomes `Keys`."""
+    if (start := stream.read(len(_DROPPED))) != _DROPPED:
+        return json.loads(start + stream.read())
+    dropped = Keys()
+    text = b""
+    while some := _SOME_KEYS.match(text := text + stream.read(_BYTES_AT_ONCE)):
+        dropped.update(json.loads(b"[%s]" % some[0].lstrip(b",")))
+        text = text[some.end() :]
+    return json.loads(start + text + stream.read()) | {"dropped": dropped}
+
+
+def _check(text: Iterable[bytes]) -> bytes:
+    """Returns the line that comes before a note's text."""
+    digest = hashlib.sha256()
+    for part in text:
+        digest.update(part)
+    return digest.hexdigest()[:_CHECK_CHARACTERS].encode() + b"\n"

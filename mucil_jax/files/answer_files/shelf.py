@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -58,12 +58,12 @@ class Shelf:
         finally:
             storage.remove(file)
 
-    def put(self, name: str, contents: bytes | Path) -> None:
-        """Makes or replaces a file, whole or not at all. A file from `scratch` may be used up."""
+    def put(self, name: str, contents: Iterable[bytes] | Path) -> None:
+        """Makes or replaces a file, whole or not at all, from its parts or from a `scratch`, which may be used up."""
         target = self._folder / name
-        if isinstance(contents, bytes):
-            with storage.staged(target) as staging:
-                staging.write_bytes(contents)
+        if not isinstance(contents, Path):
+            with storage.staged(target) as staging, staging.open("wb") as new:
+                new.writelines(contents)
             return
         with contextlib.suppress(OSError):  # There may be no old file, and some disks have no permissions.
             shutil.copymode(target, contents)
@@ -101,8 +101,8 @@ class StoreShelf(Shelf):
         with tempfile.TemporaryDirectory(dir=storage.cache_dir()) as folder:
             yield Path(folder, "answers")
 
-    def put(self, name: str, contents: bytes | Path) -> None:
-        (self._place / name).put(contents)
+    def put(self, name: str, contents: Iterable[bytes] | Path) -> None:
+        (self._place / name).put(contents if isinstance(contents, Path) else b"".join(contents))
 
     def delete(self, name: str) -> None:
         (self._place / name).unlink(missing_ok=True)
@@ -119,8 +119,8 @@ class _StoreNotes(StoreShelf):
     def open(self, name: str) -> BinaryIO:
         return self._claimed.open(name)
 
-    def put(self, name: str, contents: bytes | Path) -> None:
-        self._claimed.put(name, contents if isinstance(contents, bytes) else contents.read_bytes())
+    def put(self, name: str, contents: Iterable[bytes] | Path) -> None:
+        self._claimed.put(name, contents.read_bytes() if isinstance(contents, Path) else b"".join(contents))
 
     def delete(self, name: str) -> None:
         self._claimed.delete(name)

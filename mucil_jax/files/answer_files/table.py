@@ -9,13 +9,13 @@ import contextlib
 import hashlib
 import itertools
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from mucil_jax.errors import Argument, Fix, InputError, Message, MucilError, ResourceError, Setting, joined
 from mucil_jax.files.answer_files.forms import Form, Lines
-from mucil_jax.files.answer_files.notes import Entry, Noted, Notes, Source, folder_name, rows_name
+from mucil_jax.files.answer_files.notes import Entry, Keys, Noted, Notes, Source, folder_name, rows_name
 from mucil_jax.files.answer_files.shelf import Shelf, shelf_of
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import checksum
@@ -23,7 +23,6 @@ from mucil_jax.runtime.storage import checksum
 ANOTHER = Fix("Name another file as ", Argument("out"), ", or move this one away.")
 _GROWTH = 0.25  # A file that cannot be appended to is written anew when it would grow by this much: five times in all.
 
-Key = tuple[int, int]
 # Some files that were answered together, and their rows.
 Answered = tuple[Sequence[Source], Sequence[bytes]]
 
@@ -80,7 +79,7 @@ class Table(abc.ABC):
         self._notes = notes
         self._form = form
         self._about = about
-        self._lost: set[Key] = set()  # The entries whose rows were never written whole.
+        self._lost = Keys()  # The entries whose rows were never written whole.
         here = os.getcwd()  # noqa: PTH109
         self._start = [here, here]
         with contextlib.suppress(ValueError):  # On Windows they may be on two drives.
@@ -126,11 +125,11 @@ class Table(abc.ABC):
                 if noted.key not in self._lost:
                     yield noted
 
-    def drop(self, stale: Collection[Key]) -> None:
+    def drop(self, stale: Keys) -> None:
         """Takes out the rows of some entries, and any that are cut short. It must come before `add`."""
         with _write_errors(self._shown):
             if self._notes.about is not None:
-                self._drop(set(stale))
+                self._drop(stale)
 
     def add(self, answered: Sequence[Answered]) -> None:
         """Adds rows, each of which is one line."""
@@ -144,7 +143,7 @@ class Table(abc.ABC):
     def finish(self) -> None:  # noqa: B027
         """Brings into the file any rows that are still waiting."""
 
-    def _rewrite(self, end: int, stale: set[Key], new: Iterator[bytes]) -> None:
+    def _rewrite(self, end: int, stale: Keys, new: Iterator[bytes]) -> None:
         """Replaces the file, which has the rows of the notes before `end`, by one without some and with others."""
         notes = self._notes
         noted = notes.entries(end=end)
@@ -157,7 +156,7 @@ class Table(abc.ABC):
             with file.open("rb") as stream:
                 digest = _digest(stream)
             self._require_unchanged()
-            notes.add_change(sorted(stale), self._form.heading, digest=digest)
+            notes.add_change(stale, self._form.heading, digest=digest)
             self._shelf.put(self._name, file)
 
     @abc.abstractmethod
@@ -169,7 +168,7 @@ class Table(abc.ABC):
         """Raises if someone else has changed or moved the file during this run."""
 
     @abc.abstractmethod
-    def _drop(self, stale: set[Key]) -> None: ...
+    def _drop(self, stale: Keys) -> None: ...
 
     @abc.abstractmethod
     def _add(self, entries: Sequence[Entry], start: Sequence[str], rows: bytes) -> None: ...
@@ -192,7 +191,7 @@ class _Appended(Table):
 
     def _matches(self, end: int) -> bool:
         self._seen = self._state()
-        self._lost = set()
+        self._lost = Keys()
         self.interrupted = 0
         heading = self._notes.changes[max(it for it in self._notes.changes if it < end)]["heading"].encode()
         with self._shelf.open(self._name) as stream:
@@ -230,11 +229,11 @@ class _Appended(Table):
         if self._state() != self._seen:
             raise self._changed()
 
-    def _drop(self, stale: set[Key]) -> None:
+    def _drop(self, stale: Keys) -> None:
         heading = self._notes.last_change["heading"]
         if self._lost or not self._end:
             self._append(b"" if self._end else heading.encode())
-            self._notes.add_change(sorted(self._lost), heading)
+            self._notes.add_change(self._lost, heading)
         if stale or len(self._form.heading) > len(heading):  # A heading may gain a byte order mark.
             self._rewrite(len(self._notes), stale, iter(()))
             self._seen = self._state()
@@ -297,26 +296,26 @@ class _Rewritten(Table):
         if self._found_digest() != self._notes.last_change.get("digest"):
             raise self._changed()
 
-    def _drop(self, stale: set[Key]) -> None:
+    def _drop(self, stale: Keys) -> None:
         self._rows = sum(len(it.entry.rows) for it in self._notes.entries(end=max(self._notes.changes) + 1))
         if stale or self._waiting or len(self._form.heading) > len(self._notes.last_change["heading"]):
             self._join(stale | self._lost)
 
     def _add(self, entries: Sequence[Entry], start: Sequence[str], rows: bytes) -> None:
         self._is_sound = False
-        self._notes.shelf.put(rows_name(len(self._notes)), rows)
+        self._notes.shelf.put(rows_name(len(self._notes)), [rows])
         self._notes.add_entries(entries, start)
         self._waiting += sum(len(it.rows) for it in entries)
         self._is_sound = True
         if self._waiting >= _GROWTH * self._rows:
-            self._join(set())
+            self._join(Keys())
 
     def finish(self) -> None:
         if self._waiting and self._is_sound:
             with _write_errors(self._shown):
-                self._join(set())
+                self._join(Keys())
 
-    def _join(self, stale: set[Key]) -> None:
+    def _join(self, stale: Keys) -> None:
         notes = self._notes
         first = max(notes.changes) + 1
 
