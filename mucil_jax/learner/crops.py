@@ -51,7 +51,7 @@ class Crops:
     def of(self, examples: Sequence[Example]) -> list[Crop]:
         """Returns the path and the box of each example whose photo has a record."""
         encoder = self._answerer.store.encoder
-        by_key = self._answerer.revision.saved.archive.records.with_keys([it.key for it in examples])
+        by_key = self._answerer.revision.saved.index.with_keys([it.key for it in examples])
         return [
             Crop(
                 path=record.path or None,

@@ -28,7 +28,7 @@ from mucil_jax.methods.tags import tags_of
 from mucil_jax.methods.votes import closer, unnamed
 from mucil_jax.methods.votes.reasons import reasons
 from mucil_jax.methods.votes.voting import Ballot, Classifier
-from mucil_jax.model import neighbours
+from mucil_jax.model.records import Record
 from mucil_jax.model.status import PRESENT
 from mucil_jax.nn.outputs import Head
 from mucil_jax.nn.squashing import sigmoid, softmax
@@ -263,20 +263,18 @@ class Explainer:
         count = max(2, np.count_nonzero(probabilities >= PRESENT) * is_multi_label)
         return {self._known.classes[i]: float(probabilities[i]) for i in np.argsort(-logits, kind="stable")[:count]}
 
+    @functools.cached_property
+    def _nearest_records(self) -> list[tuple[Record, float]]:
+        return self._answerer.revision.saved.index.nearest(self._reading.pooled[0], _NEIGHBOURS)
+
     def _nearest(self) -> list[Neighbour]:
-        records = self._answerer.revision.saved.archive.records
-        own = neighbours.points_of(self._reading.pooled)
-        (rows,), (distances,) = neighbours.nearest(
-            own, neighbours.points_of(neighbours.pooled_of(records)), _NEIGHBOURS
-        )
-        catalog = self._model.catalog
         return [
             Neighbour(
                 path=record.path or None,
-                label=several.names_of(record.class_ids, catalog),
+                label=several.names_of(record.class_ids, self._model.catalog),
                 similarity=min(1 - distance, 1.0),
             )
-            for record, distance in zip(records.take(rows), distances.tolist(), strict=True)
+            for record, distance in self._nearest_records
         ]
 
     def _heat_maps(self, block: int | None = None, head: int | None = None) -> HeatMaps:
@@ -356,12 +354,11 @@ class Explainer:
 
     def _pictures(self, nearest: Sequence[Neighbour]) -> list[tuple[Image.Image, str]]:
         """Returns the photo and a caption for each neighbour whose file is still where it was."""
-        records = self._answerer.revision.saved.archive.records
         pictures = []
-        for neighbour in nearest:
+        for neighbour, (record, _) in zip(nearest, self._nearest_records, strict=True):
             if neighbour.path and Path(neighbour.path).is_file():
                 image = one_read_by(self._answerer.config, neighbour.path).image
                 with contextlib.suppress(MucilError):
-                    if records.find([image.digest()]):
+                    if image.digest() in record.identities():
                         pictures.append((image.load(), f"{neighbour.label} ({neighbour.similarity:.2f})"))
         return pictures

@@ -200,10 +200,12 @@ class ModelFolder:
     def finish(self, model: Model, happened: Sequence[events.Event]) -> None:
         """Saves a model in place of the current revision, which is unnamed. If that fails, nothing has changed."""
         history = self._history()
+        current = self.current()
+        assert current
         assert history.current in history.unfinished
         with self._write_errors():
             self._discard_if_uncommitted(history.current)
-            self._save(model, history.after_finishing(happened), earlier=None)
+            self._save(model, history.after_finishing(happened), current.saved)
 
     def _save(self, model: Model, history: History, earlier: SavedModel | None) -> None:
         """Writes the current revision of a new history, and then that history."""

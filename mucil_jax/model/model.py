@@ -11,6 +11,7 @@ from mucil_jax.encoders.weights import Params
 from mucil_jax.methods.closed_form.ridge import Sums
 from mucil_jax.methods.protocol import Known, State
 from mucil_jax.model.adaptation import Adaptation
+from mucil_jax.model.block import Block
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.familiarity import Familiarity
 from mucil_jax.model.looking import SecondLook
@@ -102,6 +103,7 @@ class Archive:
         keeps_records: Whether the images to come will be.
         is_complete: Whether `records` covers every image that the model has learned.
         dropped: The images that were forgotten, or removed with their class.
+        blocks: Parts of a stored index. Saving keeps those that hold for `records`.
     """
 
     records: Records = dataclasses.field(default_factory=Records)
@@ -109,6 +111,7 @@ class Archive:
     keeps_records: bool = True
     is_complete: bool = False
     dropped: tuple[Dropped, ...] = ()
+    blocks: tuple[Block, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 A point is a unit vector in single precision, and a distance is 1 less a cosine.
 
 The index is USearch's graph (HNSW; Malkov and Yashunin, 2018), with a byte for each dimension. It is built in memory
-for one search and then dropped, so a model's folder is only read, and keeps no trace of a photo in it. Faiss would do
+for one search of many photos, and then dropped. A single photo is looked up in `stored_index.py`. Faiss would do
 too, but its wheels for macOS bring their own OpenMP, and a process that also loads PyTorch's is aborted.
 `benchmarks/neighbours.py` measures the recall.
 """

@@ -2,13 +2,14 @@
 
 A learner's revision is one folder that is never changed:
 
-    revision.json   format version, former class names, the held-out outcome, and the list of its records' shards
+    revision.json   format version, former class names, the held-out outcome, and lists of its shards and blocks
     checks.json     a checksum of each other JSON file
     checkpoint/     the method's state, with the config, classes and concepts
     familiarity/    what tells an unfamiliar image
     statistics/     the sums that the next revision's familiarity starts from
 
-The shards, other large arrays and the hashes of dropped images are shared files, which `revision.json` names.
+The records' shards, the blocks of a large model's index, other large arrays and the hashes of dropped images are shared
+files, which `revision.json` names.
 The method's memory and the statistics are packed: `packing.py` leaves out what the records can give back.
 
 A benchmark keeps `familiarity/`, `statistics/` and `probe.npz` among an experience's scores, and has none of the rest.
@@ -26,12 +27,14 @@ import numpy as np
 from mucil_jax.errors import DamagedError
 from mucil_jax.methods.closed_form.ridge import Sums
 from mucil_jax.model import checkpoints, familiarity, migration, packing
+from mucil_jax.model.block import Block
 from mucil_jax.model.familiarity import Familiarity
 from mucil_jax.model.looking import SecondLook
 from mucil_jax.model.miss_rate import Aside
 from mucil_jax.model.model import Archive, Calibration, Doubt, Model, Tally
 from mucil_jax.model.records import Dropped
 from mucil_jax.model.shards import Records
+from mucil_jax.model.stored_index import StoredIndex
 from mucil_jax.nn.outputs import Head
 from mucil_jax.runtime import storage
 from mucil_jax.runtime.arrays import load_tree, save_tree
@@ -51,7 +54,7 @@ def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: "Sav
     archive = model.archive
     catalog = model.catalog
     calibration = model.calibration
-    header = {
+    header: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "names": {
             "former": catalog.former_names,
@@ -75,6 +78,10 @@ def save_revision(folder: Path, model: Model, shared: SharedFiles, earlier: "Sav
             "doubts": calibration.doubts,
         },
     }
+    before = earlier.archive if earlier else Archive()
+    index = StoredIndex(Records.open(header["shards"], shared), before.blocks or archive.blocks)
+    if blocks := index.save(shared, before.records):
+        header["blocks"] = blocks
     memory, statistics = _packed(model, earlier)
     checkpoints.save(folder / "checkpoint", model, memory, shared)
     save_familiarity(folder, calibration.familiarity, statistics, shared)
@@ -224,7 +231,13 @@ class SavedModel:
                 keeps_records=header["keeps_records"],
                 is_complete=header["is_all_recorded"],
                 dropped=tuple(Dropped(*it) for it in dropped),
+                blocks=tuple(Block.open(it, self._shared) for it in header.get("blocks", ())),
             )
+
+    @functools.cached_property
+    def index(self) -> StoredIndex:
+        """Finds a few of its records without reading the others."""
+        return StoredIndex(self.archive.records, self.archive.blocks)
 
     def packed(self) -> tuple[Any, Any]:
         """Reads the method's memory and the statistics as they were saved, which needs no records."""

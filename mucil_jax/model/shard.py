@@ -123,6 +123,12 @@ class Shard:
         return [it for it in parts if isinstance(it, SharedFile)]
 
     @property
+    def pooled_name(self) -> str | None:
+        """The name of the file that holds just its pooled features, if there is one."""
+        file = self.stored.columns.get("pooled")
+        return file.path.name if isinstance(file, SharedFile) and self._is_whole else None
+
+    @property
     def _is_whole(self) -> bool:
         return self.size == self.stored.size
 

@@ -13,7 +13,7 @@ import numpy as np
 from mucil_jax.errors import DamagedError
 from mucil_jax.runtime import storage
 
-_NAME = re.compile(r"[0-9a-f]{32}\.(npy|json|index)")
+_NAME = re.compile(r"[0-9a-f]{32}\.(npy|json|index|usearch)")
 
 
 def _stem(contents: bytes) -> str:

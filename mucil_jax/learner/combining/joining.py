@@ -89,6 +89,8 @@ def _combined(models: Sequence[Source], given: Mapping[str, Any]) -> tuple[Model
     model = calibrate(solve(draft, components), draft, components)
     if isinstance(components.method, Voting) and draft.prepared:
         states.warn_of_lost_names(draft.prepared, model.state)
+    blocks = tuple(block for it in models for block in it.model.archive.blocks)
+    model = dataclasses.replace(model, archive=dataclasses.replace(model.archive, blocks=blocks))
     done = events.ModelsCombined(
         names=[os.path.basename(os.path.abspath(it.name)) for it in models],  # noqa: PTH100, PTH119  Links stay.
         images=len(records),
