@@ -134,7 +134,8 @@ class StoredIndex:
         """
         before = {shard.pooled_name for shard in earlier.shards}
         new = sum(shard.size for shard in self._records.shards if shard.pooled_name not in before)
-        most = math.ceil(2 * new / LEAST_IN_A_BLOCK)
+        converted = sum(shard.size for shard in earlier.shards if not shard.pooled_name)  # From an older format.
+        most = math.ceil(2 * max(new - converted, 0) / LEAST_IN_A_BLOCK)
         entries = {}
         for own in self.blocks:
             if all(it.path.is_file() for it in own.files.values()) and (not most or own.layout == block.layout()):

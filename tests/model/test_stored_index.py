@@ -118,6 +118,11 @@ def test_a_model_without_an_index_gains_a_block_with_each_small_lesson(tmp_path)
         assert model.is_exact_for([*features(3, seed=2), *features(1, seed=10 + lesson)])
 
 
+def test_records_from_an_older_format_do_not_count_as_new(tmp_path):
+    old = Saved(records_of(features(1600)), [])  # Such records are opened into memory.
+    assert len(saved(old.records + records_of(features(1), "b"), tmp_path, old).blocks) == 1
+
+
 def test_shards_with_the_same_features_each_get_their_own_block(tmp_path):
     model = saved(records_of(features(400)) + records_of(features(400), "b"), tmp_path)
     assert list(model.index.blocks.values()) == [[0, 1, 2, 3], [4, 5, 6, 7]]
