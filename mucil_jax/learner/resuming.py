@@ -133,12 +133,14 @@ def _plan(
     states = earlier.states.data
     entries = earlier.entries.data
     sizes = earlier.sizes
-    at_hand = zeros(len(sizes), np.int32)
-    for row in earlier.rows(State.SAME, State.CHANGED, State.MENDED, State.MOVED):
-        at_hand[entries[row]] += 1
+    is_partial = zeros(len(sizes), bool)
+    for file in earlier.not_given():
+        is_partial[file.entry] = True
+    for row in earlier.rows(State.UNREADABLE):
+        is_partial[entries[row]] = True
 
     def is_kept(row: int) -> bool:
-        return states[row] != State.NEW and at_hand[entries[row]] < sizes[entries[row]]
+        return states[row] != State.NEW and is_partial[entries[row]]
 
     def is_current(row: int) -> bool:
         return states[row] == State.SAME and entries[row] < len(sizes) - interrupted
