@@ -36,8 +36,16 @@ def _mapped(path: Path) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=1024)
-def _checksums(shard: Path) -> dict[str, dict[str, int]]:
-    return json.loads((shard / "checks.json").read_bytes())
+def _checksums(shard: Path) -> dict[str, np.ndarray]:
+    """Returns each row's, by kind."""
+    digests = (shard / "digests.txt").read_text(encoding="ascii").split()
+    saved = json.loads((shard / "checks.json").read_bytes())
+    return {kind: np.array([own[it] for it in digests]) for kind, own in saved.items()}
+
+
+def unmap() -> None:
+    """Lets go of the shards' maps. Each page of them that has been read counts as the process's memory."""
+    _mapped.cache_clear()
 
 
 def features_digest(pooled: np.ndarray) -> str:
@@ -67,7 +75,7 @@ def _evict_from(shard: Path, identities: Collection[str]) -> None:
         kept = []
     if kept:
         _write_shard(shard.parent, [digests[row] for row in kept], features)
-    _mapped.cache_clear()  # Windows deletes no file that is mapped.
+    unmap()  # Windows deletes no file that is mapped.
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(shard.replace(shard.with_name(storage.staging_name())))
 
@@ -92,7 +100,7 @@ class FeatureCache:
         # By digest, each shard that has the image, as its files by kind, and the image's row there.
         self._places: dict[str, tuple[tuple[dict[str, Path], int], ...]] = {}
         self._shards: set[Path] = set()
-        self._checked: set[tuple[str, str]] = set()
+        self._checked: dict[Path, np.ndarray] = {}  # By file, whether each row has been.
         self._indexing = threading.RLock()
         self.refresh()
 
@@ -145,17 +153,19 @@ class FeatureCache:
 
     def read(self, kind: Kind, digest: str) -> np.ndarray | None:
         """Returns an image's features; or None if they are missing or damaged. A row is checked at its first read."""
-        key = (kind.name, digest)
         place = self._place(kind, digest)
         if place is None:
             return None
         path, row = place
         try:
-            values = _mapped(path)[row]
-            if key not in self._checked:
-                if _checksums(path.parent)[kind.name][digest] != storage.checksum(values):
+            mapped = _mapped(path)
+            values = mapped[row]
+            if (is_checked := self._checked.get(path)) is None:
+                is_checked = self._checked[path] = np.zeros(len(mapped), bool)
+            if not is_checked[row]:
+                if _checksums(path.parent)[kind.name][row] != storage.checksum(values):
                     raise ValueError("a checksum differs")
-                self._checked.add(key)
+                is_checked[row] = True
         except (OSError, ValueError, EOFError, LookupError) as error:
             self._drop(path.parent, error)
             return None

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import filelock
 import numpy as np
 
-from mucil_jax.encoders import checking, sharing
+from mucil_jax.encoders import cache, checking, sharing
 from mucil_jax.encoders.cache import FeatureCache
 from mucil_jax.encoders.details import detailed, plain
 from mucil_jax.encoders.kinds import DETAILED, POOLED, TOKENS, Kind
@@ -168,6 +168,7 @@ class FeatureStore:
             for start in range(0, len(images), _IMAGES_READ_AT_ONCE):
                 rows = slice(start, start + _IMAGES_READ_AT_ONCE)
                 yield [self._read(kind, images[rows], keys[rows]) for kind in kinds]
+                cache.unmap()
             return
         with progress("Encoding images", len(images)) as advance:
             for batch in self._encode_as(kinds, images, keys):

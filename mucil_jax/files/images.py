@@ -98,6 +98,16 @@ def is_image(path: Path) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
+class _File:
+    """Reads a file. A `Path` would take five times the memory, for each of a million photos."""
+
+    path: str
+
+    def __call__(self) -> bytes:
+        return Path(self.path).read_bytes()
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
 class EncodedImage:
     """An `ImageSource` for an image in JPEG, PNG or another file format.
 
@@ -105,7 +115,6 @@ class EncodedImage:
         name: Identifies the image within its data set.
         place: Tells a user where the image is, in messages.
         read: Returns the encoded bytes.
-        path: The file, if the image is all of one. Its bytes then need not be held in memory.
         settings: How it is read.
         position: Its position among the images that a call was given, which its errors carry.
     """
@@ -113,11 +122,15 @@ class EncodedImage:
     name: str
     place: str
     read: Callable[[], bytes]
-    path: Path | None = None
     settings: ImageSettings = NO_SETTINGS
     position: int | None = None
     # What has taken a decoding to find out. Copies with other settings share it, and `digest` empties it when stale.
     _found: dict[object, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def path(self) -> Path | None:
+        """The file on a disk, if the image is all of one. Its bytes then need not be held in memory."""
+        return Path(self.read.path) if isinstance(self.read, _File) else None
 
     def digest(self) -> str:
         """Identifies the file, whatever the settings, and even if its picture is refused."""
@@ -271,7 +284,7 @@ class EncodedImage:
         return self._found["span", frame]
 
     def _stream(self) -> io.BufferedReader | io.BytesIO:
-        return self.path.open("rb") if self.path and self.path.is_file() else io.BytesIO(self.read())
+        return path.open("rb") if (path := self.path) and path.is_file() else io.BytesIO(self.read())
 
     def _picture(self, stream: BinaryIO) -> ImageFile.ImageFile:
         """Opens the file's one picture, or the page that was chosen. It refuses a raw file, and unchosen pages."""
@@ -379,7 +392,7 @@ def file_image(path: Path, name: str) -> EncodedImage:
         >>> file_image(Path("fruit/train/apple/01.png"), "train/apple/01.png").name
         'train/apple/01.png'
     """
-    return EncodedImage(name, place=str(path), read=path.read_bytes, path=None if stores.is_address(path) else path)
+    return EncodedImage(name, place=str(path), read=path.read_bytes if stores.is_address(path) else _File(str(path)))
 
 
 def bytes_image(data: bytes, name: str) -> EncodedImage:

@@ -25,7 +25,7 @@ Picture = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image 
 Pictures = Picture | Iterable[Picture]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Photo:
     """One of a user's images, with what they said about it.
 

@@ -16,9 +16,11 @@ from mucil_jax.files import names
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.steps.encode import Identified
+from mucil_jax.model import shards
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.labels import Claim, ClassLabel, Source
 from mucil_jax.model.records import Dropped, Record
+from mucil_jax.runtime.disk_list import in_parts
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.storage import user_path
 from mucil_jax.runtime.wording import counted
@@ -116,11 +118,12 @@ def _is_renamed(old: Claim, new: Claim) -> bool:
 
 def _old_names_of_folders(draft: Draft, photos: Sequence[Identified]) -> dict[str, set[str]]:
     """Returns, for each label, the names that its class folder had when learned photos came from it."""
-    known = draft.old_records.known(key for it in photos for key in (it.digest, it.pixels))
     found: dict[str, set[str]] = collections.defaultdict(set)
-    for photo, digest, pixels in photos:
-        if record := known.get(digest) or known.get(pixels):
-            found[photo.label].update(it.label for it in record.claims if _is_renamed(it, claim_of(photo)))
+    for part in in_parts(photos, shards.MOST_PARSED):
+        known = draft.old_records.known(key for it in part for key in (it.digest, it.pixels))
+        for photo, digest, pixels in part:
+            if record := known.get(digest) or known.get(pixels):
+                found[photo.label].update(it.label for it in record.claims if _is_renamed(it, claim_of(photo)))
     return found
 
 
@@ -138,7 +141,7 @@ class Judge:
         self._gone = dict(enumerate(draft.dropped))
         self._position_of = {key: position for position, it in self._gone.items() for key in it.identities}
         self._overrule = overrule
-        self._old_names = _old_names_of_folders(draft, photos)
+        self._old_names = _old_names_of_folders(draft, photos if draft.dropped else ())  # Only `admits` asks.
         # If a removed class's photos are not known, all that have its name stay out.
         unknown = [it.labels[0] for it in draft.dropped if not it.identities and not overrule]
         self._removed = set(map(self._meaning, unknown))

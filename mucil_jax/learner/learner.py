@@ -272,8 +272,9 @@ class Learner:
                 config = reading.with_white_level(config, photos, draft.old)
                 components = self._loaded.components_for(draft.old, config)
                 draft = look_trial.with_choice(draft, components, second_look, boxes)
+                photos = reading.as_read_by(config, photos)
                 given = Given(
-                    photos=reading.as_read_by(config, photos),
+                    photos=photos,
                     lists=lists,
                     answers=photo_answers.read(photo_concepts, components),
                     overrule=overrule,

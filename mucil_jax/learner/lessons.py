@@ -21,12 +21,13 @@ from mucil_jax.learner.steps.encode import Identified, encode
 from mucil_jax.learner.steps.solve import solve
 from mucil_jax.methods.abilities import Voting
 from mucil_jax.methods.votes.unnamed import is_unnamed
-from mucil_jax.model import events
+from mucil_jax.model import events, shards
 from mucil_jax.model.adaptation import Sample
 from mucil_jax.model.components import Components
 from mucil_jax.model.folder import ModelFolder
 from mucil_jax.model.model import Model
 from mucil_jax.runtime import blas, stopping
+from mucil_jax.runtime.disk_list import in_parts
 from mucil_jax.runtime.progress import log
 
 _FEW_RECORDS = 128
@@ -67,6 +68,7 @@ def learn(folder: ModelFolder, draft: Draft, components: Components, given: Give
     records = encode(photos, components, may_cache=draft.keeps_records)
     pixel_notes.forget(folder.path)
     draft = add(draft, components, given, photos, records, left_out)
+    del photos, records  # A million take much of the memory that fitting needs.
     draft = setting_aside.choose(draft, components, given.set_aside, given.miss_rate)
     if given.boxes:
         draft = look_trial.with_boxes(draft, boxes, given.boxes.source)
@@ -153,7 +155,8 @@ def _identified(
     photos, digests = readable(components.encoders.frozen().store, given.photos, skip_damaged)
     if not draft.keeps_records:
         return list(map(Identified, photos, digests))
-    pixels = {digest: record.pixels for digest, record in draft.old_records.known(digests).items()}
+    known = map(draft.old_records.known, in_parts(digests, shards.MOST_PARSED))
+    pixels = {digest: record.pixels for part in known for digest, record in part.items()}
     new = {digest: photo.image for photo, digest in zip(photos, digests, strict=True) if digest not in pixels}
     pixels |= pixel_notes.hashed(new, folder.path)
     return [Identified(photo, digest, pixels[digest]) for photo, digest in zip(photos, digests, strict=True)]

@@ -153,6 +153,13 @@ class Index:
     def is_kept(self) -> Flags:
         return self._flag("is_kept")
 
+    def have_twins(self) -> Flags:
+        """Tells which rows have an identity that occurs again."""
+        numbers = self.rows["identities"]
+        in_order = np.sort(numbers, axis=None)
+        repeated = set(in_order[1:][in_order[1:] == in_order[:-1]].tolist()) - {0}
+        return np.asarray(_is_among(numbers, repeated).any(axis=1))
+
     def with_identities(self, identities: Iterable[str]) -> dict[str, list[int]]:
         """Returns the rows that have each of some digests, of a file, of pixels or of features; if any has it."""
         return _rows_with(self.rows["identities"], identities)

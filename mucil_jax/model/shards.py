@@ -27,6 +27,7 @@ Positions = Sequence[int] | np.ndarray
 
 MOST_IN_A_SHARD = 512
 MOST_IN_MEMORY = 4096
+MOST_PARSED = 16384  # At a time, by work that goes through the records of a whole lesson.
 
 _MOST_SMALL_SHARDS = 16  # In a row. More are joined, or a thousand small lessons would leave a thousand shards.
 

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import functools
 import itertools
 import re
 import tempfile
@@ -122,7 +123,8 @@ def routes(library: Library, turns: threading.Semaphore) -> APIRouter:
             raise InputError("Send a file in the field 'image', or an id in the field 'photo'.")
         with turns:
             given = uploads.images_of([image])[0] if image else image_of(*library.chosen([photo]))
-            given = dataclasses.replace(given, path=None)  # An answer tells nothing of where the server keeps a file.
+            # Without its path, an answer tells nothing of where the server keeps a file.
+            given = dataclasses.replace(given, read=functools.partial(given.read))
             marked = boxes.file.read() if boxes else None
             found = learner.explain(given, on=on, off=off, with_maps=True, boxes=marked, second_look=second_look)
             picture = library.shown(given).load(shortest_side=_LARGE_SIDE)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -166,3 +168,23 @@ def test_siglip_is_not_loaded_for_a_photo_that_it_need_not_see(default, colours,
     learner.learn(paths[-1:], [paths[-1].parent.name])
     assert len(learner.photos) == 30
     assert not learner._folder.timeline().unfinished
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_lesson_in_parts_gives_the_same_records(default, colours, tmp_path, monkeypatch, multi_label):
+    train = colours / "train"
+    shutil.copy(train / "blue" / "00.png", train / "blue" / "twin.png")
+    shutil.copy(train / "blue" / "01.png", train / "yellow" / "stray.png")
+    found = []
+    for most in (1000, 4):
+        monkeypatch.setattr(shards, "MOST_PARSED", most)
+        monkeypatch.setattr(shards, "MOST_IN_MEMORY", most)
+        learner = default(f"model{most}", method="region_votes" if multi_label else "ridge_cbm")
+        some = sorted(train.glob("*/0[23].png"))
+        learner.learn(some, [it.parent.name for it in some], concepts=tiny.CONCEPTS, multi_label=multi_label)
+        learner.edit(forget=train / "red" / "02.png")
+        found.append((learner.learn(train).events, list(whole(tmp_path / f"model{most}").archive.records)))
+    assert found[0] == found[1]
+    names = {Path(it.path).relative_to(train).as_posix() for it in found[1][1]}
+    left_out = {it.relative_to(train).as_posix() for it in train.glob("*/*")} - names
+    assert left_out == {"blue/twin.png", "yellow/stray.png", "red/02.png", *["blue/01.png"] * (not multi_label)}

@@ -4,10 +4,8 @@ A photo is new, or known and only brought up to date, or known and relabelled. T
 Where a lesson lists none, a method whose classes need them chooses them here, which loads its text encoder.
 """
 
-import collections
 import dataclasses
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from mucil_jax.concepts.lists import ConceptLists
 from mucil_jax.errors import InputError, Message, listing
@@ -19,11 +17,12 @@ from mucil_jax.learner.draft import Draft
 from mucil_jax.learner.given_boxes import GivenBoxes
 from mucil_jax.learner.steps import add_several
 from mucil_jax.learner.steps.encode import Identified
+from mucil_jax.learner.steps.entries import Entries, Entry, Known, PassedOver
 from mucil_jax.model import events
 from mucil_jax.model.catalog import checked_name
 from mucil_jax.model.components import Components
 from mucil_jax.model.labels import BoxLabel, ClassLabel
-from mucil_jax.model.records import Record, RecordIndex
+from mucil_jax.model.records import Record
 from mucil_jax.model.shards import Records
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
@@ -52,14 +51,6 @@ class Given:
     set_aside: str | None = None
     miss_rate: float | None = None
     boxes: GivenBoxes | None = None
-
-
-class _Entry(NamedTuple):
-    """One encoded photo of the lesson: its row among the lesson's records, and its record with its class."""
-
-    row: int
-    photo: Photo
-    record: Record
 
 
 def refuse_stray_boxes(photos: Iterable[Photo]) -> None:
@@ -112,15 +103,12 @@ def add(
     for one in left_out:
         judge.admits(one.photo, [one.digest, one.pixels])  # It notes why the photo stays out.
     draft = dataclasses.replace(draft, images={it.digest: it.photo.image for it in photos})
+    entries = Entries(photos, records)
     if draft.catalog.is_multi_label:
-        added = add_several.with_photos(draft, photos, records, judge, given.overrule, given.as_renamed)
-        draft = _with_earlier_clicks(added.draft)
-        news = [*added.news, *_updates(added.passed_over)]
+        draft, news = add_several.with_photos(draft, entries, judge, given.overrule, given.as_renamed)
     else:
-        entries = _without_copies(_with_classes(draft, photos, records))
-        entries = [it for it in entries if judge.admits(it.photo, it.record.identities())]
-        draft = dataclasses.replace(draft, dropped=judge.gone)
-        draft, news = _with_entries(draft, components, entries, records, judge, given.as_renamed)
+        draft, news = _with_photos(draft, components, entries, judge, given.as_renamed)
+    draft = _with_earlier_clicks(dataclasses.replace(draft, dropped=judge.gone))
     judge.report()
 
     draft = _without_empty_new_classes(draft)
@@ -131,67 +119,46 @@ def add(
     return photo_answers.note(draft, given.answers, is_correction=given.overrule)
 
 
-def _with_classes(draft: Draft, photos: Sequence[Identified], records: Records) -> list[_Entry]:
-    """Gives each record the class that its photo came with."""
-    class_ids = draft.catalog.find({it.photo.label for it in photos})
-    entries = []
-    for row, ((photo, _, _), record) in enumerate(zip(photos, records, strict=True)):
-        label = ClassLabel(class_id=class_ids[photo.label], source=corrections.source_of(photo))
-        labelled = dataclasses.replace(record, classes=(label,), claims=(corrections.claim_of(photo),))
-        entries.append(_Entry(row, photo, labelled))
-    return entries
-
-
-def _without_copies(entries: Sequence[_Entry]) -> list[_Entry]:
+def _without_copies(entries: Entries, class_ids: Mapping[str, int]) -> Entries:
     """Keeps one entry for each photo. A photo that comes under two classes at once cannot be learned as either."""
-    index = RecordIndex()
-    copies = collections.defaultdict(list)
-    for entry in entries:
-        found = index.find(entry.record)
-        first = entry.row if found is None else found
-        index.add(entry.record, first)
-        copies[first].append(entry)
-    kept = []
-    for all_copies in copies.values():
+    copies = entries.copies()
+    left_out = dict.fromkeys(it.row for own in copies for it in own)
+    surplus = len(left_out) - len(copies)
+    for all_copies in copies:
         own = [it for it in all_copies if it.photo.authority != "guessed"] or all_copies
-        if len({it.record.class_id for it in own}) > 1:
+        if len({class_ids[it.photo.label] for it in own}) > 1:
             twins = [f"{it.photo.image.name} ({it.photo.label})" for it in own]
             cause = f"Leaving out one image that is in several classes: {listing(twins)}."
             log.warning(Message(cause, label_lists.ALLOW))
         else:
-            kept.append(own[0])
-    if len(copies) < len(entries):
-        log.info("Passing over %s of other images here.", counted(len(entries) - len(copies), "copy"))
-    return kept
+            del left_out[own[0].row]
+    if surplus:
+        log.info("Passing over %s of other images here.", counted(surplus, "copy"))
+    return entries.changed(left_out)
 
 
-def _with_entries(
-    draft: Draft,
-    components: Components,
-    entries: Sequence[_Entry],
-    records: Records,
-    judge: corrections.Judge,
-    as_renamed: Collection[str],
+def _with_photos(
+    draft: Draft, components: Components, entries: Entries, judge: corrections.Judge, as_renamed: Collection[str]
 ) -> tuple[Draft, list[events.Event]]:
     """Adds the records of new photos, and brings those of known ones up to date. Also returns what that changed."""
-    old = draft.with_identities(key for it in entries for key in it.record.identities())
-    index = RecordIndex(old.items())
+    class_ids = draft.catalog.find({it.photo.label for it in entries.photos})
     obstacle = draft.refit_obstacle(components)
-    fresh: list[_Entry] = []
-    relabelled: list[_Entry] = []
+    fresh: list[str] = []  # Their labels.
+    relabelled: list[str] = []
     relabellings = []
-    to_learn: dict[int, Record | None] = dict.fromkeys(range(len(records)))
     amended: dict[int, Record | None] = {}
-    passed_over = []
-    for entry in entries:
-        row, photo, record = entry
-        position = index.find(record)
-        if position is None:
-            if judge.admits_new(photo):
-                fresh.append(entry)
-                to_learn[row] = _with_boxes(record, photo)
-            continue
-        before = old[position]
+    passed_over = PassedOver()
+
+    def decide(entry: Entry, known: Known | None) -> Record | None:
+        photo = entry.photo
+        label = ClassLabel(class_id=class_ids[photo.label], source=corrections.source_of(photo))
+        record = dataclasses.replace(entry.record, classes=(label,), claims=(corrections.claim_of(photo),))
+        if known is None:
+            if not judge.admits_new(photo):
+                return None
+            fresh.append(photo.label)
+            return _with_boxes(record, photo)
+        position, before = known
         is_relabelled = record.class_id != before.class_id and judge.relabels(before, photo)
         now = dataclasses.replace(
             before,
@@ -200,29 +167,30 @@ def _with_entries(
             claims=judge.noted(before, photo),
         )
         if is_relabelled:
-            relabelled.append(entry)
+            relabelled.append(photo.label)
             relabellings.append(edits.relabelling(draft.catalog, now, record.class_id))
-            now = corrections.relabelled(now, record.classes[0], draft.catalog)
+            now = corrections.relabelled(now, label, draft.catalog)
         if now.class_id == record.class_id and now.has_view_of(record):
             now = _with_boxes(now, photo)
         if now != before:
             amended[position] = now
         if not is_relabelled:
-            passed_over.append((before, now))
+            passed_over.note(before, now)
         elif obstacle:  # It can only be learned again, under its new label.
             amended[position] = None
-            to_learn[row] = dataclasses.replace(now, digest=record.digest, features=record.features)
+            return dataclasses.replace(now, digest=record.digest, features=record.features)
+        return None
 
-    corrections.refuse_former_names(draft.old_catalog, [it.photo.label for it in (*fresh, *relabelled)], as_renamed)
+    added = _without_copies(entries, class_ids).admitted(draft, judge).to_learn(draft, decide)
+    corrections.refuse_former_names(draft.old_catalog, [*fresh, *relabelled], as_renamed)
     if relabelled and obstacle:
         log.warning("This model learns the new labels, but cannot unlearn the old ones: %s.", obstacle)
-    if passed_over:
-        log.info("Passing over %s that the model has learned already.", counted(len(passed_over), "image"))
+    updates = passed_over.report()
     if not draft.is_all_recorded:
         log.warning("This model has no records of some images. If any of those is given again, it counts twice.")
-    draft = _with_earlier_clicks(dataclasses.replace(draft, added=records.amended(to_learn)).amending(amended))
-    learned = events.ImagesLearned(images=len(fresh), classes=len({it.record.class_id for it in fresh}))
-    return draft, [*([learned] if fresh else []), *relabellings, *_updates(passed_over)]
+    learned = events.ImagesLearned(images=len(fresh), classes=len({class_ids[it] for it in fresh}))
+    news = [*([learned] if fresh else []), *relabellings, *updates]
+    return dataclasses.replace(draft, added=added).amending(amended), news
 
 
 def _with_boxes(record: Record, photo: Photo) -> Record:
@@ -250,19 +218,6 @@ def _with_earlier_clicks(draft: Draft) -> Draft:
         moved[position] = None
         joined[row] = draft.added[row].with_points(earlier.points, earlier.size)
     return dataclasses.replace(draft, added=draft.added.amended(joined), clicked=draft.clicked.amended(moved))
-
-
-def _updates(pairs: Sequence[tuple[Record, Record]]) -> list[events.Event]:
-    """Tells what is new about known photos that keep their class, given their records before and after."""
-    moved = sum((now.path, now.group) != (old.path, old.group) for old, now in pairs)
-    agreed = sum(now.path == old.path and not set(old.claims) <= set(now.claims) for old, now in pairs)
-    boxed = sum(now.boxes != old.boxes for old, now in pairs)
-    found = (
-        events.ImagesMoved(images=moved),
-        events.CorrectionsConfirmed(images=agreed),
-        events.BoxesNoted(images=boxed),
-    )
-    return [event for event in found if event.images]
 
 
 def _without_empty_new_classes(draft: Draft) -> Draft:

@@ -8,7 +8,6 @@ photos, and an old table undoes no correction.
 import collections
 import dataclasses
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
 
 from mucil_jax.errors import Argument, Fix, Message, listing
 from mucil_jax.files import names
@@ -16,32 +15,15 @@ from mucil_jax.files.images import upright_size
 from mucil_jax.files.photos import Photo
 from mucil_jax.learner import burst_groups, corrections, several
 from mucil_jax.learner.draft import Draft
-from mucil_jax.learner.steps.encode import Identified
+from mucil_jax.learner.steps.entries import Entries, Entry, Known, PassedOver
 from mucil_jax.model import events
 from mucil_jax.model.catalog import Catalog
 from mucil_jax.model.labels import BoxLabel, Claim, Source
-from mucil_jax.model.records import Record, RecordIndex
-from mucil_jax.model.shards import Records
+from mucil_jax.model.records import Record
 from mucil_jax.runtime.progress import log
 from mucil_jax.runtime.wording import counted
 
 _OVERRULE = Argument("overrule")
-
-
-class _Entry(NamedTuple):
-    """One encoded photo, with the classes of all its copies, and its row among the lesson's records."""
-
-    row: int
-    photo: Photo
-    record: Record
-
-
-class Added(NamedTuple):
-    """The draft with the photos in it, its events, and each known photo that keeps its classes, before and after."""
-
-    draft: Draft
-    news: list[events.Event]
-    passed_over: list[tuple[Record, Record]]
 
 
 def without_removed_classes(draft: Draft, photos: Sequence[Photo], overrule: bool) -> list[Photo]:
@@ -58,47 +40,43 @@ def without_removed_classes(draft: Draft, photos: Sequence[Photo], overrule: boo
 
 
 def with_photos(
-    draft: Draft,
-    photos: Sequence[Identified],
-    records: Records,
-    judge: corrections.Judge,
-    overrule: bool,
-    as_renamed: Collection[str],
-) -> Added:
-    """Adds the records of new photos, and brings those of known ones up to date."""
+    draft: Draft, entries: Entries, judge: corrections.Judge, overrule: bool, as_renamed: Collection[str]
+) -> tuple[Draft, list[events.Event]]:
+    """Adds the records of new photos, and brings those of known ones up to date. Also returns what that changed."""
     catalog = draft.catalog
-    entries = [it for it in _joined(photos, records) if judge.admits(it.photo, it.record.identities())]
+    entries = _joined(entries).admitted(draft, judge)
     named = set(catalog.find({label for it in entries for label in it.photo.classes}).values())
-    old = draft.with_identities(key for it in entries for key in it.record.identities())
-    index = RecordIndex(old.items())
-    to_learn: dict[int, Record | None] = dict.fromkeys(range(len(records)))
-    amended = {}
+    amended: dict[int, Record | None] = {}
     entering: list[str] = []
     news: list[events.Event] = []
-    passed_over = []
+    passed_over = PassedOver()
     held = []
-    completed = 0
-    for row, photo, record in entries:
+    completed = []
+
+    def decide(entry: Entry, known: Known | None) -> Record | None:
+        _, photo, record = entry
         given = catalog.find(photo.classes)
-        position = index.find(record)
-        if position is None:
+        if known is None:
             record = several.with_classes(record, given.values(), catalog.classes, corrections.source_of(photo))
-            to_learn[row] = _with_boxes(_claimed(record, photo, photo.classes), photo, catalog)
-            entering += given
-            continue
-        before = old[position]
+            entering.extend(given)
+            return _with_boxes(_claimed(record, photo, photo.classes), photo, catalog)
+        position, before = known
         now = _told(before, photo, named, catalog, overrule)
         now = dataclasses.replace(now, path=record.path or now.path, group=burst_groups.kept(record.group, now.group))
-        amended[position] = now = _with_boxes(now, photo, catalog) if now.has_view_of(record) else now
-        entering += [label for label, it in given.items() if it in now.class_ids and it not in before.class_ids]
+        now = _with_boxes(now, photo, catalog) if now.has_view_of(record) else now
+        if now != before:
+            amended[position] = now
+        entering.extend(label for label, it in given.items() if it in now.class_ids and it not in before.class_ids)
         if set(now.class_ids) != set(given.values()):
             held.append(photo.image.name)
         if set(now.class_ids) != set(before.class_ids):
             news.append(several.relabelling(catalog, before, now))
         else:
-            completed += now.absent != before.absent
-            passed_over.append((before, now))
+            completed.append(now.absent != before.absent)
+            passed_over.note(before, now)
+        return None
 
+    added = entries.to_learn(draft, decide)
     corrections.refuse_former_names(draft.old_catalog, entering, as_renamed)
     if held:
         cause = (
@@ -106,33 +84,24 @@ def with_photos(
             "correction, and takes away no class that it names nowhere."
         )
         log.warning(Message(cause, Fix("To replace them, use ", _OVERRULE, ".")))
-    if passed_over:
-        log.info("Passing over %s that the model has learned already.", counted(len(passed_over), "image"))
-    if fresh := [it for it in to_learn.values() if it]:
-        classes = len({class_id for it in fresh for class_id in it.class_ids})
-        news.insert(0, events.ImagesLearned(images=len(fresh), classes=classes))
-    if completed:
-        news.append(events.AbsencesNoted(images=completed))
-    draft = dataclasses.replace(draft, added=records.amended(to_learn), dropped=judge.gone)
-    return Added(draft.amending(amended), news, passed_over)
+    if added:
+        news.insert(0, events.ImagesLearned(images=len(added), classes=len(added.class_counts())))
+    if any(completed):
+        news.append(events.AbsencesNoted(images=sum(completed)))
+    return dataclasses.replace(draft, added=added).amending(amended), [*news, *passed_over.report()]
 
 
-def _joined(photos: Sequence[Identified], records: Records) -> list[_Entry]:
+def _joined(entries: Entries) -> Entries:
     """Keeps one entry for each photo, with the classes of all its copies. A person's copy comes first."""
-    index = RecordIndex()
-    copies = collections.defaultdict(list)
-    for row, (one, record) in enumerate(zip(photos, records, strict=True)):
-        found = index.find(record)
-        index.add(record, row if found is None else found)
-        copies[row if found is None else found].append(_Entry(row, one.photo, record))
-    entries = []
-    for own in copies.values():
+    instead: dict[int, Photo | None] = {}
+    for own in entries.copies():
         own.sort(key=lambda it: it.photo.authority == "guessed")
         first = own[0]
         boxes = tuple(dict.fromkeys(box for it in own if it.record.has_view_of(first.record) for box in it.photo.boxes))
         photo = dataclasses.replace(first.photo, boxes=boxes)
-        entries.append(first._replace(photo=photo.with_classes([label for it in own for label in it.photo.classes])))
-    return entries
+        instead |= dict.fromkeys(it.row for it in own)
+        instead[first.row] = photo.with_classes([label for it in own for label in it.photo.classes])
+    return entries.changed(instead)
 
 
 def _speaker(source: Source) -> Source:
