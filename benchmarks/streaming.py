@@ -1,4 +1,4 @@
-"""Measures the CPU time, the peak memory and the bytes written of `predict --out`, `sort` and `next`. Linux only.
+"""Measures the CPU time, the peak memory and the bytes written of commands on very many photos. Linux only.
 
     python benchmarks/streaming.py WORK --model MODEL --photos FOLDER --count 10000    # real photos
     python benchmarks/streaming.py WORK --count 1000000                                # synthetic
@@ -15,6 +15,8 @@ These further `--commands` are for synthetic photos, and write CSV:
     store     reads `s3://` addresses, for which the stand-in is PyArrow's local file system
     damaged   has `--skip-damaged`, on copies of which every other one is empty
     xmp       has `--xmp`, on copies
+
+`learn` teaches a new model all the synthetic photos in one lesson. Each folder gets a class that says nothing of them.
 """
 
 import argparse
@@ -35,6 +37,7 @@ KNOWN = 100
 CLASSES = 103
 HEADER = b"P6 2 1 255\n"
 FLAGS = {"bursts": ["--bursts"], "damaged": ["--skip-damaged"], "xmp": ["--xmp"]}
+SETTINGS = ["--config.method=ridge_cbm", "--config.options.width=1000", "--config.image_encoder.size=14"]
 FORMS = ("csv", "jsonl", "parquet")
 
 
@@ -53,9 +56,10 @@ def stand_in() -> None:
     noise = 0.7 * random.standard_normal((2, 1009, 2, 384), np.float32)
 
     def encode(_: Any, images: Sequence[Any]) -> Iterator[np.ndarray]:
-        numbers = np.array([int.from_bytes(it.read()[len(HEADER) :]) for it in images])
-        tokens = centres[numbers % CLASSES] + noise[0, numbers % 1009] + noise[1, numbers // 7 % 997]
-        yield tokens.astype(np.float16)
+        for start in range(0, len(images), 128):
+            numbers = np.array([int.from_bytes(it.read()[len(HEADER) :]) for it in images[start : start + 128]])
+            tokens = centres[numbers % CLASSES] + noise[0, numbers % 1009] + noise[1, numbers // 7 % 997]
+            yield tokens.astype(np.float16)
 
     def digests(_: Any, images: Sequence[Any], is_hasty: bool = False) -> list[str | InputError]:
         each = ((it.name, it.read()) for it in images)
@@ -99,8 +103,7 @@ def synthetic(work: Path, count: int) -> tuple[Path, list[Path]]:
         (work / "concepts.csv").write_text(
             "class,concept\n" + "".join(f"class {it},mark {it}\n" for it in range(KNOWN))
         )
-        settings = ["--config.method=ridge_cbm", "--config.options.width=1000", "--config.image_encoder.size=14"]
-        run(work, ["learn", work / "model", work / "train", "--concepts", work / "concepts.csv", *settings], True)
+        run(work, ["learn", work / "model", work / "train", "--concepts", work / "concepts.csv", *SETTINGS], True)
     return work / "model", folders
 
 
@@ -119,12 +122,13 @@ def photos_for(name: str, folders: Sequence[Path], out: Path) -> Sequence[object
     """Returns what a command is given for some folders of photos. Any copies or links are made in `out`."""
     if name == "store":
         return [f"s3://bucket/{it.name}" for it in folders]
-    if name not in ("moved", "damaged", "xmp"):
+    if name not in ("moved", "learn", "damaged", "xmp"):
         return folders
     (photos := out / "photos").mkdir(parents=True)
-    for folder in folders:
-        if name == "moved":
-            (photos / folder.name).symlink_to(folder)
+    for number, folder in enumerate(folders):
+        if name in ("moved", "learn"):
+            (place := photos / f"class {number % KNOWN}" if name == "learn" else photos).mkdir(exist_ok=True)
+            (place / folder.name).symlink_to(folder)
             continue
         (photos / folder.name).mkdir()
         for at, file in enumerate(sorted(folder.iterdir())):
@@ -175,7 +179,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path)
     parser.add_argument("--photos", type=Path)
     parser.add_argument("--count", type=int, default=10_000)
-    names = (*FORMS, "sort", "next", "resumed", "moved", "store", *FLAGS)
+    names = (*FORMS, "sort", "next", "learn", "resumed", "moved", "store", *FLAGS)
     parser.add_argument("--commands", nargs="+", default=["csv", "sort"], choices=names)
     parser.add_argument("--once", action="store_true", help="do not repeat each command")
     given = parser.parse_args()
@@ -188,10 +192,14 @@ def main() -> None:
         out = work / "out" / f"{name}{given.count}"
         shutil.rmtree(out, ignore_errors=True)
         file = out / f"answers.{name if name in FORMS else 'csv'}"
+        photos = photos_for(name, folders, out)
         arguments = {
+            "learn": ["learn", out / "model", *photos, "--concepts", work / "concepts.csv", *SETTINGS],
             "sort": ["sort", model, *folders, "--out", out, "--link"],
             "next": ["next", model, *folders],
-        }.get(name, ["predict", model, *photos_for(name, folders, out), "--out", file, *FLAGS.get(name, ())])
+        }.get(name, ["predict", model, *photos, "--out", file, *FLAGS.get(name, ())])
+        if name == "learn":
+            shutil.rmtree(work / "cache" / "tokens", ignore_errors=True)
         if name == "resumed":
             kill_at(given.count // 2, file, start(work, arguments, is_synthetic))
         for title in (name, f"{name} again")[: 1 if name == "next" or given.once else 2]:
