@@ -5,14 +5,14 @@ width and height, as shares of the photo's sides. The `megadetector` command of 
 instead, whose boxes are left, top, right and bottom in pixels. Only the first has `conf`, and the second `confidence`.
 """
 
-import io
+import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mucil_jax.errors import InputError
-from mucil_jax.files import long_json, text_files
+from mucil_jax.files import text_files
 from mucil_jax.files.boxes import FRACTIONS, Box, numbers
 from mucil_jax.runtime.disk_list import DiskList
 
@@ -34,17 +34,14 @@ def is_megadetectors(file: Path) -> bool:
     return start.startswith((b"{", b"[")) and bool(re.search(rb'"(detections|detection_categories|images)"\s*:', start))
 
 
-def read(given: Path | bytes, name: str) -> Sequence[Marked]:
-    """Reads a JSON file or its contents, which messages call `name`."""
+def read(contents: bytes, name: str) -> Sequence[Marked]:
+    """Reads the contents of a JSON file, which messages call `name`."""
     try:
-        with io.BytesIO(given) if isinstance(given, bytes) else given.open("rb") as stream:
-            tree = long_json.load(stream, "images")
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from error
+        tree = json.loads(contents)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON: {error}. Check that it was written to its end.") from error
     images = tree.get("images") if isinstance(tree, dict) else tree
-    if not isinstance(images, DiskList):
+    if not isinstance(images, list):
         raise InputError(f"{name} has no list of 'images', so it is not MegaDetector's output. Check the path.")
     threshold, categories = _settings(tree, name) if isinstance(tree, dict) else (0.0, None)
     found = DiskList[Marked]()

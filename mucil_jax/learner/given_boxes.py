@@ -11,7 +11,7 @@ from pathlib import Path
 from mucil_jax.concepts.boxes import read_boxes
 from mucil_jax.config.schema import Config
 from mucil_jax.errors import Argument, InputError, listing
-from mucil_jax.files import detections, folders
+from mucil_jax.files import detections, folders, text_files
 from mucil_jax.files.boxes import Box
 from mucil_jax.files.detections import Marked
 from mucil_jax.files.images import upright_size
@@ -19,7 +19,7 @@ from mucil_jax.files.photos import Photo
 from mucil_jax.learner import boxes
 from mucil_jax.learner.reading import as_read_by, one_read_by, source_of_argument
 from mucil_jax.model.labels import Source
-from mucil_jax.runtime import storage
+from mucil_jax.runtime import limits, storage
 from mucil_jax.runtime.disk_dict import Database
 from mucil_jax.runtime.disk_list import DiskList
 from mucil_jax.runtime.progress import from_threads, log
@@ -157,7 +157,7 @@ class GivenBoxes:
 
 def _in_file(file: Path) -> Sequence[Marked]:
     if detections.is_megadetectors(file):
-        return detections.read(file, str(file))
+        return detections.read(text_files.read_bytes(file, limits.TEXT_TABLE_BYTES), str(file))
     return [
         Marked(str(it.path.relative_to(file.parent) if _is_lost(it.path, file) else it.path), (Box("", *it[1:], None),))
         for it in read_boxes(file)

@@ -1,6 +1,5 @@
 """Dicts that lie in an SQLite file, for what a command must know of each of a million photos."""
 
-import contextlib
 import errno
 import json
 import sqlite3
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from mucil_jax.errors import DamagedError, ResourceError
-from mucil_jax.runtime import storage
 
 _SECONDS_BETWEEN_SAVES = 10.0  # The most changes that a kill can lose.
 _CACHE_KIBIBYTES = 32768  # Digests are scattered over an index, whose pages would else be written again and again.
@@ -25,8 +23,7 @@ class Database:
     """Holds named dicts. Changes are saved every few seconds, whole or not at all. Threads may share it.
 
     Args:
-        file: Where it lies. Without one it is in memory while it is small. Then it has a temporary file in the cache's
-            folder, with no name, which even a kill does not leave behind.
+        file: Where it lies. Without one it has a temporary file with no name, which even a kill does not leave behind.
         has_long_values: Whether they take kilobytes each, and so would leave much of an ordinary page empty.
     """
 
@@ -39,19 +36,9 @@ class Database:
         except sqlite3.Error as error:
             raise self._explained(error) from error
         weakref.finalize(self, self._connection.close)
-        if file is None:
-            self._spill_into_cache()
         if has_long_values:
             self.run(f"PRAGMA page_size = {_LONG_PAGE_BYTES}")
         self.run(f"PRAGMA cache_size = -{_CACHE_KIBIBYTES if file else _TEMPORARY_CACHE_KIBIBYTES}")
-
-    def _spill_into_cache(self) -> None:
-        """Keeps temporary files out of /tmp, which may be memory. SQLite has one such folder for the whole process."""
-        folder = str(storage.cache_dir())
-        self.run("PRAGMA temp_store = FILE")
-        with contextlib.suppress(ResourceError, UnicodeError):  # If it cannot use that one, it keeps its own.
-            if self.run("PRAGMA temp_store_directory") != [(folder,)]:
-                self.run("PRAGMA temp_store_directory = '{}'".format(folder.replace("'", "''")))
 
     def close(self) -> None:
         """Closes the file, and drops the changes that are not saved."""
@@ -84,7 +71,7 @@ class Database:
 
     def _explained(self, error: sqlite3.Error) -> Exception:
         if self._file is None:
-            return storage.cache_error(error)
+            return ResourceError(f"Cannot write a temporary file: {error}. Make room, or set TMPDIR to another folder.")
         if not isinstance(error, sqlite3.OperationalError):
             return DamagedError(f"{self._file} is damaged ({error}). Restore it from a copy, or delete it.")
         return OSError(errno.EIO, str(error), str(self._file))

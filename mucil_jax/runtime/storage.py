@@ -73,7 +73,7 @@ def cache_dir() -> Path:
     chosen = os.environ.get("MUCIL_CACHE_DIR")
     folder = user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("mucil_jax")
     with contextlib.suppress(OSError):  # Whatever then writes there tells of it.
-        if not os.path.exists(folder):  # noqa: PTH110  It refuses an address, and never asks a store.
+        if not folder.exists():
             make_private(folder)
     return folder
 
@@ -94,15 +94,10 @@ def cache_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise cache_error(error.strerror or error) from error
-
-
-def cache_error(cause: object) -> ResourceError:
-    """Makes that message."""
-    return ResourceError(
-        f"Cannot write to the cache in {cache_dir()}: {cause}. "
-        "Make room there, or set MUCIL_CACHE_DIR to another folder."
-    )
+        raise ResourceError(
+            f"Cannot write to the cache in {cache_dir()}: {error.strerror or error}. "
+            "Make room there, or set MUCIL_CACHE_DIR to another folder."
+        ) from error
 
 
 def staging_name() -> str:

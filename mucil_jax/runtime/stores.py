@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple, NoReturn, Self
 
 from mucil_jax.errors import InputError, ResourceError
+from mucil_jax.runtime.disk_dict import Database
 
 _START = re.compile(r"(s3|gs|gcs|abfss?)://")
 # Azure's addresses are CONTAINER@ACCOUNT. A `?` may be part of an object's name, but not with a setting behind it.
@@ -44,8 +45,6 @@ _last_read = threading.local()
 @functools.cache
 def _seen() -> MutableMapping[str, Any]:
     """Returns, by address, the `Facts` that the latest listing gave. They save a request for each photo."""
-    from mucil_jax.runtime.disk_dict import Database  # It needs `storage`, which needs this module.
-
     return Database().dict("seen")
 
 
