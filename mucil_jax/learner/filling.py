@@ -102,7 +102,10 @@ class Filler:
         twins = self._added.get(photo.pixels, {})
         if photo.digest in twins:
             return list(map(Path, twins[photo.digest])), False
-        subfolders = [it for it, _ in self._plan.folders(photo)]
+        if twins:  # Another round may judge it otherwise. But a picture has one guess, and elsewhere is a correction.
+            subfolders = [self._folder.subfolder_of(Path(it)) for it in next(iter(twins.values()))]
+        else:
+            subfolders = [it for it, _ in self._plan.folders(photo)]
         copies = self._folder.add(file, photo.content, subfolders, self._link, has_companions)
         self._added[photo.pixels] = twins | {photo.digest: list(map(str, copies))}
         if copies[0].name != file.name:

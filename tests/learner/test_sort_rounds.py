@@ -5,6 +5,7 @@ import shutil
 import threading
 import tracemalloc
 
+import numpy as np
 import pytest
 
 from mucil_jax import CancelledError, InputError, Learner
@@ -124,3 +125,19 @@ def test_no_path_stays_in_memory(copied, tmp_path, in_rounds, monkeypatch):
         copied.sort(given, tmp_path / str(at), link=True, on_disk=True)
         tracemalloc.stop()
     assert held[2] - held[1] < 160 * len(str(photos))
+
+
+def test_a_tagged_twin_in_another_round_joins_the_first_and_is_no_correction(
+    copied, cards, tmp_path, in_rounds, monkeypatch
+):
+    in_rounds(13)
+    (cards / "2" / "tagged.png").write_bytes((cards / "0" / "IMG_02.png").read_bytes() + b"a tag")
+
+    def trust_only_later_rounds(_, found):
+        return np.full(len(found.rows), found.rows[0] > 0), np.zeros(len(found.rows), bool)
+
+    monkeypatch.setattr(sorting._Judge, "_trust", trust_only_later_rounds)
+    found = copied.sort(cards, tmp_path / "out")
+    assert found[-1].copy != found[2].copy
+    assert (found[2].folder, found[-1].folder) == ("uncertain", "uncertain")
+    assert all(SortedFolder(tmp_path / "out").is_guess(it) for it in tmp_path.glob("out/red/*.png"))
