@@ -45,7 +45,8 @@ def in_parts(
 
     What a worker has found out about an image, such as its size, comes back too, so this machine need not read it.
     """
-    parts, sent = itertools.tee(images[start : start + size] for start in range(0, len(images), size))
+    # A slice of a list that lies on disk may be another such, which cannot be sent.
+    parts, sent = itertools.tee(list(images[start : start + size]) for start in range(0, len(images), size))
     outcomes = cluster.mapped(functools.partial(_with_findings, work), sent, suits_gpus)
     for (result, findings), part in zip(outcomes, parts, strict=True):
         for image, found in zip(part, findings, strict=True):

@@ -1,6 +1,7 @@
 """`sort` with more photos than it holds at once. The limits are turned down, so that a few photos are many."""
 
 import gc
+import pickle
 import shutil
 import threading
 import tracemalloc
@@ -11,7 +12,7 @@ import pytest
 from mucil_jax import CancelledError, InputError, Learner
 from mucil_jax.files.sorted_folder import SortedFolder
 from mucil_jax.learner import filling, sorting
-from mucil_jax.runtime import disk_list
+from mucil_jax.runtime import cluster, disk_list
 from tests import tiny
 
 
@@ -141,3 +142,17 @@ def test_a_tagged_twin_in_another_round_joins_the_first_and_is_no_correction(
     assert found[-1].copy != found[2].copy
     assert (found[2].folder, found[-1].folder) == ("uncertain", "uncertain")
     assert all(SortedFolder(tmp_path / "out").is_guess(it) for it in tmp_path.glob("out/red/*.png"))
+
+
+def test_all_that_a_cluster_gets_can_be_pickled(copied, cards, tmp_path, monkeypatch):
+    def both(out):
+        events = copied.predict(cards, bursts=True, groups=list("abc") * 12)
+        return events, [(it.path, it.folder) for it in copied.sort(cards, tmp_path / out)]
+
+    def mapped(work, items, suits_gpus=False):
+        return (work(pickle.loads(pickle.dumps(it))) for it in items)
+
+    plain = both("plain")
+    monkeypatch.setattr(cluster, "is_on", lambda: True)
+    monkeypatch.setattr(cluster, "mapped", mapped)
+    assert both("spread") == plain
