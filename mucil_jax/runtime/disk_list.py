@@ -1,6 +1,7 @@
 """Lists and arrays with an item for each of a million photos. They are in memory while small, and else in a file."""
 
 import array
+import contextlib
 import heapq
 import itertools
 import os
@@ -25,8 +26,16 @@ _PAGES_AT_HAND = 8
 
 
 def _nameless_file() -> IO[bytes]:
-    """Makes a file in the cache's folder that no other process can open, and that even a kill does not leave behind."""
-    return tempfile.TemporaryFile(dir=storage.cache_dir(), buffering=0)
+    """Makes a file that no other process can open, and that even a kill does not leave behind.
+
+    It is in the cache's folder, since the system's temporary one may be in memory; but answering needs no cache.
+    """
+    try:
+        return tempfile.TemporaryFile(dir=storage.cache_dir(), buffering=0)
+    except OSError:
+        with contextlib.suppress(OSError):
+            return tempfile.TemporaryFile(buffering=0)
+        raise
 
 
 class DiskList(Sequence[Item]):
@@ -97,7 +106,8 @@ class DiskList(Sequence[Item]):
     def __iter__(self) -> Iterator[Item]:
         for number in range(self._written // _PAGE):
             page = self._page(number)
-            self._at_hand.pop(number, None)
+            with self._lock:
+                self._at_hand.pop(number, None)
             yield from page
         yield from self._tail
 

@@ -51,3 +51,10 @@ def test_only_long_ones_need_a_disk_and_a_full_one_is_named(monkeypatch):
     for make in (lambda: DiskList(range(11)), lambda: zeros(11, bool)):
         with pytest.raises(ResourceError, match=r"No space left.*MUCIL_CACHE_DIR"):
             make()
+
+
+def test_a_cache_that_cannot_be_written_to_is_not_needed(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("MUCIL_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    assert list(DiskList(range(30))) == list(range(30))
+    assert not zeros(30, bool).any()
