@@ -57,6 +57,7 @@ class Parquet(NamedTuple):
             objects = map(json.loads, new)
             while some := list(itertools.islice(objects, _ROWS_IN_A_GROUP)):
                 writer.write_table(pyarrow.Table.from_pylist(some, self.schema))
+                some.clear()  # Or it would be held while the next group is read.
 
 
 Form = Lines | Parquet
