@@ -11,7 +11,8 @@ Each measures the step that compares photos, without encoding them or loading a 
 far the second's results are from the first's. Peak memory is the process's, so give one search to measure that.
 
 - `review`: one photo in 100 is made a near-copy of one of another class.
-- `sort`: a tenth of the photos, or `--learned`, are learned, without ten classes; the rest are sorted.
+- `sort`: a tenth of the photos, or `--learned`, are learned, without ten classes; the rest are sorted, in rounds.
+  Of 49,978 real photos, one round groups 0.052 of the unknown classes' and 0.003 of the others; two, 0.067 and 0.004.
 - `next`: half are learned, and 100 of the rest are picked.
 
 Beyond the number of real photos the features are SYNTHETIC: each mixes three real photos of one class, so that the

@@ -17,6 +17,7 @@ These further `--commands` are for synthetic photos, and write CSV:
     xmp       has `--xmp`, on copies
 
 `learn` teaches a new model all the synthetic photos in one lesson. Each folder gets a class that says nothing of them.
+`votes` is that lesson for the default method, with the 16 patches of 56 pixels. SigLIP really looks at its few photos.
 """
 
 import argparse
@@ -38,28 +39,39 @@ CLASSES = 103
 HEADER = b"P6 2 1 255\n"
 FLAGS = {"bursts": ["--bursts"], "damaged": ["--skip-damaged"], "xmp": ["--xmp"]}
 SETTINGS = ["--config.method=ridge_cbm", "--config.options.width=1000", "--config.image_encoder.size=14"]
+LESSONS = {"learn": SETTINGS, "votes": ["--config.image_encoder.size=56"]}
 FORMS = ("csv", "jsonl", "parquet")
 
 
 def stand_in() -> None:
     """Replaces all that decodes or encodes a photo."""
+    from mucil_jax.encoders.details import DETAILS
     from mucil_jax.encoders.quick import QuickStore
     from mucil_jax.encoders.store import FeatureStore
     from mucil_jax.errors import InputError
     from mucil_jax.files import capture_times, contents
     from mucil_jax.files.conversions import Conversion
-    from mucil_jax.files.images import EncodedImage
+    from mucil_jax.files.images import ArrayImage, EncodedImage
     from mucil_jax.runtime import stores
 
+    really_encode = FeatureStore._encode
     random = np.random.default_rng(0)
     centres = random.standard_normal((CLASSES, 2, 384), np.float32)
     noise = 0.7 * random.standard_normal((2, 1009, 2, 384), np.float32)
+    patches = random.standard_normal((1013, 16, 384), np.float32)
 
-    def encode(_: Any, images: Sequence[Any]) -> Iterator[np.ndarray]:
+    def with_patches(tokens: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        tokens = np.concatenate([tokens[:, :1], tokens[:, 1:] + patches[numbers % len(patches)]], axis=1)
+        return np.pad(tokens, [(0, 0), (0, 0), (0, DETAILS)], constant_values=1 / DETAILS)
+
+    def encode(store: Any, images: Sequence[Any]) -> Iterator[np.ndarray]:
+        if images and isinstance(images[0], ArrayImage):  # What SigLIP is shown.
+            yield from really_encode(store, images)
+            return
         for start in range(0, len(images), 128):
             numbers = np.array([int.from_bytes(it.read()[len(HEADER) :]) for it in images[start : start + 128]])
             tokens = centres[numbers % CLASSES] + noise[0, numbers % 1009] + noise[1, numbers // 7 % 997]
-            yield tokens.astype(np.float16)
+            yield (with_patches(tokens, numbers) if store.tokens.is_detailed else tokens).astype(np.float16)
 
     def digests(_: Any, images: Sequence[Any], is_hasty: bool = False) -> list[str | InputError]:
         each = ((it.name, it.read()) for it in images)
@@ -122,12 +134,12 @@ def photos_for(name: str, folders: Sequence[Path], out: Path) -> Sequence[object
     """Returns what a command is given for some folders of photos. Any copies or links are made in `out`."""
     if name == "store":
         return [f"s3://bucket/{it.name}" for it in folders]
-    if name not in ("moved", "learn", "damaged", "xmp"):
+    if name not in ("moved", *LESSONS, "damaged", "xmp"):
         return folders
     (photos := out / "photos").mkdir(parents=True)
     for number, folder in enumerate(folders):
-        if name in ("moved", "learn"):
-            (place := photos / f"class {number % KNOWN}" if name == "learn" else photos).mkdir(exist_ok=True)
+        if name in ("moved", *LESSONS):
+            (place := photos / f"class {number % KNOWN}" if name in LESSONS else photos).mkdir(exist_ok=True)
             (place / folder.name).symlink_to(folder)
             continue
         (photos / folder.name).mkdir()
@@ -179,7 +191,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path)
     parser.add_argument("--photos", type=Path)
     parser.add_argument("--count", type=int, default=10_000)
-    names = (*FORMS, "sort", "next", "learn", "resumed", "moved", "store", *FLAGS)
+    names = (*FORMS, "sort", "next", *LESSONS, "resumed", "moved", "store", *FLAGS)
     parser.add_argument("--commands", nargs="+", default=["csv", "sort"], choices=names)
     parser.add_argument("--once", action="store_true", help="do not repeat each command")
     given = parser.parse_args()
@@ -194,11 +206,11 @@ def main() -> None:
         file = out / f"answers.{name if name in FORMS else 'csv'}"
         photos = photos_for(name, folders, out)
         arguments = {
-            "learn": ["learn", out / "model", *photos, "--concepts", work / "concepts.csv", *SETTINGS],
             "sort": ["sort", model, *folders, "--out", out, "--link"],
             "next": ["next", model, *folders],
         }.get(name, ["predict", model, *photos, "--out", file, *FLAGS.get(name, ())])
-        if name == "learn":
+        if name in LESSONS:
+            arguments = ["learn", out / "model", *photos, "--concepts", work / "concepts.csv", *LESSONS[name]]
             shutil.rmtree(work / "cache" / "tokens", ignore_errors=True)
         if name == "resumed":
             kill_at(given.count // 2, file, start(work, arguments, is_synthetic))
