@@ -28,6 +28,7 @@ def _small(monkeypatch):
     monkeypatch.setattr(predicting, "_SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(xmp_sidecars, "_PHOTOS_AT_ONCE", 48)
     monkeypatch.setattr("os.fsync", lambda _: None)
+    monkeypatch.setattr("sys.intern", str)  # pathlib interns file names, and Python 3.12 never frees those.
     gc.freeze()  # Each count starts with a collection, which is then quick.
     yield
     gc.unfreeze()
