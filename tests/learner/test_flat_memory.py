@@ -28,7 +28,6 @@ def _small(monkeypatch):
     monkeypatch.setattr(predicting, "_SECONDS_BETWEEN_WRITES", 0)
     monkeypatch.setattr(xmp_sidecars, "_PHOTOS_AT_ONCE", 48)
     monkeypatch.setattr("os.fsync", lambda _: None)
-    monkeypatch.setattr("sys.intern", str)  # pathlib interns file names, and Python 3.12 never frees those.
     gc.freeze()  # Each count starts with a collection, which is then quick.
     yield
     gc.unfreeze()
@@ -97,6 +96,7 @@ def test_a_run_its_repeat_and_one_after_a_move(predict, tmp_path, name, bursts):
 
 
 def test_sidecars(predict, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.intern", str)  # pathlib interns the sidecars' names, and Python 3.12 never frees those.
     monkeypatch.setattr(xmp_sidecars.Sidecars, "with_guesses", lambda *_: {})
     assert_flat(tmp_path, lambda it: predict(it / "photos", out=it / "a.csv", xmp=True))
 
